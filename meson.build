@@ -1,0 +1,38 @@
+project('space', 'c', version: '0.1.0', license: 'Apache-2.0', meson_version: '>=1.0',
+        default_options: ['c_std=gnu17', 'warning_level=2', 'buildtype=debugoptimized',
+                          'b_pie=true'])
+
+cc = meson.get_compiler('c')
+add_project_arguments('-D_GNU_SOURCE', '-DSPACE_VERSION="@0@"'.format(meson.project_version()),
+                      '-Wshadow', '-Wformat=2', '-Wvla', '-Wmissing-prototypes',
+                      '-Wstrict-prototypes', '-Wno-missing-field-initializers',
+                      '-fstack-protector-strong', '-fstack-clash-protection', language: 'c')
+add_project_link_arguments('-Wl,-z,relro,-z,now', language: 'c')
+src_include = include_directories('src')
+
+# What all code that runs on the host is built with.
+if get_option('sanitize') != ''
+  sanitize_args = ['-fsanitize=' + get_option('sanitize'), '-fno-sanitize-recover=all',
+                   '-fno-omit-frame-pointer']
+  host_dep = declare_dependency(compile_args: sanitize_args + '-DSPACE_SANITIZED',
+                                link_args: sanitize_args, include_directories: src_include)
+else
+  host_dep = declare_dependency(
+    compile_args: get_option('optimization') == '0' ? [] : ['-D_FORTIFY_SOURCE=2'],
+    include_directories: src_include)
+endif
+
+# Each folder uses only those above it.
+subdir('src/wire')
+subdir('src/base')
+subdir('src/http')
+subdir('src/model')
+subdir('src/rpc')
+subdir('src/agent')
+subdir('src/gateway')
+subdir('src/store')
+subdir('src/control')
+subdir('src/api')
+subdir('src/worker')
+subdir('src/cli')
+subdir('tests/unit')

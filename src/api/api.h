@@ -1,0 +1,19 @@
+/* The api process, as `space serve` starts it. */
+#pragma once
+
+#include "base/config.h"
+
+typedef struct {
+    int listener;              /* TCP, bound and non-blocking */
+    const char *data_dir;      /* the one folder that it may write */
+    const char *worker_socket; /* nobody listens there while the worker starts or restarts */
+    const char *admin_token;   /* becomes the first API key of an empty store */
+} ApiLaunch;
+
+/* The settings of the api and of the folders that it uses; NULL-terminated. */
+extern const Setting *const api_setting_tables[];
+
+/* Runs once, as root: checks the settings and reads the files that only root can. */
+bool api_prepare(const ApiLaunch *launch, GError **error);
+/* Runs unprivileged, in a process of its own, until it gets SIGTERM, which arrives blocked. */
+bool api_run(const ApiLaunch *launch, GError **error);

@@ -1,0 +1,32 @@
+/* The daemon's settings. Each has a flag (--state-dir), a variable (SPACE_STATE_DIR) and a key in
+ * the config file (state-dir = ...), which win in that order. A module declares a table of its
+ * own, pointing at variables that hold the defaults. They are set once, before any thread starts.
+ */
+#pragma once
+
+#include "base/error.h"
+
+#include <stdint.h>
+
+#define CONFIG_DEFAULT_PATH "/etc/space/space.conf"
+
+typedef enum {
+    SETTING_BOOL,   /* bool */
+    SETTING_INT,    /* int64_t, from min to max */
+    SETTING_STRING, /* const char * */
+    SETTING_LIST,   /* char **; repeat it, or part values with commas */
+} SettingType;
+
+typedef struct {
+    const char *name; /* NULL ends a table */
+    SettingType type;
+    void *value;
+    const char *help;
+    int64_t min, max;
+} Setting;
+
+/* Applies the config file (--config, SPACE_CONFIG, or the default if it exists), the environment
+ * and `argv` to the NULL-terminated `tables`. Prints the help and exits on --help. */
+bool config_load(const Setting *const *tables, const char *summary, char **argv, GError **error);
+/* Applies the text of a config file. An error names the line. */
+bool config_apply_text(const Setting *const *tables, const char *text, size_t size, GError **error);

@@ -1,0 +1,120 @@
+#include "base/error.h"
+
+#include "base/json.h"
+
+#include <errno.h>
+
+typedef struct {
+    json_t *details;
+} SpaceErrorPrivate;
+
+static const char *const code_names[] = {
+    [ERROR_INTERNAL] = "internal",
+    [ERROR_INVALID] = "invalid",
+    [ERROR_SHAPE] = "shape",
+    [ERROR_TOO_LARGE] = "too_large",
+    [ERROR_UNAUTHORIZED] = "unauthorized",
+    [ERROR_FORBIDDEN] = "forbidden",
+    [ERROR_NOT_FOUND] = "not_found",
+    [ERROR_CONFLICT] = "conflict",
+    [ERROR_IDEMPOTENCY_CONFLICT] = "idempotency_conflict",
+    [ERROR_PRECONDITION] = "precondition",
+    [ERROR_QUOTA] = "quota",
+    [ERROR_RATE_LIMITED] = "rate_limited",
+    [ERROR_CAPACITY] = "capacity",
+    [ERROR_UNAVAILABLE] = "unavailable",
+    [ERROR_TIMEOUT] = "timeout",
+    [ERROR_CLOSED] = "closed",
+    [ERROR_PROTOCOL] = "protocol",
+};
+
+static void space_error_private_init(SpaceErrorPrivate *private)
+{
+    private->details = NULL;
+}
+
+static void space_error_private_copy(const SpaceErrorPrivate *from, SpaceErrorPrivate *to)
+{
+    to->details = json_deep_copy(from->details);
+}
+
+static void space_error_private_clear(SpaceErrorPrivate *private)
+{
+    json_decref(private->details);
+}
+
+G_DEFINE_EXTENDED_ERROR(SpaceError, space_error)
+
+#define FORMAT_INTO(text, format)                                                                  \
+    va_list arguments;                                                                             \
+    va_start(arguments, format);                                                                   \
+    g_autofree char *(text) = g_strdup_vprintf(format, arguments);                                 \
+    va_end(arguments)
+
+void error_set(GError **error, ErrorCode code, const char *format, ...)
+{
+    FORMAT_INTO(message, format);
+    g_set_error_literal(error, SPACE_ERROR, code, message);
+}
+
+void error_set_errno(GError **error, const char *format, ...)
+{
+    int cause = errno;
+    FORMAT_INTO(message, format);
+    error_set(error, cause == ENOSPC || cause == EDQUOT ? ERROR_CAPACITY : ERROR_INTERNAL, "%s: %s",
+              message, g_strerror(cause));
+    errno = cause;
+}
+
+void error_prefix(GError **error, const char *format, ...)
+{
+    FORMAT_INTO(context, format);
+    g_prefix_error(error, "%s: ", context);
+}
+
+ErrorCode error_code(const GError *error)
+{
+    return error->domain == SPACE_ERROR ? (ErrorCode)error->code : ERROR_INTERNAL;
+}
+
+void error_add_detail(GError **error, const char *key, const char *value)
+{
+    if (!error || !*error || (*error)->domain != SPACE_ERROR)
+        return;
+    SpaceErrorPrivate *private = space_error_get_private(*error);
+    if (!private->details)
+    private->details = json_object();
+    json_object_set_new(private->details, key, json_text(value));
+}
+
+json_t *error_details(const GError *error)
+{
+    return error->domain == SPACE_ERROR ? space_error_get_private(error)->details : NULL;
+}
+
+const char *error_detail(const GError *error, const char *key)
+{
+    return json_get_string(error_details(error), key);
+}
+
+json_t *error_to_json(const GError *error)
+{
+    return json_pack("{s:s, s:o, s:O*}", "code", code_names[error_code(error)], "message",
+                     json_text(error->message), "details", error_details(error));
+}
+
+void error_set_from_json(GError **error, const json_t *json)
+{
+    ErrorCode code = ERROR_INTERNAL;
+    for (size_t i = 0; i < G_N_ELEMENTS(code_names); i++)
+        if (g_strcmp0(code_names[i], json_get_string(json, "code")) == 0)
+            code = (ErrorCode)i;
+    const char *message = json_get_string(json, "message");
+    error_set(error, code, "%s", message ? message : "the peer gave no reason");
+
+    const char *key = NULL;
+    json_t *value = NULL;
+    json_object_foreach (json_object_get(json, "details"), key, value)
+        if (json_is_string(value))
+            error_add_detail(error, key, json_string_value(value));
+}

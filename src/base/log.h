@@ -1,0 +1,24 @@
+/* One line on stderr for each event. Control characters are escaped, so a peer's text stays text.
+ */
+#pragma once
+
+#include <glib.h>
+
+typedef enum {
+    LOG_LEVEL_DEBUG,
+    LOG_LEVEL_INFO,
+    LOG_LEVEL_WARNING,
+    LOG_LEVEL_ERROR,
+} LogLevel;
+
+/* Names this process in each line. Debug lines appear when SPACE_DEBUG is set. */
+void log_init(const char *process_name);
+void log_write(LogLevel level, const char *format, ...) G_GNUC_PRINTF(2, 3);
+
+#define log_debug(...) log_write(LOG_LEVEL_DEBUG, __VA_ARGS__)
+#define log_info(...) log_write(LOG_LEVEL_INFO, __VA_ARGS__)
+#define log_warning(...) log_write(LOG_LEVEL_WARNING, __VA_ARGS__)
+#define log_error(...) log_write(LOG_LEVEL_ERROR, __VA_ARGS__)
+
+/* A copy of `text` that is safe on a terminal: valid UTF-8, with control characters escaped. */
+char *log_escape(const char *text);

@@ -1,0 +1,18 @@
+base_deps = [host_dep, dependency('glib-2.0', version: '>=2.74', include_type: 'system'),
+             dependency('jansson'), dependency('threads')]
+base_dep = declare_dependency(
+  link_with: static_library('base', files(
+    'clock.c',
+    'config.c',
+    'crash_point.c',
+    'error.c',
+    'file.c',
+    'id.c',
+    'json.c',
+    'log.c',
+    'socket.c',
+    'stream.c',
+    'thread.c',
+    'tool.c',
+  ), dependencies: base_deps),
+  dependencies: base_deps)

@@ -1,0 +1,6 @@
+/* One function for each verb. argv[0] is the verb; the result is the exit status. */
+#pragma once
+
+int verb_init(char **argv);
+int verb_reset(char **argv);
+int verb_serve(char **argv);

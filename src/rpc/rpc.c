@@ -1,0 +1,210 @@
+#include "rpc/rpc.h"
+
+#include "base/cleanup.h"
+#include "base/log.h"
+#include "base/socket.h"
+#include "base/thread.h"
+
+#include <poll.h>
+#include <string.h>
+
+#define MESSAGE_TIMEOUT SECONDS(30)
+
+/* A descriptor travels on one byte of its own, after the result that announces it. */
+typedef struct {
+    char byte;
+    struct iovec vector;
+    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
+    struct msghdr header;
+} Carrier;
+
+static void carrier_init(Carrier *carrier)
+{
+    *carrier = (Carrier){
+        .vector = {&carrier->byte, 1},
+        .header = {.msg_iov = &carrier->vector,
+                   .msg_iovlen = 1,
+                   .msg_control = carrier->control,
+                   .msg_controllen = CMSG_LEN(sizeof(int))},
+    };
+}
+
+static bool send_fd(Stream *connection, int fd)
+{
+    Carrier carrier;
+    carrier_init(&carrier);
+    struct cmsghdr *rights = (struct cmsghdr *)carrier.control;
+    *rights = (struct cmsghdr){CMSG_LEN(sizeof fd), SOL_SOCKET, SCM_RIGHTS};
+    memcpy(CMSG_DATA(rights), &fd, sizeof fd);
+    return deadline_wait_fd(deadline_in(MESSAGE_TIMEOUT), stream_fd(connection), POLLOUT) > 0 &&
+           sendmsg(stream_fd(connection), &carrier.header, MSG_NOSIGNAL | MSG_DONTWAIT) == 1;
+}
+
+static bool receive_fd(Stream *connection, int *ret_fd, GError **error)
+{
+    Carrier carrier;
+    carrier_init(&carrier);
+    struct cmsghdr *rights = (struct cmsghdr *)carrier.control;
+    if (deadline_wait_fd(deadline_in(MESSAGE_TIMEOUT), stream_fd(connection), POLLIN) <= 0 ||
+        recvmsg(stream_fd(connection), &carrier.header, MSG_CMSG_CLOEXEC | MSG_DONTWAIT) != 1 ||
+        rights->cmsg_type != SCM_RIGHTS || rights->cmsg_len != CMSG_LEN(sizeof *ret_fd))
+        return fail(error, ERROR_PROTOCOL, "the descriptor did not arrive");
+    memcpy(ret_fd, CMSG_DATA(rights), sizeof *ret_fd);
+    return true;
+}
+
+/* Takes `message`. */
+static bool send_message(Stream *connection, json_t *message, GError **error)
+{
+    g_autofree char *text = json_format(message);
+    json_decref(message);
+    if (!text)
+        return fail(error, ERROR_INTERNAL, "the message cannot be written as JSON");
+    size_t size = strlen(text);
+    if (size > RPC_MESSAGE_MAX)
+        return fail(error, ERROR_TOO_LARGE, "the message is over %zu bytes", RPC_MESSAGE_MAX);
+    uint32_t length = GUINT32_TO_LE((uint32_t)size);
+    g_autoptr(GString) frame = g_string_new_len((const char *)&length, sizeof length);
+    g_string_append(frame, text);
+    return stream_write(connection, frame->str, frame->len, deadline_in(MESSAGE_TIMEOUT), error);
+}
+
+static json_t *receive_message(Stream *connection, Deadline deadline, GError **error)
+{
+    uint32_t length = 0;
+    if (!stream_read_exact(connection, &length, sizeof length, deadline, error))
+        return NULL;
+    size_t size = GUINT32_FROM_LE(length);
+    if (size > RPC_MESSAGE_MAX) {
+        error_set(error, ERROR_PROTOCOL, "the message is over %zu bytes", RPC_MESSAGE_MAX);
+        return NULL;
+    }
+    g_autofree char *text = g_malloc(size);
+    return stream_read_exact(connection, text, size, deadline_in(MESSAGE_TIMEOUT), error)
+               ? json_parse(text, size, error)
+               : NULL;
+}
+
+static json_t *report_broken(const RpcRequest *request, const GError *cause, GError **error)
+{
+    error_set(error, error_is(cause, ERROR_TIMEOUT) ? ERROR_TIMEOUT : ERROR_UNAVAILABLE, "%s: %s",
+              request->method, cause->message);
+    error_add_detail(error, "reason", "rpc_broken");
+    return NULL;
+}
+
+bool rpc_error_is_broken(const GError *error)
+{
+    return error && g_strcmp0(error_detail(error, "reason"), "rpc_broken") == 0;
+}
+
+/* Returns the message that ends the call. */
+static json_t *exchange(Stream *connection, const RpcRequest *request, GError **error)
+{
+    json_t *call = json_pack("{s:s, s:O*}", "method", request->method, "params", request->params);
+    if (!send_message(connection, call, error))
+        return NULL;
+    for (;;) {
+        auto_json json_t *message = receive_message(connection, request->deadline, error);
+        json_t *event = json_object_get(message, "event");
+        if (!event)
+            return g_steal_pointer(&message);
+        if (request->on_event && !request->on_event(event, request->event_data)) {
+            error_set(error, ERROR_CLOSED, "the caller gave up");
+            return NULL;
+        }
+    }
+}
+
+json_t *rpc_call(Stream *connection, const RpcRequest *request, GError **error)
+{
+    g_autoptr(GError) cause = NULL;
+    auto_fd int fd = -1;
+    auto_json json_t *reply = exchange(connection, request, &cause);
+    if (!reply || (json_get_bool(reply, "has_fd") && !receive_fd(connection, &fd, &cause)))
+        return report_broken(request, cause, error);
+    json_t *result = json_object_get(reply, "result");
+    if (!result)
+        error_set_from_json(error, json_object_get(reply, "error"));
+    else if (request->ret_fd)
+        *request->ret_fd = g_steal_fd(&fd);
+    return json_incref(result);
+}
+
+json_t *rpc_call_unix(const char *path, const RpcRequest *request, GError **error)
+{
+    g_autoptr(GError) cause = NULL;
+    int fd = socket_connect_unix(path, &cause);
+    if (fd < 0)
+        return report_broken(request, cause, error);
+    g_autoptr(Stream) connection = stream_new(fd);
+    return rpc_call(connection, request, error);
+}
+
+bool rpc_emit(RpcCall *call, json_t *event, GError **error)
+{
+    return send_message(call->connection, json_pack("{s:o}", "event", event), error);
+}
+
+static json_t *dispatch(const RpcMethod *const *tables, const char *name, RpcCall *call,
+                        GError **error)
+{
+    for (; name && *tables; tables++)
+        for (const RpcMethod *method = *tables; method->name; method++)
+            if (g_str_equal(method->name, name))
+                return method->handle(call, error);
+    error_set(error, ERROR_INVALID, "unknown method `%.64s`", name ? name : "");
+    return NULL;
+}
+
+static bool serve_call(Stream *connection, const RpcMethod *const *tables, void *context)
+{
+    auto_json json_t *request = receive_message(connection, DEADLINE_NEVER, NULL);
+    if (!request)
+        return false;
+    g_autoptr(GError) error = NULL;
+    RpcCall call = {context, json_object_get(request, "params"), connection, -1};
+    json_t *result = dispatch(tables, json_get_string(request, "method"), &call, &error);
+    auto_fd int fd = call.result_fd;
+    if (!result) {
+        if (!error)
+            error_set(&error, ERROR_INTERNAL, "the result cannot be written as JSON");
+        return send_message(connection, json_pack("{s:o}", "error", error_to_json(error)), NULL);
+    }
+    return send_message(connection, json_pack("{s:o, s:b}", "result", result, "has_fd", fd >= 0),
+                        NULL) &&
+           (fd < 0 || send_fd(connection, fd));
+}
+
+void rpc_serve_connection(Stream *connection, const RpcMethod *const *tables, void *context)
+{
+    while (serve_call(connection, tables, context))
+        ;
+}
+
+typedef struct {
+    int fd;
+    const RpcMethod *const *tables;
+    void *context;
+} Accepted;
+
+static void *serve_accepted(void *data)
+{
+    g_autofree Accepted *accepted = data;
+    g_autoptr(Stream) connection = stream_new(accepted->fd);
+    rpc_serve_connection(connection, accepted->tables, accepted->context);
+    return NULL;
+}
+
+void rpc_serve(int listener, const RpcMethod *const *tables, void *context)
+{
+    for (int fd; (fd = socket_accept(listener)) >= 0;) {
+        Accepted *accepted = g_memdup2(&(Accepted){fd, tables, context}, sizeof *accepted);
+        g_autoptr(GError) error = NULL;
+        if (!thread_start("rpc", serve_accepted, accepted, &error)) {
+            log_warning("dropped a call: %s", error->message);
+            close(fd);
+            g_free(accepted);
+        }
+    }
+}

@@ -1,0 +1,72 @@
+/* What the api may ask of a worker.
+ *
+ * Every method is safe to repeat, and those on one sandbox run one at a time. A sandbox that the
+ * worker does not have is ERROR_NOT_FOUND. A method that does not fit the sandbox's state is
+ * ERROR_CONFLICT. A lack of room is ERROR_CAPACITY with reason=node_memory_capacity or
+ * node_disk_capacity.
+ *
+ * Shape:  {vcpu, memory_mib, disk_mib}
+ * Status: {sandbox_id, state, epoch, shape: Shape, image, runtime, accelerator, [reason],
+ *          [phases: {name: microseconds}]}
+ *   state    running, paused, suspended or stopped
+ *   epoch    rises with each new VMM process; connections to the guest do not outlive theirs
+ *   reason   why it stopped unasked: vmm_exited (the guest halted or crashed, or its VMM died) or
+ *            worker_restarted (the VMM was gone when the worker came back, as after a power cut)
+ *   image    "sha256:<hex>", the root filesystem that it began with
+ *   runtime  firecracker or qemu; accelerator: kvm or tcg */
+#pragma once
+
+/* {} -> {node_id, runtime, accelerator, default_shape: Shape, seed_image,
+ *        memory: {total_mib, committed_mib, available_mib}, disk: {total_mib, free_mib}} */
+#define WORKER_NODE_INFO "node.info"
+/* {} -> never returns. The first event is {type: "sandboxes", sandboxes: [Status]}. Then come
+ * {type: "sandbox", status: Status} at each change (state "deleted" too),
+ * {type: "memory_pressure"} while the worker wants idle sandboxes suspended, and {type: "ping"}. */
+#define WORKER_NODE_WATCH "node.watch"
+
+/* {sandbox_id, image, [shape: any part of a Shape], [runtime]} or {sandbox_id, snapshot_id}
+ * -> Status. A runtime that the host lacks is ERROR_PRECONDITION. A failure leaves nothing. */
+#define WORKER_SANDBOX_CREATE "sandbox.create"
+/* The next seven: {sandbox_id} -> Status. */
+#define WORKER_SANDBOX_STATUS "sandbox.status"
+/* From running. */
+#define WORKER_SANDBOX_PAUSE "sandbox.pause"
+/* From running or paused. Returns when durable; a failure leaves the sandbox as it was. */
+#define WORKER_SANDBOX_SUSPEND "sandbox.suspend"
+/* From paused or suspended. Memory that this host cannot restore is ERROR_PRECONDITION with
+ * reason=snapshot_unusable, and the sandbox stays suspended. */
+#define WORKER_SANDBOX_WAKE "sandbox.wake"
+/* From any state to stopped, keeping only the disk: stop lets the guest shut down, kill does not.
+ */
+#define WORKER_SANDBOX_STOP "sandbox.stop"
+#define WORKER_SANDBOX_KILL "sandbox.kill"
+/* To running. Boots the disk if stopped, or if suspended with memory that cannot be restored here;
+ * else as wake. */
+#define WORKER_SANDBOX_START "sandbox.start"
+/* {sandbox_id} -> {}, also if there is no such sandbox. */
+#define WORKER_SANDBOX_DELETE "sandbox.delete"
+/* {sandbox_id, snapshot_id, [disk_only]} -> Snapshot. From any state, which stays as it is; a
+ * stopped sandbox gives a disk-only snapshot. The caller picks the id ("snap_" and a UUID). A fork
+ * is a checkpoint, a create from it for each child, and a snapshot.delete.
+ * Snapshot: {snapshot_id, has_memory, size_bytes, shape: Shape, image} */
+#define WORKER_SANDBOX_CHECKPOINT "sandbox.checkpoint"
+/* {sandbox_id, snapshot_id} -> Status. From any state. Leaves it suspended on that snapshot, or
+ * stopped if that has no memory; follow with sandbox.start. */
+#define WORKER_SANDBOX_ROLLBACK "sandbox.rollback"
+/* {sandbox_id, vcpu} -> Status. Sets the CPU quota, not the guest's CPU count. */
+#define WORKER_SANDBOX_SET_CPU "sandbox.set_cpu"
+/* {sandbox_id} -> {epoch}, and a TCP connection to the agent on which the LinkPreamble of a
+ * request has been sent. Waits out a change in progress; then only a running sandbox will do. The
+ * connection does not notice its VMM's end: close it when node.watch shows a later epoch, or a
+ * state other than running or paused. */
+#define WORKER_SANDBOX_DIAL "sandbox.dial"
+/* {sandbox_id} -> {cpu_max, memory_max, memory_current, pids_max, pids_current, cpu_usage_usec,
+ * network_tx_bytes, network_rx_bytes}. From running or paused. */
+#define WORKER_SANDBOX_STATS "sandbox.stats"
+/* {sandbox_id} -> {data_base64}: the last of the guest's console. */
+#define WORKER_SANDBOX_CONSOLE "sandbox.console"
+
+/* {} -> {snapshots: [Snapshot]}: the checkpoints that have not been deleted. */
+#define WORKER_SNAPSHOT_LIST "snapshot.list"
+/* {snapshot_id} -> {}, also if there is none. Its files go once no sandbox needs them. */
+#define WORKER_SNAPSHOT_DELETE "snapshot.delete"

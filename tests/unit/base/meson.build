@@ -1,0 +1,3 @@
+foreach name : ['config', 'id', 'rpc']
+  unit_tests += {name: {'sources': files('test_@0@.c'.format(name)), 'deps': [rpc_dep]}}
+endforeach

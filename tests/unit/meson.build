@@ -1,0 +1,11 @@
+# One program for each tests/unit/<area>/test_<name>.c; each area lists its own.
+cmocka_dep = dependency('cmocka')
+unit_deps = [cmocka_dep, declare_dependency(include_directories: '.')]
+unit_tests = {}
+
+subdir('base')
+
+foreach name, unit : unit_tests
+  test(name, executable('test_' + name, unit['sources'], dependencies: unit_deps + unit['deps'],
+                        build_by_default: false), timeout: 120)
+endforeach
