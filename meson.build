@@ -36,3 +36,6 @@ subdir('src/api')
 subdir('src/worker')
 subdir('src/cli')
 subdir('tests/unit')
+
+# Declared here so that it is built as build/space.
+executable('space', cli_sources, dependencies: cli_deps, install: true)

@@ -1,0 +1,7 @@
+cli_sources = files(
+  'main.c',
+)
+cli_deps = [
+  http_dep,
+  dependency('libcurl'),
+]
