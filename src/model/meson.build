@@ -1,0 +1,6 @@
+model_dep = declare_dependency(
+  link_with: static_library('model', files(
+    'duration.c',
+    'fields.c',
+  ), dependencies: base_dep),
+  dependencies: base_dep)

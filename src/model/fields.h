@@ -1,0 +1,27 @@
+/* The limits on what a client may say about a sandbox. Each refusal carries field=<name>. */
+#pragma once
+
+#include "base/json.h"
+
+/* 0 stands for "not given". */
+typedef struct {
+    int64_t vcpu, memory_mib, disk_mib;
+} Shape;
+
+/* From and to {vcpu, memory_mib, disk_mib}; parts that are 0 are left out. */
+Shape shape_from_json(const json_t *json);
+json_t *shape_to_json(Shape shape);
+/* `shape`, with the parts that it lacks taken from `defaults`. */
+Shape shape_fill(Shape shape, Shape defaults);
+/* Reads a client's optional `resources` member. */
+bool shape_read(const json_t *object, Shape *ret, GError **error);
+
+bool fields_check_shape(Shape shape, GError **error);
+/* These three accept NULL. */
+bool fields_check_name(const char *name, GError **error);
+bool fields_check_env(const json_t *env, GError **error);
+bool fields_check_metadata(const json_t *metadata, GError **error);
+
+/* For `return fail_field(...)`: ERROR_INVALID with the detail field=<field>. */
+#define fail_field(error, field, ...)                                                              \
+    (error_set(error, ERROR_INVALID, __VA_ARGS__), error_add_detail(error, "field", field), false)
