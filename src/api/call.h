@@ -1,0 +1,60 @@
+/* A request to the native API, and what its handlers share. A feature is a table of routes, listed
+ * in routes.c, and a part of the description in openapi/. */
+#pragma once
+
+#include "control/idempotency.h"
+#include "control/sandbox.h"
+#include "http/server.h"
+
+typedef struct ApiCall ApiCall;
+
+/* Responds and returns true, or fails, and the router answers with the error. After a response has
+ * begun, a failure only cuts the connection. */
+typedef bool (*ApiHandler)(ApiCall *call, GError **error);
+
+enum {
+    ROUTE_JSON = 1 << 0,          /* needs a JSON object as its body, of at most 2 MiB */
+    ROUTE_OPTIONAL_JSON = 1 << 1, /* the same, but no body counts as {} */
+    ROUTE_KEYED = 1 << 2,         /* needs an Idempotency-Key */
+    ROUTE_DATA_PLANE = 1 << 3,    /* errors take the nested form */
+};
+
+#define ROLE_NONE 0 /* no API key is asked for; the handler checks what it needs */
+
+typedef struct {
+    const char *method; /* GET serves HEAD too; "*" is any; NULL ends a table */
+    /* Such as "/v1/sandboxes/{sandbox_id}:pause". {name} matches up to a slash or colon and is
+     * percent-decoded; a last {name*} matches all the rest, even nothing, as it came. */
+    const char *path;
+    ApiHandler handle;
+    Role role; /* the least that may call it */
+    unsigned flags;
+} Route;
+
+struct ApiCall {
+    HttpExchange *http;
+    const Route *route;
+    const char *request_id;
+    Caller caller;      /* unless the route has ROLE_NONE */
+    json_t *parameters; /* of the path */
+    json_t *body;       /* with ROUTE_JSON or ROUTE_OPTIONAL_JSON */
+};
+
+const char *api_parameter(const ApiCall *call, const char *name);
+/* The token of `Authorization: Bearer`, or NULL. */
+const char *api_bearer_token(const HttpHead *request);
+/* The caller's sandbox that {sandbox_id} names. */
+Sandbox *api_sandbox(const ApiCall *call, GError **error);
+/* Fills call->body, for a route that needs a limit of its own. */
+bool api_read_json(ApiCall *call, size_t max_size, GError **error);
+/* ERROR_INVALID if `object` sets one of the NULL-terminated `fields`, which we do not implement. */
+bool api_refuse_fields(const json_t *object, const char *const *fields, GError **error);
+
+/* idempotency_run for a ROUTE_KEYED call, comparing its path parameters and body. */
+json_t *api_idempotent(const ApiCall *call, StoreDurability durability, IdempotentFunc run,
+                       void *data, bool *ret_is_replay, GError **error);
+
+/* Takes `body` and returns true. NULL returns false, so a result can be passed straight in. */
+bool api_respond(ApiCall *call, int status, json_t *body);
+/* RFC 3339; null for 0. */
+json_t *api_time(int64_t time);

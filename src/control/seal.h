@@ -1,0 +1,17 @@
+/* Encryption at rest, with master keys from a file outside the database.
+ *
+ * The file has a key on each line, "v1:" and 64 hex digits; the first seals, and all unseal. A
+ * sealed value is the text "v1.<key id>.<base64 of nonce, AES-256-GCM ciphertext and tag>". */
+#pragma once
+
+#include "base/json.h"
+
+/* Both run before any thread starts. */
+bool seal_load_keys(const char *path, GError **error);
+/* Makes the file, unless it exists or the store holds sealed values, and loads it if no keys are
+ * loaded. Fails if the store was sealed with a key that is not among them. */
+bool seal_start(const char *default_path, GError **error);
+
+/* `owner`, such as a row's id, must be the same to unseal: a value cannot be moved elsewhere. */
+char *seal_json(const json_t *value, const char *owner, GError **error);
+json_t *unseal_json(const char *sealed, const char *owner, GError **error);

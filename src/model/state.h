@@ -1,0 +1,32 @@
+/* A sandbox's states. */
+#pragma once
+
+#include <stdbool.h>
+
+typedef enum {
+    STATE_NONE,
+    /* Where a sandbox rests, from the most alive to the least. */
+    STATE_RUNNING,
+    STATE_PAUSED,
+    STATE_SUSPENDED,
+    STATE_STOPPED,
+    STATE_FAILED, /* its worker no longer has it */
+    STATE_DELETED,
+    /* While an operation runs. */
+    STATE_CREATING,
+    STATE_STARTING,
+    STATE_RESUMING,
+    STATE_RESTORING,
+    STATE_PAUSING,
+    STATE_SUSPENDING,
+    STATE_STOPPING,
+    STATE_DELETING,
+} SandboxState;
+
+/* NULL and STATE_NONE stand for each other; an unknown name is STATE_NONE too. */
+const char *state_name(SandboxState state);
+SandboxState state_from_name(const char *name);
+/* The resting state that `state` is, or leads to. */
+SandboxState state_destination(SandboxState state);
+/* Running or paused. */
+bool state_has_vmm(SandboxState state);

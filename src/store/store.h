@@ -1,0 +1,63 @@
+/* The database, where all truth lives. Write SQL that both SQLite and PostgreSQL accept: $1
+ * parameters, TEXT and BIGINT columns, RETURNING and ON CONFLICT. Lock a row by updating it.
+ *
+ * A row is a JSON object of strings and integers, read with json_get_string and json_get_int. A
+ * NULL column is absent. The text of a column whose name ends in _json arrives parsed. */
+#pragma once
+
+#include "base/json.h"
+
+typedef struct {
+    enum {
+        SQL_VALUE_END,
+        SQL_VALUE_TEXT,
+        SQL_VALUE_INT,
+        SQL_VALUE_JSON,
+    } type;
+    const char *text;
+    int64_t integer;
+    const json_t *json;
+} SqlValue;
+
+typedef struct {
+    const char *text;
+    const SqlValue *values;
+} Sql;
+
+/* store_run(SQL("DELETE FROM things WHERE id = $1", SQL_TEXT(id)), error). The text is a literal,
+ * so no value can get into it. A NULL pointer is SQL's NULL. */
+#define SQL(text, ...) ((Sql){"" text, (const SqlValue[]){__VA_ARGS__ __VA_OPT__(, ){0}}})
+#define SQL_TEXT(value) ((SqlValue){SQL_VALUE_TEXT, .text = (value)})
+#define SQL_INT(value) ((SqlValue){SQL_VALUE_INT, .integer = (value)})
+#define SQL_JSON(value) ((SqlValue){SQL_VALUE_JSON, .json = (value)})
+
+/* Opens or makes the database and brings its schema up to date. One that a later version of this
+ * program has changed is ERROR_PRECONDITION. */
+bool store_open_sqlite(const char *path, GError **error);
+
+/* Each of these joins the thread's transaction. Outside of one, a SELECT sees what is committed,
+ * and any other statement is a durable transaction of its own. */
+bool store_run(Sql sql, GError **error);
+/* An array of rows. */
+json_t *store_rows(Sql sql, GError **error);
+/* The first row, or an empty object if there is none. */
+json_t *store_row(Sql sql, GError **error);
+/* The first row; none is ERROR_NOT_FOUND, "no such <noun>". */
+json_t *store_find(const char *noun, Sql sql, GError **error);
+
+typedef enum {
+    STORE_DURABLE, /* one fsync: survives a power cut */
+    STORE_LAZY,    /* no fsync: survives a crash, and is durable with the next durable commit */
+} StoreDurability;
+
+/* `g_autoptr(Transaction) transaction = store_begin(...)`: the scope's end rolls back what was not
+ * committed. Transactions nest, and the outermost sets the durability. One may hold up every other
+ * writer, so never wait inside it: not for a worker, a guest, a client or the bus. */
+typedef struct Transaction Transaction;
+Transaction *store_begin(StoreDurability durability, GError **error);
+bool store_commit(Transaction *transaction, GError **error);
+void transaction_free(Transaction *transaction);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Transaction, transaction_free)
+
+/* Tells the bus about `key` once the thread's transaction has committed; at once outside of one. */
+void store_notify(const char *topic, const char *key);
