@@ -1,0 +1,114 @@
+#include "agent/boot.h"
+
+#include "agent/modules.h"
+#include "agent/system.h"
+
+#include <fcntl.h>
+#include <linux/ioctl.h>
+#include <sys/ioctl.h>
+#include <sys/mount.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/statfs.h>
+
+#define EXT4_IOC_RESIZE_FS _IOW('f', 16, uint64_t)
+#define NO_PROGRAMS (MS_NOSUID | MS_NODEV | MS_NOEXEC)
+
+typedef struct {
+    const char *path;
+    uint64_t size;
+} Disk;
+
+static const struct {
+    const char *type, *path;
+    unsigned long flags;
+    const char *options;
+} mounts[] = {
+    {"proc", "/proc", NO_PROGRAMS, NULL},
+    {"sysfs", "/sys", NO_PROGRAMS, NULL},
+    {"devtmpfs", "/dev", MS_NOSUID, "mode=755,size=4m"},
+    {"devpts", "/dev/pts", MS_NOSUID | MS_NOEXEC, "gid=5,mode=620,ptmxmode=666"},
+    {"tmpfs", "/dev/shm", MS_NOSUID | MS_NODEV, "mode=1777"},
+    {"mqueue", "/dev/mqueue", NO_PROGRAMS, NULL},
+    {"tmpfs", "/run", MS_NOSUID | MS_NODEV, "mode=755,size=20%"},
+    {"cgroup2", "/sys/fs/cgroup", NO_PROGRAMS, "nsdelegate"},
+};
+
+static const struct {
+    const char *path, *target;
+} links[] = {
+    {"/dev/fd", "/proc/self/fd"},
+    {"/dev/stdin", "/proc/self/fd/0"},
+    {"/dev/stdout", "/proc/self/fd/1"},
+    {"/dev/stderr", "/proc/self/fd/2"},
+};
+
+static void mount_at(const char *source, const char *path, const char *type, unsigned long flags,
+                     const char *options)
+{
+    require(make_directories(path, 0755) && mount(source, path, type, flags, options) == 0,
+            "mount %s on %s", source, path);
+}
+
+static Disk find_disk(bool read_only)
+{
+    static const char *const paths[] = {"/dev/vda", "/dev/vdb"};
+    Disk disk = {0};
+    for (size_t i = 0; i < COUNT_OF(paths) && !disk.path; i++) {
+        auto_fd int fd = open(paths[i], O_RDONLY | O_CLOEXEC);
+        int flag = 0;
+        require(fd >= 0 && ioctl(fd, BLKROGET, &flag) == 0 &&
+                    ioctl(fd, BLKGETSIZE64, &disk.size) == 0,
+                "examine %s", paths[i]);
+        if ((flag != 0) == read_only)
+            disk.path = paths[i];
+    }
+    require(disk.path || fail_with(ENODEV), "find a %s disk", read_only ? "read-only" : "writable");
+    return disk;
+}
+
+/* Without noinit_itable, a kernel thread would go on to write zeros all over the new space. */
+static void enter_root(Disk disk)
+{
+    mount_at(disk.path, "/newroot", "ext4", MS_NOATIME, "noinit_itable");
+    require(chdir("/newroot") == 0 && mount(".", "/", NULL, MS_MOVE, NULL) == 0 &&
+                chroot(".") == 0 && chdir("/") == 0,
+            "enter the root filesystem");
+
+    auto_fd int root = open("/", O_RDONLY | O_CLOEXEC);
+    struct statfs status = {0};
+    require(root >= 0 && fstatfs(root, &status) == 0, "examine the root filesystem");
+    uint64_t blocks = disk.size / (uint64_t)status.f_bsize;
+    require(ioctl(root, EXT4_IOC_RESIZE_FS, &blocks) == 0, "grow the root filesystem");
+}
+
+static void mount_system(void)
+{
+    for (size_t i = 0; i < COUNT_OF(mounts); i++)
+        mount_at(mounts[i].type, mounts[i].path, mounts[i].type, mounts[i].flags,
+                 mounts[i].options);
+    for (size_t i = 0; i < COUNT_OF(links); i++)
+        require(symlink(links[i].target, links[i].path) == 0, "link %s", links[i].path);
+    require(mount(NULL, "/", NULL, MS_REC | MS_SHARED, NULL) == 0, "share the mounts");
+
+    /* A full disk must still boot, so that its owner can make room. */
+    if (!make_directories("/etc", 0755) || !make_directories("/tmp", 01777) ||
+        !make_directories("/run/lock", 01777))
+        report_failure("make the standard directories");
+}
+
+void boot_system(void)
+{
+    umask(0);
+    mount_at("devtmpfs", "/dev", "devtmpfs", 0, NULL);
+    modules_load_early();
+    Disk modules = find_disk(true);
+    enter_root(find_disk(false));
+    mount_system();
+    if (!modules_mount(modules.path))
+        report_failure("offer the kernel's modules");
+    umask(022);
+
+    struct rlimit files = {.rlim_cur = 65536, .rlim_max = 1048576};
+    require(setrlimit(RLIMIT_NOFILE, &files) == 0, "raise the limit on open files");
+}

@@ -1,0 +1,40 @@
+/* The guest's PID 1. The main thread boots the system and then reaps orphans; the server's threads
+ * do all else. The kernel also runs this program as its modprobe. */
+#include "agent/boot.h"
+#include "agent/handshake.h"
+#include "agent/modules.h"
+#include "agent/network.h"
+#include "agent/server.h"
+#include "agent/system.h"
+
+#include <malloc.h>
+#include <signal.h>
+#include <sys/wait.h>
+
+/* __WNOTHREAD leaves each command to the thread that started it. */
+static _Noreturn void reap_orphans(const sigset_t *child_signal)
+{
+    for (;;) {
+        sigwaitinfo(child_signal, NULL);
+        while (waitpid(-1, NULL, WNOHANG | __WNOTHREAD) > 0)
+            continue;
+    }
+}
+
+int main(int argc, char **argv)
+{
+    if (getpid() != 1)
+        return argc > 1 && modules_probe(argv[argc - 1]) ? EXIT_SUCCESS : EXIT_FAILURE;
+
+    /* No other signal needs care: the kernel drops those that PID 1 has no handler for. */
+    sigset_t child_signal;
+    sigemptyset(&child_signal);
+    sigaddset(&child_signal, SIGCHLD);
+    sigprocmask(SIG_BLOCK, &child_signal, NULL);
+    mallopt(M_ARENA_MAX, 1);
+
+    boot_system();
+    handshake_init();
+    server_start(network_start());
+    reap_orphans(&child_signal);
+}

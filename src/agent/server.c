@@ -1,0 +1,110 @@
+/* Spare threads wait in accept(), so that a request seldom pays for making one. */
+#include "agent/server.h"
+
+#include "agent/handshake.h"
+#include "agent/shutdown.h"
+#include "agent/system.h"
+#include "agent/warm_up.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <sys/socket.h>
+
+#define SPARE_THREADS 3
+#define THREAD_STACK_SIZE ((size_t)512 << 10)
+#define ACCEPT_RETRY_MICROSECONDS 50000
+
+static int server_listener = -1;
+static atomic_int spare_count;
+
+static bool receive_exact(int fd, void *buffer, size_t size)
+{
+    return recv(fd, buffer, size, MSG_WAITALL) == (ssize_t)size;
+}
+
+/* MSG_MORE lets the reply share a packet with the close that follows. */
+static void reply(int fd, bool succeeded)
+{
+    LinkReply message = {LINK_MAGIC, LINK_VERSION, succeeded ? 0 : (uint16_t)errno};
+    send(fd, &message, sizeof message, MSG_MORE);
+}
+
+static void serve_handshake(int fd, const LinkPreamble *preamble)
+{
+    LinkHandshake handshake;
+    if (!receive_exact(fd, &handshake, sizeof handshake))
+        return;
+    bool applied = handshake_apply(preamble->token, &handshake, fd);
+    if (applied || errno != EACCES)
+        reply(fd, applied);
+}
+
+static void serve_admitted(int fd, LinkKind kind)
+{
+    switch (kind) {
+    case LINK_KIND_SYNC:
+        sync();
+        reply(fd, true);
+        break;
+    case LINK_KIND_SHUTDOWN:
+        reply(fd, shutdown_guest());
+        break;
+    case LINK_KIND_WARM_UP:
+        reply(fd, warm_up());
+        break;
+    default:
+        reply(fd, fail_with(ENOSYS));
+    }
+}
+
+static void serve(int fd)
+{
+    LinkPreamble preamble;
+    if (!receive_exact(fd, &preamble, sizeof preamble) || preamble.magic != LINK_MAGIC)
+        return;
+    if (preamble.kind == LINK_KIND_HANDSHAKE)
+        serve_handshake(fd, &preamble);
+    else if (handshake_admits(preamble.token))
+        serve_admitted(fd, preamble.kind);
+}
+
+static bool add_spare_thread(void);
+
+static void *run_thread(void *unused)
+{
+    for (;;) {
+        int fd = accept4(server_listener, NULL, NULL, SOCK_CLOEXEC);
+        if (fd < 0) {
+            usleep(ACCEPT_RETRY_MICROSECONDS);
+            continue;
+        }
+        bool has_successor = --spare_count > 0 || add_spare_thread();
+        serve(fd);
+        close(fd);
+        if (has_successor && spare_count >= SPARE_THREADS)
+            return unused;
+        spare_count++;
+    }
+}
+
+static bool add_spare_thread(void)
+{
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, THREAD_STACK_SIZE);
+    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    pthread_t thread;
+    spare_count++;
+    int error = pthread_create(&thread, &attributes, run_thread, NULL);
+    pthread_attr_destroy(&attributes);
+    if (error)
+        spare_count--;
+    return !error || fail_with(error);
+}
+
+void server_start(int listener)
+{
+    server_listener = listener;
+    for (int i = 0; i < SPARE_THREADS; i++)
+        require(add_spare_thread(), "start a thread");
+}
