@@ -28,9 +28,9 @@ static const char *const code_names[] = {
     [ERROR_PROTOCOL] = "protocol",
 };
 
-static void space_error_private_init(SpaceErrorPrivate *private)
+static void space_error_private_init(SpaceErrorPrivate *extra)
 {
-    private->details = NULL;
+    extra->details = NULL;
 }
 
 static void space_error_private_copy(const SpaceErrorPrivate *from, SpaceErrorPrivate *to)
@@ -38,9 +38,9 @@ static void space_error_private_copy(const SpaceErrorPrivate *from, SpaceErrorPr
     to->details = json_deep_copy(from->details);
 }
 
-static void space_error_private_clear(SpaceErrorPrivate *private)
+static void space_error_private_clear(SpaceErrorPrivate *extra)
 {
-    json_decref(private->details);
+    json_decref(extra->details);
 }
 
 G_DEFINE_EXTENDED_ERROR(SpaceError, space_error)
@@ -81,10 +81,10 @@ void error_add_detail(GError **error, const char *key, const char *value)
 {
     if (!error || !*error || (*error)->domain != SPACE_ERROR)
         return;
-    SpaceErrorPrivate *private = space_error_get_private(*error);
-    if (!private->details)
-    private->details = json_object();
-    json_object_set_new(private->details, key, json_text(value));
+    SpaceErrorPrivate *extra = space_error_get_private(*error);
+    if (!extra->details)
+        extra->details = json_object();
+    json_object_set_new(extra->details, key, json_text(value));
 }
 
 json_t *error_details(const GError *error)

@@ -1,0 +1,51 @@
+# shellcheck shell=bash
+# What every script shares. Sourcing it moves to the top of the source tree.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/../.."
+PATH=$PATH:/usr/sbin:/sbin
+
+say() {
+    printf '==> %s\n' "$*" >&2
+}
+
+shout() {
+    local rule='************************************************************************'
+    printf '%s\n' "$rule" "$@" "$rule" >&2
+}
+
+die() {
+    printf '%s: %s\n' "${0##*/}" "$*" >&2
+    exit 1
+}
+
+as_root() {
+    if ((EUID == 0)); then
+        "$@"
+    elif command -v sudo >/dev/null; then
+        sudo -- "$@"
+    else
+        die "this step needs root, and sudo is not installed: $*"
+    fi
+}
+
+# /dev/kvm can exist without hardware support behind it, and then boots no stock kernel.
+has_kvm() {
+    [[ -c /dev/kvm ]] && grep -qwE 'vmx|svm' /proc/cpuinfo
+}
+
+# Prints the entries of the given package lists, without comments and blank lines.
+list_entries() {
+    sed -e 's/#.*//' -e 's/[[:space:]]*$//' -e '/^$/d' "$@" | sort -u
+}
+
+# build_in FOLDER [MESON OPTION...]: configures the folder if it is new, then builds.
+build_in() {
+    local folder=$1 output
+    shift
+    if [[ ! -f $folder/build.ninja ]]; then
+        [[ ${CI:-} != true ]] || set -- "$@" -Dwerror=true
+        output=$(meson setup "$folder" "$@" 2>&1) || die "meson failed:"$'\n'"$output"
+        say "Building in $folder/"
+    fi
+    ninja -C "$folder" --quiet >&2
+}
