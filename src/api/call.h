@@ -19,15 +19,13 @@ enum {
     ROUTE_DATA_PLANE = 1 << 3,    /* errors take the nested form */
 };
 
-#define ROLE_NONE 0 /* no API key is asked for; the handler checks what it needs */
-
 typedef struct {
     const char *method; /* GET serves HEAD too; "*" is any; NULL ends a table */
     /* Such as "/v1/sandboxes/{sandbox_id}:pause". {name} matches up to a slash or colon and is
      * percent-decoded; a last {name*} matches all the rest, even nothing, as it came. */
     const char *path;
     ApiHandler handle;
-    Role role; /* the least that may call it */
+    Role role; /* the least that may call it; with ROLE_NONE no API key is asked for */
     unsigned flags;
 } Route;
 

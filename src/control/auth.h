@@ -5,13 +5,15 @@
 
 /* Each may do all that those before it may. */
 typedef enum {
-    ROLE_VIEWER = 1, /* reads what the management plane knows; nothing inside a guest */
+    ROLE_NONE,
+    ROLE_VIEWER, /* reads what the management plane knows; nothing inside a guest */
     ROLE_MEMBER,     /* uses the organization's sandboxes */
     ROLE_ADMIN,      /* manages the organization's keys */
     ROLE_OPERATOR,   /* manages the installation */
 } Role;
 
 #define ID_SIZE 48 /* room for any prefix and a UUID */
+#define ID_AFTER_ALL "z" /* sorts after every id */
 
 typedef struct {
     char organization_id[ID_SIZE], user_id[ID_SIZE], key_id[ID_SIZE];
@@ -19,7 +21,7 @@ typedef struct {
 } Caller;
 
 const char *role_name(Role role);
-/* 0 for an unknown name. */
+/* ROLE_NONE for an unknown name. */
 Role role_from_name(const char *name);
 
 /* In an empty store, makes the first organization, its user `admin`, and `token` their key. */

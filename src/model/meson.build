@@ -2,5 +2,8 @@ model_dep = declare_dependency(
   link_with: static_library('model', files(
     'duration.c',
     'fields.c',
+    'idle_policy.c',
+    'state.c',
+    'template_reference.c',
   ), dependencies: base_dep),
   dependencies: base_dep)

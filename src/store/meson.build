@@ -1,0 +1,16 @@
+embed = find_program('../base/embed.py')
+
+# Applied in this order. A released one never changes.
+migrations = custom_target('migrations', output: 'migrations.c',
+                           command: [embed, '@OUTPUT@', 'store_migrations', '@INPUT@'], input: files(
+  'migrations/0001_core.sql',
+))
+
+store_deps = [base_dep, dependency('sqlite3', version: '>=3.35')]
+store_dep = declare_dependency(
+  link_with: static_library('store', migrations, files(
+    'bus.c',
+    'sqlite.c',
+    'store.c',
+  ), dependencies: store_deps),
+  dependencies: store_deps)

@@ -1,0 +1,62 @@
+#include "control/idempotency.h"
+
+#include "base/clock.h"
+#include "control/seal.h"
+
+/* Takes `value`. */
+static char *digest_of(json_t *value)
+{
+    g_autofree char *text = json_dumps(value, JSON_COMPACT | JSON_SORT_KEYS);
+    json_decref(value);
+    return g_compute_checksum_for_string(G_CHECKSUM_SHA256, text, -1);
+}
+
+static json_t *replay(const char *sealed, const char *id, const char *digest, GError **error)
+{
+    auto_json json_t *record = unseal_json(sealed, id, error);
+    if (record && g_strcmp0(json_get_string(record, "request"), digest) != 0) {
+        error_set(error, ERROR_IDEMPOTENCY_CONFLICT,
+                  "this Idempotency-Key has been used for a different request");
+        return NULL;
+    }
+    return json_incref(json_object_get(record, "result"));
+}
+
+/* The request's digest is sealed too, since it could confirm a guess at a secret. */
+static bool remember(json_t *result, const char *id, const char *digest, GError **error)
+{
+    auto_json json_t *record = json_pack("{s:s, s:O}", "request", digest, "result", result);
+    g_autofree char *sealed = seal_json(record, id, error);
+    return sealed && store_run(SQL("UPDATE idempotency_keys SET record_sealed = $2 WHERE id = $1",
+                                   SQL_TEXT(id), SQL_TEXT(sealed)),
+                               error);
+}
+
+json_t *idempotency_run(const IdempotencyKey *key, IdempotentFunc run, void *data,
+                        bool *ret_is_replay, GError **error)
+{
+    g_autofree char *id =
+        digest_of(json_pack("[s, s, o]", key->organization_id, key->scope, json_text(key->key)));
+    g_autofree char *digest = digest_of(json_pack("[O?]", key->request));
+    g_autoptr(Transaction) transaction = store_begin(key->durability, error);
+    if (!transaction)
+        return NULL;
+    /* Writing the row first makes a concurrent repeat wait for this one. */
+    auto_json json_t *row =
+        store_row(SQL("INSERT INTO idempotency_keys (id, created_at) VALUES ($1, $2)"
+                      " ON CONFLICT (id) DO UPDATE SET record_sealed = idempotency_keys.record_sealed"
+                      " RETURNING record_sealed",
+                      SQL_TEXT(id), SQL_INT(clock_now())),
+                  error);
+    if (!row)
+        return NULL;
+    const char *sealed = json_get_string(row, "record_sealed");
+    if (ret_is_replay)
+        *ret_is_replay = sealed != NULL;
+    if (sealed)
+        return replay(sealed, id, digest, error);
+    auto_json json_t *result = run(data, error);
+    return result && remember(result, id, digest, error) && store_commit(transaction, error)
+               ? g_steal_pointer(&result)
+               : NULL;
+}

@@ -1,0 +1,179 @@
+#include "store/store.h"
+
+#include "base/embedded.h"
+#include "store/bus.h"
+#include "store/driver.h"
+
+#include <string.h>
+
+extern const EmbeddedFile store_migrations[];
+
+struct Transaction {
+    Transaction *outer;
+    void *connection;
+    GPtrArray *messages; /* topic, key, topic, key... */
+    bool is_open;
+};
+
+static const StoreDriver *driver;
+static _Thread_local Transaction *innermost;
+
+static bool run_on(void *connection, Sql sql, GError **error)
+{
+    auto_json json_t *rows = driver->run(connection, sql, error);
+    return rows != NULL;
+}
+
+Transaction *store_begin(StoreDurability durability, GError **error)
+{
+    void *connection = innermost ? innermost->connection : driver->begin(durability, error);
+    if (!connection || (innermost && !run_on(connection, SQL("SAVEPOINT nested"), error)))
+        return NULL;
+    Transaction *transaction = g_new(Transaction, 1);
+    *transaction =
+        (Transaction){innermost, connection, g_ptr_array_new_with_free_func(g_free), true};
+    innermost = transaction;
+    return transaction;
+}
+
+static void leave(Transaction *transaction)
+{
+    g_assert(transaction == innermost);
+    innermost = transaction->outer;
+    transaction->is_open = false;
+    if (!transaction->outer)
+        driver->release(transaction->connection);
+}
+
+bool store_commit(Transaction *transaction, GError **error)
+{
+    Transaction *outer = transaction->outer;
+    if (!run_on(transaction->connection, outer ? SQL("RELEASE nested") : SQL("COMMIT"), error))
+        return false;
+    leave(transaction);
+    char **messages = (char **)transaction->messages->pdata;
+    for (guint i = 0; i < transaction->messages->len; i += 2)
+        store_notify(messages[i], messages[i + 1]);
+    return true;
+}
+
+void transaction_free(Transaction *transaction)
+{
+    if (!transaction)
+        return;
+    if (transaction->is_open) {
+        driver->run_script(transaction->connection,
+                           transaction->outer ? "ROLLBACK TO nested; RELEASE nested" : "ROLLBACK",
+                           NULL);
+        leave(transaction);
+    }
+    g_ptr_array_unref(transaction->messages);
+    g_free(transaction);
+}
+
+void store_notify(const char *topic, const char *key)
+{
+    if (!innermost) {
+        bus_deliver(topic, key);
+        return;
+    }
+    g_ptr_array_add(innermost->messages, g_strdup(topic));
+    g_ptr_array_add(innermost->messages, g_strdup(key));
+}
+
+static json_t *run_anywhere(Sql sql, GError **error)
+{
+    if (innermost)
+        return driver->run(innermost->connection, sql, error);
+    if (g_str_has_prefix(sql.text, "SELECT")) {
+        void *connection = driver->acquire_reader(error);
+        if (!connection)
+            return NULL;
+        json_t *rows = driver->run(connection, sql, error);
+        driver->release(connection);
+        return rows;
+    }
+    g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
+    auto_json json_t *rows = transaction ? driver->run(transaction->connection, sql, error) : NULL;
+    return rows && store_commit(transaction, error) ? g_steal_pointer(&rows) : NULL;
+}
+
+static bool parse_json_columns(json_t *row, GError **error)
+{
+    const char *name = NULL;
+    json_t *text = NULL;
+    json_object_foreach (row, name, text) {
+        if (!g_str_has_suffix(name, "_json"))
+            continue;
+        json_t *value = json_parse(json_string_value(text), json_string_length(text), NULL);
+        if (!value)
+            return fail(error, ERROR_INTERNAL, "the database has damaged JSON in `%s`", name);
+        json_object_iter_set_new(row, json_object_key_to_iter(name), value);
+    }
+    return true;
+}
+
+json_t *store_rows(Sql sql, GError **error)
+{
+    auto_json json_t *rows = run_anywhere(sql, error);
+    for (size_t i = 0; i < json_array_size(rows); i++)
+        if (!parse_json_columns(json_array_get(rows, i), error))
+            return NULL;
+    return g_steal_pointer(&rows);
+}
+
+bool store_run(Sql sql, GError **error)
+{
+    auto_json json_t *rows = run_anywhere(sql, error);
+    return rows != NULL;
+}
+
+json_t *store_row(Sql sql, GError **error)
+{
+    auto_json json_t *rows = store_rows(sql, error);
+    if (!rows)
+        return NULL;
+    return json_array_size(rows) > 0 ? json_incref(json_array_get(rows, 0)) : json_object();
+}
+
+json_t *store_find(const char *noun, Sql sql, GError **error)
+{
+    auto_json json_t *rows = store_rows(sql, error);
+    if (rows && json_array_size(rows) == 0)
+        error_set(error, ERROR_NOT_FOUND, "no such %s", noun);
+    return json_incref(json_array_get(rows, 0));
+}
+
+static bool apply_migration(const EmbeddedFile *migration, GError **error)
+{
+    return (driver->run_script(innermost->connection, migration->data, error) &&
+            store_run(SQL("INSERT INTO migrations (name) VALUES ($1)", SQL_TEXT(migration->name)),
+                      error)) ||
+           fail_prefix(error, "migration %s", migration->name);
+}
+
+static bool migrate(GError **error)
+{
+    if (!store_run(SQL("CREATE TABLE IF NOT EXISTS migrations (name TEXT PRIMARY KEY)"), error))
+        return false;
+    auto_json json_t *rows = store_rows(SQL("SELECT name FROM migrations"), error);
+    if (!rows)
+        return false;
+    auto_json json_t *applied = json_object();
+    for (size_t i = 0; i < json_array_size(rows); i++)
+        json_object_set(applied, json_get_string(json_array_get(rows, i), "name"), json_true());
+    for (const EmbeddedFile *migration = store_migrations; migration->name; migration++)
+        if (json_object_del(applied, migration->name) < 0 && !apply_migration(migration, error))
+            return false;
+    return json_object_size(applied) == 0 ||
+           fail(error, ERROR_PRECONDITION,
+                "the database belongs to a later version of this program (it has migration %s)",
+                json_object_iter_key(json_object_iter(applied)));
+}
+
+bool store_start(const StoreDriver *new_driver, GError **error)
+{
+    driver = new_driver;
+    g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
+    return transaction && migrate(error) && store_commit(transaction, error);
+}
