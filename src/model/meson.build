@@ -7,3 +7,4 @@ model_dep = declare_dependency(
     'template_reference.c',
   ), dependencies: base_dep),
   dependencies: base_dep)
+subdir('network')

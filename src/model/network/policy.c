@@ -1,0 +1,181 @@
+#include "model/network/policy.h"
+
+#include <string.h>
+
+static bool add_destination(GPtrArray *list, const json_t *json, GError **error)
+{
+    if (list->len == POLICY_MAX_DESTINATIONS)
+        return fail(error, ERROR_INVALID, "a list may have at most %d destinations",
+                    POLICY_MAX_DESTINATIONS);
+    Destination *destination = destination_from_json(json, error);
+    if (destination)
+        g_ptr_array_add(list, destination);
+    return destination;
+}
+
+static bool add_entry(GPtrArray *list, const json_t *entry, const json_t *profiles, GError **error)
+{
+    const char *name = json_get_string(entry, "profile");
+    if (!name)
+        return add_destination(list, entry, error);
+    if (!json_check_members(entry, (const char *const[]){"profile", NULL}, error))
+        return false;
+    const json_t *profile = json_object_get(profiles, name);
+    if (!profile)
+        return fail(error, ERROR_INVALID, "there is no profile `%.64s`", name);
+    for (size_t i = 0; i < json_array_size(profile); i++)
+        if (!add_destination(list, json_array_get(profile, i), error))
+            return false;
+    return true;
+}
+
+static bool read_list(GPtrArray *list, const json_t *object, const char *key,
+                      const json_t *profiles, GError **error)
+{
+    json_t *entries = NULL;
+    if (!json_read_array(object, key, JSON_OPTIONAL, &entries, error))
+        return false;
+    for (size_t i = 0; i < json_array_size(entries); i++)
+        if (!add_entry(list, json_array_get(entries, i), profiles, error))
+            return fail_prefix(error, "%s[%zu]", key, i);
+    return true;
+}
+
+static bool read_choice(const json_t *object, const char *key, JsonNeed need, const char *yes,
+                        const char *no, bool *ret, GError **error)
+{
+    const char *value = *ret ? yes : no;
+    if (!json_read_string(object, key, need, &value, error))
+        return false;
+    *ret = g_str_equal(value, yes);
+    return *ret || g_str_equal(value, no) ||
+           fail(error, ERROR_SHAPE, "`%s` must be \"%s\" or \"%s\"", key, yes, no);
+}
+
+static bool read_egress(NetworkPolicy *policy, const json_t *json, const json_t *profiles,
+                        GError **error)
+{
+    static const char *const members[] = {"default_action", "allow", "deny", NULL};
+    json_t *egress = NULL;
+    return json_read_object(json, "egress", JSON_REQUIRED, &egress, error) &&
+           json_check_members(egress, members, error) &&
+           read_choice(egress, "default_action", JSON_REQUIRED, "allow", "deny",
+                       &policy->allows_by_default, error) &&
+           read_list(policy->allow, egress, "allow", profiles, error) &&
+           read_list(policy->deny, egress, "deny", profiles, error);
+}
+
+static bool add_credential_rule(NetworkPolicy *policy, const json_t *json, GError **error)
+{
+    g_autoptr(CredentialRule) rule = credential_rule_from_json(json, error);
+    if (!rule)
+        return false;
+    for (size_t i = 0; i < policy->credential_rules->len; i++) {
+        const CredentialRule *earlier = policy->credential_rules->pdata[i];
+        if (g_str_equal(earlier->id, rule->id))
+            return fail(error, ERROR_INVALID, "the `rule_id` `%s` is used twice", rule->id);
+    }
+    g_ptr_array_add(policy->credential_rules, g_steal_pointer(&rule));
+    return true;
+}
+
+static bool read_credential_rules(NetworkPolicy *policy, const json_t *json, GError **error)
+{
+    json_t *rules = NULL;
+    if (!json_read_array(json, "network_credential_rules", JSON_OPTIONAL, &rules, error))
+        return false;
+    if (json_array_size(rules) > POLICY_MAX_CREDENTIAL_RULES)
+        return fail(error, ERROR_INVALID, "a policy may have at most %d credential rules",
+                    POLICY_MAX_CREDENTIAL_RULES);
+    if (json_array_size(rules) > 0 && !policy->intercepts_tls)
+        return fail(error, ERROR_INVALID,
+                    "`network_credential_rules` need `tls_interception` to be \"on\"");
+    for (size_t i = 0; i < json_array_size(rules); i++)
+        if (!add_credential_rule(policy, json_array_get(rules, i), error))
+            return fail_prefix(error, "network_credential_rules[%zu]", i);
+    return true;
+}
+
+static bool check_size(const NetworkPolicy *policy, GError **error)
+{
+    auto_json json_t *json = network_policy_to_json(policy);
+    return json_dumpb(json, NULL, 0, JSON_COMPACT) <= POLICY_MAX_SIZE ||
+           fail(error, ERROR_INVALID, "a policy may be at most %d bytes of JSON", POLICY_MAX_SIZE);
+}
+
+static bool read_policy(NetworkPolicy *policy, const json_t *json, const json_t *profiles,
+                        GError **error)
+{
+    const char *version = "v1";
+    if (!json_read_string(json, "version", JSON_OPTIONAL, &version, error))
+        return false;
+    if (!g_str_equal(version, "v1"))
+        return fail(error, ERROR_SHAPE, "`version` must be \"v1\"");
+    return read_egress(policy, json, profiles, error) &&
+           read_choice(json, "tls_interception", JSON_OPTIONAL, "on", "off",
+                       &policy->intercepts_tls, error) &&
+           read_list(policy->exemptions, json, "tls_interception_exemptions", profiles, error) &&
+           read_credential_rules(policy, json, error) && check_size(policy, error);
+}
+
+NetworkPolicy *network_policy_from_json(const json_t *json, const json_t *profiles, GError **error)
+{
+    g_autoptr(NetworkPolicy) policy = g_atomic_rc_box_new0(NetworkPolicy);
+    *policy = (NetworkPolicy){
+        .intercepts_tls = true,
+        .allow = destinations_new(),
+        .deny = destinations_new(),
+        .exemptions = destinations_new(),
+        .credential_rules = g_ptr_array_new_with_free_func((GDestroyNotify)credential_rule_free),
+    };
+    return !json || json_is_null(json) || read_policy(policy, json, profiles, error)
+               ? g_steal_pointer(&policy)
+               : NULL;
+}
+
+NetworkPolicy *network_policy_ref(NetworkPolicy *policy)
+{
+    return g_atomic_rc_box_acquire(policy);
+}
+
+static void clear_policy(void *data)
+{
+    NetworkPolicy *policy = data;
+    g_ptr_array_unref(policy->allow);
+    g_ptr_array_unref(policy->deny);
+    g_ptr_array_unref(policy->exemptions);
+    g_ptr_array_unref(policy->credential_rules);
+}
+
+void network_policy_unref(NetworkPolicy *policy)
+{
+    if (policy)
+        g_atomic_rc_box_release_full(policy, clear_policy);
+}
+
+json_t *network_policy_to_json(const NetworkPolicy *policy)
+{
+    json_t *rules = policy->credential_rules->len > 0 ? json_array() : NULL;
+    for (size_t i = 0; i < policy->credential_rules->len; i++) {
+        const CredentialRule *rule = policy->credential_rules->pdata[i];
+        json_array_append_new(rules, json_deep_copy(rule->json));
+    }
+    return json_pack("{s:s, s:{s:s, s:o, s:o}, s:s, s:o*, s:o*}", "version", "v1", "egress",
+                     "default_action", policy->allows_by_default ? "allow" : "deny", "allow",
+                     destinations_to_json(policy->allow), "deny",
+                     destinations_to_json(policy->deny), "tls_interception",
+                     policy->intercepts_tls ? "on" : "off", "tls_interception_exemptions",
+                     policy->exemptions->len > 0 ? destinations_to_json(policy->exemptions) : NULL,
+                     "network_credential_rules", rules);
+}
+
+const CredentialRule *network_policy_find_credential_rule(const NetworkPolicy *policy,
+                                                          const char *host, int port)
+{
+    for (size_t i = 0; i < policy->credential_rules->len; i++) {
+        const CredentialRule *rule = policy->credential_rules->pdata[i];
+        if (rule->port == port && g_str_equal(rule->host, host))
+            return rule;
+    }
+    return NULL;
+}

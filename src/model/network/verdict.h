@@ -1,0 +1,45 @@
+/* Whether traffic may pass. The gateway and the dialer both ask these pure functions. */
+#pragma once
+
+#include "model/network/site.h"
+
+#define VERDICT_RULE_SIZE 320
+
+/* Holds a reference to each. */
+typedef struct {
+    NetworkSite *site;
+    NetworkPolicy *policy;
+} NetworkRules;
+
+NetworkRules network_rules_copy(const NetworkRules *rules);
+void network_rules_clear(NetworkRules *rules);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(NetworkRules, network_rules_clear)
+
+/* Where a guest wants to go. At least one of name and address is set. */
+typedef struct {
+    const char *name;       /* normalised: the SNI, the Host, or that of a synthetic address */
+    const Address *address; /* the real address that it dialled; NULL for a synthetic one */
+    int port;
+    bool is_udp;
+    bool is_unnamed; /* it gave no SNI or Host, so `name` is only that of the synthetic address */
+} Route;
+
+typedef struct {
+    bool is_allowed;
+    bool is_by_name;     /* connect to what the name resolves to, not to the dialled address */
+    bool is_intercepted; /* terminate TLS; for a denial, to say why */
+    /* `allow:<destination>`, `deny:<destination>`, `default_action:allow`, `default_action:deny`,
+     * `ceiling` or `platform` */
+    char rule[VERDICT_RULE_SIZE];
+    /* allowed, not_allowed, denied, over_ceiling or private_address */
+    const char *reason;
+} Verdict;
+
+Verdict verdict_for_route(const NetworkRules *rules, const Route *route);
+/* For a DNS query. */
+Verdict verdict_for_lookup(const NetworkRules *rules, const char *name);
+/* For the address that an allowed route leads to, just before connecting. It can only deny. */
+Verdict verdict_for_peer(const NetworkRules *rules, const Address *address, int port,
+                         bool is_hosts_own);
+/* False if no name could change the verdict for this port, so a flow need not be asked for one. */
+bool verdict_depends_on_name(const NetworkRules *rules, int port);
