@@ -115,8 +115,9 @@ def make_sandbox(daemon):
     """make_sandbox(**create_fields): deleted after the test, and checked to leave no trace."""
 
     def remove(sandbox):
+        names = [sandbox.id, daemon.vm_of(sandbox.id) or sandbox.id]
         sandbox.delete()
-        host.wait_until(lambda: not daemon.traces_of(sandbox.id), f"{sandbox.id} to leave no trace")
+        host.wait_until(lambda: not any(map(daemon.traces_of, names)), f"{names} to leave no trace")
 
     with contextlib.ExitStack() as cleanup:
 

@@ -1,6 +1,7 @@
 """A real `space serve`, with a state directory of its own."""
 
 import contextlib
+import json
 import os
 import signal
 import subprocess
@@ -20,7 +21,8 @@ class Daemon:
     def __init__(self, folder: Path, state_dir: Path, flags: list[str], env: dict[str, str]):
         self.state_dir = state_dir
         self.flags = flags
-        self.env = env
+        # Warm VMs cost more CPU than they save here. A flag overrides this.
+        self.env = {"SPACE_WARM_MEMORY_PERCENT": "0"} | env
         self.log_path = folder / "daemon.log"
         self.api = Api("http://127.0.0.1:0", None)
         self.cli = Cli(SPACE_STATE_DIR=str(state_dir))
@@ -120,19 +122,32 @@ class Daemon:
     def wait_for_crash(self) -> None:
         host.wait_until(lambda: not self._crash_file.read_text(), "the crash point")
 
-    def jailed(self, sandbox_id: str = "") -> list[host.Process]:
-        """The VMMs and gateways of one sandbox, or of all."""
-        inside = f"/space/{self.instance}/"
-        return [p for p in host.processes() if inside in p.cgroups and sandbox_id in p.cgroups]
+    def vm_of(self, sandbox_id: str) -> str | None:
+        """The name of the sandbox's cgroup, which its gateway's has with "-gateway" added."""
+        try:
+            record = self.state_dir / "pool/sandboxes" / sandbox_id / "record.json"
+            return json.loads(record.read_text()).get("vm")
+        except FileNotFoundError:
+            return None
 
-    def traces_of(self, sandbox_id: str) -> list[object]:
-        """The processes, cgroups, mounts and files that a sandbox has on the host."""
+    def jailed(self, sandbox_id: str | None = None) -> list[host.Process]:
+        """The VMMs and gateways of one sandbox, or of all."""
+        inside = f"/space/{self.instance}/{self.vm_of(sandbox_id) if sandbox_id else ''}"
+        return [process for process in host.processes() if inside in process.cgroups]
+
+    def vmm(self, sandbox_id: str) -> host.Process:
+        (vmm,) = (p for p in self.jailed(sandbox_id) if "-gateway" not in p.cgroups)
+        return vmm
+
+    def traces_of(self, name: str) -> list[object]:
+        """The processes, cgroups, mounts and files that a sandbox id or a VM has on the host."""
         paths = [
             *host.cgroups_of(self.instance),
             *host.mounts_under(self.state_dir),
             *self.state_dir.glob("pool/sandboxes/*"),
         ]
-        return [*self.jailed(sandbox_id), *(path for path in paths if sandbox_id in str(path))]
+        running = [process for process in self.jailed() if name in process.cgroups]
+        return [*running, *(path for path in paths if name in str(path))]
 
     def sandboxes(self) -> list[Sandbox]:
         return [Sandbox(self.api, item["id"]) for item in self.api.items("/v1/sandboxes")]

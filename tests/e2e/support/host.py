@@ -44,6 +44,12 @@ def run(*argv: str | Path) -> str:
     return done.stdout
 
 
+def with_network(*argv: str | Path) -> list[str | Path]:
+    """An argv that runs in the host's network. Only for fetching packages from Debian."""
+    network = f"/proc/{os.getpid()}/fd/{os.environ['SPACE_TEST_HOST_NETWORK_FD']}"
+    return ["nsenter", f"--net={network}", *argv]
+
+
 def environment(**extra: str) -> dict[str, str]:
     """Ours, without the settings of whoever runs the tests."""
     kept = {

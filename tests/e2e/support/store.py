@@ -29,7 +29,7 @@ UNUSED_SECONDS = 3 * 24 * 3600
 
 
 @contextlib.contextmanager
-def _locked(name: str) -> Iterator[None]:
+def locked(name: str) -> Iterator[None]:
     with (CACHE / f"{name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
@@ -57,10 +57,9 @@ def _remove_cgroups(state_dir: Path) -> None:
 
 
 def _init(state_dir: Path) -> None:
-    network = f"/proc/{os.getpid()}/fd/{os.environ['SPACE_TEST_HOST_NETWORK_FD']}"
     init = [str(host.SPACE), "init", "--state-dir", str(state_dir), *runtime_flags()]
     done = subprocess.run(
-        ["nsenter", f"--net={network}", *init],
+        host.with_network(*init),
         env=host.environment(),
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
@@ -81,8 +80,6 @@ def _mount() -> None:
         host.run("mkfs.btrfs", "--quiet", "--force", "--metadata=single", draft)
         draft.rename(image)
     host.run("mount", "-t", "btrfs", "-o", "loop,noatime,discard=async", image, MOUNT)
-    for name in ("seeds", "builds", "runs"):
-        (MOUNT / name).mkdir(exist_ok=True)
 
 
 def _sweep() -> None:
@@ -109,8 +106,11 @@ class Store:
 
     def __init__(self) -> None:
         MOUNT.mkdir(parents=True, exist_ok=True)
-        with _locked("store"):
-            _mount()
+        with locked("store"):
+            if not MOUNT.is_mount():
+                _mount()
+            for name in ("seeds", "builds", "runs"):
+                (MOUNT / name).mkdir(exist_ok=True)
             _sweep()
             self.folder = Path(tempfile.mkdtemp(dir=MOUNT / "runs", prefix=""))
             self.folder.chmod(0o755)
@@ -122,16 +122,22 @@ class Store:
         folder.chmod(0o755)
         return folder
 
-    def prepare(self) -> Path:
-        """Returns a state directory that `space init` has readied for this build."""
-        name = _digest(f"{host.BUILD} {host.RUNTIME} {host.HAS_KVM}".encode())
+    def seed(self) -> Path:
+        """Returns the machine's shared state directory, which has the kernel and the seed image."""
         recipe = _digest(*(p.read_bytes() for p in sorted(host.ROOT.glob("src/**/seed*.*"))))
-        seed, build = MOUNT / "seeds" / recipe, MOUNT / "builds" / f"{recipe}-{name}"
-        with _locked("seed"):
+        seed = MOUNT / "seeds" / recipe
+        with locked("seed"):
             if not seed.exists():
                 self._keep(self._first_init(), seed)
             seed.touch()
-        with _locked(f"build-{name}"):
+        return seed
+
+    def prepare(self) -> Path:
+        """Returns a state directory that `space init` has readied for this build."""
+        seed = self.seed()
+        name = _digest(f"{host.BUILD} {host.RUNTIME} {host.HAS_KVM}".encode())
+        build = MOUNT / "builds" / f"{seed.name}-{name}"
+        with locked(f"build-{name}"):
             if not build.exists():
                 self._keep(seed, build)
             build.touch()
