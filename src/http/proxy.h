@@ -4,7 +4,7 @@
 #include "http/server.h"
 
 /* Removes the headers that concern one connection only, and those that Connection names (never
- * Host). A request for an upgrade keeps it. Call this on a request before adding headers of your
+ * Host). Of upgrades, only one to WebSocket is kept. Call this on a request before adding headers of your
  * own, so that the client cannot name those. */
 void http_strip_hop_by_hop(HttpHead *head);
 

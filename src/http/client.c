@@ -1,0 +1,97 @@
+#include "http/client.h"
+
+#include "base/cleanup.h"
+#include "base/socket.h"
+#include "http/tls.h"
+
+#include <netdb.h>
+
+static bool is_https(GUri *uri)
+{
+    return g_str_equal(g_uri_get_scheme(uri), "https");
+}
+
+static GUri *parse_url(const char *url, GError **error)
+{
+    g_autoptr(GUri) uri = g_uri_parse(url, G_URI_FLAGS_ENCODED, NULL);
+    if (uri && g_uri_get_host(uri) && (is_https(uri) || g_str_equal(g_uri_get_scheme(uri), "http")))
+        return g_steal_pointer(&uri);
+    error_set(error, ERROR_INVALID, "\"%s\" is not an http or https URL", url);
+    return NULL;
+}
+
+static Stream *connect_address(const struct addrinfo *address, Deadline deadline, GError **error)
+{
+    auto_fd int fd = socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    bool is_connected = (fd >= 0 || fail_errno(error, "cannot make a socket")) &&
+                        socket_connect(fd, address->ai_addr, address->ai_addrlen, deadline, error);
+    return is_connected ? stream_new(g_steal_fd(&fd)) : NULL;
+}
+
+static Stream *connect_host(const char *host, int port, Deadline deadline, GError **error)
+{
+    g_autofree char *service = g_strdup_printf("%d", port);
+    struct addrinfo *addresses = NULL;
+    int problem =
+        getaddrinfo(host, service, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &addresses);
+    if (problem) {
+        error_set(error, ERROR_UNAVAILABLE, "cannot resolve %s: %s", host, gai_strerror(problem));
+        return NULL;
+    }
+    Stream *stream = NULL;
+    for (const struct addrinfo *address = addresses; address && !stream; address = address->ai_next)
+        stream = connect_address(address, deadline, address->ai_next ? NULL : error);
+    freeaddrinfo(addresses);
+    return stream;
+}
+
+Stream *http_connect(const char *url, Deadline deadline, GError **error)
+{
+    g_autoptr(GUri) uri = parse_url(url, error);
+    if (!uri)
+        return NULL;
+    int default_port = is_https(uri) ? 443 : 80;
+    int port = g_uri_get_port(uri) > 0 ? g_uri_get_port(uri) : default_port;
+    g_autoptr(Stream) stream = connect_host(g_uri_get_host(uri), port, deadline, error);
+    if (stream && is_https(uri)) {
+        g_autoptr(SSL_CTX) context = tls_client_context_new(NULL, error);
+        if (!context || !tls_connect(stream, context, g_uri_get_host(uri), deadline, error))
+            return NULL;
+    }
+    return g_steal_pointer(&stream);
+}
+
+HttpHead *http_request_for_url(const char *method, const char *url, GError **error)
+{
+    g_autoptr(GUri) uri = parse_url(url, error);
+    if (!uri)
+        return NULL;
+    const char *path = *g_uri_get_path(uri) ? g_uri_get_path(uri) : "/";
+    const char *query = g_uri_get_query(uri);
+    g_autofree char *target = g_strconcat(path, query ? "?" : NULL, query, NULL);
+    g_autofree char *authority = g_uri_join(G_URI_FLAGS_ENCODED, NULL, NULL, g_uri_get_host(uri),
+                                            g_uri_get_port(uri), "", NULL, NULL);
+    HttpHead *request = http_request_new(method, target);
+    http_header_add(request, "Host", authority + strlen("//"));
+    return request;
+}
+
+HttpHead *http_call(Stream *stream, HttpHead *request, const void *body, size_t size,
+                    Deadline deadline, GError **error)
+{
+    request->body_size = body ? (int64_t)size : HTTP_SIZE_ABSENT;
+    g_autoptr(GString) out = g_string_new(NULL);
+    if (!http_head_format(request, out, error))
+        return NULL;
+    if (body)
+        g_string_append_len(out, body, (gssize)size);
+    if (!stream_write(stream, out->str, out->len, deadline, error))
+        return NULL;
+    while (deadline_poll_ms(deadline) != 0) {
+        g_autoptr(HttpHead) response = http_response_read(stream, deadline, error);
+        if (!response || response->status >= 200 || response->status == 101)
+            return g_steal_pointer(&response);
+    }
+    error_set(error, ERROR_TIMEOUT, "timed out waiting for the response");
+    return NULL;
+}
