@@ -55,7 +55,7 @@ static ssize_t plain_result(ssize_t count, short events, short *ret_wait, GError
     return count;
 }
 
-static ssize_t try_read(Stream *stream, void *buffer, size_t size, short *ret_wait, GError **error)
+ssize_t stream_try_read(Stream *stream, void *buffer, size_t size, short *ret_wait, GError **error)
 {
     *ret_wait = 0;
     if (stream->unread->len > 0) {
@@ -69,7 +69,7 @@ static ssize_t try_read(Stream *stream, void *buffer, size_t size, short *ret_wa
     return plain_result(recv(stream->fd, buffer, size, MSG_DONTWAIT), POLLIN, ret_wait, error);
 }
 
-static ssize_t try_write(Stream *stream, const void *data, size_t size, short *ret_wait,
+ssize_t stream_try_write(Stream *stream, const void *data, size_t size, short *ret_wait,
                          GError **error)
 {
     *ret_wait = 0;
@@ -91,7 +91,7 @@ ssize_t stream_read(Stream *stream, void *buffer, size_t size, Deadline deadline
 {
     for (;;) {
         short wait = 0;
-        ssize_t count = try_read(stream, buffer, size, &wait, error);
+        ssize_t count = stream_try_read(stream, buffer, size, &wait, error);
         if (count >= 0 || !wait || !wait_for(stream, wait, deadline, error))
             return count;
     }
@@ -123,7 +123,8 @@ bool stream_write(Stream *stream, const void *data, size_t size, Deadline deadli
 {
     for (size_t done = 0; done < size;) {
         short wait = 0;
-        ssize_t count = try_write(stream, (const char *)data + done, size - done, &wait, error);
+        ssize_t count =
+            stream_try_write(stream, (const char *)data + done, size - done, &wait, error);
         if (count >= 0)
             done += (size_t)count;
         else if (!wait || !wait_for(stream, wait, deadline, error))
@@ -160,8 +161,9 @@ static bool flow_step(Flow *flow, struct pollfd *ret_wait, GError **error)
         return true;
     bool is_reading = flow->start == flow->end;
     ssize_t count =
-        is_reading ? try_read(flow->from, flow->buffer, RELAY_BUFFER_SIZE, &ret_wait->events, error)
-                   : try_write(flow->to, flow->buffer + flow->start, flow->end - flow->start,
+        is_reading
+            ? stream_try_read(flow->from, flow->buffer, RELAY_BUFFER_SIZE, &ret_wait->events, error)
+            : stream_try_write(flow->to, flow->buffer + flow->start, flow->end - flow->start,
                                &ret_wait->events, error);
     if (count < 0) {
         ret_wait->fd = (is_reading ? flow->from : flow->to)->fd;

@@ -38,6 +38,10 @@ void stream_unread(Stream *stream, const void *data, size_t size);
 /* True if a read would return bytes that poll() on the descriptor does not show. */
 bool stream_has_pending(const Stream *stream);
 bool stream_write(Stream *stream, const void *data, size_t size, Deadline deadline, GError **error);
+/* These never block. They return as a StreamLayer's read and write do. */
+ssize_t stream_try_read(Stream *stream, void *buffer, size_t size, short *ret_wait, GError **error);
+ssize_t stream_try_write(Stream *stream, const void *data, size_t size, short *ret_wait,
+                         GError **error);
 
 /* The peer reads the end; we can still read. */
 void stream_end_writing(Stream *stream);

@@ -37,9 +37,15 @@ typedef struct {
 static bool is_hop_by_hop(const char *name)
 {
     static const char *const names[] = {
-        "Connection",          "Keep-Alive",       "TE",
-        "Trailer",             "Upgrade",          "HTTP2-Settings",
-        "Proxy-Authorization", "Proxy-Connection", "Proxy-Authenticate",
+        "Connection",
+        "Keep-Alive",
+        "TE",
+        "Trailer",
+        "Upgrade",
+        "HTTP2-Settings",
+        "Proxy-Authorization",
+        "Proxy-Connection",
+        "Proxy-Authenticate",
     };
     for (size_t i = 0; i < G_N_ELEMENTS(names); i++)
         if ((name[0] & ~0x20) == names[i][0] && g_ascii_strcasecmp(name, names[i]) == 0)

@@ -4,8 +4,8 @@
 #include "http/server.h"
 
 /* Removes the headers that concern one connection only, and those that Connection names (never
- * Host). Of upgrades, only one to WebSocket is kept. Call this on a request before adding headers of your
- * own, so that the client cannot name those. */
+ * Host). Of upgrades, only one to WebSocket is kept. Call this on a request before adding headers
+ * of your own, so that the client cannot name those. */
 void http_strip_hop_by_hop(HttpHead *head);
 
 typedef struct {

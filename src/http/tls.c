@@ -162,7 +162,8 @@ static Tls *add_layer(Stream *stream, SSL *ssl)
     g_mutex_init(&tls->lock);
     while (stream_has_pending(stream)) {
         char buffer[4096];
-        g_string_append_len(tls->early, buffer, stream_read(stream, buffer, sizeof buffer, 0, NULL));
+        g_string_append_len(tls->early, buffer,
+                            stream_read(stream, buffer, sizeof buffer, 0, NULL));
     }
     BIO *bio = BIO_new(g_once(&bio_method, make_bio_method, NULL));
     BIO_set_data(bio, tls);
@@ -262,7 +263,8 @@ static bool load_identity(SSL_CTX *context, const char *chain_path, const char *
                fail_prefix(error, "%s", chain_path);
     if (!SSL_CTX_use_PrivateKey_file(context, key_path, SSL_FILETYPE_PEM) ||
         !SSL_CTX_check_private_key(context))
-        return tls_fail(error, ERROR_INVALID, "cannot load the certificate's unencrypted PEM key") ||
+        return tls_fail(error, ERROR_INVALID,
+                        "cannot load the certificate's unencrypted PEM key") ||
                fail_prefix(error, "%s", key_path);
     return true;
 }

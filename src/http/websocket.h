@@ -40,7 +40,7 @@ GBytes *websocket_receive(WebSocket *socket, WebSocketKind *ret_kind, Deadline d
                           GError **error);
 /* True if there is input that poll() on the descriptor does not show. */
 bool websocket_has_pending(const WebSocket *socket);
-/* The code of the peer's close frame; 1006 if none came. */
+/* The code of the peer's close frame; 1006 if none came, or one above 1011, which wslay rejects. */
 int websocket_close_code(WebSocket *socket);
 
 bool websocket_send(WebSocket *socket, WebSocketKind kind, const void *data, size_t size,

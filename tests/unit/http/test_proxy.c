@@ -1,0 +1,192 @@
+#include "peer.h"
+
+#include "http/proxy.h"
+
+#include <string.h>
+
+#define GET "GET / HTTP/1.1\r\nHost: a\r\n"
+#define OK "HTTP/1.1 200 OK\r\n"
+#define CHUNKED "Transfer-Encoding: chunked\r\n\r\n"
+#define UPGRADE "Connection: Upgrade\r\nUpgrade: websocket\r\n\r\n"
+#define SWITCHING "HTTP/1.1 101 Switching Protocols\r\n" UPGRADE
+
+/* The test plays both `client` and `origin`. */
+typedef struct {
+    Peer *peer;
+    Stream *client, *origin, *upstream;
+    HttpProxy proxy;
+    HttpProxyResult result;
+    ErrorCode code;
+} Scene;
+
+static void forward(HttpExchange *exchange, void *data)
+{
+    Scene *scene = data;
+    g_autoptr(GError) error = NULL;
+    http_strip_hop_by_hop(exchange->request);
+    if (http_proxy(exchange, scene->upstream, &scene->proxy, &scene->result, &error))
+        return;
+    scene->code = error_code(error);
+    if (!exchange->has_responded)
+        http_respond(exchange, 502, NULL, NULL, 0);
+}
+
+static void begin(Scene *scene, const char *request)
+{
+    peer_pair(&scene->origin, &scene->upstream);
+    scene->peer = peer_serve((HttpServer){forward, .data = scene});
+    scene->client = scene->peer->client;
+    peer_send(scene->client, request);
+}
+
+static void end(Scene *scene)
+{
+    peer_free(scene->peer);
+    stream_free(scene->origin);
+    stream_free(scene->upstream);
+}
+
+static void pass(Stream *from, Stream *to, const char *text)
+{
+    peer_send(from, text);
+    peer_expect(to, text);
+}
+
+UNIT_TEST(hop_by_hop_headers_go)
+{
+    Scene scene = {0};
+    begin(&scene, GET "Connection: x-hop, host, upgrade\r\nUpgrade: h2c\r\nX-Hop: 1\r\n"
+                      "te: trailers\r\nX-End: 2\r\n\r\n");
+    peer_expect(scene.origin, GET "X-End: 2\r\n\r\n");
+    peer_send(scene.origin, OK "Keep-Alive: timeout=5\r\nContent-Length: 2\r\n\r\nab");
+    peer_expect(scene.client, OK "Content-Length: 2\r\n\r\nab");
+    assert_true(http_upstream_is_usable(scene.upstream));
+    end(&scene);
+    assert_true(scene.result.can_reuse);
+    assert_int_equal(scene.result.received, 2);
+}
+
+UNIT_TEST(bodies_flow_both_ways_at_once)
+{
+    Scene scene = {0};
+    begin(&scene, GET "Expect: 100-continue\r\n" CHUNKED);
+    peer_expect(scene.origin, GET "Expect: 100-continue\r\n" CHUNKED);
+    pass(scene.origin, scene.client, "HTTP/1.1 100 Continue\r\n\r\n");
+    pass(scene.client, scene.origin, "1\r\na\r\n");
+    peer_send(scene.origin, OK CHUNKED);
+    peer_expect(scene.client, OK "Connection: close\r\n" CHUNKED);
+    pass(scene.origin, scene.client, "1\r\nb\r\n");
+    pass(scene.client, scene.origin, "0\r\n\r\n");
+    pass(scene.origin, scene.client, "0\r\n\r\n");
+    end(&scene);
+    assert_true(scene.result.can_reuse);
+}
+
+UNIT_TEST(a_body_that_ends_by_closing_becomes_chunks)
+{
+    Scene scene = {0};
+    begin(&scene, GET "\r\n");
+    peer_send(scene.origin, "HTTP/1.0 200 Fine\r\n\r\nab");
+    stream_end_writing(scene.origin);
+    peer_expect(scene.client, OK CHUNKED "2\r\nab\r\n0\r\n\r\n");
+    assert_false(http_upstream_is_usable(scene.upstream));
+    end(&scene);
+    assert_false(scene.result.can_reuse);
+}
+
+UNIT_TEST(a_slow_client_slows_the_origin)
+{
+    Scene scene = {0};
+    begin(&scene, GET "\r\n");
+    pass(scene.origin, scene.client, OK "Content-Length: 1000000000\r\n\r\n");
+    size_t size = (size_t)32 << 20;
+    g_autofree char *bulk = g_malloc0(size);
+    assert_false(stream_write(scene.origin, bulk, size, deadline_in(MILLISECONDS(300)), NULL));
+    end(&scene);
+    assert_in_range(scene.result.received, 0, size / 8);
+}
+
+UNIT_TEST(a_requested_upgrade_opens_a_tunnel)
+{
+    Scene scene = {0};
+    begin(&scene, GET UPGRADE "early");
+    peer_expect(scene.origin, GET UPGRADE);
+    pass(scene.origin, scene.client, SWITCHING "hello");
+    peer_expect(scene.origin, "early");
+    stream_end_writing(scene.client);
+    peer_expect_end(scene.origin);
+    pass(scene.origin, scene.client, "late");
+    stream_end_writing(scene.origin);
+    peer_expect_end(scene.client);
+    end(&scene);
+}
+
+UNIT_TEST(an_unrequested_upgrade_opens_none)
+{
+    Scene scene = {0};
+    begin(&scene, GET "\r\n");
+    peer_send(scene.origin, SWITCHING);
+    peer_expect(scene.client, "HTTP/1.1 502");
+    end(&scene);
+    assert_int_equal(scene.code, ERROR_PROTOCOL);
+}
+
+UNIT_TEST(only_a_harmless_request_may_be_sent_again)
+{
+    const char *requests[] = {"POST / HTTP/1.1\r\nHost: a\r\n\r\n", GET "\r\n"};
+    for (int i = 0; i < 2; i++) {
+        Scene scene = {0};
+        begin(&scene, requests[i]);
+        stream_abort(scene.origin);
+        peer_expect(scene.client, "HTTP/1.1 502");
+        end(&scene);
+        assert_int_equal(scene.result.can_retry, i);
+    }
+}
+
+UNIT_TEST(a_client_that_leaves_ends_the_relay)
+{
+    Scene scene = {.proxy.idle_timeout = SECONDS(30)};
+    begin(&scene, GET "\r\n");
+    pass(scene.origin, scene.client, OK CHUNKED);
+    end(&scene);
+    assert_int_equal(scene.code, ERROR_CLOSED);
+}
+
+static bool drop_length(HttpHead *response, G_GNUC_UNUSED void *data, G_GNUC_UNUSED GError **error)
+{
+    response->body_size = HTTP_SIZE_CHUNKED;
+    return true;
+}
+
+static bool bracket(const char *bytes, size_t size, GString *out, G_GNUC_UNUSED void *data,
+                    G_GNUC_UNUSED GError **error)
+{
+    g_string_append_printf(out, "[%.*s]", (int)size, bytes);
+    return true;
+}
+
+UNIT_TEST(a_filter_rewrites_the_body)
+{
+    Scene scene = {.proxy = {drop_length, bracket}};
+    begin(&scene, GET "\r\n");
+    peer_send(scene.origin, OK "Content-Length: 2\r\n\r\nab");
+    peer_expect(scene.client, OK CHUNKED "6\r\n[ab][]\r\n0\r\n\r\n");
+    end(&scene);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(hop_by_hop_headers_go),
+        cmocka_unit_test(bodies_flow_both_ways_at_once),
+        cmocka_unit_test(a_body_that_ends_by_closing_becomes_chunks),
+        cmocka_unit_test(a_slow_client_slows_the_origin),
+        cmocka_unit_test(a_requested_upgrade_opens_a_tunnel),
+        cmocka_unit_test(an_unrequested_upgrade_opens_none),
+        cmocka_unit_test(only_a_harmless_request_may_be_sent_again),
+        cmocka_unit_test(a_client_that_leaves_ends_the_relay),
+        cmocka_unit_test(a_filter_rewrites_the_body),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
