@@ -4,12 +4,16 @@
 #include "agent/handshake.h"
 #include "agent/modules.h"
 #include "agent/network.h"
+#include "agent/process/cgroup.h"
 #include "agent/server.h"
 #include "agent/system.h"
 
 #include <malloc.h>
 #include <signal.h>
 #include <sys/wait.h>
+
+/* Kept rather than given back, since each page that returns costs a fault. */
+#define HEAP_SLACK (1 << 20)
 
 /* __WNOTHREAD leaves each command to the thread that started it. */
 static _Noreturn void reap_orphans(const sigset_t *child_signal)
@@ -32,8 +36,10 @@ int main(int argc, char **argv)
     sigaddset(&child_signal, SIGCHLD);
     sigprocmask(SIG_BLOCK, &child_signal, NULL);
     mallopt(M_ARENA_MAX, 1);
+    mallopt(M_TRIM_THRESHOLD, HEAP_SLACK);
 
     boot_system();
+    cgroups_init();
     handshake_init();
     server_start(network_start());
     reap_orphans(&child_signal);

@@ -2,8 +2,10 @@
 #include "agent/server.h"
 
 #include "agent/handshake.h"
+#include "agent/requests.h"
 #include "agent/shutdown.h"
 #include "agent/system.h"
+#include "agent/user.h"
 #include "agent/warm_up.h"
 
 #include <pthread.h>
@@ -39,7 +41,7 @@ static void serve_handshake(int fd, const LinkPreamble *preamble)
         reply(fd, applied);
 }
 
-static void serve_admitted(int fd, LinkKind kind)
+static void serve_fixed(int fd, LinkKind kind)
 {
     switch (kind) {
     case LINK_KIND_SYNC:
@@ -57,15 +59,20 @@ static void serve_admitted(int fd, LinkKind kind)
     }
 }
 
-static void serve(int fd)
+static void serve(int accepted)
 {
+    auto_fd int fd = accepted;
     LinkPreamble preamble;
     if (!receive_exact(fd, &preamble, sizeof preamble) || preamble.magic != LINK_MAGIC)
         return;
     if (preamble.kind == LINK_KIND_HANDSHAKE)
         serve_handshake(fd, &preamble);
-    else if (handshake_admits(preamble.token))
-        serve_admitted(fd, preamble.kind);
+    else if (!handshake_admits(preamble.token))
+        return;
+    else if (preamble.kind == LINK_KIND_REQUEST)
+        requests_serve(take_fd(&fd));
+    else
+        serve_fixed(fd, preamble.kind);
 }
 
 static bool add_spare_thread(void);
@@ -78,10 +85,11 @@ static void *run_thread(void *unused)
             usleep(ACCEPT_RETRY_MICROSECONDS);
             continue;
         }
-        bool has_successor = --spare_count > 0 || add_spare_thread();
+        if (--spare_count == 0)
+            add_spare_thread();
         serve(fd);
-        close(fd);
-        if (has_successor && spare_count >= SPARE_THREADS)
+        user_stop_acting();
+        if (spare_count >= SPARE_THREADS)
             return unused;
         spare_count++;
     }

@@ -1,5 +1,7 @@
 #include "agent/shutdown.h"
 
+#include "agent/process/cgroup.h"
+#include "agent/process/table.h"
 #include "agent/system.h"
 
 #include <fcntl.h>
@@ -8,10 +10,26 @@
 
 #include <linux/fs.h>
 
+#define GRACE_MS 5000
+
+/* An interactive shell ignores SIGTERM. */
+static void hang_up_terminals(void)
+{
+    SCOPE_TABLE_LOCK;
+    uint64_t position = 0;
+    for (const Process *process; (process = table_next(&position));)
+        if (process->flags & SPAWN_TERMINAL && !process_has_ended(process))
+            kill(-process->child.pid, SIGHUP);
+}
+
 /* Unlike a read-only remount, freezing works while files are still open for writing. */
 bool shutdown_guest(void)
 {
+    kill(-1, SIGTERM);
+    hang_up_terminals();
+    cgroups_await_empty(GRACE_MS);
     kill(-1, SIGKILL);
+    cgroups_await_empty(GRACE_MS);
     sync();
     auto_fd int root = open("/", O_RDONLY | O_CLOEXEC);
     return root >= 0 && (ioctl(root, FIFREEZE, 0) == 0 || errno == EBUSY);

@@ -60,3 +60,4 @@ bool make_directories(const char *path, mode_t mode);
 uint64_t find_counter(const char *text, const char *key);
 
 int64_t monotonic_ms(void);
+int64_t realtime_microseconds(void);

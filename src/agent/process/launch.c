@@ -1,0 +1,248 @@
+/* The child shares our memory until it execs, as with vfork, and is born in its cgroup. A fork
+ * would copy page tables, and a move between cgroups waits for an RCU grace period. */
+#include "agent/process/launch.h"
+
+#include "agent/system.h"
+#include "agent/user.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <termios.h>
+
+#include <linux/sched.h>
+
+#define DEFAULT_PATH "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+#define DEFAULT_TERM "TERM=xterm-256color"
+#define DEFAULT_COUNT 5
+
+typedef enum {
+    STEP_PREPARE,
+    STEP_ENTER_CWD,
+    STEP_EXECUTE,
+} Step;
+
+/* All that the child needs, made beforehand: it must not allocate or lock. */
+typedef struct {
+    const SpawnSpec *spec;
+    User user;
+    char *cwd;
+    const char **variables;
+    char home[sizeof "HOME=" + sizeof((User *)0)->home];
+    char name[sizeof "USER=" + sizeof((User *)0)->name];
+    char login[sizeof "LOGNAME=" + sizeof((User *)0)->name];
+    int stdio[3]; /* with a terminal, only the first */
+
+    /* The child's report. */
+    Step step;
+    int error;
+} Plan;
+
+static const char *find_variable(const char *const *variables, const char *assignment)
+{
+    size_t length = strcspn(assignment, "=") + 1;
+    for (; *variables; variables++)
+        if (strncmp(*variables, assignment, length) == 0)
+            return *variables + length;
+    return NULL;
+}
+
+static bool plan_variables(Plan *plan)
+{
+    size_t count = 0;
+    while (plan->spec->variables[count])
+        count++;
+    plan->variables = (const char **)calloc(count + DEFAULT_COUNT + 1, sizeof *plan->variables);
+    if (!plan->variables)
+        return false;
+    memcpy((void *)plan->variables, (const void *)plan->spec->variables,
+           count * sizeof *plan->variables);
+
+    stpcpy(stpcpy(plan->home, "HOME="), plan->user.home);
+    stpcpy(stpcpy(plan->name, "USER="), plan->user.name);
+    stpcpy(stpcpy(plan->login, "LOGNAME="), plan->user.name);
+    const char *defaults[DEFAULT_COUNT] = {DEFAULT_PATH, plan->home, plan->name, plan->login,
+                                           plan->spec->flags & SPAWN_TERMINAL ? DEFAULT_TERM
+                                                                              : NULL};
+    for (size_t i = 0; i < DEFAULT_COUNT; i++)
+        if (defaults[i] && !find_variable(plan->spec->variables, defaults[i]))
+            plan->variables[count++] = defaults[i];
+    return true;
+}
+
+/* The mode lets any user open /dev/stdout and its like. */
+static bool open_pipe(int *ret_ours, int *ret_theirs, bool we_read)
+{
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return false;
+    *ret_ours = ends[we_read ? 0 : 1];
+    *ret_theirs = ends[we_read ? 1 : 0];
+    return fcntl(*ret_ours, F_SETFL, O_NONBLOCK) == 0 && fchmod(*ret_ours, 0666) == 0;
+}
+
+static bool open_pipes(Plan *plan, Child *child)
+{
+    if (plan->spec->flags & SPAWN_STDIN)
+        open_pipe(&child->input, &plan->stdio[0], false);
+    else
+        plan->stdio[0] = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    return plan->stdio[0] >= 0 && open_pipe(&child->outputs[0], &plan->stdio[1], true) &&
+           open_pipe(&child->outputs[1], &plan->stdio[2], true);
+}
+
+static bool open_terminal(Plan *plan, Child *child)
+{
+    int master = child->outputs[0] = open("/dev/ptmx", O_RDWR | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);
+    struct winsize size = {(uint16_t)plan->spec->rows, (uint16_t)plan->spec->columns};
+    struct termios modes;
+    if (master < 0 || unlockpt(master) < 0 || ioctl(master, TIOCSWINSZ, &size) < 0 ||
+        tcgetattr(master, &modes) < 0)
+        return false;
+    modes.c_iflag |= IUTF8;
+    child->input = fcntl(master, F_DUPFD_CLOEXEC, 0);
+    plan->stdio[0] = ioctl(master, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC);
+    return child->input >= 0 && plan->stdio[0] >= 0 && tcsetattr(master, TCSANOW, &modes) == 0 &&
+           fchown(plan->stdio[0], plan->user.uid, (gid_t)-1) == 0;
+}
+
+/* libc's calls for ids would signal the agent's threads. */
+static bool prepare_child(const Plan *plan)
+{
+    bool has_terminal = plan->spec->flags & SPAWN_TERMINAL;
+    if (setsid() < 0 || (has_terminal && ioctl(plan->stdio[0], TIOCSCTTY, 0) < 0))
+        return false;
+    for (int fd = 0; fd < 3; fd++)
+        if (dup2(plan->stdio[has_terminal ? 0 : fd], fd) < 0)
+            return false;
+    const User *user = &plan->user;
+    sigset_t none;
+    sigemptyset(&none);
+    return syscall(SYS_setgroups, user->group_count, user->groups) == 0 &&
+           (user->gid == 0 || syscall(SYS_setgid, user->gid) == 0) &&
+           (user->uid == 0 || syscall(SYS_setuid, user->uid) == 0) &&
+           sigprocmask(SIG_SETMASK, &none, NULL) == 0;
+}
+
+static void execute_file(const Plan *plan, const char *path)
+{
+    execve(path, (char *const *)plan->spec->arguments, (char *const *)plan->variables);
+}
+
+/* Searches the command's own PATH. A look costs far less than an execve that fails. */
+static void execute(const Plan *plan)
+{
+    const char *program = plan->spec->arguments[0];
+    if (!program[0] || strchr(program, '/')) {
+        execute_file(plan, program);
+        return;
+    }
+    int error = ENOENT;
+    for (const char *rest = find_variable(plan->variables, "PATH="); rest;) {
+        size_t length = strcspn(rest, ":");
+        char path[PATH_MAX];
+        if (length + strlen(program) + 2 <= sizeof path) {
+            stpcpy(stpcpy(mempcpy(path, rest, length), length ? "/" : ""), program);
+            if (access(path, F_OK) == 0) {
+                execute_file(plan, path);
+                error = errno;
+            }
+        }
+        rest = rest[length] && (error == ENOENT || error == EACCES) ? rest + length + 1 : NULL;
+    }
+    errno = error;
+}
+
+/* A home that is missing, as it is for many system users, is no reason to run nothing. */
+static _Noreturn void run_child(Plan *plan)
+{
+    if (prepare_child(plan)) {
+        plan->step = STEP_ENTER_CWD;
+        if (chdir(plan->cwd) == 0 || !plan->spec->cwd[0]) {
+            plan->step = STEP_EXECUTE;
+            execute(plan);
+        }
+    }
+    plan->error = errno;
+    _exit(EXIT_FAILURE);
+}
+
+/* libc has no clone3, and the child must not return through syscall(), whose frame we still need.
+ * It runs on our stack, past the red zone, while we are suspended. */
+static long clone_child(struct clone_args *arguments, Plan *plan)
+{
+    long result = SYS_clone3;
+    __asm__ volatile("syscall\n"
+                     "test %%rax, %%rax\n"
+                     "jnz 1f\n"
+                     "sub $128, %%rsp\n"
+                     "and $-16, %%rsp\n"
+                     "mov %%rdx, %%rdi\n"
+                     "call *%%rbx\n"
+                     "1:"
+                     : "+a"(result)
+                     : "D"(arguments), "S"(sizeof *arguments), "d"(plan), "b"(run_child)
+                     : "rcx", "r11", "cc", "memory");
+    return result;
+}
+
+static bool start_child(Plan *plan, const Cgroup *cgroup, Child *child)
+{
+    struct clone_args arguments = {
+        .flags = CLONE_VM | CLONE_VFORK | CLONE_PIDFD | CLONE_INTO_CGROUP,
+        .pidfd = (uintptr_t)&child->pidfd,
+        .exit_signal = SIGCHLD,
+        .cgroup = (uint64_t)cgroup_fd(cgroup),
+    };
+    long result = clone_child(&arguments, plan);
+    if (result < 0) {
+        child->pidfd = -1;
+        return fail_with((int)-result);
+    }
+    child->pid = (pid_t)result;
+    if (!plan->error)
+        return true;
+    waitpid(child->pid, NULL, 0);
+    return fail_with(plan->error);
+}
+
+static bool reply_failure(Connection *connection, const Plan *plan)
+{
+    if (plan->step == STEP_ENTER_CWD)
+        return reply_errno(connection, "cannot enter the directory \"%s\"", plan->cwd);
+    if (plan->step == STEP_EXECUTE)
+        return reply_errno(connection, "cannot run \"%s\"", plan->spec->arguments[0]);
+    return reply_error(connection, EAGAIN, "cannot start a process: %s", strerror(errno));
+}
+
+bool launch(Connection *connection, const SpawnSpec *spec, const Cgroup *cgroup, Child *ret)
+{
+    Plan plan = {.spec = spec, .stdio = {-1, -1, -1}};
+    if (!user_find(connection, spec->user, &plan.user))
+        return false;
+
+    Child child = CHILD_NONE;
+    plan.cwd = user_path(&plan.user, spec->cwd);
+    bool started = plan.cwd && plan_variables(&plan) &&
+                   (spec->flags & SPAWN_TERMINAL ? open_terminal : open_pipes)(&plan, &child) &&
+                   start_child(&plan, cgroup, &child);
+    if (started) {
+        *ret = child;
+    } else {
+        reply_failure(connection, &plan);
+        close_fd(&child.pidfd);
+        close_fd(&child.input);
+        close_fd(&child.outputs[0]);
+        close_fd(&child.outputs[1]);
+    }
+    for (size_t i = 0; i < COUNT_OF(plan.stdio); i++)
+        close_fd(&plan.stdio[i]);
+    free(plan.cwd);
+    free((void *)plan.variables);
+    return started;
+}

@@ -1,0 +1,38 @@
+#include "agent/requests.h"
+
+#include "agent/connection.h"
+#include "agent/dial.h"
+#include "agent/metrics.h"
+#include "agent/process/requests.h"
+#include "agent/system.h"
+
+static const struct {
+    uint32_t type;
+    RequestHandler handle;
+} handlers[] = {
+    {REQUEST_SPAWN, serve_spawn},         {REQUEST_ATTACH, serve_attach},
+    {REQUEST_INPUT, serve_input},         {REQUEST_SIGNAL, serve_signal},
+    {REQUEST_RESIZE, serve_resize},       {REQUEST_PROCESS, serve_process},
+    {REQUEST_PROCESSES, serve_processes}, {REQUEST_ACTIVITY, serve_activity},
+    {REQUEST_DIAL, serve_dial},           {REQUEST_METRICS, serve_metrics},
+};
+
+static void dispatch(Connection *connection, Frame *request)
+{
+    for (size_t i = 0; i < COUNT_OF(handlers); i++) {
+        if (handlers[i].type == request->type) {
+            handlers[i].handle(connection, request);
+            return;
+        }
+    }
+    reply_error(connection, ENOSYS, "unknown request %#x", request->type);
+}
+
+void requests_serve(int fd)
+{
+    Connection connection = {.fd = fd};
+    Frame request;
+    if (connection_receive(&connection, &request))
+        dispatch(&connection, &request);
+    connection_done(&connection);
+}

@@ -1,0 +1,60 @@
+/* The types of frames, with their fields. A connection carries one request: the host sends a
+ * REQUEST_ frame without waiting, and the agent answers. REPLY_ERROR can come in place of any frame
+ * of the agent's, and is its last. The host gives a request up by closing the connection.
+ *
+ * Old agents live on in snapshots, so this is a stored format. Never change a number or a field. A
+ * reader ignores bytes after the fields that it knows, so a field may be added at the end if
+ * ignoring it does no harm. Otherwise add a flag or a type, which an old agent refuses with ENOSYS.
+ */
+#pragma once
+
+/* Of any request. */
+enum {
+    REPLY_OK = 1,    /* the fields that the request names */
+    REPLY_ERROR = 2, /* u32 errno (EUSERS for an unknown user or group), string message */
+    FRAME_DATA = 3,  /* rest; either way */
+    FRAME_END = 4,   /* no more FRAME_DATA; either way */
+};
+
+/* The guest as a whole. */
+enum {
+    /* u32 port -> OK, and then the connection is joined to that port, with no more framing. */
+    REQUEST_DIAL = 0x100,
+    /* -> OK: u32 CPUs; u64 each: milliseconds that the CPUs were busy, and idle; bytes of memory in
+     * all, available, and cached; bytes of the root disk in all, and used. */
+    REQUEST_METRICS = 0x101,
+};
+
+/* Processes. wire/process.h has the parts in capitals. */
+enum {
+    /* SPEC, u64 offset -> as REQUEST_ATTACH, or only REPLY_STARTED with SPAWN_DETACHED. If there is
+     * a process with this id already, that one is meant, so the request is safe to repeat. */
+    REQUEST_SPAWN = 0x200,
+    /* SELECTOR, u64 offset, u32 ATTACH_ flags -> STARTED, any OUTPUT from that offset, EXITED. */
+    REQUEST_ATTACH = 0x201,
+    /* SELECTOR; then each DATA, and END, gets an OK once it is in the process's input. */
+    REQUEST_INPUT = 0x202,
+    /* SELECTOR, u32 signal, u32 SignalScope -> OK. */
+    REQUEST_SIGNAL = 0x203,
+    /* SELECTOR, u32 columns, u32 rows -> OK. */
+    REQUEST_RESIZE = 0x204,
+    /* SELECTOR -> PROCESS. */
+    REQUEST_PROCESS = 0x205,
+    /* u32 whether to include those that have ended -> any PROCESS, oldest first, then OK. */
+    REQUEST_PROCESSES = 0x206,
+    /* -> OK: u32 commands running, u64 when the last one ended, in microseconds of real time. */
+    REQUEST_ACTIVITY = 0x207,
+
+    /* string id, u32 pid, u32 SPAWN_ flags, u64 the offset that output goes on from. That is the
+     * oldest kept one if the offset asked for is gone, or is past the end. */
+    REPLY_STARTED = 0x280,
+    /* u32 OutputChannel, u64 the chunk's number from 1, u64 offset, rest. Offsets count the bytes
+     * of all channels together. */
+    REPLY_OUTPUT = 0x281,
+    /* EXIT. */
+    REPLY_EXITED = 0x282,
+    /* u32 pid, u64 when it started, EXIT, SPEC. */
+    REPLY_PROCESS = 0x283,
+};
+
+/* Files take 0x300 and up. */

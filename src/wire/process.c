@@ -1,0 +1,88 @@
+#include "wire/process.h"
+
+#include <stdlib.h>
+
+#define LAST_TIME UINT64_C(253402300799000000) /* the end of the year 9999 */
+
+void spawn_spec_put(FrameWriter *writer, const SpawnSpec *spec)
+{
+    frame_put_string(writer, spec->id);
+    frame_put_u32(writer, spec->flags);
+    frame_put_u64(writer, spec->timeout_ms);
+    frame_put_u32(writer, spec->columns);
+    frame_put_u32(writer, spec->rows);
+    frame_put_string(writer, spec->user);
+    frame_put_string(writer, spec->cwd);
+    frame_put_string(writer, spec->tag);
+    frame_put_strings(writer, spec->arguments);
+    frame_put_strings(writer, spec->variables);
+}
+
+SpawnSpec spawn_spec_get(Frame *frame)
+{
+    SpawnSpec spec;
+    spec.id = frame_get_string(frame);
+    spec.flags = frame_get_u32(frame);
+    spec.timeout_ms = frame_get_u64(frame);
+    spec.columns = frame_get_u32(frame);
+    spec.rows = frame_get_u32(frame);
+    spec.user = frame_get_string(frame);
+    spec.cwd = frame_get_string(frame);
+    spec.tag = frame_get_string(frame);
+    spec.arguments = frame_get_strings(frame, PROCESS_ARGUMENTS_MAX);
+    spec.variables = frame_get_strings(frame, PROCESS_VARIABLES_MAX);
+    frame->is_bad = frame->is_bad || !spec.id[0] || !spec.arguments[0];
+    return spec;
+}
+
+void spawn_spec_done(SpawnSpec *spec)
+{
+    free((void *)spec->arguments);
+    free((void *)spec->variables);
+    *spec = (SpawnSpec){0};
+}
+
+void process_selector_put(FrameWriter *writer, ProcessSelector selector)
+{
+    frame_put_string(writer, selector.id);
+    frame_put_u32(writer, selector.pid);
+}
+
+ProcessSelector process_selector_get(Frame *frame)
+{
+    const char *id = frame_get_string(frame);
+    return (ProcessSelector){id, frame_get_u32(frame)};
+}
+
+void process_exit_put(FrameWriter *writer, const ProcessExit *exit)
+{
+    frame_put_u32(writer, exit->ending);
+    frame_put_u32(writer, (uint32_t)exit->code);
+    frame_put_u32(writer, (uint32_t)exit->signal);
+    frame_put_u32(writer, exit->was_oom_killed);
+    frame_put_u64(writer, (uint64_t)exit->ended_at);
+}
+
+static int get_at_most(Frame *frame, uint32_t max)
+{
+    uint32_t value = frame_get_u32(frame);
+    frame->is_bad |= value > max;
+    return frame->is_bad ? 0 : (int)value;
+}
+
+ProcessExit process_exit_get(Frame *frame)
+{
+    ProcessExit exit;
+    exit.ending = (ProcessEnding)get_at_most(frame, ENDING_TIMED_OUT);
+    exit.code = get_at_most(frame, 255);
+    exit.signal = get_at_most(frame, 64);
+    exit.was_oom_killed = get_at_most(frame, 1);
+    exit.ended_at = process_time_get(frame);
+    return exit;
+}
+
+int64_t process_time_get(Frame *frame)
+{
+    uint64_t time = frame_get_u64(frame);
+    return (int64_t)(time < LAST_TIME ? time : LAST_TIME);
+}
