@@ -1,9 +1,7 @@
+#include "cli/client/output.h"
 #include "cli/verbs.h"
 
-#include <glib.h>
 #include <stdio.h>
-
-#define EXIT_USAGE 2
 
 typedef struct {
     const char *name;
@@ -12,6 +10,35 @@ typedef struct {
 } Verb;
 
 static const Verb verbs[] = {
+    {"Commands"},
+    {"run", verb_run, "Run a command in a new sandbox"},
+    {"exec", verb_exec, "Run a command in a sandbox"},
+    {"shell", verb_shell, "Open a shell"},
+    {"ps", verb_ps, "List a sandbox's processes"},
+    {"logs", verb_logs, "Print a process's output, or the guest's console"},
+    {"attach", verb_attach, "Join a running process"},
+    {"signal", verb_signal, "Send a process a signal"},
+
+    {"Sandboxes"},
+    {"create", verb_create, "Make a sandbox"},
+    {"ls", verb_ls, "List the sandboxes"},
+    {"inspect", verb_inspect, "Print a sandbox as JSON"},
+    {"stats", verb_stats, "Show what sandboxes use"},
+    {"update", verb_update, "Change a sandbox's settings"},
+    {"rm", verb_lifecycle, "Delete sandboxes"},
+
+    {"State"},
+    {"pause", verb_lifecycle, "Freeze sandboxes in memory"},
+    {"suspend", verb_lifecycle, "Save sandboxes to disk and free their memory"},
+    {"wake", verb_lifecycle, "Let paused or suspended sandboxes go on"},
+    {"stop", verb_lifecycle, "Shut sandboxes down, keeping their disks"},
+    {"kill", verb_lifecycle, "Stop sandboxes at once"},
+    {"start", verb_lifecycle, "Boot stopped sandboxes"},
+    {"checkpoint", verb_checkpoint, "Save a sandbox as a snapshot"},
+    {"snapshots", verb_snapshots, "List or delete snapshots"},
+    {"rollback", verb_rollback, "Take a sandbox back to a snapshot"},
+    {"fork", verb_fork, "Copy a running sandbox"},
+
     {"The host"},
 };
 
@@ -34,7 +61,7 @@ static int run_verb(char **argv)
     for (const Verb *verb = verbs; verb < verbs + G_N_ELEMENTS(verbs); verb++)
         if (verb->run && g_str_equal(verb->name, argv[0]))
             return verb->run(argv);
-    (void)fprintf(stderr, "space: there is no verb \"%s\"; `space --help` lists them\n", argv[0]);
+    output_note("there is no verb \"%s\"; `space --help` lists them", argv[0]);
     return EXIT_USAGE;
 }
 

@@ -2,6 +2,24 @@
  * table. */
 #pragma once
 
+int verb_attach(char **argv);
+int verb_checkpoint(char **argv);
+int verb_create(char **argv);
+int verb_exec(char **argv);
+int verb_fork(char **argv);
+int verb_inspect(char **argv);
+int verb_lifecycle(char **argv);
+int verb_logs(char **argv);
+int verb_ls(char **argv);
+int verb_ps(char **argv);
+int verb_rollback(char **argv);
+int verb_run(char **argv);
+int verb_shell(char **argv);
+int verb_signal(char **argv);
+int verb_snapshots(char **argv);
+int verb_stats(char **argv);
+int verb_update(char **argv);
+
 int verb_init(char **argv);
 int verb_reset(char **argv);
 int verb_serve(char **argv);

@@ -1,0 +1,51 @@
+/* The CLI's connection to the native API. A Client serves one thread at a time. */
+#pragma once
+
+#include "base/clock.h"
+#include "base/json.h"
+
+typedef struct Client Client;
+
+/* From SPACE_API_URL and SPACE_API_TOKEN; by default, from the local daemon's state directory. */
+Client *client_new(GError **error);
+Client *client_copy(const Client *client);
+void client_free(Client *client);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Client, client_free)
+/* Without a last slash. */
+const char *client_url(const Client *client);
+bool client_has_reached_server(const Client *client);
+
+typedef struct {
+    const char *method;
+    const char *path;           /* with its query */
+    const json_t *body;         /* or NULL */
+    const char *token;          /* NULL: the API key */
+    const char *key;            /* for idempotency; NULL: a new one */
+    const char *const *headers; /* more of them, as "Name: value", NULL-terminated; or NULL */
+
+    /* Streams the request's body. Returns a count, 0 at the end, or -1. */
+    ssize_t (*upload)(void *buffer, size_t size, void *data, GError **error);
+    /* Takes the body of a 2xx response as it arrives, in place of a JSON result. */
+    bool (*download)(const char *bytes, size_t size, void *data, GError **error);
+    void *data;
+} ClientRequest;
+
+/* The JSON of a 2xx response; JSON null if it has none. A refusal becomes an error with the
+ * server's message and details. A server that cannot be reached is ERROR_UNAVAILABLE; one that
+ * breaks off, ERROR_CLOSED. Requests that stream nothing ride out a restart of the server. */
+json_t *client_send(Client *client, const ClientRequest *request, GError **error);
+json_t *client_call(Client *client, const char *method, const char *path, const json_t *body,
+                    GError **error);
+/* The same, for when only success matters. */
+bool client_do(Client *client, const char *method, const char *path, const json_t *body,
+               GError **error);
+json_t *client_get_sandbox(Client *client, const char *id, GError **error);
+/* The items of every page. */
+json_t *client_list(Client *client, const char *path, GError **error);
+
+/* `format` with each %s replaced by the percent-encoded argument. */
+char *client_path(const char *format, ...) G_GNUC_PRINTF(1, 2);
+/* Sets the error from a status and a NUL-terminated body in either envelope. Returns false. */
+bool client_fail_response(long status, const char *body, size_t size, GError **error);
+/* True if trying again may help. */
+bool client_error_is_passing(const GError *error);

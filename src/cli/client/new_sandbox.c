@@ -1,0 +1,195 @@
+#include "cli/client/new_sandbox.h"
+
+#include "base/file.h"
+#include "base/tool.h"
+#include "cli/client/interrupt.h"
+#include "cli/client/operation.h"
+#include "cli/client/usage.h"
+
+#define MAX_ENV_FILE_SIZE (1 << 20)
+
+static struct {
+    char *template, *name, *runtime, *disk;
+    char *vcpu, *memory, *idle_timeout, *idle_action;
+    char **labels, **env, **env_files;
+} given;
+
+const GOptionEntry new_sandbox_options[] = {
+    OPTION_TEXT("template", 0, &given.template, "NAME", "Template or snapshot id (default: seed)"),
+    OPTION_TEXT("name", 0, &given.name, "NAME", "A name to call it by"),
+    OPTION_TEXT("runtime", 0, &given.runtime, "NAME", "firecracker or qemu (default: the host's)"),
+    OPTION_TEXT("disk", 0, &given.disk, "SIZE", "Disk size, such as 20G"),
+    {0},
+};
+
+const GOptionEntry sandbox_setting_options[] = {
+    OPTION_TEXT("cpus", 0, &given.vcpu, "N", "Number of vCPUs"),
+    OPTION_TEXT("memory", 'm', &given.memory, "SIZE", "Memory, such as 512M or 2G"),
+    OPTION_LIST("label", 'l', &given.labels, "KEY=VALUE", "Set a metadata entry"),
+    OPTION_TEXT("idle-timeout", 0, &given.idle_timeout, "TIME",
+                "Such as 30m, or never (default: 6h)"),
+    OPTION_TEXT("idle-action", 0, &given.idle_action, "ACTION",
+                "pause, suspend (default), stop or delete"),
+    {0},
+};
+
+const GOptionEntry environment_options[] = {
+    OPTION_LIST("env", 'e', &given.env, "KEY[=VALUE]", "Set a variable, or pass on one of yours"),
+    OPTION_LIST("env-file", 0, &given.env_files, "FILE", "Read KEY=VALUE lines"),
+    {0},
+};
+
+/* A bare number is MiB. */
+static bool set_size(json_t *resources, const char *key, const char *text, GError **error)
+{
+    if (!text)
+        return true;
+    char *unit = NULL;
+    double size = g_ascii_strtod(text, &unit);
+    g_autofree char *suffix = g_ascii_strdown(unit, -1);
+    bool is_gibibytes = g_strv_contains(ARGV("g", "gb", "gi", "gib"), suffix);
+    size *= is_gibibytes ? 1024 : 1;
+    if (!g_ascii_isdigit(text[0]) || size < 1 || size > INT32_MAX ||
+        !(is_gibibytes || g_strv_contains(ARGV("", "m", "mb", "mi", "mib"), suffix)))
+        return fail(error, ERROR_INVALID, "\"%s\" is not a size such as 512M or 2G", text);
+    json_object_set_new(resources, key, json_integer((json_int_t)size));
+    return true;
+}
+
+static bool add_resources(json_t *request, GError **error)
+{
+    auto_json json_t *resources = json_object();
+    gint64 vcpu = 0;
+    if (given.vcpu && !g_ascii_string_to_signed(given.vcpu, 10, 1, INT32_MAX, &vcpu, NULL))
+        return fail(error, ERROR_INVALID, "--cpus takes a whole number above 0");
+    if (vcpu)
+        json_object_set_new(resources, "vcpu", json_integer(vcpu));
+    if (!set_size(resources, "memory_mib", given.memory, error) ||
+        !set_size(resources, "disk_mib", given.disk, error))
+        return false;
+    if (json_object_size(resources) > 0)
+        json_object_set(request, "resources", resources);
+    return true;
+}
+
+static bool add_labels(json_t *request, json_t *existing, GError **error)
+{
+    if (!given.labels)
+        return true;
+    json_t *metadata = json_object();
+    json_object_update(metadata, existing);
+    json_object_set_new(request, "metadata", metadata);
+    return usage_add_pairs(metadata, given.labels, false, error);
+}
+
+/* Whatever the options say, the sandbox wakes when it is used. */
+static json_t *idle_policy(const char *timeout, const char *action, GError **error)
+{
+    timeout = given.idle_timeout ? given.idle_timeout : timeout;
+    action = given.idle_action ? given.idle_action : action;
+    auto_json json_t *policy = json_pack("{s:{s:[ss]}}", "wake", "on", "access", "command");
+    if (g_str_equal(timeout, "never"))
+        return g_steal_pointer(&policy);
+    json_t *stage = json_pack("{ss}", "condition_set", "access_idle");
+    json_object_update_new(policy, json_pack("{s:{s:{ssss}},s:[o]}", "condition_sets",
+                                             "access_idle", "kind", "inactivity", "activity_source",
+                                             "access", "stages", stage));
+    bool is_good = usage_set_duration(stage, "at", timeout, error) &&
+                   usage_set_text(stage, "action", action, error);
+    return is_good ? g_steal_pointer(&policy) : NULL;
+}
+
+static bool add_env_line(json_t *env, char *line, GError **error)
+{
+    size_t length = strlen(g_strchug(line));
+    if (length > 0 && line[length - 1] == '\r')
+        line[length - 1] = '\0';
+    if (!*line || *line == '#')
+        return true;
+    if (strcspn(line, " \t") < strcspn(line, "="))
+        return fail(error, ERROR_INVALID, "a variable's name cannot hold a space");
+    return usage_add_pairs(env, (char *[]){line, NULL}, true, error);
+}
+
+/* As docker reads it: a value is taken as it stands, quotes included. */
+static bool add_env_file(json_t *env, const char *path, GError **error)
+{
+    size_t size = 0;
+    g_autofree char *text = file_read(path, MAX_ENV_FILE_SIZE, &size, error);
+    if (!text)
+        return false;
+    if (!g_utf8_validate_len(text, size, NULL))
+        return fail(error, ERROR_INVALID, "%s is not UTF-8 text", path);
+    bool has_byte_order_mark = g_utf8_get_char(text) == 0xfeff;
+    g_auto(GStrv) lines = g_strsplit(has_byte_order_mark ? g_utf8_next_char(text) : text,
+                                     strchr(text, '\n') ? "\n" : "\r", -1);
+    for (int i = 0; lines[i]; i++)
+        if (!add_env_line(env, lines[i], error))
+            return fail_prefix(error, "%s, line %d", path, i + 1);
+    return true;
+}
+
+bool environment_add(json_t *request, GError **error)
+{
+    json_t *env = json_object();
+    json_object_set_new(request, "env", env);
+    for (char **path = given.env_files; path && *path; path++)
+        if (!add_env_file(env, *path, error))
+            return false;
+    return usage_add_pairs(env, given.env, true, error);
+}
+
+/* The API lets names repeat, but then the CLI could not tell them apart. */
+static bool add_name(Client *client, json_t *request, GError **error)
+{
+    if (!given.name)
+        return true;
+    auto_json json_t *sandboxes = client_list(client, "/v1/sandboxes", error);
+    size_t index = 0;
+    json_t *sandbox = NULL;
+    json_array_foreach (sandboxes, index, sandbox)
+        if (g_strcmp0(json_get_string(sandbox, "name"), given.name) == 0)
+            return fail(error, ERROR_CONFLICT, "the name \"%s\" is taken by %s", given.name,
+                        json_get_string(sandbox, "id"));
+    return sandboxes && usage_set_text(request, "name", given.name, error);
+}
+
+json_t *new_sandbox_request(Client *client, bool is_temporary, GError **error)
+{
+    json_t *policy =
+        is_temporary ? idle_policy("1h", "delete", error) : idle_policy("6h", "suspend", error);
+    auto_json json_t *request = json_pack("{ss,so}", "template", "seed", "auto_lifecycle", policy);
+    bool is_good = request && usage_set_text(request, "template", given.template, error) &&
+                   usage_set_text(request, "runtime", given.runtime, error) &&
+                   add_resources(request, error) && add_labels(request, NULL, error) &&
+                   environment_add(request, error) && add_name(client, request, error);
+    return is_good ? g_steal_pointer(&request) : NULL;
+}
+
+char *new_sandbox_create(Client *client, const json_t *request, GError **error)
+{
+    auto_json json_t *accepted = interrupt_create_sandbox(client, request, error);
+    auto_json json_t *operation = accepted ? operation_wait(client, accepted, error) : NULL;
+    return operation ? g_strdup(json_get_string(accepted, "sandbox_id")) : NULL;
+}
+
+static bool add_idle_change(json_t *request, const json_t *sandbox, GError **error)
+{
+    if (!given.idle_timeout && !given.idle_action)
+        return true;
+    const char *timeout = json_get_string(sandbox, "idle_timeout");
+    const char *action = json_get_string(sandbox, "idle_action");
+    json_t *policy = idle_policy(timeout ? timeout : "6h", action ? action : "suspend", error);
+    return policy &&
+           json_object_set_new(request, "auto_lifecycle",
+                               json_pack("{ss,so}", "mode", "set", "policy", policy)) == 0;
+}
+
+json_t *sandbox_settings_request(const json_t *sandbox, GError **error)
+{
+    auto_json json_t *request = json_object();
+    bool is_good = add_resources(request, error) &&
+                   add_labels(request, json_object_get(sandbox, "metadata"), error) &&
+                   add_idle_change(request, sandbox, error);
+    return is_good ? g_steal_pointer(&request) : NULL;
+}

@@ -1,0 +1,59 @@
+/* The verbs that only take sandboxes to another state. */
+#include "cli/client/operation.h"
+#include "cli/client/usage.h"
+#include "cli/verbs.h"
+
+typedef struct {
+    const char *verb, *method, *suffix, *summary;
+} Transition;
+
+static const Transition transitions[] = {
+    {"pause", "POST", ":pause", "Freezes each sandbox. Its memory stays on the host."},
+    {"suspend", "POST", ":suspend", "Saves each sandbox to disk and frees its memory."},
+    {"wake", "POST", ":wake", "Lets each paused or suspended sandbox go on where it was."},
+    {"stop", "POST", ":stop", "Shuts each sandbox down. Only its disk is kept."},
+    {"start", "POST", ":start", "Boots each stopped sandbox from its disk."},
+    {"kill", "POST", ":kill", "Stops each sandbox at once, as a power cut would."},
+    {"rm", "DELETE", "", "Deletes each sandbox with its disk, in whatever state it is."},
+};
+
+static const Transition *transition;
+static gboolean is_forced;
+
+static bool move(Client *client, const char *id, const char *name, G_GNUC_UNUSED void *data,
+                 GError **error)
+{
+    auto_json json_t *operation =
+        operation_run(client, transition->method, id, transition->suffix, NULL, error);
+    if (operation)
+        output_line(name);
+    return operation != NULL;
+}
+
+static bool move_all(Client *client, char **names, GError **error)
+{
+    if (!is_forced)
+        return usage_for_each_sandbox(client, names, move, NULL, error);
+    for (char **name = names; *name; name++) {
+        g_autoptr(GError) cause = NULL;
+        if (!usage_for_each_sandbox(client, (char *[]){*name, NULL}, move, NULL, &cause) &&
+            !error_is(cause, ERROR_NOT_FOUND)) {
+            g_propagate_error(error, g_steal_pointer(&cause));
+            return false;
+        }
+    }
+    return true;
+}
+
+int verb_lifecycle(char **argv)
+{
+    static const GOptionEntry rm_options[] = {
+        OPTION_FLAG("force", 'f', &is_forced, "A sandbox that is not there is no error"),
+        {0},
+    };
+    for (transition = transitions; !g_str_equal(transition->verb, argv[0]);)
+        transition++;
+    const Usage usage = {"SANDBOX...", transition->summary, 1, ANY_NUMBER,
+                         g_str_equal(argv[0], "rm") ? OPTION_TABLES(rm_options) : NULL};
+    return usage_run(&usage, argv, move_all);
+}

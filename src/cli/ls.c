@@ -1,0 +1,25 @@
+#include "cli/client/usage.h"
+#include "cli/verbs.h"
+
+static bool list(Client *client, G_GNUC_UNUSED char **arguments, GError **error)
+{
+    static const Column columns[] = {
+        {"ID", "id"},
+        {"NAME", "name"},
+        {"STATE", "state"},
+        {"TEMPLATE", "template"},
+        {"CREATED", "created_at", cell_age},
+        {0},
+    };
+    auto_json json_t *sandboxes = client_list(client, "/v1/sandboxes", error);
+    if (sandboxes)
+        output_listing(&listing_style, columns, sandboxes);
+    return sandboxes != NULL;
+}
+
+int verb_ls(char **argv)
+{
+    const Usage usage = {"", "Lists the sandboxes, newest first.",
+                         .options = OPTION_TABLES(listing_options)};
+    return usage_run(&usage, argv, list);
+}

@@ -1,0 +1,38 @@
+#include "cli/client/names.h"
+#include "cli/client/usage.h"
+#include "cli/verbs.h"
+
+static gboolean shows_all;
+
+static bool list(Client *client, char **arguments, GError **error)
+{
+    static const Column columns[] = {
+        {"PROCESS", "process_id"},
+        {"PID", "pid"},
+        {"USER", "user"},
+        {"EXIT", "exit_code"},
+        {"COMMAND", "command", cell_command},
+        {0},
+    };
+    g_autofree char *id = names_find_sandbox(client, arguments[0], error);
+    if (!id)
+        return false;
+    g_autofree char *path =
+        client_path("/v1/sandboxes/%s/processes?all=%s", id, shows_all ? "true" : "false");
+    auto_json json_t *processes = client_list(client, path, error);
+    if (processes)
+        output_listing(&listing_style, columns, processes);
+    return processes != NULL;
+}
+
+int verb_ps(char **argv)
+{
+    static const GOptionEntry options[] = {
+        OPTION_FLAG("all", 'a', &shows_all, "Also those that have exited"),
+        {0},
+    };
+    const Usage usage = {"SANDBOX",
+                         "Lists the commands that run in a sandbox. `space ls` lists sandboxes.", 1,
+                         1, OPTION_TABLES(options, listing_options)};
+    return usage_run(&usage, argv, list);
+}
