@@ -22,6 +22,8 @@ HAS_KVM = Path("/dev/kvm").exists() and bool(
 # Seconds for any one step. Only a hang should reach it, even on a loaded, emulated host.
 TIMEOUT = float(os.environ.get("SPACE_TEST_TIMEOUT", "180"))
 CGROUPS = Path("/sys/fs/cgroup")
+# In the environment of `space init` and of every daemon. It must reach no jail and no guest.
+CANARY = "a-secret-of-the-host"
 
 T = TypeVar("T")
 
@@ -57,7 +59,8 @@ def environment(**extra: str) -> dict[str, str]:
         for name, value in os.environ.items()
         if name == "SPACE_DEBUG" or not name.startswith("SPACE_")
     }
-    return kept | {"SPACE_CONFIG": "/dev/null", "UBSAN_OPTIONS": "print_stacktrace=1"} | extra
+    ours = {"SPACE_CONFIG": "/dev/null", "UBSAN_OPTIONS": "print_stacktrace=1", "CANARY": CANARY}
+    return kept | ours | extra
 
 
 @dataclass(frozen=True)
