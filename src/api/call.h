@@ -5,6 +5,7 @@
 #include "control/idempotency.h"
 #include "control/sandbox.h"
 #include "http/server.h"
+#include "store/bus.h"
 
 typedef struct ApiCall ApiCall;
 
@@ -56,3 +57,6 @@ json_t *api_idempotent(const ApiCall *call, StoreDurability durability, Idempote
 bool api_respond(ApiCall *call, int status, json_t *body);
 /* RFC 3339; null for 0. */
 json_t *api_time(int64_t time);
+/* For an event stream that has begun: waits for a message, or for the deadline, and keeps the
+ * stream alive meanwhile. Fails once the client has gone. `subscription` may be NULL. */
+bool api_stream_wait(ApiCall *call, Subscription *subscription, Deadline deadline, GError **error);

@@ -1,4 +1,4 @@
-/* Reading sandboxes. lifecycle.h changes them. */
+/* Sandboxes as the store has them. Clients change them through lifecycle.h. */
 #pragma once
 
 #include "control/auth.h"
@@ -7,6 +7,11 @@
 
 /* On the bus, by sandbox id: its state or one of its operations has changed. */
 #define TOPIC_SANDBOX "sandbox"
+
+/* Reasons of our own. The worker's are in worker_methods.h. */
+#define REASON_IDLE "idle"
+#define REASON_MEMORY_PRESSURE "memory_pressure"
+#define REASON_HOST_SHUTDOWN "host_shutdown"
 
 /* A copy of its row, which owns what the members point to. */
 typedef struct {
@@ -18,7 +23,7 @@ typedef struct {
     SandboxState settled;  /* the last resting state; STATE_CREATING before the first */
     const char *reason;    /* why it came to rest there unasked, or NULL */
     const char *template, *template_digest;
-    const char *runtime, *accelerator; /* NULL until it has been made */
+    const char *runtime, *accelerator;  /* NULL until it has been made */
     const char *default_user, *workdir; /* the template's, or NULL */
     Shape resources;                    /* as asked for */
     Shape shape;                        /* as it is */
@@ -26,8 +31,6 @@ typedef struct {
     int64_t created_at, updated_at;
 } Sandbox;
 
-/* Takes `row`; NULL gives NULL. */
-Sandbox *sandbox_from_row(json_t *row);
 void sandbox_free(Sandbox *sandbox);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Sandbox, sandbox_free)
 
@@ -43,6 +46,13 @@ GPtrArray *sandbox_list(const Caller *caller, const char *before_id, int64_t lim
 /* What its commands inherit: the template's variables, overridden by those of the create. */
 json_t *sandbox_env(const Sandbox *sandbox, GError **error);
 IdlePolicy sandbox_idle_policy(const Sandbox *sandbox);
+
+/* Asks its worker, with the parameters {sandbox_id}. */
+json_t *sandbox_call(const Sandbox *sandbox, const char *method, GError **error);
+/* Records where a locked sandbox has come to rest. `status`, the worker's, and `reason` may be
+ * NULL. Coming to run restarts its idle clocks. */
+bool sandbox_settle(const Sandbox *sandbox, SandboxState state, const json_t *status,
+                    const char *reason, GError **error);
 
 /* The not-running conflict, which says how to wake it. Returns false. */
 bool sandbox_fail_not_running(const Sandbox *sandbox, GError **error);

@@ -169,13 +169,12 @@ json_t *idle_policy_to_json(const IdlePolicy *policy)
         const char *set = condition_sets[stage->clock].name;
         g_autofree char *after = duration_format(stage->after);
         json_object_set_new(sets, set, condition_set_to_json(policy, stage->clock));
-        json_array_append_new(stages, json_pack("{s:s, s:s, s:s}", "condition_set", set, "at", after,
-                                                "action", action_names[stage->target]));
+        json_array_append_new(stages, json_pack("{s:s, s:s, s:s}", "condition_set", set, "at",
+                                                after, "action", action_names[stage->target]));
     }
-    return json_pack("{s:{s:[s*, s*]}, s:o, s:o}", "wake", "on",
-                     policy->wakes_on_access ? "access" : NULL,
-                     policy->wakes_on_command ? "command" : NULL, "condition_sets", sets, "stages",
-                     stages);
+    return json_pack(
+        "{s:{s:[s*, s*]}, s:o, s:o}", "wake", "on", policy->wakes_on_access ? "access" : NULL,
+        policy->wakes_on_command ? "command" : NULL, "condition_sets", sets, "stages", stages);
 }
 
 IdleStep idle_policy_step(const IdlePolicy *policy, SandboxState state,

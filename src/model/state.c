@@ -45,3 +45,56 @@ bool state_has_vmm(SandboxState state)
 {
     return state == STATE_RUNNING || state == STATE_PAUSED;
 }
+
+static const char *const verb_names[] = {
+    [VERB_CREATE] = "create",     [VERB_UPDATE] = "update",   [VERB_DELETE] = "delete",
+    [VERB_PAUSE] = "pause",       [VERB_SUSPEND] = "suspend", [VERB_WAKE] = "wake",
+    [VERB_RESUME] = "resume",     [VERB_RESTORE] = "restore", [VERB_START] = "start",
+    [VERB_STOP] = "stop",         [VERB_KILL] = "kill",       [VERB_CHECKPOINT] = "checkpoint",
+    [VERB_ROLLBACK] = "rollback", [VERB_FORK] = "fork",
+};
+
+const char *verb_name(Verb verb)
+{
+    return verb_names[verb];
+}
+
+Verb verb_from_name(const char *name)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(verb_names); i++)
+        if (g_strcmp0(verb_names[i], name) == 0)
+            return (Verb)i;
+    return VERB_NONE;
+}
+
+static SandboxState state_while_waking(SandboxState settled)
+{
+    if (settled == STATE_PAUSED)
+        return STATE_RESUMING;
+    return settled == STATE_SUSPENDED ? STATE_RESTORING : settled;
+}
+
+SandboxState state_during(Verb verb, SandboxState settled)
+{
+    switch (verb) {
+    case VERB_DELETE:
+        return settled == STATE_DELETED ? settled : STATE_DELETING;
+    case VERB_PAUSE:
+        return settled == STATE_RUNNING ? STATE_PAUSING : settled;
+    case VERB_SUSPEND:
+        return state_has_vmm(settled) ? STATE_SUSPENDING : settled;
+    case VERB_WAKE:
+    case VERB_RESUME:
+    case VERB_RESTORE:
+        return state_while_waking(settled);
+    case VERB_START:
+        return settled == STATE_STOPPED ? STATE_STARTING : state_while_waking(settled);
+    case VERB_STOP:
+    case VERB_KILL:
+        return settled < STATE_STOPPED ? STATE_STOPPING : settled;
+    case VERB_ROLLBACK:
+        return settled <= STATE_STOPPED ? STATE_RESTORING : settled;
+    default:
+        return settled;
+    }
+}

@@ -1,4 +1,4 @@
-/* A sandbox's states. */
+/* A sandbox's states, and the verbs that change them. */
 #pragma once
 
 #include <stdbool.h>
@@ -30,3 +30,28 @@ SandboxState state_from_name(const char *name);
 SandboxState state_destination(SandboxState state);
 /* Running or paused. */
 bool state_has_vmm(SandboxState state);
+
+/* What an operation does to a sandbox. */
+typedef enum {
+    VERB_NONE,
+    VERB_CREATE,
+    VERB_UPDATE,
+    VERB_DELETE,
+    VERB_PAUSE,
+    VERB_SUSPEND,
+    VERB_WAKE,
+    VERB_RESUME,  /* as wake */
+    VERB_RESTORE, /* as wake */
+    VERB_START,
+    VERB_STOP,
+    VERB_KILL,
+    VERB_CHECKPOINT,
+    VERB_ROLLBACK,
+    VERB_FORK,
+} Verb;
+
+/* NULL and VERB_NONE stand for each other; an unknown name is VERB_NONE too. */
+const char *verb_name(Verb verb);
+Verb verb_from_name(const char *name);
+/* The state that a sandbox shows while `verb` acts on it, having rested in `settled`. */
+SandboxState state_during(Verb verb, SandboxState settled);

@@ -5,8 +5,8 @@
 
 typedef struct {
     char name[256];
-    char tag[129];    /* "latest" if neither is given; empty with a digest */
-    char digest[72];  /* "sha256:" and the first 12 to 64 digits, or empty */
+    char tag[129];   /* "latest" if neither is given; empty with a digest */
+    char digest[72]; /* "sha256:" and the first 12 to 64 digits, or empty */
 } TemplateReference;
 
 bool template_reference_parse(const char *text, TemplateReference *ret, GError **error);

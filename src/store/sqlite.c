@@ -66,7 +66,8 @@ static bool bind_values(sqlite3_stmt *statement, const SqlValue *values)
         count++;
     g_assert(count == sqlite3_bind_parameter_count(statement));
     for (int place = 1; place <= count; place++) {
-        int64_t number = g_ascii_strtoll(sqlite3_bind_parameter_name(statement, place) + 1, NULL, 10);
+        int64_t number =
+            g_ascii_strtoll(sqlite3_bind_parameter_name(statement, place) + 1, NULL, 10);
         g_assert(number >= 1 && number <= count);
         if (bind_value(statement, place, &values[number - 1]) != SQLITE_OK)
             return false;
@@ -82,8 +83,9 @@ static json_t *read_row(sqlite3_stmt *statement)
         if (type != SQLITE_NULL)
             json_object_set_new_nocheck(
                 row, sqlite3_column_name(statement, i),
-                type == SQLITE_INTEGER ? json_integer(sqlite3_column_int64(statement, i))
-                                       : json_text((const char *)sqlite3_column_text(statement, i)));
+                type == SQLITE_INTEGER
+                    ? json_integer(sqlite3_column_int64(statement, i))
+                    : json_text((const char *)sqlite3_column_text(statement, i)));
     }
     return row;
 }

@@ -73,7 +73,6 @@ CREATE TABLE sandboxes (
     name TEXT,
     parent_id TEXT,
     state TEXT NOT NULL, -- creating, or a resting state
-    transition TEXT,     -- what clients see instead while an operation changes the state
     reason TEXT,
     template TEXT,
     template_digest TEXT,
@@ -88,8 +87,8 @@ CREATE TABLE sandboxes (
     auto_lifecycle_json TEXT NOT NULL,
     template_auto_lifecycle_json TEXT,
     access_at BIGINT NOT NULL DEFAULT 0,
-    command_at BIGINT NOT NULL DEFAULT 0,
-    process_at BIGINT NOT NULL DEFAULT 0, -- when a command was last known to run
+    command_started_at BIGINT NOT NULL DEFAULT 0,
+    command_at BIGINT NOT NULL DEFAULT 0, -- when a command was last known to run
     cpu_at BIGINT NOT NULL DEFAULT 0,     -- when the guest was last seen at work
     idle_check_at BIGINT,
     operation_count BIGINT NOT NULL DEFAULT 0,
@@ -138,7 +137,7 @@ CREATE TABLE snapshots (
     default_user TEXT,
     workdir TEXT,
     shape_json TEXT,
-    env_sealed TEXT,
+    env_sealed TEXT, -- sealed for its sandbox
     auto_lifecycle_json TEXT,
     created_at BIGINT NOT NULL
 );

@@ -1,0 +1,74 @@
+#include "api/api.h"
+
+#include "api/router.h"
+#include "base/file.h"
+#include "base/thread.h"
+#include "control/create.h"
+#include "control/hold.h"
+#include "control/idle.h"
+#include "control/reconcile.h"
+#include "control/retention.h"
+#include "control/runner.h"
+#include "control/seal.h"
+#include "control/snapshot.h"
+
+#include <openssl/crypto.h>
+#include <signal.h>
+
+static const char *master_key_file;
+
+static const Setting api_settings[] = {
+    {"master-key-file", SETTING_STRING, &master_key_file,
+     "The keys that encrypt secrets in the database (default: master.key, made beside it)"},
+    {0},
+};
+
+// clang-format off
+const Setting *const api_setting_tables[] = {
+    api_settings,
+    create_settings,
+    hold_settings,
+    idle_settings,
+    retention_settings,
+    snapshot_settings,
+    NULL,
+};
+// clang-format on
+
+static HttpServer server = {.handle = router_dispatch};
+
+bool api_prepare(G_GNUC_UNUSED const ApiLaunch *launch, GError **error)
+{
+    /* Other threads are still at work when the process exits. */
+    OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL);
+    return !master_key_file || seal_load_keys(master_key_file, error);
+}
+
+static bool start_core(const ApiLaunch *launch, GError **error)
+{
+    g_autofree char *database_path = path_join(launch->data_dir, "space.db");
+    g_autofree char *key_path = path_join(launch->data_dir, "master.key");
+    return store_open_sqlite(database_path, error) && seal_start(key_path, error) &&
+           auth_bootstrap(launch->admin_token, error) && runner_start(error) &&
+           retention_start(error) && node_start(launch->worker_socket, &reconcile_watcher, error) &&
+           idle_start(error);
+}
+
+static void *serve(void *listener)
+{
+    http_serve(&server, GPOINTER_TO_INT(listener));
+    return NULL;
+}
+
+/* There is nothing to wind down: the next process takes up whatever is in flight. */
+bool api_run(const ApiLaunch *launch, GError **error)
+{
+    if (!start_core(launch, error) ||
+        !thread_start("accept", serve, GINT_TO_POINTER(launch->listener), error))
+        return false;
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGTERM);
+    sigwait(&signals, &(int){0});
+    return hold_store_activity(error);
+}

@@ -1,0 +1,85 @@
+/* POST /v1/sandboxes/{sandbox_id}:<action> */
+#include "api/native/operations.h"
+#include "control/lifecycle.h"
+
+#include <string.h>
+
+static Operation *request_transition(const ApiCall *call, const Sandbox *sandbox, GError **error)
+{
+    return lifecycle_act(sandbox, verb_from_name(strchr(call->route->path, ':') + 1), error);
+}
+
+static bool transition(ApiCall *call, GError **error)
+{
+    return operations_accept(call, request_transition, error);
+}
+
+static Operation *request_checkpoint(const ApiCall *call, const Sandbox *sandbox, GError **error)
+{
+    const char *label = NULL;
+    bool is_disk_only = false;
+    return json_read_string(call->body, "label", JSON_OPTIONAL, &label, error) &&
+                   json_read_bool(call->body, "disk_only", JSON_OPTIONAL, &is_disk_only, error)
+               ? lifecycle_checkpoint(sandbox, label, is_disk_only, error)
+               : NULL;
+}
+
+static bool checkpoint(ApiCall *call, GError **error)
+{
+    return operations_accept(call, request_checkpoint, error);
+}
+
+static Operation *request_rollback(const ApiCall *call, const Sandbox *sandbox, GError **error)
+{
+    const char *snapshot = json_get_string(call->body, "snapshot_id");
+    bool restarts = false;
+    return json_read_string(call->body, "snapshot_name", snapshot ? JSON_OPTIONAL : JSON_REQUIRED,
+                            &snapshot, error) &&
+                   json_read_bool(call->body, "auto_restart", JSON_OPTIONAL, &restarts, error)
+               ? lifecycle_rollback(sandbox, snapshot, restarts, error)
+               : NULL;
+}
+
+static bool roll_back(ApiCall *call, GError **error)
+{
+    return operations_accept(call, request_rollback, error);
+}
+
+static Operation *request_fork(const ApiCall *call, const Sandbox *sandbox, GError **error)
+{
+    int64_t count = 1;
+    return json_read_int(call->body, "count", JSON_OPTIONAL, INT64_MIN, INT64_MAX, &count, error)
+               ? lifecycle_fork(sandbox, count, error)
+               : NULL;
+}
+
+static bool fork_sandbox(ApiCall *call, GError **error)
+{
+    return operations_accept(call, request_fork, error);
+}
+
+static bool refuse_action(ApiCall *call, GError **error)
+{
+    const char *action = api_parameter(call, "action");
+    if (g_str_equal(action, "enable_snapshots") || g_str_equal(action, "disable_snapshots"))
+        return fail(error, ERROR_INVALID, "rolling snapshots are not supported; use :checkpoint");
+    return fail(error, ERROR_INVALID, "unknown action `%.64s`", action);
+}
+
+#define SANDBOX "/v1/sandboxes/{sandbox_id}"
+
+const Route action_routes[] = {
+    {"POST", SANDBOX ":pause", transition, ROLE_MEMBER, ROUTE_KEYED},
+    {"POST", SANDBOX ":suspend", transition, ROLE_MEMBER, ROUTE_KEYED},
+    {"POST", SANDBOX ":wake", transition, ROLE_MEMBER, ROUTE_KEYED},
+    {"POST", SANDBOX ":resume", transition, ROLE_MEMBER, ROUTE_KEYED},
+    {"POST", SANDBOX ":restore", transition, ROLE_MEMBER, ROUTE_KEYED},
+    {"POST", SANDBOX ":start", transition, ROLE_MEMBER, ROUTE_KEYED},
+    {"POST", SANDBOX ":stop", transition, ROLE_MEMBER, ROUTE_KEYED},
+    {"POST", SANDBOX ":kill", transition, ROLE_MEMBER, ROUTE_KEYED},
+    {"POST", SANDBOX ":checkpoint", checkpoint, ROLE_MEMBER, ROUTE_KEYED | ROUTE_OPTIONAL_JSON},
+    {"POST", SANDBOX ":rollback", roll_back, ROLE_MEMBER, ROUTE_KEYED | ROUTE_JSON},
+    {"POST", SANDBOX ":fork", fork_sandbox, ROLE_MEMBER, ROUTE_KEYED | ROUTE_OPTIONAL_JSON},
+    {"POST", SANDBOX ":{action}", refuse_action, ROLE_VIEWER},
+    {0},
+};

@@ -1,0 +1,247 @@
+#include "api/native/sandboxes.h"
+
+#include "api/native/operations.h"
+#include "api/page.h"
+#include "control/idle.h"
+#include "control/lifecycle.h"
+#include "model/duration.h"
+
+#include <string.h>
+
+/* The contract's fields of a create or a PATCH that we do not implement. */
+static const char *const refused_fields[] = {"network_policy", "volume_mounts", NULL};
+
+json_t *resources_to_json(Shape shape)
+{
+    json_t *json = json_pack("{s:n, s:n, s:n}", "vcpu", "memory_mib", "disk_mib");
+    json_object_update_new(json, shape_to_json(shape));
+    return json;
+}
+
+static json_t *conditions_to_json(const Sandbox *sandbox)
+{
+    const char *state = state_name(sandbox->state);
+    bool is_placed = sandbox->settled < STATE_FAILED;
+    return json_pack("[{s:s, s:s, s:s, s:s+}, {s:s, s:s, s:s, s:s}]", "condition_type", "ready",
+                     "status", sandbox->state == STATE_RUNNING ? "true" : "false", "reason", state,
+                     "message", "the sandbox is ", state, "condition_type", "network_ready",
+                     "status", is_placed ? "true" : "unknown", "reason",
+                     is_placed ? "placed" : "not_placed", "message",
+                     is_placed ? "the sandbox is on a node" : "the sandbox is on no node");
+}
+
+static json_t *idle_fields(const Sandbox *sandbox)
+{
+    IdlePolicy policy = sandbox_idle_policy(sandbox);
+    IdleStep next = idle_next_step(sandbox);
+    bool is_simple = idle_policy_is_simple(&policy);
+    g_autofree char *timeout = is_simple ? duration_format(policy.stages[0].after) : NULL;
+    /* RFC 3339 has no year after 9999. */
+    bool has_expiry = next.target != STATE_NONE && next.time < SECONDS(253402300800);
+    return json_pack("{s:o, s:s?, s:s?, s:o}", "expires_at", api_time(has_expiry ? next.time : 0),
+                     "idle_timeout", timeout, "idle_action",
+                     is_simple ? idle_action_name(policy.stages[0].target) : NULL, "auto_lifecycle",
+                     idle_policy_to_json(&policy));
+}
+
+json_t *sandbox_to_json(const Sandbox *sandbox)
+{
+    json_t *json = json_pack(
+        "{s:s, s:s?, s:s, s:s?, s:s?, s:o, s:s?, s:s?, s:s?, s:s?, s:s?, s:o, s:o, s:O, s:o, s:o}",
+        "id", sandbox->id, "name", sandbox->name, "state", state_name(sandbox->state),
+        "state_reason", sandbox->state == sandbox->settled ? sandbox->reason : NULL, "failure_code",
+        sandbox->state == STATE_FAILED ? "runtime_failure" : NULL, "conditions",
+        conditions_to_json(sandbox), "template", sandbox->template, "template_digest",
+        sandbox->template_digest, "parent_id", sandbox->parent_id, "runtime", sandbox->runtime,
+        "accelerator", sandbox->accelerator, "resources", resources_to_json(sandbox->resources),
+        "shape", resources_to_json(sandbox->shape), "metadata", sandbox->metadata, "created_at",
+        api_time(sandbox->created_at), "updated_at", api_time(sandbox->updated_at));
+    json_object_update_new(json, idle_fields(sandbox));
+    return json;
+}
+
+static bool read_runtime(const json_t *body, const char **ret, GError **error)
+{
+    static const char *const names[][2] = {
+        {"firecracker", "fc"}, {"qemu", "qemu"}, {"cloud-hypervisor", "ch"}, {"gvisor", "gv"}};
+    const char *runtime = NULL;
+    if (!json_read_string(body, "runtime", JSON_OPTIONAL, &runtime, error))
+        return false;
+    for (size_t i = 0; runtime && i < G_N_ELEMENTS(names); i++) {
+        if (g_str_equal(runtime, names[i][0]) || g_str_equal(runtime, names[i][1])) {
+            *ret = names[i][0];
+            return true;
+        }
+    }
+    return !runtime || fail(error, ERROR_SHAPE, "`runtime` must be `firecracker` or `qemu`");
+}
+
+static bool read_timeout(const json_t *body, const char *key, JsonNeed need, int64_t *ret,
+                         GError **error)
+{
+    return duration_read(body, key, need, ret, error) &&
+           ((*ret % SECONDS(1) == 0 && *ret <= SECONDS(UINT32_MAX)) ||
+            fail_field(error, key, "`%s` must be whole seconds, at most %" PRIu32, key,
+                       UINT32_MAX));
+}
+
+static bool parse_idle_policy(const json_t *json, IdlePolicy *ret, GError **error)
+{
+    return idle_policy_parse(json, ret, error) || fail_prefix(error, "`auto_lifecycle`");
+}
+
+/* Points *ret at `storage` if the request has a policy. */
+static bool read_idle_policy(const json_t *body, IdlePolicy *storage, const IdlePolicy **ret,
+                             GError **error)
+{
+    json_t *staged = NULL;
+    int64_t timeout = 0;
+    const char *action = NULL;
+    if (!json_read_object(body, "auto_lifecycle", JSON_OPTIONAL, &staged, error) ||
+        !read_timeout(body, "idle_timeout", JSON_OPTIONAL, &timeout, error) ||
+        !json_read_string(body, "idle_action", JSON_OPTIONAL, &action, error))
+        return false;
+    bool deletes = g_strcmp0(action, "delete") == 0;
+    if (action && !deletes && !g_str_equal(action, "suspend"))
+        return fail(error, ERROR_SHAPE, "`idle_action` must be `suspend` or `delete`");
+    if (staged && (timeout || action))
+        return fail(error, ERROR_INVALID,
+                    "`auto_lifecycle` cannot come with `idle_timeout` or `idle_action`");
+    if (action && !timeout)
+        return fail(error, ERROR_INVALID, "`idle_action` needs `idle_timeout`");
+    if (timeout)
+        *storage = idle_policy_simple(timeout, deletes ? STATE_DELETED : STATE_SUSPENDED);
+    *ret = staged || timeout ? storage : NULL;
+    return !staged || parse_idle_policy(staged, storage, error);
+}
+
+static Operation *request_create(const ApiCall *call, G_GNUC_UNUSED const Sandbox *none,
+                                 GError **error)
+{
+    const json_t *body = call->body;
+    SandboxSpec spec = {0};
+    IdlePolicy idle_policy;
+    bool is_valid = api_refuse_fields(body, refused_fields, error) &&
+                    json_read_string(body, "template", JSON_REQUIRED, &spec.template, error) &&
+                    read_runtime(body, &spec.runtime, error) &&
+                    json_read_string(body, "name", JSON_OPTIONAL, &spec.name, error) &&
+                    json_read_object(body, "env", JSON_OPTIONAL, &spec.env, error) &&
+                    json_read_object(body, "metadata", JSON_OPTIONAL, &spec.metadata, error) &&
+                    shape_read(body, &spec.resources, error) &&
+                    read_idle_policy(body, &idle_policy, &spec.idle_policy, error);
+    return is_valid ? lifecycle_create(&call->caller, &spec, error) : NULL;
+}
+
+static bool create_sandbox(ApiCall *call, GError **error)
+{
+    return operations_accept(call, request_create, error);
+}
+
+/* How a PATCH changes a policy: it sets `policy`, or inherits the template's, or neither. */
+typedef struct {
+    json_t *policy;
+    bool inherits;
+} PolicyChange;
+
+static bool read_policy_change(const json_t *body, const char *key, PolicyChange *ret,
+                               GError **error)
+{
+    json_t *change = NULL;
+    if (!json_read_object(body, key, JSON_OPTIONAL, &change, error))
+        return false;
+    const char *mode = json_get_string(change, "mode");
+    ret->inherits = g_strcmp0(mode, "inherit_template_default") == 0;
+    if (!change || ret->inherits)
+        return true;
+    if (g_strcmp0(mode, "set") != 0)
+        return fail(error, ERROR_SHAPE, "`%s.mode` must be `set` or `inherit_template_default`",
+                    key);
+    return json_read_object(change, "policy", JSON_REQUIRED, &ret->policy, error) ||
+           fail_prefix(error, "`%s`", key);
+}
+
+static Operation *request_update(const ApiCall *call, const Sandbox *sandbox, GError **error)
+{
+    const json_t *body = call->body;
+    SandboxChange change = {0};
+    PolicyChange idle = {0};
+    IdlePolicy idle_policy = lifecycle_inherited_idle_policy(sandbox);
+    if (!api_refuse_fields(body, refused_fields, error) ||
+        !json_read_object(body, "metadata", JSON_OPTIONAL, &change.metadata, error) ||
+        !shape_read(body, &change.resources, error) ||
+        !read_policy_change(body, "auto_lifecycle", &idle, error) ||
+        (idle.policy && !parse_idle_policy(idle.policy, &idle_policy, error)))
+        return NULL;
+    change.idle_policy = idle.policy || idle.inherits ? &idle_policy : NULL;
+    return lifecycle_update(sandbox, &change, error);
+}
+
+static bool update_sandbox(ApiCall *call, GError **error)
+{
+    return operations_accept(call, request_update, error);
+}
+
+static Operation *request_delete(G_GNUC_UNUSED const ApiCall *call, const Sandbox *sandbox,
+                                 GError **error)
+{
+    return lifecycle_act(sandbox, VERB_DELETE, error);
+}
+
+static bool delete_sandbox(ApiCall *call, GError **error)
+{
+    return operations_accept(call, request_delete, error);
+}
+
+static bool get_sandbox(ApiCall *call, GError **error)
+{
+    g_autoptr(Sandbox) sandbox = api_sandbox(call, error);
+    return sandbox && api_respond(call, 200, sandbox_to_json(sandbox));
+}
+
+static bool list_sandboxes(ApiCall *call, GError **error)
+{
+    g_auto(Page) page = {0};
+    if (!page_read(call, "sandboxes", &page, error))
+        return false;
+    g_autoptr(GPtrArray) sandboxes =
+        sandbox_list(&call->caller, page.position, page.limit + 1, error);
+    if (!sandboxes)
+        return false;
+    json_t *items = json_array();
+    for (guint i = 0; i < sandboxes->len; i++)
+        json_array_append_new(items, sandbox_to_json(sandboxes->pdata[i]));
+    return page_respond(call, &page, items, "id");
+}
+
+static json_t *set_timeout_once(void *data, GError **error)
+{
+    const ApiCall *call = data;
+    int64_t timeout = 0;
+    g_autoptr(Sandbox) before = api_sandbox(call, error);
+    if (!before || !read_timeout(call->body, "timeout", JSON_REQUIRED, &timeout, error))
+        return NULL;
+    g_autoptr(Sandbox) after = idle_set_timeout(before->id, timeout, error);
+    if (!after)
+        return NULL;
+    auto_json json_t *idle = idle_fields(after);
+    return json_pack("{s:s, s:O, s:O}", "sandbox_id", after->id, "idle_timeout",
+                     json_object_get(idle, "idle_timeout"), "expires_at",
+                     json_object_get(idle, "expires_at"));
+}
+
+static bool set_timeout(ApiCall *call, GError **error)
+{
+    return api_respond(call, 200,
+                       api_idempotent(call, STORE_DURABLE, set_timeout_once, call, NULL, error));
+}
+
+const Route sandbox_routes[] = {
+    {"POST", "/v1/sandboxes", create_sandbox, ROLE_MEMBER, ROUTE_JSON | ROUTE_KEYED},
+    {"GET", "/v1/sandboxes", list_sandboxes, ROLE_VIEWER},
+    {"GET", "/v1/sandboxes/{sandbox_id}", get_sandbox, ROLE_VIEWER},
+    {"PATCH", "/v1/sandboxes/{sandbox_id}", update_sandbox, ROLE_MEMBER, ROUTE_JSON | ROUTE_KEYED},
+    {"DELETE", "/v1/sandboxes/{sandbox_id}", delete_sandbox, ROLE_MEMBER, ROUTE_KEYED},
+    {"POST", "/v1/sandboxes/{sandbox_id}:set_timeout", set_timeout, ROLE_MEMBER,
+     ROUTE_JSON | ROUTE_KEYED},
+    {0},
+};

@@ -1,0 +1,36 @@
+/* What anyone may ask about the service itself. */
+#include "api/call.h"
+#include "base/embedded.h"
+#include "control/node.h"
+
+extern const EmbeddedFile openapi_parts[];
+
+static bool get_health(ApiCall *call, G_GNUC_UNUSED GError **error)
+{
+    return api_respond(call, 200, json_pack("{s:s}", "status", "ok"));
+}
+
+static bool get_readiness(ApiCall *call, GError **error)
+{
+    return node_wait_ready(NULL, 0, error) && get_health(call, error);
+}
+
+static bool get_openapi(ApiCall *call, GError **error)
+{
+    auto_json json_t *document = json_pack("{s:{s:s}}", "info", "version", SPACE_VERSION);
+    for (const EmbeddedFile *file = openapi_parts; file->name; file++) {
+        auto_json json_t *part = json_parse(file->data, file->size, NULL);
+        if (json_object_update_recursive(document, part) < 0)
+            return fail(error, ERROR_INTERNAL, "%s is not a JSON object", file->name);
+    }
+    return api_respond(call, 200, g_steal_pointer(&document));
+}
+
+const Route service_routes[] = {
+    {"GET", "/healthz", get_health},
+    {"GET", "/readyz", get_readiness},
+    {"GET", "/openapi.json", get_openapi},
+    {"GET", "/openapi-m1.json", get_openapi},
+    {"GET", "/openapi-full.json", get_openapi},
+    {0},
+};

@@ -1,0 +1,146 @@
+#include "api/router.h"
+
+#include "api/errors.h"
+#include "base/id.h"
+#include "base/log.h"
+
+#include <string.h>
+
+#define BODY_MAX ((size_t)2 << 20)
+#define REQUEST_ID_MAX 128
+#define IDEMPOTENCY_KEY_MAX 1024
+
+static void api_call_done(ApiCall *call)
+{
+    json_decref(call->parameters);
+    json_decref(call->body);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ApiCall, api_call_done)
+
+/* Moves both past the {name} at *pattern. */
+static bool match_parameter(const char **pattern, const char **path, json_t *parameters)
+{
+    const char *name = *pattern + 1;
+    size_t name_length = strcspn(name, "*}");
+    bool takes_rest = name[name_length] == '*';
+    size_t length = takes_rest ? strlen(*path) : strcspn(*path, "/:");
+    g_autofree char *value =
+        takes_rest ? g_strdup(*path) : g_uri_unescape_segment(*path, *path + length, NULL);
+    *pattern = strchr(name, '}') + 1;
+    *path += length;
+    return value && (takes_rest || *value) &&
+           json_object_setn_new(parameters, name, name_length, json_string(value)) == 0;
+}
+
+bool router_match(const char *pattern, const char *path, json_t *parameters)
+{
+    while (*pattern) {
+        if (*pattern == '{') {
+            if (!match_parameter(&pattern, &path, parameters))
+                return false;
+        } else if (*pattern++ != *path++) {
+            return false;
+        }
+    }
+    return !*path;
+}
+
+static bool serves_method(const Route *route, const char *method)
+{
+    return g_str_equal(route->method, "*") || g_str_equal(route->method, method) ||
+           (g_str_equal(route->method, "GET") && g_str_equal(method, "HEAD"));
+}
+
+static bool find_route(ApiCall *call, const char *path, GError **error)
+{
+    const char *method = call->http->request->method;
+    g_autoptr(GString) allowed = g_string_new(NULL);
+    for (const Route *const *table = route_tables; *table; table++) {
+        for (const Route *route = *table; route->method; route++) {
+            json_object_clear(call->parameters);
+            if (!router_match(route->path, path, call->parameters))
+                continue;
+            if (serves_method(route, method)) {
+                call->route = route;
+                return true;
+            }
+            if (!strstr(allowed->str, route->method))
+                g_string_append_printf(allowed, "%s%s", allowed->len ? ", " : "", route->method);
+        }
+    }
+    if (allowed->len == 0)
+        return fail(error, ERROR_NOT_FOUND, "no such route");
+    http_header_set(call->http->response, "Allow", allowed->str);
+    error_set(error, ERROR_INVALID, "this route takes only %s", allowed->str);
+    api_error_set_status(error, 405);
+    return false;
+}
+
+static bool check_idempotency_key(const HttpHead *request, GError **error)
+{
+    const char *key = http_header_get(request, "Idempotency-Key");
+    if (!key || !*key)
+        return fail(error, ERROR_INVALID, "this route needs an Idempotency-Key header");
+    for (const char *byte = key; *byte; byte++)
+        if ((!g_ascii_isprint(*byte) && *byte != '\t') || byte - key >= IDEMPOTENCY_KEY_MAX)
+            return fail(error, ERROR_INVALID,
+                        "an Idempotency-Key is at most %d bytes of printable ASCII",
+                        IDEMPOTENCY_KEY_MAX);
+    return true;
+}
+
+static bool admit(ApiCall *call, GError **error)
+{
+    const Route *route = call->route;
+    const HttpHead *request = call->http->request;
+    if (route->role != ROLE_NONE &&
+        !(auth_identify(api_bearer_token(request), &call->caller, error) &&
+          auth_require(&call->caller, route->role, error)))
+        return false;
+    if ((route->flags & ROUTE_KEYED) && !check_idempotency_key(request, error))
+        return false;
+    return !(route->flags & (ROUTE_JSON | ROUTE_OPTIONAL_JSON)) ||
+           api_read_json(call, BODY_MAX, error);
+}
+
+static char *request_id_of(const HttpHead *request)
+{
+    const char *id = http_header_get(request, "X-Request-Id");
+    if (!id)
+        id = http_header_get(request, "X-Correlation-Id");
+    size_t length = id ? strspn(id, G_CSET_A_2_Z G_CSET_a_2_z G_CSET_DIGITS "._:-") : 0;
+    return length > 0 && length <= REQUEST_ID_MAX && !id[length] ? g_strdup(id) : id_new("req_");
+}
+
+static void serve_native(HttpExchange *exchange)
+{
+    g_autofree char *request_id = request_id_of(exchange->request);
+    g_autofree char *full_path = http_request_path(exchange->request);
+    const char *path = full_path + (g_str_has_prefix(full_path, "/api/v1/") ? strlen("/api") : 0);
+    http_header_set(exchange->response, "X-Request-Id", request_id);
+
+    g_auto(ApiCall) call = {
+        .http = exchange, .request_id = request_id, .parameters = json_object()};
+    g_autoptr(GError) error = NULL;
+    if (find_route(&call, path, &error) && admit(&call, &error) &&
+        call.route->handle(&call, &error))
+        return;
+    if (!error)
+        error_set(&error, ERROR_INTERNAL, "the answer cannot be written as JSON");
+    if (error_is(error, ERROR_INTERNAL))
+        log_error("%s %s (%s): %s", exchange->request->method, call.route ? call.route->path : "",
+                  request_id, error->message);
+    bool is_data_plane = call.route ? (call.route->flags & ROUTE_DATA_PLANE) != 0
+                                    : g_str_has_prefix(path, "/v1/sessions/");
+    if (!exchange->has_responded)
+        api_error_respond(exchange, error, is_data_plane ? PLANE_DATA : PLANE_MANAGEMENT,
+                          request_id);
+}
+
+void router_dispatch(HttpExchange *exchange, G_GNUC_UNUSED void *data)
+{
+    for (const FrontEnd *front_end = front_ends; *front_end; front_end++)
+        if ((*front_end)(exchange))
+            return;
+    serve_native(exchange);
+}

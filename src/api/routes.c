@@ -1,0 +1,28 @@
+#include "api/router.h"
+
+extern const Route action_routes[];
+extern const Route key_routes[];
+extern const Route monitoring_routes[];
+extern const Route operation_routes[];
+extern const Route sandbox_routes[];
+extern const Route service_routes[];
+extern const Route snapshot_routes[];
+
+/* Those that go by Host come first, so that a guest's host name never reaches an API. What none
+ * takes is for the native routes. */
+const FrontEnd front_ends[] = {
+    NULL,
+};
+
+// clang-format off
+const Route *const route_tables[] = {
+    sandbox_routes,
+    operation_routes,
+    key_routes,
+    monitoring_routes,
+    service_routes,
+    snapshot_routes,
+    action_routes, /* last, since it refuses every other :action */
+    NULL,
+};
+// clang-format on
