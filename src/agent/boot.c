@@ -19,6 +19,7 @@ typedef struct {
     uint64_t size;
 } Disk;
 
+/* /run stays on the disk, as in a container: images keep directories there. */
 static const struct {
     const char *type, *path;
     unsigned long flags;
@@ -30,7 +31,6 @@ static const struct {
     {"devpts", "/dev/pts", MS_NOSUID | MS_NOEXEC, "gid=5,mode=620,ptmxmode=666"},
     {"tmpfs", "/dev/shm", MS_NOSUID | MS_NODEV, "mode=1777"},
     {"mqueue", "/dev/mqueue", NO_PROGRAMS, NULL},
-    {"tmpfs", "/run", MS_NOSUID | MS_NODEV, "mode=755,size=20%"},
     {"cgroup2", "/sys/fs/cgroup", NO_PROGRAMS, "nsdelegate"},
 };
 

@@ -1,11 +1,15 @@
 #include "api/router.h"
 
 extern const Route action_routes[];
+extern const Route command_routes[];
+extern const Route data_plane_routes[];
 extern const Route key_routes[];
 extern const Route monitoring_routes[];
 extern const Route operation_routes[];
+extern const Route process_routes[];
 extern const Route sandbox_routes[];
 extern const Route service_routes[];
+extern const Route session_routes[];
 extern const Route snapshot_routes[];
 
 /* Those that go by Host come first, so that a guest's host name never reaches an API. What none
@@ -16,6 +20,10 @@ const FrontEnd front_ends[] = {
 
 // clang-format off
 const Route *const route_tables[] = {
+    command_routes,
+    data_plane_routes,
+    process_routes,
+    session_routes,
     sandbox_routes,
     operation_routes,
     key_routes,

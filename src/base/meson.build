@@ -2,6 +2,7 @@ base_deps = [host_dep, dependency('glib-2.0', version: '>=2.74', include_type: '
              dependency('jansson'), dependency('threads')]
 base_dep = declare_dependency(
   link_with: static_library('base', files(
+    'base64.c',
     'clock.c',
     'config.c',
     'crash_point.c',

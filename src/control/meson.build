@@ -1,7 +1,9 @@
-control_deps = [model_dep, rpc_dep, store_dep, dependency('libcrypto', version: '>=3.0')]
+control_deps = [model_dep, rpc_dep, store_dep, wire_dep, dependency('libcrypto', version: '>=3.0')]
 control_dep = declare_dependency(
   link_with: static_library('control', files(
+    'agent.c',
     'auth.c',
+    'command.c',
     'create.c',
     'fork.c',
     'guest.c',
@@ -11,11 +13,13 @@ control_dep = declare_dependency(
     'job.c',
     'node.c',
     'operation.c',
+    'process.c',
     'reconcile.c',
     'retention.c',
     'runner.c',
     'sandbox.c',
     'seal.c',
+    'session.c',
     'snapshot.c',
     'template.c',
     'transition.c',

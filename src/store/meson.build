@@ -4,6 +4,7 @@ embed = find_program('../base/embed.py')
 migrations = custom_target('migrations', output: 'migrations.c',
                            command: [embed, '@OUTPUT@', 'store_migrations', '@INPUT@'], input: files(
   'migrations/0001_core.sql',
+  'migrations/0002_sessions.sql',
 ))
 
 store_deps = [base_dep, dependency('sqlite3', version: '>=3.35')]
