@@ -1,0 +1,46 @@
+gateway_deps = [http_dep, network_model_dep, rpc_dep]
+
+# The parts that do no I/O, which unit tests and fuzzers link too.
+gateway_parsers_dep = declare_dependency(
+  link_with: static_library('gateway_parsers', files(
+    'dialer/record.c',
+    'dns_message.c',
+    'greeting.c',
+    'mask.c',
+  ), dependencies: gateway_deps),
+  dependencies: gateway_deps)
+
+gateway_exe = executable('space-gateway', files(
+  'audit.c',
+  'certificates.c',
+  'chores.c',
+  'confine.c',
+  'datagram.c',
+  'dns.c',
+  'flow.c',
+  'inject.c',
+  'intercept.c',
+  'lease.c',
+  'main.c',
+  'names.c',
+  'tcp.c',
+  'trust.c',
+  'udp.c',
+  'uplink.c',
+  'web.c',
+), dependencies: [gateway_parsers_dep, dependency('libseccomp')])
+
+dialer_dep = declare_dependency(
+  link_with: static_library('dialer', files(
+    'dialer/api_link.c',
+    'dialer/authorities.c',
+    'dialer/dial.c',
+    'dialer/dialer.c',
+    'dialer/own_address.c',
+    'dialer/proxy.c',
+    'dialer/requests.c',
+    'dialer/resolver.c',
+    'dialer/spool.c',
+    'dialer/tenant.c',
+  ), dependencies: gateway_parsers_dep),
+  dependencies: gateway_parsers_dep)

@@ -6,10 +6,7 @@
 
 #define IPV4_OFFSET 12
 #define IPV4_BASE_LENGTH 96
-#define IPV4(a, b, c, d, length)                                                                   \
-    {                                                                                              \
-        {{[10] = 0xff, 0xff, a, b, c, d}}, IPV4_BASE_LENGTH + (length)                             \
-    }
+#define IPV4(a, b, c, d, length) {{{[10] = 0xff, 0xff, a, b, c, d}}, IPV4_BASE_LENGTH + (length)}
 
 static const AddressRange all_ipv4 = IPV4(0, 0, 0, 0, 0);
 static const AddressRange nat64 = {{{0x00, 0x64, 0xff, 0x9b}}, 96};

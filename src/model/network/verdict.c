@@ -153,7 +153,7 @@ static bool has_name_with_port(const GPtrArray *list, int port, UnlistedPorts un
     return false;
 }
 
-bool verdict_depends_on_name(const NetworkRules *rules, int port)
+static bool depends_on_name(const NetworkRules *rules, int port)
 {
     const NetworkPolicy *policy = rules->policy;
     for (size_t i = 0; i < policy->credential_rules->len; i++)
@@ -162,4 +162,14 @@ bool verdict_depends_on_name(const NetworkRules *rules, int port)
     return has_name_with_port(policy->allow, port, UNLISTED_PORTS_WEB) ||
            has_name_with_port(policy->deny, port, UNLISTED_PORTS_ALL) ||
            has_name_with_port(rules->site->ceiling, port, UNLISTED_PORTS_WEB);
+}
+
+bool verdict_may_leave_unread(const NetworkRules *rules, const Route *route, const Verdict *verdict)
+{
+    if (port_is_web(route->port))
+        return false;
+    if (verdict->is_by_name)
+        return !verdict->is_intercepted && lists(rules->policy->exemptions, route);
+    return !depends_on_name(rules, route->port) ||
+           destinations_find_address(rules->policy->exemptions, route->address, route->port);
 }

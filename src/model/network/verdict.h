@@ -41,5 +41,7 @@ Verdict verdict_for_lookup(const NetworkRules *rules, const char *name);
 /* For the address that an allowed route leads to, just before connecting. It can only deny. */
 Verdict verdict_for_peer(const NetworkRules *rules, const Address *address, int port,
                          bool is_hosts_own);
-/* False if no name could change the verdict for this port, so a flow need not be asked for one. */
-bool verdict_depends_on_name(const NetworkRules *rules, int port);
+/* Whether an allowed flow may carry HTTP whose Host goes unchecked: off the web's ports, where no
+ * name could change the verdict or the policy exempts it. That lets through gRPC and the like. */
+bool verdict_may_leave_unread(const NetworkRules *rules, const Route *route,
+                              const Verdict *verdict);

@@ -1,0 +1,192 @@
+#include "gateway/audit.h"
+
+#include "base/cleanup.h"
+#include "gateway/chores.h"
+#include "gateway/uplink.h"
+
+#include <string.h>
+
+/* The rest, up to GATEWAY_MAX_FILE_SIZE, is for the time that the daemon may be down. */
+#define SPOOL_REPLACE_SIZE ((int64_t)1 << 20)
+#define RECORDS_PER_SECOND 200
+#define RECORD_BURST 2000
+#define RECORD_INTERVAL (SECONDS(1) / RECORDS_PER_SECOND)
+#define TEXT_MAX_SIZE 320
+
+static GMutex lock;
+static int spool_fd = -1;
+static int64_t spool_size;
+static bool is_broken = true;
+/* From the text of each record of this second to how often it has come again. */
+static GTree *repeats;
+static int64_t unwritten_denials;
+/* For each ration, the time by which it would be full again. */
+static int64_t passing_ration, denial_ration;
+
+static json_t *bounded_text(const char *text)
+{
+    g_autofree char *start = g_strndup(text, text ? MIN(strlen(text), TEXT_MAX_SIZE) : 0);
+    return text ? json_text(start) : NULL;
+}
+
+/* A JSON object with neither time nor count. */
+static char *format_event(const AuditEvent *event)
+{
+    static const char *const kinds[] = {
+        [AUDIT_ALLOW] = "allow",
+        [AUDIT_INJECT] = "inject",
+        [AUDIT_DENY] = "deny",
+        [AUDIT_FAIL] = "fail",
+    };
+    char address[ADDRESS_TEXT_SIZE];
+    auto_json json_t *json = json_pack(
+        "{s:s, s:s, s:o, s:s, s:o*, s:s*, s:o*, s:o*, s:o*, s:o*, s:s*}", "kind",
+        kinds[event->kind], "protocol", event->protocol, "rule", bounded_text(event->rule),
+        "reason", event->reason, "host", bounded_text(event->host), "address",
+        event->address ? address_format(event->address, address) : NULL, "port",
+        event->port ? json_integer(event->port) : NULL, "detail", bounded_text(event->detail),
+        "method", bounded_text(event->method), "path", bounded_text(event->path),
+        "credential_reference_id", event->credential_id);
+    return json_format(json);
+}
+
+/* A write that fails part-way is overwritten by the next. */
+static bool write_record(const char *text, int64_t count)
+{
+    g_autofree char *line = g_strdup_printf("{\"time\":%" PRId64 ",\"count\":%" PRId64 ",%s\n",
+                                            clock_now(), count, text + 1);
+    ssize_t size = (ssize_t)strlen(line);
+    is_broken = spool_size + size > GATEWAY_MAX_FILE_SIZE ||
+                pwrite(spool_fd, line, (size_t)size, spool_size) != size;
+    if (!is_broken)
+        spool_size += size;
+    return !is_broken;
+}
+
+void audit_set_spool(int fd)
+{
+    SCOPE_LOCK(&lock);
+    fd_clear(&spool_fd);
+    spool_fd = fd;
+    spool_size = SPOOL_HEADER_SIZE;
+    is_broken = false;
+}
+
+bool audit_is_working(void)
+{
+    SCOPE_LOCK(&lock);
+    return !is_broken;
+}
+
+/* How long it is until the ration has a record to give. */
+static int64_t ration_wait(int64_t ration)
+{
+    return ration - (RECORD_BURST - 1) * RECORD_INTERVAL - g_get_monotonic_time();
+}
+
+static void ration_take(int64_t *ration)
+{
+    *ration = MAX(*ration, g_get_monotonic_time()) + RECORD_INTERVAL;
+}
+
+static int compare_texts(const void *one, const void *other, G_GNUC_UNUSED void *data)
+{
+    return strcmp(one, other);
+}
+
+static bool count_repeat(const char *text)
+{
+    int64_t *count = repeats && !is_broken ? g_tree_lookup(repeats, text) : NULL;
+    if (count)
+        ++*count;
+    return count;
+}
+
+static bool write_first(const char *text)
+{
+    if (!write_record(text, 1))
+        return false;
+    if (!repeats)
+        repeats = g_tree_new_full(compare_texts, NULL, g_free, g_free);
+    if (!g_tree_lookup(repeats, text))
+        g_tree_insert(repeats, g_strdup(text), g_new0(int64_t, 1));
+    return true;
+}
+
+static bool record_denial(const char *text)
+{
+    if (ration_wait(denial_ration) <= 0) {
+        ration_take(&denial_ration);
+        if (write_first(text))
+            return true;
+    }
+    unwritten_denials++;
+    return false;
+}
+
+static bool record_passing(const char *text)
+{
+    int64_t wait = ration_wait(passing_ration);
+    ration_take(&passing_ration);
+    if (wait > 0) {
+        g_mutex_unlock(&lock);
+        g_usleep((gulong)wait);
+        g_mutex_lock(&lock);
+    }
+    return write_first(text);
+}
+
+bool audit_record(const AuditEvent *event)
+{
+    g_autofree char *text = format_event(event);
+    g_mutex_lock(&lock);
+    bool is_passing = event->kind == AUDIT_ALLOW || event->kind == AUDIT_INJECT;
+    bool is_kept =
+        text && (count_repeat(text) || (is_passing ? record_passing(text) : record_denial(text)));
+    g_mutex_unlock(&lock);
+    chores_request();
+    return is_kept;
+}
+
+static gboolean write_repeats(void *text, void *value, G_GNUC_UNUSED void *data)
+{
+    int64_t *count = value;
+    if (*count > 0 && !write_record(text, *count))
+        return TRUE;
+    *count = 0;
+    return FALSE;
+}
+
+/* What cannot be written stays counted, for the next time. */
+void audit_settle(void)
+{
+    SCOPE_LOCK(&lock);
+    if (repeats)
+        g_tree_foreach(repeats, write_repeats, NULL);
+    if (!is_broken)
+        g_clear_pointer(&repeats, g_tree_unref);
+    if (unwritten_denials == 0)
+        return;
+    g_autofree char *text = format_event(
+        &(AuditEvent){AUDIT_DENY, "tcp", "platform", "too_many_denials",
+                      .detail = "denials and failures, of any protocol, that were only counted"});
+    if (write_record(text, unwritten_denials))
+        unwritten_denials = 0;
+}
+
+static bool needs_spool(void)
+{
+    SCOPE_LOCK(&lock);
+    return is_broken || spool_size >= SPOOL_REPLACE_SIZE;
+}
+
+bool audit_do_chores(void)
+{
+    int fd = -1;
+    if (needs_spool())
+        json_decref(uplink_call(DIALER_OPEN_SPOOL, NULL, &fd, NULL));
+    if (fd >= 0)
+        audit_set_spool(fd);
+    audit_settle();
+    return needs_spool();
+}

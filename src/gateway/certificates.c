@@ -1,0 +1,123 @@
+#include "gateway/certificates.h"
+
+#include "base/cleanup.h"
+#include "base/id.h"
+#include "gateway/uplink.h"
+
+#include <openssl/x509v3.h>
+#include <string.h>
+
+#define MAX_CACHED 128
+#define COMMON_NAME_MAX_LENGTH 64
+#define RENEWAL_RETRY MINUTES(1)
+
+static GMutex lock;
+static EVP_PKEY *authority_key, *leaf_key;
+static X509 *authority;
+static Deadline renewal;
+static GTree *leaves; /* by name; they end when the authority does */
+
+static int compare_names(const void *one, const void *other, G_GNUC_UNUSED void *data)
+{
+    return strcmp(one, other);
+}
+
+static bool make_keys(GError **error)
+{
+    if (!leaves)
+        leaves = g_tree_new_full(compare_names, NULL, g_free, (GDestroyNotify)X509_free);
+    authority_key = authority_key ? authority_key : EVP_EC_gen("P-256");
+    leaf_key = leaf_key ? leaf_key : EVP_EC_gen("P-256");
+    return (authority_key && leaf_key) || tls_fail(error, ERROR_INTERNAL, "cannot make a key");
+}
+
+static bool renew_authority(GError **error)
+{
+    unsigned char *point = NULL;
+    size_t size = EVP_PKEY_get1_encoded_public_key(authority_key, &point);
+    g_autofree char *public_key = g_base64_encode(point, size);
+    OPENSSL_free(point);
+    auto_json json_t *result =
+        uplink_call(DIALER_ISSUE, json_pack("{s:s}", "public_key_base64", public_key), NULL, error);
+    if (!result)
+        return fail_prefix(error, "cannot get the sandbox's certificate");
+    const char *text = json_get_string(result, "certificate_base64");
+    g_autofree unsigned char *der = g_base64_decode(text ? text : "", &size);
+    X509 *issued = d2i_X509(NULL, &(const unsigned char *){der}, (long)size);
+    if (!issued)
+        return tls_fail(error, ERROR_PROTOCOL, "cannot read the sandbox's certificate");
+    X509_free(authority);
+    authority = issued;
+    renewal = deadline_in(MILLISECONDS(json_get_int(result, "lease_ms")));
+    g_tree_remove_all(leaves);
+    return true;
+}
+
+/* One that is past its lease is still valid for a while, so the api may be away. */
+static bool have_authority(GError **error)
+{
+    bool is_valid = authority && X509_cmp_current_time(X509_get0_notAfter(authority)) > 0;
+    if (is_valid && deadline_poll_ms(renewal) > 0)
+        return true;
+    renewal = deadline_in(RENEWAL_RETRY);
+    return (make_keys(error) && renew_authority(is_valid ? NULL : error)) || is_valid;
+}
+
+static bool add_extensions(X509 *leaf, const char *name)
+{
+    g_autofree char *alternative = g_strconcat("DNS:", name, NULL);
+    const struct {
+        int id;
+        const char *value;
+    } extensions[] = {
+        {NID_subject_alt_name, alternative},          {NID_basic_constraints, "critical,CA:FALSE"},
+        {NID_key_usage, "critical,digitalSignature"}, {NID_ext_key_usage, "serverAuth"},
+        {NID_subject_key_identifier, "hash"},         {NID_authority_key_identifier, "keyid"},
+    };
+    X509V3_CTX context = {0};
+    X509V3_set_ctx(&context, authority, leaf, NULL, NULL, 0);
+    for (size_t i = 0; i < G_N_ELEMENTS(extensions); i++) {
+        X509_EXTENSION *extension =
+            X509V3_EXT_conf_nid(NULL, &context, extensions[i].id, extensions[i].value);
+        bool is_added = extension && X509_add_ext(leaf, extension, -1);
+        X509_EXTENSION_free(extension);
+        if (!is_added)
+            return false;
+    }
+    return true;
+}
+
+static X509 *make_leaf(const char *name)
+{
+    uint64_t serial = 0;
+    random_bytes(&serial, sizeof serial);
+    const char *common_name = strlen(name) <= COMMON_NAME_MAX_LENGTH ? name : "space gateway";
+    g_autoptr(X509) leaf = X509_new();
+    bool is_made =
+        leaf && X509_set_version(leaf, X509_VERSION_3) &&
+        ASN1_INTEGER_set_uint64(X509_get_serialNumber(leaf), serial | 1) &&
+        X509_NAME_add_entry_by_NID(X509_get_subject_name(leaf), NID_commonName, MBSTRING_UTF8,
+                                   (const uint8_t *)common_name, -1, -1, 0) &&
+        X509_set_issuer_name(leaf, X509_get_subject_name(authority)) &&
+        X509_set1_notBefore(leaf, X509_get0_notBefore(authority)) &&
+        X509_set1_notAfter(leaf, X509_get0_notAfter(authority)) &&
+        X509_set_pubkey(leaf, leaf_key) && add_extensions(leaf, name) &&
+        X509_sign(leaf, authority_key, EVP_sha256());
+    return is_made ? g_steal_pointer(&leaf) : NULL;
+}
+
+bool certificates_use(SSL *ssl, const char *name, GError **error)
+{
+    SCOPE_LOCK(&lock);
+    if (!have_authority(error))
+        return false;
+    X509 *leaf = g_tree_lookup(leaves, name);
+    if (!leaf && (leaf = make_leaf(name))) {
+        if (g_tree_nnodes(leaves) == MAX_CACHED)
+            g_tree_remove_all(leaves);
+        g_tree_insert(leaves, g_strdup(name), leaf);
+    }
+    return (leaf && SSL_use_cert_and_key(ssl, leaf, leaf_key, NULL, 1) &&
+            SSL_add1_chain_cert(ssl, authority)) ||
+           tls_fail(error, ERROR_INTERNAL, "cannot make a certificate");
+}

@@ -1,0 +1,9 @@
+/* The connections on which api replicas wait for the dialer's calls (rpc/egress_methods.h). */
+#pragma once
+
+#include "base/json.h"
+
+/* Takes `fd`. */
+void api_link_add(int fd);
+/* Takes `params`. With no api to be had in a few seconds, it is ERROR_UNAVAILABLE. */
+json_t *api_link_call(const char *method, json_t *params, GError **error);

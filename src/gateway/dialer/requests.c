@@ -1,0 +1,176 @@
+#include "gateway/dialer/requests.h"
+
+#include "gateway/dialer/api_link.h"
+#include "gateway/dialer/authorities.h"
+#include "gateway/dialer/dial.h"
+#include "gateway/dialer/resolver.h"
+#include "gateway/dialer/spool.h"
+#include "gateway/dialer/tenant.h"
+#include "model/network/host_name.h"
+#include "rpc/egress_methods.h"
+
+#include <string.h>
+
+#define MAX_ADDRESSES 32
+#define PUBLIC_KEY_BASE64_LENGTH 88
+
+/* A gateway normalises names, so any other spelling is a fault. */
+static bool read_name(const json_t *params, const char *key, JsonNeed need, const char **ret_name,
+                      GError **error)
+{
+    if (!json_read_string(params, key, need, ret_name, error))
+        return false;
+    g_autofree char *normal =
+        *ret_name ? host_name_normalize(*ret_name, strlen(*ret_name), NULL) : NULL;
+    return g_strcmp0(normal, *ret_name) == 0 ||
+           fail(error, ERROR_INVALID, "`%s` is not a name in its normal form", key);
+}
+
+static bool read_route(const json_t *params, Route *route, Address *address, GError **error)
+{
+    const char *address_text = NULL;
+    int64_t port = 0;
+    if (!read_name(params, "name", JSON_OPTIONAL, &route->name, error) ||
+        !json_read_string(params, "address", route->name ? JSON_OPTIONAL : JSON_REQUIRED,
+                          &address_text, error) ||
+        !json_read_int(params, "port", JSON_REQUIRED, 1, UINT16_MAX, &port, error))
+        return false;
+    route->address = address_text ? address : NULL;
+    route->port = (int)port;
+    route->is_udp = json_get_bool(params, "is_udp");
+    route->is_unnamed = json_get_bool(params, "is_unnamed");
+    return !address_text || address_parse(address_text, address) ||
+           fail(error, ERROR_INVALID, "`address` is not an address");
+}
+
+static json_t *dial(ChannelCall *call, GError **error)
+{
+    g_auto(Caller) caller = {0};
+    Route route = {0};
+    Address address;
+    if (!caller_of(call, &caller, error) || !read_route(call->params, &route, &address, error))
+        return NULL;
+    Verdict verdict = verdict_for_route(&caller.rules, &route);
+    if (!verdict_enforce(&verdict, route.name, error))
+        return NULL;
+    if (verdict.is_by_name != json_get_bool(call->params, "is_by_name")) {
+        error_set(error, ERROR_UNAVAILABLE, "the network policy is changing");
+        return NULL;
+    }
+    g_autofree char *peer = NULL;
+    call->result_fd = dial_route(&caller.rules, &route, verdict.is_by_name, &peer, error);
+    return call->result_fd < 0 ? NULL : json_pack("{s:s*}", "address", peer);
+}
+
+/* Under `deny`, a name reaches the resolver only on the way to a connection. */
+static const char *read_lookup(const ChannelCall *call, GError **error)
+{
+    g_auto(Caller) caller = {0};
+    const char *name = NULL;
+    if (!caller_of(call, &caller, error) ||
+        !read_name(call->params, "name", JSON_REQUIRED, &name, error))
+        return NULL;
+    Verdict verdict = verdict_for_lookup(&caller.rules, name);
+    if (!caller.rules.policy->allows_by_default)
+        verdict = (Verdict){.rule = "default_action:deny", .reason = "not_allowed"};
+    return verdict_enforce(&verdict, name, error) ? name : NULL;
+}
+
+static json_t *resolve(ChannelCall *call, GError **error)
+{
+    const char *name = read_lookup(call, error);
+    g_autoptr(GArray) addresses = name ? resolver_find(name, AF_INET, error) : NULL;
+    if (!addresses)
+        return NULL;
+    json_t *texts = json_array();
+    char text[ADDRESS_TEXT_SIZE];
+    for (size_t i = 0; i < MIN(addresses->len, MAX_ADDRESSES); i++)
+        json_array_append_new(
+            texts, json_string(address_format(&g_array_index(addresses, Address, i), text)));
+    return json_pack("{s:o}", "addresses", texts);
+}
+
+static json_t *query(ChannelCall *call, GError **error)
+{
+    const char *name = read_lookup(call, error);
+    int64_t type = 0;
+    if (!name || !json_read_int(call->params, "type", JSON_REQUIRED, 1, UINT16_MAX, &type, error))
+        return NULL;
+    g_autofree char *reply = resolver_query(name, (int)type, error);
+    return reply ? json_pack("{s:s}", "reply_base64", reply) : NULL;
+}
+
+static json_t *find_authorities(ChannelCall *call, GError **error)
+{
+    const char *subject = NULL;
+    return json_read_string(call->params, "name_base64", JSON_REQUIRED, &subject, error)
+               ? json_pack("{s:o}", "certificates_base64", authorities_find(subject))
+               : NULL;
+}
+
+static json_t *issue(ChannelCall *call, GError **error)
+{
+    g_auto(Caller) caller = {0};
+    const char *key = NULL;
+    if (!caller_of(call, &caller, error) ||
+        !json_read_string(call->params, "public_key_base64", JSON_REQUIRED, &key, error))
+        return NULL;
+    if (strlen(key) != PUBLIC_KEY_BASE64_LENGTH) {
+        error_set(error, ERROR_INVALID, "the key is not a P-256 point");
+        return NULL;
+    }
+    return api_link_call(
+        API_AUTHORITY_ISSUE,
+        json_pack("{s:s, s:s}", "sandbox_id", caller.sandbox_id, "public_key_base64", key), error);
+}
+
+static bool may_lease(const NetworkRules *rules, const ValuePart *credential, const char *host)
+{
+    const GPtrArray *list = rules->policy->credential_rules;
+    for (size_t i = 0; credential->kind != VALUE_PART_TEXT && i < list->len; i++) {
+        const CredentialRule *rule = list->pdata[i];
+        if (g_str_equal(rule->host, host) && credential_rule_uses(rule, credential) &&
+            verdict_for_route(rules, &(Route){host, .port = rule->port}).is_allowed)
+            return true;
+    }
+    return false;
+}
+
+static json_t *lease(ChannelCall *call, GError **error)
+{
+    g_auto(Caller) caller = {0};
+    const char *host = NULL;
+    ValuePart credential;
+    if (!caller_of(call, &caller, error) ||
+        !read_name(call->params, "host", JSON_REQUIRED, &host, error) ||
+        !value_part_from_json(call->params, &credential, error))
+        return NULL;
+    if (!may_lease(&caller.rules, &credential, host)) {
+        error_set(error, ERROR_FORBIDDEN, "the policy does not send that credential to %s", host);
+        return NULL;
+    }
+    return api_link_call(API_SECRET_LEASE,
+                         json_pack("{s:s, s:s, s:s}", "sandbox_id", caller.sandbox_id, "host", host,
+                                   value_part_member(credential.kind), credential.text),
+                         error);
+}
+
+static json_t *open_spool(ChannelCall *call, GError **error)
+{
+    g_auto(Caller) caller = {0};
+    if (!caller_of(call, &caller, error) || !spool_check_backlog(caller.sandbox_id, error))
+        return NULL;
+    call->result_fd = spool_create(caller.sandbox_id, error);
+    return call->result_fd < 0 ? NULL : json_object();
+}
+
+const ChannelMethod gateway_requests[] = {
+    {DIALER_DIAL, dial},
+    {DIALER_RESOLVE, resolve},
+    {DIALER_QUERY, query},
+    {DIALER_FIND_AUTHORITIES, find_authorities},
+    {DIALER_ISSUE, issue},
+    {DIALER_LEASE, lease},
+    {DIALER_OPEN_SPOOL, open_spool},
+    {0},
+};

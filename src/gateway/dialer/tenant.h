@@ -1,0 +1,27 @@
+/* The gateways that the dialer serves, each with the dialer's own copy of its rules. A gateway
+ * parses what a guest sends, so it is trusted no more than the guest. */
+#pragma once
+
+#include "model/network/verdict.h"
+#include "rpc/channel.h"
+#include "rpc/gateway_methods.h"
+
+/* Takes `fd`. */
+bool tenant_attach(const char *name, int fd, GError **error);
+bool tenant_configure(const char *name, const char *sandbox_id, const NetworkRules *rules,
+                      int names_fd, GError **error);
+json_t *tenant_stats(const char *name);
+void tenant_settle(const char *name);
+/* Those of one sandbox, or all for NULL. */
+void tenants_settle(const char *sandbox_id);
+
+/* What the handlers of a gateway's calls work from. */
+typedef struct {
+    char *sandbox_id;
+    NetworkRules rules;
+} Caller;
+
+/* Fails for a gateway that has no sandbox yet. */
+bool caller_of(const ChannelCall *call, Caller *caller, GError **error);
+void caller_clear(Caller *caller);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Caller, caller_clear)

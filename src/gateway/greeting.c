@@ -1,0 +1,109 @@
+#include "gateway/greeting.h"
+
+#include "gateway/cursor.h"
+
+#include <string.h>
+
+#define RECORD_FIRST_TYPE 20
+#define RECORD_HANDSHAKE 22
+#define RECORD_LAST_TYPE 23
+#define RECORD_MAX_SIZE 16384
+#define TLS_MAJOR_VERSION 3
+#define CLIENT_HELLO 1
+#define EXTENSION_SERVER_NAME 0
+
+/* Two names could mean one to us and another to the server. */
+static bool read_server_name(Cursor extension, Greeting *greeting)
+{
+    Cursor list = cursor_take_counted(&extension, 2);
+    size_t type = cursor_number(&list, 1);
+    Cursor name = cursor_take_counted(&list, 2);
+    if (greeting->has_name || type != 0 || name.is_overrun || name.left > sizeof greeting->name ||
+        list.left > 0 || extension.left > 0)
+        return false;
+    memcpy(greeting->name, name.at, name.left);
+    greeting->name_size = name.left;
+    greeting->has_name = true;
+    return true;
+}
+
+static bool read_hello(Cursor hello, Greeting *greeting)
+{
+    cursor_take(&hello, 2 + 32);    /* version and random */
+    cursor_take_counted(&hello, 1); /* session */
+    cursor_take_counted(&hello, 2); /* ciphers */
+    cursor_take_counted(&hello, 1); /* compression */
+    Cursor extensions = hello.left > 0 ? cursor_take_counted(&hello, 2) : hello;
+    while (extensions.left > 0) {
+        size_t type = cursor_number(&extensions, 2);
+        Cursor extension = cursor_take_counted(&extensions, 2);
+        if (type == EXTENSION_SERVER_NAME && !read_server_name(extension, greeting))
+            return false;
+    }
+    return !extensions.is_overrun && hello.left == 0;
+}
+
+/* A ClientHello may be spread over any number of records. */
+static GreetingKind classify_tls(Cursor records, Greeting *greeting)
+{
+    g_autoptr(GByteArray) joined = g_byte_array_new();
+    for (;;) {
+        size_t type = cursor_number(&records, 1);
+        cursor_take(&records, 2);
+        size_t size = cursor_number(&records, 2);
+        if (records.is_overrun)
+            return GREETING_INCOMPLETE;
+        if (type != RECORD_HANDSHAKE || size == 0 || size > RECORD_MAX_SIZE)
+            return GREETING_BAD_TLS;
+        Cursor fragment = cursor_take(&records, size);
+        if (fragment.is_overrun)
+            return GREETING_INCOMPLETE;
+        g_byte_array_append(joined, fragment.at, (guint)fragment.left);
+        Cursor message = {joined->data, joined->len};
+        if (cursor_number(&message, 1) != CLIENT_HELLO)
+            return GREETING_BAD_TLS;
+        Cursor hello = cursor_take_counted(&message, 3);
+        if (!hello.is_overrun)
+            return read_hello(hello, greeting) ? GREETING_TLS : GREETING_BAD_TLS;
+    }
+}
+
+static bool is_blank(uint8_t byte)
+{
+    return byte == ' ' || (byte >= '\t' && byte <= '\r');
+}
+
+static bool is_token(uint8_t byte)
+{
+    return g_ascii_isalnum(byte) || (byte != 0 && strchr("!#$%&'*+-.^_`|~", byte));
+}
+
+/* Blanks, a word, a blank, and then "HTTP/" before the line ends. */
+static GreetingKind classify_text(const uint8_t *data, size_t size)
+{
+    static const char mark[] = "HTTP/";
+    size_t at = 0;
+    while (at < size && is_blank(data[at]))
+        at++;
+    while (at < size && is_token(data[at]))
+        at++;
+    if (at < size && !is_blank(data[at]))
+        return GREETING_OTHER;
+    for (; at < size && data[at] != '\n'; at++)
+        if (size - at >= strlen(mark) &&
+            g_ascii_strncasecmp((const char *)data + at, mark, strlen(mark)) == 0)
+            return GREETING_HTTP;
+    return at < size ? GREETING_OTHER : GREETING_INCOMPLETE;
+}
+
+Greeting greeting_classify(const uint8_t *data, size_t size)
+{
+    Greeting greeting = {0};
+    bool is_tls = size > 0 && data[0] >= RECORD_FIRST_TYPE && data[0] <= RECORD_LAST_TYPE &&
+                  (size == 1 || data[1] == TLS_MAJOR_VERSION);
+    greeting.kind =
+        is_tls ? classify_tls((Cursor){data, size}, &greeting) : classify_text(data, size);
+    if (greeting.kind == GREETING_INCOMPLETE && size >= GREETING_MAX_SIZE)
+        greeting.kind = is_tls ? GREETING_BAD_TLS : GREETING_HTTP;
+    return greeting;
+}

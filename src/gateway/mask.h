@@ -1,0 +1,21 @@
+/* Overwrites secrets with as many `*` in what an upstream sends back. */
+#pragma once
+
+#include "base/error.h"
+
+typedef struct Mask Mask;
+
+Mask *mask_new(void);
+/* Wipes the secrets. */
+void mask_free(Mask *mask);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Mask, mask_free)
+/* Adds it as it is, and as JSON, a URL and Base64 would write it. */
+void mask_add(Mask *mask, const char *secret);
+size_t mask_count(const Mask *mask);
+
+/* For bytes that stand alone. */
+void mask_apply(const Mask *mask, char *bytes, size_t size);
+/* For a stream: appends to `out` all that cannot be the start of a secret. A size of 0 ends it. */
+void mask_feed(Mask *mask, const char *bytes, size_t size, GString *out);
+/* The same for the frames from a WebSocket server, where a secret may span fragments. */
+bool mask_feed_frames(Mask *mask, const char *bytes, size_t size, GString *out, GError **error);

@@ -1,0 +1,32 @@
+#include "gateway/uplink.h"
+
+#include "base/cleanup.h"
+
+#define CALL_TIMEOUT SECONDS(60)
+
+static GMutex lock;
+static Channel *current;
+
+void uplink_replace(int fd, const ChannelMethod *methods)
+{
+    SCOPE_LOCK(&lock);
+    if (current)
+        channel_close(current);
+    channel_unref(current);
+    ChannelService service = {methods, .max_packet_size = CHANNEL_MAX_PACKET_SIZE};
+    current = channel_start(fd, &service, NULL);
+}
+
+json_t *uplink_call(const char *method, json_t *params, int *ret_fd, GError **error)
+{
+    auto_json json_t *owned = params;
+    g_mutex_lock(&lock);
+    g_autoptr(Channel) channel = current ? channel_ref(current) : NULL;
+    g_mutex_unlock(&lock);
+    if (!channel) {
+        error_set(error, ERROR_UNAVAILABLE, "the gateway has no dialer");
+        return NULL;
+    }
+    ChannelRequest request = {method, owned, deadline_in(CALL_TIMEOUT), .ret_fd = ret_fd};
+    return channel_call(channel, &request, error);
+}

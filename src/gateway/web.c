@@ -1,0 +1,215 @@
+#include "gateway/web.h"
+
+#include "gateway/inject.h"
+#include "gateway/intercept.h"
+#include "http/proxy.h"
+
+#include <string.h>
+
+#define IDLE_TIMEOUT HOURS(1)
+/* Secrets that rotate pile up in a connection's mask, so at some point the connection ends. */
+#define MAX_MASK_PATTERNS 256
+
+typedef struct {
+    Flow *flow;
+    char *server_name; /* of terminated TLS; else NULL */
+    Mask *mask;        /* every secret that this connection has carried */
+    bool is_tunnel;
+    bool is_denial_recorded;
+} Session;
+
+bool web_read_name(const char *text, size_t size, char **ret_name, GError **error)
+{
+    g_autofree char *copy = g_strndup(text, size);
+    size_t word = 0;
+    while (g_ascii_isalnum(copy[word]) || copy[word] == '-' || copy[word] == '_')
+        word++;
+    *ret_name = NULL;
+    if (word == size || (strlen(copy) == size && address_parse(copy, &(Address){0})))
+        return true;
+    *ret_name = host_name_normalize(text, size, error);
+    return *ret_name;
+}
+
+static void deny(Session *session, HttpExchange *exchange, const char *detail)
+{
+    Flow *flow = session->flow;
+    if (!session->is_denial_recorded)
+        flow_record_denial(flow, detail);
+    char address[ADDRESS_TEXT_SIZE];
+    exchange->must_close = true;
+    http_header_add(exchange->response, "X-Space-Denied", flow->verdict.reason);
+    http_respond_text(exchange, 403, "space: the sandbox may not reach %s:%d (rule %s, %s)%s%s",
+                      flow->route.name ? flow->route.name : address_format(&flow->dialled, address),
+                      flow->route.port, flow->verdict.rule, flow->verdict.reason,
+                      detail ? ": " : "", detail ? detail : "");
+}
+
+static void refuse(Session *session, HttpExchange *exchange, const char *reason, const char *detail)
+{
+    flow_overrule(session->flow, reason);
+    deny(session, exchange, detail);
+}
+
+static void report_failure(const Session *session, HttpExchange *exchange, const GError *error)
+{
+    const Flow *flow = session->flow;
+    char address[ADDRESS_TEXT_SIZE];
+    g_autofree char *message = g_strdup(error->message);
+    mask_apply(session->mask, message, strlen(message));
+    exchange->must_close = true;
+    if (error_is(error, ERROR_PROTOCOL) && flow->upstream)
+        flow_record_failure(flow, "bad_response", &(GError){.message = message});
+    if (!exchange->has_responded)
+        http_respond_text(exchange, error_is(error, ERROR_TIMEOUT) ? 504 : 502, "space: %s:%d: %s",
+                          flow->route.name ? flow->route.name
+                                           : address_format(&flow->dialled, address),
+                          flow->route.port, message);
+}
+
+static void report_missing_secret(const Flow *flow, HttpExchange *exchange, const GError *error)
+{
+    int status = error_is(error, ERROR_NOT_FOUND) || error_is(error, ERROR_FORBIDDEN) ? 403 : 503;
+    if (error_is(error, ERROR_RATE_LIMITED)) {
+        const char *seconds = error_detail(error, "retry_after");
+        http_header_add(exchange->response, "Retry-After", seconds ? seconds : "1");
+        status = 429;
+    }
+    http_respond_text(exchange, status, "space: no credential for %s: %s", flow->route.name,
+                      error->message);
+}
+
+static bool read_host(const HttpHead *request, char **ret_name, int *ret_port, GError **error)
+{
+    const char *header = http_header_get(request, "Host");
+    g_autofree char *host = header && header[0] ? http_host_split(header, ret_port) : g_strdup("");
+    return host ? web_read_name(host, strlen(host), ret_name, error)
+                : fail(error, ERROR_INVALID, "the Host header is malformed");
+}
+
+/* The server gets the name as it was judged: for another spelling it might pick another site. */
+static void write_host(const Flow *flow, HttpHead *request, int port)
+{
+    char address[ADDRESS_TEXT_SIZE];
+    bool is_named = flow->route.name && (flow->verdict.is_by_name || !flow->route.is_unnamed);
+    if (!is_named && http_header_get(request, "Host"))
+        return;
+    const char *name = is_named ? flow->route.name : address_format(&flow->dialled, address);
+    g_autofree char *with_port = port ? g_strdup_printf("%s:%d", name, port) : NULL;
+    if (g_strcmp0(http_header_get(request, "Host"), port ? with_port : name) != 0)
+        http_header_set(request, "Host", port ? with_port : name);
+}
+
+/* Responds and returns false if the request may not pass. */
+static bool admit(Session *session, HttpExchange *exchange)
+{
+    Flow *flow = session->flow;
+    g_autoptr(GError) error = NULL;
+    g_autofree char *name = NULL;
+    int port = 0;
+    if (!read_host(exchange->request, &name, &port, &error)) {
+        refuse(session, exchange, "bad_name", error->message);
+        return false;
+    }
+    if (!flow_decide(flow, session->server_name ? session->server_name : name)) {
+        deny(session, exchange, NULL);
+        return false;
+    }
+    session->is_denial_recorded = false;
+    if (session->server_name && g_strcmp0(name, session->server_name) != 0) {
+        g_autofree char *detail = g_strdup_printf(
+            "the request is for %s, which is not the TLS server name", name ? name : "no name");
+        refuse(session, exchange, "host_mismatch", detail);
+        return false;
+    }
+    write_host(flow, exchange->request, port);
+    return true;
+}
+
+/* Responds and returns false if there is no upstream. */
+static bool connect_upstream(Session *session, HttpExchange *exchange)
+{
+    Flow *flow = session->flow;
+    g_autoptr(GError) error = NULL;
+    if (session->server_name ? intercept_connect(flow, &error) : flow_connect(flow, &error))
+        return true;
+    if (flow->verdict.is_allowed)
+        report_failure(session, exchange, error);
+    else
+        deny(session, exchange, error->message);
+    return false;
+}
+
+static bool guard_response(HttpHead *response, void *data, GError **error)
+{
+    Session *session = data;
+    session->is_tunnel = response->status == 101;
+    return inject_guard_response(response, session->mask, error);
+}
+
+static bool mask_body(const char *bytes, size_t size, GString *out, void *data, GError **error)
+{
+    Session *session = data;
+    if (session->is_tunnel)
+        return mask_feed_frames(session->mask, bytes, size, out, error);
+    mask_feed(session->mask, bytes, size, out);
+    return true;
+}
+
+/* Returns false if the upstream had closed, and the request can be sent again. */
+static bool forward(Session *session, HttpExchange *exchange, bool may_retry)
+{
+    HttpProxy proxy = {.data = session, .idle_timeout = IDLE_TIMEOUT};
+    if (mask_count(session->mask) > 0) {
+        inject_guard_request(exchange->request);
+        proxy.on_response = guard_response;
+        proxy.filter = mask_body;
+        exchange->must_close |= mask_count(session->mask) > MAX_MASK_PATTERNS;
+    }
+    g_autoptr(GError) error = NULL;
+    HttpProxyResult result;
+    bool is_done = http_proxy(exchange, session->flow->upstream, &proxy, &result, &error);
+    bool will_retry = !is_done && may_retry && result.can_retry;
+    if (!is_done && !will_retry)
+        report_failure(session, exchange, error);
+    if (!result.can_reuse)
+        flow_disconnect(session->flow);
+    return !will_retry;
+}
+
+static void handle(HttpExchange *exchange, void *data)
+{
+    Session *session = data;
+    Flow *flow = session->flow;
+    if (!admit(session, exchange))
+        return;
+    if (flow->upstream && !http_upstream_is_usable(flow->upstream))
+        flow_disconnect(flow);
+    bool is_reused = flow->upstream;
+    http_strip_hop_by_hop(exchange->request);
+    if (!connect_upstream(session, exchange))
+        return;
+    g_autoptr(GError) error = NULL;
+    if (!inject_credentials(flow, exchange->request, session->mask, &error))
+        report_missing_secret(flow, exchange, error);
+    else if (!forward(session, exchange, is_reused) && connect_upstream(session, exchange))
+        forward(session, exchange, false);
+}
+
+static void record_malformed(const GError *error, void *data)
+{
+    Session *session = data;
+    flow_overrule(session->flow, "malformed");
+    flow_record_denial(session->flow, error->message);
+}
+
+void web_serve(Flow *flow, bool is_terminated)
+{
+    g_autofree char *server_name = is_terminated ? g_strdup(flow->route.name) : NULL;
+    g_autoptr(Mask) mask = mask_new();
+    Session session = {flow, server_name, mask,
+                       .is_denial_recorded = is_terminated && flow->was_denied};
+    flow->protocol = is_terminated ? "https" : "http";
+    HttpServer server = {handle, record_malformed, &session};
+    http_serve_stream(&server, flow->guest);
+}
