@@ -91,10 +91,10 @@ static bool perform_fork(Job *job, GError **error)
     if (json_object_size(earlier) == 0) {
         if (!snapshot_take(job, error))
             return false;
-        crash_point("fork_saved");
+        crash_point("fork-saved");
         if (!enqueue_children(job, children, error))
             return false;
-        crash_point("fork_children_queued");
+        crash_point("fork-children-queued");
     }
 
     json_t *results = json_array();

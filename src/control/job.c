@@ -139,18 +139,18 @@ bool job_run(Operation *operation, GError **error)
                             "controller_response"),
         .notes = json_object(),
     };
-    crash_point("operation_accepted");
+    crash_point("operation-accepted");
     if (!job.sandbox || !add_event(&job, "claimed", NULL, error))
         return false;
-    crash_point("operation_claimed");
+    crash_point("operation-claimed");
 
     g_autoptr(GError) failure = NULL;
     bool is_canceled = is_first_try && !idle_confirm(operation, &failure);
     if (!is_canceled && !perform(&job, &failure))
         log_info("%s: cannot %s: %s", operation->sandbox_id, verb_name(verb), failure->message);
-    crash_point("operation_performed");
+    crash_point("operation-performed");
     if (!record(&job, failure, is_canceled, error))
         return false;
-    crash_point("operation_recorded");
+    crash_point("operation-recorded");
     return true;
 }

@@ -188,7 +188,7 @@ static bool perform_rollback(Job *job, GError **error)
     if (!job_call(job, WORKER_SANDBOX_ROLLBACK,
                   json_pack("{s:s}", "snapshot_id", job->operation->snapshot_id), error))
         return false;
-    crash_point("rollback_reverted");
+    crash_point("rollback-reverted");
     return !json_get_bool(job->operation->params, "restarts") ||
            job_call(job, WORKER_SANDBOX_START, NULL, error);
 }
@@ -203,7 +203,7 @@ static bool collect_one(const char *id, const char *node_id, GError **error)
     if (!reply && !error_is(cause, ERROR_NOT_FOUND))
         return rpc_error_is_broken(cause) || /* the worker's return brings the next try */
                fail(error, error_code(cause), "cannot remove %s: %s", id, cause->message);
-    crash_point("snapshot_collected");
+    crash_point("snapshot-collected");
     return store_run(SQL("DELETE FROM snapshots WHERE id = $1", SQL_TEXT(id)), error);
 }
 

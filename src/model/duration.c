@@ -1,7 +1,5 @@
 #include "model/duration.h"
 
-#include "base/clock.h"
-
 #include <string.h>
 
 #define DIGITS "0123456789"
@@ -33,8 +31,8 @@ bool duration_parse(const char *text, int64_t *ret, GError **error)
     int64_t billionths = 0;
     for (size_t i = 0; i < PART_DIGITS_MAX; i++)
         billionths = billionths * 10 + (i < fraction_digits ? fraction[i] - '0' : 0);
-    int64_t seconds = MIN(g_ascii_strtoll(text, NULL, 10) * unit, DURATION_MAX / SECONDS(1) - unit);
-    int64_t duration = SECONDS(seconds) + (billionths * unit + 999) / 1000;
+    int64_t seconds = MIN(g_ascii_strtoll(text, NULL, 10) * unit, DURATION_MAX / SECONDS(1));
+    int64_t duration = MIN(SECONDS(seconds) + (billionths * unit + 999) / 1000, DURATION_MAX);
     if (duration == 0)
         return fail(error, ERROR_INVALID, "a duration must be more than zero");
     *ret = duration;
@@ -51,6 +49,8 @@ bool duration_read(const json_t *object, const char *key, JsonNeed need, int64_t
 
 char *duration_format(int64_t duration)
 {
+    if (duration >= SECONDS(1000000000)) /* over nine digits */
+        return g_strdup_printf("%" PRId64 "h", (duration + HOURS(1) - 1) / HOURS(1));
     GString *text = g_string_new(NULL);
     g_string_printf(text, "%" PRId64 ".%06" PRId64, duration / SECONDS(1), duration % SECONDS(1));
     while (text->str[text->len - 1] == '0')

@@ -36,8 +36,7 @@ static json_t *idle_fields(const Sandbox *sandbox)
     IdleStep next = idle_next_step(sandbox);
     bool is_simple = idle_policy_is_simple(&policy);
     g_autofree char *timeout = is_simple ? duration_format(policy.stages[0].after) : NULL;
-    /* RFC 3339 has no year after 9999. */
-    bool has_expiry = next.target != STATE_NONE && next.time < SECONDS(253402300800);
+    bool has_expiry = next.target != STATE_NONE;
     return json_pack("{s:o, s:s?, s:s?, s:o}", "expires_at", api_time(has_expiry ? next.time : 0),
                      "idle_timeout", timeout, "idle_action",
                      is_simple ? idle_action_name(policy.stages[0].target) : NULL, "auto_lifecycle",

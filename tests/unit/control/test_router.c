@@ -1,0 +1,73 @@
+#include "unit.h"
+
+#include "api/router.h"
+#include "base/embedded.h"
+
+#include <string.h>
+
+extern const EmbeddedFile openapi_parts[];
+
+/* `expected` is the parameters as JSON, or NULL for no match. */
+static void check_match(const char *pattern, const char *path, const char *expected)
+{
+    auto_json json_t *parameters = json_object();
+    assert_int_equal(router_match(pattern, path, parameters), expected != NULL);
+    g_autofree char *found = json_format(parameters);
+    if (expected)
+        assert_string_equal(found, expected);
+}
+
+UNIT_TEST(patterns_match_whole_paths)
+{
+    check_match("/a/{id}", "/a/x%2Fy", "{\"id\":\"x/y\"}");
+    check_match("/a/{id}:go", "/a/x:go", "{\"id\":\"x\"}");
+    check_match("/a{rest*}", "/a", "{\"rest\":\"\"}");
+    check_match("/a{rest*}", "/a/b:c%2F", "{\"rest\":\"/b:c%2F\"}");
+    static const char *const misses[] = {"",        "/a",     "/a/",    "/a/x/",
+                                         "/a/x:go", "/a/%zz", "/a/%00", "/a/%ff"};
+    for (size_t i = 0; i < G_N_ELEMENTS(misses); i++)
+        check_match("/a/{id}", misses[i], NULL);
+}
+
+static json_t *read_description(void)
+{
+    json_t *document = json_object();
+    for (const EmbeddedFile *file = openapi_parts; file->name; file++) {
+        auto_json json_t *part = json_parse(file->data, file->size, NULL);
+        assert_int_equal(json_object_update_recursive(document, part), 0);
+    }
+    return document;
+}
+
+/* Routes that only refuse, or that take any method or any path, cannot be described. */
+static bool needs_description(const Route *route)
+{
+    return strstr(route->path, "/v1/") && !g_str_has_prefix(route->path, "/auth/") &&
+           !strstr(route->path, ":{") && !strchr(route->path, '*') &&
+           !g_str_equal(route->method, "*");
+}
+
+UNIT_TEST(every_route_is_described)
+{
+    auto_json json_t *document = read_description();
+    const json_t *paths = json_object_get(document, "paths");
+    g_autoptr(GString) missing = g_string_new(NULL);
+    for (const Route *const *table = route_tables; *table; table++) {
+        for (const Route *route = *table; route->method; route++) {
+            g_autofree char *method = g_ascii_strdown(route->method, -1);
+            if (needs_description(route) &&
+                !json_object_get(json_object_get(paths, route->path), method))
+                g_string_append_printf(missing, "%s %s\n", route->method, route->path);
+        }
+    }
+    assert_string_equal(missing->str, "");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(patterns_match_whole_paths),
+        cmocka_unit_test(every_route_is_described),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

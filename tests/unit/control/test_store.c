@@ -1,0 +1,92 @@
+#include "unit.h"
+
+#include "scratch.h"
+#include "store/bus.h"
+
+static void add(const char *id)
+{
+    assert_true(store_run(SQL("INSERT INTO master_keys (id) VALUES ($1)", SQL_TEXT(id)), NULL));
+}
+
+static bool has(const char *id)
+{
+    auto_json json_t *row =
+        store_find("key", SQL("SELECT id FROM master_keys WHERE id = $1", SQL_TEXT(id)), NULL);
+    return row != NULL;
+}
+
+UNIT_TEST(values_come_back_as_they_went_in)
+{
+    auto_json json_t *document = json_pack("{s:[i]}", "a", 1);
+    auto_json json_t *row =
+        store_row(SQL("SELECT $3 AS text, $1 AS number, $2 AS thing_json, $4 AS absent",
+                      SQL_INT(INT64_MAX), SQL_JSON(document), SQL_TEXT("'; --"), SQL_TEXT(NULL)),
+                  NULL);
+    auto_json json_t *expected = json_pack("{s:s, s:I, s:O}", "text", "'; --", "number",
+                                           (json_int_t)INT64_MAX, "thing_json", document);
+    assert_true(json_equal(row, expected));
+}
+
+UNIT_TEST(an_inner_rollback_spares_the_outer_transaction)
+{
+    g_autoptr(Subscription) kept = bus_subscribe("test", "kept", NULL);
+    g_autoptr(Subscription) dropped = bus_subscribe("test", "dropped", NULL);
+    g_autoptr(Transaction) outer = store_begin(STORE_LAZY, NULL);
+    for (int commits = 0; commits < 2; commits++) {
+        g_autoptr(Transaction) inner = store_begin(STORE_DURABLE, NULL);
+        add(commits ? "kept" : "dropped");
+        store_notify("test", commits ? "kept" : "dropped");
+        assert_true(!commits || store_commit(inner, NULL));
+    }
+    assert_false(subscription_wait(kept, 0));
+    assert_true(store_commit(outer, NULL));
+
+    assert_true(has("kept") && subscription_wait(kept, 0));
+    assert_false(subscription_wait(kept, 0));
+    assert_false(has("dropped") || subscription_wait(dropped, 0));
+}
+
+static void *look(void *id)
+{
+    return GINT_TO_POINTER(has(id));
+}
+
+UNIT_TEST(readers_neither_wait_for_a_writer_nor_see_its_work)
+{
+    {
+        g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, NULL);
+        add("draft");
+        assert_true(has("draft"));
+        assert_null(g_thread_join(g_thread_new("reader", look, "draft")));
+    }
+    assert_false(has("draft"));
+}
+
+UNIT_TEST(a_full_disk_commits_nothing)
+{
+    g_autoptr(GError) error = NULL;
+    g_autofree char *large = g_strnfill(1 << 20, 'x');
+    assert_true(store_run(SQL("PRAGMA max_page_count = 1"), NULL));
+    {
+        g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, NULL);
+        add("before");
+        assert_false(
+            store_run(SQL("INSERT INTO master_keys (id) VALUES ($1)", SQL_TEXT(large)), &error));
+        store_run(SQL("INSERT INTO master_keys (id) VALUES ('after')"), NULL);
+    }
+    assert_true(error_is(error, ERROR_CAPACITY));
+    assert_false(has("before") || has("after"));
+    assert_true(store_run(SQL("PRAGMA max_page_count = 1000000"), NULL));
+    add("later");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(values_come_back_as_they_went_in),
+        cmocka_unit_test(an_inner_rollback_spares_the_outer_transaction),
+        cmocka_unit_test(readers_neither_wait_for_a_writer_nor_see_its_work),
+        cmocka_unit_test(a_full_disk_commits_nothing),
+    };
+    return cmocka_run_group_tests(tests, scratch_open, scratch_remove);
+}
