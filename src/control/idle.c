@@ -4,6 +4,7 @@
 #include "base/thread.h"
 #include "control/hold.h"
 #include "control/node.h"
+#include "control/process.h"
 #include "store/store.h"
 
 #define TICK SECONDS(1)
@@ -110,6 +111,8 @@ static bool watches_cpu(const IdlePolicy *policy)
 static bool probe(const Sandbox *sandbox, GError **error)
 {
     int64_t command_at = 0;
+    if (!process_last_activity(sandbox->id, &command_at, NULL))
+        command_at = INT64_MAX;
     int64_t cap = json_get_int(sandbox->row, "command_started_at") + hold_activity_cap();
     command_at = MIN(command_at, cap);
 
