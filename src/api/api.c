@@ -1,5 +1,7 @@
 #include "api/api.h"
 
+#include "api/listener.h"
+#include "api/ports/preview.h"
 #include "api/router.h"
 #include "base/file.h"
 #include "base/thread.h"
@@ -29,6 +31,8 @@ const Setting *const api_setting_tables[] = {
     create_settings,
     hold_settings,
     idle_settings,
+    listener_settings,
+    preview_settings,
     retention_settings,
     snapshot_settings,
     NULL,
@@ -37,10 +41,13 @@ const Setting *const api_setting_tables[] = {
 
 static HttpServer server = {.handle = router_dispatch};
 
-bool api_prepare(G_GNUC_UNUSED const ApiLaunch *launch, GError **error)
+bool api_prepare(const ApiLaunch *launch, GError **error)
 {
     /* Other threads are still at work when the process exits. */
     OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL);
+    if (!listener_prepare(launch->listener, error) || !preview_check_settings(error))
+        return false;
+    server.tls = listener_tls();
     return !master_key_file || seal_load_keys(master_key_file, error);
 }
 

@@ -1,3 +1,4 @@
+#include "api/ports/preview.h"
 #include "api/router.h"
 
 extern const Route action_routes[];
@@ -6,6 +7,8 @@ extern const Route data_plane_routes[];
 extern const Route key_routes[];
 extern const Route monitoring_routes[];
 extern const Route operation_routes[];
+extern const Route port_routes[];
+extern const Route port_session_routes[];
 extern const Route process_routes[];
 extern const Route sandbox_routes[];
 extern const Route service_routes[];
@@ -15,6 +18,7 @@ extern const Route snapshot_routes[];
 /* Those that go by Host come first, so that a guest's host name never reaches an API. What none
  * takes is for the native routes. */
 const FrontEnd front_ends[] = {
+    preview_dispatch,
     NULL,
 };
 
@@ -26,6 +30,8 @@ const Route *const route_tables[] = {
     session_routes,
     sandbox_routes,
     operation_routes,
+    port_routes,
+    port_session_routes,
     key_routes,
     monitoring_routes,
     service_routes,

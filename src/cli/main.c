@@ -27,6 +27,10 @@ static const Verb verbs[] = {
     {"update", verb_update, "Change a sandbox's settings"},
     {"rm", verb_lifecycle, "Delete sandboxes"},
 
+    {"Ports"},
+    {"preview", verb_preview, "Print a link to a web server in a sandbox"},
+    {"port-forward", verb_port_forward, "Join local TCP ports to a sandbox's"},
+
     {"State"},
     {"pause", verb_lifecycle, "Freeze sandboxes in memory"},
     {"suspend", verb_lifecycle, "Save sandboxes to disk and free their memory"},

@@ -21,6 +21,8 @@ cli_sources = files(
   'lifecycle.c',
   'logs.c',
   'ls.c',
+  'port_forward.c',
+  'preview.c',
   'ps.c',
   'rollback.c',
   'run.c',

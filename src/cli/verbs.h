@@ -11,6 +11,8 @@ int verb_inspect(char **argv);
 int verb_lifecycle(char **argv);
 int verb_logs(char **argv);
 int verb_ls(char **argv);
+int verb_port_forward(char **argv);
+int verb_preview(char **argv);
 int verb_ps(char **argv);
 int verb_rollback(char **argv);
 int verb_run(char **argv);

@@ -43,7 +43,8 @@ static bool forget_old_rows(GError **error)
     int64_t now = clock_now();
     int64_t horizon = now - history_days * HOURS(24);
     return FORGET("idempotency_keys", "created_at", now - IDEMPOTENCY_LIFETIME) &&
-           FORGET("sessions", "expires_at", now) && FORGET("operations", "completed_at", horizon) &&
+           FORGET("sessions", "expires_at", now) && FORGET("port_passes", "expires_at", now) &&
+           FORGET("operations", "completed_at", horizon) &&
            FORGET("sandboxes", "deleted_at", horizon);
 }
 

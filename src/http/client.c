@@ -45,7 +45,20 @@ static Stream *connect_host(const char *host, int port, Deadline deadline, GErro
     return stream;
 }
 
-Stream *http_connect(const char *url, Deadline deadline, GError **error)
+static bool secure(Stream *stream, const char *host, const char *pinned_path, Deadline deadline,
+                   GError **error)
+{
+    g_autoptr(SSL_CTX) context = tls_client_context_new(pinned_path, error);
+    if (!context || !pinned_path)
+        return context && tls_connect(stream, context, host, deadline, error);
+    X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(context), X509_V_FLAG_PARTIAL_CHAIN);
+    g_autoptr(SSL) ssl = SSL_new(context);
+    SSL_set_connect_state(ssl);
+    return tls_handshake(stream, ssl, deadline, error);
+}
+
+Stream *http_connect_pinned(const char *url, const char *certificate_path, Deadline deadline,
+                            GError **error)
 {
     g_autoptr(GUri) uri = parse_url(url, error);
     if (!uri)
@@ -53,12 +66,15 @@ Stream *http_connect(const char *url, Deadline deadline, GError **error)
     int default_port = is_https(uri) ? 443 : 80;
     int port = g_uri_get_port(uri) > 0 ? g_uri_get_port(uri) : default_port;
     g_autoptr(Stream) stream = connect_host(g_uri_get_host(uri), port, deadline, error);
-    if (stream && is_https(uri)) {
-        g_autoptr(SSL_CTX) context = tls_client_context_new(NULL, error);
-        if (!context || !tls_connect(stream, context, g_uri_get_host(uri), deadline, error))
-            return NULL;
-    }
+    if (stream && is_https(uri) &&
+        !secure(stream, g_uri_get_host(uri), certificate_path, deadline, error))
+        return NULL;
     return g_steal_pointer(&stream);
+}
+
+Stream *http_connect(const char *url, Deadline deadline, GError **error)
+{
+    return http_connect_pinned(url, NULL, deadline, error);
 }
 
 HttpHead *http_request_for_url(const char *method, const char *url, GError **error)

@@ -7,6 +7,9 @@
 /* Connects to the host of an http or https URL; the latter is verified against the system's
  * certificate authorities, or SSL_CERT_FILE. */
 Stream *http_connect(const char *url, Deadline deadline, GError **error);
+/* The same, but unless the path is NULL, an https server must have the certificate in that file. */
+Stream *http_connect_pinned(const char *url, const char *certificate_path, Deadline deadline,
+                            GError **error);
 /* A request with the target and Host of `url`. */
 HttpHead *http_request_for_url(const char *method, const char *url, GError **error);
 

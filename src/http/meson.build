@@ -14,6 +14,7 @@ http_dep = declare_dependency(
     'sse.c',
     'tls.c',
     'tokenizer.c',
+    'tunnel.c',
     'websocket.c',
   ), c_args: llhttp_dep.found() ? ['-DHAVE_LLHTTP'] : [], dependencies: http_deps),
   dependencies: http_deps)

@@ -5,6 +5,7 @@ migrations = custom_target('migrations', output: 'migrations.c',
                            command: [embed, '@OUTPUT@', 'store_migrations', '@INPUT@'], input: files(
   'migrations/0001_core.sql',
   'migrations/0002_sessions.sql',
+  'migrations/0003_ports.sql',
 ))
 
 store_deps = [base_dep, dependency('sqlite3', version: '>=3.35')]

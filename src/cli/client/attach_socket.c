@@ -1,5 +1,6 @@
 #include "cli/client/attach_socket.h"
 
+#include "cli/client/endpoint.h"
 #include "http/client.h"
 
 #define CONNECT_TIMEOUT SECONDS(10)
@@ -30,7 +31,9 @@ bool attach_socket_open(const Client *client, const char *session_id, const char
     g_autofree char *path = client_path("/v1/sessions/%s/attach", session_id);
     g_autofree char *url = g_strconcat(client_url(client), path, query, NULL);
     g_autoptr(HttpHead) request = http_request_for_url("GET", url, error);
-    ret->stream = request ? http_connect(url, deadline_in(CONNECT_TIMEOUT), error) : NULL;
+    g_autofree char *pinned = endpoint_pinned_certificate(client_url(client));
+    ret->stream =
+        request ? http_connect_pinned(url, pinned, deadline_in(CONNECT_TIMEOUT), error) : NULL;
     if (!ret->stream)
         return false;
     g_autofree char *authorization = g_strconcat("Bearer ", token, NULL);

@@ -179,8 +179,18 @@ static void set_connection_options(CURL *curl)
     curl_easy_setopt(curl, CURLOPT_UPLOAD_BUFFERSIZE, 256L << 10);
     /* WebSockets take no proxy either, and a proxy for the web should not see the API key. */
     curl_easy_setopt(curl, CURLOPT_PROXY, "");
-    if (g_getenv("SSL_CERT_FILE"))
-        curl_easy_setopt(curl, CURLOPT_CAINFO, g_getenv("SSL_CERT_FILE"));
+}
+
+static void set_trust(CURL *curl, const char *url)
+{
+    g_autofree char *pinned = endpoint_pinned_certificate(url);
+    const char *trusted = pinned ? pinned : g_getenv("SSL_CERT_FILE");
+    if (trusted)
+        curl_easy_setopt(curl, CURLOPT_CAINFO, trusted);
+    if (pinned) {
+        curl_easy_setopt(curl, CURLOPT_CAPATH, NULL);
+        curl_easy_setopt(curl, CURLOPT_SSL_VERIFYHOST, 0L);
+    }
 }
 
 static CURLcode perform(Client *client, Transfer *transfer, char *ret_reason)
@@ -192,6 +202,7 @@ static CURLcode perform(Client *client, Transfer *transfer, char *ret_reason)
     CURL *curl = client->curl;
     curl_easy_reset(curl);
     set_connection_options(curl);
+    set_trust(curl, client->url);
     curl_easy_setopt(curl, CURLOPT_URL, url);
     curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, request->method);
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);

@@ -22,10 +22,15 @@ static char *trim(const char *text)
     return g_strstrip(g_strdup(text + skipped));
 }
 
-static char *read_state_file(const char *name, GError **error)
+static char *state_file(const char *name)
 {
     const char *directory = variable("SPACE_STATE_DIR");
-    g_autofree char *path = path_join(directory ? directory : DEFAULT_STATE_DIR, name);
+    return path_join(directory ? directory : DEFAULT_STATE_DIR, name);
+}
+
+static char *read_state_file(const char *name, GError **error)
+{
+    g_autofree char *path = state_file(name);
     if (access(path, R_OK) == 0) {
         g_autofree char *text = file_read(path, MAX_FILE_SIZE, NULL, error);
         return text ? trim(text) : NULL;
@@ -60,11 +65,21 @@ static char *find_url(const char *given, GError **error)
     return g_steal_pointer(&url);
 }
 
+static bool is_local(const char *url)
+{
+    g_autofree char *local_url = find_url(NULL, NULL);
+    return g_strcmp0(url, local_url) == 0;
+}
+
+char *endpoint_pinned_certificate(const char *url)
+{
+    return g_str_has_prefix(url, "https:") && is_local(url) ? state_file("tls.crt") : NULL;
+}
+
 /* The local daemon's key goes to no other server. */
 static char *find_local_token(const char *url, GError **error)
 {
-    g_autofree char *local_url = find_url(NULL, NULL);
-    if (g_strcmp0(url, local_url) == 0)
+    if (is_local(url))
         return read_state_file("admin.token", error);
     error_set(error, ERROR_UNAUTHORIZED, "set SPACE_API_TOKEN to an API key for %s", url);
     return NULL;

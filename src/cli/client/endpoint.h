@@ -4,3 +4,6 @@
 #include "base/error.h"
 
 bool endpoint_find(char **ret_url, char **ret_token, GError **error);
+/* If `url` is the local daemon's and has TLS, the file with its certificate; else NULL. That need
+ * not name the address by which we reach it here. */
+char *endpoint_pinned_certificate(const char *url);

@@ -14,7 +14,7 @@
 #define SEND_TIMEOUT SECONDS(60)
 
 /* Ctrl-P then Ctrl-Q detaches. A Ctrl-P that nothing follows is sent after a moment. */
-#define CONTROL(letter) ((letter)&0x1f)
+#define CONTROL(letter) ((letter) & 0x1f)
 #define DETACH_WAIT_MS 700
 
 typedef struct {

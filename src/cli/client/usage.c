@@ -100,6 +100,15 @@ bool usage_for_each_sandbox(Client *client, char **names, SandboxAction act, voi
     return false;
 }
 
+bool usage_parse_port(const char *text, int *ret, GError **error)
+{
+    guint64 port = 0;
+    if (!g_ascii_string_to_unsigned(text, 10, 1, UINT16_MAX, &port, NULL))
+        return fail(error, ERROR_INVALID, "\"%s\" is not a port from 1 to 65535", text);
+    *ret = (int)port;
+    return true;
+}
+
 bool usage_set_text(json_t *object, const char *key, const char *text, GError **error)
 {
     return !text || json_object_set_new(object, key, json_string(text)) == 0 ||

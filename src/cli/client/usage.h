@@ -7,18 +7,11 @@
 #define ANY_NUMBER (-1)
 
 /* Entries of an options table. Values are taken as bytes, whatever the locale. */
-#define OPTION_FLAG(name, letter, value, help)                                                     \
-    {                                                                                              \
-        name, letter, 0, G_OPTION_ARG_NONE, value, help                                            \
-    }
+#define OPTION_FLAG(name, letter, value, help) {name, letter, 0, G_OPTION_ARG_NONE, value, help}
 #define OPTION_TEXT(name, letter, value, hint, help)                                               \
-    {                                                                                              \
-        name, letter, 0, G_OPTION_ARG_FILENAME, value, help, hint                                  \
-    }
+    {name, letter, 0, G_OPTION_ARG_FILENAME, value, help, hint}
 #define OPTION_LIST(name, letter, value, hint, help)                                               \
-    {                                                                                              \
-        name, letter, 0, G_OPTION_ARG_FILENAME_ARRAY, value, help, hint                            \
-    }
+    {name, letter, 0, G_OPTION_ARG_FILENAME_ARRAY, value, help, hint}
 #define OPTION_TABLES(...) ((const GOptionEntry *const[]){__VA_ARGS__, NULL})
 
 /* --json and --quiet, and what they set. */
@@ -46,6 +39,7 @@ typedef bool (*SandboxAction)(Client *client, const char *id, const char *name, 
 bool usage_for_each_sandbox(Client *client, char **names, SandboxAction act, void *data,
                             GError **error);
 
+bool usage_parse_port(const char *text, int *ret, GError **error);
 /* Adds each KEY=VALUE to `object`. With `inherits`, a bare KEY takes our own variable's value. */
 bool usage_add_pairs(json_t *object, char **pairs, bool inherits, GError **error);
 /* Sets the member unless `text` is NULL. Text that is not UTF-8 is refused. */

@@ -1,0 +1,8 @@
+/* Port and protocol sessions: a token's way to one port of a guest. */
+#pragma once
+
+#include "api/call.h"
+#include "control/session.h"
+
+/* Serves /attach of a port session, as a TCP tunnel. */
+bool port_session_serve_tunnel(ApiCall *call, const Session *session, GError **error);
