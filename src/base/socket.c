@@ -4,9 +4,11 @@
 #include "base/file.h"
 
 #include <fcntl.h>
+#include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <sys/un.h>
 
@@ -48,6 +50,45 @@ int socket_connect_unix(const char *path, GError **error)
     return g_steal_fd(&fd);
 }
 
+typedef struct addrinfo AddressInfo;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(AddressInfo, freeaddrinfo)
+
+int socket_listen_tcp(const char *address, GError **error)
+{
+    g_autofree char *uri = g_strconcat("tcp://", address, NULL);
+    g_autofree char *host = NULL;
+    int port = -1;
+    g_uri_split_network(uri, G_URI_FLAGS_NONE, NULL, &host, &port, NULL);
+    g_autofree char *service = g_strdup_printf("%d", port);
+    g_autoptr(AddressInfo) found = NULL;
+    if (!host || port < 0 || strchr(address, '/') ||
+        getaddrinfo(host, service, &(AddressInfo){.ai_socktype = SOCK_STREAM}, &found) != 0) {
+        error_set(error, ERROR_INVALID, "`%s` is not an address such as 127.0.0.1:8080", address);
+        return -1;
+    }
+    auto_fd int fd = socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) < 0 ||
+        bind(fd, found->ai_addr, found->ai_addrlen) < 0 || listen(fd, SOMAXCONN) < 0) {
+        error_set_errno(error, "cannot listen on %s", address);
+        return -1;
+    }
+    return g_steal_fd(&fd);
+}
+
+char *socket_local_address(int listener)
+{
+    struct sockaddr_storage address = {0};
+    socklen_t size = sizeof address;
+    char host[NI_MAXHOST] = "";
+    char port[NI_MAXSERV] = "";
+    getsockname(listener, (struct sockaddr *)&address, &size);
+    getnameinfo((struct sockaddr *)&address, size, host, sizeof host, port, sizeof port,
+                NI_NUMERICHOST | NI_NUMERICSERV);
+    if (address.ss_family == AF_INET6)
+        return g_strdup_printf("[%s]:%s", g_str_equal(host, "::") ? "::1" : host, port);
+    return g_strdup_printf("%s:%s", g_str_equal(host, "0.0.0.0") ? "127.0.0.1" : host, port);
+}
+
 bool socket_connect(int fd, const struct sockaddr *address, socklen_t size, Deadline deadline,
                     GError **error)
 {
@@ -79,4 +120,49 @@ int socket_accept(int listener)
             g_usleep(MILLISECONDS(20));
         }
     }
+}
+
+typedef struct {
+    char byte;
+    struct iovec vector;
+    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
+    struct msghdr header;
+} Carrier;
+
+static struct cmsghdr *carrier_init(Carrier *carrier)
+{
+    *carrier = (Carrier){
+        .byte = ' ',
+        .vector = {&carrier->byte, 1},
+        .header = {.msg_iov = &carrier->vector,
+                   .msg_iovlen = 1,
+                   .msg_control = carrier->control,
+                   .msg_controllen = CMSG_LEN(sizeof(int))},
+    };
+    return (struct cmsghdr *)carrier->control;
+}
+
+bool socket_send_fd(int socket, int fd, Deadline deadline, GError **error)
+{
+    Carrier carrier;
+    struct cmsghdr *rights = carrier_init(&carrier);
+    *rights = (struct cmsghdr){CMSG_LEN(sizeof fd), SOL_SOCKET, SCM_RIGHTS};
+    memcpy(CMSG_DATA(rights), &fd, sizeof fd);
+    return (deadline_wait_fd(deadline, socket, POLLOUT) > 0 &&
+            sendmsg(socket, &carrier.header, MSG_NOSIGNAL | MSG_DONTWAIT) == 1) ||
+           fail(error, ERROR_CLOSED, "the peer did not take the descriptor");
+}
+
+int socket_receive_fd(int socket, Deadline deadline, GError **error)
+{
+    Carrier carrier;
+    struct cmsghdr *rights = carrier_init(&carrier);
+    int fd = -1;
+    if (deadline_wait_fd(deadline, socket, POLLIN) > 0 &&
+        recvmsg(socket, &carrier.header, MSG_CMSG_CLOEXEC | MSG_DONTWAIT) == 1 &&
+        rights->cmsg_type == SCM_RIGHTS && rights->cmsg_len == CMSG_LEN(sizeof fd))
+        memcpy(&fd, CMSG_DATA(rights), sizeof fd);
+    else
+        error_set(error, ERROR_PROTOCOL, "the descriptor did not arrive");
+    return fd;
 }

@@ -11,6 +11,11 @@ int socket_listen_unix(const char *path, mode_t mode, GError **error);
 /* Follows no link in the last component. Nobody listening is ERROR_UNAVAILABLE. */
 int socket_connect_unix(const char *path, GError **error);
 
+/* `address` is "HOST:PORT", with an IPv6 address in brackets. Port 0 picks a free one. */
+int socket_listen_tcp(const char *address, GError **error);
+/* In that form: where this host reaches a TCP listener. */
+char *socket_local_address(int listener);
+
 /* Connects `fd`, a non-blocking TCP socket, and turns Nagle's algorithm off. */
 bool socket_connect(int fd, const struct sockaddr *address, socklen_t size, Deadline deadline,
                     GError **error);
@@ -18,3 +23,7 @@ bool socket_connect(int fd, const struct sockaddr *address, socklen_t size, Dead
 /* Waits for the next connection, riding out passing faults such as a full descriptor table.
  * Returns -1 once the listener has been shut down. */
 int socket_accept(int listener);
+
+/* Pass a descriptor over a Unix socket, on one byte of its own: a space. */
+bool socket_send_fd(int socket, int fd, Deadline deadline, GError **error);
+int socket_receive_fd(int socket, Deadline deadline, GError **error);

@@ -11,7 +11,7 @@ bool command_exec(Client *client, const char *sandbox, char **words, int *ret_st
     if (!id)
         return false;
     if (command_given.is_detached) {
-        g_autofree char *process_id = command_start(client, id, request, error);
+        g_autofree char *process_id = client_command_start(client, id, request, error);
         output_line(process_id);
         return process_id != NULL;
     }

@@ -44,6 +44,9 @@ static const Verb verbs[] = {
     {"fork", verb_fork, "Copy a running sandbox"},
 
     {"The host"},
+    {"init", verb_init, "Set up the kernel and the seed template"},
+    {"serve", verb_serve, "Run the daemon"},
+    {"reset", verb_reset, "Stop everything and remove all data"},
 };
 
 static void print_help(FILE *out)

@@ -15,8 +15,12 @@ cli_sources = files(
   'client/terminal.c',
   'client/usage.c',
   'create.c',
+  'daemon/options.c',
+  'daemon/privileges.c',
+  'daemon/supervisor.c',
   'exec.c',
   'fork.c',
+  'init.c',
   'inspect.c',
   'lifecycle.c',
   'logs.c',
@@ -24,8 +28,10 @@ cli_sources = files(
   'port_forward.c',
   'preview.c',
   'ps.c',
+  'reset.c',
   'rollback.c',
   'run.c',
+  'serve.c',
   'shell.c',
   'signal.c',
   'snapshots.c',
@@ -34,7 +40,9 @@ cli_sources = files(
   'main.c',
 )
 cli_deps = [
+  api_dep,
   http_dep,
   model_dep,
+  worker_dep,
   dependency('libcurl'),
 ]

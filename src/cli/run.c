@@ -7,7 +7,7 @@ static gboolean keeps, removes;
 
 static bool start_detached(Client *client, const char *id, const json_t *request, GError **error)
 {
-    g_autofree char *process_id = command_start(client, id, request, error);
+    g_autofree char *process_id = client_command_start(client, id, request, error);
     if (!process_id)
         return false;
     interrupt_keep_sandbox();

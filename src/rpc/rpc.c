@@ -5,53 +5,9 @@
 #include "base/socket.h"
 #include "base/thread.h"
 
-#include <poll.h>
 #include <string.h>
 
 #define MESSAGE_TIMEOUT SECONDS(30)
-
-/* A descriptor travels on one byte of its own, after the result that announces it. */
-typedef struct {
-    char byte;
-    struct iovec vector;
-    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
-    struct msghdr header;
-} Carrier;
-
-static void carrier_init(Carrier *carrier)
-{
-    *carrier = (Carrier){
-        .vector = {&carrier->byte, 1},
-        .header = {.msg_iov = &carrier->vector,
-                   .msg_iovlen = 1,
-                   .msg_control = carrier->control,
-                   .msg_controllen = CMSG_LEN(sizeof(int))},
-    };
-}
-
-static bool send_fd(Stream *connection, int fd)
-{
-    Carrier carrier;
-    carrier_init(&carrier);
-    struct cmsghdr *rights = (struct cmsghdr *)carrier.control;
-    *rights = (struct cmsghdr){CMSG_LEN(sizeof fd), SOL_SOCKET, SCM_RIGHTS};
-    memcpy(CMSG_DATA(rights), &fd, sizeof fd);
-    return deadline_wait_fd(deadline_in(MESSAGE_TIMEOUT), stream_fd(connection), POLLOUT) > 0 &&
-           sendmsg(stream_fd(connection), &carrier.header, MSG_NOSIGNAL | MSG_DONTWAIT) == 1;
-}
-
-static bool receive_fd(Stream *connection, int *ret_fd, GError **error)
-{
-    Carrier carrier;
-    carrier_init(&carrier);
-    struct cmsghdr *rights = (struct cmsghdr *)carrier.control;
-    if (deadline_wait_fd(deadline_in(MESSAGE_TIMEOUT), stream_fd(connection), POLLIN) <= 0 ||
-        recvmsg(stream_fd(connection), &carrier.header, MSG_CMSG_CLOEXEC | MSG_DONTWAIT) != 1 ||
-        rights->cmsg_type != SCM_RIGHTS || rights->cmsg_len != CMSG_LEN(sizeof *ret_fd))
-        return fail(error, ERROR_PROTOCOL, "the descriptor did not arrive");
-    memcpy(ret_fd, CMSG_DATA(rights), sizeof *ret_fd);
-    return true;
-}
 
 /* Takes `message`. */
 static bool send_message(Stream *connection, json_t *message, GError **error)
@@ -121,7 +77,9 @@ json_t *rpc_call(Stream *connection, const RpcRequest *request, GError **error)
     g_autoptr(GError) cause = NULL;
     auto_fd int fd = -1;
     auto_json json_t *reply = exchange(connection, request, &cause);
-    if (!reply || (json_get_bool(reply, "has_fd") && !receive_fd(connection, &fd, &cause)))
+    if (json_get_bool(reply, "has_fd"))
+        fd = socket_receive_fd(stream_fd(connection), deadline_in(MESSAGE_TIMEOUT), &cause);
+    if (cause)
         return report_broken(request, cause, error);
     json_t *result = json_object_get(reply, "result");
     if (!result)
@@ -173,7 +131,8 @@ static bool serve_call(Stream *connection, const RpcMethod *const *tables, void 
     }
     return send_message(connection, json_pack("{s:o, s:b}", "result", result, "has_fd", fd >= 0),
                         NULL) &&
-           (fd < 0 || send_fd(connection, fd));
+           (fd < 0 ||
+            socket_send_fd(stream_fd(connection), fd, deadline_in(MESSAGE_TIMEOUT), NULL));
 }
 
 void rpc_serve_connection(Stream *connection, const RpcMethod *const *tables, void *context)

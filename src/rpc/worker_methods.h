@@ -25,7 +25,9 @@
 #define WORKER_NODE_WATCH "node.watch"
 
 /* {sandbox_id, image, [shape: any part of a Shape], [runtime]} or {sandbox_id, snapshot_id}
- * -> Status. A runtime that the host lacks is ERROR_PRECONDITION. A failure leaves nothing. */
+ * -> Status. A runtime that the host lacks is ERROR_PRECONDITION. A failure leaves nothing.
+ * `cold: true` boots the image and saves no base snapshot; `pooled: true` lets creates from the
+ * snapshot be served from a warm pool, as those from an image are. */
 #define WORKER_SANDBOX_CREATE "sandbox.create"
 /* The next seven: {sandbox_id} -> Status. */
 #define WORKER_SANDBOX_STATUS "sandbox.status"
@@ -65,6 +67,12 @@
 #define WORKER_SANDBOX_STATS "sandbox.stats"
 /* {sandbox_id} -> {data_base64}: the last of the guest's console. */
 #define WORKER_SANDBOX_CONSOLE "sandbox.console"
+
+/* {} -> {budget_mib, pools: [{image, [snapshot_id], shape, runtime, size, target, ready, hits,
+ * misses, memory_mib}]}. `size` is what was set; `target` also follows demand. */
+#define WORKER_POOL_LIST "pool.list"
+/* {size} and a source as for sandbox.create -> as pool.list. It is remembered. */
+#define WORKER_POOL_SET "pool.set"
 
 /* {} -> {snapshots: [Snapshot]}: the checkpoints that have not been deleted. */
 #define WORKER_SNAPSHOT_LIST "snapshot.list"

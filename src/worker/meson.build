@@ -1,0 +1,65 @@
+qemu_preload = shared_module('qemu_preload', 'runtime/qemu_preload.c', name_prefix: '',
+                             link_args: ['-s'])
+
+# Each becomes an EmbeddedFile of that name; see embedded.h.
+embedded_programs = {
+  'embedded_agent': agent_exe,
+  'embedded_qemu_preload': qemu_preload,
+}
+embedded_sources = []
+foreach symbol, program : embedded_programs
+  embedded_sources += custom_target(symbol, input: program, output: symbol + '.c',
+                                    command: [embed, '@OUTPUT@', symbol, '@INPUT@'])
+endforeach
+
+worker_deps = [base_dep, http_dep, model_dep, rpc_dep, wire_dep, dependency('libcrypto'),
+               dependency('libseccomp'), dependency('libxxhash')]
+worker_dep = declare_dependency(
+  link_with: static_library('worker', embedded_sources, files(
+    'capacity.c',
+    'digest.c',
+    'events.c',
+    'housekeeping.c',
+    'jail/bundle.c',
+    'jail/cgroup.c',
+    'jail/confine.c',
+    'jail/jail.c',
+    'jail/output.c',
+    'jail/syscall_filter.c',
+    'network.c',
+    'node_methods.c',
+    'runtime/agent_link.c',
+    'runtime/firecracker.c',
+    'runtime/machine.c',
+    'runtime/private_pages.c',
+    'runtime/qemu.c',
+    'runtime/qmp.c',
+    'runtime/vm.c',
+    'sandbox/adopt.c',
+    'sandbox/create.c',
+    'sandbox/launch.c',
+    'sandbox/lifecycle.c',
+    'sandbox/record.c',
+    'sandbox/registry.c',
+    'sandbox/sandbox.c',
+    'sandbox/save.c',
+    'sandbox_methods.c',
+    'settings.c',
+    'setup.c',
+    'shape.c',
+    'snapshot/capture.c',
+    'snapshot/checksums.c',
+    'snapshot/memory.c',
+    'snapshot/snapshot.c',
+    'state_dir.c',
+    'storage.c',
+    'template/base.c',
+    'template/image.c',
+    'template/kernel.c',
+    'template/seed.c',
+    'warm/pool.c',
+    'warm/sizes.c',
+    'warm/spare.c',
+    'worker.c',
+  ), dependencies: worker_deps),
+  dependencies: worker_deps)

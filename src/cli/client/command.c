@@ -64,7 +64,8 @@ static int status_of_refusal(const GError *error)
                                                                     : EXIT_NOT_STARTED;
 }
 
-char *command_start(Client *client, const char *sandbox_id, const json_t *request, GError **error)
+char *client_command_start(Client *client, const char *sandbox_id, const json_t *request,
+                           GError **error)
 {
     g_autofree char *path = client_path("/v1/sandboxes/%s/commands", sandbox_id);
     auto_json json_t *command = client_call(client, "POST", path, request, error);

@@ -19,7 +19,8 @@ extern const GOptionEntry command_mode_options[];
 /* The body that creates the command. */
 json_t *command_request(char **words, GError **error);
 /* Starts it with nobody watching, and returns the process id. */
-char *command_start(Client *client, const char *sandbox_id, const json_t *request, GError **error);
+char *client_command_start(Client *client, const char *sandbox_id, const json_t *request,
+                           GError **error);
 /* follow_process with the terminal in the right mode. */
 bool command_follow(Follow *follow, GError **error);
 

@@ -169,7 +169,7 @@ json_t *new_sandbox_request(Client *client, bool is_temporary, GError **error)
 char *new_sandbox_create(Client *client, const json_t *request, GError **error)
 {
     auto_json json_t *accepted = interrupt_create_sandbox(client, request, error);
-    auto_json json_t *operation = accepted ? operation_wait(client, accepted, error) : NULL;
+    auto_json json_t *operation = accepted ? client_operation_wait(client, accepted, error) : NULL;
     return operation ? g_strdup(json_get_string(accepted, "sandbox_id")) : NULL;
 }
 

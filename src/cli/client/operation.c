@@ -28,7 +28,7 @@ static bool check_success(const json_t *operation, GError **error)
                    : fail(error, ERROR_PRECONDITION, "the operation ended as %s", state);
 }
 
-json_t *operation_wait(Client *client, const json_t *accepted, GError **error)
+json_t *client_operation_wait(Client *client, const json_t *accepted, GError **error)
 {
     const char *id = json_get_string(accepted, "operation_id");
     if (!id) {
@@ -54,5 +54,5 @@ json_t *operation_run(Client *client, const char *method, const char *sandbox_id
     g_autofree char *sandbox_path = client_path("/v1/sandboxes/%s", sandbox_id);
     g_autofree char *path = g_strconcat(sandbox_path, suffix, NULL);
     auto_json json_t *accepted = operation_start(client, method, path, body, error);
-    return accepted ? operation_wait(client, accepted, error) : NULL;
+    return accepted ? client_operation_wait(client, accepted, error) : NULL;
 }

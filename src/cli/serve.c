@@ -1,0 +1,81 @@
+#include "api/api.h"
+#include "base/cleanup.h"
+#include "base/crash_point.h"
+#include "base/id.h"
+#include "base/log.h"
+#include "base/socket.h"
+#include "cli/daemon/options.h"
+#include "cli/daemon/privileges.h"
+#include "cli/daemon/supervisor.h"
+#include "cli/verbs.h"
+#include "worker/runtime/machine.h"
+#include "worker/state_dir.h"
+#include "worker/worker.h"
+
+#include <string.h>
+#include <sys/resource.h>
+
+#define TOKEN_BYTES 24
+
+static ApiLaunch api = {.listener = -1};
+
+static bool run_api(GError **error)
+{
+    return privileges_drop(API_UID, error) && api_run(&api, error);
+}
+
+static bool run_worker(GError **error)
+{
+    fd_clear(&api.listener);
+    return worker_run(api.worker_socket, API_UID, error);
+}
+
+/* The CLI finds the local daemon by this file. */
+static bool announce_url(GError **error)
+{
+    g_autofree char *address = socket_local_address(api.listener);
+    g_autofree char *url = g_strdup_printf("http://%s\n", address);
+    g_autofree char *path = state_path("url");
+    log_info("listening on %s", address);
+    return file_replace(path, url, strlen(url), 0644, error);
+}
+
+static void raise_descriptor_limit(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
+}
+
+static bool prepare(GError **error)
+{
+    pid_t holder = 0;
+    g_autofree char *run = state_path("run");
+    g_autofree char *digits = random_hex(TOKEN_BYTES);
+    g_autofree char *fresh_token = g_strconcat("e2b_", digits, NULL);
+    if (!state_dir_lock(STATE_LOCK_DAEMON, &holder, error) || !machines_check_accelerator(error))
+        return false;
+    raise_descriptor_limit();
+    crash_point_init();
+    api.data_dir = state_path("api");
+    api.worker_socket = path_join(run, "worker.sock");
+    api.admin_token = state_dir_remember("admin.token", fresh_token, error);
+    if (!api.admin_token || !directory_make(run, 0755, error) ||
+        !privileges_give_folder(api.data_dir, API_UID, error))
+        return false;
+    api.listener = socket_listen_tcp(daemon_listen_address, error);
+    return api.listener >= 0 && api_prepare(&api, error) && announce_url(error);
+}
+
+int verb_serve(char **argv)
+{
+    g_autoptr(GError) error = NULL;
+    if (!daemon_load_settings(NULL,
+                              "Usage: space serve [OPTIONS]\n\nRuns the daemon, after `space init` "
+                              "if that is needed. Sandboxes keep running when it stops.",
+                              argv, &error) ||
+        !prepare(&error))
+        return daemon_report(error);
+    Role roles[] = {{"api", run_api}, {"worker", run_worker, .hears_power_signal = true}, {0}};
+    return supervisor_run(roles);
+}

@@ -1,0 +1,22 @@
+/* A bundle is a program with all the files that it needs, kept in the pool under the digest of
+ * them. It is all that a jail holds, and it lets a snapshot outlive an upgrade of the host. */
+#pragma once
+
+#include "base/error.h"
+#include "worker/embedded.h"
+
+/* Where a jail sees its bundle: the program is "program", libraries are in "lib". */
+#define BUNDLE_MOUNT "/bundle"
+
+typedef struct {
+    const char *name; /* within the bundle; NULL ends a list */
+    const char *path;
+    const EmbeddedFile *embedded; /* in place of `path` */
+} BundleFile;
+
+/* Adds the libraries that the programs among `files` need. Returns the digest. */
+char *bundle_make(const BundleFile *files, GError **error);
+/* True if this process has made it. Bundles are made at the start, before any thread. */
+bool bundle_is_current(const char *digest);
+/* Starts an argv with what runs the bundle's program inside a jail. */
+void bundle_add_command(const char *digest, GStrvBuilder *argv);

@@ -1,0 +1,222 @@
+#include "worker/jail/cgroup.h"
+
+#include "base/cleanup.h"
+#include "base/clock.h"
+#include "base/tool.h"
+#include "worker/state_dir.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <poll.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/pidfd.h>
+#include <sys/stat.h>
+
+#define ROOT "/sys/fs/cgroup"
+#define CPU_PERIOD_US 100000
+#define REMOVE_TIMEOUT SECONDS(60)
+
+static bool is_v2(void)
+{
+    static gsize version;
+    if (g_once_init_enter(&version))
+        g_once_init_leave(&version, file_exists(ROOT "/cgroup.controllers") ? 2 : 1);
+    return version == 2;
+}
+
+static const char *const *hierarchies(void)
+{
+    static const char *const v1[] = {"pids", "memory", "cpu", "cpuacct", NULL};
+    static const char *const v2[] = {"", NULL};
+    return is_v2() ? v2 : v1;
+}
+
+static char *group_path(const char *controller, const char *name, const char *file)
+{
+    return path_join(ROOT, is_v2() ? "" : controller, "space", state_dir_instance(), name, file);
+}
+
+/* A file's name starts with that of its controller. */
+static char *file_path(const char *name, const char *file)
+{
+    g_autofree char *controller = g_strndup(file, strcspn(file, "."));
+    return group_path(controller, name, file);
+}
+
+static bool write_number(const char *name, const char *file, int64_t number, GError **error)
+{
+    g_autofree char *path = file_path(name, file);
+    g_autofree char *text = g_strdup_printf("%" PRId64, number);
+    return file_write(path, text, strlen(text), 0, error);
+}
+
+/* The number after `key` at the start of a line; "" is the file's first. */
+static int64_t read_number(const char *name, const char *file, const char *key)
+{
+    g_autofree char *path = file_path(name, file);
+    g_autofree char *text = file_read(path, 65536, NULL, NULL);
+    g_auto(GStrv) lines = g_strsplit(text ? text : "", "\n", -1);
+    for (char **line = lines; *line; line++)
+        if (g_str_has_prefix(*line, key))
+            return g_ascii_strtoll(*line + strlen(key), NULL, 10);
+    return 0;
+}
+
+static bool enable_controllers(GError **error)
+{
+    static const char wanted[] = "+cpu +memory +pids";
+    g_autofree char *instance = group_path("", "", NULL);
+    for (const char *const *folder = ARGV(ROOT, ROOT "/space", instance); *folder; folder++) {
+        g_autofree char *path = path_join(*folder, "cgroup.subtree_control");
+        if (!file_write(path, wanted, strlen(wanted), 0, error))
+            return fail_prefix(error, "the cpu, memory and pids controllers are needed");
+    }
+    return true;
+}
+
+bool cgroups_open(GError **error)
+{
+    for (const char *const *hierarchy = hierarchies(); *hierarchy; hierarchy++) {
+        g_autofree char *members = path_join(ROOT, *hierarchy, "cgroup.procs");
+        g_autofree char *folder = group_path(*hierarchy, "", NULL);
+        if (!file_exists(members))
+            return fail(error, ERROR_PRECONDITION,
+                        "neither cgroup v2 nor the v1 `%s` controller is mounted under " ROOT,
+                        *hierarchy);
+        if (!directory_make(folder, 0755, error))
+            return false;
+    }
+    return !is_v2() || enable_controllers(error);
+}
+
+char **cgroups_list(void)
+{
+    /* The first hierarchy's group is made first and removed last. */
+    g_autofree char *folder = group_path(hierarchies()[0], "", NULL);
+    g_auto(GStrv) names = directory_list(folder);
+    g_autoptr(GStrvBuilder) groups = g_strv_builder_new();
+    for (char **name = names; *name; name++) {
+        g_autofree char *path = path_join(folder, *name);
+        if (g_file_test(path, G_FILE_TEST_IS_DIR))
+            g_strv_builder_add(groups, *name);
+    }
+    return g_strv_builder_end(groups);
+}
+
+bool cgroups_remove_all(GError **error)
+{
+    g_auto(GStrv) names = cgroups_list();
+    for (char **name = names; *name; name++)
+        if (!cgroup_remove(*name, error))
+            return false;
+    return cgroup_remove("", error);
+}
+
+bool cgroup_make(const char *name, const CgroupLimits *limits, GError **error)
+{
+    for (const char *const *hierarchy = hierarchies(); *hierarchy; hierarchy++) {
+        g_autofree char *folder = group_path(*hierarchy, name, NULL);
+        /* cpu and cpuacct are often one hierarchy. */
+        if (mkdir(folder, 0755) < 0 && errno != EEXIST)
+            return fail_errno(error, "cannot make %s", folder);
+    }
+    return write_number(name, is_v2() ? "memory.max" : "memory.limit_in_bytes", limits->memory,
+                        error) &&
+           write_number(name, "pids.max", limits->tasks, error) &&
+           cgroup_set_cpu(name, limits->cpu_percent, error);
+}
+
+bool cgroup_remove(const char *name, GError **error)
+{
+    Deadline deadline = deadline_in(REMOVE_TIMEOUT);
+    for (size_t left = g_strv_length((char **)hierarchies()); left > 0;) {
+        g_autofree char *folder = group_path(hierarchies()[left - 1], name, NULL);
+        if (rmdir(folder) == 0 || errno == ENOENT) {
+            left--;
+            continue;
+        }
+        if (errno != EBUSY || deadline_poll_ms(deadline) == 0)
+            return fail_errno(error, "cannot remove %s", folder);
+        pid_t pid = 0;
+        auto_fd int process = cgroup_open_process(name, &pid);
+        if (process >= 0 && pidfd_send_signal(process, SIGKILL, NULL, 0) == 0)
+            deadline_wait_fd(deadline, process, POLLIN);
+        else
+            g_usleep(MILLISECONDS(1));
+    }
+    return true;
+}
+
+bool cgroup_set_cpu(const char *name, int64_t cpu_percent, GError **error)
+{
+    return write_number(name, is_v2() ? "cpu.max" : "cpu.cfs_quota_us",
+                        cpu_percent * CPU_PERIOD_US / 100, error);
+}
+
+bool cgroup_set_background(const char *name, bool is_background, GError **error)
+{
+    return write_number(name, "cpu.idle", is_background, error);
+}
+
+bool cgroup_open_entrance(const char *name, CgroupEntrance *entrance, GError **error)
+{
+    if (is_v2()) {
+        g_autofree char *folder = group_path("", name, NULL);
+        entrance->folder_fd = file_open(folder, O_RDONLY | O_DIRECTORY, 0, error);
+        return entrance->folder_fd >= 0;
+    }
+    /* Moving a lone thread by `tasks` is spared the global lock that `cgroup.procs` takes. */
+    for (size_t i = 0; hierarchies()[i]; i++) {
+        g_autofree char *tasks = group_path(hierarchies()[i], name, "tasks");
+        entrance->task_fds[i] = file_open(tasks, O_WRONLY, 0, error);
+        if (entrance->task_fds[i] < 0)
+            return false;
+    }
+    return true;
+}
+
+void cgroup_entrance_done(CgroupEntrance *entrance)
+{
+    fd_clear(&entrance->folder_fd);
+    for (size_t i = 0; i < CGROUP_HIERARCHIES_MAX; i++)
+        fd_clear(&entrance->task_fds[i]);
+}
+
+static pid_t first_pid(const char *name)
+{
+    g_autofree char *path = group_path(hierarchies()[0], name, "cgroup.procs");
+    g_autofree char *text = file_read(path, 65536, NULL, NULL);
+    return text ? (pid_t)g_ascii_strtoll(text, NULL, 10) : 0;
+}
+
+int cgroup_open_process(const char *name, pid_t *ret_pid)
+{
+    pid_t pid = first_pid(name);
+    auto_fd int process = pid > 0 ? pidfd_open(pid, 0) : -1;
+    /* The second look rules out a number that was reused in between. */
+    if (process < 0 || first_pid(name) != pid)
+        return -1;
+    *ret_pid = pid;
+    return g_steal_fd(&process);
+}
+
+json_t *cgroup_stats(const char *name)
+{
+    bool v2 = is_v2();
+    return json_pack(
+        "{s:o, s:I, s:I, s:I, s:I, s:I}", "cpu_max",
+        json_sprintf("%" PRId64 " %d", read_number(name, v2 ? "cpu.max" : "cpu.cfs_quota_us", ""),
+                     CPU_PERIOD_US),
+        "memory_max", read_number(name, v2 ? "memory.max" : "memory.limit_in_bytes", ""),
+        "memory_current", read_number(name, v2 ? "memory.current" : "memory.usage_in_bytes", ""),
+        "pids_max", read_number(name, "pids.max", ""), "pids_current",
+        read_number(name, "pids.current", ""), "cpu_usage_usec",
+        v2 ? read_number(name, "cpu.stat", "usage_usec ")
+           : read_number(name, "cpuacct.usage", "") / 1000);
+}
+
+int64_t cgroup_private_memory(const char *name)
+{
+    return read_number(name, "memory.stat", is_v2() ? "anon " : "total_rss ");
+}

@@ -1,0 +1,103 @@
+#include "worker/jail/syscall_filter.h"
+
+#include "base/cleanup.h"
+
+#include <fcntl.h>
+#include <linux/btrfs.h>
+#include <sched.h>
+#include <seccomp.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+
+#define DENY SCMP_ACT_ERRNO(EPERM)
+
+static const char denied_calls[] =
+    /* Leaving or changing the jail */
+    "chroot pivot_root setns unshare mount umount2 fsconfig fsmount fsopen fspick mount_setattr "
+    "move_mount open_tree name_to_handle_at open_by_handle_at mknod mknodat chmod fchmod fchmodat "
+    "setxattr lsetxattr fsetxattr "
+    /* Other processes */
+    "process_vm_readv process_vm_writev process_madvise pidfd_getfd kcmp "
+#ifndef SPACE_SANITIZED /* the leak checker stops threads with it */
+    "ptrace "
+#endif
+    /* Wide parts of the kernel that nothing jailed needs */
+    "bpf perf_event_open userfaultfd io_uring_setup io_uring_enter io_uring_register add_key "
+    "keyctl request_key fanotify_init modify_ldt personality vmsplice migrate_pages move_pages "
+    "mq_open msgget semget shmget uselib lookup_dcookie "
+    /* The whole host */
+    "acct adjtimex clock_adjtime clock_settime settimeofday init_module finit_module delete_module "
+    "kexec_load kexec_file_load ioperm iopl quotactl quotactl_fd reboot swapon swapoff sync syncfs "
+    "syslog vhangup";
+
+static int deny_calls(scmp_filter_ctx filter)
+{
+    int status = 0;
+    g_auto(GStrv) names = g_strsplit(denied_calls, " ", -1);
+    for (char **name = names; *name; name++)
+        status |= seccomp_rule_add(filter, DENY, seccomp_syscall_resolve_name(*name), 0);
+    return status;
+}
+
+static int deny_namespaces(scmp_filter_ctx filter)
+{
+    static const scmp_datum_t flags[] = {CLONE_NEWUSER, CLONE_NEWNS,  CLONE_NEWNET,   CLONE_NEWPID,
+                                         CLONE_NEWIPC,  CLONE_NEWUTS, CLONE_NEWCGROUP};
+    /* A filter cannot see clone3's flags; on ENOSYS the C library uses clone. */
+    int status = seccomp_rule_add(filter, SCMP_ACT_ERRNO(ENOSYS), SCMP_SYS(clone3), 0);
+    for (size_t i = 0; i < G_N_ELEMENTS(flags); i++)
+        status |= seccomp_rule_add(filter, DENY, SCMP_SYS(clone), 1,
+                                   SCMP_A0(SCMP_CMP_MASKED_EQ, flags[i], flags[i]));
+    return status;
+}
+
+static int deny_pool_abuse(scmp_filter_ctx filter)
+{
+    /* Space allocated past a file's end would escape the limit on file size. */
+    return seccomp_rule_add(filter, DENY, SCMP_SYS(fallocate), 1,
+                            SCMP_A1(SCMP_CMP_MASKED_EQ, FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE,
+                                    FALLOC_FL_KEEP_SIZE)) |
+           seccomp_rule_add(filter, DENY, SCMP_SYS(ioctl), 1,
+                            SCMP_A1(SCMP_CMP_MASKED_EQ, 0xff00, BTRFS_IOCTL_MAGIC << 8)) |
+           seccomp_rule_add(filter, DENY, SCMP_SYS(ioctl), 1,
+                            SCMP_A1(SCMP_CMP_MASKED_EQ, 0xff00, 'X' << 8));
+}
+
+static int export_filter(bool allows_ip_sockets, int fd)
+{
+    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
+    if (!filter)
+        return -1;
+    int status =
+        seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS) |
+        deny_calls(filter) | deny_namespaces(filter) | deny_pool_abuse(filter) |
+        seccomp_rule_add(filter, DENY, SCMP_SYS(socketpair), 1, SCMP_A0(SCMP_CMP_GT, AF_UNIX)) |
+        seccomp_rule_add(filter, DENY, SCMP_SYS(socket), 1,
+                         SCMP_A0(SCMP_CMP_GT, allows_ip_sockets ? AF_INET : AF_UNIX));
+    if (status == 0)
+        status = seccomp_export_bpf(filter, fd);
+    seccomp_release(filter);
+    return status;
+}
+
+static bool compile(bool allows_ip_sockets, struct sock_fprog *ret, GError **error)
+{
+    auto_fd int fd = memfd_create("filter", MFD_CLOEXEC);
+    if (fd < 0 || export_filter(allows_ip_sockets, fd) != 0)
+        return fail(error, ERROR_INTERNAL, "cannot compile the seccomp filter");
+    off_t size = lseek(fd, 0, SEEK_END);
+    void *code = mmap(NULL, (size_t)size, PROT_READ, MAP_PRIVATE, fd, 0);
+    if (code == MAP_FAILED)
+        return fail_errno(error, "cannot load the seccomp filter");
+    *ret = (struct sock_fprog){(unsigned short)((size_t)size / sizeof(struct sock_filter)), code};
+    return true;
+}
+
+const struct sock_fprog *syscall_filter(bool allows_ip_sockets, GError **error)
+{
+    static GMutex lock;
+    static struct sock_fprog programs[2];
+    SCOPE_LOCK(&lock);
+    struct sock_fprog *program = &programs[allows_ip_sockets];
+    return program->filter || compile(allows_ip_sockets, program, error) ? program : NULL;
+}

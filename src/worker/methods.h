@@ -1,0 +1,17 @@
+/* The handlers of rpc/worker_methods.h. */
+#pragma once
+
+#include "rpc/rpc.h"
+#include "worker/sandbox/sandbox.h"
+
+/* The context of every call. */
+typedef struct {
+    char *node_id;
+    char *seed_image;
+} Node;
+
+extern const RpcMethod node_methods[];
+extern const RpcMethod sandbox_methods[];
+
+/* Holds the sandbox that the call's `sandbox_id` names. */
+HeldSandbox *method_hold_sandbox(const RpcCall *call, GError **error);

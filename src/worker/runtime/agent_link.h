@@ -1,0 +1,21 @@
+/* The worker's side of wire/link.h. All that it reads from a guest is one LinkReply. */
+#pragma once
+
+#include "worker/runtime/vm.h"
+
+/* Sets the guest's clock and entropy. With LINK_HANDSHAKE_RESTORED the agent also gets a new token,
+ * and with LINK_HANDSHAKE_NEW_IDENTITY a host name and machine id made from `sandbox_id`. Keeps
+ * trying until the agent listens. */
+bool agent_handshake(Vm *vm, uint32_t flags, const char *sandbox_id, int64_t timeout,
+                     GError **error);
+/* For the kinds that have no body. */
+bool agent_ask(const Vm *vm, LinkKind kind, int64_t timeout, GError **error);
+
+/* A request's connection in two steps, since only the first needs the VM to stay as it is. */
+typedef struct {
+    int fd;
+    LinkPreamble preamble;
+} AgentDial;
+bool agent_dial_begin(const Vm *vm, AgentDial *ret, GError **error);
+/* Takes the dial; returns its descriptor or -1. */
+int agent_dial_finish(AgentDial *dial, GError **error);

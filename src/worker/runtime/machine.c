@@ -1,0 +1,200 @@
+#include "worker/runtime/machine.h"
+
+#include "base/cleanup.h"
+#include "base/log.h"
+#include "base/tool.h"
+#include "worker/digest.h"
+#include "worker/runtime/runtime.h"
+#include "worker/settings.h"
+#include "worker/state_dir.h"
+
+#include <cpuid.h>
+#include <fcntl.h>
+#include <string.h>
+
+#define CPUID_VMX (1U << 5)
+#define CPUID_SVM (1U << 2)
+
+/* Best first. */
+static const Runtime *const runtimes[] = {&runtime_firecracker, &runtime_qemu};
+static Machine machines[G_N_ELEMENTS(runtimes)];
+static size_t machine_count;
+
+typedef struct {
+    unsigned eax, ebx, ecx, edx;
+} Registers;
+
+static Registers ask_cpu(unsigned leaf)
+{
+    Registers answer = {0};
+    __get_cpuid(leaf, &answer.eax, &answer.ebx, &answer.ecx, &answer.edx);
+    return answer;
+}
+
+static void describe_cpu(char *text, size_t size)
+{
+    Registers maker = ask_cpu(0);
+    /* Family and model, without the stepping. */
+    g_snprintf(text, size, "%.4s%.4s%.4s %x", (char *)&maker.ebx, (char *)&maker.edx,
+               (char *)&maker.ecx, ask_cpu(1).eax >> 4);
+}
+
+/* /dev/kvm alone proves nothing: without the CPU's support, a stock kernel does not boot on it. */
+static bool kvm_works(void)
+{
+    auto_fd int device = open("/dev/kvm", O_RDWR | O_CLOEXEC);
+    return device >= 0 && (ask_cpu(1).ecx & CPUID_VMX || ask_cpu(0x80000001).ecx & CPUID_SVM);
+}
+
+static bool emulation_is_allowed(void)
+{
+    g_autofree char *consent = state_path("allow-emulation");
+    return file_exists(consent);
+}
+
+bool machines_check_accelerator(GError **error)
+{
+    g_autofree char *consent = state_path("allow-emulation");
+    if (worker_settings.allow_emulation && !file_write(consent, "", 0, 0644, error))
+        return false;
+    return kvm_works() || emulation_is_allowed() ||
+           fail(error, ERROR_PRECONDITION,
+                "this host has no working KVM. Enable it, or pass --allow-emulation: emulated "
+                "guests are far slower, and their boundary is weaker");
+}
+
+static const Runtime *runtime_named(const char *name)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(runtimes); i++)
+        if (g_strcmp0(runtimes[i]->name, name) == 0)
+            return runtimes[i];
+    return NULL;
+}
+
+static char *find_program(const Runtime *runtime)
+{
+    g_autofree char *own_path = g_file_read_link("/proc/self/exe", NULL);
+    g_autofree char *folder = g_path_get_dirname(own_path ? own_path : "/");
+    g_autofree char *beside_us = path_join(folder, runtime->program);
+    char *on_path = tool_find(runtime->program);
+    return on_path ? on_path : g_find_program_in_path(beside_us);
+}
+
+bool machines_find(const char *kernel, GError **error)
+{
+    const char *wanted = worker_settings.runtime;
+    if (wanted && !runtime_named(wanted))
+        return fail(error, ERROR_INVALID, "runtime must be firecracker or qemu, not `%s`", wanted);
+    bool is_emulated = !kvm_works();
+    machine_count = 0;
+    for (size_t i = 0; i < G_N_ELEMENTS(runtimes); i++) {
+        const Runtime *runtime = runtimes[i];
+        g_autofree char *program = find_program(runtime);
+        if (!program || (is_emulated && !runtime->can_emulate) ||
+            (wanted && runtime != runtime_named(wanted)))
+            continue;
+        g_autofree char *bundle = runtime->make_bundle(program, error);
+        if (!bundle)
+            return fail_prefix(error, "%s", runtime->name);
+        Machine *machine = &machines[machine_count++];
+        *machine = (Machine){runtime, is_emulated};
+        g_strlcpy(machine->bundle, bundle, sizeof machine->bundle);
+        g_strlcpy(machine->kernel, kernel, sizeof machine->kernel);
+        describe_cpu(machine->cpu, sizeof machine->cpu);
+    }
+    if (machine_count > 0)
+        return true;
+    if (is_emulated && wanted && !runtime_named(wanted)->can_emulate)
+        return fail(error, ERROR_PRECONDITION, "%s needs KVM, which this host lacks", wanted);
+    return fail(error, ERROR_PRECONDITION, "%s is not installed",
+                wanted ? runtime_named(wanted)->program : runtime_qemu.program);
+}
+
+const Machine *machine_choose(const char *runtime_name, GError **error)
+{
+    for (size_t i = 0; i < machine_count; i++)
+        if (!runtime_name || machines[i].runtime == runtime_named(runtime_name))
+            return &machines[i];
+    if (worker_settings.substitute_runtime)
+        return &machines[0];
+    const Runtime *runtime = runtime_named(runtime_name);
+    const char *reason = "it is not installed or not enabled";
+    if (!runtime)
+        reason = "it is not supported";
+    else if (machines[0].is_emulated && !runtime->can_emulate)
+        reason = "it needs KVM";
+    error_set(error, ERROR_PRECONDITION, "this host lacks the runtime `%s`: %s. It has %s",
+              runtime_name, reason, machines[0].runtime->name);
+    error_add_detail(error, "reason", "runtime_unavailable");
+    return NULL;
+}
+
+const Machine *machine_successor(const Machine *machine)
+{
+    const Machine *same = machine_choose(machine->runtime->name, NULL);
+    return same ? same : &machines[0];
+}
+
+bool machine_equal(const Machine *one, const Machine *other)
+{
+    return one->runtime == other->runtime && one->is_emulated == other->is_emulated &&
+           g_str_equal(one->bundle, other->bundle) && g_str_equal(one->kernel, other->kernel) &&
+           g_str_equal(one->cpu, other->cpu);
+}
+
+bool machine_is_current(const Machine *machine)
+{
+    for (size_t i = 0; i < machine_count; i++)
+        if (machine_equal(machine, &machines[i]))
+            return true;
+    return false;
+}
+
+bool machine_check_usable(const Machine *machine, GError **error)
+{
+    if (machine_is_current(machine))
+        return true;
+    g_autofree char *bundle = pool_path("bundles", machine->bundle);
+    g_autofree char *kernel = pool_path("kernels", machine->kernel);
+    if (!g_str_equal(machine->cpu, machines[0].cpu))
+        return fail(error, ERROR_PRECONDITION, "it was saved on CPU %s, and this host has %s",
+                    machine->cpu, machines[0].cpu);
+    if (machine->is_emulated ? !emulation_is_allowed() : machines[0].is_emulated)
+        return fail(error, ERROR_PRECONDITION, "it needs %s",
+                    machine->is_emulated ? "--allow-emulation" : "KVM, which this host lacks");
+    return (file_exists(bundle) && file_exists(kernel)) ||
+           fail(error, ERROR_PRECONDITION, "the %s build or the kernel that it needs is missing",
+                machine->runtime->name);
+}
+
+const char *machine_accelerator(const Machine *machine)
+{
+    return machine->is_emulated ? "tcg" : "kvm";
+}
+
+Shape machine_default_shape(const Machine *machine)
+{
+    return (Shape){.vcpu = machine->is_emulated ? 1 : 2, .memory_mib = 1024, .disk_mib = 8192};
+}
+
+json_t *machine_to_json(const Machine *machine)
+{
+    return json_pack("{s:s, s:s, s:s, s:s, s:s}", "runtime", machine->runtime->name, "accelerator",
+                     machine_accelerator(machine), "bundle", machine->bundle, "kernel",
+                     machine->kernel, "cpu", machine->cpu);
+}
+
+bool machine_read(const json_t *json, Machine *ret, GError **error)
+{
+    const Runtime *runtime = runtime_named(json_get_string(json, "runtime"));
+    const char *bundle = json_get_string(json, "bundle");
+    const char *kernel = json_get_string(json, "kernel");
+    const char *cpu = json_get_string(json, "cpu");
+    if (!runtime || !digest_is_valid(bundle) || !digest_is_valid(kernel) || !cpu)
+        return fail(error, ERROR_INVALID, "the machine is not properly described");
+    *ret = (Machine){runtime, g_strcmp0(json_get_string(json, "accelerator"), "tcg") == 0};
+    g_strlcpy(ret->bundle, bundle, sizeof ret->bundle);
+    g_strlcpy(ret->kernel, kernel, sizeof ret->kernel);
+    g_strlcpy(ret->cpu, cpu, sizeof ret->cpu);
+    return true;
+}

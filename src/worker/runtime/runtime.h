@@ -1,0 +1,51 @@
+/* The one interface to a VMM. Disks, network, jail, agent and snapshot layout are shared; only
+ * starting, pausing, resuming, saving and restoring differ. */
+#pragma once
+
+#include "worker/runtime/vm.h"
+#include "worker/snapshot/memory.h"
+
+/* What a VMM finds in its jail. */
+#define VM_DISK "disk"
+#define VM_MODULES "modules" /* a second, read-only disk */
+#define VM_KERNEL "kernel"
+#define VM_INITRAMFS "initramfs"
+#define VM_MEMORY "memory" /* read-only, and mapped privately */
+#define VM_STATE "state"   /* of the devices, to restore */
+#define VM_DIFF "diff"     /* an empty file on the pool, if the runtime asks for one */
+#define VM_CONTROL_SOCKET "run/control"
+#define VM_SAVED_STATE "run/state"
+
+#define VM_STATE_MAX MIB(8)
+#define VM_CONTROL_TIMEOUT SECONDS(120)
+
+struct Runtime {
+    const char *name;
+    const char *program;
+    bool can_emulate;
+    /* It writes the pages that changed since its last save to VM_DIFF. The other kind is asked for
+     * all that changed since it started, and so never loses track. */
+    bool writes_diffs;
+    const char *const *environment;
+
+    char *(*make_bundle)(const char *program_path, GError **error);
+    /* With these it must wait for a connection to its control socket before it opens its files. */
+    void (*add_arguments)(const Vm *vm, GStrvBuilder *arguments);
+    /* The first exchange on a new connection to that socket. May be NULL. */
+    bool (*greet)(Vm *vm, GError **error);
+    /* These two leave the guest running. */
+    bool (*boot)(Vm *vm, GError **error);
+    bool (*restore)(Vm *vm, GError **error);
+    /* Safe to repeat. */
+    bool (*set_paused)(Vm *vm, bool is_paused, GError **error);
+    /* For a paused guest: writes VM_SAVED_STATE, and hands on at least every changed page. */
+    bool (*save)(Vm *vm, bool needs_all_pages, MemoryWriter *memory, GError **error);
+};
+
+extern const Runtime runtime_firecracker;
+extern const Runtime runtime_qemu;
+
+/* The part of the guest kernel's command line that all runtimes share. */
+#define VM_KERNEL_ARGUMENTS                                                                        \
+    "console=ttyS0 quiet panic=-1 nowatchdog pci=off i8042.noaux i8042.nomux i8042.dumbkbd "       \
+    "swiotlb=noforce transparent_hugepage=madvise"

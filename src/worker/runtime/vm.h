@@ -1,0 +1,41 @@
+/* One VMM process, with its jail and network. It is prepared without knowing which sandbox it will
+ * serve, so that this can be done ahead; then it gets its files and boots or restores a guest. */
+#pragma once
+
+#include "base/stream.h"
+#include "wire/link.h"
+#include "worker/jail/jail.h"
+#include "worker/runtime/machine.h"
+
+typedef struct {
+    Machine machine;
+    Shape shape;
+    bool boots; /* else it restores */
+    Jail *jail;
+    int network_fd;
+    Stream *control;
+    uint8_t token[LINK_TOKEN_SIZE]; /* the agent's */
+} Vm;
+
+Vm *vm_prepare(const Machine *machine, const Shape *shape, bool boots, GError **error);
+/* ERROR_NOT_FOUND if the process of that name is gone. */
+Vm *vm_adopt(const char *name, const Machine *machine, const Shape *shape, GError **error);
+/* Kills it and waits. */
+void vm_free(Vm *vm);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Vm, vm_free)
+
+/* Runs the guest on the file "disk" in `folder`. A VM that restores takes the rest from
+ * `snapshot_folder`. */
+bool vm_run(Vm *vm, const char *folder, const char *snapshot_folder, GError **error);
+bool vm_set_paused(Vm *vm, bool is_paused, GError **error);
+bool vm_set_cpu_quota(const Vm *vm, int64_t vcpu, GError **error);
+
+/* Keeps the console in `folder`; `on_end` is as for jail_watch. */
+bool vm_watch(Vm *vm, const char *folder, void (*on_end)(void *), void *data, GError **error);
+char *vm_read_console(const char *folder, size_t *ret_size);
+/* Ends the VM, and adds the last of its console to the error that it has caused. */
+void vm_abandon(Vm **vm, const char *folder, GError **error);
+
+/* For runtimes: the connection to the control socket, and dropping one that is out of step. */
+Stream *vm_control(Vm *vm, GError **error);
+void vm_drop_control(Vm *vm);

@@ -1,0 +1,143 @@
+#include "worker/sandbox/create.h"
+
+#include "base/crash_point.h"
+#include "base/id.h"
+#include "base/log.h"
+#include "worker/housekeeping.h"
+#include "worker/sandbox/launch.h"
+#include "worker/sandbox/registry.h"
+#include "worker/state_dir.h"
+#include "worker/template/base.h"
+#include "worker/template/image.h"
+#include "worker/warm/pool.h"
+
+static bool read_image_source(const json_t *params, Manifest *ret, GError **error)
+{
+    const char *image = NULL;
+    if (!json_read_string(params, "image", JSON_REQUIRED, &image, error))
+        return false;
+    const Machine *machine = machine_choose(json_get_string(params, "runtime"), error);
+    if (!machine)
+        return false;
+    *ret = (Manifest){*machine, machine_default_shape(machine)};
+    g_strlcpy(ret->image, image, sizeof ret->image);
+    return shape_update(json_object_get(params, "shape"), &ret->shape, error);
+}
+
+Snapshot *sandbox_find_source(const json_t *params, GError **error)
+{
+    const char *snapshot_id = json_get_string(params, "snapshot_id");
+    Manifest wanted;
+    if (!snapshot_id)
+        return read_image_source(params, &wanted, error)
+                   ? base_open(wanted.image, &wanted.machine, &wanted.shape, error)
+                   : NULL;
+    return snapshot_check_id(snapshot_id, error) ? snapshot_open(snapshot_id, error) : NULL;
+}
+
+static bool make_folder(HeldSandbox *sandbox, GError **error)
+{
+    g_autofree char *parent = g_path_get_dirname(sandbox->folder);
+    return directory_make(sandbox->folder, 0700, error) && file_sync(parent, error);
+}
+
+static void take_description(HeldSandbox *sandbox, const Manifest *manifest)
+{
+    sandbox->machine = manifest->machine;
+    sandbox->shape = manifest->shape;
+    sandbox->cpu_quota = manifest->shape.vcpu;
+    g_strlcpy(sandbox->image, manifest->image, sizeof sandbox->image);
+}
+
+bool sandbox_clone(HeldSandbox *sandbox, Snapshot *source, GError **error)
+{
+    take_description(sandbox, &source->manifest);
+    if (!make_folder(sandbox, error))
+        return false;
+    if (source->manifest.has_memory)
+        return launch_restore(sandbox, source, error);
+    g_autofree char *disk = path_join(sandbox->folder, "disk");
+    return snapshot_clone_disk(source, disk, error) &&
+           launch_boot(sandbox, machine_successor(&sandbox->machine), error);
+}
+
+static bool boot_image(HeldSandbox *sandbox, GError **error)
+{
+    g_autofree char *disk = path_join(sandbox->folder, "disk");
+    Machine machine = sandbox->machine;
+    return make_folder(sandbox, error) &&
+           image_clone_disk(sandbox->image, sandbox->shape.disk_mib, disk, error) &&
+           launch_boot(sandbox, &machine, error);
+}
+
+/* `source` is NULL to boot the image. */
+static HeldSandbox *create_from(const char *id, const Manifest *manifest, Snapshot *source,
+                                bool is_pooled, GError **error)
+{
+    g_autoptr(HeldSandbox) sandbox = is_pooled ? warm_take(source) : NULL;
+    bool is_warm = sandbox != NULL;
+    if (!is_warm)
+        sandbox = sandbox_new(id);
+    g_autofree char *earlier_id = g_strdup(sandbox->id);
+    g_autofree char *earlier_folder = g_strdup(sandbox->folder);
+    sandbox_set_id(sandbox, id);
+    take_description(sandbox, manifest);
+    if (!registry_add(sandbox)) {
+        /* A repeat of this call got there first. */
+        sandbox_set_id(sandbox, earlier_id);
+        if (is_warm)
+            sandbox_scrap(sandbox);
+        return registry_hold(id, error);
+    }
+    if (is_warm ? warm_claim(sandbox, earlier_folder, error)
+                : launch_admit(sandbox, error) &&
+                      (source ? sandbox_clone(sandbox, source, error) : boot_image(sandbox, error)))
+        return g_steal_pointer(&sandbox);
+    sandbox_scrap(sandbox);
+    return NULL;
+}
+
+HeldSandbox *sandbox_create(const char *id, const json_t *params, GError **error)
+{
+    HeldSandbox *existing = registry_hold(id, NULL);
+    if (existing)
+        return existing;
+    Manifest wanted;
+    if (json_get_bool(params, "cold"))
+        return read_image_source(params, &wanted, error)
+                   ? create_from(id, &wanted, NULL, false, error)
+                   : NULL;
+    g_autoptr(Snapshot) source = sandbox_find_source(params, error);
+    if (!source)
+        return NULL;
+    bool is_pooled = source->manifest.has_memory &&
+                     (g_str_has_prefix(source->id, BASE_PREFIX) || json_get_bool(params, "pooled"));
+    return create_from(id, &source->manifest, source, is_pooled, error);
+}
+
+static void forget(HeldSandbox *sandbox)
+{
+    Vm *vm = g_steal_pointer(&sandbox->vm);
+    sandbox_drop_vm(sandbox);
+    sandbox_set_snapshot(sandbox, NULL);
+    sandbox->state = SANDBOX_DELETED;
+    registry_publish(sandbox);
+    housekeeping_bury(vm);
+}
+
+bool sandbox_delete(HeldSandbox *sandbox, GError **error)
+{
+    if (!storage_discard(sandbox->folder, error))
+        return false;
+    crash_point("sandbox-discarded");
+    forget(sandbox);
+    return true;
+}
+
+void sandbox_scrap(HeldSandbox *sandbox)
+{
+    g_autoptr(GError) error = NULL;
+    if (file_exists(sandbox->folder) && !storage_discard(sandbox->folder, &error))
+        log_warning("%s", error->message);
+    forget(sandbox);
+}

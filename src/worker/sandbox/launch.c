@@ -1,0 +1,116 @@
+#include "worker/sandbox/launch.h"
+
+#include "base/file.h"
+#include "base/log.h"
+#include "worker/capacity.h"
+#include "worker/housekeeping.h"
+#include "worker/runtime/agent_link.h"
+#include "worker/sandbox/record.h"
+#include "worker/sandbox/registry.h"
+#include "worker/template/base.h"
+#include "worker/warm/pool.h"
+#include "worker/warm/spare.h"
+
+#include <string.h>
+
+bool launch_admit(HeldSandbox *sandbox, GError **error)
+{
+    if (!capacity_has_headroom(1))
+        warm_give_way();
+    sandbox->is_admitted = sandbox->is_admitted || capacity_admit(sandbox->shape.memory_mib, error);
+    return sandbox->is_admitted;
+}
+
+void launch_note_loss(HeldSandbox *sandbox, const char *reason)
+{
+    log_warning("%s has stopped: %s", sandbox->id, reason);
+    sandbox_drop_vm(sandbox);
+    sandbox->stop_reason = g_intern_string(reason);
+    /* A record that still says running comes to mean the same at the next start. */
+    sandbox->state = SANDBOX_STOPPED;
+    if (!record_commit(sandbox, SANDBOX_STOPPED, NULL, NULL))
+        registry_publish(sandbox);
+    housekeeping_kick();
+}
+
+static void on_vm_end(void *data)
+{
+    g_autoptr(HeldSandbox) sandbox = sandbox_hold(data);
+    if (sandbox_has_vm_state(sandbox) && jail_has_ended(sandbox->vm->jail))
+        launch_note_loss(sandbox, "vmm_exited");
+}
+
+bool launch_watch(HeldSandbox *sandbox, GError **error)
+{
+    if (vm_watch(sandbox->vm, sandbox->folder, on_vm_end, sandbox_ref(sandbox), error))
+        return true;
+    sandbox_unref(sandbox);
+    return false;
+}
+
+static bool prepare(HeldSandbox *sandbox, const Machine *machine, bool boots, GError **error)
+{
+    sandbox->vm = boots ? NULL : spare_take(machine, &sandbox->shape);
+    if (!sandbox->vm)
+        sandbox->vm = vm_prepare(machine, &sandbox->shape, boots, error);
+    sandbox_end_phase(sandbox, "jail");
+    return sandbox->vm && launch_watch(sandbox, error) &&
+           (sandbox->cpu_quota == sandbox->shape.vcpu ||
+            vm_set_cpu_quota(sandbox->vm, sandbox->cpu_quota, error));
+}
+
+static bool run_guest(HeldSandbox *sandbox, const Snapshot *snapshot, GError **error)
+{
+    uint32_t flags = LINK_HANDSHAKE_RESTORED;
+    if (!snapshot || !g_str_equal(snapshot->manifest.owner, sandbox->id))
+        flags |= LINK_HANDSHAKE_NEW_IDENTITY;
+    if (snapshot)
+        memcpy(sandbox->vm->token, snapshot->manifest.token, LINK_TOKEN_SIZE);
+    if (!vm_run(sandbox->vm, sandbox->folder, snapshot ? snapshot->folder : NULL, error))
+        return false;
+    sandbox_end_phase(sandbox, snapshot ? "restore" : "boot");
+    bool has_answered = agent_handshake(sandbox->vm, flags, sandbox->id,
+                                        snapshot ? HANDSHAKE_TIMEOUT : BOOT_TIMEOUT, error);
+    sandbox_end_phase(sandbox, "handshake");
+    return has_answered;
+}
+
+/* `snapshot` is NULL to boot. */
+static bool launch(HeldSandbox *sandbox, const Machine *machine, Snapshot *snapshot, GError **error)
+{
+    g_autofree char *disk = path_join(sandbox->folder, "disk");
+    Machine earlier_machine = sandbox->machine;
+    bool is_prepared = file_sync(disk, error) && prepare(sandbox, machine, !snapshot, error);
+    bool is_running = is_prepared && run_guest(sandbox, snapshot, error);
+    if (is_prepared && !is_running) {
+        vm_abandon(&sandbox->vm, sandbox->folder, error);
+        if (snapshot && error && !error_is(*error, ERROR_CAPACITY))
+            snapshot_blame(error);
+    }
+    sandbox->machine = *machine;
+    sandbox->epoch++;
+    if (is_running && record_commit(sandbox, SANDBOX_RUNNING, snapshot, error))
+        return true;
+    sandbox->machine = earlier_machine;
+    return false;
+}
+
+bool launch_restore(HeldSandbox *sandbox, Snapshot *snapshot, GError **error)
+{
+    g_autofree char *disk = path_join(sandbox->folder, "disk");
+    if (snapshot_check_restorable(snapshot, error) && snapshot_clone_disk(snapshot, disk, error)) {
+        sandbox_end_phase(sandbox, "disk");
+        if (launch(sandbox, &snapshot->manifest.machine, snapshot, error))
+            return true;
+    }
+    sandbox_drop_vm(sandbox);
+    return false;
+}
+
+bool launch_boot(HeldSandbox *sandbox, const Machine *machine, GError **error)
+{
+    if (launch(sandbox, machine, NULL, error))
+        return true;
+    sandbox_drop_vm(sandbox);
+    return false;
+}

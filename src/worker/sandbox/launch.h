@@ -1,0 +1,18 @@
+/* Gives a sandbox a VM. On success the sandbox is running, durably. On failure it is as it was. */
+#pragma once
+
+#include "worker/sandbox/sandbox.h"
+
+#define HANDSHAKE_TIMEOUT SECONDS(90)
+
+/* Counts its memory, giving up warm sandboxes first if the host is short. */
+bool launch_admit(HeldSandbox *sandbox, GError **error);
+/* Restores `snapshot` on a new copy of its disk. A fault of the memory is blamed on it. */
+bool launch_restore(HeldSandbox *sandbox, Snapshot *snapshot, GError **error);
+/* Boots the disk in its folder on `machine`. */
+bool launch_boot(HeldSandbox *sandbox, const Machine *machine, GError **error);
+
+/* Makes the sandbox stopped when its VM ends unasked. */
+bool launch_watch(HeldSandbox *sandbox, GError **error);
+/* The same now, for a VM that is gone or beyond use. */
+void launch_note_loss(HeldSandbox *sandbox, const char *reason);

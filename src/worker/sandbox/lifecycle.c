@@ -1,0 +1,131 @@
+#include "worker/sandbox/lifecycle.h"
+
+#include "base/file.h"
+#include "base/log.h"
+#include "worker/housekeeping.h"
+#include "worker/runtime/agent_link.h"
+#include "worker/sandbox/launch.h"
+#include "worker/sandbox/record.h"
+
+/* A guest that does not answer is paused or stopped all the same. */
+#define SYNC_TIMEOUT SECONDS(60)
+#define SHUTDOWN_TIMEOUT SECONDS(60)
+#define SET_CLOCK_TIMEOUT SECONDS(15)
+
+bool sandbox_refuse(const Sandbox *sandbox, const char *changed, GError **error)
+{
+    error_set(error, ERROR_CONFLICT, "a %s sandbox cannot be %s",
+              sandbox_state_name(sandbox->state), changed);
+    error_add_detail(error, "state", sandbox_state_name(sandbox->state));
+    return false;
+}
+
+bool sandbox_quiesce(HeldSandbox *sandbox, GError **error)
+{
+    /* So that the disk alone has every file, should the memory ever be lost. */
+    g_autoptr(GError) problem = NULL;
+    if (!agent_ask(sandbox->vm, LINK_KIND_SYNC, SYNC_TIMEOUT, &problem))
+        log_warning("%s did not write out its files: %s", sandbox->id, problem->message);
+    sandbox_end_phase(sandbox, "sync");
+    return vm_set_paused(sandbox->vm, true, error);
+}
+
+static bool resume(HeldSandbox *sandbox, GError **error)
+{
+    if (!vm_set_paused(sandbox->vm, false, error))
+        return false;
+    g_autoptr(GError) problem = NULL;
+    if (!agent_handshake(sandbox->vm, 0, sandbox->id, SET_CLOCK_TIMEOUT, &problem))
+        log_warning("cannot set the clock of %s: %s", sandbox->id, problem->message);
+    sandbox_end_phase(sandbox, "resume");
+    return true;
+}
+
+void sandbox_carry_on(HeldSandbox *sandbox)
+{
+    g_autoptr(GError) error = NULL;
+    if (sandbox->state == SANDBOX_RUNNING && !resume(sandbox, &error)) {
+        log_warning("cannot resume %s: %s", sandbox->id, error->message);
+        launch_note_loss(sandbox, "vmm_exited");
+    }
+}
+
+bool sandbox_pause(HeldSandbox *sandbox, GError **error)
+{
+    if (sandbox->state != SANDBOX_RUNNING)
+        return sandbox->state == SANDBOX_PAUSED || sandbox_refuse(sandbox, "paused", error);
+    if (sandbox_quiesce(sandbox, error) &&
+        record_commit(sandbox, SANDBOX_PAUSED, sandbox->snapshot, error))
+        return true;
+    sandbox_carry_on(sandbox);
+    return false;
+}
+
+bool sandbox_wake(HeldSandbox *sandbox, GError **error)
+{
+    if (sandbox->state == SANDBOX_SUSPENDED)
+        return launch_admit(sandbox, error) && launch_restore(sandbox, sandbox->snapshot, error);
+    if (sandbox->state != SANDBOX_PAUSED)
+        return sandbox->state == SANDBOX_RUNNING || sandbox_refuse(sandbox, "woken", error);
+    if (!record_commit(sandbox, SANDBOX_RUNNING, sandbox->snapshot, error))
+        return false;
+    sandbox_carry_on(sandbox);
+    return sandbox->state == SANDBOX_RUNNING ||
+           fail(error, ERROR_INTERNAL, "the VMM ended while it was paused");
+}
+
+static bool take_disk_from_snapshot(HeldSandbox *sandbox, GError **error)
+{
+    g_autofree char *disk = path_join(sandbox->folder, "disk");
+    return snapshot_clone_disk(sandbox->snapshot, disk, error) && file_sync(disk, error);
+}
+
+bool sandbox_start(HeldSandbox *sandbox, GError **error)
+{
+    if (sandbox->state != SANDBOX_STOPPED) {
+        g_autoptr(GError) cause = NULL;
+        if (sandbox_wake(sandbox, &cause))
+            return true;
+        if (!snapshot_is_blamed(cause)) {
+            g_propagate_error(error, g_steal_pointer(&cause));
+            return false;
+        }
+        log_warning("booting the disk of %s, as %s", sandbox->id, cause->message);
+        if (!take_disk_from_snapshot(sandbox, error))
+            return false;
+    }
+    bool is_running = launch_admit(sandbox, error) &&
+                      launch_boot(sandbox, machine_successor(&sandbox->machine), error);
+    housekeeping_kick();
+    return is_running;
+}
+
+bool sandbox_stop(HeldSandbox *sandbox, bool is_graceful, GError **error)
+{
+    if (sandbox->state == SANDBOX_SUSPENDED && !take_disk_from_snapshot(sandbox, error))
+        return false;
+    g_autoptr(GError) problem = NULL;
+    if (sandbox->vm && is_graceful &&
+        !(vm_set_paused(sandbox->vm, false, &problem) &&
+          agent_ask(sandbox->vm, LINK_KIND_SHUTDOWN, SHUTDOWN_TIMEOUT, &problem)))
+        log_warning("%s did not shut down: %s", sandbox->id, problem->message);
+    sandbox_end_phase(sandbox, "shutdown");
+
+    sandbox->stop_reason = NULL;
+    if (!record_commit(sandbox, SANDBOX_STOPPED, NULL, error)) {
+        if (sandbox->vm)
+            launch_note_loss(sandbox, "vmm_exited");
+        return false;
+    }
+    sandbox_drop_vm(sandbox);
+    housekeeping_kick();
+    return true;
+}
+
+bool sandbox_set_cpu(HeldSandbox *sandbox, int64_t vcpu, GError **error)
+{
+    if (sandbox->vm && !vm_set_cpu_quota(sandbox->vm, vcpu, error))
+        return false;
+    sandbox->cpu_quota = vcpu;
+    return record_commit(sandbox, sandbox->state, sandbox->snapshot, error);
+}

@@ -1,0 +1,17 @@
+/* The changes of state that save nothing. rpc/worker_methods.h says what each does. */
+#pragma once
+
+#include "worker/sandbox/sandbox.h"
+
+bool sandbox_pause(HeldSandbox *sandbox, GError **error);
+bool sandbox_wake(HeldSandbox *sandbox, GError **error);
+bool sandbox_start(HeldSandbox *sandbox, GError **error);
+bool sandbox_stop(HeldSandbox *sandbox, bool is_graceful, GError **error);
+bool sandbox_set_cpu(HeldSandbox *sandbox, int64_t vcpu, GError **error);
+
+/* Has a running guest write its files to the disk, then pauses it. Records nothing. */
+bool sandbox_quiesce(HeldSandbox *sandbox, GError **error);
+/* Undoes that, if the sandbox is meant to be running. */
+void sandbox_carry_on(HeldSandbox *sandbox);
+/* Fails with the conflict that a sandbox in its state cannot be `changed`. */
+bool sandbox_refuse(const Sandbox *sandbox, const char *changed, GError **error);

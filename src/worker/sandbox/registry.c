@@ -1,0 +1,80 @@
+#include "worker/sandbox/registry.h"
+
+#include "base/cleanup.h"
+#include "worker/events.h"
+
+typedef struct {
+    Sandbox *sandbox;
+    json_t *status; /* NULL while it is being created */
+} Entry;
+
+static GMutex lock;
+static GHashTable *entries; /* by id */
+
+static void entry_free(void *data)
+{
+    Entry *entry = data;
+    sandbox_unref(entry->sandbox);
+    json_decref(entry->status);
+    g_free(entry);
+}
+
+static GHashTable *table(void)
+{
+    if (!entries)
+        entries = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, entry_free);
+    return entries;
+}
+
+static Sandbox *find(const char *id)
+{
+    SCOPE_LOCK(&lock);
+    Entry *entry = g_hash_table_lookup(table(), id);
+    return entry ? sandbox_ref(entry->sandbox) : NULL;
+}
+
+HeldSandbox *registry_hold(const char *id, GError **error)
+{
+    Sandbox *found = find(id);
+    g_autoptr(HeldSandbox) sandbox = found ? sandbox_hold(found) : NULL;
+    if (sandbox && sandbox->state != SANDBOX_DELETED)
+        return g_steal_pointer(&sandbox);
+    error_set(error, ERROR_NOT_FOUND, "this node has no sandbox %s", id);
+    return NULL;
+}
+
+bool registry_add(HeldSandbox *sandbox)
+{
+    SCOPE_LOCK(&lock);
+    if (g_hash_table_contains(table(), sandbox->id))
+        return false;
+    Entry *entry = g_new0(Entry, 1);
+    entry->sandbox = sandbox_ref(sandbox);
+    return g_hash_table_insert(table(), g_strdup(sandbox->id), entry);
+}
+
+void registry_publish(HeldSandbox *sandbox)
+{
+    SCOPE_LOCK(&lock);
+    Entry *entry = g_hash_table_lookup(table(), sandbox->id);
+    if (!entry || entry->sandbox != sandbox)
+        return;
+    if (entry->status || sandbox->state != SANDBOX_DELETED) {
+        json_decref(entry->status);
+        entry->status = sandbox_status(sandbox);
+        events_publish(json_pack("{s:s, s:O}", "type", "sandbox", "status", entry->status));
+    }
+    if (sandbox->state == SANDBOX_DELETED)
+        g_hash_table_remove(table(), sandbox->id);
+}
+
+json_t *registry_statuses(void)
+{
+    SCOPE_LOCK(&lock);
+    json_t *statuses = json_array();
+    g_autoptr(GList) all = g_hash_table_get_values(table());
+    for (GList *item = all; item; item = item->next)
+        if (((Entry *)item->data)->status)
+            json_array_append_new(statuses, json_deep_copy(((Entry *)item->data)->status));
+    return statuses;
+}

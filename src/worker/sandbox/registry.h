@@ -1,0 +1,14 @@
+/* The sandboxes that the api can name. */
+#pragma once
+
+#include "worker/sandbox/sandbox.h"
+
+/* Waits for the sandbox's lock. ERROR_NOT_FOUND if there is none by then. */
+HeldSandbox *registry_hold(const char *id, GError **error);
+/* False if that id is taken. */
+bool registry_add(HeldSandbox *sandbox);
+/* Tells watchers its status, and forgets it once it is deleted. Ignores one that was never added.
+ */
+void registry_publish(HeldSandbox *sandbox);
+/* The last published status of each, without waiting for any. */
+json_t *registry_statuses(void);

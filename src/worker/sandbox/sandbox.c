@@ -1,0 +1,103 @@
+#include "worker/sandbox/sandbox.h"
+
+#include "worker/capacity.h"
+#include "worker/runtime/runtime.h"
+#include "worker/state_dir.h"
+
+HeldSandbox *sandbox_new(const char *id)
+{
+    Sandbox *sandbox = g_atomic_rc_box_new0(Sandbox);
+    g_mutex_init(&sandbox->lock);
+    sandbox->state = SANDBOX_STOPPED;
+    sandbox->phases = json_object();
+    sandbox_set_id(sandbox, id);
+    return sandbox_hold(sandbox);
+}
+
+Sandbox *sandbox_ref(Sandbox *sandbox)
+{
+    return g_atomic_rc_box_acquire(sandbox);
+}
+
+static void sandbox_done(void *data)
+{
+    Sandbox *sandbox = data;
+    sandbox_drop_vm(sandbox);
+    snapshot_unref(sandbox->snapshot);
+    json_decref(sandbox->phases);
+    g_free(sandbox->id);
+    g_free(sandbox->folder);
+    g_mutex_clear(&sandbox->lock);
+}
+
+void sandbox_unref(Sandbox *sandbox)
+{
+    g_atomic_rc_box_release_full(sandbox, sandbox_done);
+}
+
+HeldSandbox *sandbox_hold(Sandbox *sandbox)
+{
+    g_mutex_lock(&sandbox->lock);
+    json_object_clear(sandbox->phases);
+    sandbox->phase_start = g_get_monotonic_time();
+    return sandbox;
+}
+
+void sandbox_release(HeldSandbox *sandbox)
+{
+    g_mutex_unlock(&sandbox->lock);
+    sandbox_unref(sandbox);
+}
+
+void sandbox_set_id(HeldSandbox *sandbox, const char *id)
+{
+    g_free(sandbox->id);
+    g_free(sandbox->folder);
+    sandbox->id = g_strdup(id);
+    sandbox->folder = pool_path("sandboxes", id);
+}
+
+const char *sandbox_state_name(SandboxState state)
+{
+    static const char *const names[] = {"running", "paused", "suspended", "stopped", "deleted"};
+    return names[state];
+}
+
+bool sandbox_has_vm_state(const Sandbox *sandbox)
+{
+    return sandbox->state == SANDBOX_RUNNING || sandbox->state == SANDBOX_PAUSED;
+}
+
+json_t *sandbox_status(const Sandbox *sandbox)
+{
+    return json_pack("{s:s, s:s, s:I, s:o, s:s, s:s, s:s, s:s*, s:o}", "sandbox_id", sandbox->id,
+                     "state", sandbox_state_name(sandbox->state), "epoch", sandbox->epoch, "shape",
+                     shape_to_json(sandbox->shape), "image", sandbox->image, "runtime",
+                     sandbox->machine.runtime->name, "accelerator",
+                     machine_accelerator(&sandbox->machine), "reason", sandbox->stop_reason,
+                     "phases", json_deep_copy(sandbox->phases));
+}
+
+void sandbox_end_phase(HeldSandbox *sandbox, const char *name)
+{
+    int64_t now = g_get_monotonic_time();
+    json_object_set_new(
+        sandbox->phases, name,
+        json_integer(json_get_int(sandbox->phases, name) + now - sandbox->phase_start));
+    sandbox->phase_start = now;
+}
+
+void sandbox_set_snapshot(HeldSandbox *sandbox, Snapshot *snapshot)
+{
+    g_autoptr(Snapshot) old = sandbox->snapshot;
+    sandbox->snapshot = snapshot ? snapshot_ref(snapshot) : NULL;
+}
+
+void sandbox_drop_vm(HeldSandbox *sandbox)
+{
+    g_clear_pointer(&sandbox->vm, vm_free);
+    sandbox->needs_all_pages = false;
+    if (sandbox->is_admitted)
+        capacity_adjust(-sandbox->shape.memory_mib);
+    sandbox->is_admitted = false;
+}

@@ -1,0 +1,71 @@
+/* A sandbox on this worker: the folder pool/sandboxes/<id>, and a VM while it runs.
+ *
+ *   state      VM    its disk is         `snapshot` is
+ *   running    yes   <folder>/disk       what it was last restored from or saved to, if anything
+ *   paused     yes   <folder>/disk       the same
+ *   suspended  no    in `snapshot`       what it wakes from
+ *   stopped    no    <folder>/disk       NULL
+ *
+ * record.json in the folder is the truth, and each change of state is one durable replacement of
+ * it. Files are made before the record names them and removed after it ceases to, so a crash at
+ * any point leaves at most orphans. A running record whose VM is gone means stopped.
+ *
+ * All fields are guarded by the sandbox's lock. */
+#pragma once
+
+#include "worker/runtime/vm.h"
+#include "worker/snapshot/snapshot.h"
+
+#define SANDBOX_PREFIX "sbx_"
+
+typedef enum {
+    SANDBOX_RUNNING,
+    SANDBOX_PAUSED,
+    SANDBOX_SUSPENDED,
+    SANDBOX_STOPPED,
+    SANDBOX_DELETED,
+} SandboxState;
+
+typedef struct {
+    GMutex lock;
+    char *id;
+    char *folder;
+    SandboxState state;
+    const char *stop_reason; /* interned; NULL unless it stopped unasked */
+    int64_t epoch;
+    Machine machine;
+    Shape shape;
+    int64_t cpu_quota; /* in vCPUs */
+    char image[72];
+    Snapshot *snapshot;
+    /* A save began and did not become `snapshot`, so the VMM may have lost track of changes. */
+    bool needs_all_pages;
+    Vm *vm;
+    bool is_admitted; /* its memory is counted */
+    json_t *phases;
+    int64_t phase_start;
+} Sandbox;
+
+/* A reference that also holds the lock. */
+typedef Sandbox HeldSandbox;
+
+/* Stopped, with no folder yet, and known to nobody else. */
+HeldSandbox *sandbox_new(const char *id);
+Sandbox *sandbox_ref(Sandbox *sandbox);
+void sandbox_unref(Sandbox *sandbox);
+/* Turns a reference into a held one. */
+HeldSandbox *sandbox_hold(Sandbox *sandbox);
+void sandbox_release(HeldSandbox *sandbox);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(HeldSandbox, sandbox_release)
+/* Changes the id and the folder's path; the caller moves the folder. */
+void sandbox_set_id(HeldSandbox *sandbox, const char *id);
+
+const char *sandbox_state_name(SandboxState state);
+bool sandbox_has_vm_state(const Sandbox *sandbox);
+/* The Status of rpc/worker_methods.h. */
+json_t *sandbox_status(const Sandbox *sandbox);
+/* Notes how long it has been since the last phase ended, or since the lock was taken. */
+void sandbox_end_phase(HeldSandbox *sandbox, const char *name);
+void sandbox_set_snapshot(HeldSandbox *sandbox, Snapshot *snapshot);
+/* Ends its VM, if it has one, and gives back its memory. */
+void sandbox_drop_vm(HeldSandbox *sandbox);

@@ -1,0 +1,171 @@
+#include "worker/sandbox/save.h"
+
+#include "base/file.h"
+#include "base/id.h"
+#include "worker/housekeeping.h"
+#include "worker/runtime/runtime.h"
+#include "worker/sandbox/lifecycle.h"
+#include "worker/sandbox/record.h"
+#include "worker/sandbox/registry.h"
+#include "worker/snapshot/capture.h"
+
+#include <string.h>
+
+static Manifest describe(const Sandbox *sandbox, bool has_memory)
+{
+    Manifest manifest = {sandbox->machine, sandbox->shape, .has_memory = has_memory};
+    g_strlcpy(manifest.image, sandbox->image, sizeof manifest.image);
+    g_strlcpy(manifest.owner, sandbox->id, sizeof manifest.owner);
+    if (has_memory)
+        memcpy(manifest.token, sandbox->vm->token, sizeof manifest.token);
+    return manifest;
+}
+
+/* What the new snapshot shares with its parent is not read again, so it must be sound. */
+static const Snapshot *sound_parent(const Sandbox *sandbox)
+{
+    const Snapshot *parent = sandbox->snapshot;
+    return parent && snapshot_verify(parent, "memory", NULL) ? parent : NULL;
+}
+
+static bool save_memory(HeldSandbox *sandbox, const Draft *draft, GError **error)
+{
+    const Snapshot *parent = sound_parent(sandbox);
+    bool needs_all_pages = sandbox->needs_all_pages || parent != sandbox->snapshot;
+    storage_make_room(needs_all_pages ? 2 * MIB(sandbox->shape.memory_mib)
+                                      : 2 * cgroup_private_memory(sandbox->vm->jail->name));
+    if (sandbox->machine.runtime->writes_diffs && !sandbox->needs_all_pages) {
+        sandbox->needs_all_pages = true;
+        if (!record_commit(sandbox, sandbox->state, sandbox->snapshot, error))
+            return false;
+    }
+    return capture_memory(sandbox->vm, parent, needs_all_pages, draft, error);
+}
+
+/* Leaves the guest paused, also on failure. */
+static bool capture_vm(HeldSandbox *sandbox, bool has_memory, const Draft *draft, GError **error)
+{
+    if (sandbox->state == SANDBOX_RUNNING && !sandbox_quiesce(sandbox, error))
+        return false;
+    bool is_captured = (!has_memory || save_memory(sandbox, draft, error)) &&
+                       capture_file(sandbox->folder, "disk", draft, error);
+    sandbox_end_phase(sandbox, "capture");
+    return is_captured;
+}
+
+static Snapshot *publish(HeldSandbox *sandbox, const Draft *draft, const char *id,
+                         const Manifest *manifest, bool is_retained, GError **error)
+{
+    Snapshot *snapshot =
+        snapshot_publish(draft, id, manifest, sound_parent(sandbox), is_retained, error);
+    sandbox_end_phase(sandbox, "publish");
+    return snapshot;
+}
+
+static void remove_disk(const Sandbox *sandbox)
+{
+    g_autofree char *disk = path_join(sandbox->folder, "disk");
+    unlink(disk);
+    housekeeping_kick();
+}
+
+bool sandbox_suspend(HeldSandbox *sandbox, GError **error)
+{
+    if (sandbox->state == SANDBOX_SUSPENDED)
+        return true;
+    if (!sandbox_has_vm_state(sandbox))
+        return sandbox_refuse(sandbox, "suspended", error);
+    g_autoptr(Draft) draft = draft_new(error);
+    if (!draft)
+        return false;
+    g_autofree char *id = id_new("sleep_");
+    Manifest manifest = describe(sandbox, true);
+    g_autoptr(Snapshot) snapshot = capture_vm(sandbox, true, draft, error)
+                                       ? publish(sandbox, draft, id, &manifest, false, error)
+                                       : NULL;
+    if (!snapshot || !record_commit(sandbox, SANDBOX_SUSPENDED, snapshot, error)) {
+        sandbox_carry_on(sandbox);
+        return false;
+    }
+    sandbox_drop_vm(sandbox);
+    remove_disk(sandbox);
+    sandbox_end_phase(sandbox, "release");
+    return true;
+}
+
+static Snapshot *checkpoint_vm(HeldSandbox *sandbox, const Draft *draft, const char *id,
+                               bool has_memory, GError **error)
+{
+    Manifest manifest = describe(sandbox, has_memory);
+    bool is_captured = capture_vm(sandbox, has_memory, draft, error);
+    sandbox_carry_on(sandbox);
+    g_autoptr(Snapshot) snapshot =
+        is_captured ? publish(sandbox, draft, id, &manifest, true, error) : NULL;
+    if (!snapshot || !has_memory || !sandbox_has_vm_state(sandbox))
+        return g_steal_pointer(&snapshot);
+    /* The next save starts from this one. If that cannot be recorded, it starts from the old. */
+    bool needed_all_pages = sandbox->needs_all_pages;
+    sandbox->needs_all_pages = false;
+    if (!record_commit(sandbox, sandbox->state, snapshot, NULL))
+        sandbox->needs_all_pages = needed_all_pages;
+    housekeeping_kick();
+    return g_steal_pointer(&snapshot);
+}
+
+static Snapshot *checkpoint_suspended(HeldSandbox *sandbox, const Draft *draft, const char *id,
+                                      bool has_memory, GError **error)
+{
+    const Snapshot *source = sandbox->snapshot;
+    Manifest manifest = source->manifest;
+    manifest.has_memory = has_memory;
+    for (const char *const *file = manifest_files(&manifest); *file; file++)
+        if (!snapshot_verify(source, *file, error) ||
+            !capture_file(source->folder, *file, draft, error))
+            return NULL;
+    return publish(sandbox, draft, id, &manifest, true, error);
+}
+
+Snapshot *sandbox_checkpoint(HeldSandbox *sandbox, const char *snapshot_id, bool is_disk_only,
+                             GError **error)
+{
+    Snapshot *existing = snapshot_open(snapshot_id, NULL);
+    if (existing)
+        return existing;
+    g_autoptr(Draft) draft = draft_new(error);
+    if (!draft)
+        return NULL;
+    if (sandbox_has_vm_state(sandbox))
+        return checkpoint_vm(sandbox, draft, snapshot_id, !is_disk_only, error);
+    if (sandbox->state == SANDBOX_SUSPENDED)
+        return checkpoint_suspended(sandbox, draft, snapshot_id, !is_disk_only, error);
+    Manifest manifest = describe(sandbox, false);
+    return capture_file(sandbox->folder, "disk", draft, error)
+               ? publish(sandbox, draft, snapshot_id, &manifest, true, error)
+               : NULL;
+}
+
+/* The disk is swapped in one step, and only once no VM writes to the old one. */
+static bool roll_back_disk(HeldSandbox *sandbox, const Snapshot *snapshot, GError **error)
+{
+    g_autofree char *disk = path_join(sandbox->folder, "disk");
+    g_autofree char *draft = path_join(sandbox->folder, "disk.new");
+    return snapshot_clone_disk(snapshot, draft, error) && file_sync(draft, error) &&
+           (!sandbox_has_vm_state(sandbox) || sandbox_stop(sandbox, false, error)) &&
+           file_rename(draft, disk, error) && record_commit(sandbox, SANDBOX_STOPPED, NULL, error);
+}
+
+bool sandbox_rollback(HeldSandbox *sandbox, Snapshot *snapshot, GError **error)
+{
+    const Manifest *manifest = &snapshot->manifest;
+    if (!shape_equal(&manifest->shape, &sandbox->shape))
+        return fail(error, ERROR_CONFLICT, "the snapshot is of a sandbox with other resources");
+    if (!manifest->has_memory)
+        return roll_back_disk(sandbox, snapshot, error);
+    /* The present state is given up only for one that is known to be good. */
+    if (!snapshot_check_restorable(snapshot, error) || !snapshot_verify(snapshot, "disk", error) ||
+        !record_commit(sandbox, SANDBOX_SUSPENDED, snapshot, error))
+        return false;
+    sandbox_drop_vm(sandbox);
+    remove_disk(sandbox);
+    return true;
+}

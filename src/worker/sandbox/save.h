@@ -1,0 +1,10 @@
+/* Saving a sandbox, and going back to what was saved. */
+#pragma once
+
+#include "worker/sandbox/sandbox.h"
+
+bool sandbox_suspend(HeldSandbox *sandbox, GError **error);
+/* Returns the snapshot also if it already exists. */
+Snapshot *sandbox_checkpoint(HeldSandbox *sandbox, const char *snapshot_id, bool is_disk_only,
+                             GError **error);
+bool sandbox_rollback(HeldSandbox *sandbox, Snapshot *snapshot, GError **error);

@@ -1,0 +1,61 @@
+/* A saved guest: the folder pool/snapshots/<id>, with manifest.json, a disk and, unless it is
+ * disk-only, memory and device state. Each file is flat and never changes; reflinks make it cheap.
+ *
+ * A snapshot stays while someone holds a reference or it is retained. */
+#pragma once
+
+#include "wire/link.h"
+#include "worker/runtime/machine.h"
+#include "worker/storage.h"
+
+typedef struct {
+    Machine machine;
+    Shape shape;
+    char image[72];
+    char owner[64]; /* the sandbox whose identity the guest has */
+    uint8_t token[LINK_TOKEN_SIZE];
+    bool has_memory;
+    int64_t size; /* the bytes that it does not share with its parent */
+} Manifest;
+
+/* The names of its files, NULL-terminated. */
+const char *const *manifest_files(const Manifest *manifest);
+
+typedef struct {
+    char *id;
+    char *folder;
+    Manifest manifest;
+    GError *fault; /* why it has no manifest */
+} Snapshot;
+
+/* Refuses all but the form of id that the api gives a checkpoint. */
+bool snapshot_check_id(const char *id, GError **error);
+/* ERROR_NOT_FOUND if there is none. */
+Snapshot *snapshot_open(const char *id, GError **error);
+/* Never fails: one that cannot be read is kept all the same, and says why when it is used. */
+Snapshot *snapshot_reserve(const char *id);
+Snapshot *snapshot_ref(Snapshot *snapshot);
+void snapshot_unref(Snapshot *snapshot);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Snapshot, snapshot_unref)
+
+/* Adds checksums and the manifest to the files in `draft`, and durably makes them snapshot `id`.
+ * `parent`, which may be NULL, spares reading what the two share. */
+Snapshot *snapshot_publish(const Draft *draft, const char *id, const Manifest *manifest,
+                           const Snapshot *parent, bool retains, GError **error);
+/* Checks `file` ("disk", "memory" or "state") against its checksums, unless it is untouched since
+ * it was last found whole. Damage is ERROR_PRECONDITION. */
+bool snapshot_verify(const Snapshot *snapshot, const char *file, GError **error);
+/* Makes `path` a writable copy of the verified disk, in place of any file there. */
+bool snapshot_clone_disk(const Snapshot *snapshot, const char *path, GError **error);
+/* Fails with reason=snapshot_unusable unless its memory is whole and can run on this host. */
+bool snapshot_check_restorable(const Snapshot *snapshot, GError **error);
+/* Marks an error that means that the memory cannot be restored here. */
+void snapshot_blame(GError **error);
+bool snapshot_is_blamed(const GError *error);
+
+bool snapshot_is_retained(const Snapshot *snapshot);
+/* The ids of those that are retained. */
+char **snapshots_retained(void);
+bool snapshot_release(const char *id, GError **error);
+/* Discards those that are neither referenced nor retained. */
+void snapshots_collect(void);

@@ -1,0 +1,204 @@
+#include "worker/storage.h"
+
+#include "base/cleanup.h"
+#include "base/id.h"
+#include "base/log.h"
+#include "base/tool.h"
+#include "worker/shape.h"
+#include "worker/state_dir.h"
+
+#include <fcntl.h>
+#include <linux/fs.h>
+#include <linux/magic.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+
+#define IMAGE_FIRST_SIZE MIB(4096)
+#define IMAGE_STEP MIB(1024)
+/* Guests write between two looks at the free space. */
+#define POOL_MARGIN MIB(2048)
+/* Left to the rest of the host, the database included. */
+#define HOST_MARGIN MIB(512)
+
+static bool has_image;
+
+static bool is_mount_point(const char *path)
+{
+    struct statx status;
+    return statx(AT_FDCWD, path, 0, 0, &status) == 0 &&
+           (status.stx_attributes & STATX_ATTR_MOUNT_ROOT);
+}
+
+static bool has_reflinks(const char *folder)
+{
+    struct statfs filesystem;
+    if (statfs(folder, &filesystem) < 0 ||
+        (filesystem.f_type != BTRFS_SUPER_MAGIC && filesystem.f_type != XFS_SUPER_MAGIC))
+        return false;
+    /* XFS can be made without them. */
+    auto_fd int from = open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+    auto_fd int to = open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+    return ioctl(to, FICLONE, from) == 0 || errno != EOPNOTSUPP;
+}
+
+static bool allocate(const char *path, int64_t size, GError **error)
+{
+    auto_fd int fd = file_open(path, O_RDWR | O_CREAT | O_NOFOLLOW, 0600, error);
+    return fd >= 0 && ((fallocate(fd, 0, 0, size) == 0 && fsync(fd) == 0) ||
+                       fail_errno(error, "cannot give %s %" PRId64 " MiB", path, size >> 20));
+}
+
+static bool make_image(const char *image, GError **error)
+{
+    log_info("this filesystem has no reflinks; making a btrfs pool in %s", image);
+    g_autofree char *draft = g_strconcat(image, ".new", NULL);
+    if (allocate(draft, IMAGE_FIRST_SIZE, error) &&
+        tool_run(ARGV("mkfs.btrfs", "--force", "--nodiscard", "--metadata=single", draft), NULL,
+                 NULL, error) &&
+        allocate(draft, IMAGE_FIRST_SIZE, error) && file_rename(draft, image, error))
+        return true;
+    unlink(draft);
+    return false;
+}
+
+bool storage_open(GError **error)
+{
+    g_autofree char *pool = state_path("pool");
+    g_autofree char *image = state_path("pool.img");
+    if (!directory_make(pool, 0700, error))
+        return false;
+    has_image = file_exists(image) || !has_reflinks(pool);
+    if (has_image && !file_exists(image) && !make_image(image, error))
+        return false;
+    /* A discard would punch holes in the image. */
+    if (has_image && !is_mount_point(pool) &&
+        !tool_run(ARGV("mount", "-t", "btrfs", "-o", "loop,noatime,nodiscard", image, pool), NULL,
+                  NULL, error))
+        return false;
+    if (chmod(pool, 0700) < 0)
+        return fail_errno(error, "cannot protect %s", pool);
+
+    g_autofree char *drafts = pool_path("drafts");
+    if (!tree_remove(drafts, error))
+        return false;
+    for (const char *const *name =
+             ARGV("bundles", "drafts", "images", "kernels", "sandboxes", "snapshots", "trash");
+         *name; name++) {
+        g_autofree char *folder = pool_path(*name);
+        if (!directory_make(folder, 0700, error))
+            return false;
+    }
+    return true;
+}
+
+bool storage_unmount(GError **error)
+{
+    g_autofree char *pool = state_path("pool");
+    g_autofree char *image = state_path("pool.img");
+    return !file_exists(image) || !is_mount_point(pool) ||
+           tool_run(ARGV("umount", pool), NULL, NULL, error);
+}
+
+static StorageSpace space_at(const char *path)
+{
+    struct statfs status = {0};
+    statfs(path, &status);
+    return (StorageSpace){(int64_t)status.f_blocks * status.f_bsize,
+                          (int64_t)status.f_bavail * status.f_bsize};
+}
+
+static int64_t possible_growth(void)
+{
+    return has_image ? MAX(space_at(state_dir()).free - HOST_MARGIN, 0) / MIB(1) * MIB(1) : 0;
+}
+
+StorageSpace storage_space(void)
+{
+    g_autofree char *pool = state_path("pool");
+    StorageSpace space = space_at(pool);
+    int64_t growth = possible_growth();
+    return (StorageSpace){space.total + growth, space.free + growth};
+}
+
+static bool grow_image(const char *pool, int64_t size, GError **error)
+{
+    g_autofree char *image = state_path("pool.img");
+    g_autofree char *device = NULL;
+    return allocate(image, size, error) &&
+           tool_run(ARGV("findmnt", "--noheadings", "--output=SOURCE", "--mountpoint", pool), NULL,
+                    &device, error) &&
+           tool_run(ARGV("losetup", "--set-capacity", g_strstrip(device)), NULL, NULL, error) &&
+           tool_run(ARGV("btrfs", "filesystem", "resize", "max", pool), NULL, NULL, error);
+}
+
+void storage_make_room(int64_t size)
+{
+    static GMutex lock;
+    if (!has_image)
+        return;
+    SCOPE_LOCK(&lock);
+    g_autofree char *pool = state_path("pool");
+    StorageSpace space = space_at(pool);
+    int64_t lack = size + POOL_MARGIN - space.free;
+    int64_t growth = MIN((lack / IMAGE_STEP + 1) * IMAGE_STEP, possible_growth());
+    g_autoptr(GError) error = NULL;
+    if (lack > 0 && growth >= MIB(64) && !grow_image(pool, space.total + growth, &error))
+        log_warning("cannot grow the pool: %s", error->message);
+}
+
+bool storage_clone(const char *from, const char *to, mode_t mode, GError **error)
+{
+    auto_fd int source = file_open(from, O_RDONLY, 0, error);
+    auto_fd int target = source < 0 ? -1 : file_open(to, O_WRONLY | O_CREAT | O_EXCL, mode, error);
+    return target >= 0 &&
+           (ioctl(target, FICLONE, source) == 0 || fail_errno(error, "cannot clone %s", from));
+}
+
+Draft *draft_new(GError **error)
+{
+    g_autofree char *name = random_hex(8);
+    g_autofree char *path = pool_path("drafts", name);
+    return directory_make(path, 0755, error) ? g_steal_pointer(&path) : NULL;
+}
+
+void draft_free(Draft *draft)
+{
+    if (draft)
+        tree_remove(draft, NULL);
+    g_free(draft);
+}
+
+bool draft_publish(const Draft *draft, const char *path, GError **error)
+{
+    g_autoptr(GPtrArray) found = g_ptr_array_new_with_free_func(g_free);
+    g_ptr_array_add(found, g_strdup(draft));
+    for (guint i = 0; i < found->len; i++) {
+        g_auto(GStrv) names = directory_list(found->pdata[i]);
+        for (char **name = names; *name; name++)
+            g_ptr_array_add(found, path_join(found->pdata[i], *name));
+    }
+    for (guint i = found->len; i > 0; i--)
+        if (!file_sync(found->pdata[i - 1], error))
+            return false;
+    return file_rename(draft, path, error);
+}
+
+bool storage_discard(const char *path, GError **error)
+{
+    g_autofree char *name = random_hex(8);
+    g_autofree char *target = pool_path("trash", name);
+    return file_rename(path, target, error);
+}
+
+void storage_empty_trash(void)
+{
+    g_autofree char *trash = pool_path("trash");
+    g_auto(GStrv) names = directory_list(trash);
+    for (char **name = names; *name; name++) {
+        g_autofree char *path = path_join(trash, *name);
+        g_autoptr(GError) error = NULL;
+        if (!tree_remove(path, &error))
+            log_warning("%s", error->message);
+    }
+}

@@ -1,0 +1,78 @@
+#include "worker/template/image.h"
+
+#include "base/tool.h"
+#include "worker/digest.h"
+#include "worker/shape.h"
+#include "worker/state_dir.h"
+
+#include <fts.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#define PREFIX "sha256:"
+#define BLOCK_SIZE 4096
+#define BYTES_PER_INODE 16384
+#define JOURNAL_MIB 32
+
+static int64_t size_needed(const char *tree)
+{
+    int64_t bytes = 0;
+    int64_t files = 0;
+    FTS *walk = fts_open((char *const *)ARGV(tree), FTS_PHYSICAL | FTS_NOCHDIR, NULL);
+    for (FTSENT *entry; walk && (entry = fts_read(walk));) {
+        bytes += (entry->fts_statp->st_size + BLOCK_SIZE - 1) / BLOCK_SIZE * BLOCK_SIZE;
+        files++;
+    }
+    if (walk)
+        fts_close(walk);
+    return MAX(bytes, files * BYTES_PER_INODE) * 11 / 10 + MIB(16);
+}
+
+bool image_format(const char *tree, const char *path, bool is_writable, GError **error)
+{
+    int64_t size = size_needed(tree) + (is_writable ? MIB(JOURNAL_MIB) : 0);
+    g_autofree char *size_text = g_strdup_printf("%" PRId64 "M", size / MIB(1));
+    storage_make_room(size);
+    return tool_run(ARGV("mke2fs", "-q", "-t", "ext4", "-T", "default", "-m", "0", "-b",
+                         G_STRINGIFY(BLOCK_SIZE), "-i", G_STRINGIFY(BYTES_PER_INODE),
+                         is_writable ? "-J" : "-O",
+                         is_writable ? "size=" G_STRINGIFY(JOURNAL_MIB) : "^has_journal", "-d",
+                         tree, path, size_text),
+                    NULL, NULL, error);
+}
+
+char *image_publish(const Draft *draft, GError **error)
+{
+    g_autofree char *disk = path_join(draft, "disk");
+    g_autofree char *digest = digest_file(disk, error);
+    if (!digest)
+        return NULL;
+    g_autofree char *folder = pool_path("images", digest);
+    return file_exists(folder) || draft_publish(draft, folder, error)
+               ? g_strconcat(PREFIX, digest, NULL)
+               : NULL;
+}
+
+char *image_disk(const char *image, GError **error)
+{
+    g_autofree char *disk = NULL;
+    if (image && g_str_has_prefix(image, PREFIX) && digest_is_valid(image + strlen(PREFIX)))
+        disk = pool_path("images", image + strlen(PREFIX), "disk");
+    if (disk && file_exists(disk))
+        return g_steal_pointer(&disk);
+    error_set(error, ERROR_NOT_FOUND, "this node has no image %.80s", image ? image : "");
+    return NULL;
+}
+
+bool image_clone_disk(const char *image, int64_t disk_mib, const char *path, GError **error)
+{
+    g_autofree char *source = image_disk(image, error);
+    struct stat status;
+    if (!source || !storage_clone(source, path, 0600, error))
+        return false;
+    if (stat(path, &status) == 0 && status.st_size > MIB(disk_mib))
+        return fail(error, ERROR_PRECONDITION,
+                    "the template needs a disk of at least %" PRId64 " MiB, not %" PRId64,
+                    (status.st_size + MIB(1) - 1) / MIB(1), disk_mib);
+    return truncate(path, MIB(disk_mib)) == 0 || fail_errno(error, "cannot size the disk");
+}

@@ -1,0 +1,233 @@
+#include "worker/template/kernel.h"
+
+#include "base/log.h"
+#include "base/tool.h"
+#include "worker/digest.h"
+#include "worker/embedded.h"
+#include "worker/state_dir.h"
+#include "worker/template/image.h"
+
+#include <elf.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#define DEBIAN_KERNEL "linux-image-cloud-amd64"
+#define KERNEL_MAX ((size_t)1 << 30)
+
+/* Offsets in a bzImage, from the kernel's x86 boot protocol. */
+#define SETUP_SECTORS_AT 0x1f1
+#define SIGNATURE_AT 0x202
+#define PAYLOAD_AT 0x248
+
+static const char *const boot_modules[] = {"virtio_mmio", "virtio_blk",     "virtio_net", "ext4",
+                                           "crc32c",      "virtio_balloon", "tcp_diag"};
+
+static const struct {
+    const char *magic, *tool, *suffix;
+    bool ends_with_size; /* the kernel's build appends four bytes that the tool would refuse */
+} compressions[] = {
+    {"\x02\x21\x4c\x18", "lz4", ".lz4", true},
+    {"\x28\xb5\x2f\xfd", "zstd", ".zst", true},
+    {"\xfd\x37\x7a\x58", "xz", ".xz", true},
+    {"\x1f\x8b\x08", "gzip", ".gz", false},
+};
+
+static bool unpack_payload(const char *payload, size_t size, const char *target, GError **error)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(compressions); i++) {
+        if (memcmp(payload, compressions[i].magic, strlen(compressions[i].magic)) != 0)
+            continue;
+        g_autofree char *packed = g_strconcat(target, compressions[i].suffix, NULL);
+        bool is_unpacked =
+            file_write(packed, payload, size - (compressions[i].ends_with_size ? 4 : 0), 0444,
+                       error) &&
+            tool_run(ARGV("sh", "-c", "\"$0\" -dc <\"$1\" >\"$2\"", compressions[i].tool, packed,
+                          target),
+                     NULL, NULL, error);
+        unlink(packed);
+        return is_unpacked;
+    }
+    return fail(error, ERROR_INVALID, "it is not compressed with lz4, zstd, xz or gzip");
+}
+
+/* Firecracker boots only the ELF file, which a bzImage holds compressed. */
+static bool extract_elf(const char *image, size_t size, const char *target, GError **error)
+{
+    if (size > SELFMAG && memcmp(image, ELFMAG, SELFMAG) == 0)
+        return file_write(target, image, size, 0444, error);
+    uint32_t payload[2]; /* offset and size */
+    if (size < PAYLOAD_AT + sizeof payload || memcmp(image + SIGNATURE_AT, "HdrS", 4) != 0)
+        return fail(error, ERROR_INVALID, "it is neither a bzImage nor an ELF file");
+    memcpy(payload, image + PAYLOAD_AT, sizeof payload);
+    size_t start = ((size_t)(uint8_t)image[SETUP_SECTORS_AT] + 1) * 512 + payload[0];
+    if (payload[1] < 8 || start + payload[1] > size)
+        return fail(error, ERROR_INVALID, "it is cut short");
+    return unpack_payload(image + start, payload[1], target, error);
+}
+
+static char *read_release(const char *elf_path, GError **error)
+{
+    static const char banner[] = "Linux version ";
+    size_t size = 0;
+    g_autofree char *elf = file_read(elf_path, KERNEL_MAX, &size, error);
+    const char *at = elf ? memmem(elf, size, banner, strlen(banner)) : NULL;
+    if (at)
+        return g_strndup(at + strlen(banner), strcspn(at + strlen(banner), " /"));
+    if (elf)
+        error_set(error, ERROR_INVALID, "it is not a Linux kernel");
+    return NULL;
+}
+
+/* The agent loads only modules that are not compressed. */
+static bool stage_modules(const char *source, const char *stage, const char *release,
+                          const char *folder, GError **error)
+{
+    return tool_run(ARGV("cp", "-a", "--no-target-directory", source, folder), NULL, NULL, error) &&
+           tool_run(ARGV("find", folder, "-name", "*.ko.xz", "-exec", "xz", "-d", "{}", "+", "-o",
+                         "-name", "*.ko.zst", "-exec", "zstd", "-dq", "--rm", "{}", "+", "-o",
+                         "-name", "*.ko.gz", "-exec", "gzip", "-d", "{}", "+"),
+                    NULL, NULL, error) &&
+           tool_run(ARGV("depmod", "--basedir", stage, release), NULL, NULL, error);
+}
+
+static bool pick_boot_modules(const char *stage, const char *release, const char *target,
+                              GError **error)
+{
+    g_autoptr(GHashTable) picked = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    for (size_t i = 0; i < G_N_ELEMENTS(boot_modules); i++) {
+        g_autofree char *plan = NULL;
+        if (!tool_run(ARGV("modprobe", "--config=/dev/null", "--dirname", stage, "--set-version",
+                           release, "--show-depends", boot_modules[i]),
+                      NULL, &plan, error))
+            return false;
+        g_auto(GStrv) lines = g_strsplit(plan, "\n", -1);
+        for (char **line = lines; *line; line++) {
+            /* modprobe appends the options that the host's own command line gives a module. */
+            char *end = g_str_has_prefix(*line, "insmod ") ? g_strrstr(*line, ".ko") : NULL;
+            if (!end)
+                continue;
+            end[strlen(".ko")] = '\0';
+            const char *module = *line + strlen("insmod ");
+            if (strstr(module, "/arch/") || !g_hash_table_add(picked, g_strdup(module)))
+                continue;
+            g_autofree char *path = g_strdup_printf("%s/%02u-%s", target, g_hash_table_size(picked),
+                                                    strrchr(module, '/') + 1);
+            if (!storage_clone(module, path, 0444, error))
+                return false;
+        }
+    }
+    return true;
+}
+
+static bool add_modules(const char *kernel_path, const char *release, const Draft *draft,
+                        GError **error)
+{
+    g_autoptr(Draft) stage = draft_new(error);
+    if (!stage)
+        return false;
+    g_autofree char *beside = g_path_get_dirname(kernel_path);
+    g_autofree char *in_lib = path_join(beside, "../lib/modules", release);
+    g_autofree char *in_usr = path_join(beside, "../usr/lib/modules", release);
+    const char *source = file_exists(in_usr) ? in_usr : in_lib;
+    g_autofree char *staged = path_join(stage, "lib/modules", release);
+    g_autofree char *boot = path_join(draft, "boot");
+    g_autofree char *disk = path_join(draft, "modules");
+    if (!directory_make(staged, 0755, error) || !directory_make(boot, 0755, error))
+        return false;
+    if (!file_exists(source))
+        log_warning("%s does not exist, so the kernel must have its drivers built in", source);
+    else if (!stage_modules(source, stage, release, staged, error) ||
+             !pick_boot_modules(stage, release, boot, error))
+        return false;
+    return image_format(staged, disk, false, error);
+}
+
+char *kernel_import(const char *path, GError **error)
+{
+    size_t size = 0;
+    g_autofree char *image = file_read(path, KERNEL_MAX, &size, error);
+    if (!image)
+        return NULL;
+    g_autofree char *digest = digest_bytes(image, size);
+    g_autofree char *folder = pool_path("kernels", digest);
+    if (file_exists(folder))
+        return g_steal_pointer(&digest);
+    g_autoptr(Draft) draft = draft_new(error);
+    if (!draft)
+        return NULL;
+    g_autofree char *elf = path_join(draft, "vmlinux");
+    g_autofree char *release =
+        extract_elf(image, size, elf, error) ? read_release(elf, error) : NULL;
+    if (release && add_modules(path, release, draft, error) && draft_publish(draft, folder, error))
+        return g_steal_pointer(&digest);
+    error_prefix(error, "the kernel %s", path);
+    return NULL;
+}
+
+/* With package lists of its own, so that the host's are neither needed nor changed. */
+static const char fetch_script[] =
+    "set -e; mkdir -p lists/partial\n"
+    "apt() { tool=$1; shift; apt-$tool -q -o Dir::State::Lists=\"$PWD/lists\" \\\n"
+    "  -o Dir::Cache=\"$PWD\" -o APT::Sandbox::User=root -o Acquire::Languages=none \"$@\"; }\n"
+    "apt get update >&2 || true\n"
+    "package=$(apt cache depends " DEBIAN_KERNEL " | sed -n 's/^ *Depends: \\(linux-.*\\)/\\1/p')\n"
+    "[ -n \"$package\" ] || { echo 'apt has no " DEBIAN_KERNEL "; use --kernel' >&2; exit 1; }\n"
+    "apt get download $package >&2\n"
+    "for deb in *.deb; do dpkg-deb --extract \"$deb\" root; done\n"
+    "ls root/boot/vmlinuz-*";
+
+char *kernel_fetch_debian(GError **error)
+{
+    g_autoptr(Draft) scratch = draft_new(error);
+    g_autofree char *found = NULL;
+    if (!scratch || !tool_run(ARGV("env", "LC_ALL=C", "sh", "-c", fetch_script),
+                              &(ToolOptions){.directory = scratch}, &found, error))
+        return NULL;
+    g_autofree char *path = path_join(scratch, g_strstrip(found));
+    return kernel_import(path, error);
+}
+
+/* One member of a cpio archive in the "newc" form, which is what the kernel unpacks. */
+static void add_member(GString *archive, const char *name, unsigned mode, const void *data,
+                       size_t size)
+{
+    unsigned device[2] = {0, 0};
+    if (S_ISCHR(mode))
+        memcpy(device, data, sizeof device);
+    g_string_append_printf(archive, "070701%08x%08x%016x%08x%08x%08zx%016x%08x%08x%08zx%08x%s",
+                           (unsigned)archive->len, mode, 0, 1, 0, size, 0, device[0], device[1],
+                           strlen(name) + 1, 0, name);
+    g_string_append_len(archive, "\0\0\0\0", (gssize)(4 - archive->len % 4));
+    g_string_append_len(archive, data, (gssize)size);
+    g_string_append_len(archive, "\0\0\0", (gssize)(-archive->len % 4));
+}
+
+char *kernel_make_initramfs(const char *kernel, GError **error)
+{
+    g_autoptr(GString) archive = g_string_new(NULL);
+    add_member(archive, "init", S_IFREG | 0755, embedded_agent->data, embedded_agent->size);
+    add_member(archive, "dev", S_IFDIR | 0755, "", 0);
+    add_member(archive, "dev/console", S_IFCHR | 0600, (const unsigned[]){5, 1}, 0);
+    add_member(archive, "modules", S_IFDIR | 0755, "", 0);
+    g_autofree char *boot = pool_path("kernels", kernel, "boot");
+    g_auto(GStrv) names = directory_list(boot);
+    for (char **name = names; *name; name++) {
+        g_autofree char *source = path_join(boot, *name);
+        g_autofree char *member = path_join("modules", *name);
+        size_t size = 0;
+        g_autofree char *module = file_read(source, KERNEL_MAX, &size, error);
+        if (!module)
+            return NULL;
+        add_member(archive, member, S_IFREG | 0644, module, size);
+    }
+    add_member(archive, "TRAILER!!!", 0, "", 0);
+
+    /* Left alone if it is right, so that the daemon can start on a full disk. */
+    g_autofree char *path = pool_path("initramfs");
+    g_autofree char *digest = digest_bytes(archive->str, archive->len);
+    g_autofree char *present = digest_file(path, NULL);
+    return g_strcmp0(digest, present) == 0 ||
+                   file_replace(path, archive->str, archive->len, 0444, error)
+               ? g_steal_pointer(&digest)
+               : NULL;
+}

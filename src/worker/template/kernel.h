@@ -1,0 +1,13 @@
+/* A guest kernel: pool/kernels/<digest>, with "vmlinux", a disk image of its "modules", and in
+ * "boot" those that reach the root disk, numbered in the order to load them. */
+#pragma once
+
+#include "base/error.h"
+
+/* Both return the digest. */
+char *kernel_fetch_debian(GError **error);
+/* From a bzImage or an ELF file. Its modules are in ../lib/modules or ../usr/lib/modules. */
+char *kernel_import(const char *path, GError **error);
+
+/* Writes pool/initramfs, with this build's agent. Returns its digest. */
+char *kernel_make_initramfs(const char *kernel, GError **error);

@@ -1,0 +1,338 @@
+#include "worker/warm/pool.h"
+
+#include "base/cleanup.h"
+#include "base/crash_point.h"
+#include "base/file.h"
+#include "base/id.h"
+#include "base/log.h"
+#include "worker/capacity.h"
+#include "worker/housekeeping.h"
+#include "worker/runtime/agent_link.h"
+#include "worker/runtime/runtime.h"
+#include "worker/sandbox/create.h"
+#include "worker/sandbox/launch.h"
+#include "worker/sandbox/registry.h"
+#include "worker/settings.h"
+#include "worker/warm/spare.h"
+
+#define DEMAND_HALF_LIFE MINUTES(5)
+/* A refill waits for this long a lull, so as not to slow the claimed sandbox's first command. */
+#define LULL MILLISECONDS(100)
+#define LULL_WAIT_MAX MILLISECONDS(500)
+#define RETRY_DELAY SECONDS(10)
+/* What a warm sandbox is taken to cost until one has been measured. */
+#define FIRST_COST MIB(64)
+
+typedef struct {
+    Snapshot *source;
+    GQueue ready; /* of Sandbox */
+    int64_t filling, size, demand;
+    int64_t cost; /* of one sandbox, in bytes */
+    int64_t hits, misses;
+    Deadline halve_at, retry_at;
+} Pool;
+
+static GMutex lock;
+static GCond changed;
+static GList *pools;
+static GPtrArray *fillers;
+static bool is_stopping, has_news;
+static int64_t last_claim;
+
+static int64_t budget(void)
+{
+    return capacity_host_memory() / 100 * worker_settings.warm_memory_percent;
+}
+
+/* The functions down to warm_kick need the lock. */
+static Pool *pool_for(Snapshot *source)
+{
+    for (GList *item = pools; item; item = item->next)
+        if (g_str_equal(((Pool *)item->data)->source->id, source->id))
+            return item->data;
+    Pool *pool = g_new0(Pool, 1);
+    pool->source = snapshot_ref(source);
+    pool->cost = FIRST_COST;
+    pools = g_list_append(pools, pool);
+    return pool;
+}
+
+static int64_t target(const Pool *pool)
+{
+    return MAX(pool->size, pool->demand);
+}
+
+static int64_t spent(void)
+{
+    int64_t sum = 0;
+    for (GList *item = pools; item; item = item->next) {
+        const Pool *pool = item->data;
+        sum += (pool->ready.length + pool->filling) * pool->cost;
+    }
+    return sum;
+}
+
+/* The emptiest of those that lack a sandbox and can afford one. */
+static Pool *neediest(void)
+{
+    Pool *chosen = NULL;
+    int64_t room = budget() - spent();
+    for (GList *item = pools; item; item = item->next) {
+        Pool *pool = item->data;
+        if (pool->ready.length + pool->filling < target(pool) && pool->cost <= room &&
+            deadline_poll_ms(pool->retry_at) == 0 &&
+            (!chosen || pool->ready.length < chosen->ready.length))
+            chosen = pool;
+    }
+    return chosen;
+}
+
+static void announce(void)
+{
+    has_news = true;
+    g_cond_broadcast(&changed);
+}
+
+void warm_kick(void)
+{
+    SCOPE_LOCK(&lock);
+    announce();
+}
+
+static void scrap(void *sandbox)
+{
+    g_autoptr(HeldSandbox) held = sandbox_hold(sandbox);
+    sandbox_scrap(held);
+}
+
+static Sandbox *make_warm(Snapshot *source, int64_t *ret_cost, GError **error)
+{
+    g_autofree char *id = id_new("warm_");
+    g_autoptr(HeldSandbox) sandbox = sandbox_new(id);
+    if (!sandbox_clone(sandbox, source, error) ||
+        !cgroup_set_background(sandbox->vm->jail->name, true, error) ||
+        !agent_ask(sandbox->vm, LINK_KIND_WARM_UP, HANDSHAKE_TIMEOUT, error) ||
+        !agent_handshake(sandbox->vm, LINK_HANDSHAKE_NEW_IDENTITY, id, HANDSHAKE_TIMEOUT, error) ||
+        !vm_set_paused(sandbox->vm, true, error) ||
+        !cgroup_set_background(sandbox->vm->jail->name, false, error)) {
+        sandbox_scrap(sandbox);
+        return NULL;
+    }
+    *ret_cost = cgroup_private_memory(sandbox->vm->jail->name);
+    return sandbox_ref(sandbox);
+}
+
+/* Returns false if no pool wanted one. */
+static bool fill_one(void)
+{
+    g_mutex_lock(&lock);
+    Pool *pool = neediest();
+    if (pool)
+        pool->filling++;
+    g_mutex_unlock(&lock);
+    if (!pool)
+        return false;
+
+    g_autoptr(GError) error = NULL;
+    int64_t cost = 0;
+    Sandbox *sandbox = make_warm(pool->source, &cost, &error);
+    SCOPE_LOCK(&lock);
+    pool->filling--;
+    if (sandbox) {
+        pool->cost = cost;
+        g_queue_push_tail(&pool->ready, sandbox);
+    } else {
+        log_warning("cannot warm a sandbox of %s: %s", pool->source->id, error->message);
+        pool->retry_at = deadline_in(RETRY_DELAY);
+    }
+    return true;
+}
+
+/* Returns false when it is time to stop. */
+static bool await_turn(bool has_work)
+{
+    SCOPE_LOCK(&lock);
+    while (!has_work && !has_news && !is_stopping)
+        g_cond_wait(&changed, &lock);
+    has_news = false;
+    Deadline latest = deadline_in(LULL_WAIT_MAX);
+    while (!is_stopping && g_get_monotonic_time() < MIN(last_claim + LULL, latest))
+        g_cond_wait_until(&changed, &lock, MIN(last_claim + LULL, latest));
+    return !is_stopping;
+}
+
+static void *run_filler(G_GNUC_UNUSED void *data)
+{
+    for (bool has_work = true; await_turn(has_work);) {
+        g_autoptr(GError) error = NULL;
+        /* Twice the headroom, so that what gave way does not come straight back. */
+        has_work = capacity_has_headroom(2) && capacity_has_disk() &&
+                   (spare_refill(&error) || (!error && fill_one()));
+        if (error)
+            log_debug("cannot make a spare VM: %s", error->message);
+    }
+    return NULL;
+}
+
+bool warm_start(GError **error)
+{
+    fillers = g_ptr_array_new();
+    for (guint i = 0; budget() > 0 && i < MAX(g_get_num_processors() / 4, 1); i++) {
+        GThread *filler = g_thread_try_new("warm", run_filler, NULL, error);
+        if (!filler)
+            return false;
+        g_ptr_array_add(fillers, filler);
+    }
+    return true;
+}
+
+/* Takes out the sandboxes beyond each pool's target, or all of them. */
+static GSList *take_surplus(bool takes_all)
+{
+    GSList *surplus = NULL;
+    SCOPE_LOCK(&lock);
+    for (GList *item = pools, *next; item; item = next) {
+        next = item->next;
+        Pool *pool = item->data;
+        while (pool->ready.length > (takes_all ? 0 : target(pool)))
+            surplus = g_slist_prepend(surplus, g_queue_pop_head(&pool->ready));
+        if (target(pool) == 0 && pool->filling == 0) {
+            snapshot_unref(pool->source);
+            g_free(pool);
+            pools = g_list_delete_link(pools, item);
+            housekeeping_kick();
+        }
+    }
+    return surplus;
+}
+
+void warm_give_way(void)
+{
+    g_slist_free_full(take_surplus(true), scrap);
+    spare_drop_all();
+    housekeeping_finish_burials();
+}
+
+void warm_stop(void)
+{
+    g_mutex_lock(&lock);
+    is_stopping = true;
+    announce();
+    g_mutex_unlock(&lock);
+    for (guint i = 0; i < fillers->len; i++)
+        g_thread_join(fillers->pdata[i]);
+    warm_give_way();
+}
+
+void warm_tend(void)
+{
+    g_mutex_lock(&lock);
+    for (GList *item = pools; item; item = item->next) {
+        Pool *pool = item->data;
+        if (deadline_poll_ms(pool->halve_at) == 0) {
+            pool->demand /= 2;
+            pool->halve_at = deadline_in(DEMAND_HALF_LIFE);
+        }
+        if (!snapshot_is_retained(pool->source))
+            pool->size = pool->demand = 0;
+    }
+    announce();
+    g_mutex_unlock(&lock);
+    g_slist_free_full(take_surplus(false), scrap);
+}
+
+static Sandbox *pop_ready(Snapshot *source)
+{
+    SCOPE_LOCK(&lock);
+    Pool *pool = pool_for(source);
+    Sandbox *sandbox = g_queue_pop_head(&pool->ready);
+    last_claim = g_get_monotonic_time();
+    if (sandbox) {
+        pool->hits++;
+    } else {
+        pool->misses++;
+        pool->demand = MIN(target(pool) + 1, worker_settings.warm_max);
+        pool->halve_at = deadline_in(DEMAND_HALF_LIFE);
+    }
+    announce();
+    return sandbox;
+}
+
+HeldSandbox *warm_take(Snapshot *source)
+{
+    for (Sandbox *found; budget() > 0 && (found = pop_ready(source));) {
+        g_autoptr(HeldSandbox) sandbox = sandbox_hold(found);
+        if (sandbox->vm && !jail_has_ended(sandbox->vm->jail))
+            return g_steal_pointer(&sandbox);
+        sandbox_scrap(sandbox);
+    }
+    return NULL;
+}
+
+static void *sync_parent(void *folder)
+{
+    GError *error = NULL;
+    g_autofree char *parent = g_path_get_dirname(folder);
+    file_sync(parent, &error);
+    return error;
+}
+
+/* Its record and disk are durable already, so one rename makes it the caller's. That is synced
+ * while the guest takes its identity. */
+bool warm_claim(HeldSandbox *sandbox, const char *warm_folder, GError **error)
+{
+    if (rename(warm_folder, sandbox->folder) < 0) {
+        error_set_errno(error, "cannot claim %s", warm_folder);
+        storage_discard(warm_folder, NULL);
+        return false;
+    }
+    crash_point("warm-renamed");
+    GThread *syncer = g_thread_try_new("claim", sync_parent, sandbox->folder, error);
+    if (!syncer)
+        return false;
+    bool is_running = launch_admit(sandbox, error) && vm_set_paused(sandbox->vm, false, error);
+    sandbox_end_phase(sandbox, "claim");
+    is_running = is_running && agent_handshake(sandbox->vm, LINK_HANDSHAKE_NEW_IDENTITY,
+                                               sandbox->id, HANDSHAKE_TIMEOUT, error);
+    sandbox_end_phase(sandbox, "handshake");
+    g_autoptr(GError) sync_error = g_thread_join(syncer);
+    sandbox_end_phase(sandbox, "record");
+    if (is_running && sync_error) {
+        g_propagate_error(error, g_steal_pointer(&sync_error));
+        return false;
+    }
+    if (is_running)
+        registry_publish(sandbox);
+    return is_running;
+}
+
+void warm_set_size(Snapshot *source, int64_t size)
+{
+    g_mutex_lock(&lock);
+    Pool *pool = pool_for(source);
+    pool->size = size;
+    pool->demand = 0;
+    announce();
+    g_mutex_unlock(&lock);
+    g_slist_free_full(take_surplus(false), scrap);
+}
+
+json_t *warm_describe(void)
+{
+    SCOPE_LOCK(&lock);
+    json_t *list = json_array();
+    for (GList *item = pools; item; item = item->next) {
+        const Pool *pool = item->data;
+        const Manifest *manifest = &pool->source->manifest;
+        json_array_append_new(
+            list,
+            json_pack("{s:s, s:s*, s:o, s:s, s:I, s:I, s:I, s:I, s:I, s:I}", "image",
+                      manifest->image, "snapshot_id",
+                      snapshot_check_id(pool->source->id, NULL) ? pool->source->id : NULL, "shape",
+                      shape_to_json(manifest->shape), "runtime", manifest->machine.runtime->name,
+                      "size", pool->size, "target", target(pool), "ready",
+                      (int64_t)pool->ready.length, "hits", pool->hits, "misses", pool->misses,
+                      "memory_mib", pool->ready.length * pool->cost / MIB(1)));
+    }
+    return json_pack("{s:o, s:I}", "pools", list, "budget_mib", budget() / MIB(1));
+}

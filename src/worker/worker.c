@@ -1,0 +1,123 @@
+#include "worker/worker.h"
+
+#include "base/cleanup.h"
+#include "base/id.h"
+#include "base/log.h"
+#include "base/socket.h"
+#include "base/thread.h"
+#include "base/tool.h"
+#include "worker/housekeeping.h"
+#include "worker/methods.h"
+#include "worker/runtime/runtime.h"
+#include "worker/sandbox/adopt.h"
+#include "worker/setup.h"
+#include "worker/state_dir.h"
+#include "worker/warm/pool.h"
+#include "worker/warm/sizes.h"
+
+#include <signal.h>
+
+static const RpcMethod *const method_tables[] = {node_methods, sandbox_methods, NULL};
+
+static Node node;
+static int listener = -1;
+
+/* A first set-up takes minutes and can be repeated, so SIGTERM may cut it short. */
+static bool set_up_host(bool refreshes, GError **error)
+{
+    sigset_t terminate;
+    sigset_t earlier;
+    sigemptyset(&terminate);
+    sigaddset(&terminate, SIGTERM);
+    pthread_sigmask(SIG_UNBLOCK, &terminate, &earlier);
+    if (state_dir_lock(STATE_LOCK_WORKER, NULL, error))
+        node.seed_image = setup_host(refreshes, error);
+    pthread_sigmask(SIG_SETMASK, &earlier, NULL);
+    return node.seed_image != NULL;
+}
+
+/* Adoption comes before the boot, so that the boot's VM is not taken for an orphan. */
+static bool set_up(bool refreshes, bool *ret_knows_all, GError **error)
+{
+    if (!set_up_host(refreshes, error))
+        return false;
+    *ret_knows_all = sandboxes_adopt();
+    if (!setup_seed_base(node.seed_image, error))
+        return false;
+    if (*ret_knows_all)
+        setup_collect();
+    const Machine *machine = machine_choose(NULL, NULL);
+    log_info("guests run on %s, %s", machine->runtime->name,
+             machine->is_emulated ? "emulated: far slower than on KVM, and a weaker boundary"
+                                  : "with KVM");
+    return true;
+}
+
+bool worker_init(bool refreshes, GError **error)
+{
+    bool knows_all = false;
+    if (!set_up(refreshes, &knows_all, error))
+        return false;
+    storage_empty_trash();
+    g_auto(GStrv) jails = cgroups_list();
+    return *jails || cgroup_remove("", error);
+}
+
+static void *serve(G_GNUC_UNUSED void *data)
+{
+    rpc_serve(listener, method_tables, &node);
+    return NULL;
+}
+
+static void *apply_pool_sizes(G_GNUC_UNUSED void *data)
+{
+    warm_sizes_apply(node.seed_image);
+    return NULL;
+}
+
+static bool open_socket(const char *path, uid_t api_uid, GError **error)
+{
+    listener = socket_listen_unix(path, 0600, error);
+    return listener >= 0 &&
+           (lchown(path, api_uid, api_uid) == 0 || fail_errno(error, "cannot hand over %s", path));
+}
+
+static bool host_is_shutting_down(void)
+{
+    return file_exists("/run/systemd/system") &&
+           tool_run(ARGV("sh", "-c", "[ \"$(systemctl is-system-running)\" = stopping ]"), NULL,
+                    NULL, NULL);
+}
+
+bool worker_run(const char *socket_path, uid_t api_uid, GError **error)
+{
+    sigset_t endings;
+    sigemptyset(&endings);
+    sigaddset(&endings, SIGTERM);
+    sigaddset(&endings, SIGPWR);
+
+    bool knows_all = false;
+    g_autofree char *fresh_id = id_new("node_");
+    node.node_id = state_dir_remember("node-id", fresh_id, error);
+    if (!node.node_id || !set_up(false, &knows_all, error) ||
+        !housekeeping_start(knows_all, error) || !warm_start(error) ||
+        !thread_start("pool-sizes", apply_pool_sizes, NULL, error) ||
+        !open_socket(socket_path, api_uid, error) || !thread_start("serve", serve, NULL, error))
+        return false;
+
+    int ending = 0;
+    sigwait(&endings, &ending);
+    shutdown(listener, SHUT_RDWR);
+    warm_stop();
+    if (ending == SIGPWR || host_is_shutting_down()) {
+        log_info("the host is shutting down; suspending every sandbox");
+        sandboxes_suspend_all();
+    }
+    return true;
+}
+
+bool worker_tear_down(GError **error)
+{
+    return state_dir_lock(STATE_LOCK_WORKER, NULL, error) && cgroups_remove_all(error) &&
+           storage_unmount(error);
+}
