@@ -7,7 +7,7 @@ typedef struct {
     int listener;              /* TCP, bound and non-blocking */
     const char *data_dir;      /* the one folder that it may write */
     const char *worker_socket; /* nobody listens there while the worker starts or restarts */
-    const char *admin_token;   /* becomes the first API key of an empty store */
+    const char *admin_token;   /* the first API key */
 } ApiLaunch;
 
 /* The settings of the api and of the folders that it uses; NULL-terminated. */

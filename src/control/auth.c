@@ -9,6 +9,7 @@
 
 #define NAME_BYTES_MAX 128
 #define KEYS_MAX 1000 /* for each organization */
+#define FIRST_KEY_ID "key_00000000-0000-0000-0000-000000000000"
 #define SELECT_KEYS                                                                                \
     "SELECT k.id, k.name, k.role, o.name AS organization, u.name AS user_name, k.created_at"       \
     " FROM api_keys k JOIN organizations o ON o.id = k.organization_id"                            \
@@ -67,9 +68,9 @@ static bool find_owner(const KeySpec *spec, Caller *owner, GError **error)
                    owner->user_id, error);
 }
 
-static json_t *insert_key(Caller owner, const KeySpec *spec, const char *token, GError **error)
+static json_t *insert_key(const char *id, Caller owner, const KeySpec *spec, const char *token,
+                          GError **error)
 {
-    g_autofree char *id = id_new("key_");
     g_autofree char *hash = auth_hash_token(token);
     if (!find_owner(spec, &owner, error))
         return NULL;
@@ -93,13 +94,19 @@ static json_t *insert_key(Caller owner, const KeySpec *spec, const char *token, 
 
 bool auth_bootstrap(const char *token, GError **error)
 {
+    g_autofree char *hash = auth_hash_token(token);
     g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
-    auto_json json_t *any =
-        transaction ? store_row(SQL("SELECT id FROM organizations LIMIT 1"), error) : NULL;
-    if (!any || json_object_size(any) > 0)
-        return any != NULL;
-    KeySpec spec = {"first", "default", "admin", ROLE_OPERATOR};
-    auto_json json_t *key = insert_key((Caller){0}, &spec, token, error);
+    if (!transaction)
+        return false;
+    auto_json json_t *key =
+        store_row(SQL("UPDATE api_keys SET token_hash = $2 WHERE id = $1 RETURNING id",
+                      SQL_TEXT(FIRST_KEY_ID), SQL_TEXT(hash)),
+                  error);
+    if (key && json_object_size(key) == 0) {
+        json_decref(key);
+        KeySpec spec = {"admin.token", "default", "admin", ROLE_OPERATOR};
+        key = insert_key(FIRST_KEY_ID, (Caller){0}, &spec, token, error);
+    }
     return key && store_commit(transaction, error);
 }
 
@@ -126,7 +133,8 @@ bool auth_identify(const char *token, Caller *ret, GError **error)
 bool auth_require(const Caller *caller, Role role, GError **error)
 {
     return caller->role >= role ||
-           fail(error, ERROR_FORBIDDEN, "this needs an API key with the role `%s`", role_name(role));
+           fail(error, ERROR_FORBIDDEN, "this needs an API key with the role `%s`",
+                role_name(role));
 }
 
 static bool check_name(const char *field, const char *name, GError **error)
@@ -142,11 +150,12 @@ json_t *auth_create_key(const Caller *caller, const KeySpec *spec, GError **erro
         !check_name("name", spec->name, error) || !check_name("user", spec->user, error) ||
         !check_name("organization", spec->organization, error))
         return NULL;
+    g_autofree char *id = id_new("key_");
     /* The form that the E2B SDKs insist on. */
     g_autofree char *secret = random_hex(32);
     g_autofree char *token = g_strconcat("e2b_", secret, NULL);
     g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
-    auto_json json_t *key = transaction ? insert_key(*caller, spec, token, error) : NULL;
+    auto_json json_t *key = transaction ? insert_key(id, *caller, spec, token, error) : NULL;
     if (!key || !store_commit(transaction, error))
         return NULL;
     json_object_set_new(key, "token", json_string(token));
@@ -171,12 +180,15 @@ bool auth_revoke_key(const Caller *caller, const char *key_id, GError **error)
     g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
     if (!transaction)
         return false;
-    auto_json json_t *key = store_find(
-        "API key",
-        SQL("DELETE FROM api_keys WHERE id = $1 AND ($2 = 1 OR organization_id = $3) RETURNING role",
-            SQL_TEXT(key_id), SQL_INT(caller->role == ROLE_OPERATOR),
-            SQL_TEXT(caller->organization_id)),
-        error);
+    auto_json json_t *key = store_find("API key",
+                                       SQL("DELETE FROM api_keys WHERE id = $1 AND ($2 = 1 OR "
+                                           "organization_id = $3) RETURNING role",
+                                           SQL_TEXT(key_id), SQL_INT(caller->role == ROLE_OPERATOR),
+                                           SQL_TEXT(caller->organization_id)),
+                                       error);
     return key && auth_require(caller, role_from_name(json_get_string(key, "role")), error) &&
+           (!g_str_equal(key_id, FIRST_KEY_ID) ||
+            fail(error, ERROR_CONFLICT,
+                 "to replace this key, remove admin.token and restart the daemon")) &&
            store_commit(transaction, error);
 }

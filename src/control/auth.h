@@ -6,13 +6,13 @@
 /* Each may do all that those before it may. */
 typedef enum {
     ROLE_NONE,
-    ROLE_VIEWER, /* reads what the management plane knows; nothing inside a guest */
-    ROLE_MEMBER,     /* uses the organization's sandboxes */
-    ROLE_ADMIN,      /* manages the organization's keys */
-    ROLE_OPERATOR,   /* manages the installation */
+    ROLE_VIEWER,   /* reads what the management plane knows; nothing inside a guest */
+    ROLE_MEMBER,   /* uses the organization's sandboxes */
+    ROLE_ADMIN,    /* manages the organization's keys */
+    ROLE_OPERATOR, /* manages the installation */
 } Role;
 
-#define ID_SIZE 48 /* room for any prefix and a UUID */
+#define ID_SIZE 48       /* room for any prefix and a UUID */
 #define ID_AFTER_ALL "z" /* sorts after every id */
 
 typedef struct {
@@ -24,7 +24,8 @@ const char *role_name(Role role);
 /* ROLE_NONE for an unknown name. */
 Role role_from_name(const char *name);
 
-/* In an empty store, makes the first organization, its user `admin`, and `token` their key. */
+/* Makes `token` the first key, in place of what it was. That is an operator's, of the user `admin`
+ * in the organization `default`. */
 bool auth_bootstrap(const char *token, GError **error);
 /* A missing (NULL), unknown or revoked token is ERROR_UNAUTHORIZED. */
 bool auth_identify(const char *token, Caller *ret, GError **error);
