@@ -21,9 +21,9 @@ static const Setting settings[] = {
 
 /* Only these go, in case the folder holds something else too. */
 static const char *const own_entries[] = {
-    "admin.token", "allow-emulation", "api", "group.token", "node-id",  "pool",
-    "pool.img",    "pool.img.new",    "run", "url",         "instance", "lock",
-    NULL};
+    "admin.token", "allow-emulation", "api",          "group.token", "node-id",
+    "pool",        "pool.img",        "pool.img.new", "run",         "tls.crt",
+    "url",         "instance",        "lock",         NULL};
 
 static bool stop_daemon(GError **error)
 {

@@ -1,4 +1,5 @@
 #include "api/api.h"
+#include "api/listener.h"
 #include "base/cleanup.h"
 #include "base/crash_point.h"
 #include "base/id.h"
@@ -30,11 +31,16 @@ static bool run_worker(GError **error)
     return worker_run(api.worker_socket, API_UID, error);
 }
 
-/* The CLI finds the local daemon by this file. */
+/* The CLI finds the local daemon by these files. */
 static bool announce_url(GError **error)
 {
     g_autofree char *address = socket_local_address(api.listener);
-    g_autofree char *url = g_strdup_printf("http://%s\n", address);
+    g_autofree char *certificate = listener_certificate();
+    g_autofree char *certificate_path = state_path("tls.crt");
+    if (certificate &&
+        !file_replace(certificate_path, certificate, strlen(certificate), 0644, error))
+        return false;
+    g_autofree char *url = g_strdup_printf("%s://%s\n", certificate ? "https" : "http", address);
     g_autofree char *path = state_path("url");
     log_info("listening on %s", address);
     return file_replace(path, url, strlen(url), 0644, error);

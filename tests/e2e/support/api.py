@@ -3,6 +3,7 @@
 import base64
 import http.client
 import json as jsonlib
+import ssl
 import uuid
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -112,6 +113,13 @@ class Api:
     def with_token(self, token: str | None) -> "Api":
         return Api(self.url, token)
 
+    def _connect(self) -> http.client.HTTPConnection:
+        scheme, place = urlsplit(self.url)[:2]
+        if scheme == "http":
+            return http.client.HTTPConnection(place, timeout=TIMEOUT)
+        trusting = ssl._create_unverified_context()
+        return http.client.HTTPSConnection(place, timeout=TIMEOUT, context=trusting)
+
     def open(
         self,
         method: str,
@@ -129,7 +137,7 @@ class Api:
             body = jsonlib.dumps(json).encode()
             sent["Content-Type"] = "application/json"
         sent |= {name.title(): value for name, value in (headers or {}).items()}
-        connection = http.client.HTTPConnection(urlsplit(self.url).netloc, timeout=TIMEOUT)
+        connection = self._connect()
         connection.request(method, path, body, {k: v for k, v in sent.items() if v is not None})
         # The response reads through its own handle, which keeps the socket open.
         with connection.sock:
