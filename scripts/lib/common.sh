@@ -49,3 +49,12 @@ build_in() {
     fi
     ninja -C "$folder" --quiet >&2
 }
+
+# isolated_python BUILD_FOLDER ARGUMENT...
+isolated_python() {
+    local settings
+    mapfile -t settings < <(env | grep -E '^SPACE_(TEST_|DEBUG=)')
+    as_root env "${settings[@]}" PATH="$PATH" SPACE_TEST_BUILD="$PWD/$1" \
+        PYTHONPATH=tests/e2e PYTHONPYCACHEPREFIX=/var/cache/space-tests/pycache \
+        PYTHONDONTWRITEBYTECODE= scripts/lib/isolated build/venv/bin/python "${@:2}"
+}

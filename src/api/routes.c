@@ -7,6 +7,7 @@ extern const Route data_plane_routes[];
 extern const Route key_routes[];
 extern const Route monitoring_routes[];
 extern const Route operation_routes[];
+extern const Route pool_routes[];
 extern const Route port_routes[];
 extern const Route port_session_routes[];
 extern const Route process_routes[];
@@ -30,6 +31,7 @@ const Route *const route_tables[] = {
     session_routes,
     sandbox_routes,
     operation_routes,
+    pool_routes,
     port_routes,
     port_session_routes,
     key_routes,

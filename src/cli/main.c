@@ -46,6 +46,8 @@ static const Verb verbs[] = {
     {"The host"},
     {"init", verb_init, "Set up the kernel and the seed template"},
     {"serve", verb_serve, "Run the daemon"},
+    {"pool", verb_pool, "Show or set the warm pools"},
+    {"bench", verb_bench, "Measure a deployment"},
     {"reset", verb_reset, "Stop everything and remove all data"},
 };
 

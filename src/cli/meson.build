@@ -1,5 +1,8 @@
 cli_sources = files(
   'attach.c',
+  'bench.c',
+  'bench/samples.c',
+  'bench/scenarios.c',
   'checkpoint.c',
   'client/attach_socket.c',
   'client/client.c',
@@ -27,6 +30,7 @@ cli_sources = files(
   'ls.c',
   'port_forward.c',
   'preview.c',
+  'pool.c',
   'ps.c',
   'reset.c',
   'rollback.c',

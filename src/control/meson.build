@@ -13,6 +13,7 @@ control_dep = declare_dependency(
     'job.c',
     'node.c',
     'operation.c',
+    'pool.c',
     'port.c',
     'process.c',
     'reconcile.c',

@@ -14,17 +14,22 @@ static struct {
     char **labels, **env, **env_files;
 } given;
 
+#define CPUS_OPTION OPTION_TEXT("cpus", 0, &given.vcpu, "N", "Number of vCPUs")
+#define MEMORY_OPTION                                                                              \
+    OPTION_TEXT("memory", 'm', &given.memory, "SIZE", "Memory, such as 512M or 2G")
+#define DISK_OPTION OPTION_TEXT("disk", 0, &given.disk, "SIZE", "Disk size, such as 20G")
+
 const GOptionEntry new_sandbox_options[] = {
     OPTION_TEXT("template", 0, &given.template, "NAME", "Template or snapshot id (default: seed)"),
     OPTION_TEXT("name", 0, &given.name, "NAME", "A name to call it by"),
     OPTION_TEXT("runtime", 0, &given.runtime, "NAME", "firecracker or qemu (default: the host's)"),
-    OPTION_TEXT("disk", 0, &given.disk, "SIZE", "Disk size, such as 20G"),
+    DISK_OPTION,
     {0},
 };
 
 const GOptionEntry sandbox_setting_options[] = {
-    OPTION_TEXT("cpus", 0, &given.vcpu, "N", "Number of vCPUs"),
-    OPTION_TEXT("memory", 'm', &given.memory, "SIZE", "Memory, such as 512M or 2G"),
+    CPUS_OPTION,
+    MEMORY_OPTION,
     OPTION_LIST("label", 'l', &given.labels, "KEY=VALUE", "Set a metadata entry"),
     OPTION_TEXT("idle-timeout", 0, &given.idle_timeout, "TIME",
                 "Such as 30m, or never (default: 6h)"),
@@ -32,6 +37,8 @@ const GOptionEntry sandbox_setting_options[] = {
                 "pause, suspend (default), stop or delete"),
     {0},
 };
+
+const GOptionEntry shape_options[] = {CPUS_OPTION, MEMORY_OPTION, DISK_OPTION, {0}};
 
 const GOptionEntry environment_options[] = {
     OPTION_LIST("env", 'e', &given.env, "KEY[=VALUE]", "Set a variable, or pass on one of yours"),
@@ -56,7 +63,7 @@ static bool set_size(json_t *resources, const char *key, const char *text, GErro
     return true;
 }
 
-static bool add_resources(json_t *request, GError **error)
+bool resources_add(json_t *request, GError **error)
 {
     auto_json json_t *resources = json_object();
     gint64 vcpu = 0;
@@ -161,7 +168,7 @@ json_t *new_sandbox_request(Client *client, bool is_temporary, GError **error)
     auto_json json_t *request = json_pack("{ss,so}", "template", "seed", "auto_lifecycle", policy);
     bool is_good = request && usage_set_text(request, "template", given.template, error) &&
                    usage_set_text(request, "runtime", given.runtime, error) &&
-                   add_resources(request, error) && add_labels(request, NULL, error) &&
+                   resources_add(request, error) && add_labels(request, NULL, error) &&
                    environment_add(request, error) && add_name(client, request, error);
     return is_good ? g_steal_pointer(&request) : NULL;
 }
@@ -188,7 +195,7 @@ static bool add_idle_change(json_t *request, const json_t *sandbox, GError **err
 json_t *sandbox_settings_request(const json_t *sandbox, GError **error)
 {
     auto_json json_t *request = json_object();
-    bool is_good = add_resources(request, error) &&
+    bool is_good = resources_add(request, error) &&
                    add_labels(request, json_object_get(sandbox, "metadata"), error) &&
                    add_idle_change(request, sandbox, error);
     return is_good ? g_steal_pointer(&request) : NULL;

@@ -7,6 +7,8 @@
 extern const GOptionEntry new_sandbox_options[];
 /* --cpus, --memory, --label, --idle-timeout and --idle-action. */
 extern const GOptionEntry sandbox_setting_options[];
+/* --cpus, --memory and --disk alone. */
+extern const GOptionEntry shape_options[];
 /* --env and --env-file. */
 extern const GOptionEntry environment_options[];
 
@@ -18,5 +20,7 @@ json_t *new_sandbox_request(Client *client, bool is_temporary, GError **error);
 char *new_sandbox_create(Client *client, const json_t *request, GError **error);
 /* The body of a PATCH for `sandbox`, with the settings that were given. */
 json_t *sandbox_settings_request(const json_t *sandbox, GError **error);
+/* Sets the member `resources`, if any was given. */
+bool resources_add(json_t *request, GError **error);
 /* Sets the member `env`. */
 bool environment_add(json_t *request, GError **error);
