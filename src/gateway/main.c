@@ -16,6 +16,7 @@
 #include <poll.h>
 #include <signal.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 /* Relay buffers are taken and freed for each request; below this, that costs no system call. */
 #define HEAP_SLACK (4 << 20)
@@ -69,8 +70,15 @@ static void *serve_chores(G_GNUC_UNUSED void *unused)
     return NULL;
 }
 
+/* The VMM shares our network namespace, so it could connect too. */
 static void accept_dialer(int fd)
 {
+    struct ucred peer;
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) < 0 ||
+        peer.uid != 0) {
+        close(fd);
+        return;
+    }
     trust_forget();
     uplink_replace(fd, methods);
 }
