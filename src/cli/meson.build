@@ -18,6 +18,7 @@ cli_sources = files(
   'client/terminal.c',
   'client/usage.c',
   'create.c',
+  'daemon/dialer_role.c',
   'daemon/options.c',
   'daemon/privileges.c',
   'daemon/supervisor.c',
@@ -45,6 +46,7 @@ cli_sources = files(
 )
 cli_deps = [
   api_dep,
+  dialer_dep,
   http_dep,
   model_dep,
   worker_dep,

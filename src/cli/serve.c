@@ -5,6 +5,7 @@
 #include "base/id.h"
 #include "base/log.h"
 #include "base/socket.h"
+#include "cli/daemon/dialer_role.h"
 #include "cli/daemon/options.h"
 #include "cli/daemon/privileges.h"
 #include "cli/daemon/supervisor.h"
@@ -22,13 +23,15 @@ static ApiLaunch api = {.listener = -1};
 
 static bool run_api(GError **error)
 {
+    dialer_role_leave();
     return privileges_drop(API_UID, error) && api_run(&api, error);
 }
 
 static bool run_worker(GError **error)
 {
     fd_clear(&api.listener);
-    return worker_run(api.worker_socket, API_UID, error);
+    dialer_role_leave();
+    return worker_run(api.worker_socket, API_UID, dialer_role_socket(), error);
 }
 
 /* The CLI finds the local daemon by these files. */
@@ -53,7 +56,7 @@ static void raise_descriptor_limit(void)
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
 }
 
-static bool prepare(GError **error)
+static bool prepare(char **argv, GError **error)
 {
     pid_t holder = 0;
     g_autofree char *run = state_path("run");
@@ -67,7 +70,7 @@ static bool prepare(GError **error)
     api.worker_socket = path_join(run, "worker.sock");
     api.admin_token = state_dir_remember("admin.token", fresh_token, error);
     if (!api.admin_token || !directory_make(run, 0755, error) ||
-        !privileges_give_folder(api.data_dir, API_UID, error))
+        !privileges_give_folder(api.data_dir, API_UID, error) || !dialer_role_prepare(argv, error))
         return false;
     api.listener = socket_listen_tcp(daemon_listen_address, error);
     return api.listener >= 0 && api_prepare(&api, error) && announce_url(error);
@@ -79,9 +82,14 @@ int verb_serve(char **argv)
     if (!daemon_load_settings(NULL,
                               "Usage: space serve [OPTIONS]\n\nRuns the daemon, after `space init` "
                               "if that is needed. Sandboxes keep running when it stops.",
-                              argv, &error) ||
-        !prepare(&error))
+                              argv, &error))
         return daemon_report(error);
-    Role roles[] = {{"api", run_api}, {"worker", run_worker, .hears_power_signal = true}, {0}};
+    dialer_role_resume();
+    if (!prepare(argv, &error))
+        return daemon_report(error);
+    Role roles[] = {{"api", run_api},
+                    {"worker", run_worker, .hears_power_signal = true},
+                    {"dialer", dialer_role_run},
+                    {0}};
     return supervisor_run(roles);
 }

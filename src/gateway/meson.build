@@ -1,8 +1,9 @@
-gateway_deps = [http_dep, network_model_dep, rpc_dep]
+gateway_deps = [http_dep, network_model_dep, rpc_dep, dependency('libseccomp')]
 
-# The parts that do no I/O, which unit tests and fuzzers link too.
-gateway_parsers_dep = declare_dependency(
-  link_with: static_library('gateway_parsers', files(
+# What unit tests and fuzzers link too.
+gateway_parts_dep = declare_dependency(
+  link_with: static_library('gateway_parts', files(
+    'confine.c',
     'dialer/record.c',
     'dns_message.c',
     'greeting.c',
@@ -14,7 +15,6 @@ gateway_exe = executable('space-gateway', files(
   'audit.c',
   'certificates.c',
   'chores.c',
-  'confine.c',
   'datagram.c',
   'dns.c',
   'flow.c',
@@ -28,7 +28,7 @@ gateway_exe = executable('space-gateway', files(
   'udp.c',
   'uplink.c',
   'web.c',
-), dependencies: [gateway_parsers_dep, dependency('libseccomp')])
+), dependencies: gateway_parts_dep)
 
 dialer_dep = declare_dependency(
   link_with: static_library('dialer', files(
@@ -42,5 +42,5 @@ dialer_dep = declare_dependency(
     'dialer/resolver.c',
     'dialer/spool.c',
     'dialer/tenant.c',
-  ), dependencies: gateway_parsers_dep),
-  dependencies: gateway_parsers_dep)
+  ), dependencies: gateway_parts_dep),
+  dependencies: gateway_parts_dep)

@@ -27,6 +27,8 @@ static void add_name(char *name)
 /* A last line with no end was never answered with, and the next name overwrites it. */
 static bool parse_table(const char *text, size_t size, GError **error)
 {
+    /* A power cut can leave a new file full of zeros. */
+    size = text[0] ? size : 0;
     if (size > 0 && !g_str_has_prefix(text, HEADER))
         return fail(error, ERROR_PRECONDITION, "the table of names has an unknown format");
     names = g_ptr_array_new();

@@ -19,6 +19,9 @@ enum {
 
 /* ---- The worker asks the dialer. `gateway` is the worker's name for one process. */
 
+/* {} -> {} and the socket of a Channel for the calls below. This one is an RPC on the dialer's Unix
+ * socket, which only root may use. */
+#define DIALER_OPEN_CHANNEL "channel.open"
 /* {gateway} and a connection to it -> {}. It lasts until the gateway ends. */
 #define DIALER_ATTACH "gateway.attach"
 /* {gateway, sandbox_id, [policy]} and the sandbox's table of names, a file open for reading and

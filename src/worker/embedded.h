@@ -4,4 +4,5 @@
 #include "base/embedded.h"
 
 extern const EmbeddedFile embedded_agent[];
+extern const EmbeddedFile embedded_gateway[];
 extern const EmbeddedFile embedded_qemu_preload[];

@@ -4,6 +4,7 @@ qemu_preload = shared_module('qemu_preload', 'runtime/qemu_preload.c', name_pref
 # Each becomes an EmbeddedFile of that name; see embedded.h.
 embedded_programs = {
   'embedded_agent': agent_exe,
+  'embedded_gateway': gateway_exe,
   'embedded_qemu_preload': qemu_preload,
 }
 embedded_sources = []
@@ -18,6 +19,10 @@ worker_dep = declare_dependency(
   link_with: static_library('worker', embedded_sources, files(
     'capacity.c',
     'digest.c',
+    'egress/dialer_link.c',
+    'egress/gateway.c',
+    'egress/sandbox_network.c',
+    'egress/sockets.c',
     'events.c',
     'housekeeping.c',
     'jail/bundle.c',

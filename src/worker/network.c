@@ -4,12 +4,14 @@
 #include "base/file.h"
 #include "base/thread.h"
 #include "base/tool.h"
+#include "rpc/gateway_methods.h"
 #include "wire/link.h"
 #include "worker/jail/jail.h"
 
 #include <arpa/inet.h>
 #include <fcntl.h>
 #include <linux/if_tun.h>
+#include <linux/rtnetlink.h>
 #include <net/if.h>
 #include <net/if_arp.h>
 #include <sched.h>
@@ -30,15 +32,24 @@ static const Tap taps[] = {
 };
 
 /* The agent's tap takes only replies: with no bare SYN let in, the kernel matches each segment to
- * a connection that the host opened, and no connection tracking is needed. */
+ * a connection that the host opened, and no connection tracking is needed. The workloads' TCP and
+ * UDP go to the gateway, whatever their destination; with no gateway, they are rejected. */
+// clang-format off
 static const char firewall[] =
     "table inet space {\n"
     "  chain arriving {\n"
     "    type filter hook prerouting priority mangle; policy drop;\n"
     "    iifname " LINK_AGENT_TAP " ip saddr " LINK_AGENT_GUEST_IP " ip daddr " LINK_AGENT_HOST_IP
     " tcp sport " G_STRINGIFY(LINK_AGENT_PORT) " tcp flags & (syn | ack) != syn accept\n"
-                                               "  }\n"
-                                               "}\n";
+    "    iifname != " LINK_WORKLOAD_TAP " drop\n"
+    "    meta nfproto != ipv4 drop\n"
+    "    ip saddr != " LINK_WORKLOAD_GUEST_IP " drop\n"
+    "    meta l4proto { tcp, udp } tproxy ip to 127.0.0.1:" G_STRINGIFY(GATEWAY_PORT) " accept\n"
+    "    meta l4proto tcp reject with tcp reset\n"
+    "    reject\n"
+    "  }\n"
+    "}\n";
+// clang-format on
 
 static void return_to(const int *home_fd)
 {
@@ -110,6 +121,31 @@ static bool configure_tap(int control, const Tap *tap)
            bring_up(control, tap->name) && ioctl(control, SIOCSARP, &neighbour) == 0;
 }
 
+/* Makes every address but the guest's a local one. The gateway can then answer as any of them,
+ * and there is nowhere to forward a packet to. */
+static bool claim_all_addresses(GError **error)
+{
+    struct {
+        struct nlmsghdr header;
+        struct rtmsg route;
+        struct rtattr attribute;
+        uint32_t interface;
+    } request = {
+        {sizeof request, RTM_NEWROUTE, NLM_F_REQUEST | NLM_F_CREATE | NLM_F_ACK},
+        {AF_INET, .rtm_table = RT_TABLE_MAIN, RTPROT_STATIC, RT_SCOPE_HOST, RTN_LOCAL},
+        {RTA_LENGTH(sizeof request.interface), RTA_OIF},
+        if_nametoindex("lo"),
+    };
+    struct {
+        struct nlmsghdr header;
+        struct nlmsgerr outcome;
+    } reply = {0};
+    auto_fd int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
+    if (send(fd, &request, sizeof request, 0) > 0 && recv(fd, &reply, sizeof reply, 0) > 0)
+        errno = -reply.outcome.error;
+    return errno == 0 || fail_errno(error, "cannot add the gateway's route");
+}
+
 /* Runs with descriptors of its own: a tap's, copied by another thread's fork, would keep the VMM
  * from opening that tap. */
 static bool make_taps(G_GNUC_UNUSED void *data, GError **error)
@@ -130,7 +166,8 @@ static bool make_taps(G_GNUC_UNUSED void *data, GError **error)
         if (!configure_tap(control, tap))
             return fail_errno(error, "cannot configure the %s tap", tap->name);
     }
-    return bring_up(control, "lo") || fail_errno(error, "cannot bring up the loopback");
+    return (bring_up(control, "lo") || fail_errno(error, "cannot bring up the loopback")) &&
+           claim_all_addresses(error);
 }
 
 static bool set_kernel_options(GError **error)

@@ -6,6 +6,8 @@
 #include "base/socket.h"
 #include "base/thread.h"
 #include "base/tool.h"
+#include "worker/egress/dialer_link.h"
+#include "worker/egress/sandbox_network.h"
 #include "worker/housekeeping.h"
 #include "worker/methods.h"
 #include "worker/runtime/runtime.h"
@@ -17,7 +19,8 @@
 
 #include <signal.h>
 
-static const RpcMethod *const method_tables[] = {node_methods, sandbox_methods, NULL};
+static const RpcMethod *const method_tables[] = {
+    node_methods, sandbox_methods, sandbox_network_methods, dialer_link_methods, NULL};
 
 static Node node;
 static int listener = -1;
@@ -39,7 +42,7 @@ static bool set_up_host(bool refreshes, GError **error)
 /* Adoption comes before the boot, so that the boot's VM is not taken for an orphan. */
 static bool set_up(bool refreshes, bool *ret_knows_all, GError **error)
 {
-    if (!set_up_host(refreshes, error))
+    if (!set_up_host(refreshes, error) || !gateways_prepare(error))
         return false;
     *ret_knows_all = sandboxes_adopt();
     if (!setup_seed_base(node.seed_image, error))
@@ -89,7 +92,7 @@ static bool host_is_shutting_down(void)
                     NULL, NULL);
 }
 
-bool worker_run(const char *socket_path, uid_t api_uid, GError **error)
+bool worker_run(const char *socket_path, uid_t api_uid, const char *dialer_socket, GError **error)
 {
     sigset_t endings;
     sigemptyset(&endings);
@@ -99,9 +102,9 @@ bool worker_run(const char *socket_path, uid_t api_uid, GError **error)
     bool knows_all = false;
     g_autofree char *fresh_id = id_new("node_");
     node.node_id = state_dir_remember("node-id", fresh_id, error);
-    if (!node.node_id || !set_up(false, &knows_all, error) ||
-        !housekeeping_start(knows_all, error) || !warm_start(error) ||
-        !thread_start("pool-sizes", apply_pool_sizes, NULL, error) ||
+    if (!node.node_id || !dialer_link_open(dialer_socket, error) ||
+        !set_up(false, &knows_all, error) || !housekeeping_start(knows_all, error) ||
+        !warm_start(error) || !thread_start("pool-sizes", apply_pool_sizes, NULL, error) ||
         !open_socket(socket_path, api_uid, error) || !thread_start("serve", serve, NULL, error))
         return false;
 

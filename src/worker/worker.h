@@ -10,6 +10,6 @@ bool worker_init(bool refreshes, GError **error);
 /* Sets up what is missing, adopts the sandboxes, and serves RPC on a socket that only `api_uid` may
  * use. SIGTERM and SIGPWR must be blocked. It returns on either, leaving the sandboxes running,
  * unless it was SIGPWR or the host is shutting down: then it suspends them. */
-bool worker_run(const char *socket_path, uid_t api_uid, GError **error);
+bool worker_run(const char *socket_path, uid_t api_uid, const char *dialer_socket, GError **error);
 /* Ends every jailed process and unmounts the pool. */
 bool worker_tear_down(GError **error);

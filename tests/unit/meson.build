@@ -5,6 +5,7 @@ unit_tests = {}
 
 subdir('base')
 subdir('control')
+subdir('gateway')
 subdir('http')
 
 foreach name, unit : unit_tests

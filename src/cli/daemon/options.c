@@ -2,6 +2,8 @@
 
 #include "api/api.h"
 #include "base/log.h"
+#include "gateway/dialer/dialer.h"
+#include "model/network/site.h"
 #include "worker/settings.h"
 #include "worker/state_dir.h"
 
@@ -22,6 +24,8 @@ bool daemon_load_settings(const Setting *own, const char *summary, char **argv, 
         g_ptr_array_add(tables, (void *)own);
     g_ptr_array_add(tables, (void *)daemon_setting_table);
     g_ptr_array_add(tables, (void *)worker_setting_table);
+    g_ptr_array_add(tables, (void *)network_site_settings);
+    g_ptr_array_add(tables, (void *)dialer_settings);
     for (const Setting *const *table = api_setting_tables; *table; table++)
         g_ptr_array_add(tables, (void *)*table);
     g_ptr_array_add(tables, NULL);

@@ -16,12 +16,8 @@
 #define EXIT_GAVE_UP 3
 #define RESTART_DELAY MILLISECONDS(100)
 
-_Noreturn static void run_child(const Role *role, pid_t parent)
+void supervisor_play(const Role *role)
 {
-    /* The terminal's signals are the supervisor's to pass on. */
-    setpgid(0, 0);
-    if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent)
-        _exit(EXIT_FAILURE);
     g_autofree char *title = g_strconcat("space-", role->name, NULL);
     prctl(PR_SET_NAME, title);
     log_init(role->name);
@@ -33,6 +29,15 @@ _Noreturn static void run_child(const Role *role, pid_t parent)
 #endif
     /* Other threads still run, so the libraries must not be torn down. */
     _exit(error ? EXIT_GAVE_UP : EXIT_SUCCESS);
+}
+
+_Noreturn static void run_child(const Role *role, pid_t parent)
+{
+    /* The terminal's signals are the supervisor's to pass on. */
+    setpgid(0, 0);
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent)
+        _exit(EXIT_FAILURE);
+    supervisor_play(role);
 }
 
 static bool start(Role *role)

@@ -17,3 +17,5 @@ typedef struct {
 
 /* Returns the daemon's exit status. Roles are stopped in the order given. */
 int supervisor_run(Role *roles);
+/* Runs the role in this process, and exits. For a child that has executed the program anew. */
+_Noreturn void supervisor_play(const Role *role);

@@ -1,16 +1,17 @@
 #include "gateway/dialer/dialer.h"
 
 #include "base/cleanup.h"
-#include "base/file.h"
+#include "base/thread.h"
 #include "gateway/dialer/api_link.h"
 #include "gateway/dialer/authorities.h"
 #include "gateway/dialer/proxy.h"
 #include "gateway/dialer/spool.h"
 #include "gateway/dialer/tenant.h"
+#include "rpc/rpc.h"
 
-#include <poll.h>
+#include <signal.h>
 #include <stdlib.h>
-#include <sys/resource.h>
+#include <sys/socket.h>
 
 static const char *proxy_url;
 static bool proxy_resolves;
@@ -77,27 +78,49 @@ static const ChannelMethod methods[] = {
     {0},
 };
 
-bool dialer_prepare(const char *spool_path, uid_t owner, GError **error)
+static json_t *open_channel(RpcCall *call, GError **error)
 {
-    struct rlimit files;
-    getrlimit(RLIMIT_NOFILE, &files);
-    setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
-    /* With search domains, an allowed name could resolve to a host that no rule names. */
-    setenv("LOCALDOMAIN", ".", 1);
-    site = network_site_from_settings(error);
-    if (!site || !proxy_set(proxy_url, proxy_resolves, error) || !authorities_load(error) ||
-        !directory_make(spool_path, 0700, error))
-        return false;
-    return (chown(spool_path, owner, (gid_t)-1) == 0 && chdir(spool_path) == 0) ||
-           fail_errno(error, "cannot use %s", spool_path);
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0) {
+        error_set_errno(error, "socketpair");
+        return NULL;
+    }
+    call->result_fd = ends[1];
+    ChannelService service = {methods, .max_packet_size = CHANNEL_MAX_PACKET_SIZE};
+    g_autoptr(Channel) channel = channel_start(ends[0], &service, error);
+    return channel ? json_object() : NULL;
 }
 
-bool dialer_run(int worker_fd, GError **error)
+static void *serve(void *listener)
 {
-    ChannelService service = {methods, .max_packet_size = CHANNEL_MAX_PACKET_SIZE};
-    g_autoptr(Channel) worker = channel_start(worker_fd, &service, error);
-    if (!worker || !spools_start_shipping(error))
+    static const RpcMethod table[] = {{DIALER_OPEN_CHANNEL, open_channel}, {0}};
+    static const RpcMethod *const tables[] = {table, NULL};
+    rpc_serve(GPOINTER_TO_INT(listener), tables, NULL);
+    return NULL;
+}
+
+bool dialer_read_settings(GError **error)
+{
+    site = network_site_from_settings(error);
+    return site && proxy_set(proxy_url, proxy_resolves, error);
+}
+
+bool dialer_prepare(GError **error)
+{
+    /* With search domains, an allowed name could resolve to a host that no rule names. */
+    setenv("LOCALDOMAIN", ".", 1);
+    return dialer_read_settings(error) && authorities_load(error);
+}
+
+bool dialer_run(int listener, const char *spool_path, GError **error)
+{
+    if (chdir(spool_path) < 0)
+        return fail_errno(error, "cannot enter %s", spool_path);
+    if (!spools_start_shipping(error) ||
+        !thread_start("serve", serve, GINT_TO_POINTER(listener), error))
         return false;
-    deadline_wait_fd(DEADLINE_NEVER, worker_fd, POLLRDHUP);
-    return true;
+    sigset_t ending;
+    sigemptyset(&ending);
+    sigaddset(&ending, SIGTERM);
+    return sigwait(&ending, &(int){0}) == 0;
 }

@@ -7,8 +7,9 @@
 /* Besides network_site_settings. */
 extern const Setting dialer_settings[];
 
-/* All that needs root, for a process of the dialer's own: it reads the host's authorities, makes
- * `spool_path`, gives it to `owner`, and makes it the working directory. */
-bool dialer_prepare(const char *spool_path, uid_t owner, GError **error);
-/* Takes `worker_fd`, a SOCK_SEQPACKET socket to the worker, and serves until that ends. */
-bool dialer_run(int worker_fd, GError **error);
+bool dialer_read_settings(GError **error);
+/* That, and what may need root: it reads the host's authorities. */
+bool dialer_prepare(GError **error);
+/* Serves workers on `listener` until SIGTERM, which must be blocked. `spool_path` is a folder of
+ * its own, which must last. */
+bool dialer_run(int listener, const char *spool_path, GError **error);

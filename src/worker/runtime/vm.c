@@ -4,6 +4,7 @@
 #include "base/id.h"
 #include "base/socket.h"
 #include "base/tool.h"
+#include "worker/egress/dialer_link.h"
 #include "worker/jail/output.h"
 #include "worker/network.h"
 #include "worker/runtime/runtime.h"
@@ -66,7 +67,10 @@ Vm *vm_prepare(const Machine *machine, const Shape *shape, bool boots, GError **
     vm->network_fd = network_make(error);
     if (vm->network_fd >= 0)
         vm->jail = start_vmm(vm, error);
-    return vm->jail ? g_steal_pointer(&vm) : NULL;
+    if (!vm->jail || (dialer_link_is_open() &&
+                      !(vm->gateway = gateway_start(vm->jail->name, vm->network_fd, error))))
+        return NULL;
+    return g_steal_pointer(&vm);
 }
 
 Vm *vm_adopt(const char *name, const Machine *machine, const Shape *shape, GError **error)
@@ -75,6 +79,8 @@ Vm *vm_adopt(const char *name, const Machine *machine, const Shape *shape, GErro
     vm->jail = jail_adopt(name, error);
     if (vm->jail)
         vm->network_fd = network_of_process(vm->jail->pid, error);
+    if (vm->network_fd >= 0 && dialer_link_is_open())
+        vm->gateway = gateway_adopt(name, vm->network_fd);
     return vm->network_fd >= 0 ? g_steal_pointer(&vm) : NULL;
 }
 
@@ -84,6 +90,7 @@ void vm_free(Vm *vm)
         return;
     vm_drop_control(vm);
     jail_free(vm->jail);
+    gateway_free(vm->gateway);
     fd_clear(&vm->network_fd);
     g_free(vm);
 }
@@ -144,7 +151,8 @@ bool vm_set_cpu_quota(const Vm *vm, int64_t vcpu, GError **error)
 bool vm_watch(Vm *vm, const char *folder, void (*on_end)(void *), void *data, GError **error)
 {
     g_autofree char *log = path_join(folder, CONSOLE_LOG);
-    return jail_watch(vm->jail, log, on_end, data, error);
+    return (!vm->gateway || gateway_watch(vm->gateway, folder, error)) &&
+           jail_watch(vm->jail, log, on_end, data, error);
 }
 
 char *vm_read_console(const char *folder, size_t *ret_size)

@@ -4,6 +4,7 @@
 
 #include "base/stream.h"
 #include "wire/link.h"
+#include "worker/egress/gateway.h"
 #include "worker/jail/jail.h"
 #include "worker/runtime/machine.h"
 
@@ -13,6 +14,7 @@ typedef struct {
     bool boots; /* else it restores */
     Jail *jail;
     int network_fd;
+    Gateway *gateway; /* NULL in `space init` */
     Stream *control;
     uint8_t token[LINK_TOKEN_SIZE]; /* the agent's */
 } Vm;

@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/thread.h"
 #include "worker/capacity.h"
+#include "worker/egress/sandbox_network.h"
 #include "worker/sandbox/launch.h"
 #include "worker/sandbox/lifecycle.h"
 #include "worker/sandbox/record.h"
@@ -30,6 +31,9 @@ static bool take_over_vm(HeldSandbox *sandbox, GError **error)
     sandbox->is_admitted = true;
     if (!launch_watch(sandbox, error))
         return false;
+    g_autoptr(GError) problem = NULL;
+    if (!sandbox_network_apply(sandbox, &problem))
+        log_warning("%s has no network: %s", sandbox->id, problem->message);
     /* On a thread, so that one guest that hangs holds up no other. */
     if (thread_start("settle", settle, sandbox_ref(sandbox), error))
         return true;
@@ -45,6 +49,7 @@ static bool adopt(const char *id, GHashTable *vms, GError **error)
         return storage_discard(sandbox->folder, error);
     if (!record_load(sandbox, error))
         return false;
+    sandbox_network_load(sandbox);
     registry_add(sandbox);
     if (sandbox_has_vm_state(sandbox) && !sandbox->vm)
         launch_note_loss(sandbox, "worker_restarted");

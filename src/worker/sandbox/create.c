@@ -3,6 +3,7 @@
 #include "base/crash_point.h"
 #include "base/id.h"
 #include "base/log.h"
+#include "worker/egress/sandbox_network.h"
 #include "worker/housekeeping.h"
 #include "worker/sandbox/launch.h"
 #include "worker/sandbox/registry.h"
@@ -38,7 +39,9 @@ Snapshot *sandbox_find_source(const json_t *params, GError **error)
 static bool make_folder(HeldSandbox *sandbox, GError **error)
 {
     g_autofree char *parent = g_path_get_dirname(sandbox->folder);
-    return directory_make(sandbox->folder, 0700, error) && file_sync(parent, error);
+    return directory_make(sandbox->folder, 0700, error) &&
+           sandbox_network_write(sandbox, sandbox->folder, error) &&
+           sandbox_network_sync(sandbox, error) && file_sync(parent, error);
 }
 
 static void take_description(HeldSandbox *sandbox, const Manifest *manifest)
@@ -58,6 +61,7 @@ bool sandbox_clone(HeldSandbox *sandbox, Snapshot *source, GError **error)
         return launch_restore(sandbox, source, error);
     g_autofree char *disk = path_join(sandbox->folder, "disk");
     return snapshot_clone_disk(source, disk, error) &&
+           names_carry(source->folder, sandbox->folder, error) &&
            launch_boot(sandbox, machine_successor(&sandbox->machine), error);
 }
 
@@ -72,7 +76,7 @@ static bool boot_image(HeldSandbox *sandbox, GError **error)
 
 /* `source` is NULL to boot the image. */
 static HeldSandbox *create_from(const char *id, const Manifest *manifest, Snapshot *source,
-                                bool is_pooled, GError **error)
+                                bool is_pooled, json_t *network, GError **error)
 {
     g_autoptr(HeldSandbox) sandbox = is_pooled ? warm_take(source) : NULL;
     bool is_warm = sandbox != NULL;
@@ -89,6 +93,7 @@ static HeldSandbox *create_from(const char *id, const Manifest *manifest, Snapsh
             sandbox_scrap(sandbox);
         return registry_hold(id, error);
     }
+    sandbox_network_begin(sandbox, network);
     if (is_warm ? warm_claim(sandbox, earlier_folder, error)
                 : launch_admit(sandbox, error) &&
                       (source ? sandbox_clone(sandbox, source, error) : boot_image(sandbox, error)))
@@ -99,20 +104,25 @@ static HeldSandbox *create_from(const char *id, const Manifest *manifest, Snapsh
 
 HeldSandbox *sandbox_create(const char *id, const json_t *params, GError **error)
 {
-    HeldSandbox *existing = registry_hold(id, NULL);
+    json_t *network = json_object_get(params, "network");
+    g_autoptr(HeldSandbox) existing = registry_hold(id, NULL);
+    /* A power cut during the first call may have kept the sandbox and lost its policy. */
     if (existing)
-        return existing;
+        return existing->network || !json_is_object(network) ||
+                       sandbox_network_set(existing, network, error)
+                   ? g_steal_pointer(&existing)
+                   : NULL;
     Manifest wanted;
     if (json_get_bool(params, "cold"))
         return read_image_source(params, &wanted, error)
-                   ? create_from(id, &wanted, NULL, false, error)
+                   ? create_from(id, &wanted, NULL, false, network, error)
                    : NULL;
     g_autoptr(Snapshot) source = sandbox_find_source(params, error);
     if (!source)
         return NULL;
     bool is_pooled = source->manifest.has_memory &&
                      (g_str_has_prefix(source->id, BASE_PREFIX) || json_get_bool(params, "pooled"));
-    return create_from(id, &source->manifest, source, is_pooled, error);
+    return create_from(id, &source->manifest, source, is_pooled, network, error);
 }
 
 static void forget(HeldSandbox *sandbox)

@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "worker/capacity.h"
+#include "worker/egress/sandbox_network.h"
 #include "worker/housekeeping.h"
 #include "worker/runtime/agent_link.h"
 #include "worker/sandbox/record.h"
@@ -54,7 +55,7 @@ static bool prepare(HeldSandbox *sandbox, const Machine *machine, bool boots, GE
     if (!sandbox->vm)
         sandbox->vm = vm_prepare(machine, &sandbox->shape, boots, error);
     sandbox_end_phase(sandbox, "jail");
-    return sandbox->vm && launch_watch(sandbox, error) &&
+    return sandbox->vm && launch_watch(sandbox, error) && sandbox_network_apply(sandbox, error) &&
            (sandbox->cpu_quota == sandbox->shape.vcpu ||
             vm_set_cpu_quota(sandbox->vm, sandbox->cpu_quota, error));
 }
@@ -98,7 +99,8 @@ static bool launch(HeldSandbox *sandbox, const Machine *machine, Snapshot *snaps
 bool launch_restore(HeldSandbox *sandbox, Snapshot *snapshot, GError **error)
 {
     g_autofree char *disk = path_join(sandbox->folder, "disk");
-    if (snapshot_check_restorable(snapshot, error) && snapshot_clone_disk(snapshot, disk, error)) {
+    if (snapshot_check_restorable(snapshot, error) && snapshot_clone_disk(snapshot, disk, error) &&
+        names_carry(snapshot->folder, sandbox->folder, error)) {
         sandbox_end_phase(sandbox, "disk");
         if (launch(sandbox, &snapshot->manifest.machine, snapshot, error))
             return true;

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/log.h"
+#include "worker/egress/sandbox_network.h"
 #include "worker/housekeeping.h"
 #include "worker/runtime/agent_link.h"
 #include "worker/sandbox/launch.h"
@@ -77,7 +78,8 @@ bool sandbox_wake(HeldSandbox *sandbox, GError **error)
 static bool take_disk_from_snapshot(HeldSandbox *sandbox, GError **error)
 {
     g_autofree char *disk = path_join(sandbox->folder, "disk");
-    return snapshot_clone_disk(sandbox->snapshot, disk, error) && file_sync(disk, error);
+    return snapshot_clone_disk(sandbox->snapshot, disk, error) && file_sync(disk, error) &&
+           names_carry(sandbox->snapshot->folder, sandbox->folder, error);
 }
 
 bool sandbox_start(HeldSandbox *sandbox, GError **error)

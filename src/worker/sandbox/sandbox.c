@@ -25,6 +25,7 @@ static void sandbox_done(void *data)
     sandbox_drop_vm(sandbox);
     snapshot_unref(sandbox->snapshot);
     json_decref(sandbox->phases);
+    json_decref(sandbox->network);
     g_free(sandbox->id);
     g_free(sandbox->folder);
     g_mutex_clear(&sandbox->lock);

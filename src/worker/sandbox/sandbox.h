@@ -41,6 +41,7 @@ typedef struct {
     /* A save began and did not become `snapshot`, so the VMM may have lost track of changes. */
     bool needs_all_pages;
     Vm *vm;
+    json_t *network;  /* may be NULL; see egress/sandbox_network.h */
     bool is_admitted; /* its memory is counted */
     json_t *phases;
     int64_t phase_start;

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/id.h"
+#include "worker/egress/sandbox_network.h"
 #include "worker/housekeeping.h"
 #include "worker/runtime/runtime.h"
 #include "worker/sandbox/lifecycle.h"
@@ -56,6 +57,10 @@ static bool capture_vm(HeldSandbox *sandbox, bool has_memory, const Draft *draft
 static Snapshot *publish(HeldSandbox *sandbox, const Draft *draft, const char *id,
                          const Manifest *manifest, bool is_retained, GError **error)
 {
+    const char *owner =
+        sandbox->state == SANDBOX_SUSPENDED ? sandbox->snapshot->folder : sandbox->folder;
+    if (!names_carry(owner, draft, error))
+        return NULL;
     Snapshot *snapshot =
         snapshot_publish(draft, id, manifest, sound_parent(sandbox), is_retained, error);
     sandbox_end_phase(sandbox, "publish");
@@ -151,6 +156,7 @@ static bool roll_back_disk(HeldSandbox *sandbox, const Snapshot *snapshot, GErro
     g_autofree char *draft = path_join(sandbox->folder, "disk.new");
     return snapshot_clone_disk(snapshot, draft, error) && file_sync(draft, error) &&
            (!sandbox_has_vm_state(sandbox) || sandbox_stop(sandbox, false, error)) &&
+           names_carry(snapshot->folder, sandbox->folder, error) &&
            file_rename(draft, disk, error) && record_commit(sandbox, SANDBOX_STOPPED, NULL, error);
 }
 

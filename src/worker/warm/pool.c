@@ -6,6 +6,7 @@
 #include "base/id.h"
 #include "base/log.h"
 #include "worker/capacity.h"
+#include "worker/egress/sandbox_network.h"
 #include "worker/housekeeping.h"
 #include "worker/runtime/agent_link.h"
 #include "worker/runtime/runtime.h"
@@ -269,11 +270,13 @@ HeldSandbox *warm_take(Snapshot *source)
     return NULL;
 }
 
-static void *sync_parent(void *folder)
+static void *sync_claim(void *data)
 {
+    const Sandbox *sandbox = data;
     GError *error = NULL;
-    g_autofree char *parent = g_path_get_dirname(folder);
-    file_sync(parent, &error);
+    g_autofree char *parent = g_path_get_dirname(sandbox->folder);
+    if (sandbox_network_sync(sandbox, &error))
+        file_sync(parent, &error);
     return error;
 }
 
@@ -281,16 +284,18 @@ static void *sync_parent(void *folder)
  * while the guest takes its identity. */
 bool warm_claim(HeldSandbox *sandbox, const char *warm_folder, GError **error)
 {
-    if (rename(warm_folder, sandbox->folder) < 0) {
-        error_set_errno(error, "cannot claim %s", warm_folder);
+    if (!sandbox_network_write(sandbox, warm_folder, error) ||
+        !(rename(warm_folder, sandbox->folder) == 0 ||
+          fail_errno(error, "cannot claim %s", warm_folder))) {
         storage_discard(warm_folder, NULL);
         return false;
     }
     crash_point("warm-renamed");
-    GThread *syncer = g_thread_try_new("claim", sync_parent, sandbox->folder, error);
+    GThread *syncer = g_thread_try_new("claim", sync_claim, sandbox, error);
     if (!syncer)
         return false;
-    bool is_running = launch_admit(sandbox, error) && vm_set_paused(sandbox->vm, false, error);
+    bool is_running = launch_admit(sandbox, error) && sandbox_network_apply(sandbox, error) &&
+                      vm_set_paused(sandbox->vm, false, error);
     sandbox_end_phase(sandbox, "claim");
     is_running = is_running && agent_handshake(sandbox->vm, LINK_HANDSHAKE_NEW_IDENTITY,
                                                sandbox->id, HANDSHAKE_TIMEOUT, error);

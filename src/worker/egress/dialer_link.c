@@ -1,0 +1,65 @@
+#include "worker/egress/dialer_link.h"
+
+#include "base/cleanup.h"
+#include "base/log.h"
+#include "rpc/egress_methods.h"
+#include "rpc/gateway_methods.h"
+
+#include <sys/socket.h>
+
+#define CALL_TIMEOUT SECONDS(60)
+
+static Channel *dialer;
+
+static void follow_dialer(G_GNUC_UNUSED void *unused)
+{
+    log_error("the dialer has gone");
+    _exit(EXIT_FAILURE);
+}
+
+bool dialer_link_open(const char *socket_path, GError **error)
+{
+    int fd = -1;
+    RpcRequest request = {DIALER_OPEN_CHANNEL, NULL, deadline_in(CALL_TIMEOUT), .ret_fd = &fd};
+    auto_json json_t *result = rpc_call_unix(socket_path, &request, error);
+    ChannelService service = {.on_end = follow_dialer, .max_packet_size = CHANNEL_MAX_PACKET_SIZE};
+    dialer = result ? channel_start(fd, &service, error) : NULL;
+    return dialer;
+}
+
+bool dialer_link_is_open(void)
+{
+    return dialer;
+}
+
+json_t *dialer_link_call(const char *method, json_t *params, int fd, GError **error)
+{
+    auto_json json_t *owned = params;
+    return channel_call(
+        dialer, &(ChannelRequest){method, owned, deadline_in(CALL_TIMEOUT), &fd, fd >= 0}, error);
+}
+
+/* The worker keeps neither end, so no secret and no record passes through it. */
+static json_t *attend(RpcCall *call, GError **error)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends) < 0) {
+        error_set_errno(error, "socketpair");
+        return NULL;
+    }
+    auto_fd int dialers_end = ends[0];
+    call->result_fd = ends[1];
+    return dialer_link_call(DIALER_ATTEND, NULL, dialers_end, error);
+}
+
+static json_t *flush_audit(RpcCall *call, GError **error)
+{
+    json_t *params = json_pack("{s:s*}", "sandbox_id", json_get_string(call->params, "sandbox_id"));
+    return dialer_link_call(DIALER_FLUSH_AUDIT, params, -1, error);
+}
+
+const RpcMethod dialer_link_methods[] = {
+    {WORKER_EGRESS_ATTEND, attend},
+    {WORKER_EGRESS_FLUSH_AUDIT, flush_audit},
+    {0},
+};

@@ -1,0 +1,210 @@
+#include "worker/egress/gateway.h"
+
+#include "base/cleanup.h"
+#include "base/file.h"
+#include "base/log.h"
+#include "worker/egress/dialer_link.h"
+#include "worker/egress/sockets.h"
+#include "worker/embedded.h"
+#include "worker/jail/bundle.h"
+#include "worker/jail/jail.h"
+
+#include <fcntl.h>
+
+#define LOG_FILE "gateway.log"
+#define MEMORY_LIMIT ((int64_t)384 << 20)
+#define MAX_TASKS 1024
+#define MAX_OPEN_FILES 2048
+#define CPU_PERCENT 200
+#define RESTART_DELAY SECONDS(1)
+
+/* Counted: its owner has a reference, and so has the watcher of each process. */
+struct Gateway {
+    GMutex lock;
+    char *name;
+    int network_fd; /* -1 once its owner has let go */
+    Jail *jail;     /* may be NULL */
+    char *folder;   /* NULL until it is watched */
+    char *sandbox_id;
+    json_t *policy;
+};
+
+static char *bundle;
+
+bool gateways_prepare(GError **error)
+{
+    bundle = bundle_make((const BundleFile[]){{"program", NULL, embedded_gateway}, {0}}, error);
+    return bundle;
+}
+
+static void clear_gateway(void *data)
+{
+    Gateway *gateway = data;
+    g_mutex_clear(&gateway->lock);
+    g_free(gateway->name);
+    g_free(gateway->folder);
+    g_free(gateway->sandbox_id);
+    json_decref(gateway->policy);
+}
+
+static void gateway_unref(Gateway *gateway)
+{
+    g_atomic_rc_box_release_full(gateway, clear_gateway);
+}
+
+static bool tell_dialer(const Gateway *gateway, const char *method, int fd, GError **error)
+{
+    auto_json json_t *result =
+        dialer_link_call(method, json_pack("{s:s}", "gateway", gateway->name), fd, error);
+    return result;
+}
+
+static bool attach(const Gateway *gateway, GError **error)
+{
+    auto_fd int fd = gateway_sockets_connect(gateway->network_fd, error);
+    return fd >= 0 && tell_dialer(gateway, DIALER_ATTACH, fd, error);
+}
+
+static bool launch(Gateway *gateway, GError **error)
+{
+    g_clear_pointer(&gateway->jail, jail_free);
+    g_auto(GatewaySockets) sockets = GATEWAY_SOCKETS_INIT;
+    if (!gateway_sockets_make(gateway->network_fd, &sockets, error))
+        return false;
+    gateway->jail = jail_start(&(JailSpec){.name = gateway->name,
+                                           .bundle = bundle,
+                                           .arguments = (const char *const[]){NULL},
+                                           .network_fd = gateway->network_fd,
+                                           .limits = {MEMORY_LIMIT, MAX_TASKS, CPU_PERCENT},
+                                           .file_size_max = GATEWAY_MAX_FILE_SIZE,
+                                           .open_files_max = MAX_OPEN_FILES,
+                                           .fds = sockets.fds,
+                                           .fd_count = GATEWAY_FD_COUNT},
+                               error);
+    return gateway->jail && attach(gateway, error);
+}
+
+static Gateway *gateway_new(const char *vm_name, int network_fd)
+{
+    Gateway *gateway = g_atomic_rc_box_new0(Gateway);
+    g_mutex_init(&gateway->lock);
+    gateway->name = g_strconcat(vm_name, GATEWAY_JAIL_SUFFIX, NULL);
+    gateway->network_fd = network_fd;
+    return gateway;
+}
+
+Gateway *gateway_start(const char *vm_name, int network_fd, GError **error)
+{
+    Gateway *gateway = gateway_new(vm_name, network_fd);
+    if (!launch(gateway, error))
+        g_clear_pointer(&gateway, gateway_free);
+    return gateway;
+}
+
+/* One that cannot be started now must not cost the sandbox its VM; configuring tries again. */
+Gateway *gateway_adopt(const char *vm_name, int network_fd)
+{
+    Gateway *gateway = gateway_new(vm_name, network_fd);
+    gateway->jail = jail_adopt(gateway->name, NULL);
+    if (!(gateway->jail && attach(gateway, NULL)) && !launch(gateway, NULL))
+        g_clear_pointer(&gateway->jail, jail_free);
+    return gateway;
+}
+
+void gateway_free(Gateway *gateway)
+{
+    if (!gateway)
+        return;
+    g_mutex_lock(&gateway->lock);
+    if (gateway->jail && gateway->sandbox_id)
+        tell_dialer(gateway, DIALER_SETTLE, -1, NULL);
+    g_clear_pointer(&gateway->jail, jail_free);
+    gateway->network_fd = -1;
+    g_mutex_unlock(&gateway->lock);
+    gateway_unref(gateway);
+}
+
+static bool send_policy(const Gateway *gateway, GError **error)
+{
+    g_autofree char *path = path_join(gateway->folder, GATEWAY_NAMES_FILE);
+    auto_fd int names = file_open(path, O_RDWR | O_CREAT, 0600, error);
+    if (names < 0)
+        return false;
+    auto_json json_t *result =
+        dialer_link_call(DIALER_CONFIGURE,
+                         json_pack("{s:s, s:s, s:O*}", "gateway", gateway->name, "sandbox_id",
+                                   gateway->sandbox_id, "policy", gateway->policy),
+                         names, error);
+    return result;
+}
+
+static void revive(void *data);
+
+static bool watch(Gateway *gateway, GError **error)
+{
+    g_autofree char *log = path_join(gateway->folder, LOG_FILE);
+    if (jail_watch(gateway->jail, log, revive, g_atomic_rc_box_acquire(gateway), error))
+        return true;
+    gateway_unref(gateway);
+    return false;
+}
+
+static bool replace(Gateway *gateway, GError **error)
+{
+    if (launch(gateway, error) && (!gateway->sandbox_id || send_policy(gateway, error)) &&
+        watch(gateway, error))
+        return true;
+    g_clear_pointer(&gateway->jail, jail_free);
+    return false;
+}
+
+/* Returns false if it should be tried again. */
+static bool replace_if_dead(Gateway *gateway)
+{
+    SCOPE_LOCK(&gateway->lock);
+    if (gateway->network_fd < 0 || (gateway->jail && !jail_has_ended(gateway->jail)))
+        return true;
+    g_autoptr(GError) error = NULL;
+    bool is_replaced = replace(gateway, &error);
+    log_warning("the gateway %s has died; %s", gateway->name,
+                is_replaced ? "started another" : error->message);
+    return is_replaced;
+}
+
+static void revive(void *data)
+{
+    int64_t delay = RESTART_DELAY;
+    do {
+        g_usleep((gulong)delay);
+        delay = MIN(2 * delay, MINUTES(1));
+    } while (!replace_if_dead(data));
+    gateway_unref(data);
+}
+
+bool gateway_watch(Gateway *gateway, const char *folder, GError **error)
+{
+    SCOPE_LOCK(&gateway->lock);
+    g_free(gateway->folder);
+    gateway->folder = g_strdup(folder);
+    return !gateway->jail || watch(gateway, error);
+}
+
+bool gateway_configure(Gateway *gateway, const char *sandbox_id, const char *folder, json_t *policy,
+                       GError **error)
+{
+    SCOPE_LOCK(&gateway->lock);
+    g_free(gateway->folder);
+    g_free(gateway->sandbox_id);
+    json_decref(gateway->policy);
+    gateway->folder = g_strdup(folder);
+    gateway->sandbox_id = g_strdup(sandbox_id);
+    gateway->policy = json_deep_copy(policy);
+    /* One that does not confirm may still hold the old policy, and flows under it. */
+    return (gateway->jail && send_policy(gateway, NULL)) || replace(gateway, error);
+}
+
+json_t *gateway_stats(const Gateway *gateway, GError **error)
+{
+    json_t *params = json_pack("{s:s*}", "gateway", gateway ? gateway->name : NULL);
+    return dialer_link_call(DIALER_STATS, params, -1, error);
+}

@@ -1,0 +1,4 @@
+foreach name : ['dialer', 'parsers', 'policy', 'verdict']
+  unit_tests += {'gateway_' + name: {'sources': files('test_@0@.c'.format(name)),
+                                     'deps': [dialer_dep]}}
+endforeach
