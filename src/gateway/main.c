@@ -15,6 +15,7 @@
 #include <malloc.h>
 #include <poll.h>
 #include <signal.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -95,6 +96,8 @@ int main(void)
     log_init("gateway");
     (void)signal(SIGPIPE, SIG_IGN);
     (void)signal(SIGXFSZ, SIG_IGN);
+    /* A huge page under each stack would cost megabytes for a connection. */
+    prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
     /* An arena for each thread would keep memory that malloc_trim cannot give back. */
     mallopt(M_ARENA_MAX, 1);
     mallopt(M_TRIM_THRESHOLD, HEAP_SLACK);

@@ -10,6 +10,7 @@ pytest.register_assert_rewrite("support")
 
 from support import Daemon, host, sanitizer  # noqa: E402
 from support.store import Store, copy_state  # noqa: E402
+from support.world import World  # noqa: E402
 
 LOG_TAIL = 6000
 
@@ -152,3 +153,13 @@ def make_filesystem(store):
             return point
 
         yield make
+
+
+@pytest.fixture(scope="module")
+def world(prepared_state, tmp_path_factory):
+    """Mock hosts and a mock resolver (support/world.py). Give a daemon `env=world.env`.
+
+    It comes after prepared_state because it replaces /etc/resolv.conf while it lasts.
+    """
+    with World(tmp_path_factory.mktemp("world")) as made:
+        yield made
