@@ -29,10 +29,8 @@ void report_failure(const char *action, ...)
     va_end(arguments);
 }
 
-void require(bool succeeded, const char *action, ...)
+void die(const char *action, ...)
 {
-    if (succeeded)
-        return;
     va_list arguments;
     va_start(arguments, action);
     print_failure(action, arguments);

@@ -45,9 +45,10 @@ static inline bool fail_with(int error)
     return false;
 }
 
-/* Both print "cannot <action>: <errno's text>" on the console. `require` then ends the VM. */
+/* Both print "cannot <action>: <errno's text>" on the console. `die` then ends the VM. */
 void report_failure(const char *action, ...) __attribute__((format(printf, 1, 2)));
-void require(bool succeeded, const char *action, ...) __attribute__((format(printf, 2, 3)));
+_Noreturn void die(const char *action, ...) __attribute__((format(printf, 1, 2)));
+#define require(succeeded, ...) ((succeeded) ? (void)0 : die(__VA_ARGS__))
 
 /* A file of at most 16 MiB, with a NUL after it. `path` is relative to `directory`. */
 char *read_text(int directory, const char *path);

@@ -7,6 +7,7 @@
 #include <poll.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <sys/param.h>
 #include <sys/queue.h>
 #include <sys/stat.h>
 
@@ -95,13 +96,27 @@ static Cgroup *make_cgroup(void)
     return cgroup;
 }
 
+/* So that a fork bomb leaves the agent the threads that it needs to end it. */
+static bool limit_tasks(void)
+{
+    auto_free char *threads = read_text(AT_FDCWD, "/proc/sys/kernel/threads-max");
+    auto_free char *pids = read_text(AT_FDCWD, "/proc/sys/kernel/pid_max");
+    if (!threads || !pids)
+        return false;
+    char limit[NAME_SIZE];
+    snprintf(limit, sizeof limit, "%" PRIu64,
+             MIN(find_counter(threads, ""), find_counter(pids, "")) / 4 * 3);
+    return write_setting(commands, "pids.max", limit);
+}
+
 void cgroups_init(void)
 {
-    require(write_setting(AT_FDCWD, ROOT "/cgroup.subtree_control", CONTROLLERS) &&
+    require(write_setting(AT_FDCWD, ROOT "/cgroup.subtree_control", CONTROLLERS " +pids") &&
                 mkdir(ROOT "/commands", 0755) == 0 &&
                 write_setting(AT_FDCWD, ROOT "/commands/cgroup.subtree_control", CONTROLLERS),
             "set up cgroups");
     commands = open(ROOT "/commands", O_PATH | O_CLOEXEC);
+    require(limit_tasks(), "limit the count of tasks");
     Cgroup *first = make_cgroup();
     require(first, "make a cgroup");
     cgroup_release(first, true);
