@@ -7,6 +7,7 @@ subdir('base')
 subdir('control')
 subdir('gateway')
 subdir('http')
+subdir('wire')
 
 foreach name, unit : unit_tests
   test(name, executable('test_' + name, unit['sources'], dependencies: unit_deps + unit['deps'],

@@ -1,3 +1,7 @@
 foreach name : ['history', 'model', 'router', 'seal', 'store']
   unit_tests += {name: {'sources': files('test_@0@.c'.format(name)), 'deps': [api_dep]}}
 endforeach
+unit_tests += {'agent_replies': {
+  'sources': files('test_agent_replies.c', '../../../src/control/agent.c',
+                   '../../../src/control/process.c'),
+  'deps': [base_dep, wire_dep]}}
