@@ -8,8 +8,8 @@
 #include <sys/stat.h>
 
 #define PACKAGES                                                                                   \
-    "bash,ca-certificates,curl,git,iproute2,netbase,procps,python-is-python3,python3,python3-pip," \
-    "python3-venv,sudo"
+    "bash,ca-certificates,curl,git,iproute2,mount,netbase,procps,python-is-python3,python3,"       \
+    "python3-pip,python3-venv,sudo"
 
 /* Runs with the new root in $1. The host's resolver and name, which mmdebstrap copies in, go. */
 static const char customize[] = "--customize-hook=set -e; cd \"$1\"\n"
