@@ -1,0 +1,104 @@
+"""The guest is a full Linux, with an identity of its own."""
+
+import shutil
+import time
+from pathlib import Path
+
+import pytest
+
+CONTAINER = """
+mkdir -p /tmp/bundle/upper /tmp/bundle/work /tmp/bundle/rootfs && cd /tmp/bundle
+mount -t overlay -o lowerdir=/,upperdir=upper,workdir=work overlay rootfs
+runc spec
+python3 - <<'END'
+import json
+spec = json.load(open("config.json"))
+spec["process"]["terminal"] = False
+spec["process"]["args"] = ["sh", "-c", "echo $$ $(hostname) $(cat /sys/fs/cgroup/memory.max)"]
+spec["linux"]["resources"]["memory"] = {"limit": 64 << 20}
+json.dump(spec, open("config.json", "w"))
+END
+runc run inner
+"""
+
+CONNECTIONS = """
+import socket, sys
+server = socket.create_server(("127.0.0.1", 0))
+near = socket.create_connection(server.getsockname())
+far, _ = server.accept()
+outside = socket.socket()
+outside.setsockopt(socket.IPPROTO_TCP, 19, 1)  # TCP_REPAIR: established, with no packet sent
+outside.connect(("10.11.0.1", 9))
+outside.setsockopt(socket.IPPROTO_TCP, 19, -1)
+print("connected", flush=True)
+try:
+    outside.recv(1)
+except ConnectionAbortedError:
+    near.send(b"loopback lives")
+    print(far.recv(99).decode())
+"""
+
+
+def test_the_usual_filesystems_are_mounted(sandbox):
+    paths = ["/", "/proc", "/sys", "/dev", "/dev/pts", "/dev/shm", "/sys/fs/cgroup"]
+    types = sandbox.sh(["stat", "-f", "-c", "%T", *paths]).split()
+    assert types == ["ext2/ext3", "proc", "sysfs", "tmpfs", "devpts", "tmpfs", "cgroup2fs"]
+    assert sandbox.run(["bash", "-c", "cat <(echo by descriptor)"]).text == "by descriptor"
+
+
+def test_modules_load_on_demand(sandbox):
+    loaded = sandbox.sh(
+        """set -e
+        cd "$(mktemp -d)"; mkdir a b c
+        unshare -m mount -t overlay -o lowerdir=a:b overlay c
+        unshare -n ip tuntap add mode tun
+        : </dev/fuse
+        cut -d' ' -f1 /proc/modules"""
+    )
+    assert {"overlay", "tun", "fuse"} <= set(loaded.split())
+
+
+def test_each_sandbox_has_its_own_identity_and_the_right_time(sandbox, fresh_sandbox):
+    facts = "hostname; cat /etc/machine-id; od -An -N16 -tx8 /dev/urandom"
+    for one, other in zip(sandbox.sh(facts).split(), fresh_sandbox.sh(facts).split(), strict=True):
+        assert one != other
+    assert fresh_sandbox.sh('hostname -i; cat /etc/hostname').split() == [
+        "127.0.1.1",
+        fresh_sandbox.sh("hostname"),
+    ]
+    before = time.time()
+    assert before - 2 < float(fresh_sandbox.sh("date +%s.%N")) < time.time() + 2
+
+
+@pytest.mark.slow
+def test_a_wake_ends_outside_connections_and_keeps_inner_ones(fresh_sandbox, cli):
+    with fresh_sandbox.start(["python3", "-c", CONNECTIONS], user="root") as stream:
+        process_id = stream.until("process_started").data["process_id"]
+        stream.until("stdout")
+    fresh_sandbox.act("suspend")
+    fresh_sandbox.act("wake")
+    assert cli("logs", "-f", fresh_sandbox.id, process_id).stdout == "connected\nloopback lives\n"
+
+
+@pytest.mark.slow
+def test_xattrs_inotify_and_nftables_work(sandbox):
+    script = """
+import ctypes, os, socket, struct, tempfile
+libc, folder = ctypes.CDLL(None), tempfile.mkdtemp()
+watch = libc.inotify_init()
+libc.inotify_add_watch(watch, folder.encode(), 4)  # IN_ATTRIB
+os.setxattr(folder, "user.note", b"kept")
+print(os.getxattr(folder, "user.note").decode(), len(os.read(watch, 99)))
+netfilter = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, 12)
+netfilter.send(struct.pack("IHHIII", 20, 0xA10, 1, 0, 0, 0))  # NFT_MSG_GETGEN
+print(hex(struct.unpack_from("IH", netfilter.recv(999))[1]))
+"""
+    assert sandbox.sh(["python3", "-c", script]).split() == ["kept", "16", "0xa0f"]
+
+
+@pytest.mark.slow
+def test_a_container_runtime_runs_inside(fresh_sandbox, cli):
+    program = Path(shutil.which("runc")).read_bytes()
+    install = "cat >/usr/local/bin/runc && chmod +x /usr/local/bin/runc"
+    cli("exec", "-i", "-u", "root", fresh_sandbox.id, "sh", "-c", install, input=program)
+    assert fresh_sandbox.sh(["sh", "-ec", CONTAINER]) == f"1 runc {64 << 20}"
