@@ -17,6 +17,7 @@
 typedef struct {
     const Setting *const *tables;
     GPtrArray *seen;
+    bool skips_unknown;
 } Source;
 
 static void source_done(Source *source)
@@ -93,7 +94,7 @@ static bool apply_line(Source *source, char *line, GError **error)
     *equals = '\0';
     const Setting *setting = find_setting(source->tables, g_strstrip(line));
     if (!setting)
-        return fail(error, ERROR_INVALID, "unknown key `%s`", line);
+        return source->skips_unknown || fail(error, ERROR_INVALID, "unknown key `%s`", line);
     if (setting->type != SETTING_LIST && g_ptr_array_find(source->seen, setting, NULL))
         return fail(error, ERROR_INVALID, "%s is set twice", setting->name);
     char *value = g_strstrip(equals + 1);
@@ -102,18 +103,23 @@ static bool apply_line(Source *source, char *line, GError **error)
     return set_value(source, setting, value, error);
 }
 
-bool config_apply_text(const Setting *const *tables, const char *text, size_t size, GError **error)
+static bool apply_text(Source *source, const char *text, size_t size, GError **error)
 {
     if (!g_utf8_validate_len(text, size, NULL))
         return fail(error, ERROR_INVALID, "the file is not UTF-8 text");
-    g_auto(Source) source = {tables, g_ptr_array_new()};
     const char *byte_order_mark = "\xef\xbb\xbf";
     g_auto(GStrv) lines = g_regex_split_simple(
         "\r\n|\r|\n", g_str_has_prefix(text, byte_order_mark) ? text + 3 : text, 0, 0);
     for (size_t i = 0; lines[i]; i++)
-        if (!apply_line(&source, g_strstrip(lines[i]), error))
+        if (!apply_line(source, g_strstrip(lines[i]), error))
             return fail_prefix(error, "line %zu", i + 1);
     return true;
+}
+
+bool config_apply_text(const Setting *const *tables, const char *text, size_t size, GError **error)
+{
+    g_auto(Source) source = {tables, g_ptr_array_new()};
+    return apply_text(&source, text, size, error);
 }
 
 static const char *named_config_path(char **argv)
@@ -150,6 +156,21 @@ static bool apply_environment(const Setting *const *tables, GError **error)
             return fail_prefix(error, "%s", variable);
     }
     return true;
+}
+
+const char *config_peek(const char *name)
+{
+    const char *value = NULL;
+    const Setting table[] = {{name, SETTING_STRING, (void *)&value}, {0}};
+    g_auto(Source) source = {(const Setting *const[]){table, NULL}, g_ptr_array_new(), true};
+    const char *path = g_getenv("SPACE_CONFIG");
+    size_t size = 0;
+    g_autofree char *text =
+        file_read(path ? path : CONFIG_DEFAULT_PATH, CONFIG_FILE_MAX, &size, NULL);
+    if (text)
+        apply_text(&source, text, size, NULL);
+    apply_environment(source.tables, NULL);
+    return value;
 }
 
 static bool apply_flags(const Setting *const *tables, char **argv, GError **error)

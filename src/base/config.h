@@ -28,5 +28,8 @@ typedef struct {
 /* Applies the config file (--config, SPACE_CONFIG, or the default if it exists), the environment
  * and `argv` to the NULL-terminated `tables`. Prints the help and exits on --help. */
 bool config_load(const Setting *const *tables, const char *summary, char **argv, GError **error);
+/* One string setting from the environment or the config file, for a client, which knows no tables.
+ * NULL if it is not set or the file cannot be read. */
+const char *config_peek(const char *name);
 /* Applies the text of a config file. An error names the line. */
 bool config_apply_text(const Setting *const *tables, const char *text, size_t size, GError **error);

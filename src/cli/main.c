@@ -48,6 +48,7 @@ static const Verb verbs[] = {
     {"serve", verb_serve, "Run the daemon"},
     {"pool", verb_pool, "Show or set the warm pools"},
     {"bench", verb_bench, "Measure a deployment"},
+    {"doctor", verb_doctor, "Check this host, and say how to mend what it lacks"},
     {"reset", verb_reset, "Stop everything and remove all data"},
 };
 

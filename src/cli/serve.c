@@ -5,11 +5,14 @@
 #include "base/id.h"
 #include "base/log.h"
 #include "base/socket.h"
+#include "base/thread.h"
 #include "cli/daemon/dialer_role.h"
 #include "cli/daemon/options.h"
 #include "cli/daemon/privileges.h"
+#include "cli/daemon/service.h"
 #include "cli/daemon/supervisor.h"
 #include "cli/verbs.h"
+#include "control/node.h"
 #include "worker/runtime/machine.h"
 #include "worker/state_dir.h"
 #include "worker/worker.h"
@@ -21,10 +24,18 @@
 
 static ApiLaunch api = {.listener = -1};
 
+static void *announce_readiness(G_GNUC_UNUSED void *data)
+{
+    if (node_wait_ready(NULL, DEADLINE_NEVER, NULL))
+        service_notify_ready();
+    return NULL;
+}
+
 static bool run_api(GError **error)
 {
     dialer_role_leave();
-    return privileges_drop(API_UID, error) && api_run(&api, error);
+    return privileges_drop(API_UID, error) &&
+           thread_start("ready", announce_readiness, NULL, error) && api_run(&api, error);
 }
 
 static bool run_worker(GError **error)
@@ -69,7 +80,8 @@ static bool prepare(char **argv, GError **error)
     api.data_dir = state_path("api");
     api.worker_socket = path_join(run, "worker.sock");
     api.admin_token = state_dir_remember("admin.token", fresh_token, error);
-    if (!api.admin_token || !directory_make(run, 0755, error) ||
+    if (!api.admin_token || !service_share_token(api.admin_token, error) ||
+        !directory_make(run, 0755, error) ||
         !privileges_give_folder(api.data_dir, API_UID, error) || !dialer_role_prepare(argv, error))
         return false;
     api.listener = socket_listen_tcp(daemon_listen_address, error);

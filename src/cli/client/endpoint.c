@@ -1,5 +1,6 @@
 #include "cli/client/endpoint.h"
 
+#include "base/config.h"
 #include "base/file.h"
 #include "http/head.h"
 
@@ -24,7 +25,7 @@ static char *trim(const char *text)
 
 static char *state_file(const char *name)
 {
-    const char *directory = variable("SPACE_STATE_DIR");
+    const char *directory = config_peek("state-dir");
     return path_join(directory ? directory : DEFAULT_STATE_DIR, name);
 }
 
@@ -79,8 +80,10 @@ char *endpoint_pinned_certificate(const char *url)
 /* The local daemon's key goes to no other server. */
 static char *find_local_token(const char *url, GError **error)
 {
-    if (is_local(url))
-        return read_state_file("admin.token", error);
+    if (is_local(url)) {
+        char *shared = geteuid() == 0 ? NULL : read_state_file("group.token", NULL);
+        return shared ? shared : read_state_file("admin.token", error);
+    }
     error_set(error, ERROR_UNAUTHORIZED, "set SPACE_API_TOKEN to an API key for %s", url);
     return NULL;
 }

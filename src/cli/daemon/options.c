@@ -2,6 +2,7 @@
 
 #include "api/api.h"
 #include "base/log.h"
+#include "cli/daemon/service.h"
 #include "gateway/dialer/dialer.h"
 #include "model/network/site.h"
 #include "worker/settings.h"
@@ -17,12 +18,13 @@ static const Setting daemon_setting_table[] = {
     {0},
 };
 
-bool daemon_load_settings(const Setting *own, const char *summary, char **argv, GError **error)
+bool daemon_read_settings(const Setting *own, const char *summary, char **argv, GError **error)
 {
     g_autoptr(GPtrArray) tables = g_ptr_array_new();
     if (own)
         g_ptr_array_add(tables, (void *)own);
     g_ptr_array_add(tables, (void *)daemon_setting_table);
+    g_ptr_array_add(tables, (void *)service_setting_table);
     g_ptr_array_add(tables, (void *)worker_setting_table);
     g_ptr_array_add(tables, (void *)network_site_settings);
     g_ptr_array_add(tables, (void *)dialer_settings);
@@ -30,8 +32,12 @@ bool daemon_load_settings(const Setting *own, const char *summary, char **argv, 
         g_ptr_array_add(tables, (void *)*table);
     g_ptr_array_add(tables, NULL);
     log_init(argv[0]);
-    return config_load((const Setting *const *)tables->pdata, summary, argv, error) &&
-           state_dir_open(error);
+    return config_load((const Setting *const *)tables->pdata, summary, argv, error);
+}
+
+bool daemon_load_settings(const Setting *own, const char *summary, char **argv, GError **error)
+{
+    return daemon_read_settings(own, summary, argv, error) && state_dir_open(error);
 }
 
 int daemon_report(const GError *error)

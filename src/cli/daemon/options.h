@@ -5,7 +5,9 @@
 
 extern const char *daemon_listen_address;
 
-/* Loads them and a verb's `own`, which may be NULL, and opens the state directory. */
+/* Reads them and a verb's `own`, which may be NULL. */
+bool daemon_read_settings(const Setting *own, const char *summary, char **argv, GError **error);
+/* The same, and opens the state directory. */
 bool daemon_load_settings(const Setting *own, const char *summary, char **argv, GError **error);
 /* Prints the error, if there is one. Returns the exit status. */
 int daemon_report(const GError *error);

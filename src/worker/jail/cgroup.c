@@ -25,11 +25,12 @@ static bool is_v2(void)
     return version == 2;
 }
 
+static const char *const v1_hierarchies[] = {"pids", "memory", "cpu", "cpuacct", NULL};
+
 static const char *const *hierarchies(void)
 {
-    static const char *const v1[] = {"pids", "memory", "cpu", "cpuacct", NULL};
     static const char *const v2[] = {"", NULL};
-    return is_v2() ? v2 : v1;
+    return is_v2() ? v2 : v1_hierarchies;
 }
 
 static char *group_path(const char *controller, const char *name, const char *file)
@@ -75,15 +76,28 @@ static bool enable_controllers(GError **error)
     return true;
 }
 
+const char *cgroups_missing_controller(void)
+{
+    static const char *const v2_controllers[] = {"pids", "memory", "cpu", NULL};
+    g_autofree char *text = file_read(ROOT "/cgroup.controllers", 4096, NULL, NULL);
+    g_auto(GStrv) offered = g_strsplit_set(text ? text : "", " \n", -1);
+    for (const char *const *name = is_v2() ? v2_controllers : hierarchies(); *name; name++) {
+        g_autofree char *members = path_join(ROOT, is_v2() ? "" : *name, "cgroup.procs");
+        if (access(members, W_OK) < 0 ||
+            (is_v2() && !g_strv_contains((const char *const *)offered, *name)))
+            return *name;
+    }
+    return NULL;
+}
+
 bool cgroups_open(GError **error)
 {
+    const char *missing = cgroups_missing_controller();
+    if (missing)
+        return fail(error, ERROR_PRECONDITION,
+                    "the `%s` cgroup controller is missing or read-only under " ROOT, missing);
     for (const char *const *hierarchy = hierarchies(); *hierarchy; hierarchy++) {
-        g_autofree char *members = path_join(ROOT, *hierarchy, "cgroup.procs");
         g_autofree char *folder = group_path(*hierarchy, "", NULL);
-        if (!file_exists(members))
-            return fail(error, ERROR_PRECONDITION,
-                        "neither cgroup v2 nor the v1 `%s` controller is mounted under " ROOT,
-                        *hierarchy);
         if (!directory_make(folder, 0755, error))
             return false;
     }
@@ -167,8 +181,8 @@ bool cgroup_open_entrance(const char *name, CgroupEntrance *entrance, GError **e
         return entrance->folder_fd >= 0;
     }
     /* Moving a lone thread by `tasks` is spared the global lock that `cgroup.procs` takes. */
-    for (size_t i = 0; hierarchies()[i]; i++) {
-        g_autofree char *tasks = group_path(hierarchies()[i], name, "tasks");
+    for (size_t i = 0; v1_hierarchies[i]; i++) {
+        g_autofree char *tasks = group_path(v1_hierarchies[i], name, "tasks");
         entrance->task_fds[i] = file_open(tasks, O_WRONLY, 0, error);
         if (entrance->task_fds[i] < 0)
             return false;

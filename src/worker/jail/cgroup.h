@@ -15,6 +15,8 @@ typedef struct {
     int64_t cpu_percent; /* of one CPU */
 } CgroupLimits;
 
+/* A controller that we need and cannot use, or NULL. */
+const char *cgroups_missing_controller(void);
 /* Makes the instance's folders, and fails if a controller is missing. */
 bool cgroups_open(GError **error);
 /* The names of the instance's groups. */

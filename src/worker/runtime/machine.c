@@ -40,7 +40,7 @@ static void describe_cpu(char *text, size_t size)
 }
 
 /* /dev/kvm alone proves nothing: without the CPU's support, a stock kernel does not boot on it. */
-static bool kvm_works(void)
+bool machine_has_kvm(void)
 {
     auto_fd int device = open("/dev/kvm", O_RDWR | O_CLOEXEC);
     return device >= 0 && (ask_cpu(1).ecx & CPUID_VMX || ask_cpu(0x80000001).ecx & CPUID_SVM);
@@ -57,7 +57,7 @@ bool machines_check_accelerator(GError **error)
     g_autofree char *consent = state_path("allow-emulation");
     if (worker_settings.allow_emulation && !file_write(consent, "", 0, 0644, error))
         return false;
-    return kvm_works() || emulation_is_allowed() ||
+    return machine_has_kvm() || emulation_is_allowed() ||
            fail(error, ERROR_PRECONDITION,
                 "this host has no working KVM. Enable it, or pass --allow-emulation: emulated "
                 "guests are far slower, and their boundary is weaker");
@@ -71,7 +71,7 @@ static const Runtime *runtime_named(const char *name)
     return NULL;
 }
 
-static char *find_program(const Runtime *runtime)
+char *machine_find_program(const Runtime *runtime)
 {
     g_autofree char *own_path = g_file_read_link("/proc/self/exe", NULL);
     g_autofree char *folder = g_path_get_dirname(own_path ? own_path : "/");
@@ -85,11 +85,11 @@ bool machines_find(const char *kernel, GError **error)
     const char *wanted = worker_settings.runtime;
     if (wanted && !runtime_named(wanted))
         return fail(error, ERROR_INVALID, "runtime must be firecracker or qemu, not `%s`", wanted);
-    bool is_emulated = !kvm_works();
+    bool is_emulated = !machine_has_kvm();
     machine_count = 0;
     for (size_t i = 0; i < G_N_ELEMENTS(runtimes); i++) {
         const Runtime *runtime = runtimes[i];
-        g_autofree char *program = find_program(runtime);
+        g_autofree char *program = machine_find_program(runtime);
         if (!program || (is_emulated && !runtime->can_emulate) ||
             (wanted && runtime != runtime_named(wanted)))
             continue;

@@ -14,6 +14,9 @@ typedef struct {
     char cpu[64]; /* the host's make and model, which a guest has come to rely on */
 } Machine;
 
+bool machine_has_kvm(void);
+/* The path of a runtime's program, on PATH or beside our own; NULL if it is not installed. */
+char *machine_find_program(const Runtime *runtime);
 /* Finds the runtimes that work here and bundles them. Fails if there is none. */
 bool machines_find(const char *kernel, GError **error);
 /* Fails early, with the remedy, if guests can neither use KVM nor be emulated. */

@@ -30,7 +30,9 @@ class Daemon:
         self._crash_file = folder / "crash-point"
         self._crash_file.touch()
         self.log_path.touch()
-        self.logs = sanitizer.LogWatch(lambda: [self.log_path, *self.sandbox_logs()])
+        self.logs = sanitizer.LogWatch(
+            lambda: [self.log_path, *self.sandbox_logs()] if host.SANITIZED else []
+        )
         if host.SANITIZED:
             self.logs.follow()
         Daemon.live.append(self)
@@ -156,9 +158,9 @@ class Daemon:
         """Stops it, runs `space reset`, and fails if that leaves anything behind."""
         Daemon.live.remove(self)
         with contextlib.ExitStack() as always:
+            always.callback(self._reset)
             always.callback(self.logs.close)
             always.callback(self.logs.check)
-            always.callback(self._reset)
             if self.running:
                 assert self.stop() == 0, f"the daemon did not stop cleanly:\n{self.log()[-4000:]}"
 
