@@ -37,5 +37,9 @@ subdir('src/worker')
 subdir('src/cli')
 subdir('tests/unit')
 
-# Declared here so that it is built as build/space.
-executable('space', cli_sources, dependencies: cli_deps, install: true)
+# Declared here so that it is built as build/space. It is installed in a folder of its own, where
+# Firecracker can lie beside it.
+program_dir = get_option('libexecdir') / 'space'
+space_exe = executable('space', cli_sources, dependencies: cli_deps, install: true,
+                       install_dir: program_dir)
+subdir('deploy')

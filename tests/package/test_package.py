@@ -1,0 +1,124 @@
+"""The README's commands and the .deb, on systems that have never seen the project.
+
+They test the last commit, and fetch packages from Debian and PyPI.
+"""
+
+import contextlib
+import shutil
+from pathlib import Path
+
+import pytest
+from clean_root import CleanRoot
+
+from support import ROOT, host, kvm_host
+from support.store import Store
+
+pytestmark = pytest.mark.timeout(2 * 3600)
+
+EMULATION = "" if host.HAS_KVM else "--allow-emulation"
+ENTER_ROOT = """
+mount /dev/vda /root
+mount --move /host /root/mnt
+exec switch_root /root /lib/systemd/systemd --unit=check.service --show-status=no
+"""
+CHECK_UNIT = """
+[Unit]
+Wants=multi-user.target
+After=multi-user.target space.service
+SuccessAction=reboot
+FailureAction=reboot
+
+[Service]
+Type=oneshot
+ExecStart=/bin/bash /mnt/check.sh
+StandardOutput=tty
+TTYPath=/dev/ttyS0
+"""
+
+
+@pytest.fixture(scope="module")
+def make_root():
+    with contextlib.closing(Store()) as store, contextlib.ExitStack() as cleanup:
+
+        def make(release, *packages):
+            root = CleanRoot(store.new_folder(), release, list(packages))
+            cleanup.callback(root.unmount)
+            return root
+
+        yield make
+
+
+@pytest.fixture(scope="module", params=["bookworm", "trixie"])
+def release(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def checkout(make_root, release):
+    """A root in which an ordinary user with sudo has cloned the project."""
+    root = make_root(release, "git", "sudo")
+    (root.path / "etc/sudoers.d/tester").write_text("tester ALL=(ALL) NOPASSWD: ALL\n")
+    host.run("git", "clone", "-q", "--bare", "--no-local", ROOT, root.path / "srv/space.git")
+    root.sh("chown -R tester /srv/space.git")
+    root.sh("git clone -q file:///srv/space.git", user="tester")
+    return root
+
+
+@pytest.fixture(scope="module")
+def package(checkout):
+    name = checkout.sh("CI=true space/scripts/package", user="tester", online=True).strip()
+    return checkout.path / "home/tester/space" / name
+
+
+def test_quickstart(checkout):
+    script = (
+        "cd space; trap 'sudo build/space reset --yes' EXIT; export SPACE_LISTEN=127.0.0.1:0;"
+        "scripts/quickstart; scripts/quickstart"
+    )
+    assert checkout.sh(script, user="tester", online=True).count("Hello from root") == 2
+
+
+def test_the_default_lane(checkout):
+    assert " passed" in checkout.sh("space/scripts/test", user="tester", online=True)
+
+
+def test_the_package_runs_a_microvm(make_root, release, package):
+    root = make_root(release)
+    root.install(package)
+    try:
+        root.sh(f"space init {EMULATION}", online=True)
+        root.sh("space doctor; setsid space serve >/var/log/space.log 2>&1 &")
+        host.wait_until(lambda: "ready" in root.sh("space ls >/dev/null && echo ready || :"))
+        assert root.sh("space run -- uname -r").strip().endswith("cloud-amd64")
+
+        assert "group" in root.sh("! space ls 2>&1", user="tester")
+        root.sh("usermod --append --groups space tester")
+        assert root.sh("space run -- echo as a member", user="tester") == "as a member\n"
+    finally:
+        root.sh("cat /var/log/space.log >&2; space reset --yes")
+    root.sh("apt-get -qq purge -y space; test ! -e /usr/bin/space; test ! -e /etc/space")
+
+
+def make_upgrade(package, folder):
+    host.run("dpkg-deb", "--raw-extract", package, folder / "upgrade")
+    host.run("sed", "-i", "/^Version:/s/$/+1/", folder / "upgrade/DEBIAN/control")
+    host.run("dpkg-deb", "-Znone", "--build", folder / "upgrade", folder / "upgrade.deb")
+
+
+def test_sandboxes_outlive_restart_upgrade_and_reboot(make_root, release, package, tmp_path):
+    root = make_root(release, "systemd-sysv", "udev")
+    root.install(package)
+    # The emulated host has no network, so what needs one happens here.
+    root.sh(f"space init {EMULATION}", online=True)
+    for cgroup in host.cgroups_of(root.sh("cat /var/lib/space/instance").strip()):
+        cgroup.rmdir()
+    modules = kvm_host.modules()
+    shutil.copytree(modules, root.path / "usr/lib/modules" / modules.name, symlinks=True)
+    (root.path / "etc/systemd/system/check.service").write_text(CHECK_UNIT)
+    root.unmount()
+
+    make_upgrade(package, tmp_path)
+    shutil.copy(Path(__file__).with_name("check.sh"), tmp_path)
+    for boot in ("first", "second"):
+        kvm_host.boot(tmp_path, root.image, ENTER_ROOT, timeout=3600)
+        assert (tmp_path / f"{boot}-boot-passed").exists()
