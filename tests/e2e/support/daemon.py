@@ -121,8 +121,11 @@ class Daemon:
         """Makes the next process that reaches crash_point(point) die there."""
         self._crash_file.write_text(point)
 
+    def has_crashed(self) -> bool:
+        return not self._crash_file.read_text()
+
     def wait_for_crash(self) -> None:
-        host.wait_until(lambda: not self._crash_file.read_text(), "the crash point")
+        host.wait_until(self.has_crashed, "the crash point")
 
     def vm_of(self, sandbox_id: str) -> str | None:
         """The name of the sandbox's cgroup, which its gateway's has with "-gateway" added."""

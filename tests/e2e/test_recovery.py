@@ -1,0 +1,190 @@
+"""Restarts, power cuts, lost files and lack of room."""
+
+import contextlib
+import os
+import shutil
+import signal
+import sqlite3
+import subprocess
+
+import pytest
+
+from support import SPACE, TIMEOUT, Sandbox, host, wait_until
+from support.store import runtime_flags
+from support.witness import WAIT, Witness, attempt
+
+
+@pytest.fixture(scope="module")
+def module_daemon(make_module_daemon):
+    return make_module_daemon()
+
+
+@pytest.fixture
+def own(module_daemon):
+    """A daemon that the test may stop. It starts and ends with no flags and no sandboxes."""
+    yield module_daemon
+    if module_daemon.flags or not module_daemon.running:
+        module_daemon.flags = []
+        module_daemon.restart()
+    for sandbox in module_daemon.sandboxes():
+        sandbox.delete()
+
+
+def restart_with(daemon, *flags):
+    daemon.flags = [str(flag) for flag in flags]
+    daemon.restart()
+
+
+def database_path(daemon):
+    (path,) = daemon.state_dir.glob("*/space.db")
+    return path
+
+
+def edit_database(daemon, *statements):
+    daemon.stop()
+    with contextlib.closing(sqlite3.connect(database_path(daemon))) as database, database:
+        for statement in statements:
+            database.execute(statement)
+
+
+def refusal_to_start(daemon):
+    serve = [SPACE, "serve", "--state-dir", daemon.state_dir, "--listen", "127.0.0.1:0"]
+    done = subprocess.run(
+        [*serve, *runtime_flags()],
+        env=host.environment(**daemon.env),
+        capture_output=True,
+        text=True,
+        timeout=TIMEOUT,
+    )
+    assert done.returncode != 0
+    return done.stderr
+
+
+def test_a_restart_adopts_and_a_shutdown_suspends(own):
+    witness = Witness.of(own.api.create(env={"WORD": "sealed"}), "kept")
+    vmm = own.vmm(witness.id).pid
+    own.kill()
+    own.start()
+    assert (witness.read(), witness.sh("echo $WORD")) == ("kept", "sealed")
+    assert own.vmm(witness.id).pid == vmm
+
+    assert own.stop(signal.SIGPWR) == 0
+    wait_until(lambda: not own.jailed(), "every VM to end")
+    own.start()
+    assert (witness.get()["state"], witness.get()["state_reason"]) == ("suspended", "host_shutdown")
+    assert witness.read() == "kept"
+
+
+def test_after_a_power_cut_what_ran_is_stopped(own):
+    ran, slept, lost = (own.api.create() for _ in range(3))
+    ran.sh("echo synced > /root/note; sync")
+    witness = Witness.of(slept, "kept")
+    witness.act("suspend")
+    own.kill()
+    for process in own.jailed():
+        os.kill(process.pid, signal.SIGKILL)
+    wait_until(lambda: not own.jailed(), "every VM to end")
+    shutil.rmtree(own.state_dir / "pool/sandboxes" / lost.id)
+    own.start()
+
+    assert (ran.get()["state"], ran.get()["state_reason"]) == ("stopped", "worker_restarted")
+    assert (lost.get()["state"], lost.get()["failure_code"]) == ("failed", "runtime_failure")
+    assert attempt(own.api, f"{lost.path}:start") == ("failed", "conflict")
+    witness.act("wake")
+    assert witness.read() == "kept"
+    ran.act("start")
+    assert ran.sh("cat /root/note") == "synced"
+
+
+def test_only_a_sandbox_known_to_be_deleted_is_an_orphan(own):
+    witness, orphan = Witness.of(own.api.create(), "kept"), own.api.create()
+    edit_database(
+        own,
+        f"UPDATE sandboxes SET state = 'deleted', deleted_at = 1 << 60 WHERE id = '{orphan.id}'",
+    )
+    own.start()
+    wait_until(lambda: not own.traces_of(orphan.id), "the orphan to go")
+
+    own.stop()
+    for path in list(database_path(own).parent.glob("space.db*")):
+        path.unlink()
+    own.start()
+    assert witness.get()["metadata"] == {"recovered": True}
+    assert witness.read() == "kept"
+
+
+def test_a_database_that_cannot_be_used_is_left_alone(own):
+    edit_database(own, "INSERT INTO migrations (name) VALUES ('9999_future.sql')")
+    assert "later version" in refusal_to_start(own)
+    edit_database(own, "DELETE FROM migrations WHERE name = '9999_future.sql'")
+
+    key = database_path(own).with_name("master.key")
+    away = key.rename(key.with_name("away"))
+    assert "needs its master key" in refusal_to_start(own)
+    assert not key.exists()
+    own.flags = ["--master-key-file", str(away)]
+    own.start()
+    away.rename(key)
+
+
+def test_old_rows_are_forgotten_and_the_first_key_can_be_replaced(own):
+    def create():
+        headers = WAIT | {"Idempotency-Key": "old"}
+        return own.api.post("/v1/sandboxes", {"template": "none"}, headers=headers)["operation_id"]
+
+    old_operation, old_key = create(), own.api.with_token(own.api.token)
+    edit_database(
+        own, "UPDATE operations SET completed_at = 1", "UPDATE idempotency_keys SET created_at = 1"
+    )
+    (own.state_dir / "admin.token").unlink()
+    own.start()
+    path = f"/v1/operations/{old_operation}"
+    assert old_key.request("GET", path).status == 401
+    wait_until(lambda: own.api.request("GET", path).status == 404, "it to be forgotten")
+    assert create() != old_operation
+
+
+def test_quotas(own):
+    restart_with(own, "--max-sandboxes", 1, "--max-snapshots", 0)
+    sandbox = own.api.create()
+    for path in ("/v1/sandboxes", f"{sandbox.path}:fork", f"{sandbox.path}:checkpoint"):
+        response = own.api.request("POST", path, {"template": "seed"})
+        assert (response.status, response.json["code"]) == (429, "quota_exceeded")
+        assert "Retry-After" not in response.headers
+
+
+def test_requests_queue_while_the_worker_hangs_and_run_when_it_is_back(own):
+    worker = own.child("worker").pid
+    os.kill(worker, signal.SIGSTOP)
+    try:
+        accepted = own.api.post("/v1/sandboxes", {"template": "seed"}, headers={"Prefer": "wait=1"})
+        sandbox = Sandbox(own.api, accepted["sandbox_id"])
+        assert ("operation" not in accepted, sandbox.get()["state"]) == (True, "creating")
+        wakes = {own.api.post(f"{sandbox.path}:wake")["operation_id"] for _ in range(2)}
+        assert len(wakes) == 1
+        answers = [own.api.request("POST", f"{sandbox.path}:pause") for _ in range(63)]
+        assert [answer.status for answer in answers] == [202] * 62 + [429]
+        deleted = own.api.delete(sandbox.path)
+    finally:
+        os.kill(worker, signal.SIGKILL)
+    own.api.wait(deleted)
+    events = own.api.items(f"/v1/operations/{accepted['operation_id']}/events")
+    kinds = [event["event_type"].removeprefix("operation.") for event in events]
+    assert (kinds[:3], kinds[-1]) == (["created", "claimed", "requeued"], "completed")
+
+
+def test_memory_pressure_suspends_only_idle_sandboxes(own):
+    busy, idle = own.api.create(), Witness.of(own.api.create(), "kept")
+    own.api.post(f"{busy.path}/commands", {"command": ["sleep", "1d"], "detach": True})
+    restart_with(own, "--memory-headroom-mib", 2**31 - 1, "--evict-after-seconds", 1)
+    idle.wait_for_state("suspended")
+    assert idle.get()["state_reason"] == "memory_pressure"
+
+    operation = own.api.post("/v1/sandboxes", {"template": "seed"}, headers=WAIT)["operation"]
+    assert operation["terminal_error_code"] == "capacity_unavailable"
+    assert operation["terminal_error"]["reason"] == "node_memory_capacity"
+    assert attempt(own.api, f"{idle.path}:wake") == ("failed", "capacity_unavailable")
+    assert busy.get()["state"] == "running"
+
+    restart_with(own)
+    assert idle.read() == "kept"  # although its own policy would not wake it
