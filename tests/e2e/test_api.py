@@ -107,7 +107,11 @@ def test_data_plane_errors_are_nested(api):
         (b"[" * 100_000, "application/json", 400),
         (b"[]", "application/json", 422),
         (b" " * (2 * 2**20 + 1), "application/json", 413),
-        (b'\xef\xbb\xbf{"template":\r\n"none", "unknown": 1}', "Application/JSON; charset=utf-8", 202),
+        (
+            b'\xef\xbb\xbf{"template":\r\n"none", "unknown": 1}',
+            "Application/JSON; charset=utf-8",
+            202,
+        ),
     ],
     ids=lambda value: str(value)[:30],
 )
@@ -181,7 +185,11 @@ def test_bad_creates(api, fields, status):
         (DOOMED, "not_found", None),
         ({"template": f"snap_{MISSING}"}, "not_found", None),
         ({"template": "seed:old"}, "failed_precondition", "template_release_not_found"),
-        ({"template": "seed@sha256:" + "0" * 12}, "failed_precondition", "template_release_not_found"),
+        (
+            {"template": "seed@sha256:" + "0" * 12},
+            "failed_precondition",
+            "template_release_not_found",
+        ),
         ({"template": "seed", "runtime": "gv"}, "failed_precondition", None),
     ],
     ids=str,

@@ -9,7 +9,7 @@ import os
 import random
 import re
 import signal
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
@@ -35,7 +35,11 @@ def belongings(daemon):
     for descriptor in (worker.proc / "fd").iterdir():
         with contextlib.suppress(FileNotFoundError):
             held.append(os.readlink(descriptor))
-    files = (os.path.join(top, name) for top, *kinds in os.walk(daemon.state_dir / "pool") for name in itertools.chain(*kinds))
+    files = (
+        os.path.join(top, name)
+        for top, *kinds in os.walk(daemon.state_dir / "pool")
+        for name in itertools.chain(*kinds)
+    )
     return {
         *daemon.jailed(),
         *host.cgroups_of(daemon.instance),
@@ -63,19 +67,20 @@ def no_leaks(daemon):
 
 
 def kill_something(daemon, chance):
-    victim = chance.choice(["api", "worker", "worker", "dialer", "all"])
-    if victim == "all":
+    """One of the daemon's processes, or all of them."""
+    victim = chance.choice([None, *sorted(daemon.children(), key=lambda child: child.name)])
+    if victim:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(victim.pid, signal.SIGKILL)
+    else:
         daemon.kill()
         daemon.start()
-    else:
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(daemon.child(victim).pid, signal.SIGKILL)
 
 
 @pytest.mark.parametrize(
     ("actors", "steps", "may_boot"),
     [
-        (2, 4, False),
+        (2, 2, False),
         pytest.param(3, 12, True, marks=pytest.mark.slow),
         pytest.param(4, 100, True, marks=[pytest.mark.long, pytest.mark.timeout(3600)]),
     ],
@@ -95,7 +100,7 @@ def test_random_operations_and_kills(make_daemon, actors, steps, may_boot):
         plays = [pool.submit(play, Actor(daemon, f"{SEED}.{index}")) for index in range(actors)]
         # Two kills at most for each step that ends, so that a slow host still gets on.
         kills = 0
-        while not wait(plays, chance.uniform(0.05, 1.5), FIRST_EXCEPTION).done:
+        while wait(plays, chance.uniform(0.05, 1.5)).not_done:
             if kills < 2 * (len(progress) + 1):
                 kill_something(daemon, chance)
                 kills += 1

@@ -8,7 +8,6 @@ from support import Sandbox
 from support.witness import WAIT, Witness, attempt
 
 
-
 def conflict_of(sandbox):
     response = sandbox.api.request("POST", f"{sandbox.path}/commands", {"command": ["true"]})
     assert (response.status, response.json["code"]) == (409, "conflict")

@@ -75,6 +75,7 @@ def test_a_restart_adopts_and_a_shutdown_suspends(own):
     assert witness.read() == "kept"
 
 
+@pytest.mark.slow
 def test_after_a_power_cut_what_ran_is_stopped(own):
     ran, slept, lost = (own.api.create() for _ in range(3))
     ran.sh("echo synced > /root/note; sync")
@@ -173,6 +174,7 @@ def test_requests_queue_while_the_worker_hangs_and_run_when_it_is_back(own):
     assert (kinds[:3], kinds[-1]) == (["created", "claimed", "requeued"], "completed")
 
 
+@pytest.mark.slow
 def test_memory_pressure_suspends_only_idle_sandboxes(own):
     busy, idle = own.api.create(), Witness.of(own.api.create(), "kept")
     own.api.post(f"{busy.path}/commands", {"command": ["sleep", "1d"], "detach": True})

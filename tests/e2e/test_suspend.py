@@ -104,7 +104,9 @@ def test_an_unwatched_command_is_activity(api, make_sandbox):
 def test_stages_follow_each_other(api, fresh_sandbox):
     fresh_sandbox.act("pause")
     with follow(fresh_sandbox) as stream:
-        set_policy(fresh_sandbox, ("command_idle", "1s", "suspend"), ("access_idle", "1h", "delete"))
+        set_policy(
+            fresh_sandbox, ("command_idle", "1s", "suspend"), ("access_idle", "1h", "delete")
+        )
         assert [next_action(stream), next_action(stream)] == ["update", "suspend"]
         assert fresh_sandbox.get()["expires_at"]
         set_policy(fresh_sandbox, ("access_idle", "0.1s", "stop"), ("access_idle", "1s", "delete"))

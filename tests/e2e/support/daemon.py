@@ -96,7 +96,7 @@ class Daemon:
         """kill -9 of the supervisor and its children. Sandboxes keep running."""
         assert self.process
         self.process.send_signal(signal.SIGSTOP)
-        children = self._children()
+        children = self.children()
         _kill(children)
         self.stop(signal.SIGKILL)
         pids = {child.pid for child in children}
@@ -107,7 +107,7 @@ class Daemon:
             self.stop()
         self.start()
 
-    def _children(self) -> list[host.Process]:
+    def children(self) -> list[host.Process]:
         assert self.process
         roles = ("space-worker", "space-api", "space-dialer")
         return [p for p in host.processes() if p.parent == self.process.pid and p.name in roles]
@@ -115,7 +115,7 @@ class Daemon:
     def child(self, role: str) -> host.Process:
         """The worker, api or dialer."""
         name = f"space-{role}"
-        return host.wait_until(lambda: [p for p in self._children() if p.name == name], name)[0]
+        return host.wait_until(lambda: [p for p in self.children() if p.name == name], name)[0]
 
     def crash_at(self, point: str) -> None:
         """Makes the next process that reaches crash_point(point) die there."""
