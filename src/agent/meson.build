@@ -4,6 +4,7 @@ agent_exe = executable('space-agent', wire_sources, files(
     'connection.c',
     'dial.c',
     'flows.c',
+    'freezer.c',
     'handshake.c',
     'identity.c',
     'main.c',

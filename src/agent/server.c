@@ -1,6 +1,7 @@
 /* Spare threads wait in accept(), so that a request seldom pays for making one. */
 #include "agent/server.h"
 
+#include "agent/freezer.h"
 #include "agent/handshake.h"
 #include "agent/requests.h"
 #include "agent/shutdown.h"
@@ -24,11 +25,12 @@ static bool receive_exact(int fd, void *buffer, size_t size)
     return recv(fd, buffer, size, MSG_WAITALL) == (ssize_t)size;
 }
 
-/* MSG_MORE lets the reply share a packet with the close that follows. */
+/* MSG_MORE lets the reply share a packet with the end of the connection. */
 static void reply(int fd, bool succeeded)
 {
     LinkReply message = {LINK_MAGIC, LINK_VERSION, succeeded ? 0 : (uint16_t)errno};
     send(fd, &message, sizeof message, MSG_MORE);
+    shutdown(fd, SHUT_WR);
 }
 
 static void serve_handshake(int fd, const LinkPreamble *preamble)
@@ -37,18 +39,27 @@ static void serve_handshake(int fd, const LinkPreamble *preamble)
     if (!receive_exact(fd, &handshake, sizeof handshake))
         return;
     bool applied = handshake_apply(preamble->token, &handshake, fd);
-    if (applied || errno != EACCES)
-        reply(fd, applied);
+    if (!applied && errno == EACCES)
+        return;
+    reply(fd, applied);
+    if (applied)
+        freezer_release();
+}
+
+static void reply_frozen(void *fd)
+{
+    reply(*(int *)fd, true);
 }
 
 static void serve_fixed(int fd, LinkKind kind)
 {
     switch (kind) {
     case LINK_KIND_SYNC:
-        sync();
-        reply(fd, true);
+        sync(); /* first: a frozen FUSE server would stall it */
+        freezer_hold(reply_frozen, &fd);
         break;
     case LINK_KIND_SHUTDOWN:
+        freezer_release();
         reply(fd, shutdown_guest());
         break;
     case LINK_KIND_WARM_UP:

@@ -29,7 +29,7 @@
 typedef enum {
     LINK_KIND_REQUEST = 1,   /* frames follow in both directions; there is no LinkReply */
     LINK_KIND_HANDSHAKE = 2, /* a LinkHandshake follows */
-    LINK_KIND_SYNC = 3,      /* write all cached file data to the disk, then reply */
+    LINK_KIND_SYNC = 3,      /* write out all files, freeze workloads until a handshake, reply */
     LINK_KIND_SHUTDOWN = 4,  /* end the workloads, leave the disk clean, then reply */
     LINK_KIND_WARM_UP = 5,   /* run through a command's code paths, leave no trace, then reply */
 } LinkKind;

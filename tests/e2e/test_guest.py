@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 import pytest
+from support import Sandbox
 
 CONTAINER = """
 mkdir -p /tmp/bundle/upper /tmp/bundle/work /tmp/bundle/rootfs && cd /tmp/bundle
@@ -68,6 +69,20 @@ def test_each_sandbox_has_its_own_identity_and_the_right_time(sandbox, fresh_san
     ]
     before = time.time()
     assert before - 2 < float(fresh_sandbox.sh("date +%s.%N")) < time.time() + 2
+
+
+def test_no_workload_runs_in_a_fork_before_it_has_its_identity(fresh_sandbox, api, cli):
+    script = """read old </proc/sys/kernel/hostname; echo counting
+        while read name </proc/sys/kernel/hostname && [ $name = $old ]; do n=$((n + 1)); done
+        echo $n"""
+    with fresh_sandbox.start(script) as stream:
+        process_id = stream.until("process_started").data["process_id"]
+        stream.until("stdout")
+    counts = []
+    for child in fresh_sandbox.act("fork", {"count": 3})["result"]["results"]:
+        with Sandbox(api, child["sandbox_id"]) as fork:
+            counts.append(int(cli("logs", "-f", fork.id, process_id).stdout.split()[1]))
+    assert len(set(counts)) == 1
 
 
 @pytest.mark.slow

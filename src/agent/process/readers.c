@@ -1,5 +1,6 @@
 #include "agent/process/readers.h"
 
+#include "agent/freezer.h"
 #include "agent/system.h"
 
 #include <sys/socket.h>
@@ -52,10 +53,10 @@ bool readers_add(Process *process, Connection *connection, uint64_t offset, uint
     return true;
 }
 
-/* Only the handshake's SOCK_DESTROY gives ECONNABORTED. */
+/* A restore ends a reader by the handshake's SOCK_DESTROY, or before it by the host's reset. */
 static void remove_reader(Process *process, size_t index, int error)
 {
-    if (error == ECONNABORTED)
+    if (error == ECONNABORTED || (error && freezer_is_holding()))
         process->hold_until_ms = monotonic_ms() + HOLD_MS;
     Reader *reader = process->readers[index];
     process->readers[index] = process->readers[--process->reader_count];
