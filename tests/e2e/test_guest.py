@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 import pytest
+
 from support import Sandbox
 
 CONTAINER = """
@@ -63,7 +64,7 @@ def test_each_sandbox_has_its_own_identity_and_the_right_time(sandbox, fresh_san
     facts = "hostname; cat /etc/machine-id; od -An -N16 -tx8 /dev/urandom"
     for one, other in zip(sandbox.sh(facts).split(), fresh_sandbox.sh(facts).split(), strict=True):
         assert one != other
-    assert fresh_sandbox.sh('hostname -i; cat /etc/hostname').split() == [
+    assert fresh_sandbox.sh("hostname -i; cat /etc/hostname").split() == [
         "127.0.1.1",
         fresh_sandbox.sh("hostname"),
     ]
