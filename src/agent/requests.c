@@ -5,6 +5,7 @@
 #include "agent/metrics.h"
 #include "agent/process/requests.h"
 #include "agent/system.h"
+#include "agent/trust/trust.h"
 
 static const struct {
     uint32_t type;
@@ -15,6 +16,7 @@ static const struct {
     {REQUEST_RESIZE, serve_resize},       {REQUEST_PROCESS, serve_process},
     {REQUEST_PROCESSES, serve_processes}, {REQUEST_ACTIVITY, serve_activity},
     {REQUEST_DIAL, serve_dial},           {REQUEST_METRICS, serve_metrics},
+    {REQUEST_TRUST, serve_trust},
 };
 
 static void dispatch(Connection *connection, Frame *request)

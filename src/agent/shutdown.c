@@ -3,6 +3,7 @@
 #include "agent/process/cgroup.h"
 #include "agent/process/table.h"
 #include "agent/system.h"
+#include "agent/trust/trust.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -30,6 +31,7 @@ bool shutdown_guest(void)
     cgroups_await_empty(GRACE_MS);
     kill(-1, SIGKILL);
     cgroups_await_empty(GRACE_MS);
+    trust_remove();
     sync();
     auto_fd int root = open("/", O_RDONLY | O_CLOEXEC);
     return root >= 0 && (ioctl(root, FIFREEZE, 0) == 0 || errno == EBUSY);

@@ -5,7 +5,10 @@
 #include "api/router.h"
 #include "base/file.h"
 #include "base/thread.h"
+#include "control/audit/audit.h"
 #include "control/create.h"
+#include "control/egress/authority.h"
+#include "control/egress/network.h"
 #include "control/hold.h"
 #include "control/idle.h"
 #include "control/reconcile.h"
@@ -28,6 +31,7 @@ static const Setting api_settings[] = {
 // clang-format off
 const Setting *const api_setting_tables[] = {
     api_settings,
+    audit_settings,
     create_settings,
     hold_settings,
     idle_settings,
@@ -45,7 +49,8 @@ bool api_prepare(const ApiLaunch *launch, GError **error)
 {
     /* Other threads are still at work when the process exits. */
     OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL);
-    if (!listener_prepare(launch->listener, error) || !preview_check_settings(error))
+    if (!listener_prepare(launch->listener, error) || !preview_check_settings(error) ||
+        !network_load_settings(error))
         return false;
     server.tls = listener_tls();
     return !master_key_file || seal_load_keys(master_key_file, error);
@@ -56,9 +61,9 @@ static bool start_core(const ApiLaunch *launch, GError **error)
     g_autofree char *database_path = path_join(launch->data_dir, "space.db");
     g_autofree char *key_path = path_join(launch->data_dir, "master.key");
     return store_open_sqlite(database_path, error) && seal_start(key_path, error) &&
-           auth_bootstrap(launch->admin_token, error) && runner_start(error) &&
-           retention_start(error) && node_start(launch->worker_socket, &reconcile_watcher, error) &&
-           idle_start(error);
+           auth_bootstrap(launch->admin_token, error) && authority_start(error) &&
+           audit_start(error) && runner_start(error) && retention_start(error) &&
+           node_start(launch->worker_socket, &reconcile_watcher, error) && idle_start(error);
 }
 
 static void *serve(void *listener)
@@ -77,5 +82,5 @@ bool api_run(const ApiLaunch *launch, GError **error)
     sigemptyset(&signals);
     sigaddset(&signals, SIGTERM);
     sigwait(&signals, &(int){0});
-    return hold_store_activity(error);
+    return audit_flush(error) && hold_store_activity(error);
 }

@@ -83,8 +83,9 @@ bool api_respond(ApiCall *call, int status, json_t *body)
 {
     if (!body)
         return false;
+    call->reply = body;
     http_respond_json(call->http, status, body);
-    json_decref(body);
+    g_clear_pointer(&call->reply, json_decref);
     return true;
 }
 

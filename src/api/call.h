@@ -37,6 +37,7 @@ struct ApiCall {
     Caller caller;      /* unless the route has ROLE_NONE */
     json_t *parameters; /* of the path */
     json_t *body;       /* with ROUTE_JSON or ROUTE_OPTIONAL_JSON */
+    json_t *reply;      /* while api_respond sends it */
 };
 
 const char *api_parameter(const ApiCall *call, const char *name);

@@ -1,6 +1,7 @@
 #include "api/router.h"
 
 #include "api/errors.h"
+#include "api/journal.h"
 #include "base/id.h"
 #include "base/log.h"
 
@@ -12,6 +13,7 @@
 
 static void api_call_done(ApiCall *call)
 {
+    call->http->on_response = NULL;
     json_decref(call->parameters);
     json_decref(call->body);
 }
@@ -112,6 +114,13 @@ static char *request_id_of(const HttpHead *request)
     return length > 0 && length <= REQUEST_ID_MAX && !id[length] ? g_strdup(id) : id_new("req_");
 }
 
+static void note_call(const HttpExchange *exchange, int status, void *data)
+{
+    const ApiCall *call = data;
+    journal_note(exchange, status,
+                 &(JournalEntry){&call->caller, call->request_id, call->parameters, call->reply});
+}
+
 static void serve_native(HttpExchange *exchange)
 {
     g_autofree char *request_id = request_id_of(exchange->request);
@@ -121,6 +130,8 @@ static void serve_native(HttpExchange *exchange)
 
     g_auto(ApiCall) call = {
         .http = exchange, .request_id = request_id, .parameters = json_object()};
+    exchange->on_response = note_call;
+    exchange->on_response_data = &call;
     g_autoptr(GError) error = NULL;
     if (find_route(&call, path, &error) && admit(&call, &error) &&
         call.route->handle(&call, &error))

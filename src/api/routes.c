@@ -2,10 +2,13 @@
 #include "api/router.h"
 
 extern const Route action_routes[];
+extern const Route audit_routes[];
 extern const Route command_routes[];
+extern const Route credential_routes[];
 extern const Route data_plane_routes[];
 extern const Route key_routes[];
 extern const Route monitoring_routes[];
+extern const Route network_routes[];
 extern const Route operation_routes[];
 extern const Route pool_routes[];
 extern const Route port_routes[];
@@ -34,6 +37,9 @@ const Route *const route_tables[] = {
     pool_routes,
     port_routes,
     port_session_routes,
+    audit_routes,
+    credential_routes,
+    network_routes,
     key_routes,
     monitoring_routes,
     service_routes,

@@ -33,6 +33,11 @@ void agent_close(AgentCall *call)
     g_free(call);
 }
 
+int64_t agent_epoch(const AgentCall *call)
+{
+    return guest_epoch(call->guest);
+}
+
 FrameWriter *agent_begin(AgentCall *call, uint32_t type)
 {
     frame_begin(&call->output, type);

@@ -27,6 +27,9 @@ AgentCall *agent_open(const char *sandbox_id, GuestUse use, GError **error);
 void agent_close(AgentCall *call);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(AgentCall, agent_close)
 
+/* As guest_epoch. */
+int64_t agent_epoch(const AgentCall *call);
+
 /* Starts a frame, and returns the writer for its fields. */
 FrameWriter *agent_begin(AgentCall *call, uint32_t type);
 /* Sends the frames that have been begun. The three that receive do this first. */

@@ -1,6 +1,7 @@
 #include "control/command.h"
 
 #include "base/id.h"
+#include "control/egress/trust.h"
 
 #include <string.h>
 
@@ -53,12 +54,14 @@ bool command_check(const Command *command, GError **error)
             process_check_size(command->columns, command->rows, error));
 }
 
-static char **merge_variables(const Sandbox *sandbox, const json_t *overrides, GError **error)
+static char **merge_variables(const Sandbox *sandbox, int64_t epoch, const json_t *overrides,
+                              GError **error)
 {
     auto_json json_t *inherited = sandbox_env(sandbox, error);
     if (!inherited)
         return NULL;
     auto_json json_t *merged = json_copy(inherited);
+    trust_prepare(sandbox, epoch, merged);
     json_object_update(merged, (json_t *)overrides);
     if (json_object_size(merged) > PROCESS_VARIABLES_MAX) {
         error_set(error, ERROR_INVALID, "the command would have over %d environment variables",
@@ -87,7 +90,8 @@ static ProcessStream *spawn(const char *sandbox_id, const Command *command, uint
     g_autoptr(AgentCall) call = agent_open(sandbox_id, GUEST_USE_COMMAND, error);
     /* Only now: until it has been made, a sandbox lacks its template's defaults. */
     g_autoptr(Sandbox) sandbox = call ? sandbox_load(sandbox_id, error) : NULL;
-    g_auto(GStrv) variables = sandbox ? merge_variables(sandbox, command->env, error) : NULL;
+    g_auto(GStrv) variables =
+        sandbox ? merge_variables(sandbox, agent_epoch(call), command->env, error) : NULL;
     if (!variables)
         return NULL;
 

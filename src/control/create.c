@@ -1,6 +1,7 @@
 #include "control/create.h"
 
 #include "base/id.h"
+#include "control/egress/network.h"
 #include "control/job.h"
 #include "control/node.h"
 #include "control/seal.h"
@@ -45,6 +46,11 @@ static json_t *idle_policy_of(const NewSandbox *sandbox)
     return idle_policy_to_json(&policy);
 }
 
+static json_t *network_policy_for(const SandboxSpec *spec)
+{
+    return spec->network_policy ? spec->network_policy : spec->release->network_policy;
+}
+
 static bool insert_row(const NewSandbox *sandbox, GError **error)
 {
     const SandboxSpec *spec = sandbox->spec;
@@ -60,14 +66,15 @@ static bool insert_row(const NewSandbox *sandbox, GError **error)
         SQL("INSERT INTO sandboxes (id, organization_id, user_id, node_id, name, parent_id, state,"
             " template, template_digest, default_user, workdir, resources_json, metadata_json,"
             " env_sealed, auto_lifecycle_json, template_auto_lifecycle_json, created_at, "
-            "updated_at)"
+            "updated_at, network_policy_json, template_network_policy_json)"
             " VALUES ($1, $2, $3, $4, $5, $6, 'creating', $7, $8, $9, $10, $11, $12, $13, $14, $15,"
-            " $16, $16)",
+            " $16, $16, $17, $18)",
             SQL_TEXT(sandbox->id), SQL_TEXT(sandbox->organization_id), SQL_TEXT(sandbox->user_id),
             SQL_TEXT(node_id), SQL_TEXT(spec->name), SQL_TEXT(release->parent_id),
             SQL_TEXT(release->template), SQL_TEXT(release->digest), SQL_TEXT(release->default_user),
             SQL_TEXT(release->workdir), SQL_JSON(resources), SQL_JSON(metadata), SQL_TEXT(env),
-            SQL_JSON(idle_policy), SQL_JSON(release->auto_lifecycle), SQL_INT(clock_now())),
+            SQL_JSON(idle_policy), SQL_JSON(release->auto_lifecycle), SQL_INT(clock_now()),
+            SQL_JSON(network_policy_for(spec)), SQL_JSON(release->network_policy)),
         error);
 }
 
@@ -83,6 +90,10 @@ Operation *create_enqueue(const NewSandbox *sandbox, GError **error)
             : json_pack("{s:s, s:o, s:s*}", "image", release->image, "shape",
                         shape_to_json(shape_fill(sandbox->spec->resources, release->shape)),
                         "runtime", sandbox->spec->runtime);
+    json_t *policy = network_policy_for(sandbox->spec);
+    if (policy)
+        json_object_set_new(params, "network",
+                            json_pack("{s:O, s:i}", "policy", policy, "revision", 1));
     return operation_enqueue(sandbox->id, VERB_CREATE, params, release->snapshot_id, error);
 }
 
@@ -140,10 +151,15 @@ Operation *lifecycle_create(const Caller *caller, const SandboxSpec *spec, GErro
         !fields_check_metadata(spec->metadata, error) ||
         !fields_check_shape(spec->resources, error))
         return NULL;
+    auto_json json_t *policy = NULL;
+    if (spec->network_policy && !(policy = network_admit(spec->network_policy, error)))
+        return NULL;
+    SandboxSpec admitted = *spec;
+    admitted.network_policy = policy;
     g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
     if (!transaction || !create_check_quota(caller->organization_id, 1, error))
         return NULL;
-    g_autoptr(Operation) operation = resolve_and_enqueue(caller, *spec, error);
+    g_autoptr(Operation) operation = resolve_and_enqueue(caller, admitted, error);
     return operation && store_commit(transaction, error) ? g_steal_pointer(&operation) : NULL;
 }
 

@@ -11,7 +11,7 @@ bool create_check_quota(const char *organization_id, int64_t count, GError **err
 
 typedef struct {
     const char *id, *organization_id, *user_id;
-    const SandboxSpec *spec; /* with its release */
+    const SandboxSpec *spec; /* with its release, and any network policy in its normal form */
 } NewSandbox;
 
 /* Inserts the row and queues its create. Inside a transaction. */

@@ -3,6 +3,7 @@
 #include "base/crash_point.h"
 #include "base/id.h"
 #include "control/create.h"
+#include "control/egress/network.h"
 #include "control/snapshot.h"
 #include "store/store.h"
 
@@ -38,6 +39,7 @@ static bool enqueue_child(const Job *job, const char *id, json_t *env, GError **
         .snapshot_id = job->operation->snapshot_id,
         .env = env,
         .auto_lifecycle = json_object_get(parent->row, "template_auto_lifecycle_json"),
+        .network_policy = network_template_default(parent),
         .default_user = parent->default_user,
         .workdir = parent->workdir,
         .parent_id = parent->id,
@@ -46,7 +48,8 @@ static bool enqueue_child(const Job *job, const char *id, json_t *env, GError **
     SandboxSpec spec = {.release = &release,
                         .metadata = parent->metadata,
                         .resources = parent->resources,
-                        .idle_policy = &idle_policy};
+                        .idle_policy = &idle_policy,
+                        .network_policy = json_object_get(parent->row, "network_policy_json")};
     g_autoptr(Operation) create =
         create_enqueue(&(NewSandbox){id, parent->organization_id, parent->user_id, &spec}, error);
     return create != NULL;

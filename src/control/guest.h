@@ -26,6 +26,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Guest, guest_close)
 /* Borrowed. The preamble has been sent, so frames come next. It is aborted when the VMM goes; a
  * pause only stalls it. */
 Stream *guest_stream(const Guest *guest);
+/* Of the VMM that it leads to: it rises with each new one. */
+int64_t guest_epoch(const Guest *guest);
 
 /* STATE_NONE while the VMM that the connection leads to is there. Else what the sandbox became:
  * suspended, stopped, failed or deleted; or running, if it has a new VMM already. */

@@ -112,6 +112,11 @@ void guest_close(Guest *guest)
     g_free(guest);
 }
 
+int64_t guest_epoch(const Guest *guest)
+{
+    return guest->epoch;
+}
+
 Stream *guest_stream(const Guest *guest)
 {
     return guest->stream;

@@ -14,6 +14,7 @@ typedef struct {
     json_t *env, *metadata;
     Shape resources;
     const IdlePolicy *idle_policy;
+    json_t *network_policy; /* as a client wrote it */
 } SandboxSpec;
 
 /* A create that fails leaves no sandbox. */
@@ -28,6 +29,7 @@ typedef struct {
     json_t *metadata;
     Shape resources;
     const IdlePolicy *idle_policy;
+    json_t *network_policy; /* from network_admit, and through network_check_change */
 } SandboxChange;
 
 Operation *lifecycle_update(const Sandbox *sandbox, const SandboxChange *change, GError **error);

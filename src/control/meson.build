@@ -1,10 +1,18 @@
-control_deps = [model_dep, rpc_dep, store_dep, wire_dep, dependency('libcrypto', version: '>=3.0')]
+control_deps = [http_dep, model_dep, network_model_dep, rpc_dep, store_dep, wire_dep, dependency('libcrypto', version: '>=3.0')]
 control_dep = declare_dependency(
   link_with: static_library('control', files(
     'agent.c',
+    'audit/audit.c',
+    'audit/chain.c',
     'auth.c',
     'command.c',
     'create.c',
+    'egress/attend.c',
+    'egress/authority.c',
+    'egress/credential.c',
+    'egress/lease.c',
+    'egress/network.c',
+    'egress/trust.c',
     'fork.c',
     'guest.c',
     'hold.c',
@@ -17,6 +25,7 @@ control_dep = declare_dependency(
     'port.c',
     'process.c',
     'reconcile.c',
+    'reseal.c',
     'retention.c',
     'runner.c',
     'sandbox.c',

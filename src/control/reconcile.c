@@ -1,6 +1,7 @@
 #include "control/reconcile.h"
 
 #include "base/log.h"
+#include "control/egress/attend.h"
 #include "control/hold.h"
 #include "control/idle.h"
 #include "control/runner.h"
@@ -120,7 +121,8 @@ static void on_event(const char *node_id, const json_t *event)
 static bool on_connect(const json_t *info, GError **error)
 {
     const char *seed = json_get_string(info, "seed_image");
-    return !seed || template_register_seed(seed, error);
+    return (!seed || template_register_seed(seed, error)) &&
+           attend_node(json_get_string(info, "node_id"), error);
 }
 
 const NodeWatcher reconcile_watcher = {on_connect, on_event};

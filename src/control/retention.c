@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/thread.h"
+#include "control/audit/audit.h"
 #include "control/snapshot.h"
 #include "store/bus.h"
 #include "store/store.h"
@@ -45,7 +46,7 @@ static bool forget_old_rows(GError **error)
     return FORGET("idempotency_keys", "created_at", now - IDEMPOTENCY_LIFETIME) &&
            FORGET("sessions", "expires_at", now) && FORGET("port_passes", "expires_at", now) &&
            FORGET("operations", "completed_at", horizon) &&
-           FORGET("sandboxes", "deleted_at", horizon);
+           FORGET("sandboxes", "deleted_at", horizon) && audit_prune(error);
 }
 
 static void *tidy_forever(void *snapshot_changes)

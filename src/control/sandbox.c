@@ -119,6 +119,8 @@ static bool bury(const Sandbox *sandbox, GError **error)
     return store_run(SQL("UPDATE sandboxes SET state = 'deleted', env_sealed = NULL,"
                          " idle_check_at = NULL, updated_at = $2, deleted_at = $2 WHERE id = $1",
                          SQL_TEXT(sandbox->id), SQL_INT(clock_now())),
+                     error) &&
+           store_run(SQL("DELETE FROM credentials WHERE owner_id = $1", SQL_TEXT(sandbox->id)),
                      error);
 }
 

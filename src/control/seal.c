@@ -20,7 +20,9 @@ typedef struct {
 } MasterKey;
 
 static MasterKey keys[KEYS_MAX];
-static size_t key_count;
+/* A rotation adds a key while other threads use the rest. */
+static _Atomic size_t key_count, sealing_index;
+static char *own_path; /* NULL for an operator's file */
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(EVP_CIPHER_CTX, EVP_CIPHER_CTX_free)
 
@@ -47,7 +49,7 @@ bool seal_load_keys(const char *path, GError **error)
         return fail(error, ERROR_INVALID, "%s is not UTF-8 text", path);
     g_autofree char *lower = g_ascii_strdown(text + (g_str_has_prefix(text, "\ufeff") ? 3 : 0), -1);
     g_auto(GStrv) lines = g_regex_split_simple("\r\n|\r|\n", lower, 0, 0);
-    key_count = 0;
+    key_count = sealing_index = 0;
     for (size_t i = 0; lines[i]; i++)
         if (*g_strstrip(lines[i]) && !add_key(lines[i], error))
             return fail_prefix(error, "%s, line %zu", path, i + 1);
@@ -62,11 +64,29 @@ static const MasterKey *find_key(const char *id)
     return NULL;
 }
 
-static bool make_key_file(const char *path, GError **error)
+static char *new_key_line(void)
 {
     g_autofree char *digits = random_hex(KEY_SIZE);
-    g_autofree char *line = g_strdup_printf("v1:%s\n", digits);
-    return file_replace(path, line, strlen(line), 0600, error);
+    return g_strconcat("v1:", digits, NULL);
+}
+
+/* The old keys stay, for backups of the database, until the operator removes them. */
+static bool prepend_key(const char *line, GError **error)
+{
+    g_autofree char *old =
+        file_exists(own_path) ? file_read(own_path, KEY_FILE_MAX, NULL, error) : g_strdup("");
+    if (!old)
+        return false;
+    g_autofree char *text =
+        g_strconcat(line, "\n", old + (g_str_has_prefix(old, "\ufeff") ? 3 : 0), NULL);
+    return file_replace(own_path, text, strlen(text), 0600, error);
+}
+
+static bool note_needed(const MasterKey *key, GError **error)
+{
+    return store_run(
+        SQL("INSERT INTO master_keys (id) VALUES ($1) ON CONFLICT DO NOTHING", SQL_TEXT(key->id)),
+        error);
 }
 
 bool seal_start(const char *default_path, GError **error)
@@ -76,8 +96,10 @@ bool seal_start(const char *default_path, GError **error)
         return false;
     if (key_count == 0) {
         bool is_first = json_array_size(needed) == 0 && !file_exists(default_path);
-        if ((is_first && !make_key_file(default_path, error)) ||
-            !seal_load_keys(default_path, error))
+        g_autofree char *line = new_key_line();
+        g_free(own_path);
+        own_path = g_strdup(default_path);
+        if ((is_first && !prepend_key(line, error)) || !seal_load_keys(default_path, error))
             return fail_prefix(error, "the database needs its master key");
     }
     for (size_t i = 0; i < json_array_size(needed); i++) {
@@ -86,9 +108,29 @@ bool seal_start(const char *default_path, GError **error)
             return fail(error, ERROR_PRECONDITION,
                         "the database needs the master key %s, which the key file lacks", id);
     }
-    return store_run(
-        SQL("INSERT INTO master_keys (id) VALUES ($1) ON CONFLICT DO NOTHING", SQL_TEXT(keys[0].id)),
-        error);
+    return note_needed(&keys[0], error);
+}
+
+bool seal_rotate(bool *ret_is_new, GError **error)
+{
+    *ret_is_new = own_path != NULL;
+    if (!own_path)
+        return true;
+    if (key_count == KEYS_MAX)
+        return fail(error, ERROR_PRECONDITION,
+                    "there are %d master keys; remove old ones from the end of %s, and restart",
+                    KEYS_MAX, own_path);
+    g_autofree char *line = new_key_line();
+    if (!prepend_key(line, error) || !add_key(line, error) ||
+        !note_needed(&keys[key_count - 1], error))
+        return false;
+    sealing_index = key_count - 1;
+    return true;
+}
+
+const char *seal_key_id(void)
+{
+    return keys[sealing_index].id;
 }
 
 /* Encrypts or decrypts in place a box of nonce, `size` bytes and tag. */
@@ -101,25 +143,28 @@ static bool run_cipher(const MasterKey *key, bool is_sealing, const char *owner,
     int count = 0;
     return context &&
            EVP_CipherInit_ex2(context, EVP_aes_256_gcm(), key->bytes, box, is_sealing, NULL) == 1 &&
-           EVP_CipherUpdate(context, NULL, &count, (const uint8_t *)owner, (int)strlen(owner)) == 1 &&
+           EVP_CipherUpdate(context, NULL, &count, (const uint8_t *)owner, (int)strlen(owner)) ==
+               1 &&
            EVP_CipherUpdate(context, text, &count, text, size) == 1 &&
-           (is_sealing || EVP_CIPHER_CTX_ctrl(context, EVP_CTRL_AEAD_SET_TAG, TAG_SIZE, tag) == 1) &&
+           (is_sealing ||
+            EVP_CIPHER_CTX_ctrl(context, EVP_CTRL_AEAD_SET_TAG, TAG_SIZE, tag) == 1) &&
            EVP_CipherFinal_ex(context, tag, &count) == 1 &&
            (!is_sealing || EVP_CIPHER_CTX_ctrl(context, EVP_CTRL_AEAD_GET_TAG, TAG_SIZE, tag) == 1);
 }
 
 char *seal_json(const json_t *value, const char *owner, GError **error)
 {
+    const MasterKey *key = &keys[sealing_index];
     size_t size = json_dumpb(value, NULL, 0, JSON_COMPACT);
     g_autofree uint8_t *box = g_malloc(NONCE_SIZE + size + TAG_SIZE);
     random_bytes(box, NONCE_SIZE);
     json_dumpb(value, (char *)box + NONCE_SIZE, size, JSON_COMPACT);
-    if (size == 0 || !run_cipher(&keys[0], true, owner, box, (int)size)) {
+    if (size == 0 || !run_cipher(key, true, owner, box, (int)size)) {
         error_set(error, ERROR_INTERNAL, "cannot encrypt a value");
         return NULL;
     }
     g_autofree char *encoded = g_base64_encode(box, NONCE_SIZE + size + TAG_SIZE);
-    return g_strdup_printf("v1.%s.%s", keys[0].id, encoded);
+    return g_strdup_printf("v1.%s.%s", key->id, encoded);
 }
 
 json_t *unseal_json(const char *sealed, const char *owner, GError **error)

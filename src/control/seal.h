@@ -12,6 +12,12 @@ bool seal_load_keys(const char *path, GError **error);
  * loaded. Fails if the store was sealed with a key that is not among them. */
 bool seal_start(const char *default_path, GError **error);
 
+/* If the key file is the one that seal_start makes, puts a new key first in it. An operator's file
+ * stays as it is. One call at a time. */
+bool seal_rotate(bool *ret_is_new, GError **error);
+/* Of the key that seals. */
+const char *seal_key_id(void);
+
 /* `owner`, such as a row's id, must be the same to unseal: a value cannot be moved elsewhere. */
 char *seal_json(const json_t *value, const char *owner, GError **error);
 json_t *unseal_json(const char *sealed, const char *owner, GError **error);

@@ -2,6 +2,7 @@
 
 #include "base/crash_point.h"
 #include "base/id.h"
+#include "control/egress/network.h"
 #include "control/lifecycle.h"
 #include "control/node.h"
 #include "control/seal.h"
@@ -151,13 +152,15 @@ static bool record_checkpoint(Job *job, bool has_succeeded, GError **error)
     json_object_set_new(job->result, "snapshot_id", json_string(id));
     return store_run(SQL("UPDATE snapshots SET state = 'ready', has_memory = $2, size_bytes = $3,"
                          " shape_json = $4, default_user = $5, workdir = $6, env_sealed = $7,"
-                         " auto_lifecycle_json = $8 WHERE id = $1 AND state = 'creating'",
+                         " auto_lifecycle_json = $8, network_policy_json = $9"
+                         " WHERE id = $1 AND state = 'creating'",
                          SQL_TEXT(id), SQL_INT(json_get_bool(job->notes, "has_memory")),
                          SQL_INT(json_get_int(job->notes, "size_bytes")),
                          SQL_JSON(json_object_get(job->notes, "shape")),
                          SQL_TEXT(sandbox->default_user), SQL_TEXT(sandbox->workdir),
                          SQL_TEXT(json_get_string(sandbox->row, "env_sealed")),
-                         SQL_JSON(json_object_get(sandbox->row, "auto_lifecycle_json"))),
+                         SQL_JSON(json_object_get(sandbox->row, "auto_lifecycle_json")),
+                         SQL_JSON(network_template_default(sandbox))),
                      error);
 }
 

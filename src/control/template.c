@@ -18,6 +18,7 @@ Release *release_from_row(json_t *row)
         .shape = shape_from_json(json_object_get(row, "shape_json")),
         .env = json_object_get(row, "env_json"),
         .auto_lifecycle = json_object_get(row, "auto_lifecycle_json"),
+        .network_policy = json_object_get(row, "network_policy_json"),
         .default_user = json_get_string(row, "default_user"),
         .workdir = json_get_string(row, "workdir"),
         .parent_id = json_get_string(row, "parent_id"),
@@ -52,7 +53,8 @@ static json_t *find_release(const char *template_id, const TemplateReference *re
                             const char *text, GError **error)
 {
     auto_json json_t *rows = store_rows(
-        SQL("SELECT r.*, r.digest AS template_digest, t.name AS template, t.auto_lifecycle_json"
+        SQL("SELECT r.*, r.digest AS template_digest, t.name AS template, t.auto_lifecycle_json,"
+            " t.network_policy_json"
             " FROM releases r JOIN templates t ON t.id = r.template_id WHERE t.id = $1"
             " AND (r.digest = (SELECT digest FROM tags WHERE template_id = $1 AND name = $2)"
             " OR ($3 <> '' AND r.digest LIKE $3 || '%')) LIMIT 2",

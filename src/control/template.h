@@ -12,7 +12,7 @@ typedef struct {
     const char *snapshot_id; /* for the worker, or NULL */
     Shape shape;             /* the default; with a snapshot, the only one */
     /* Each may be NULL. */
-    json_t *env, *auto_lifecycle;
+    json_t *env, *auto_lifecycle, *network_policy;
     const char *default_user, *workdir;
     const char *parent_id, *node_id; /* of a sandbox's snapshot */
 } Release;

@@ -1,4 +1,5 @@
 /* Changing a sandbox's metadata, CPU quota and policies. */
+#include "control/egress/network.h"
 #include "control/job.h"
 #include "control/lifecycle.h"
 #include "control/node.h"
@@ -28,13 +29,13 @@ Operation *lifecycle_update(const Sandbox *sandbox, const SandboxChange *change,
         !check_resources(sandbox, change->resources, error))
         return NULL;
     json_t *params =
-        json_pack("{s:O*, s:I, s:o*}", "metadata", change->metadata, "vcpu",
-                  (json_int_t)change->resources.vcpu, "auto_lifecycle",
+        json_pack("{s:O*, s:O*, s:I, s:o*}", "network_policy", change->network_policy, "metadata",
+                  change->metadata, "vcpu", (json_int_t)change->resources.vcpu, "auto_lifecycle",
                   change->idle_policy ? idle_policy_to_json(change->idle_policy) : NULL);
     return operation_enqueue(sandbox->id, VERB_UPDATE, params, NULL, error);
 }
 
-static bool perform_update(Job *job, GError **error)
+static bool set_cpu(Job *job, GError **error)
 {
     json_int_t vcpu = json_get_int(job->operation->params, "vcpu");
     if (!vcpu)
@@ -45,12 +46,20 @@ static bool perform_update(Job *job, GError **error)
     return status != NULL;
 }
 
+/* The network last: once the worker has a policy, the store must get it too. */
+static bool perform_update(Job *job, GError **error)
+{
+    return set_cpu(job, error) && network_perform_update(job, error);
+}
+
 static bool record_update(Job *job, bool has_succeeded, GError **error)
 {
     const json_t *params = job->operation->params;
     auto_json json_t *resources = shape_to_json(
         shape_fill((Shape){.vcpu = json_get_int(params, "vcpu")}, job->sandbox->resources));
-    return !has_succeeded ||
+    if (!has_succeeded)
+        return true;
+    return network_record_update(job, error) &&
            store_run(SQL("UPDATE sandboxes SET metadata_json = coalesce($2, metadata_json),"
                          " auto_lifecycle_json = coalesce($3, auto_lifecycle_json),"
                          " resources_json = $4, idle_check_at = $5, updated_at = $5 WHERE id = $1",

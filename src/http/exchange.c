@@ -95,6 +95,8 @@ bool http_exchange_commit(HttpExchange *exchange, HttpHead *response, GString *o
         http_header_set(response, "Connection", exchange->must_close ? "close" : "keep-alive");
     if (!http_head_format(response, out, error))
         return false;
+    if (exchange->on_response)
+        exchange->on_response(exchange, response->status, exchange->on_response_data);
     exchange->has_responded = true;
     exchange->unsent = response->body_size;
     return true;

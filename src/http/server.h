@@ -8,13 +8,18 @@
 
 typedef struct HttpServer HttpServer;
 
-typedef struct {
+typedef struct HttpExchange HttpExchange;
+
+struct HttpExchange {
     HttpHead *request;  /* the handler may change it */
     HttpHead *response; /* add headers here before responding */
     Stream *stream;     /* for stream_fd and stream_abort */
     bool is_tls;
     bool has_responded; /* the final head has been sent */
     bool must_close;    /* set it to end the connection after this exchange */
+    /* Optional: told of the final status just before it is sent. Unset it before its data goes. */
+    void (*on_response)(const HttpExchange *exchange, int status, void *data);
+    void *on_response_data;
 
     /* The rest belongs to src/http. */
     const HttpServer *server;
@@ -22,7 +27,7 @@ typedef struct {
     int64_t unsent; /* of the response's body */
     bool awaits_continue;
     bool is_finished;
-} HttpExchange;
+};
 
 /* A handler that returns without a response causes a 500. One that returns in mid-response cuts
  * the connection, so the client can tell. */

@@ -3,6 +3,7 @@
 #include "api/errors.h"
 #include "control/node.h"
 #include "http/sse.h"
+#include "rpc/egress_methods.h"
 
 #define METRICS_PERIOD SECONDS(1)
 
@@ -12,6 +13,9 @@ static json_t *read_stats(const ApiCall *call, GError **error)
     if (!sandbox || (!state_has_vmm(sandbox->settled) && !sandbox_fail_not_running(sandbox, error)))
         return NULL;
     json_t *stats = sandbox_call(sandbox, WORKER_SANDBOX_STATS, error);
+    /* The rest is still worth having when the gateway does not answer. */
+    json_object_set_new(stats, "net_gateway_reachable", json_false());
+    json_object_update_new(stats, sandbox_call(sandbox, WORKER_SANDBOX_NETWORK_STATS, NULL));
     json_object_set_new(stats, "sandbox_id", json_string(sandbox->id));
     return stats;
 }

@@ -1,7 +1,9 @@
 #include "api/native/sandboxes.h"
 
+#include "api/native/network.h"
 #include "api/native/operations.h"
 #include "api/page.h"
+#include "control/egress/network.h"
 #include "control/idle.h"
 #include "control/lifecycle.h"
 #include "model/duration.h"
@@ -9,7 +11,7 @@
 #include <string.h>
 
 /* The contract's fields of a create or a PATCH that we do not implement. */
-static const char *const refused_fields[] = {"network_policy", "volume_mounts", NULL};
+static const char *const refused_fields[] = {"volume_mounts", NULL};
 
 json_t *resources_to_json(Shape shape)
 {
@@ -120,14 +122,16 @@ static Operation *request_create(const ApiCall *call, G_GNUC_UNUSED const Sandbo
     const json_t *body = call->body;
     SandboxSpec spec = {0};
     IdlePolicy idle_policy;
-    bool is_valid = api_refuse_fields(body, refused_fields, error) &&
-                    json_read_string(body, "template", JSON_REQUIRED, &spec.template, error) &&
-                    read_runtime(body, &spec.runtime, error) &&
-                    json_read_string(body, "name", JSON_OPTIONAL, &spec.name, error) &&
-                    json_read_object(body, "env", JSON_OPTIONAL, &spec.env, error) &&
-                    json_read_object(body, "metadata", JSON_OPTIONAL, &spec.metadata, error) &&
-                    shape_read(body, &spec.resources, error) &&
-                    read_idle_policy(body, &idle_policy, &spec.idle_policy, error);
+    bool is_valid =
+        api_refuse_fields(body, refused_fields, error) &&
+        json_read_string(body, "template", JSON_REQUIRED, &spec.template, error) &&
+        read_runtime(body, &spec.runtime, error) &&
+        json_read_string(body, "name", JSON_OPTIONAL, &spec.name, error) &&
+        json_read_object(body, "env", JSON_OPTIONAL, &spec.env, error) &&
+        json_read_object(body, "metadata", JSON_OPTIONAL, &spec.metadata, error) &&
+        json_read_object(body, "network_policy", JSON_OPTIONAL, &spec.network_policy, error) &&
+        shape_read(body, &spec.resources, error) &&
+        read_idle_policy(body, &idle_policy, &spec.idle_policy, error);
     return is_valid ? lifecycle_create(&call->caller, &spec, error) : NULL;
 }
 
@@ -159,19 +163,37 @@ static bool read_policy_change(const json_t *body, const char *key, PolicyChange
            fail_prefix(error, "`%s`", key);
 }
 
+/* *ret stays NULL if the request leaves the policy alone. */
+static bool read_network_change(const ApiCall *call, const Sandbox *sandbox, json_t **ret,
+                                GError **error)
+{
+    PolicyChange change = {0};
+    if (!read_policy_change(call->body, "network_policy", &change, error))
+        return false;
+    if (!change.policy && !change.inherits)
+        return true;
+    *ret =
+        network_admit(change.inherits ? network_template_default(sandbox) : change.policy, error);
+    return *ret && network_check_if_match(call, sandbox, error) &&
+           network_check_change(&call->caller, sandbox, *ret, error);
+}
+
 static Operation *request_update(const ApiCall *call, const Sandbox *sandbox, GError **error)
 {
     const json_t *body = call->body;
     SandboxChange change = {0};
     PolicyChange idle = {0};
+    auto_json json_t *network_policy = NULL;
     IdlePolicy idle_policy = lifecycle_inherited_idle_policy(sandbox);
     if (!api_refuse_fields(body, refused_fields, error) ||
         !json_read_object(body, "metadata", JSON_OPTIONAL, &change.metadata, error) ||
         !shape_read(body, &change.resources, error) ||
+        !read_network_change(call, sandbox, &network_policy, error) ||
         !read_policy_change(body, "auto_lifecycle", &idle, error) ||
         (idle.policy && !parse_idle_policy(idle.policy, &idle_policy, error)))
         return NULL;
     change.idle_policy = idle.policy || idle.inherits ? &idle_policy : NULL;
+    change.network_policy = network_policy;
     return lifecycle_update(sandbox, &change, error);
 }
 

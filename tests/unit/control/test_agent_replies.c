@@ -32,6 +32,11 @@ void guest_close(Guest *guest)
     g_free(guest);
 }
 
+int64_t guest_epoch(G_GNUC_UNUSED const Guest *guest)
+{
+    return 1;
+}
+
 Stream *guest_stream(const Guest *guest)
 {
     return guest->stream;

@@ -1,0 +1,197 @@
+#include "agent/trust/trust.h"
+
+#include "agent/system.h"
+#include "agent/trust/keystore.h"
+#include "agent/trust/replace.h"
+#include "wire/trust.h"
+
+#include <fcntl.h>
+#include <glob.h>
+#include <limits.h>
+#include <pthread.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#define OWN_BUNDLES_MAX 16
+#define LINK_DIRECTORY "/etc/ssl/certs"
+#define MADE_MARK "# The image has no authorities, so these are the host's.\n"
+
+static const char *const system_bundles[] = {
+    TRUST_BUNDLE_PATH,       "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/pki/tls/cert.pem", "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+};
+
+/* The sources from which Fedora, Arch and SUSE rebuild their bundles. */
+static const char *const anchor_paths[] = {
+    "/etc/pki/ca-trust/source/anchors/space-egress.crt",
+    "/etc/ca-certificates/trust-source/anchors/space-egress.crt",
+    "/etc/pki/trust/anchors/space-egress.crt",
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static char *installed; /* the root, once all of it is in place */
+static char *own_bundles[OWN_BUNDLES_MAX];
+
+/* A bundle that the image lacks is fine. */
+static bool add_to_bundle(const char *path, const char *root)
+{
+    auto_free char *text = read_text(AT_FDCWD, path);
+    if (!text || strstr(text, root))
+        return true;
+    auto_fd int fd = open(path, O_WRONLY | O_APPEND | O_NONBLOCK | O_CLOEXEC);
+    bool ends_line = !*text || text[strlen(text) - 1] == '\n';
+    if (fd >= 0 && (ends_line || write_all(fd, "\n", 1)) && write_all(fd, root, strlen(root)))
+        return true;
+    /* Half a certificate would spoil the whole bundle. */
+    int cause = errno;
+    return fail_with(fd < 0 || ftruncate(fd, (off_t)strlen(text)) == 0 ? cause : errno);
+}
+
+static void remove_from_bundle(const char *path, const char *root)
+{
+    auto_free char *real_path = path ? realpath(path, NULL) : NULL;
+    auto_free char *text = real_path ? read_text(AT_FDCWD, real_path) : NULL;
+    if (!text || !strstr(text, root))
+        return;
+    for (char *found; (found = strstr(text, root));)
+        memmove(found, found + strlen(root), strlen(found + strlen(root)) + 1);
+    if (strncmp(text, MADE_MARK, strlen(MADE_MARK)) == 0)
+        unlink(real_path);
+    else if (!replace_file(real_path, text, strlen(text)))
+        report_failure("take the root CA out of %s", real_path);
+}
+
+static bool is_link_to_root(const char *path)
+{
+    auto_free char *target = realpath(path, NULL);
+    return target && strstr(target, "/space-egress.crt");
+}
+
+static void remove_links(void)
+{
+    glob_t found = {0};
+    glob(LINK_DIRECTORY "/*.[0-9]", GLOB_NOSORT, NULL, &found);
+    glob(LINK_DIRECTORY "/*space-egress*", GLOB_NOSORT | GLOB_APPEND, NULL, &found);
+    for (size_t i = 0; i < found.gl_pathc; i++)
+        if (is_link_to_root(found.gl_pathv[i]))
+            unlink(found.gl_pathv[i]);
+    globfree(&found);
+}
+
+/* It goes by the disk, which may have come from another deployment. */
+static void remove_root(const char *root)
+{
+    for (size_t i = 0; i < COUNT_OF(system_bundles); i++)
+        remove_from_bundle(system_bundles[i], root);
+    for (size_t i = 0; i < COUNT_OF(own_bundles); i++)
+        remove_from_bundle(own_bundles[i], root);
+    remove_links();
+    for (size_t i = 0; i < COUNT_OF(anchor_paths); i++)
+        unlink(anchor_paths[i]);
+    unlink(TRUST_KEYSTORE_PATH);
+    unlink(TRUST_ROOT_PATH);
+}
+
+static char *read_root_on_disk(void)
+{
+    char *root = read_text(AT_FDCWD, TRUST_ROOT_PATH);
+    if (root && strstr(root, "-----END CERTIFICATE-----"))
+        return root;
+    free(root);
+    return NULL;
+}
+
+void trust_remove(void)
+{
+    pthread_mutex_lock(&lock);
+    auto_free char *root = read_root_on_disk();
+    if (root)
+        remove_root(root);
+    pthread_mutex_unlock(&lock);
+}
+
+static const char *find_system_bundle(void)
+{
+    for (size_t i = 0; i < COUNT_OF(system_bundles); i++)
+        if (access(system_bundles[i], R_OK) == 0)
+            return system_bundles[i];
+    return NULL;
+}
+
+static bool provide_bundle(const char *public_roots)
+{
+    const char *found = find_system_bundle();
+    if (found == system_bundles[0])
+        return true;
+    if (!make_directories(LINK_DIRECTORY, 0755))
+        return false;
+    if (found)
+        return symlink(found, TRUST_BUNDLE_PATH) == 0;
+    auto_free char *text = NULL;
+    return asprintf(&text, MADE_MARK "%s", public_roots) >= 0 &&
+           replace_file(TRUST_BUNDLE_PATH, text, strlen(text));
+}
+
+/* For tools that search the directory by the hash of a subject. */
+static bool link_by_hash(uint32_t subject_hash)
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, LINK_DIRECTORY "/%08x.0", subject_hash);
+    return symlink(TRUST_ROOT_PATH, path) == 0 || errno == EEXIST;
+}
+
+static bool install(const char *root, uint32_t subject_hash, const char *public_roots)
+{
+    if (!replace_file(TRUST_ROOT_PATH, root, strlen(root)) || !provide_bundle(public_roots) ||
+        !link_by_hash(subject_hash))
+        return false;
+    for (size_t i = 0; i < COUNT_OF(system_bundles); i++)
+        if (!add_to_bundle(system_bundles[i], root))
+            return false;
+    /* These are the image's to arrange: a directory may be missing, a file read-only. */
+    for (size_t i = 0; i < COUNT_OF(anchor_paths); i++)
+        (void)!symlink(TRUST_ROOT_PATH, anchor_paths[i]);
+    for (size_t i = 0; i < COUNT_OF(own_bundles) && own_bundles[i]; i++)
+        add_to_bundle(own_bundles[i], root);
+    auto_free char *bundle = read_text(AT_FDCWD, TRUST_BUNDLE_PATH);
+    return bundle && keystore_write(TRUST_KEYSTORE_PATH, bundle);
+}
+
+static void install_and_reply(Connection *connection, const char *root, uint32_t subject_hash,
+                              const char *public_roots)
+{
+    auto_free char *old = read_root_on_disk();
+    if (old && strcmp(old, root) != 0)
+        remove_root(old);
+    if (!public_roots && !find_system_bundle()) {
+        frame_put_u32(reply_ok(connection), true);
+    } else if (install(root, subject_hash, public_roots ? public_roots : "")) {
+        free(installed);
+        installed = strdup(root);
+        frame_put_u32(reply_ok(connection), false);
+    } else {
+        reply_errno(connection, "cannot write to the guest's disk");
+    }
+}
+
+void serve_trust(Connection *connection, Frame *request)
+{
+    const char *root = frame_get_string(request);
+    uint32_t subject_hash = frame_get_u32(request);
+    auto_free const char **paths = frame_get_strings(request, OWN_BUNDLES_MAX);
+    bool has_public_roots = frame_get_u32(request);
+    const char *public_roots = frame_get_string(request);
+    if (!request_is_sound(connection, request))
+        return;
+    pthread_mutex_lock(&lock);
+    for (size_t i = 0; paths[i]; i++) {
+        free(own_bundles[i]);
+        own_bundles[i] = strdup(paths[i]);
+    }
+    if (installed && strcmp(installed, root) == 0)
+        frame_put_u32(reply_ok(connection), false);
+    else
+        install_and_reply(connection, root, subject_hash, has_public_roots ? public_roots : NULL);
+    pthread_mutex_unlock(&lock);
+}

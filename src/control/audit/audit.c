@@ -1,0 +1,209 @@
+#include "control/audit/audit.h"
+
+#include "base/cleanup.h"
+#include "base/id.h"
+#include "base/log.h"
+#include "base/thread.h"
+#include "control/node.h"
+#include "control/sandbox.h"
+#include "rpc/egress_methods.h"
+#include "store/store.h"
+
+#define GATHERING MILLISECONDS(20)
+#define WAITING_MAX 20000
+#define CATCH_UP_TIMEOUT SECONDS(5)
+
+static int64_t audit_days = 90;
+static int64_t audit_max_records = 5000000;
+
+const Setting audit_settings[] = {
+    {"audit-days", SETTING_INT, &audit_days, "For how long audit records are kept", 1, 36500},
+    {"audit-max-records", SETTING_INT, &audit_max_records,
+     "How many audit records are kept for an organization", 10, INT64_MAX},
+    {0},
+};
+
+static GMutex lock, flush_lock;
+static GCond has_waiting;
+static json_t *waiting; /* calls not yet written, as [organization id, record] */
+
+void audit_note_call(const Caller *caller, json_t *facts)
+{
+    g_autofree char *id = id_new("call_");
+    auto_json json_t *record =
+        json_pack("{s:s, s:I, s:s, s:s, s:s}", "record_id", id, "time", (json_int_t)clock_now(),
+                  "kind", "call", "user_id", caller->user_id, "key_id", caller->key_id);
+    json_object_update_new(record, facts);
+    SCOPE_LOCK(&lock);
+    if (json_array_size(waiting) >= WAITING_MAX) {
+        g_autofree char *text = json_format(record);
+        log_error("the audit log is behind, and lacks this call: %s", text);
+        return;
+    }
+    json_array_append_new(waiting,
+                          json_pack("[s, o]", caller->organization_id, g_steal_pointer(&record)));
+    g_cond_signal(&has_waiting);
+}
+
+static void add_to_group(json_t *groups, const char *organization_id, json_t *record)
+{
+    if (!json_object_get(groups, organization_id))
+        json_object_set_new(groups, organization_id, json_array());
+    json_array_append(json_object_get(groups, organization_id), record);
+}
+
+/* A transaction for each organization, so that two writers never wait for each other's chains. */
+static bool store_groups(json_t *groups, StoreDurability durability, GError **error)
+{
+    const char *organization_id = NULL;
+    json_t *records = NULL;
+    json_object_foreach (groups, organization_id, records) {
+        g_autoptr(Transaction) transaction = store_begin(durability, error);
+        if (!transaction || !chain_append(organization_id, records, error) ||
+            !store_commit(transaction, error))
+            return false;
+    }
+    return true;
+}
+
+static size_t group_waiting(json_t *groups)
+{
+    SCOPE_LOCK(&lock);
+    for (size_t i = 0; i < json_array_size(waiting); i++) {
+        const json_t *entry = json_array_get(waiting, i);
+        add_to_group(groups, json_string_value(json_array_get(entry, 0)), json_array_get(entry, 1));
+    }
+    return json_array_size(waiting);
+}
+
+bool audit_flush(GError **error)
+{
+    SCOPE_LOCK(&flush_lock);
+    auto_json json_t *groups = json_object();
+    size_t count = group_waiting(groups);
+    if (!store_groups(groups, STORE_LAZY, error))
+        return false;
+    SCOPE_LOCK(&lock);
+    while (count > 0)
+        json_array_remove(waiting, --count);
+    return true;
+}
+
+static void await_calls(void)
+{
+    SCOPE_LOCK(&lock);
+    while (json_array_size(waiting) == 0)
+        g_cond_wait(&has_waiting, &lock);
+}
+
+static void *write_forever(G_GNUC_UNUSED void *data)
+{
+    for (;;) {
+        await_calls();
+        g_usleep(GATHERING);
+        g_autoptr(GError) error = NULL;
+        if (!audit_flush(&error)) {
+            log_error("cannot write the audit log: %s", error->message);
+            g_usleep(SECONDS(1));
+        }
+    }
+    return NULL;
+}
+
+bool audit_start(GError **error)
+{
+    waiting = json_array();
+    return thread_start("audit", write_forever, NULL, error);
+}
+
+/* A sandbox that the store does not know is the first organization's, as a recovered one is. */
+static json_t *find_home(const char *sandbox_id, GError **error)
+{
+    auto_json json_t *sandbox = store_row(
+        SQL("SELECT organization_id, node_id FROM sandboxes WHERE id = $1", SQL_TEXT(sandbox_id)),
+        error);
+    if (!sandbox || json_object_size(sandbox) > 0)
+        return g_steal_pointer(&sandbox);
+    return store_find("user", SQL("SELECT organization_id FROM users ORDER BY id LIMIT 1"), error);
+}
+
+static bool is_egress_record(const json_t *record)
+{
+    const char *kind = json_get_string(record, "kind");
+    return json_get_string(record, "record_id") && kind && !g_str_equal(kind, "call") &&
+           json_get_string(record, "sandbox_id");
+}
+
+bool audit_store_egress(const char *node_id, const json_t *records, GError **error)
+{
+    auto_json json_t *groups = json_object();
+    for (size_t i = 0; i < json_array_size(records); i++) {
+        json_t *record = json_array_get(records, i);
+        auto_json json_t *home = find_home(json_get_string(record, "sandbox_id"), error);
+        if (!home)
+            return false;
+        const char *home_node_id = json_get_string(home, "node_id");
+        if (is_egress_record(record) && (!home_node_id || g_str_equal(home_node_id, node_id))) {
+            add_to_group(groups, json_get_string(home, "organization_id"), record);
+        } else {
+            g_autofree char *text = json_format(record);
+            log_warning("%s sent an audit record that is not its to send: %s", node_id, text);
+        }
+    }
+    return store_groups(groups, STORE_DURABLE, error);
+}
+
+bool audit_catch_up(const Caller *caller, const char *sandbox_id, GError **error)
+{
+    g_autoptr(Sandbox) sandbox = sandbox_id ? sandbox_load(sandbox_id, NULL) : NULL;
+    if (sandbox && g_str_equal(sandbox->organization_id, caller->organization_id)) {
+        auto_json json_t *params = json_pack("{s:s}", "sandbox_id", sandbox_id);
+        RpcRequest request = {WORKER_EGRESS_FLUSH_AUDIT, params, deadline_in(CATCH_UP_TIMEOUT)};
+        json_decref(node_request(sandbox->node_id, &request, NULL));
+    }
+    return audit_flush(error);
+}
+
+/* A damaged body must not hide the records around it. */
+static json_t *record_from_row(const json_t *row)
+{
+    const json_t *body = json_object_get(row, "body");
+    auto_json json_t *parsed = json_parse(json_string_value(body), json_string_length(body), NULL);
+    json_t *record =
+        json_pack("{s:I, s:s, s:s}", "sequence", (json_int_t)json_get_int(row, "sequence"), "kind",
+                  json_get_string(row, "kind"), "hash", json_get_string(row, "hash"));
+    json_object_update_missing(record, parsed);
+    return record;
+}
+
+/* Four texts, since an index serves only a plain comparison and a fixed order. */
+#define SELECT_RECORDS(sandbox_test, direction, order)                                             \
+    SQL("SELECT sequence, kind, body, hash FROM audit_records WHERE organization_id = $1"          \
+        " AND " sandbox_test " AND kind = coalesce($3, kind) AND sequence " direction " $4"        \
+        " ORDER BY sequence " order " LIMIT $5",                                                   \
+        SQL_TEXT(caller->organization_id), SQL_TEXT(query->sandbox_id ? query->sandbox_id : ""),   \
+        SQL_TEXT(query->kind), SQL_INT(position), SQL_INT(query->limit))
+
+json_t *audit_list(const Caller *caller, const AuditQuery *query, GError **error)
+{
+    int64_t position = query->is_newest_first && !query->position ? INT64_MAX : query->position;
+    const Sql selections[2][2] = {
+        {SELECT_RECORDS("$2 = ''", ">", "ASC"), SELECT_RECORDS("$2 = ''", "<", "DESC")},
+        {SELECT_RECORDS("sandbox_id = $2", ">", "ASC"),
+         SELECT_RECORDS("sandbox_id = $2", "<", "DESC")},
+    };
+    json_t *rows = store_rows(selections[query->sandbox_id != NULL][query->is_newest_first], error);
+    for (size_t i = 0; i < json_array_size(rows); i++)
+        json_array_set_new(rows, i, record_from_row(json_array_get(rows, i)));
+    return rows;
+}
+
+bool audit_prune(GError **error)
+{
+    auto_json json_t *chains = store_rows(SQL("SELECT id FROM audit_chains"), error);
+    for (size_t i = 0; i < json_array_size(chains); i++)
+        if (!chain_prune(json_get_string(json_array_get(chains, i), "id"),
+                         clock_now() - audit_days * HOURS(24), audit_max_records, error))
+            return false;
+    return chains != NULL;
+}

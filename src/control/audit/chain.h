@@ -1,0 +1,31 @@
+/* An organization's audit records, as a hash chain.
+ *
+ * A record's hash covers its row and the hash before it. The chain's two ends are sealed with the
+ * master key, so without that key no record can be changed, added or removed unnoticed: not the
+ * newest, nor the oldest ahead of retention. What remains is to put back an older copy of the whole
+ * chain, or to remove it, which only an anchor kept elsewhere shows.
+ *
+ * Writing never stops at damage and never hides it: a fault is sealed into the ends. */
+#pragma once
+
+#include "base/json.h"
+
+/* On the bus, by organization id: it has new records. */
+#define TOPIC_AUDIT "audit"
+
+/* Inside a transaction. Each record has `record_id`, `kind` and perhaps `sandbox_id`. One whose id
+ * is known is skipped. */
+bool chain_append(const char *organization_id, const json_t *records, GError **error);
+
+/* A record that an earlier verification reported as the newest. */
+typedef struct {
+    int64_t sequence; /* 0 for none */
+    const char *hash;
+} ChainAnchor;
+
+/* {first, last, hash, [fault]}: the range of sequence numbers, the newest hash, and a sentence
+ * about the first thing that is wrong. */
+json_t *chain_verify(const char *organization_id, ChainAnchor anchor, GError **error);
+
+/* Removes the records from before `horizon`, and the oldest beyond `max_count`. */
+bool chain_prune(const char *organization_id, int64_t horizon, int64_t max_count, GError **error);

@@ -1,0 +1,18 @@
+/* The deployment's root CA. Its key is sealed in the store, and never leaves the api. */
+#pragma once
+
+#include "base/clock.h"
+#include "base/error.h"
+
+#include <openssl/types.h>
+
+#define AUTHORITY_LEASE HOURS(24)
+
+/* Loads it, or makes it if the store has none. Before any of the rest. */
+bool authority_start(GError **error);
+/* Both are borrowed. */
+const char *authority_pem(void);
+X509 *authority_certificate(void);
+
+/* A sandbox's intermediate for an uncompressed P-256 point, as DER. */
+GBytes *authority_issue(const char *sandbox_id, GBytes *public_key, GError **error);

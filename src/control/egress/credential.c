@@ -1,0 +1,191 @@
+#include "control/egress/credential.h"
+
+#include "base/clock.h"
+#include "base/id.h"
+#include "control/seal.h"
+#include "model/network/credential_rule.h"
+#include "model/network/host_name.h"
+#include "store/store.h"
+
+#define CREDENTIALS_MAX 10000 /* for each organization */
+#define COLUMNS                                                                                    \
+    "id, name, scope, owner_id, version, allowed_hosts_json, rate_requests, rate_period,"          \
+    " metadata_json, created_by, created_at, updated_at"
+#define SELECT_VISIBLE                                                                             \
+    "SELECT " COLUMNS " FROM credentials WHERE organization_id = $1"                               \
+    " AND (scope <> 'user' OR owner_id = coalesce($2, owner_id))"
+#define VIEWER(caller)                                                                             \
+    SQL_TEXT((caller)->organization_id),                                                           \
+        SQL_TEXT((caller)->role >= ROLE_ADMIN ? NULL : (caller)->user_id)
+
+const char *const credential_scope_names[] = {"organization", "user", "sandbox", NULL};
+
+static bool check_value(const char *value, GError **error)
+{
+    return credential_value_is_valid(value) ||
+           fail_field(error, "value",
+                      "`value` must be 1 to %d bytes on one line, with no control character and no "
+                      "space at either end",
+                      CREDENTIAL_VALUE_MAX_SIZE);
+}
+
+static bool check_spec(const CredentialSpec *spec, GError **error)
+{
+    if (!credential_name_is_valid(spec->name))
+        return fail_field(error, "name", "`name` must be 1 to %d letters, digits, `_`, `-` and `.`",
+                          CREDENTIAL_NAME_MAX_LENGTH);
+    size_t host_count = json_array_size(spec->allowed_hosts);
+    if (host_count < 1 || host_count > CREDENTIAL_HOSTS_MAX)
+        return fail_field(error, "allowed_hosts", "`allowed_hosts` must have 1 to %d hosts",
+                          CREDENTIAL_HOSTS_MAX);
+    if ((spec->scope == SCOPE_SANDBOX) != (spec->sandbox_id != NULL))
+        return fail_field(error, "sandbox_id", "`sandbox_id` and the scope `sandbox` go together");
+    return check_value(spec->value, error) && fields_check_metadata(spec->metadata, error);
+}
+
+static json_t *normalize_hosts(const json_t *hosts, GError **error)
+{
+    auto_json json_t *normal = json_array();
+    for (size_t i = 0; i < json_array_size(hosts); i++) {
+        const char *text = json_string_value(json_array_get(hosts, i));
+        g_autofree char *pattern = text ? host_pattern_normalize(text, error) : NULL;
+        if (!text)
+            error_set(error, ERROR_SHAPE, "it must be a string");
+        if (!pattern) {
+            error_prefix(error, "allowed_hosts[%zu]", i);
+            error_add_detail(error, "field", "allowed_hosts");
+            return NULL;
+        }
+        json_array_append_new(normal, json_string(pattern));
+    }
+    return g_steal_pointer(&normal);
+}
+
+/* Inside the transaction, so that a sandbox cannot go before its credential has come. */
+static const char *find_owner(const Caller *caller, const CredentialSpec *spec, GError **error)
+{
+    if (spec->scope != SCOPE_SANDBOX)
+        return spec->scope == SCOPE_USER ? caller->user_id : caller->organization_id;
+    g_autoptr(Sandbox) visible = sandbox_get(caller, spec->sandbox_id, error);
+    g_autoptr(Sandbox) locked = visible ? sandbox_lock(visible->id, error) : NULL;
+    return locked ? spec->sandbox_id : NULL;
+}
+
+static bool check_room(const Caller *caller, GError **error)
+{
+    auto_json json_t *kept =
+        store_row(SQL("SELECT count(*) AS count FROM credentials WHERE organization_id = $1",
+                      SQL_TEXT(caller->organization_id)),
+                  error);
+    return kept &&
+           (json_get_int(kept, "count") < CREDENTIALS_MAX ||
+            fail(error, ERROR_QUOTA, "an organization may have %d credentials", CREDENTIALS_MAX));
+}
+
+static json_t *insert(const Caller *caller, const CredentialSpec *spec, const char *owner_id,
+                      json_t *hosts, GError **error)
+{
+    g_autofree char *id = id_new("");
+    auto_json json_t *secret = json_pack("{s:o, s:s, s:O}", "value", json_text(spec->value),
+                                         "owner_id", owner_id, "allowed_hosts", hosts);
+    auto_json json_t *no_metadata = json_object();
+    g_autofree char *sealed = seal_json(secret, id, error);
+    if (!sealed)
+        return NULL;
+    return store_row(
+        SQL("INSERT INTO credentials (id, organization_id, scope, owner_id, name, value_sealed,"
+            " version, allowed_hosts_json, rate_requests, rate_period, metadata_json, created_by,"
+            " created_at, updated_at) VALUES ($1, $2, $3, $4, $5, $6, 1, $7, $8, $9, $10, $11, $12,"
+            " $12) ON CONFLICT DO NOTHING RETURNING " COLUMNS,
+            SQL_TEXT(id), SQL_TEXT(caller->organization_id),
+            SQL_TEXT(credential_scope_names[spec->scope]), SQL_TEXT(owner_id), SQL_TEXT(spec->name),
+            SQL_TEXT(sealed), SQL_JSON(hosts), SQL_INT(spec->rate_requests),
+            SQL_INT(spec->rate_period), SQL_JSON(spec->metadata ? spec->metadata : no_metadata),
+            SQL_TEXT(caller->user_id), SQL_INT(clock_now())),
+        error);
+}
+
+json_t *credential_create(const Caller *caller, const CredentialSpec *spec, GError **error)
+{
+    auto_json json_t *hosts =
+        check_spec(spec, error) ? normalize_hosts(spec->allowed_hosts, error) : NULL;
+    g_autoptr(Transaction) transaction = hosts ? store_begin(STORE_DURABLE, error) : NULL;
+    const char *owner_id = transaction ? find_owner(caller, spec, error) : NULL;
+    auto_json json_t *row =
+        owner_id && check_room(caller, error) ? insert(caller, spec, owner_id, hosts, error) : NULL;
+    if (row && json_object_size(row) == 0) {
+        error_set(error, ERROR_CONFLICT,
+                  "the %s has a credential `%s` already; rotate or delete it",
+                  credential_scope_names[spec->scope], spec->name);
+        return NULL;
+    }
+    return row && store_commit(transaction, error) ? g_steal_pointer(&row) : NULL;
+}
+
+json_t *credential_get(const Caller *caller, const char *id, GError **error)
+{
+    if (!id_is_valid(id, "")) {
+        error_set(error, ERROR_INVALID, "a credential's id is a UUID");
+        return NULL;
+    }
+    return store_find("credential",
+                      SQL(SELECT_VISIBLE " AND id = $3", VIEWER(caller), SQL_TEXT(id)), error);
+}
+
+json_t *credential_list(const Caller *caller, const char *name, const char *before_id,
+                        int64_t limit, GError **error)
+{
+    return store_rows(SQL(SELECT_VISIBLE
+                          " AND name = coalesce($3, name) AND id < $4 ORDER BY id DESC LIMIT $5",
+                          VIEWER(caller), SQL_TEXT(name),
+                          SQL_TEXT(before_id ? before_id : ID_AFTER_ALL), SQL_INT(limit)),
+                      error);
+}
+
+static bool check_may_change(const Caller *caller, const char *id, GError **error)
+{
+    auto_json json_t *row = credential_get(caller, id, error);
+    return row && (caller->role >= ROLE_ADMIN ||
+                   g_str_equal(json_get_string(row, "created_by"), caller->user_id) ||
+                   fail(error, ERROR_FORBIDDEN,
+                        "only the user who stored a credential, or an admin, may change it"));
+}
+
+static char *seal_new_value(const char *id, const char *value, GError **error)
+{
+    auto_json json_t *row = store_find(
+        "credential",
+        SQL("UPDATE credentials SET version = version + 1 WHERE id = $1 RETURNING value_sealed",
+            SQL_TEXT(id)),
+        error);
+    auto_json json_t *secret =
+        row ? unseal_json(json_get_string(row, "value_sealed"), id, error) : NULL;
+    if (!secret)
+        return NULL;
+    json_object_set_new(secret, "value", json_text(value));
+    return seal_json(secret, id, error);
+}
+
+json_t *credential_rotate(const Caller *caller, const char *id, const char *value,
+                          const json_t *metadata, GError **error)
+{
+    if (!check_may_change(caller, id, error) || !check_value(value, error) ||
+        !fields_check_metadata(metadata, error))
+        return NULL;
+    g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
+    g_autofree char *sealed = transaction ? seal_new_value(id, value, error) : NULL;
+    if (!sealed)
+        return NULL;
+    auto_json json_t *row = store_row(
+        SQL("UPDATE credentials SET value_sealed = $2, updated_at = $3,"
+            " metadata_json = coalesce($4, metadata_json) WHERE id = $1 RETURNING " COLUMNS,
+            SQL_TEXT(id), SQL_TEXT(sealed), SQL_INT(clock_now()), SQL_JSON(metadata)),
+        error);
+    return row && store_commit(transaction, error) ? g_steal_pointer(&row) : NULL;
+}
+
+bool credential_delete(const Caller *caller, const char *id, GError **error)
+{
+    return check_may_change(caller, id, error) &&
+           store_run(SQL("DELETE FROM credentials WHERE id = $1", SQL_TEXT(id)), error);
+}

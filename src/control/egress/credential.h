@@ -1,0 +1,41 @@
+/* The credential store. Values go in here, and come out only through lease.h.
+ *
+ * A credential is a row of {id, name, scope, owner_id, version, allowed_hosts_json, rate_requests,
+ * rate_period, metadata_json, created_by, created_at, updated_at}. A caller sees those of the
+ * organization and of its sandboxes, and their own; an admin sees other users' too. */
+#pragma once
+
+#include "control/sandbox.h"
+
+#define CREDENTIAL_HOSTS_MAX 64
+#define CREDENTIAL_RATE_MAX 100000
+
+typedef enum {
+    SCOPE_ORGANIZATION,
+    SCOPE_USER,    /* for the sandboxes that the caller makes */
+    SCOPE_SANDBOX, /* it goes with the sandbox, and forks do not get it */
+} CredentialScope;
+
+extern const char *const credential_scope_names[]; /* NULL-terminated */
+
+typedef struct {
+    const char *name, *value;
+    const json_t *allowed_hosts; /* names and wildcards; they can never be changed */
+    /* The rest is optional. */
+    CredentialScope scope;
+    const char *sandbox_id;             /* for SCOPE_SANDBOX */
+    int64_t rate_requests, rate_period; /* at most so many uses in any such time */
+    const json_t *metadata;
+} CredentialSpec;
+
+/* A name that its owner has already is ERROR_CONFLICT. */
+json_t *credential_create(const Caller *caller, const CredentialSpec *spec, GError **error);
+json_t *credential_get(const Caller *caller, const char *id, GError **error);
+/* Newest first. `name` and `before_id` may be NULL. */
+json_t *credential_list(const Caller *caller, const char *name, const char *before_id,
+                        int64_t limit, GError **error);
+
+/* These two are for whoever stored it, and for admins. `metadata` may be NULL, to keep it. */
+json_t *credential_rotate(const Caller *caller, const char *id, const char *value,
+                          const json_t *metadata, GError **error);
+bool credential_delete(const Caller *caller, const char *id, GError **error);

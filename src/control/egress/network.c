@@ -1,0 +1,126 @@
+#include "control/egress/network.h"
+
+#include "control/egress/trust.h"
+#include "control/node.h"
+#include "model/network/site.h"
+#include "rpc/egress_methods.h"
+#include "store/store.h"
+
+static NetworkSite *site;
+static json_t *profiles;
+
+bool network_load_settings(GError **error)
+{
+    site = network_site_from_settings(error);
+    profiles = site ? network_profiles_from_settings(error) : NULL;
+    return profiles != NULL;
+}
+
+const json_t *network_profiles(void)
+{
+    return profiles;
+}
+
+json_t *network_admit(const json_t *policy, GError **error)
+{
+    g_autoptr(NetworkPolicy) parsed = network_policy_from_json(policy, profiles, error);
+    if (parsed && network_site_admits(site, parsed, error))
+        return network_policy_to_json(parsed);
+    error_prefix(error, "`network_policy`");
+    error_add_detail(error, "field", "network_policy");
+    return NULL;
+}
+
+static bool has_rule(const NetworkPolicy *policy, const CredentialRule *rule)
+{
+    for (guint i = 0; i < policy->credential_rules->len; i++)
+        if (json_equal(((const CredentialRule *)policy->credential_rules->pdata[i])->json,
+                       rule->json))
+            return true;
+    return false;
+}
+
+static bool check_not_personal(const Sandbox *sandbox, const HeaderBinding *binding, GError **error)
+{
+    for (const ValuePart *part = binding->parts; part < binding->parts + binding->part_count;
+         part++) {
+        if (part->kind == VALUE_PART_TEXT)
+            continue;
+        auto_json json_t *own =
+            store_row(SQL("SELECT id FROM credentials WHERE owner_id = $1 AND $2 IN (id, name)",
+                          SQL_TEXT(sandbox->user_id), SQL_TEXT(part->text)),
+                      error);
+        if (!own)
+            return false;
+        if (json_object_size(own) > 0)
+            return fail(error, ERROR_FORBIDDEN, "the credential `%s` is another user's",
+                        part->text);
+    }
+    return true;
+}
+
+bool network_check_change(const Caller *caller, const Sandbox *sandbox, const json_t *policy,
+                          GError **error)
+{
+    if (g_str_equal(caller->user_id, sandbox->user_id))
+        return true;
+    g_autoptr(NetworkPolicy) before = network_policy_of(sandbox, error);
+    g_autoptr(NetworkPolicy) after = before ? network_policy_from_json(policy, NULL, error) : NULL;
+    for (guint i = 0; after && i < after->credential_rules->len; i++) {
+        const CredentialRule *rule = after->credential_rules->pdata[i];
+        for (size_t j = has_rule(before, rule) ? rule->binding_count : 0; j < rule->binding_count;
+             j++)
+            if (!check_not_personal(sandbox, &rule->bindings[j], error))
+                return false;
+    }
+    return after != NULL;
+}
+
+NetworkPolicy *network_policy_of(const Sandbox *sandbox, GError **error)
+{
+    return network_policy_from_json(json_object_get(sandbox->row, "network_policy_json"), NULL,
+                                    error);
+}
+
+json_t *network_document_of(const Sandbox *sandbox, GError **error)
+{
+    g_autoptr(NetworkPolicy) policy = network_policy_of(sandbox, error);
+    return policy ? network_policy_to_json(policy) : NULL;
+}
+
+json_t *network_template_default(const Sandbox *sandbox)
+{
+    return json_object_get(sandbox->row, "template_network_policy_json");
+}
+
+/* A time, so that it still rises for a worker after the database was restored from a backup. */
+static int64_t revision_of(const Job *job)
+{
+    return MAX(job->operation->created_at, json_get_int(job->sandbox->row, "network_revision") + 1);
+}
+
+bool network_perform_update(Job *job, GError **error)
+{
+    json_t *policy = json_object_get(job->operation->params, "network_policy");
+    if (!policy)
+        return true;
+    auto_json json_t *reply =
+        node_call(job->sandbox->node_id, WORKER_SANDBOX_SET_NETWORK,
+                  json_pack("{s:s, s:{s:O, s:I}}", "sandbox_id", job->sandbox->id, "network",
+                            "policy", policy, "revision", (json_int_t)revision_of(job)),
+                  error);
+    /* Second, so that a guest cannot put off a policy by not answering. */
+    if (reply && job->sandbox->settled == STATE_RUNNING)
+        trust_offer(job->sandbox, policy);
+    return reply != NULL;
+}
+
+bool network_record_update(const Job *job, GError **error)
+{
+    const json_t *policy = json_object_get(job->operation->params, "network_policy");
+    return !policy ||
+           store_run(SQL("UPDATE sandboxes SET network_policy_json = $2, network_revision = $3"
+                         " WHERE id = $1",
+                         SQL_TEXT(job->sandbox->id), SQL_JSON(policy), SQL_INT(revision_of(job))),
+                     error);
+}

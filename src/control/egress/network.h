@@ -1,0 +1,28 @@
+/* Sandboxes' network policies, as the store has them. A policy in JSON is in its normal form, and
+ * NULL stands for the one that denies everything. */
+#pragma once
+
+#include "control/job.h"
+#include "model/network/policy.h"
+
+/* Reads the ceiling and the profiles, before any thread starts. */
+bool network_load_settings(GError **error);
+/* Borrowed: lists of destinations by name. */
+const json_t *network_profiles(void);
+
+/* Checks a client's policy, also against the ceiling, and returns its normal form. */
+json_t *network_admit(const json_t *policy, GError **error);
+/* ERROR_FORBIDDEN if a caller who did not make the sandbox would put its maker's own credentials to
+ * a new use. `policy` is in its normal form. */
+bool network_check_change(const Caller *caller, const Sandbox *sandbox, const json_t *policy,
+                          GError **error);
+
+NetworkPolicy *network_policy_of(const Sandbox *sandbox, GError **error);
+/* The same as a document, also where none is stored. */
+json_t *network_document_of(const Sandbox *sandbox, GError **error);
+/* Borrowed: the default of the sandbox's template, or NULL. */
+json_t *network_template_default(const Sandbox *sandbox);
+
+/* The two halves of an update whose parameters may hold `network_policy`. */
+bool network_perform_update(Job *job, GError **error);
+bool network_record_update(const Job *job, GError **error);

@@ -1,0 +1,131 @@
+#include "control/egress/trust.h"
+
+#include "base/file.h"
+#include "base/log.h"
+#include "control/agent.h"
+#include "control/egress/authority.h"
+#include "control/egress/network.h"
+#include "store/store.h"
+#include "wire/trust.h"
+
+#include <openssl/x509.h>
+
+#define INSTALL_TIMEOUT SECONDS(20)
+#define HOST_BUNDLE "/etc/ssl/certs/ca-certificates.crt"
+#define HOST_BUNDLE_MAX (FRAME_PAYLOAD_MAX / 2)
+#define JAVA_VARIABLE "JAVA_TOOL_OPTIONS"
+#define PLACEHOLDER "space-placeholder-the-gateway-adds-the-real-value"
+
+/* For tools that bring their own list of authorities. */
+static const struct {
+    const char *name, *path;
+} bundle_variables[] = {
+    {"SSL_CERT_FILE", TRUST_BUNDLE_PATH},     {"REQUESTS_CA_BUNDLE", TRUST_BUNDLE_PATH},
+    {"CURL_CA_BUNDLE", TRUST_BUNDLE_PATH},    {"PIP_CERT", TRUST_BUNDLE_PATH},
+    {"GIT_SSL_CAINFO", TRUST_BUNDLE_PATH},    {"AWS_CA_BUNDLE", TRUST_BUNDLE_PATH},
+    {"NODE_EXTRA_CA_CERTS", TRUST_ROOT_PATH}, {"DENO_CERT", TRUST_ROOT_PATH},
+};
+
+static bool may_intercept(const NetworkPolicy *policy)
+{
+    return policy->intercepts_tls &&
+           policy->allow->len + policy->deny->len + policy->credential_rules->len > 0;
+}
+
+/* An image that names a bundle of its own keeps it, and that gets the root too. */
+static void put_own_bundles(FrameWriter *request, const json_t *variables)
+{
+    const char *paths[G_N_ELEMENTS(bundle_variables) + 1] = {0};
+    for (size_t i = 0, count = 0; i < G_N_ELEMENTS(bundle_variables); i++) {
+        const char *path = json_get_string(variables, bundle_variables[i].name);
+        if (path && path[0] == '/')
+            paths[count++] = path;
+    }
+    frame_put_strings(request, paths);
+}
+
+static bool send_root(const char *sandbox_id, const json_t *variables, const char *public_roots,
+                      bool *ret_needs_roots, GError **error)
+{
+    g_autoptr(AgentCall) call = agent_open(sandbox_id, GUEST_USE_PROBE, error);
+    if (!call)
+        return false;
+    FrameWriter *request = agent_begin(call, REQUEST_TRUST);
+    frame_put_string(request, authority_pem());
+    frame_put_u32(request, (uint32_t)X509_subject_name_hash(authority_certificate()));
+    put_own_bundles(request, variables);
+    frame_put_u32(request, public_roots != NULL);
+    frame_put_string(request, public_roots);
+    Frame reply;
+    if (!agent_receive(call, &reply, deadline_in(INSTALL_TIMEOUT), error))
+        return false;
+    *ret_needs_roots = frame_get_u32(&reply);
+    return reply.type == REPLY_OK ? agent_check(&reply, error) : agent_fail_protocol(error);
+}
+
+/* The variables replace a tool's own list, so an image without a bundle gets the host's. */
+static bool install(const Sandbox *sandbox, const json_t *variables)
+{
+    g_autoptr(GError) error = NULL;
+    bool needs_roots = false;
+    if (send_root(sandbox->id, variables, NULL, &needs_roots, &error) && needs_roots) {
+        g_autofree char *roots = file_read(HOST_BUNDLE, HOST_BUNDLE_MAX, NULL, NULL);
+        send_root(sandbox->id, variables, roots ? roots : "", &needs_roots, &error);
+    }
+    if (error)
+        log_warning("%s: cannot install the root CA: %s", sandbox->id, error->message);
+    return !error;
+}
+
+/* If this is lost, the guest is only asked again. */
+static void remember(const Sandbox *sandbox, int64_t epoch)
+{
+    g_autoptr(Transaction) transaction = store_begin(STORE_LAZY, NULL);
+    if (transaction && store_run(SQL("UPDATE sandboxes SET trusting_epoch = $2 WHERE id = $1",
+                                     SQL_TEXT(sandbox->id), SQL_INT(epoch)),
+                                 NULL))
+        store_commit(transaction, NULL);
+}
+
+static void set_default(json_t *variables, const char *name, const char *value)
+{
+    if (name && !json_object_get(variables, name))
+        json_object_set_new(variables, name, json_string(value));
+}
+
+static void add_trust_variables(json_t *variables)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(bundle_variables); i++)
+        set_default(variables, bundle_variables[i].name, bundle_variables[i].path);
+    /* Of two equal options Java takes the later. */
+    g_autofree char *options = g_strjoin(" ", "-Djavax.net.ssl.trustStore=" TRUST_KEYSTORE_PATH,
+                                         json_get_string(variables, JAVA_VARIABLE), NULL);
+    json_object_set_new(variables, JAVA_VARIABLE, json_string(options));
+}
+
+void trust_prepare(const Sandbox *sandbox, int64_t epoch, json_t *variables)
+{
+    g_autoptr(NetworkPolicy) policy = network_policy_of(sandbox, NULL);
+    if (!policy || !may_intercept(policy))
+        return;
+    for (guint i = 0; i < policy->credential_rules->len; i++) {
+        const CredentialRule *rule = policy->credential_rules->pdata[i];
+        for (size_t j = 0; j < rule->binding_count; j++)
+            set_default(variables, rule->bindings[j].placeholder_env, PLACEHOLDER);
+    }
+    const json_t *trusting = json_object_get(sandbox->row, "trusting_epoch");
+    if (!trusting || json_integer_value(trusting) != epoch) {
+        if (!install(sandbox, variables))
+            return;
+        remember(sandbox, epoch);
+    }
+    add_trust_variables(variables);
+}
+
+void trust_offer(const Sandbox *sandbox, const json_t *policy)
+{
+    g_autoptr(NetworkPolicy) parsed = network_policy_from_json(policy, NULL, NULL);
+    auto_json json_t *variables = sandbox_env(sandbox, NULL);
+    if (parsed && may_intercept(parsed))
+        install(sandbox, variables);
+}

@@ -1,0 +1,265 @@
+"""The credential store, and what a guest's requests get from it."""
+
+import base64
+import mmap
+import os
+import re
+import uuid
+
+import pytest
+
+from support import wait_until
+from support.api import Sandbox
+from support.secrets import (
+    HOST,
+    allowing,
+    as_user,
+    database,
+    injecting,
+    rule,
+    set_policy,
+    store_secret,
+)
+
+
+@pytest.fixture(scope="module")
+def daemon(make_module_daemon, world):
+    return make_module_daemon(env=world.env)
+
+
+@pytest.fixture(scope="module")
+def api(daemon):
+    return daemon.api
+
+
+@pytest.fixture(scope="module")
+def guest(api):
+    with api.create() as made:
+        yield made
+
+
+def ask(world, sandbox, host=HOST):
+    """The response's head, and the Authorization that arrived: None if no request did."""
+    world.forget()
+    head = sandbox.sh(f"curl -sS -D- -o/dev/null https://{host}/")
+    return head, next((seen.headers["Authorization"] for seen in world.web.seen(host)), None)
+
+
+def refused(world, sandbox, host=HOST):
+    head, arrived = ask(world, sandbox, host)
+    return head.startswith("HTTP/1.1 403") and arrived is None
+
+
+def test_values_are_write_only(api):
+    stored = store_secret(api, "write-only", allowed_hosts=["API.Example.com.", "*.example.org"])
+    path = f"/v1/credentials/{stored['credential_reference_id']}"
+    assert stored["allowed_hosts"] == [HOST, "*.example.org"]
+    assert (stored["scope"], stored["version"]) == ("organization", 1)
+    replies = [
+        api.request("GET", path),
+        api.request("GET", "/v1/credentials?name=write-only"),
+        api.request("POST", f"{path}:rotate", {"value": stored["value"]}),
+    ]
+    for reply in replies:
+        assert b"write-only" in reply.body
+        assert stored["value"].encode() not in reply.body
+    assert replies[-1].json["version"] == 2
+    again = {"name": "write-only", "value": "other", "allowed_hosts": [HOST]}
+    assert api.request("POST", "/v1/credentials", again).status == 409
+    assert api.request("POST", f"{path}:rotate", again).status in (400, 422)
+    assert api.request("DELETE", path).status == 204
+    assert api.request("GET", path).status == 404
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"value": "a\r\nX-Evil: 1"}, "value"),
+        ({"value": ""}, "value"),
+        ({"value": "x" * 8193}, "value"),
+        ({"name": "a b"}, "name"),
+        ({"allowed_hosts": None}, "allowed_hosts"),
+        ({"allowed_hosts": []}, "allowed_hosts"),
+        ({"allowed_hosts": ["*.com"]}, "allowed_hosts"),
+        ({"allowed_hosts": ["https://a.example.com"]}, "allowed_hosts"),
+        ({"allowed_hosts": [7]}, "allowed_hosts"),
+        ({"scope": "world"}, "scope"),
+        ({"scope": "sandbox"}, "sandbox_id"),
+        ({"rate_limit": {"requests": 0, "per": "1m"}}, "rate_limit"),
+        ({"rate_limit": {"per_minute": 5}}, "rate_limit"),
+    ],
+)
+def test_a_bad_credential_is_refused(api, fields, cause):
+    request = {"name": "bad", "value": "v", "allowed_hosts": [HOST]} | fields
+    reply = api.request("POST", "/v1/credentials", request)
+    assert reply.status in (400, 422)
+    assert cause in reply.json["message"]
+
+
+def test_aws_references_are_refused(api):
+    request = {"provider": "aws_secrets_manager", "request_id": "r", "secret_arn": "arn:aws:x"}
+    reply = api.request("POST", "/v1/credential-references", request)
+    assert reply.status == 400
+    assert "/v1/credentials" in reply.json["message"]
+
+
+def test_who_may_see_and_change_a_credential(api):
+    ada, bob = as_user(api, user="ada"), as_user(api, user="bob")
+    stranger = as_user(api, organization="other", user="eve", role="admin")
+    shared, own = (
+        f"/v1/credentials/{store_secret(ada, 'ada', scope=scope)['credential_reference_id']}"
+        for scope in ("organization", "user")
+    )
+    seen = [[who.request("GET", p).status for p in (shared, own)] for who in (ada, bob, stranger)]
+    assert seen == [[200, 200], [200, 404], [404, 404]]
+    assert bob.request("POST", f"{shared}:rotate", {"value": "x"}).status == 403
+    assert bob.request("DELETE", shared).status == 403
+    assert stranger.request("DELETE", shared).status == 404
+    assert stranger.request("POST", "/v1/master-key:rotate").status == 403
+    assert [api.request("DELETE", path).status for path in (shared, own)] == [204, 204]
+
+
+def test_the_narrowest_scope_wins_and_changes_reach_a_running_sandbox(world, api, guest):
+    def arrives(value):
+        wait_until(lambda: ask(world, guest)[1] == value, "the lease to end")
+
+    store_secret(as_user(api, user="bob"), "scoped", scope="user")
+    store_secret(as_user(api, organization="other", user="eve"), "scoped")
+    set_policy(guest, injecting("scoped"))
+    assert refused(world, guest)
+    scopes = [{}, {"scope": "user"}, {"scope": "sandbox", "sandbox_id": guest.id}]
+    paths = []
+    for scope in scopes:
+        stored = store_secret(api, "scoped", **scope)
+        paths.append(f"/v1/credentials/{stored['credential_reference_id']}")
+        arrives(stored["value"])
+    api.post(f"{paths[-1]}:rotate", {"value": "rotated"})
+    arrives("rotated")
+    for path in paths:
+        api.delete(path)
+    wait_until(lambda: refused(world, guest), "the revocation")
+
+
+def test_no_policy_widens_a_binding(world, api, guest):
+    other = "other.example.com"
+    mine = store_secret(api, "bound")["credential_reference_id"]
+    foreign = store_secret(as_user(api, user="bob"), "bobs", scope="user")
+    rules = [
+        rule(other, credential_reference_id=mine),
+        rule(HOST, credential_reference_id=foreign["credential_reference_id"]),
+    ]
+    set_policy(guest, allowing(HOST, other, rules=rules))
+    assert refused(world, guest, other)
+    assert refused(world, guest, HOST)
+
+
+def test_a_colleague_cannot_put_my_credential_to_use(api, guest):
+    store_secret(api, "mine", scope="user")
+    as_bob = Sandbox(as_user(api, user="bob"), guest.id)
+    set_policy(guest, allowing())
+    change = {"network_policy": {"mode": "set", "policy": injecting("mine")}}
+    assert as_bob.api.request("PATCH", guest.path, change).status == 403
+    set_policy(guest, injecting("mine"))
+    set_policy(as_bob, injecting("mine") | {"egress": {"default_action": "deny"}})
+
+
+def test_a_rate_limit_counts_across_sandboxes(world, api, guest):
+    stored = store_secret(api, "scarce", rate_limit={"requests": 3, "per": "1h"})
+    assert stored["rate_limit"] == {"requests": 3, "per": "3600s"}
+    set_policy(guest, injecting("scarce"))
+    with api.create(network_policy=injecting("scarce")) as second:
+        own = store_secret(api, "passing", scope="sandbox", sandbox_id=second.id)
+        for sandbox in (guest, second, guest):
+            assert ask(world, sandbox)[1] == stored["value"]
+        head, arrived = ask(world, second)
+    assert head.startswith("HTTP/1.1 429")
+    assert arrived is None
+    assert 3000 < int(re.search(r"(?i)retry-after: (\d+)", head)[1]) <= 3600
+    assert api.request("GET", f"/v1/credentials/{own['credential_reference_id']}").status == 404
+
+
+def test_a_rate_limit_lifts(world, api, guest):
+    stored = store_secret(api, "paced", rate_limit={"requests": 1, "per": "1s"})
+    set_policy(guest, injecting("paced"))
+    for _ in range(2):
+        wait_until(lambda: ask(world, guest)[1] == stored["value"], "the limit to lift")
+
+
+def holds(path, needles):
+    """Reads only the parts of a sparse file that have data."""
+    with open(path, "rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        if not size:
+            return False
+        with mmap.mmap(file.fileno(), size, prot=mmap.PROT_READ) as view:
+            end = 0
+            while True:
+                try:
+                    start = os.lseek(file.fileno(), end, os.SEEK_DATA)
+                except OSError:
+                    return False
+                end = os.lseek(file.fileno(), start, os.SEEK_HOLE)
+                if any(view.find(needle, start, end) >= 0 for needle in needles):
+                    return True
+
+
+@pytest.mark.slow
+def test_a_secret_is_nowhere_to_be_found(world, daemon, api):
+    """Each place is also searched for something that must be there."""
+    value = store_secret(api, "hidden")["value"]
+    basic = base64.b64encode(f"x-access-token:{value}".encode())
+    variable, witness = uuid.uuid4().hex, uuid.uuid4().hex
+    world.web.routes["/echo"] = lambda asked: asked.reply(200, str(asked.headers).encode())
+    policy = injecting("hidden", value_format="basic", placeholder_env="KEY")
+    with api.create(network_policy=policy, env={"V": variable}, name=witness) as sandbox:
+        sandbox.sh(f"(echo {witness}; env; curl -sv https://{HOST}/echo) >/root/seen 2>&1; sync")
+        assert world.web.seen(HOST)[-1].headers["Authorization"] == f"Basic {basic.decode()}"
+        sandbox.act("checkpoint")
+        sandbox.act("suspend")
+        pool = daemon.state_dir / "pool"
+        guests = [p for part in ("sandboxes", "snapshots") for p in (pool / part).rglob("*")]
+        guests = [path for path in guests if path.is_file()]
+        assert {"memory", "disk"} <= {p.name for p in guests if holds(p, [witness.encode()])}
+        assert not [path for path in guests if holds(path, [value.encode(), basic])]
+
+        hosts = [p for part in ("api", "run") for p in (daemon.state_dir / part).rglob("*")]
+        hosts = [p for p in (*hosts, daemon.log_path, *daemon.sandbox_logs()) if p.is_file()]
+        assert any(holds(path, [witness.encode()]) for path in hosts)
+        needles = [value.encode(), basic, variable.encode(), b"PRIVATE KEY"]
+        assert not [path for path in hosts if holds(path, needles)]
+        assert value not in str(list(api.items("/v1/audit")))
+
+
+def key_ids_in_use(daemon):
+    with database(daemon) as opened:
+        columns = opened.execute(
+            "SELECT t.name, c.name FROM sqlite_master t, pragma_table_info(t.name) c"
+            " WHERE t.type = 'table' AND c.name LIKE '%_sealed'"
+        ).fetchall()
+        return {
+            (table, sealed.split(".")[1])
+            for table, column in columns
+            for (sealed,) in opened.execute(f"SELECT {column} FROM {table}")
+            if sealed
+        }
+
+
+def test_the_master_key_rotates(world, daemon, api):
+    stored = store_secret(api, "lasting")
+    root = api.get("/v1/egress-ca")
+    with api.create(network_policy=injecting("lasting"), env={"KEPT": "yes"}) as sandbox:
+        sandbox.act("checkpoint")
+        api.post(f"{sandbox.path}/commands", {"command": ["true"]})
+        before = key_ids_in_use(daemon)
+        assert len(before) >= 7
+        new = api.post("/v1/master-key:rotate")["key_id"]
+        assert new not in {key for _, key in before}
+        assert key_ids_in_use(daemon) == {(table, new) for table, _ in before}
+
+        key_file = daemon.state_dir / "api/master.key"
+        key_file.write_text(key_file.read_text().splitlines()[0])
+        daemon.restart()
+        assert api.get("/v1/egress-ca") == root
+        assert sandbox.sh("echo $KEPT") == "yes"
+        assert ask(world, sandbox)[1] == stored["value"]
+        assert api.get("/v1/audit:verify")["intact"]
