@@ -6,6 +6,8 @@
 #include "base/file.h"
 #include "base/thread.h"
 #include "control/audit/audit.h"
+#include "control/builds/build.h"
+#include "control/builds/settings.h"
 #include "control/create.h"
 #include "control/egress/authority.h"
 #include "control/egress/network.h"
@@ -32,6 +34,7 @@ static const Setting api_settings[] = {
 const Setting *const api_setting_tables[] = {
     api_settings,
     audit_settings,
+    build_setting_table,
     create_settings,
     hold_settings,
     idle_settings,
@@ -63,7 +66,8 @@ static bool start_core(const ApiLaunch *launch, GError **error)
     return store_open_sqlite(database_path, error) && seal_start(key_path, error) &&
            auth_bootstrap(launch->admin_token, error) && authority_start(error) &&
            audit_start(error) && runner_start(error) && retention_start(error) &&
-           node_start(launch->worker_socket, &reconcile_watcher, error) && idle_start(error);
+           node_start(launch->worker_socket, &reconcile_watcher, error) && idle_start(error) &&
+           builds_start(error);
 }
 
 static void *serve(void *listener)

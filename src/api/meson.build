@@ -1,6 +1,7 @@
 # The parts of /openapi.json, which are merged.
 openapi_parts = custom_target('openapi', output: 'openapi_parts.c',
                               command: [embed, '@OUTPUT@', 'openapi_parts', '@INPUT@'], input: files(
+  'openapi/builds.json',
   'openapi/commands.json',
   'openapi/common.json',
   'openapi/keys.json',
@@ -10,6 +11,7 @@ openapi_parts = custom_target('openapi', output: 'openapi_parts.c',
   'openapi/sandboxes.json',
   'openapi/sessions.json',
   'openapi/snapshots.json',
+  'openapi/templates.json',
 ))
 
 api_deps = [control_dep, http_dep]
@@ -23,6 +25,7 @@ api_dep = declare_dependency(
     'native/actions.c',
     'native/attachment.c',
     'native/audit.c',
+    'native/builds.c',
     'native/command_request.c',
     'native/commands.c',
     'native/credentials.c',
@@ -41,6 +44,7 @@ api_dep = declare_dependency(
     'native/service.c',
     'native/sessions.c',
     'native/snapshots.c',
+    'native/templates.c',
     'page.c',
     'ports/cdp.c',
     'ports/cookie.c',

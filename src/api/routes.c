@@ -3,6 +3,7 @@
 
 extern const Route action_routes[];
 extern const Route audit_routes[];
+extern const Route build_routes[];
 extern const Route command_routes[];
 extern const Route credential_routes[];
 extern const Route data_plane_routes[];
@@ -18,6 +19,7 @@ extern const Route sandbox_routes[];
 extern const Route service_routes[];
 extern const Route session_routes[];
 extern const Route snapshot_routes[];
+extern const Route template_routes[];
 
 /* Those that go by Host come first, so that a guest's host name never reaches an API. What none
  * takes is for the native routes. */
@@ -44,6 +46,8 @@ const Route *const route_tables[] = {
     monitoring_routes,
     service_routes,
     snapshot_routes,
+    template_routes,
+    build_routes,
     action_routes, /* last, since it refuses every other :action */
     NULL,
 };

@@ -43,6 +43,9 @@ static const Verb verbs[] = {
     {"rollback", verb_rollback, "Take a sandbox back to a snapshot"},
     {"fork", verb_fork, "Copy a running sandbox"},
 
+    {"Templates"},
+    {"template", verb_template, "Build and manage templates, from images and Dockerfiles"},
+
     {"The host"},
     {"init", verb_init, "Set up the kernel and the seed template"},
     {"serve", verb_serve, "Run the daemon"},

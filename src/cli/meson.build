@@ -44,6 +44,13 @@ cli_sources = files(
   'signal.c',
   'snapshots.c',
   'stats.c',
+  'template/build.c',
+  'template/context.c',
+  'template/image_archive.c',
+  'template/job.c',
+  'template/logins.c',
+  'template/manage.c',
+  'template/spool.c',
   'update.c',
   'main.c',
 )
@@ -53,5 +60,6 @@ cli_deps = [
   http_dep,
   model_dep,
   worker_dep,
+  dependency('libarchive'),
   dependency('libcurl'),
 ]

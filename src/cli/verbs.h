@@ -21,6 +21,7 @@ int verb_shell(char **argv);
 int verb_signal(char **argv);
 int verb_snapshots(char **argv);
 int verb_stats(char **argv);
+int verb_template(char **argv);
 int verb_update(char **argv);
 
 int verb_init(char **argv);

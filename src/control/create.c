@@ -86,8 +86,10 @@ Operation *create_enqueue(const NewSandbox *sandbox, GError **error)
         return NULL;
     json_t *params =
         release->snapshot_id
-            ? json_pack("{s:s}", "snapshot_id", release->snapshot_id)
-            : json_pack("{s:s, s:o, s:s*}", "image", release->image, "shape",
+            ? json_pack("{s:s, s:b}", "snapshot_id", release->snapshot_id, "pooled",
+                        json_object_get(release->row, "template_id") != NULL)
+            : json_pack("{s:s, s:b, s:o, s:s*}", "image", release->image, "cold", release->is_cold,
+                        "shape",
                         shape_to_json(shape_fill(sandbox->spec->resources, release->shape)),
                         "runtime", sandbox->spec->runtime);
     json_t *policy = network_policy_for(sandbox->spec);

@@ -1,10 +1,27 @@
-control_deps = [http_dep, model_dep, network_model_dep, rpc_dep, store_dep, wire_dep, dependency('libcrypto', version: '>=3.0')]
+control_deps = [http_dep, model_dep, network_model_dep, rpc_dep, store_dep, template_model_dep,
+                wire_dep, dependency('libcrypto', version: '>=3.0'),
+                dependency('libcurl', version: '>=7.85')]
 control_dep = declare_dependency(
   link_with: static_library('control', files(
     'agent.c',
     'audit/audit.c',
     'audit/chain.c',
     'auth.c',
+    'builds/blob.c',
+    'builds/build.c',
+    'builds/cache.c',
+    'builds/download.c',
+    'builds/edit.c',
+    'builds/garbage.c',
+    'builds/log.c',
+    'builds/origin.c',
+    'builds/publish.c',
+    'builds/registry.c',
+    'builds/settings.c',
+    'builds/stage.c',
+    'builds/step.c',
+    'builds/workshop.c',
+    'catalog.c',
     'command.c',
     'create.c',
     'egress/attend.c',

@@ -212,11 +212,12 @@ static bool collect_one(const char *id, const char *node_id, GError **error)
 
 bool snapshot_collect(GError **error)
 {
-    auto_json json_t *rows =
-        store_rows(SQL("SELECT id, node_id FROM snapshots WHERE state = 'unused' AND id NOT IN"
-                       " (SELECT snapshot_id FROM operations WHERE completed_at IS NULL"
-                       " AND snapshot_id IS NOT NULL)"),
-                   error);
+    auto_json json_t *rows = store_rows(
+        SQL("SELECT id, node_id FROM snapshots WHERE state = 'unused' AND id NOT IN"
+            " (SELECT snapshot_id FROM operations WHERE completed_at IS NULL"
+            " AND snapshot_id IS NOT NULL)"
+            " AND id NOT IN (SELECT snapshot_id FROM releases WHERE snapshot_id IS NOT NULL)"),
+        error);
     bool is_ok = rows != NULL;
     for (size_t i = 0; i < json_array_size(rows); i++) {
         const json_t *row = json_array_get(rows, i);

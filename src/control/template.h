@@ -1,4 +1,4 @@
-/* Templates, their releases and tags. */
+/* Finding what a sandbox starts from. catalog.h manages templates, releases and tags. */
 #pragma once
 
 #include "control/auth.h"
@@ -11,10 +11,12 @@ typedef struct {
     const char *image;       /* for the worker, unless there is a snapshot */
     const char *snapshot_id; /* for the worker, or NULL */
     Shape shape;             /* the default; with a snapshot, the only one */
+    bool is_cold;            /* the image is used once, so it is booted with no base snapshot */
     /* Each may be NULL. */
     json_t *env, *auto_lifecycle, *network_policy;
     const char *default_user, *workdir;
-    const char *parent_id, *node_id; /* of a sandbox's snapshot */
+    const char *parent_id; /* of a sandbox's snapshot */
+    const char *node_id;   /* the one that has its files */
 } Release;
 
 /* Takes a row with the columns that the members are named after; NULL gives NULL. */

@@ -8,3 +8,4 @@ model_dep = declare_dependency(
   ), dependencies: base_dep),
   dependencies: base_dep)
 subdir('network')
+subdir('template')

@@ -7,6 +7,7 @@ migrations = custom_target('migrations', output: 'migrations.c',
   'migrations/0002_sessions.sql',
   'migrations/0003_ports.sql',
   'migrations/0006_egress.sql',
+  'migrations/0007_builds.sql',
 ))
 
 store_deps = [base_dep, dependency('sqlite3', version: '>=3.35')]

@@ -5,4 +5,5 @@
 
 extern const EmbeddedFile embedded_agent[];
 extern const EmbeddedFile embedded_gateway[];
+extern const EmbeddedFile embedded_editor[];
 extern const EmbeddedFile embedded_qemu_preload[];

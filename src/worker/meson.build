@@ -1,10 +1,13 @@
 qemu_preload = shared_module('qemu_preload', 'runtime/qemu_preload.c', name_prefix: '',
                              link_args: ['-s'])
 
+subdir('template/editor')
+
 # Each becomes an EmbeddedFile of that name; see embedded.h.
 embedded_programs = {
   'embedded_agent': agent_exe,
   'embedded_gateway': gateway_exe,
+  'embedded_editor': editor_exe,
   'embedded_qemu_preload': qemu_preload,
 }
 embedded_sources = []
@@ -59,7 +62,9 @@ worker_dep = declare_dependency(
     'state_dir.c',
     'storage.c',
     'template/base.c',
+    'template/editing.c',
     'template/image.c',
+    'template/image_methods.c',
     'template/kernel.c',
     'template/seed.c',
     'warm/pool.c',

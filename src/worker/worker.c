@@ -14,13 +14,15 @@
 #include "worker/sandbox/adopt.h"
 #include "worker/setup.h"
 #include "worker/state_dir.h"
+#include "worker/template/image_methods.h"
 #include "worker/warm/pool.h"
 #include "worker/warm/sizes.h"
 
 #include <signal.h>
 
 static const RpcMethod *const method_tables[] = {
-    node_methods, sandbox_methods, sandbox_network_methods, dialer_link_methods, NULL};
+    node_methods,        sandbox_methods, sandbox_network_methods,
+    dialer_link_methods, image_methods,   NULL};
 
 static Node node;
 static int listener = -1;

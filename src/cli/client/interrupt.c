@@ -15,7 +15,7 @@
 
 static GMutex lock; /* held across the create and the delete */
 static char *own_sandbox_id;
-static char *signal_path;
+static char *signal_path, *cancel_path;
 static sigset_t watched;
 
 json_t *interrupt_create_sandbox(Client *client, const json_t *request, GError **error)
@@ -58,6 +58,13 @@ void interrupt_set_process(const char *sandbox_id, const char *process_id)
                       : NULL;
 }
 
+void interrupt_set_cancel_path(const char *path)
+{
+    SCOPE_LOCK(&lock);
+    g_free(cancel_path);
+    cancel_path = g_strdup(path);
+}
+
 bool interrupt_signal_process(Client *client, int number)
 {
     SCOPE_LOCK(&lock);
@@ -70,6 +77,8 @@ G_NORETURN static void give_up(Client *client, int number)
     terminal_restore();
     interrupt_signal_process(client, SIGKILL);
     g_mutex_lock(&lock);
+    if (cancel_path)
+        client_do(client, "POST", cancel_path, NULL, NULL);
     g_autoptr(GError) error = NULL;
     if (!discard_locked(client, &error))
         output_error(error);

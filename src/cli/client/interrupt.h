@@ -20,3 +20,5 @@ bool interrupt_discard_sandbox(Client *client, GError **error);
 void interrupt_set_process(const char *sandbox_id, const char *process_id);
 /* Sends it a signal. */
 bool interrupt_signal_process(Client *client, int number);
+/* From now on the CLI posts to this path before it exits, to cancel a build. NULL ends that. */
+void interrupt_set_cancel_path(const char *path);

@@ -5,11 +5,12 @@
 #include "cli/client/interrupt.h"
 #include "cli/client/operation.h"
 #include "cli/client/usage.h"
+#include "cli/template/job.h"
 
 #define MAX_ENV_FILE_SIZE (1 << 20)
 
 static struct {
-    char *template, *name, *runtime, *disk;
+    char *template, *image, *name, *runtime, *disk;
     char *vcpu, *memory, *idle_timeout, *idle_action;
     char **labels, **env, **env_files;
 } given;
@@ -21,6 +22,7 @@ static struct {
 
 const GOptionEntry new_sandbox_options[] = {
     OPTION_TEXT("template", 0, &given.template, "NAME", "Template or snapshot id (default: seed)"),
+    OPTION_TEXT("image", 0, &given.image, "IMAGE", "An OCI image, made a template on first use"),
     OPTION_TEXT("name", 0, &given.name, "NAME", "A name to call it by"),
     OPTION_TEXT("runtime", 0, &given.runtime, "NAME", "firecracker or qemu (default: the host's)"),
     DISK_OPTION,
@@ -161,15 +163,34 @@ static bool add_name(Client *client, json_t *request, GError **error)
     return sandboxes && usage_set_text(request, "name", given.name, error);
 }
 
+static bool add_template(Client *client, json_t *request, bool is_temporary, GError **error)
+{
+    if (given.image && given.template)
+        return fail(error, ERROR_INVALID, "--image does not go with --template");
+    g_autofree char *built =
+        given.image ? build_job_template_for_image(client, given.image, error) : NULL;
+    const char *reference = given.image ? built : given.template;
+    if (!reference)
+        return !given.image;
+    if (!is_temporary && !given.idle_timeout && !given.idle_action) {
+        g_autofree char *name = g_strndup(reference, strcspn(reference, ":@"));
+        g_autofree char *path = client_path("/v1/templates/%s", name);
+        auto_json json_t *template = client_call(client, "GET", path, NULL, NULL);
+        if (json_is_object(json_object_get(template, "default_auto_lifecycle")))
+            json_object_del(request, "auto_lifecycle");
+    }
+    return usage_set_text(request, "template", reference, error);
+}
+
 json_t *new_sandbox_request(Client *client, bool is_temporary, GError **error)
 {
     json_t *policy =
         is_temporary ? idle_policy("1h", "delete", error) : idle_policy("6h", "suspend", error);
     auto_json json_t *request = json_pack("{ss,so}", "template", "seed", "auto_lifecycle", policy);
-    bool is_good = request && usage_set_text(request, "template", given.template, error) &&
-                   usage_set_text(request, "runtime", given.runtime, error) &&
+    bool is_good = request && usage_set_text(request, "runtime", given.runtime, error) &&
                    resources_add(request, error) && add_labels(request, NULL, error) &&
-                   environment_add(request, error) && add_name(client, request, error);
+                   environment_add(request, error) && add_name(client, request, error) &&
+                   add_template(client, request, is_temporary, error);
     return is_good ? g_steal_pointer(&request) : NULL;
 }
 

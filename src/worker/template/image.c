@@ -13,6 +13,19 @@
 #define BLOCK_SIZE 4096
 #define BYTES_PER_INODE 16384
 #define JOURNAL_MIB 32
+#define GROUP_SIZE MIB(128)
+
+static int64_t size_of_files(int64_t bytes, int64_t count)
+{
+    return MAX(bytes, count * BYTES_PER_INODE) * 11 / 10 + MIB(16);
+}
+
+/* Whole groups of blocks: those that the agent adds get as many inodes as the first has. */
+int64_t image_size_for(int64_t bytes, int64_t count)
+{
+    int64_t size = size_of_files(bytes, count) + MIB(JOURNAL_MIB);
+    return (size + GROUP_SIZE - 1) / GROUP_SIZE * GROUP_SIZE;
+}
 
 static int64_t size_needed(const char *tree)
 {
@@ -25,20 +38,34 @@ static int64_t size_needed(const char *tree)
     }
     if (walk)
         fts_close(walk);
-    return MAX(bytes, files * BYTES_PER_INODE) * 11 / 10 + MIB(16);
+    return size_of_files(bytes, files);
 }
 
-bool image_format(const char *tree, const char *path, bool is_writable, GError **error)
+static bool make_filesystem(const char *tree, const char *path, int64_t size, bool is_writable,
+                            GError **error)
 {
-    int64_t size = size_needed(tree) + (is_writable ? MIB(JOURNAL_MIB) : 0);
     g_autofree char *size_text = g_strdup_printf("%" PRId64 "M", size / MIB(1));
-    storage_make_room(size);
     return tool_run(ARGV("mke2fs", "-q", "-t", "ext4", "-T", "default", "-m", "0", "-b",
                          G_STRINGIFY(BLOCK_SIZE), "-i", G_STRINGIFY(BYTES_PER_INODE),
                          is_writable ? "-J" : "-O",
                          is_writable ? "size=" G_STRINGIFY(JOURNAL_MIB) : "^has_journal", "-d",
                          tree, path, size_text),
                     NULL, NULL, error);
+}
+
+bool image_format(const char *tree, const char *path, bool is_writable, GError **error)
+{
+    int64_t size = size_needed(tree) + (is_writable ? MIB(JOURNAL_MIB) : 0);
+    storage_make_room(size);
+    return make_filesystem(tree, path, size, is_writable, error);
+}
+
+bool image_format_blank(const char *path, int64_t size, GError **error)
+{
+    if (size < GROUP_SIZE)
+        return fail(error, ERROR_INVALID, "a build needs a disk of at least 128 MiB");
+    g_autoptr(Draft) empty = draft_new(error);
+    return empty && make_filesystem(empty, path, size, true, error);
 }
 
 char *image_publish(const Draft *draft, GError **error)

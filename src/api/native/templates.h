@@ -1,0 +1,7 @@
+#pragma once
+
+#include "api/call.h"
+
+/* Reads an optional member in normal form. *ret stays NULL if it is absent, and is null for null.
+ */
+bool api_read_template_policy(const json_t *body, json_t **ret, GError **error);

@@ -1,0 +1,222 @@
+#include "base/file.h"
+#include "base/tool.h"
+#include "cli/client/interrupt.h"
+#include "cli/client/new_sandbox.h"
+#include "cli/client/usage.h"
+#include "cli/template/context.h"
+#include "cli/template/job.h"
+#include "cli/template/logins.h"
+#include "cli/template/verbs.h"
+#include "model/fields.h"
+#include "model/network/destination.h"
+#include "model/template/dockerfile.h"
+#include "model/template/text_lines.h"
+#include "model/template/words.h"
+#include "model/template_reference.h"
+
+#include <string.h>
+
+static struct {
+    char *from, *file, *target, *start, *ready, *description;
+    char **arguments, **tags, **allowed;
+    gboolean is_forced, is_offline, as_json;
+} given;
+
+static const GOptionEntry options[] = {
+    OPTION_TEXT("from", 0, &given.from, "IMAGE",
+                "A registry reference, oci-archive:FILE or docker-archive:FILE, in place of DIR"),
+    OPTION_TEXT("file", 'f', &given.file, "FILE", "The Dockerfile (default: DIR/Dockerfile)"),
+    OPTION_LIST("build-arg", 0, &given.arguments, "KEY[=VALUE]", "Set an ARG"),
+    OPTION_TEXT("target", 0, &given.target, "STAGE", "Stop at this stage"),
+    OPTION_LIST("tag", 't', &given.tags, "TAG", "One more tag for the release"),
+    OPTION_FLAG("no-cache", 0, &given.is_forced, "Run every command anew"),
+    OPTION_TEXT("start", 0, &given.start, "COMMAND",
+                "A service that sandboxes have running already"),
+    OPTION_TEXT("ready", 0, &given.ready, "COMMAND", "Succeeds once that service is up"),
+    OPTION_LIST("allow", 0, &given.allowed, "DESTINATION", "Let the build reach only these"),
+    OPTION_FLAG("offline", 0, &given.is_offline, "Give the build's commands no network"),
+    OPTION_TEXT("description", 0, &given.description, "TEXT", "Describe the template"),
+    OPTION_FLAG("json", 0, &given.as_json, "Print the finished build as JSON"),
+    {0},
+};
+
+static char *find_dockerfile(const char *folder, GError **error)
+{
+    if (!g_file_test(folder, G_FILE_TEST_IS_DIR)) {
+        error_set(error, ERROR_INVALID, "%s is not a folder; name a Dockerfile with --file",
+                  folder);
+        return NULL;
+    }
+    if (given.file)
+        return g_strdup(given.file);
+    for (const char *const *name = ARGV("Dockerfile", "dockerfile", "Containerfile"); *name;
+         name++) {
+        g_autofree char *path = path_join(folder, *name);
+        if (file_exists(path))
+            return g_steal_pointer(&path);
+    }
+    error_set(error, ERROR_NOT_FOUND, "there is no Dockerfile in %s", folder);
+    return NULL;
+}
+
+/* As UTF-8, whatever it was saved as. */
+static char *read_dockerfile(const char *path, Plan **ret_plan, GError **error)
+{
+    size_t size = 0;
+    g_autofree char *data = file_read(path, DOCKERFILE_BYTES_MAX, &size, error);
+    if (!data)
+        return NULL;
+    *ret_plan = dockerfile_parse(data, size, error);
+    if (!*ret_plan || (given.target && !plan_set_target(*ret_plan, given.target, error))) {
+        error_prefix(error, "%s", path);
+        return NULL;
+    }
+    g_auto(GStrv) lines = text_lines(data, size, NULL);
+    return g_strjoinv("\n", lines);
+}
+
+static json_t *global_arguments(const Plan *plan, json_t *arguments)
+{
+    json_t *variables = json_copy(arguments);
+    for (size_t i = 0; i < plan->preamble->len; i++) {
+        const Step *step = plan->preamble->pdata[i];
+        for (size_t j = 0; j < step->words->len; j++) {
+            g_auto(GStrv) pair = g_strsplit(step->words->pdata[j], "=", 2);
+            g_autofree char *value =
+                pair[1] ? word_expand(pair[1], step->syntax, plan->escape, variables, NULL) : NULL;
+            if (value && !json_object_get(arguments, pair[0]))
+                json_object_set_new(variables, pair[0], json_text(value));
+        }
+    }
+    return variables;
+}
+
+static void add_image(GPtrArray *images, const Plan *plan, const char *word,
+                      const json_t *variables)
+{
+    g_autofree char *name = word_expand(word, WORDS_DOCKERFILE, plan->escape, variables, NULL);
+    if (name && !g_str_equal(name, "scratch") && name[strspn(name, G_CSET_DIGITS)] &&
+        plan_find_stage(plan, name, plan->stages->len) < 0)
+        g_ptr_array_add(images, g_steal_pointer(&name));
+}
+
+/* What the build may pull. */
+static GPtrArray *survey(const Plan *plan, json_t *arguments, bool *ret_uses_context)
+{
+    GPtrArray *images = g_ptr_array_new_with_free_func(g_free);
+    auto_json json_t *variables = global_arguments(plan, arguments);
+    for (size_t i = 0; i < plan->stages->len; i++) {
+        const Stage *stage = plan->stages->pdata[i];
+        add_image(images, plan, stage->origin, variables);
+        for (size_t j = 0; j < stage->steps->len; j++) {
+            const Step *step = stage->steps->pdata[j];
+            if (step->from)
+                add_image(images, plan, step->from, variables);
+            *ret_uses_context |= step->kind == STEP_COPY && !step->from && step->words->len > 1;
+        }
+    }
+    return images;
+}
+
+static json_t *request_for_folder(Client *client, const char *folder, GError **error)
+{
+    g_autoptr(Plan) plan = NULL;
+    g_autofree char *path = find_dockerfile(folder, error);
+    g_autofree char *text = path ? read_dockerfile(path, &plan, error) : NULL;
+    auto_json json_t *arguments = json_object();
+    if (!text || !usage_add_pairs(arguments, given.arguments, true, error))
+        return NULL;
+    bool uses_context = false;
+    g_autoptr(GPtrArray) images = survey(plan, arguments, &uses_context);
+    auto_json json_t *logins = logins_for(images, error);
+    g_autofree char *context =
+        logins && uses_context ? context_upload(client, folder, path, error) : NULL;
+    if (!logins || (uses_context && !context))
+        return NULL;
+    return json_pack("{s:{s:{s:{s:s, s:s*, s:O, s:s*}}}, s:O}", "recipe", "origin",
+                     "from_dockerfile", "dockerfile", text, "context_sha256", context, "build_args",
+                     arguments, "target", given.target, "registry_credentials", logins);
+}
+
+static json_t *recipe_from_options(GError **error)
+{
+    auto_json json_t *recipe = json_pack("{s:{}, s:{}}", "metadata", "build_config");
+    auto_json json_t *asked = json_object();
+    if (!resources_add(asked, error) ||
+        !usage_set_text(recipe, "start_command", given.start, error) ||
+        !usage_set_text(recipe, "ready_command", given.ready, error) ||
+        !usage_set_text(json_object_get(recipe, "metadata"), "description", given.description,
+                        error))
+        return NULL;
+    json_t *config = json_object_get(recipe, "build_config");
+    Shape shape = shape_from_json(json_object_get(asked, "resources"));
+    if (shape.vcpu)
+        json_object_set_new(config, "vcpu", json_integer(shape.vcpu));
+    if (shape.memory_mib)
+        json_object_set_new(config, "memory_bytes", json_integer(shape.memory_mib << 20));
+    if (shape.disk_mib)
+        json_object_set_new(config, "disk_bytes", json_integer(shape.disk_mib << 20));
+    return g_steal_pointer(&recipe);
+}
+
+static json_t *texts_to_json(char **texts)
+{
+    json_t *list = json_array();
+    for (char **text = texts; text && *text; text++)
+        json_array_append_new(list, json_text(*text));
+    return list;
+}
+
+static bool check_arguments(char **arguments, TemplateReference *ret, GError **error)
+{
+    if (!given.from == !arguments[1])
+        return fail(error, ERROR_INVALID, "give either a folder or --from IMAGE");
+    if (given.from && (given.file || given.arguments || given.target))
+        return fail(error, ERROR_INVALID, "--file, --build-arg and --target need a folder");
+    if (given.is_offline && given.allowed)
+        return fail(error, ERROR_INVALID, "--offline does not go with --allow");
+    return template_reference_parse(arguments[0], ret, error) &&
+           (!*ret->digest || fail(error, ERROR_INVALID, "a build chooses its digest itself"));
+}
+
+static bool build(Client *client, char **arguments, GError **error)
+{
+    TemplateReference reference;
+    auto_json json_t *recipe =
+        check_arguments(arguments, &reference, error) ? recipe_from_options(error) : NULL;
+    g_autoptr(GPtrArray) allowed = destinations_new();
+    if (!recipe || !destinations_add_texts(allowed, given.allowed, error) ||
+        !interrupt_watch(client, error))
+        return false;
+    auto_json json_t *request = given.from ? build_job_request_for_image(client, given.from, error)
+                                           : request_for_folder(client, arguments[1], error);
+    if (!request)
+        return false;
+    json_t *tags = texts_to_json(given.tags);
+    json_array_append_new(tags, json_string(reference.tag));
+    json_object_update(json_object_get(request, "recipe"), recipe);
+    json_object_update_new(request,
+                           json_pack("{s:o, s:b}", "publish_tags", tags, "force", given.is_forced));
+    if (given.is_offline || given.allowed)
+        json_object_set_new(request, "network_policy",
+                            json_pack("{s:{s:s, s:o}}", "egress", "default_action", "deny", "allow",
+                                      destinations_to_json(allowed)));
+    auto_json json_t *result = build_job_run(client, reference.name, request, error);
+    if (!result)
+        return false;
+    g_autofree char *release =
+        g_strjoin("@", reference.name, json_get_string(result, "content_hash"), NULL);
+    if (given.as_json)
+        output_json(result);
+    else
+        output_line(release);
+    return true;
+}
+
+int verb_template_build(char **argv)
+{
+    const Usage usage = {"NAME[:TAG] [DIR]",
+                         "Builds a release of a template from DIR's Dockerfile, or from an image.",
+                         1, 2, OPTION_TABLES(options, shape_options, login_options)};
+    return usage_run(&usage, argv, build);
+}

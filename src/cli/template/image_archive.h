@@ -1,0 +1,10 @@
+/* Images in a file: oci-archive:FILE[:NAME] and docker-archive:FILE[:NAME]. The file is read here,
+ * and the server gets its layers as blobs. */
+#pragma once
+
+#include "cli/client/client.h"
+
+/* The FILE of such a reference; NULL for any other. */
+char *image_archive_path(const char *reference);
+/* Returns the recipe's origin. */
+json_t *image_archive_upload(Client *client, const char *reference, GError **error);

@@ -1,0 +1,211 @@
+/* `space template`, and its verbs other than build. */
+#include "base/tool.h"
+#include "cli/client/usage.h"
+#include "cli/template/job.h"
+#include "cli/template/verbs.h"
+#include "cli/verbs.h"
+#include "model/template_reference.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#define RELEASES_PATH "/admin/api/v1/template-releases"
+#define SHORT_DIGEST_LENGTH 19
+
+static char *cell_digest(const json_t *digest)
+{
+    return g_strndup(json_string_value(digest), SHORT_DIGEST_LENGTH);
+}
+
+static bool list(Client *client, G_GNUC_UNUSED char **arguments, GError **error)
+{
+    static const Column columns[] = {
+        {"TEMPLATE", "reference"},
+        {"DIGEST", "content_hash", cell_digest},
+        {"SIZE", "artifact_size_bytes", cell_bytes},
+        {"WARM", "has_base_snapshot"},
+        {"BUILT", "built_at", cell_age},
+        {0},
+    };
+    auto_json json_t *templates = client_list(client, "/v1/templates", error);
+    auto_json json_t *rows = json_array();
+    for (size_t i = 0; i < json_array_size(templates); i++) {
+        const json_t *template = json_array_get(templates, i);
+        json_t *variants = json_object_get(template, "variants");
+        json_array_extend(rows, variants);
+        if (json_array_size(variants) == 0)
+            json_array_append_new(
+                rows, json_pack("{s:O}", "reference", json_object_get(template, "name")));
+    }
+    if (templates)
+        output_listing(&listing_style, columns, listing_style.as_json ? templates : rows);
+    return templates != NULL;
+}
+
+static json_t *get_template(Client *client, const char *text, TemplateReference *ret,
+                            GError **error)
+{
+    if (!template_reference_parse(text, ret, error))
+        return NULL;
+    g_autofree char *path = client_path("/v1/templates/%s", ret->name);
+    return client_call(client, "GET", path, NULL, error);
+}
+
+static bool inspect(Client *client, char **arguments, GError **error)
+{
+    TemplateReference reference;
+    auto_json json_t *template = get_template(client, arguments[0], &reference, error);
+    if (template)
+        output_json(template);
+    return template != NULL;
+}
+
+static char *release_path(Client *client, const char *text, GError **error)
+{
+    TemplateReference reference;
+    auto_json json_t *template = get_template(client, text, &reference, error);
+    if (!template)
+        return NULL;
+    g_autofree char *tagged = g_strjoin(":", reference.name, reference.tag, NULL);
+    const json_t *variants = json_object_get(template, "variants");
+    for (size_t i = 0; i < json_array_size(variants); i++) {
+        const json_t *variant = json_array_get(variants, i);
+        const char *id = json_get_string(variant, "release_id");
+        if (id && (*reference.digest ? g_str_has_prefix(json_get_string(variant, "content_hash"),
+                                                        reference.digest)
+                                     : g_str_equal(json_get_string(variant, "reference"), tagged)))
+            return client_path(RELEASES_PATH "/%s", id);
+    }
+    error_set(error, ERROR_NOT_FOUND, "no release of yours matches `%s`", text);
+    return NULL;
+}
+
+static bool tag(Client *client, char **arguments, GError **error)
+{
+    g_autofree char *release = release_path(client, arguments[0], error);
+    g_autofree char *path = release ? g_strconcat(release, "/tag", NULL) : NULL;
+    auto_json json_t *body = json_pack("{s:o}", "tag", json_text(arguments[1]));
+    return path && client_do(client, "PUT", path, body, error);
+}
+
+static char *removal_path(Client *client, const char *text, GError **error)
+{
+    TemplateReference reference;
+    if (!template_reference_parse(text, &reference, error))
+        return NULL;
+    if (*reference.digest)
+        return release_path(client, text, error);
+    return strchr(text, ':')
+               ? client_path(TEMPLATES_PATH "/%s/tags/%s", reference.name, reference.tag)
+               : client_path(TEMPLATES_PATH "/%s", reference.name);
+}
+
+static bool remove_all(Client *client, char **arguments, GError **error)
+{
+    for (char **text = arguments; *text; text++) {
+        g_autofree char *path = removal_path(client, *text, error);
+        if (!path || !client_do(client, "DELETE", path, NULL, error))
+            return false;
+        output_line(*text);
+    }
+    return true;
+}
+
+static bool list_builds(Client *client, char **arguments, GError **error)
+{
+    static const Column columns[] = {
+        {"ID", "job_id"},
+        {"STATE", "state"},
+        {"DIGEST", "content_hash", cell_digest},
+        {"STARTED", "created_at", cell_age},
+        {"ERROR", "error"},
+        {0},
+    };
+    g_autofree char *path = client_path(TEMPLATES_PATH "/%s/builds", arguments[0]);
+    auto_json json_t *builds = client_list(client, path, error);
+    if (builds)
+        output_listing(&listing_style, columns, builds);
+    return builds != NULL;
+}
+
+/* The one that the second argument names, or else the newest. */
+static char *choose_build(Client *client, char **arguments, GError **error)
+{
+    if (arguments[1])
+        return g_strdup(arguments[1]);
+    g_autofree char *path = client_path(TEMPLATES_PATH "/%s/builds?limit=1", arguments[0]);
+    auto_json json_t *page = client_call(client, "GET", path, NULL, error);
+    const char *id = json_get_string(json_array_get(json_object_get(page, "data"), 0), "job_id");
+    if (page && !id)
+        error_set(error, ERROR_NOT_FOUND, "the template has no builds");
+    return g_strdup(id);
+}
+
+static bool show_log(Client *client, char **arguments, GError **error)
+{
+    g_autofree char *id = choose_build(client, arguments, error);
+    auto_json json_t *build = id ? build_job_follow(client, arguments[0], id, error) : NULL;
+    return build != NULL;
+}
+
+static bool cancel(Client *client, char **arguments, GError **error)
+{
+    g_autofree char *id = choose_build(client, arguments, error);
+    g_autofree char *path =
+        id ? client_path(TEMPLATES_PATH "/%s/builds/%s:cancel", arguments[0], id) : NULL;
+    return path && client_do(client, "POST", path, NULL, error);
+}
+
+static bool prune(Client *client, G_GNUC_UNUSED char **arguments, GError **error)
+{
+    auto_json json_t *result =
+        client_call(client, "POST", "/admin/api/v1/build-cache:prune", NULL, error);
+    if (!result)
+        return false;
+    g_autofree char *size = cell_bytes(json_object_get(result, "freed_bytes"));
+    output_note("freed about %s", size);
+    return true;
+}
+
+typedef struct {
+    const char *name;
+    VerbAction act; /* NULL for build, which has options of its own */
+    Usage usage;
+} TemplateVerb;
+
+static const GOptionEntry *const listing[] = {listing_options, NULL};
+
+static const TemplateVerb verbs[] = {
+    {"build", NULL, {"NAME[:TAG] [DIR]", "Builds a release from a Dockerfile or an image."}},
+    {"ls", list, {"", "Lists the templates' releases.", 0, 0, listing}},
+    {"inspect", inspect, {"NAME", "Prints a template as JSON.", 1, 1}},
+    {"tag", tag, {"NAME[:TAG|@DIGEST] TAG", "Points a tag at that release.", 2, 2}},
+    {"rm",
+     remove_all,
+     {"NAME[:TAG|@DIGEST]...", "Deletes templates, tags or releases.", 1, ANY_NUMBER}},
+    {"builds", list_builds, {"NAME", "Lists a template's builds, newest first.", 1, 1, listing}},
+    {"logs", show_log, {"NAME [BUILD]", "Follows a build's log (default: the newest).", 1, 2}},
+    {"cancel", cancel, {"NAME [BUILD]", "Cancels a build (default: the newest).", 1, 2}},
+    {"prune", prune, {"", "Empties the build cache.", 0, 0}},
+};
+
+int verb_template(char **argv)
+{
+    for (const TemplateVerb *verb = verbs; argv[1] && verb < verbs + G_N_ELEMENTS(verbs); verb++) {
+        if (!g_str_equal(verb->name, argv[1]))
+            continue;
+        g_autofree char *full_name = g_strconcat("template ", verb->name, NULL);
+        argv[1] = full_name;
+        return verb->act ? usage_run(&verb->usage, argv + 1, verb->act)
+                         : verb_template_build(argv + 1);
+    }
+    bool wants_help = argv[1] && g_strv_contains(ARGV("--help", "-h", "help"), argv[1]);
+    FILE *out = wants_help ? stdout : stderr;
+    (void)fputs("Usage:\n  space template VERB [OPTIONS] [ARGUMENTS]\n\n"
+                "Manages what sandboxes start from.\n\nVerbs:\n",
+                out);
+    for (const TemplateVerb *verb = verbs; verb < verbs + G_N_ELEMENTS(verbs); verb++)
+        (void)fprintf(out, "  %-8s%-24s%s\n", verb->name, verb->usage.arguments,
+                      verb->usage.summary);
+    return wants_help ? 0 : EXIT_USAGE;
+}

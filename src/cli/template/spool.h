@@ -1,0 +1,26 @@
+/* A nameless temporary file that holds blobs until their digests are known and they are sent. */
+#pragma once
+
+#include "cli/client/client.h"
+
+typedef struct {
+    int64_t offset, size;
+    char digest[72];
+} SpooledBlob;
+
+typedef struct {
+    int fd;
+    int64_t size, blob_start;
+    GChecksum *sum;
+} Spool;
+
+Spool *spool_new(GError **error);
+void spool_free(Spool *spool);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Spool, spool_free)
+
+bool spool_write(Spool *spool, const void *data, size_t size, GError **error);
+/* All that has been written since the last call. */
+SpooledBlob spool_end_blob(Spool *spool);
+json_t *spool_read_json(const Spool *spool, const SpooledBlob *blob, GError **error);
+/* Unless the server has it already. */
+bool spool_upload(const Spool *spool, const SpooledBlob *blob, Client *client, GError **error);

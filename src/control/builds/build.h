@@ -1,0 +1,46 @@
+/* Builds: a plan goes in, and a release of a template comes out, or nothing. Each runs on a thread
+ * of this process and stores no credentials, so one that a restart cuts short has failed.
+ *
+ * A build is a row of {id, template, state, steps_run, steps_cached, created_at, [completed_at],
+ * [release_id, digest], [error, [error_place]]}. */
+#pragma once
+
+#include "base/clock.h"
+#include "control/auth.h"
+#include "model/fields.h"
+#include "model/template/plan.h"
+
+#define BUILD_ID_PREFIX "bld_"
+/* On the bus, by build id: its row or its log has changed. */
+#define TOPIC_BUILD "build"
+
+typedef struct {
+    const char *template; /* the name of one of the caller's */
+    /* The rest is optional. */
+    const char *id;          /* for a front end that must name it ahead */
+    json_t *tags;            /* strings; none means `latest` */
+    Shape shape;             /* of its sandboxes, and the release's default */
+    const char *description; /* becomes the template's */
+    const char *start_command, *ready_command;
+    json_t *network_policy; /* in normal form; else the template's; else all public addresses */
+    json_t *logins;         /* {registry: {username, password}} */
+    bool is_forced;         /* runs each command anew */
+} BuildSpec;
+
+/* Fails the builds that the last process left, and starts collecting garbage. */
+bool builds_start(GError **error);
+
+/* Takes `plan`. Not inside a transaction. */
+json_t *build_submit(const Caller *caller, const BuildSpec *spec, Plan *plan, GError **error);
+json_t *build_get(const Caller *caller, const char *id, GError **error);
+/* Newest first. `before_id` is NULL for the start. */
+json_t *build_list(const Caller *caller, const char *template, const char *before_id, int64_t limit,
+                   GError **error);
+/* It fails soon after. One that is complete is ERROR_CONFLICT. */
+bool build_cancel(const Caller *caller, const char *id, GError **error);
+
+/* The build with `log`: its next lines from `position`, as {position, at, kind, message}, where
+ * kind is step, output or error. Waits for a line or the build's end until the deadline. A complete
+ * build with an empty `log` has no more. */
+json_t *build_read_log(const Caller *caller, const char *id, int64_t position, Deadline deadline,
+                       GError **error);

@@ -1,0 +1,115 @@
+#include "control/builds/cache.h"
+
+#include "base/id.h"
+#include "control/node.h"
+#include "model/template/plan.h"
+#include "rpc/image_methods.h"
+#include "store/store.h"
+
+#include <string.h>
+
+#define KEY_FORMAT 1 /* raise it when a step would give another result */
+
+char *cache_key(json_t *inputs)
+{
+    auto_json json_t *all = json_pack("[i, o]", KEY_FORMAT, inputs);
+    g_assert(all);
+    g_autofree char *text = json_dumps(all, JSON_COMPACT | JSON_SORT_KEYS);
+    return content_digest_of(text, strlen(text));
+}
+
+bool cache_pin(const CacheUser *user, const char *id, GError **error)
+{
+    return !user->build_id ||
+           store_run(SQL("INSERT INTO build_pins (file_id, build_id) VALUES ($1, $2)"
+                         " ON CONFLICT DO NOTHING",
+                         SQL_TEXT(id), SQL_TEXT(user->build_id)),
+                     error);
+}
+
+json_t *cache_find(const CacheUser *user, const char *key, GError **error)
+{
+    g_autoptr(Transaction) transaction = store_begin(STORE_LAZY, error);
+    if (!transaction)
+        return NULL;
+    auto_json json_t *file = store_row(
+        SQL("UPDATE build_files SET used_at = $4 WHERE organization_id = $1 AND cache_key = $2"
+            " AND node_id = $3 AND state = 'ready' RETURNING id, size_bytes, facts_json",
+            SQL_TEXT(user->organization_id), SQL_TEXT(key), SQL_TEXT(user->node_id),
+            SQL_INT(clock_now())),
+        error);
+    const char *id = json_get_string(file, "id");
+    return file && (!id || cache_pin(user, id, error)) && store_commit(transaction, error)
+               ? g_steal_pointer(&file)
+               : NULL;
+}
+
+static json_t *finish(const CacheUser *user, const char *key, const char *id, const json_t *facts,
+                      GError **error)
+{
+    g_autoptr(Transaction) transaction = store_begin(STORE_LAZY, error);
+    if (!transaction ||
+        !store_run(SQL("UPDATE build_files SET state = 'unused'"
+                       " WHERE organization_id = $1 AND cache_key = $2 AND node_id = $3",
+                       SQL_TEXT(user->organization_id), SQL_TEXT(key), SQL_TEXT(user->node_id)),
+                   error))
+        return NULL;
+    auto_json json_t *file =
+        store_find("file of the build",
+                   SQL("UPDATE build_files SET state = 'ready', cache_key = $2, size_bytes = $3,"
+                       " facts_json = $4, used_at = $5 WHERE id = $1 AND state = 'making'"
+                       " RETURNING id, size_bytes, facts_json",
+                       SQL_TEXT(id), SQL_TEXT(key), SQL_INT(json_get_int(facts, "size_bytes")),
+                       SQL_JSON(facts), SQL_INT(clock_now())),
+                   error);
+    return file && cache_pin(user, id, error) && store_commit(transaction, error)
+               ? g_steal_pointer(&file)
+               : NULL;
+}
+
+static bool mark_unused(const char *id, GError **error)
+{
+    return store_run(SQL("UPDATE build_files SET state = 'unused' WHERE id = $1", SQL_TEXT(id)),
+                     error);
+}
+
+json_t *cache_make(const CacheUser *user, const char *key, CacheMaker make, void *data,
+                   GError **error)
+{
+    g_autofree char *hex = random_hex(32);
+    g_autofree char *id = g_strconcat("sha256:", hex, NULL);
+    if (!store_run(SQL("INSERT INTO build_files (id, organization_id, node_id, state, used_at)"
+                       " VALUES ($1, $2, $3, 'making', $4)",
+                       SQL_TEXT(id), SQL_TEXT(user->organization_id), SQL_TEXT(user->node_id),
+                       SQL_INT(clock_now())),
+                   error))
+        return NULL;
+    auto_json json_t *facts = make(id, data, error);
+    json_t *file = facts ? finish(user, key, id, facts, error) : NULL;
+    if (!file)
+        mark_unused(id, NULL);
+    return file;
+}
+
+bool cache_verify(const CacheUser *user, GError **error)
+{
+    auto_json json_t *files =
+        store_rows(SQL("SELECT id FROM build_files"
+                       " WHERE organization_id = $1 AND node_id = $2 AND state = 'ready'",
+                       SQL_TEXT(user->organization_id), SQL_TEXT(user->node_id)),
+                   error);
+    auto_json json_t *listing =
+        files ? node_call(user->node_id, WORKER_IMAGE_LIST, json_object(), error) : NULL;
+    if (!listing)
+        return false;
+    const json_t *names = json_object_get(listing, "names");
+    auto_json json_t *present = json_object();
+    for (size_t i = 0; i < json_array_size(names); i++)
+        json_object_set(present, json_string_value(json_array_get(names, i)), json_true());
+    for (size_t i = 0; i < json_array_size(files); i++) {
+        const char *id = json_get_string(json_array_get(files, i), "id");
+        if (!json_object_get(present, id) && !mark_unused(id, error))
+            return false;
+    }
+    return true;
+}

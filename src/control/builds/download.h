@@ -1,0 +1,21 @@
+/* One GET from a place that a client chose. Every connection, after a redirect too, is checked
+ * just before it is made: it may go only to a public address that is not this host's. */
+#pragma once
+
+#include "base/error.h"
+
+typedef struct {
+    const char *url;
+    const char *accept, *authorization; /* header values; may be NULL */
+    bool may_be_private, may_be_plain;  /* by the operator's word */
+    /* Gets the body of a 200 response; also a size of 0, about once a second. */
+    bool (*take)(const void *bytes, size_t size, void *data, GError **error);
+    void *data;
+
+    /* Results. */
+    long status;
+    char challenge[1024]; /* WWW-Authenticate, unless a redirect came first */
+} Download;
+
+/* Any status is a success. */
+bool download(Download *request, GError **error);

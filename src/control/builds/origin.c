@@ -1,0 +1,167 @@
+/* Where a stage starts. */
+#include "control/builds/builder.h"
+#include "control/builds/edit.h"
+#include "control/builds/registry.h"
+#include "control/template.h"
+#include "model/template_reference.h"
+
+#define DEFAULT_DISK_MIB 8192
+#define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+Workpiece *workpiece_copy(const Workpiece *workpiece)
+{
+    Workpiece *copy = g_memdup2(workpiece, sizeof *workpiece);
+    json_incref(copy->disk);
+    copy->settings = json_deep_copy(workpiece->settings);
+    copy->arguments = json_copy(workpiece->arguments);
+    return copy;
+}
+
+void workpiece_free(Workpiece *workpiece)
+{
+    if (!workpiece)
+        return;
+    json_decref(workpiece->disk);
+    json_decref(workpiece->settings);
+    json_decref(workpiece->arguments);
+    g_free(workpiece);
+}
+
+int64_t workpiece_disk_mib(const Workpiece *workpiece)
+{
+    return workpiece->shape.disk_mib ? workpiece->shape.disk_mib : DEFAULT_DISK_MIB;
+}
+
+/* Takes `settings`. */
+static Workpiece *start_empty(Builder *builder, json_t *settings, Shape defaults, GError **error)
+{
+    g_autoptr(Workpiece) workpiece = g_new(Workpiece, 1);
+    *workpiece = (Workpiece){NULL, settings, json_object(),
+                             shape_fill(builder->spec.shape, defaults), builder->spec.is_forced};
+    json_t *env = json_object_get(settings, "env");
+    if (!json_object_get(env, "PATH"))
+        json_object_set_new(env, "PATH", json_string(DEFAULT_PATH));
+    workpiece->disk = edit_blank_disk(builder, workpiece_disk_mib(workpiece), error);
+    return workpiece->disk ? g_steal_pointer(&workpiece) : NULL;
+}
+
+static Workpiece *from_release(Builder *builder, const Release *release, GError **error)
+{
+    build_log_step(builder->log, "using the template %s@%s", release->template, release->digest);
+    json_t *settings = json_pack("{s:o, s:s*, s:s*, s:O*}", "env",
+                                 release->env ? json_copy(release->env) : json_object(), "user",
+                                 release->default_user, "workdir", release->workdir, "shell",
+                                 json_object_get(release->row, "shell_json"));
+    g_autoptr(Workpiece) workpiece = start_empty(builder, settings, release->shape, error);
+    bool is_ready = workpiece && cache_pin(&builder->cache, release->image, error) &&
+                    edit_disk(builder, &workpiece->disk, json_pack("{s:s}", "action", "clone"),
+                              release->image, error);
+    return is_ready ? g_steal_pointer(&workpiece) : NULL;
+}
+
+static json_t *obtain_layer(Builder *builder, Registry *registry, const char *digest,
+                            GError **error)
+{
+    json_t *blob = blob_find(&builder->cache, digest, registry ? NULL : error);
+    if (blob || !registry)
+        return blob;
+    build_log_step(builder->log, "pulling the layer %.19s", digest);
+    return registry_pull_layer(registry, &builder->cache, digest, error);
+}
+
+/* Keyed by digest, so that a layer that has been applied need not be fetched. */
+static bool apply_layer(Builder *builder, Registry *registry, const char *digest, json_t **disk,
+                        GError **error)
+{
+    auto_json json_t *base = *disk;
+    auto_json json_t *request = json_pack("{s:s}", "action", "layer");
+    g_autofree char *key =
+        cache_key(json_pack("[O, s, s]", request, digest, json_get_string(base, "id")));
+    *disk = cache_find(&builder->cache, key, error);
+    if (!*disk || json_object_size(*disk) > 0)
+        return *disk != NULL;
+    json_decref(*disk);
+    auto_json json_t *blob = obtain_layer(builder, registry, digest, error);
+    if (blob)
+        build_log_step(builder->log, "unpacking the layer %.19s", digest);
+    Edit edit = {request, json_get_string(blob, "id"), base};
+    *disk = blob ? edit_into_cache(builder, key, &edit, error) : NULL;
+    return *disk || fail_prefix(error, "layer %.19s", digest);
+}
+
+/* `registry` is NULL for layers that were uploaded, and `layers` for none at all. */
+static Workpiece *from_layers(Builder *builder, const json_t *config, const GPtrArray *layers,
+                              Registry *registry, GError **error)
+{
+    json_t *settings = image_settings_from_config(config, error);
+    g_autoptr(Workpiece) workpiece =
+        settings ? start_empty(builder, settings, (Shape){0}, error) : NULL;
+    if (!workpiece)
+        return NULL;
+    for (size_t i = 0; layers && i < layers->len; i++)
+        if (!builder_check(builder, error) ||
+            !apply_layer(builder, registry, layers->pdata[i], &workpiece->disk, error))
+            return NULL;
+    const char *workdir = json_get_string(settings, "workdir");
+    if (!workdir)
+        json_object_set_new(settings, "workdir", json_string("/"));
+    else if (!edit_disk(builder, &workpiece->disk,
+                        json_pack("{s:s, s:s}", "action", "folder", "path", workdir), NULL, error))
+        return NULL;
+    return g_steal_pointer(&workpiece);
+}
+
+static Workpiece *from_registry(Builder *builder, const char *reference, GError **error)
+{
+    g_autoptr(Registry) registry =
+        registry_new(reference, builder->spec.logins, builder_check, builder, error);
+    if (!registry)
+        return NULL;
+    g_auto(ImageManifest) manifest = {0};
+    auto_json json_t *config = registry_read_image(registry, &manifest, error);
+    Workpiece *workpiece =
+        config ? from_layers(builder, config, manifest.layers, registry, error) : NULL;
+    if (!workpiece)
+        error_prefix(error, "%s", reference);
+    return workpiece;
+}
+
+/* `space template build python` with `FROM python` means the image, the second time too. */
+static bool may_be_template(const Builder *builder, const char *origin)
+{
+    TemplateReference reference;
+    return template_reference_parse(origin, &reference, NULL) &&
+           !g_str_equal(reference.name, builder->spec.template);
+}
+
+static Workpiece *from_any(Builder *builder, const char *origin, GError **error)
+{
+    if (g_str_equal(origin, "scratch"))
+        return from_layers(builder, NULL, NULL, NULL, error);
+    if (!may_be_template(builder, origin))
+        return from_registry(builder, origin, error);
+    g_autoptr(GError) miss = NULL;
+    g_autoptr(Release) release = template_resolve(builder->caller.organization_id, origin, &miss);
+    if (release)
+        return from_release(builder, release, error);
+    if (error_is(miss, ERROR_NOT_FOUND) || error_is(miss, ERROR_PRECONDITION))
+        return from_registry(builder, origin, error);
+    g_propagate_error(error, g_steal_pointer(&miss));
+    return NULL;
+}
+
+Workpiece *origin_open(Builder *builder, OriginKind kind, const char *origin,
+                       const GPtrArray *layers, GError **error)
+{
+    if (kind == ORIGIN_TEMPLATE) {
+        g_autoptr(Release) release =
+            template_resolve(builder->caller.organization_id, origin, error);
+        return release ? from_release(builder, release, error) : NULL;
+    }
+    if (kind == ORIGIN_UPLOAD) {
+        auto_json json_t *config = blob_read_document(&builder->cache, origin, error);
+        return config ? from_layers(builder, config, layers, NULL, error) : NULL;
+    }
+    return kind == ORIGIN_IMAGE ? from_registry(builder, origin, error)
+                                : from_any(builder, origin, error);
+}

@@ -1,0 +1,318 @@
+#include "control/builds/blob.h"
+#include "control/builds/builder.h"
+#include "control/builds/edit.h"
+#include "control/builds/workshop.h"
+#include "model/template/words.h"
+
+#include <string.h>
+
+#define EXPANDED_BYTES_MAX (4 << 20)
+
+typedef struct {
+    Builder *builder;
+    size_t stage_index;
+    const Step *step;
+    Workpiece *workpiece;
+    json_t *variables; /* as they were before the step */
+    size_t expanded_size;
+} Turn;
+
+static json_t *variables_of(const json_t *arguments, const json_t *env)
+{
+    json_t *variables = json_copy((json_t *)arguments);
+    json_object_update(variables, (json_t *)env);
+    return variables;
+}
+
+static char *expand_as(Turn *turn, const char *word, WordSyntax syntax, GError **error)
+{
+    g_autofree char *text =
+        word_expand(word, syntax, turn->builder->plan->escape, turn->variables, error);
+    if (!text)
+        return NULL;
+    if ((turn->expanded_size += strlen(text)) > EXPANDED_BYTES_MAX)
+        error_set(error, ERROR_INVALID, "the step expands to over %d bytes", EXPANDED_BYTES_MAX);
+    else if (!g_utf8_validate(text, -1, NULL))
+        error_set(error, ERROR_INVALID, "a value is not UTF-8");
+    else
+        return g_steal_pointer(&text);
+    return NULL;
+}
+
+static char *expand(Turn *turn, const char *word, GError **error)
+{
+    return expand_as(turn, word, turn->step->syntax, error);
+}
+
+static json_t *expand_words(Turn *turn, WordSyntax syntax, GError **error)
+{
+    auto_json json_t *words = json_array();
+    for (size_t i = 0; i < turn->step->words->len; i++) {
+        g_autofree char *word = expand_as(turn, turn->step->words->pdata[i], syntax, error);
+        if (!word)
+            return NULL;
+        json_array_append_new(words, json_string(word));
+    }
+    return g_steal_pointer(&words);
+}
+
+static const char *word_at(const json_t *words, size_t index)
+{
+    return json_string_value(json_array_get(words, index));
+}
+
+static char *absolute_path(const Turn *turn, const char *path)
+{
+    const char *workdir = json_get_string(turn->workpiece->settings, "workdir");
+    return g_canonicalize_filename(path, workdir ? workdir : "/");
+}
+
+static void announce(const Turn *turn, const char *remark)
+{
+    build_log_step(turn->builder->log, "%s: %s%s", turn->step->place, turn->step->title, remark);
+}
+
+/* Moves the workpiece on to the step's result if the cache has that. Takes `inputs`. Otherwise
+ * sets *ret_key, under which the caller is to make it. */
+static bool try_cache(Turn *turn, json_t *inputs, bool is_forced, char **ret_key, GError **error)
+{
+    Builder *builder = turn->builder;
+    g_autofree char *key =
+        cache_key(json_pack("[s, o]", json_get_string(turn->workpiece->disk, "id"), inputs));
+    auto_json json_t *found = is_forced ? json_object() : cache_find(&builder->cache, key, error);
+    if (!found)
+        return false;
+    bool is_hit = json_object_size(found) > 0;
+    announce(turn, is_hit ? " (cached)" : "");
+    builder->steps_cached += is_hit;
+    builder->steps_run += !is_hit;
+    if (is_hit) {
+        json_decref(turn->workpiece->disk);
+        turn->workpiece->disk = g_steal_pointer(&found);
+    } else {
+        *ret_key = g_steal_pointer(&key);
+    }
+    return true;
+}
+
+/* Takes `disk`; NULL returns false. */
+static bool advance(Turn *turn, json_t *disk)
+{
+    json_decref(turn->workpiece->disk);
+    turn->workpiece->disk = disk;
+    return disk != NULL;
+}
+
+static bool apply_run(Turn *turn, GError **error)
+{
+    const Step *step = turn->step;
+    const json_t *settings = turn->workpiece->settings;
+    auto_json json_t *words = expand_words(turn, WORDS_LITERAL, error);
+    if (!words)
+        return false;
+    auto_json json_t *command = workshop_command(settings, words, !step->is_argv);
+    json_object_set(command, "env", turn->variables);
+    if (step->user)
+        json_object_set_new(command, "user", json_text(step->user));
+    g_autofree char *key = NULL;
+    json_t *inputs = json_pack("[O, b]", command, step->is_offline);
+    if (!try_cache(turn, inputs, turn->workpiece->is_forced, &key, error))
+        return false;
+    return !key || advance(turn, workshop_run(turn->builder, turn->workpiece, command,
+                                              step->is_offline, key, error));
+}
+
+static json_t *open_upload(Turn *turn, const char *name, json_t *request, GError **error)
+{
+    Builder *builder = turn->builder;
+    auto_json json_t *owned_request = request;
+    auto_json json_t *blob = blob_find(&builder->cache, name, error);
+    json_t *disk =
+        blob ? edit_blank_disk(builder, workpiece_disk_mib(turn->workpiece), error) : NULL;
+    if (disk)
+        edit_disk(builder, &disk, json_incref(owned_request), json_get_string(blob, "id"), error);
+    return disk;
+}
+
+static json_t *open_source(Turn *turn, const json_t *sources, GError **error)
+{
+    const Step *step = turn->step;
+    if (step->from) {
+        g_autofree char *name = expand(turn, step->from, error);
+        return name ? stage_find_disk(turn->builder, turn->stage_index, name, error) : NULL;
+    }
+    if (step->file_digest)
+        return open_upload(turn, step->file_digest,
+                           json_pack("{s:s, s:s}", "action", "file", "name", word_at(sources, 0)),
+                           error);
+    const char *archive =
+        step->archive_digest ? step->archive_digest : turn->builder->plan->context_digest;
+    if (archive)
+        return open_upload(turn, archive, json_pack("{s:s}", "action", "archive"), error);
+    error_set(error, ERROR_INVALID, "the build has no context to copy from");
+    return NULL;
+}
+
+static bool add_documents(Turn *turn, json_t *request, GError **error)
+{
+    json_t *documents = json_array();
+    json_object_set_new(request, "documents", documents);
+    for (size_t i = 0; i < turn->step->documents->len; i++) {
+        const Document *document = turn->step->documents->pdata[i];
+        size_t size = 0;
+        const char *content = g_bytes_get_data(document->content, &size);
+        g_autofree char *expanded = NULL;
+        if (document->syntax != WORDS_LITERAL && size > 0) {
+            g_autofree char *text = g_strndup(content, size);
+            content = expanded = expand_as(turn, text, document->syntax, error);
+            if (!expanded)
+                return false;
+            size = strlen(expanded);
+        }
+        g_autofree char *base64 = g_base64_encode((const guchar *)content, size);
+        json_array_append_new(documents, json_pack("{s:o, s:s}", "name", json_text(document->name),
+                                                   "base64", base64));
+    }
+    return true;
+}
+
+static bool add_owner_and_mode(Turn *turn, json_t *request, GError **error)
+{
+    g_autofree char *owner = expand(turn, turn->step->user ? turn->step->user : "", error);
+    g_autofree char *mode =
+        owner ? expand(turn, turn->step->mode ? turn->step->mode : "", error) : NULL;
+    if (!mode)
+        return false;
+    guint64 bits = 0;
+    if (*mode && !g_ascii_string_to_unsigned(mode, 8, 0, 07777, &bits, NULL))
+        return fail(error, ERROR_INVALID, "the mode `%.40s` is not octal, as 755 is", mode);
+    if (*mode)
+        json_object_set_new(request, "mode", json_integer((json_int_t)bits));
+    if (*owner)
+        json_object_set_new(request, "owner", json_string(owner));
+    return true;
+}
+
+static json_t *copy_request(Turn *turn, GError **error)
+{
+    auto_json json_t *sources = expand_words(turn, turn->step->syntax, error);
+    if (!sources)
+        return NULL;
+    size_t last = json_array_size(sources) - 1;
+    const char *given = word_at(sources, last);
+    bool is_folder = !*given || g_str_equal(given, ".") || g_str_has_suffix(given, "/") ||
+                     g_str_has_suffix(given, "/.");
+    g_autofree char *destination = absolute_path(turn, given);
+    json_array_remove(sources, last);
+    auto_json json_t *request =
+        json_pack("{s:s, s:O, s:s+, s:b, s:b}", "action", "copy", "sources", sources, "destination",
+                  destination, is_folder ? "/" : "", "keeps_owners", turn->step->from != NULL,
+                  "extracts", turn->step->extracts);
+    return add_documents(turn, request, error) && add_owner_and_mode(turn, request, error)
+               ? g_steal_pointer(&request)
+               : NULL;
+}
+
+/* The key holds what would be copied, not where it is from: other files may change freely. */
+static bool apply_copy(Turn *turn, GError **error)
+{
+    auto_json json_t *request = copy_request(turn, error);
+    if (!request)
+        return false;
+    json_t *sources = json_object_get(request, "sources");
+    auto_json json_t *source = NULL;
+    auto_json json_t *survey = NULL;
+    if (json_array_size(sources) > 0) {
+        auto_json json_t *question =
+            json_pack("{s:s, s:O}", "action", "digest", "sources", sources);
+        source = open_source(turn, sources, error);
+        Edit reading = {question, json_get_string(source, "id")};
+        survey = source ? edit_run(turn->builder, &reading, NULL, error) : NULL;
+        if (!survey)
+            return false;
+    }
+    g_autofree char *key = NULL;
+    if (!try_cache(turn, json_pack("[O, O?]", request, survey), false, &key, error))
+        return false;
+    Edit edit = {request, json_get_string(source, "id"), turn->workpiece->disk};
+    return !key || advance(turn, edit_into_cache(turn->builder, key, &edit, error));
+}
+
+bool step_declare(const Builder *builder, const Step *step, json_t *arguments, const json_t *env,
+                  GError **error)
+{
+    const Plan *plan = builder->plan;
+    for (size_t i = 0; i < step->words->len; i++) {
+        g_auto(GStrv) pair = g_strsplit(step->words->pdata[i], "=", 2);
+        auto_json json_t *value = json_incref(json_object_get(plan->arguments, pair[0]));
+        if (!value && pair[1]) {
+            auto_json json_t *variables = variables_of(arguments, env);
+            g_autofree char *text =
+                word_expand(pair[1], step->syntax, plan->escape, variables, error);
+            if (!text)
+                return false;
+            value = json_text(text);
+        }
+        json_t *chosen = value ? value : json_object_get(builder->globals, pair[0]);
+        if (chosen)
+            json_object_set(arguments, pair[0], chosen);
+        if (!fields_check_env(arguments, error))
+            return false;
+    }
+    return true;
+}
+
+static bool set_env(json_t *env, const json_t *words, GError **error)
+{
+    for (size_t i = 0; i + 1 < json_array_size(words); i += 2)
+        json_object_set(env, word_at(words, i), json_array_get(words, i + 1));
+    return fields_check_env(env, error);
+}
+
+static bool set_workdir(Turn *turn, const char *given, GError **error)
+{
+    json_t *settings = turn->workpiece->settings;
+    g_autofree char *path = absolute_path(turn, given);
+    json_object_set_new(settings, "workdir", json_string(path));
+    json_t *request = json_pack("{s:s, s:s, s:s*}", "action", "folder", "path", path, "owner",
+                                json_get_string(settings, "user"));
+    return edit_disk(turn->builder, &turn->workpiece->disk, request, NULL, error);
+}
+
+static bool apply_setting(Turn *turn, GError **error)
+{
+    const Step *step = turn->step;
+    json_t *settings = turn->workpiece->settings;
+    json_t *env = json_object_get(settings, "env");
+    announce(turn, "");
+    if (step->kind == STEP_ARG)
+        return step_declare(turn->builder, step, turn->workpiece->arguments, env, error);
+    auto_json json_t *words = expand_words(turn, step->syntax, error);
+    if (!words)
+        return false;
+    if (step->kind == STEP_ENV)
+        return set_env(env, words, error);
+    if (step->kind == STEP_WORKDIR)
+        return set_workdir(turn, word_at(words, 0), error);
+    if (step->kind == STEP_SHELL)
+        json_object_set(settings, "shell", words);
+    else if (step->kind == STEP_USER && *word_at(words, 0))
+        json_object_set(settings, "user", json_array_get(words, 0));
+    else if (step->kind == STEP_USER)
+        json_object_del(settings, "user");
+    else if (json_array_size(words) > 0)
+        build_log_step(turn->builder->log, "note: %s", word_at(words, 0));
+    return true;
+}
+
+bool step_apply(Builder *builder, size_t stage_index, const Step *step, Workpiece *workpiece,
+                GError **error)
+{
+    auto_json json_t *variables =
+        variables_of(workpiece->arguments, json_object_get(workpiece->settings, "env"));
+    Turn turn = {builder, stage_index, step, workpiece, variables};
+    workpiece->is_forced |= step->is_forced;
+    if (step->kind == STEP_RUN)
+        return apply_run(&turn, error);
+    return step->kind == STEP_COPY ? apply_copy(&turn, error) : apply_setting(&turn, error);
+}

@@ -1,0 +1,8 @@
+#pragma once
+
+#include "model/template/plan.h"
+
+#define DOCKERFILE_BYTES_MAX (1 << 20)
+
+/* Whatever is wrong or not supported is ERROR_INVALID, and the message starts with its line. */
+Plan *dockerfile_parse(const char *data, size_t size, GError **error);

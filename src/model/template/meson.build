@@ -1,0 +1,13 @@
+template_model_dep = declare_dependency(
+  link_with: static_library('template_model', files(
+    'dockerfile.c',
+    'dockerignore.c',
+    'image_reference.c',
+    'instruction.c',
+    'manifest.c',
+    'plan.c',
+    'recipe.c',
+    'text_lines.c',
+    'words.c',
+  ), dependencies: model_dep),
+  dependencies: model_dep)

@@ -1,0 +1,36 @@
+#include "model/template/text_lines.h"
+
+#include <string.h>
+
+#define UTF8_MARK "\xef\xbb\xbf"
+
+static char **split_utf8(const char *data, size_t size, GError **error)
+{
+    const char *end = NULL;
+    bool is_valid = g_utf8_validate_len(data, size, &end);
+    g_autofree char *valid = g_strndup(data, (size_t)(end - data));
+    g_autoptr(GString) text = g_string_new(NULL);
+    size_t line = 1;
+    for (const char *at = valid + (g_str_has_prefix(valid, UTF8_MARK) ? 3 : 0); *at; at++) {
+        if (*at == '\r' && at[1] == '\n')
+            continue;
+        bool ends_line = *at == '\r' || *at == '\n';
+        g_string_append_c(text, ends_line ? '\n' : *at);
+        line += ends_line;
+    }
+    if (is_valid)
+        return g_strsplit(text->str, "\n", -1);
+    error_set(error, ERROR_INVALID, "line %zu: this is not UTF-8 text; save the file as UTF-8",
+              line);
+    return NULL;
+}
+
+char **text_lines(const char *data, size_t size, GError **error)
+{
+    if (size < 2 || (memcmp(data, "\xff\xfe", 2) != 0 && memcmp(data, "\xfe\xff", 2) != 0))
+        return split_utf8(size ? data : "", size, error);
+    size_t converted_size = 0;
+    g_autofree char *converted =
+        g_convert(data, (gssize)size, "UTF-8", "UTF-16", NULL, &converted_size, NULL);
+    return converted ? split_utf8(converted, converted_size, error) : split_utf8(data, size, error);
+}

@@ -1,0 +1,201 @@
+#include "worker/template/editor/copy.h"
+
+#include "worker/template/editor/owner.h"
+#include "worker/template/editor/path.h"
+#include "worker/template/editor/reply.h"
+#include "worker/template/editor/unpack.h"
+
+typedef struct {
+    Disk *source, *target;
+    const char *destination;
+    bool has_many_sources, keeps_owners, has_owner, has_mode, extracts;
+    Owner owner;
+    mode_t mode;
+    GHashTable *copies; /* of files that have several names, from inode to inode */
+} Copier;
+
+static void adjust(const Copier *copier, Node *node)
+{
+    if (copier->has_owner || !copier->keeps_owners)
+        node->owner = copier->owner;
+    if (copier->has_mode)
+        node->mode = (node->mode & S_IFMT) | copier->mode;
+}
+
+static void make_way(Copier *copier, const Place *place)
+{
+    if (disk_is_folder(copier->target, place->inode))
+        reply_with_error("a file cannot replace the folder `%s`", place->name);
+    if (place->inode)
+        disk_remove(copier->target, place->folder, place->name);
+}
+
+static void copy_file(Copier *copier, Inode from, const Node *node, const Place *place)
+{
+    make_way(copier, place);
+    Inode earlier = GPOINTER_TO_UINT(g_hash_table_lookup(copier->copies, GUINT_TO_POINTER(from)));
+    if (earlier) {
+        disk_link(copier->target, place->folder, place->name, earlier);
+        return;
+    }
+    Inode inode = node_create(copier->target, place->folder, place->name, node);
+    if (disk_stat(copier->source, from).i_links_count > 1)
+        g_hash_table_insert(copier->copies, GUINT_TO_POINTER(from), GUINT_TO_POINTER(inode));
+    if (S_ISREG(node->mode)) {
+        ext2_file_t file = node_begin_writing(copier->target, inode);
+        node_end_writing(file, node_read_pieces(copier->source, from, node_write_piece, file));
+    }
+}
+
+static Inode enter_folder(Copier *copier, const Node *node, const Place *place)
+{
+    if (!place->inode)
+        return node_create(copier->target, place->folder, place->name, node);
+    Inode folder = path_find(copier->target, place->folder, place->name);
+    if (!disk_is_folder(copier->target, folder))
+        reply_with_error("a folder cannot replace the file `%s`", place->name);
+    node_describe(copier->target, folder, node);
+    return folder;
+}
+
+static void copy_contents(Copier *copier, Inode from, Inode to, int depth)
+{
+    g_autoptr(GPtrArray) entries = disk_list(copier->source, from);
+    for (size_t i = 0; i < entries->len; i++) {
+        const Entry *entry = entries->pdata[i];
+        disk_count_entry(depth);
+        g_auto(Node) node = node_read(copier->source, entry->inode);
+        adjust(copier, &node);
+        Place place = path_locate(copier->target, to, entry->name, 0, copier->owner);
+        if (S_ISDIR(node.mode))
+            copy_contents(copier, entry->inode, enter_folder(copier, &node, &place), depth + 1);
+        else if (!S_ISSOCK(node.mode))
+            copy_file(copier, entry->inode, &node, &place);
+    }
+}
+
+void copy_everything(Disk *source, Disk *target)
+{
+    g_autoptr(GHashTable) copies = g_hash_table_new(NULL, NULL);
+    Copier copier = {source, target, .keeps_owners = true, .copies = copies};
+    g_auto(Node) root = node_read(source, DISK_ROOT);
+    node_describe(target, DISK_ROOT, &root);
+    copy_contents(&copier, DISK_ROOT, DISK_ROOT, 0);
+}
+
+static Place place_for_file(const Copier *copier, const char *name)
+{
+    Disk *target = copier->target;
+    const char *destination = copier->destination;
+    if (g_str_has_suffix(destination, "/") ||
+        disk_is_folder(target, path_find(target, DISK_ROOT, destination)))
+        return path_locate(target, path_make_folder(target, DISK_ROOT, destination, copier->owner),
+                           name, 0, copier->owner);
+    if (copier->has_many_sources)
+        reply_with_error("with several sources, the destination must end with a slash");
+    return path_locate(target, DISK_ROOT, destination, PATH_FOLLOW | PATH_MAKE_PARENTS,
+                       copier->owner);
+}
+
+typedef struct {
+    ext2_file_t file;
+    char buffer[16 * DISK_BLOCK_SIZE];
+} ArchiveInput;
+
+static la_ssize_t read_archive(G_GNUC_UNUSED struct archive *reader, void *data, const void **ret)
+{
+    ArchiveInput *input = data;
+    unsigned size = 0;
+    disk_check(ext2fs_file_read(input->file, input->buffer, sizeof input->buffer, &size));
+    *ret = input->buffer;
+    return size;
+}
+
+static struct archive *open_archive(ArchiveInput *input)
+{
+    struct archive *reader = unpack_new_reader();
+    disk_check(ext2fs_file_llseek(input->file, 0, EXT2_SEEK_SET, NULL));
+    archive_read_open(reader, input, NULL, read_archive, NULL);
+    return reader;
+}
+
+/* False if the file is not a tar archive, which its contents decide. */
+static bool extract(const Copier *copier, Inode inode)
+{
+    g_autofree ArchiveInput *input = g_new(ArchiveInput, 1);
+    disk_check(ext2fs_file_open(copier->source, inode, 0, &input->file));
+    struct archive *probe = open_archive(input);
+    struct archive_entry *entry = NULL;
+    int status = archive_read_next_header(probe, &entry);
+    archive_read_free(probe);
+    bool is_archive = status == ARCHIVE_OK || status == ARCHIVE_WARN;
+    if (is_archive)
+        unpack(open_archive(input),
+               &(Unpacking){copier->target, copier->destination,
+                            .owner = copier->has_owner ? &copier->owner : NULL});
+    disk_check(ext2fs_file_close(input->file));
+    return is_archive;
+}
+
+static void copy_source(Copier *copier, const char *path)
+{
+    reply_set_subject(path);
+    g_hash_table_remove_all(copier->copies); /* this source may replace those copies */
+    Inode inode = path_source(copier->source, path);
+    g_auto(Node) node = node_read(copier->source, inode);
+    adjust(copier, &node);
+    if (S_ISDIR(node.mode)) {
+        Inode to = path_make_folder(copier->target, DISK_ROOT, copier->destination, copier->owner);
+        copy_contents(copier, inode, to, 0);
+    } else if (!(copier->extracts && S_ISREG(node.mode) && extract(copier, inode))) {
+        g_autofree char *name = g_path_get_basename(path);
+        Place place = place_for_file(copier, name);
+        copy_file(copier, inode, &node, &place);
+    }
+}
+
+static void write_document(Copier *copier, const json_t *document)
+{
+    const char *name = json_get_string(document, "name");
+    reply_set_subject(name);
+    size_t size = 0;
+    g_autofree guchar *content = g_base64_decode(json_get_string(document, "base64"), &size);
+    Node node = node_new(S_IFREG | 0644, copier->owner);
+    adjust(copier, &node);
+    g_autofree char *base_name = g_path_get_basename(name);
+    Place place = place_for_file(copier, base_name);
+    make_way(copier, &place);
+    Inode inode = node_create(copier->target, place.folder, place.name, &node);
+    ext2_file_t file = node_begin_writing(copier->target, inode);
+    node_write_piece(file, content, size, 0);
+    node_end_writing(file, size);
+}
+
+void copy_files(Disk *source, Disk *target, const json_t *request)
+{
+    const char *owner = json_get_string(request, "owner");
+    const json_t *patterns = json_object_get(request, "sources");
+    const json_t *documents = json_object_get(request, "documents");
+    g_autoptr(GHashTable) copies = g_hash_table_new(NULL, NULL);
+    Copier copier = {
+        .source = source,
+        .target = target,
+        .destination = json_get_string(request, "destination"),
+        .keeps_owners = json_get_bool(request, "keeps_owners"),
+        .has_owner = owner != NULL,
+        .has_mode = json_object_get(request, "mode") != NULL,
+        .extracts = json_get_bool(request, "extracts"),
+        .owner = owner_find(target, owner ? owner : ""),
+        .mode = (mode_t)json_get_int(request, "mode"),
+        .copies = copies,
+    };
+    g_autoptr(GPtrArray) paths = g_ptr_array_new_with_free_func(g_free);
+    for (size_t i = 0; i < json_array_size(patterns); i++)
+        g_ptr_array_extend_and_steal(
+            paths, path_match(source, json_string_value(json_array_get(patterns, i))));
+    copier.has_many_sources = paths->len + json_array_size(documents) > 1;
+    for (size_t i = 0; i < paths->len; i++)
+        copy_source(&copier, paths->pdata[i]);
+    for (size_t i = 0; i < json_array_size(documents); i++)
+        write_document(&copier, json_array_get(documents, i));
+}

@@ -1,0 +1,110 @@
+#include "worker/template/editor/path.h"
+
+#include "worker/template/editor/reply.h"
+
+#include <fnmatch.h>
+#include <limits.h>
+#include <string.h>
+
+#define LINKS_MAX 40
+
+/* Puts a link's target in place of the link, at the start of what is left of the path. */
+static void follow_link(Disk *disk, Place *place, GString *rest)
+{
+    g_auto(Node) link = node_read(disk, place->inode);
+    g_string_prepend(rest, link.target);
+    place->inode = *link.target == '/' ? DISK_ROOT : place->folder;
+}
+
+/* Moves one name from `rest` to `place`. */
+static void descend(Disk *disk, Place *place, GString *rest)
+{
+    size_t start = strspn(rest->str, "/");
+    g_autofree char *name = g_strndup(rest->str + start, strcspn(rest->str + start, "/"));
+    g_string_erase(rest, 0, (gssize)(start + strlen(name)));
+    place->folder = place->inode;
+    place->inode = disk_lookup(disk, place->folder, name);
+    g_strlcpy(place->name, name, sizeof place->name);
+}
+
+static bool has_more(const GString *rest)
+{
+    return rest->str[strspn(rest->str, "/")] != '\0';
+}
+
+Place path_locate(Disk *disk, Inode start, const char *path, PathFlags flags, Owner owner)
+{
+    if (strlen(path) >= PATH_MAX)
+        reply_with_error("the path is over %d bytes", PATH_MAX - 1);
+    g_autoptr(GString) rest = g_string_new(path);
+    Place place = {.folder = start, .name = ".", .inode = start};
+    for (int link_count = 0; has_more(rest);) {
+        if (!place.inode && (flags & PATH_MAKE_PARENTS)) {
+            Node folder = node_new(S_IFDIR | 0755, owner);
+            place.inode = node_create(disk, place.folder, place.name, &folder);
+        }
+        if (!disk_is_folder(disk, place.inode)) {
+            if (flags & PATH_MAKE_PARENTS)
+                reply_with_error("`%s` is not a folder", place.name);
+            return (Place){0};
+        }
+        descend(disk, &place, rest);
+        if (!place.inode || !S_ISLNK(disk_stat(disk, place.inode).i_mode) ||
+            !(has_more(rest) || (flags & PATH_FOLLOW)))
+            continue;
+        if (++link_count > LINKS_MAX)
+            reply_with_error("there are too many levels of links");
+        follow_link(disk, &place, rest);
+    }
+    return place;
+}
+
+Inode path_find(Disk *disk, Inode start, const char *path)
+{
+    return path_locate(disk, start, path, PATH_FOLLOW, (Owner){0}).inode;
+}
+
+Inode path_make_folder(Disk *disk, Inode start, const char *path, Owner owner)
+{
+    g_autofree char *inside = g_strconcat(path, "/.", NULL);
+    return path_locate(disk, start, inside, PATH_MAKE_PARENTS, owner).inode;
+}
+
+static void match_below(Disk *disk, const char *path, char **parts, GPtrArray *matches)
+{
+    Inode inode = path_find(disk, DISK_ROOT, path);
+    if (!*parts)
+        g_ptr_array_add(matches, g_strdup(path));
+    if (!*parts || !disk_is_folder(disk, inode))
+        return;
+    g_autoptr(GPtrArray) entries = disk_list(disk, inode);
+    for (size_t i = 0; i < entries->len; i++) {
+        const Entry *entry = entries->pdata[i];
+        disk_count_entry(0);
+        g_autofree char *next = g_strjoin("/", path, entry->name, NULL);
+        if (fnmatch(*parts, entry->name, 0) == 0)
+            match_below(disk, next, parts + 1, matches);
+    }
+}
+
+GPtrArray *path_match(Disk *disk, const char *pattern)
+{
+    reply_set_subject(pattern);
+    GPtrArray *matches = g_ptr_array_new_with_free_func(g_free);
+    g_autofree char *clean = g_canonicalize_filename(pattern, "/");
+    if (strpbrk(clean, "*?[")) {
+        g_auto(GStrv) parts = g_strsplit(clean + strspn(clean, "/"), "/", -1);
+        match_below(disk, "", parts, matches);
+    } else if (path_find(disk, DISK_ROOT, clean)) {
+        g_ptr_array_add(matches, g_steal_pointer(&clean));
+    } else {
+        reply_with_error("there is no such file to copy (or .dockerignore leaves it out)");
+    }
+    return matches;
+}
+
+Inode path_source(Disk *disk, const char *path)
+{
+    Inode inode = path_find(disk, DISK_ROOT, path);
+    return inode ? inode : path_locate(disk, DISK_ROOT, path, 0, (Owner){0}).inode;
+}

@@ -1,0 +1,87 @@
+#include "worker/template/editor/survey.h"
+
+#include "worker/template/editor/path.h"
+
+#include <string.h>
+
+static void hash_number(GChecksum *sum, uint64_t number)
+{
+    g_checksum_update(sum, (const guchar *)&number, sizeof number);
+}
+
+static void hash_bytes(GChecksum *sum, const void *data, size_t size)
+{
+    hash_number(sum, size);
+    g_checksum_update(sum, data, (gssize)size);
+}
+
+static void hash_piece(void *sum, const void *piece, size_t size, uint64_t offset)
+{
+    hash_bytes(sum, piece, size);
+    hash_number(sum, offset);
+}
+
+/* Each list ends with an empty item, so no two trees give the same bytes. */
+static void hash_tree(GChecksum *sum, Disk *disk, const char *name, Inode inode, int depth)
+{
+    disk_count_entry(depth);
+    g_auto(Node) node = node_read(disk, inode);
+    hash_bytes(sum, name, strlen(name));
+    const uint64_t facts[] = {node.mode, node.owner.uid, node.owner.gid, node.device};
+    hash_bytes(sum, facts, sizeof facts);
+    for (size_t i = 0; node.xattrs && i < node.xattrs->len; i++) {
+        const Xattr *xattr = node.xattrs->pdata[i];
+        hash_bytes(sum, xattr->name, strlen(xattr->name) + 1);
+        hash_bytes(sum, xattr->value, xattr->size);
+    }
+    hash_number(sum, 0);
+
+    if (S_ISLNK(node.mode))
+        hash_bytes(sum, node.target, strlen(node.target));
+    uint64_t size = S_ISREG(node.mode) ? node_read_pieces(disk, inode, hash_piece, sum) : 0;
+    g_autoptr(GPtrArray) entries = S_ISDIR(node.mode) ? disk_list(disk, inode) : NULL;
+    for (size_t i = 0; entries && i < entries->len; i++) {
+        const Entry *entry = entries->pdata[i];
+        hash_tree(sum, disk, entry->name, entry->inode, depth + 1);
+    }
+    hash_number(sum, 0);
+    hash_number(sum, size);
+}
+
+json_t *survey_digest(Disk *disk, const json_t *patterns)
+{
+    g_autoptr(GChecksum) sum = g_checksum_new(G_CHECKSUM_SHA256);
+    for (size_t i = 0; i < json_array_size(patterns); i++) {
+        g_autoptr(GPtrArray) paths =
+            path_match(disk, json_string_value(json_array_get(patterns, i)));
+        for (size_t j = 0; j < paths->len; j++)
+            hash_tree(sum, disk, paths->pdata[j], path_source(disk, paths->pdata[j]), 0);
+    }
+    return json_pack("{s:s}", "digest", g_checksum_get_string(sum));
+}
+
+typedef struct {
+    int64_t bytes;
+    GHashTable *seen;
+} Tally;
+
+static void count_tree(Tally *tally, Disk *disk, Inode inode, int depth)
+{
+    disk_count_entry(depth);
+    if (!g_hash_table_add(tally->seen, GUINT_TO_POINTER(inode)))
+        return;
+    struct ext2_inode status = disk_stat(disk, inode);
+    tally->bytes += (int64_t)status.i_blocks * 512;
+    g_autoptr(GPtrArray) entries = S_ISDIR(status.i_mode) ? disk_list(disk, inode) : NULL;
+    for (size_t i = 0; entries && i < entries->len; i++)
+        count_tree(tally, disk, ((Entry *)entries->pdata[i])->inode, depth + 1);
+}
+
+json_t *survey_size(Disk *disk)
+{
+    g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
+    Tally tally = {.seen = seen};
+    count_tree(&tally, disk, DISK_ROOT, 0);
+    return json_pack("{s:I, s:I}", "file_bytes", (json_int_t)tally.bytes, "file_count",
+                     (json_int_t)g_hash_table_size(seen));
+}

@@ -1,0 +1,8 @@
+/* The requests that only read. */
+#pragma once
+
+#include "base/json.h"
+#include "worker/template/editor/disk.h"
+
+json_t *survey_digest(Disk *disk, const json_t *patterns);
+json_t *survey_size(Disk *disk);

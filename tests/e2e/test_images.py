@@ -1,0 +1,262 @@
+"""Templates from images: registries, archives, layers, and images that are not well made."""
+
+import base64
+import contextlib
+import gzip
+import http.server
+import json
+import tarfile
+import threading
+import unicodedata
+
+import pytest
+
+from support import host, images
+from support.builds import Disk, build, check_filesystem, refusal
+from support.images import Image, Registry, file, folder, hard_link, symlink, tar
+
+
+@pytest.fixture(scope="module")
+def registry(tmp_path_factory):
+    with contextlib.closing(Registry(tmp_path_factory.mktemp("registry"))) as opened:
+        yield opened
+
+
+@pytest.fixture(scope="module")
+def locked_registry(tmp_path_factory):
+    with contextlib.closing(Registry(tmp_path_factory.mktemp("locked"), True)) as opened:
+        yield opened
+
+
+class Scripted(http.server.BaseHTTPRequestHandler):
+    """Answers with server.answer(path, authorization), and records both."""
+
+    def do_GET(self):
+        self.server.seen.append((self.path, self.headers["Authorization"]))
+        status, headers, body = self.server.answer(*self.server.seen[-1])
+        self.send_response(status)
+        for name, value in (headers | {"Content-Length": len(body)}).items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture(scope="module")
+def mocks():
+    """A scripted registry that the daemon is told of, and a second server that it is not."""
+    servers = [http.server.ThreadingHTTPServer(("127.0.0.1", 0), Scripted) for _ in range(2)]
+    for server in servers:
+        server.seen, server.address = [], f"127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+    yield servers
+    for server in servers:
+        server.shutdown()
+        server.server_close()
+
+
+@pytest.fixture(scope="module")
+def daemon(make_module_daemon, registry, locked_registry, mocks):
+    known = ",".join(f"http://{each.address}" for each in (registry, locked_registry, mocks[0]))
+    return make_module_daemon("--private-registry", known)
+
+
+def test_busybox_runs_with_its_settings_and_the_shape_asked_for(daemon, registry):
+    settings = {"Env": ["GREETING=a=b c"], "User": "app:staff", "WorkingDir": "/srv/new"}
+    other = Image([tar(file("wrong"))], architecture="arm64")
+    reference = registry.push("team/busybox", other, Image([images.busybox_layer()], settings))
+    built = build(daemon, "busybox:v1", "--from", reference)
+
+    resources = {"vcpu": 1, "memory_mib": 512, "disk_mib": 256}
+    with daemon.api.create(template="busybox:v1", resources=resources) as sandbox:
+        said = sandbox.run('echo "$GREETING" $(id -u):$(id -g) $PWD; cat /sys/block/vd?/size').text
+        assert said.startswith("a=b c 1200:50 /srv/new\n")
+        assert str(256 * 2048) in said.split()
+        assert sandbox.get()["template_digest"] == built["content_hash"]
+
+    small = {"template": "busybox:v1", "resources": {"disk_mib": 64}}
+    failed = daemon.api.wait(daemon.api.post("/v1/sandboxes", small), "failed")
+    assert "at least 128 MiB" in failed["terminal_error"]["message"]
+
+    again = build(daemon, "busybox:v1", "--from", reference)
+    assert again["content_hash"] == built["content_hash"]
+    assert "layer" not in again["log"]
+
+
+def test_run_builds_an_image_of_one_static_binary_on_first_use(daemon, registry):
+    image = Image([tar(file("echo", images.BUSYBOX.read_bytes(), 0o755))], {"User": "4242"})
+    command = ["run", "--image", registry.push("static", image), "/echo", "hello"]
+    first, second = daemon.cli(*command), daemon.cli(*command)
+    assert first.stdout == second.stdout == "hello\n"
+    assert "pulling" in first.stderr
+    assert second.stderr == ""
+
+
+def test_layers_apply_in_order_with_whiteouts(daemon, tmp_path):
+    decomposed = unicodedata.normalize("NFD", "café")
+    lower = tar(
+        *(file(name, "old") for name in ("gone", "tree/a/b", "opaque/old", "opaque/sub/old", "swap")),
+        file("was-folder/x"),
+        file("linked", "shared"),
+        hard_link("link", "linked"),
+        folder("usr/lib"),
+        symlink("lib", "usr/lib"),
+    )
+    upper = tar(
+        *(file(name) for name in (".wh.gone", ".wh.tree", ".wh.linked", ".wh.never-there")),
+        file("opaque/sub/new"),
+        file("opaque/.wh..wh..opq"),
+        file("opaque/later"),
+        folder("swap", 0o2750, uid=70000, gid=70001),
+        file("was-folder", "now a file", 0o4755, pax_headers={"SCHILY.xattr.user.note": "kept"}),
+        file("lib/through-link"),
+        file(f"names/{decomposed}"),
+        symlink("names/long", "x" * 200),
+        file("names/null", type=tarfile.CHRTYPE, devmajor=1, devminor=3),
+        *(file(f"many/file-number-{number}", "x") for number in range(1000)),
+        file("holes", bytes(1 << 20) + b"end"),
+    )
+    archive = Image([lower, upper, tar()]).save_oci(tmp_path / "image.tar")
+    disk = Disk(daemon, build(daemon, "layers", "--from", archive))
+
+    root = disk.ls("/")
+    assert sorted(root) == "holes lib link many names opaque swap usr was-folder".split()
+    assert (root["swap"], root["was-folder"]) == ("42750 70000:70001", "104755 0:0")
+    assert sorted(disk.ls("/opaque")) == ["later", "sub"]
+    assert list(disk.ls("/opaque/sub")) == ["new"]
+    assert list(disk.ls("/usr/lib")) == ["through-link"]
+    assert disk.read("/link") == "shared"
+    assert disk.read("/holes") == "\0" * (1 << 20) + "end"
+    assert decomposed in disk.ls("/names")
+    assert "01:03" in disk.ask("stat /names/null")
+    assert "kept" in disk.ask("ea_list /was-folder")
+    assert len(disk.ls("/many")) == 1000
+    for path in daemon.state_dir.glob("pool/images/*/disk"):
+        check_filesystem(path)
+
+
+def test_a_compressed_docker_archive_with_linked_layers(daemon, tmp_path):
+    image = Image([tar(file("a", "one"))])
+    entry = {"Config": "c.json", "Layers": ["1/layer.tar", "2/layer.tar"]}
+    listing = [entry | {"RepoTags": ["one:v1"]}, entry | {"RepoTags": ["two:v1"], "Layers": []}]
+    saved = tar(
+        file("1/layer.tar", image.layers[0]),
+        symlink("2/layer.tar", "../1/layer.tar"),
+        file("c.json", image.config),
+        file("manifest.json", json.dumps(listing)),
+    )
+    (tmp_path / "saved.tgz").write_bytes(gzip.compress(saved))
+    reference = f"docker-archive:{tmp_path}/saved.tgz"
+    assert "several images" in refusal(daemon, "saved", "--from", reference)
+    assert Disk(daemon, build(daemon, "saved", "--from", f"{reference}:one:v1")).read("/a") == "one"
+    assert "index.json is missing" in refusal(daemon, "saved", "--from", f"oci-archive:{tmp_path}/saved.tgz")
+
+
+def test_paths_in_a_layer_stay_inside_the_image(daemon, tmp_path):
+    outside = tmp_path / "outside"
+    outside.mkdir()
+    layer = tar(
+        file(f"../../../../..{outside}/dots"),
+        symlink("door", str(outside)),
+        file("door/through"),
+        symlink("up", "../../.."),
+        file("up/top"),
+    )
+    disk = Disk(daemon, build(daemon, "paths", "--from", Image([layer]).save_oci(tmp_path / "i")))
+    assert sorted(disk.ls(str(outside))) == ["dots", "through"]
+    assert "top" in disk.ls("/")
+    assert not list(outside.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("make_layer", "cause"),
+    [
+        (lambda: tar(file("big", bytes(140 << 20))), "do not fit"),
+        (lambda: tar(*(file(f"{n // 100}/{n}") for n in range(9000))), "too many files"),
+        (lambda: tar(symlink("loop", "loop"), file("loop/x")), "too many levels"),
+        (lambda: tar(hard_link("link", "/missing")), "not a file"),
+        (lambda: tar(file("a/b"), file("a/.wh..")), "names no file"),
+        (lambda: tar(file("cut", bytes(9000)))[:4000], "cannot read the tar archive"),
+        (lambda: b"This is text. " * 100, "tar archive"),
+    ],
+)
+def test_a_bad_layer_is_refused_and_publishes_nothing(daemon, tmp_path, make_layer, cause):
+    archive = Image([make_layer()]).save_oci(tmp_path / "image.tar")
+    assert cause in refusal(daemon, "bad", "--from", archive, "--disk", "128M")
+    assert daemon.api.get("/v1/templates/bad")["variants"] == []
+
+
+def test_missing_and_foreign_images_are_named_as_such(daemon, registry):
+    assert "no such image" in refusal(daemon, "bad", "--from", f"{registry.address}/absent")
+    foreign = registry.push("foreign", Image([tar(file("a"))], architecture="arm64"))
+    assert "linux/arm64" in refusal(daemon, "bad", "--from", foreign)
+
+
+def test_registry_credentials_are_used_and_not_kept(daemon, locked_registry, tmp_path):
+    reference = locked_registry.push("private", Image([tar(file("a", "private"))]))
+    arguments = ["private", "--from", reference]
+    login = [*arguments, "--username", images.USERNAME, "--password-stdin"]
+    assert Disk(daemon, build(daemon, *login, input=images.PASSWORD + "\r\n")).read("/a") == "private"
+    assert "wants credentials" in refusal(daemon, *arguments)
+    assert "refuses the credentials" in refusal(daemon, *login, input="wrong")
+
+    saved = base64.b64encode(f"{images.USERNAME}:{images.PASSWORD}".encode()).decode()
+    config = {"auths": {locked_registry.address: {"auth": saved}}}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    build(daemon, *arguments, env={"DOCKER_CONFIG": str(tmp_path)})
+    for path in [daemon.log_path, *daemon.state_dir.glob("*/space.db*")]:
+        assert images.PASSWORD.encode() not in path.read_bytes()
+        assert saved.encode() not in path.read_bytes()
+
+
+def test_tokens_and_redirects_work_and_bytes_are_checked(daemon, mocks):
+    front, storage = mocks
+    image = Image([tar(file("a", "by token"))])
+    blobs = {images.digest(blob): blob for blob in (image.config, *image.packed)}
+
+    def answer(path, authorization):
+        if path.startswith("/token?scope=repository:app:pull&service=tests"):
+            return 200, {}, b'{"token": "the.token"}'
+        if authorization != "Bearer the.token":
+            challenge = f'Bearer realm="http://{front.address}/token",service="tests"'
+            return 401, {"WWW-Authenticate": challenge}, b"{}"
+        if "/manifests/" in path:
+            return 200, {}, image.manifest
+        return 307, {"Location": f"http://{storage.address}/{path.rpartition('/')[2]}"}, b""
+
+    front.answer = answer
+    storage.answer = lambda path, _: (200, {}, blobs[path[1:]])
+    blobs[images.digest(image.packed[0])] = gzip.compress(tar(file("a", "swapped")))
+    assert "another digest" in refusal(daemon, "token", "--from", f"{front.address}/app")
+    blobs[images.digest(image.packed[0])] = image.packed[0]
+    built = build(daemon, "token", "--from", f"{front.address}/app")
+    assert Disk(daemon, built).read("/a") == "by token"
+    assert {authorization for _, authorization in storage.seen} == {None}
+
+
+def test_a_private_address_needs_the_operators_word(daemon, mocks):
+    unlisted = mocks[1]
+    unlisted.seen.clear()
+    assert "--private-registry" in refusal(daemon, "bad", "--from", f"{unlisted.address}/app")
+    assert unlisted.seen == []
+
+
+@pytest.mark.slow
+def test_debian_with_layers_and_whiteouts(daemon, registry, prepared_state, tmp_path):
+    (seed,) = prepared_state.glob("pool/images/*/disk")
+    (tmp_path / "root").mkdir()
+    host.run("debugfs", "-R", f"rdump / {tmp_path}/root", seed)
+    host.run("tar", "-C", tmp_path / "root", "-cf", tmp_path / "debian.tar", ".")
+    upper = tar(
+        file("usr/bin/.wh.git"),
+        file("usr/share/.wh..wh..opq"),
+        file("usr/share/only"),
+        file("bin/greet", '#!/bin/bash\necho "$GREETING"\n', 0o755),
+    )
+    image = Image([(tmp_path / "debian.tar").read_bytes(), upper], {"Env": ["GREETING=hello"]})
+    Disk(daemon, build(daemon, "debian", "--from", registry.push("debian", image)))
+    with daemon.api.create(template="debian") as sandbox:
+        script = "greet; ls /usr/share; command -v git; python3 -c 'print(6 * 7)'"
+        assert sandbox.sh(script).split() == ["hello", "only", "42"]

@@ -1,0 +1,347 @@
+"""Dockerfiles, recipes, the cache, and the life of templates and releases."""
+
+import base64
+import gzip
+import json
+import os
+import signal
+import subprocess
+
+import pytest
+
+from support import host, images, wait_until
+from support.builds import TEMPLATES, Disk, build, refusal, write_tree
+from support.images import Image, file, tar
+
+
+@pytest.fixture(scope="module")
+def daemon(make_module_daemon):
+    return make_module_daemon()
+
+
+@pytest.fixture(scope="module")
+def base(daemon, tmp_path_factory):
+    """The template `base`, which is busybox. Returns its archive."""
+    image = Image([images.busybox_layer()], {"Env": ["PATH=/bin", "INHERITED=yes"]})
+    archive = image.save_oci(tmp_path_factory.mktemp("base") / "base.tar")
+    build(daemon, "base", "--from", archive)
+    return archive
+
+
+def start_build(api, name, recipe, **fields):
+    api.request("POST", TEMPLATES, {"name": name})
+    job = api.post(f"{TEMPLATES}/{name}/builds", {"recipe": recipe} | fields)
+    return f"{TEMPLATES}/{name}/builds/{job['job_id']}"
+
+
+def outcome(api, path):
+    return api.events(f"{path}/logs").until("build").data
+
+
+def on_base(*steps):
+    return {"origin": {"from_template": {"base": "base"}}, "steps": list(steps)}
+
+
+def inline(dest, text):
+    return {"copy": {"dest": dest, "inline_bytes_base64": base64.b64encode(text.encode()).decode()}}
+
+
+COPYING = """\
+ARG BASE=base
+FROM $BASE AS tools
+COPY --chown=app --chmod=750 bin/ /opt/tools/
+FROM unused.invalid/never/pulled AS unused
+FROM base
+ARG PLACE=/nowhere
+ENV TOP=${PLACE}/app QUOTED="a  b" KEPT='$TOP'
+WORKDIR $TOP
+COPY . src
+COPY --from=tools /opt/tools tools
+COPY --chown=7:staff *.txt \\
+     # a comment inside
+     texts/
+COPY link renamed
+ADD bundle.tgz one.txt unpacked/
+COPY bundle.tgz ./
+COPY <<EOF <<-"RAW" notes/
+"$QUOTED" in $TOP, \\$TOP, $KEPT
+EOF
+\t$TOP
+\tRAW
+EXPOSE 80
+HEALTHCHECK --interval=5s CMD true
+"""
+
+
+def copying_context(root):
+    ignored = "**/*.log\nsecret\n!secret/public\nDockerfile\n.dockerignore\n"
+    names = ["one.txt", "two.txt", "bin/tool", "bin/a.log", "secret/key", "secret/public"]
+    write_tree(root, {name: name for name in names})
+    bundle = gzip.compress(tar(file("inner/file", "x", 0o600, uid=5)), mtime=0)
+    write_tree(root, {"Dockerfile": COPYING, ".dockerignore": ignored, "bundle.tgz": bundle})
+    (root / "link").symlink_to("one.txt")
+    (root / "two.txt").chmod(0o600)
+    os.chown(root / "one.txt", 99, 99)
+    return root
+
+
+def test_copy_and_add_have_dockers_meaning(daemon, base, tmp_path):
+    context = copying_context(tmp_path)
+    disk = Disk(daemon, build(daemon, "copying", context, "--build-arg", "PLACE=/srv"))
+    assert sorted(disk.ls("/srv/app/src")) == "bin bundle.tgz link one.txt secret two.txt".split()
+    assert disk.ls("/srv/app/src")["one.txt"] == "100644 0:0"
+    assert disk.ls("/srv/app/src")["link"] == "120777 0:0"
+    assert list(disk.ls("/srv/app/src/secret")) == ["public"]
+    assert disk.ls("/srv/app/tools") == {"tool": "100750 1200:1300"}
+    assert disk.ls("/srv/app/texts") == {"one.txt": "100644 7:50", "two.txt": "100600 7:50"}
+    assert disk.read("/srv/app/renamed") == "one.txt"
+    assert sorted(disk.ls("/srv/app/unpacked")) == ["inner", "one.txt"]
+    assert disk.ls("/srv/app/unpacked/inner") == {"file": "100600 5:0"}
+    assert disk.ls("/srv/app")["bundle.tgz"] == "100644 0:0"
+    assert disk.read("/srv/app/notes/EOF") == '"a  b" in /srv/app, $TOP, $TOP\n'
+    assert disk.read("/srv/app/notes/RAW") == "$TOP\n"
+
+
+def test_a_file_saved_on_windows_builds_the_same_release(daemon, base, tmp_path):
+    context = copying_context(tmp_path)
+    clean = build(daemon, "saved", context)
+    texts = {name: (context / name).read_text() for name in ("Dockerfile", ".dockerignore")}
+    for encoding in ("utf-8-sig", "utf-16"):
+        for name, text in texts.items():
+            lower = text.replace("COPY ", "copy ").replace("FROM ", "from ")
+            (context / name).write_text(lower, encoding, newline="\r\n")
+        assert build(daemon, "saved", context)["content_hash"] == clean["content_hash"]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("RUN --mount=type=cache,target=/x true", "line 3: `RUN --mount` is not supported"),
+        ("COPY absent /", "line 3: absent: there is no such file"),
+        ("COPY --chown=nobody Dockerfile /", "line 3: `nobody` is not in the image's /etc/passwd"),
+        ("COPY --from=0 /bin /x", "line 3: `0` is not an earlier stage"),
+        ("ENV A=${UNSET:?needed}", "line 3: UNSET: needed"),
+        ("FROM --platform=linux/arm64 base", "line 3: only linux/amd64"),
+    ],
+)
+def test_an_error_names_its_line(daemon, base, tmp_path, line, cause):
+    write_tree(tmp_path, {"Dockerfile": f"FROM base\n\n{line}\n"})
+    assert cause in refusal(daemon, "faulty", tmp_path)
+
+
+def test_run_is_cached_and_a_change_rebuilds_only_what_follows(daemon, base, tmp_path):
+    dockerfile = """\
+FROM base
+ARG WORD=first
+COPY needed /tmp/
+USER app
+WORKDIR /work
+RUN <<EOF
+echo "$WORD $INHERITED $(id -u) $(cat /tmp/needed)" | tee made
+sleep 1000 &
+EOF
+COPY late /
+"""
+    write_tree(tmp_path, {"Dockerfile": dockerfile, "needed": "in", "late": "1"})
+    first = build(daemon, "cached", tmp_path)
+    assert (first["steps_run"], first["steps_cached"]) == (3, 0)
+    assert "    first yes 1200 in\n" in first["log"]
+    assert Disk(daemon, first).ls("/work") == {"made": "100644 1200:1300"}
+
+    write_tree(tmp_path, {"unrelated": "x"})
+    os.utime(tmp_path / "needed", (1, 1))
+    same = build(daemon, "cached", tmp_path)
+    assert (same["steps_run"], same["content_hash"]) == (0, first["content_hash"])
+
+    write_tree(tmp_path, {"late": "2"})
+    changed = build(daemon, "cached", tmp_path)
+    assert (changed["steps_run"], changed["steps_cached"]) == (1, 2)
+    assert Disk(daemon, changed).read("/late") == "2"
+    wait_until(lambda: not daemon.sandboxes(), "the build's sandbox to go")
+
+
+@pytest.mark.slow
+def test_a_failed_command_publishes_nothing_and_no_cache_runs_anew(daemon, base, tmp_path):
+    script = "FROM base\nRUN <<EOF\n#!/bin/awk -f\nBEGIN { print 6 * 7 }\nEOF\n"
+    write_tree(tmp_path, {"Dockerfile": script})
+    first = build(daemon, "failing", tmp_path)
+    forced = build(daemon, "failing", tmp_path, "--no-cache")
+    assert "    42\n" in forced["log"]
+    assert forced["content_hash"] != first["content_hash"]
+
+    write_tree(tmp_path, {"Dockerfile": "FROM base\nRUN seq 30000; exit 3\n"})
+    said = refusal(daemon, "failing", tmp_path)
+    assert "lines left out]" in said
+    assert "    30000\nspace: the build failed: line 2: the command exited with status 3" in said
+    latest = daemon.api.get("/v1/templates/failing")["variants"][0]
+    assert latest["reference"] == "failing:latest"
+    assert latest["content_hash"] == forced["content_hash"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("how", ["interrupt", "crash"])
+def test_a_build_that_is_cut_short_leaves_nothing(daemon, base, tmp_path, how):
+    write_tree(tmp_path, {"Dockerfile": "FROM base\nRUN echo begun; sleep 1000\n"})
+    with daemon.cli.start("template", "build", how, tmp_path, stderr=subprocess.PIPE) as cli:
+        next(line for line in cli.stderr if line.strip() == b"begun")
+        assert daemon.api.request("DELETE", f"{TEMPLATES}/{how}").status == 409
+        if how == "crash":
+            daemon.kill()
+            daemon.start()
+        else:
+            cli.send_signal(signal.SIGINT)
+        assert cli.wait(host.TIMEOUT) != 0
+    (job,) = daemon.api.items(f"{TEMPLATES}/{how}/builds")
+    ended = outcome(daemon.api, f"{TEMPLATES}/{how}/builds/{job['job_id']}")
+    assert ended["state"] == "failed"
+    assert ("restarted" if how == "crash" else "canceled") in ended["error"]
+    assert daemon.api.get(f"/v1/templates/{how}")["variants"] == []
+    wait_until(lambda: not daemon.sandboxes(), "the build's sandbox to go")
+
+
+def test_a_sandbox_starts_with_the_service_warm_and_outlives_its_template(daemon, base, tmp_path):
+    api = daemon.api
+    write_tree(tmp_path, {"Dockerfile": "FROM base\nWORKDIR /www\n"})
+    start = "cat /proc/sys/kernel/random/uuid | tee index.html; exec httpd -f -p 8080"
+    fetch = "wget -qO- 127.0.0.1:8080"
+    arguments = ["warm", tmp_path, "--start", start, "--ready", fetch, "--memory", "512M"]
+    built = build(daemon, *arguments)
+    assert build(daemon, *arguments)["steps_run"] == 0
+    assert api.get("/v1/snapshots")["data"] == []
+
+    larger = api.post("/v1/sandboxes", {"template": "warm", "resources": {"memory_mib": 1024}})
+    assert "512 MiB of memory" in api.wait(larger, "failed")["terminal_error"]["message"]
+
+    with api.create(template="warm") as sandbox:
+        page = sandbox.sh(fetch)
+        assert f"    {page}\n" in built["log"]
+        sandbox.act("suspend")
+        disk = Disk(daemon, built)
+        daemon.cli("template", "rm", "warm")
+        daemon.cli("template", "prune")
+        assert not disk.path.exists()
+        sandbox.act("wake")
+        assert sandbox.sh(fetch) == page
+    snapshots = daemon.state_dir / "pool/snapshots"
+    wait_until(lambda: not list(snapshots.glob("snap_*")), "the snapshot to go")
+
+
+@pytest.mark.slow
+def test_a_start_command_that_fails_fails_the_build(daemon, base):
+    recipe = on_base() | {"start_command": "echo no port; exit 9", "ready_command": "false"}
+    ended = outcome(daemon.api, start_build(daemon.api, "cold", recipe))
+    assert ended["error"] == "finalize: the start command exited with status 9"
+
+
+def test_recipes_blobs_and_logs(daemon, base):
+    api = daemon.api
+    blob = f"/admin/api/v1/blobs/{images.digest(b'uploaded')[7:]}"
+    assert api.request("PUT", blob, body=b"other bytes").status == 400
+    assert api.request("GET", blob).status == 404
+    api.put(blob, body=b"uploaded")
+    steps = [
+        {"env": {"vars": {"PLAIN": "$NOT 'expanded'"}}},
+        inline("/etc/$inline", "inline"),
+        {"copy": {"dest": "/new/blob", "blob_sha256": blob[-64:]}},
+    ]
+    recipe = on_base(*steps) | {"metadata": {"description": "From a recipe"}}
+    path = start_build(api, "recipe", recipe, publish_tags=["a", "b"])
+    events = list(api.events(f"{path}/logs"))
+    disk = Disk(daemon, events[-1].data)
+    assert (disk.read("/etc/$inline"), disk.read("/new/blob")) == ("inline", "uploaded")
+    assert api.get(path) == events[-1].data
+    assert api.get(f"{path}/logs?offset=2")["lines"] == [event.data for event in events[2:-1]]
+    assert api.request("POST", f"{path}:cancel").status == 409
+    template = api.get("/v1/templates/recipe")
+    assert template["description"] == "From a recipe"
+    assert [variant["reference"] for variant in template["variants"]] == ["recipe:a", "recipe:b"]
+
+    for bad in (on_base({"set_runtime": {}}), on_base() | {"x": 1}, {"origin": {"from_scratch": {}}}):
+        assert api.request("POST", f"{TEMPLATES}/recipe/builds", {"recipe": bad}).status in (400, 422)
+
+
+def test_tags_releases_and_organizations(daemon, base):
+    api, cli = daemon.api, daemon.cli
+    old, new = (
+        outcome(api, start_build(api, "tagged", on_base(inline("/v", text)))) for text in "12"
+    )
+    pinned = f"tagged@{old['content_hash']}"
+
+    def references():
+        return [variant["reference"] for variant in api.get("/v1/templates/tagged")["variants"]]
+
+    assert references() == ["tagged:latest", pinned]
+    cli("template", "tag", pinned[:26], "stable")
+    assert references() == ["tagged:latest", "tagged:stable"]
+    assert "tagged:stable" in cli("template", "ls", "-q").stdout.split()
+    cli("template", "rm", "tagged:stable", f"tagged@{new['content_hash']}")
+    assert references() == [pinned]
+    assert api.request("DELETE", f"{TEMPLATES}/seed").status == 403
+    assert api.request("POST", TEMPLATES, {"name": "tagged"}).status == 409
+
+    key = api.post("/v1/api-keys", {"name": "other", "organization": "other"})
+    stranger = api.with_token(key["token"])
+    assert [template["name"] for template in stranger.items("/v1/templates")] == ["seed"]
+    release = f"/admin/api/v1/template-releases/{old['release_id']}"
+    assert stranger.request("PUT", f"{release}/tag", {"tag": "x"}).status == 404
+    assert stranger.request("GET", f"{TEMPLATES}/tagged/builds/{old['job_id']}/logs").status == 404
+    copy = outcome(stranger, start_build(stranger, "copy", on_base()))
+    assert "no such template" in copy["error"]
+
+
+COMPARED = """\
+ARG LEVEL=2
+FROM {base} AS builder
+ARG LEVEL
+WORKDIR /out
+COPY bin ./bin
+RUN mkdir -m 700 private && echo "level $LEVEL" > private/level && chown -R app:staff private \\
+ && ln -s private/level link && echo x > hard && ln hard hard2 && chmod 4755 bin/tool
+FROM {base}
+ENV APP=/srv/app MODE="very fast"
+ENV PATH=$APP/bin:$PATH OLD=${{MODE:+set}} NONE=${{ABSENT:-fallback}}
+WORKDIR /srv
+WORKDIR app
+COPY --from=builder /out/ ./
+COPY --chown=app:staff --chmod=640 *.txt texts/
+COPY bin one.txt /srv/mixed/
+ADD bundle.tgz /srv/unpacked
+USER app
+RUN ["/bin/sh", "-c", "id -u > texts/who; rm texts/two.txt"]
+"""
+SURVEY = """find /srv | sort | while read -r path; do
+    stat -c '%N %F %a %u:%g' "$path"; [ ! -f "$path" ] || { stat -c %h "$path"; md5sum "$path"; }
+done"""
+
+
+@pytest.mark.slow
+def test_a_multi_stage_dockerfile_gives_what_buildah_gives(daemon, base, tmp_path):
+    context = copying_context(tmp_path / "context")
+    storage = ["--root", tmp_path / "root", "--runroot", tmp_path / "run", "--storage-driver", "vfs"]
+
+    def buildah(*arguments):
+        command = ["buildah", *storage, *arguments]
+        settings = os.environ | {"BUILDAH_ISOLATION": "chroot"}
+        return subprocess.check_output(command, env=settings, text=True).strip()
+
+    (context / "Dockerfile").write_text(COMPARED.format(base=buildah("pull", "-q", base)))
+    buildah("build", "-t", "compared", context)
+    container = buildah("from", "compared")
+    expected = buildah("run", "--user", "0", container, "sh", "-c", SURVEY)
+    settings = json.loads(buildah("inspect", "--type", "image", "compared"))["OCIv1"]["config"]
+
+    (context / "Dockerfile").write_text(COMPARED.format(base="base"))
+    build(daemon, "compared", context)
+    with daemon.api.create(template="compared") as sandbox:
+        assert sandbox.sh(SURVEY).splitlines() == expected.splitlines()
+        assert len(expected.splitlines()) > 30
+        env = set(sandbox.run(["env"]).text.splitlines())
+        assert env >= set(settings["Env"])
+        assert not any(line.startswith("LEVEL=") for line in env)
+        assert sandbox.run("id -un; pwd").text.split() == [settings["User"], settings["WorkingDir"]]
+
+    # What buildah saves imports to the same files.
+    for kind in ("oci-archive", "docker-archive"):
+        buildah("push", "compared", f"{kind}:{tmp_path / kind}")
+        disk = Disk(daemon, build(daemon, "saved", "--from", f"{kind}:{tmp_path / kind}"))
+        assert disk.ls("/srv/app/texts") == {"one.txt": "100640 1200:50", "who": "100644 1200:1300"}
