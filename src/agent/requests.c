@@ -2,6 +2,7 @@
 
 #include "agent/connection.h"
 #include "agent/dial.h"
+#include "agent/files/requests.h"
 #include "agent/metrics.h"
 #include "agent/process/requests.h"
 #include "agent/system.h"
@@ -16,7 +17,12 @@ static const struct {
     {REQUEST_RESIZE, serve_resize},       {REQUEST_PROCESS, serve_process},
     {REQUEST_PROCESSES, serve_processes}, {REQUEST_ACTIVITY, serve_activity},
     {REQUEST_DIAL, serve_dial},           {REQUEST_METRICS, serve_metrics},
-    {REQUEST_TRUST, serve_trust},
+    {REQUEST_TRUST, serve_trust},         {REQUEST_STAT, serve_stat},
+    {REQUEST_LIST, serve_list},           {REQUEST_READ, serve_read},
+    {REQUEST_WRITE, serve_write},         {REQUEST_MKDIR, serve_mkdir},
+    {REQUEST_REMOVE, serve_remove},       {REQUEST_RENAME, serve_rename},
+    {REQUEST_READ_TREE, serve_read_tree}, {REQUEST_WATCH, serve_watch},
+    {REQUEST_TRACK, serve_track},         {REQUEST_CHANGES, serve_changes},
 };
 
 static void dispatch(Connection *connection, Frame *request)

@@ -7,6 +7,9 @@ extern const Route build_routes[];
 extern const Route command_routes[];
 extern const Route credential_routes[];
 extern const Route data_plane_routes[];
+extern const Route file_change_routes[];
+extern const Route file_stream_routes[];
+extern const Route file_verb_routes[];
 extern const Route key_routes[];
 extern const Route monitoring_routes[];
 extern const Route network_routes[];
@@ -32,6 +35,9 @@ const FrontEnd front_ends[] = {
 const Route *const route_tables[] = {
     command_routes,
     data_plane_routes,
+    file_change_routes,
+    file_stream_routes,
+    file_verb_routes,
     process_routes,
     session_routes,
     sandbox_routes,

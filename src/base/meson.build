@@ -17,3 +17,9 @@ base_dep = declare_dependency(
     'tool.c',
   ), dependencies: base_deps),
   dependencies: base_deps)
+
+# Apart, so that the jailed programs do not load libarchive.
+tar_deps = [base_dep, dependency('libarchive')]
+tar_dep = declare_dependency(
+  link_with: static_library('tar', files('tar.c'), dependencies: tar_deps),
+  dependencies: tar_deps)

@@ -1,4 +1,4 @@
-control_deps = [http_dep, model_dep, network_model_dep, rpc_dep, store_dep, template_model_dep,
+control_deps = [http_dep, model_dep, network_model_dep, rpc_dep, store_dep, tar_dep, template_model_dep,
                 wire_dep, dependency('libcrypto', version: '>=3.0'),
                 dependency('libcurl', version: '>=7.85')]
 control_dep = declare_dependency(
@@ -30,6 +30,11 @@ control_dep = declare_dependency(
     'egress/lease.c',
     'egress/network.c',
     'egress/trust.c',
+    'files/files.c',
+    'files/replay.c',
+    'files/tar.c',
+    'files/transfer.c',
+    'files/watch.c',
     'fork.c',
     'guest.c',
     'hold.c',

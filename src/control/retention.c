@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/thread.h"
 #include "control/audit/audit.h"
+#include "control/files/replay.h"
 #include "control/snapshot.h"
 #include "store/bus.h"
 #include "store/store.h"
@@ -44,6 +45,7 @@ static bool forget_old_rows(GError **error)
     int64_t now = clock_now();
     int64_t horizon = now - history_days * HOURS(24);
     return FORGET("idempotency_keys", "created_at", now - IDEMPOTENCY_LIFETIME) &&
+           FORGET("file_keys", "used_at", now - FILE_KEY_LIFETIME) &&
            FORGET("sessions", "expires_at", now) && FORGET("port_passes", "expires_at", now) &&
            FORGET("operations", "completed_at", horizon) &&
            FORGET("sandboxes", "deleted_at", horizon) && audit_prune(error);

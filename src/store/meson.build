@@ -8,6 +8,7 @@ migrations = custom_target('migrations', output: 'migrations.c',
   'migrations/0003_ports.sql',
   'migrations/0006_egress.sql',
   'migrations/0007_builds.sql',
+  'migrations/0008_file_keys.sql',
 ))
 
 store_deps = [base_dep, dependency('sqlite3', version: '>=3.35')]

@@ -61,4 +61,4 @@ enum {
     REPLY_PROCESS = 0x283,
 };
 
-/* Files take 0x300 and up. */
+/* Files take 0x300 to 0x3ff: see files.h. */

@@ -1,6 +1,7 @@
 #include "api/native/data_plane.h"
 
 #include "api/native/attachment.h"
+#include "api/native/files/changes.h"
 #include "api/native/port_sessions.h"
 #include "api/native/process_events.h"
 #include "http/sse.h"
@@ -17,6 +18,7 @@ static const struct {
 } kinds[SESSION_KIND_COUNT] = {
     [SESSION_PROCESS] = {process_events_serve},
     [SESSION_TERMINAL] = {process_events_serve, .needs_websocket = true},
+    [SESSION_FILE_WATCH] = {file_events_serve},
     [SESSION_PORT] = {.serve_socket = port_session_serve_tunnel},
 };
 

@@ -1,0 +1,166 @@
+#include "control/files/tar.h"
+
+#include "base/log.h"
+#include "base/tar.h"
+
+#include <sys/stat.h>
+
+#define GATHER_SIZE ((size_t)64 << 10)
+
+typedef struct {
+    FileSink sink;
+    void *data;
+    GString *gathered; /* headers and small files, which are not worth a write each */
+    GError *failure;
+} Output;
+
+static bool flush_output(Output *output)
+{
+    GString *gathered = output->gathered;
+    bool is_good = !output->failure &&
+                   (gathered->len == 0 ||
+                    output->sink(gathered->str, gathered->len, output->data, &output->failure));
+    g_string_truncate(gathered, 0);
+    return is_good;
+}
+
+static la_ssize_t on_write(G_GNUC_UNUSED Archive *archive, void *data, const void *bytes,
+                           size_t size)
+{
+    Output *output = data;
+    if (output->gathered->len + size > GATHER_SIZE && !flush_output(output))
+        return -1;
+    if (size <= GATHER_SIZE)
+        g_string_append_len(output->gathered, bytes, (gssize)size);
+    else if (!output->sink(bytes, size, output->data, &output->failure))
+        return -1;
+    return (la_ssize_t)size;
+}
+
+/* Whoever unpacks the stream must be able to rely on this, whatever the guest says. */
+static bool is_sound_member(const FileInfo *info)
+{
+    g_autofree char *name = tar_clean_name(info->path);
+    return name && info->path[0] != '/' &&
+           (S_ISREG(info->mode) || S_ISDIR(info->mode) ||
+            (S_ISLNK(info->mode) && info->link_target));
+}
+
+static bool write_header(Archive *archive, Frame *frame, int64_t *ret_size, GError **error)
+{
+    g_autoptr(FileInfo) info = file_info_get(frame, error);
+    if (!info || !(is_sound_member(info) || agent_fail_protocol(error)))
+        return false;
+    *ret_size = S_ISREG(info->mode) ? info->size : 0;
+    g_autoptr(ArchiveEntry) entry = archive_entry_new();
+    archive_entry_copy_pathname(entry, info->path);
+    archive_entry_set_mode(entry, info->mode & ~(mode_t)(S_ISUID | S_ISGID));
+    archive_entry_set_size(entry, *ret_size);
+    archive_entry_set_mtime(entry, info->modified_at / SECONDS(1), 0);
+    archive_entry_set_uid(entry, info->uid);
+    archive_entry_set_gid(entry, info->gid);
+    if (S_ISLNK(info->mode))
+        archive_entry_copy_symlink(entry, info->link_target);
+    return archive_write_header(archive, entry) == ARCHIVE_OK || tar_fail(archive, error);
+}
+
+static bool write_members(AgentCall *call, Archive *archive, GError **error)
+{
+    int64_t due = 0;
+    for (Frame frame; files_receive(call, &frame, error);) {
+        if (due == 0 && frame.type == FRAME_END)
+            return archive_write_close(archive) == ARCHIVE_OK || tar_fail(archive, error);
+        if (due == 0 && frame.type == REPLY_ENTRY) {
+            if (!write_header(archive, &frame, &due, error))
+                return false;
+            continue;
+        }
+        due -= (int64_t)frame.unread_size;
+        if (frame.type != FRAME_DATA || frame.unread_size == 0 || due < 0)
+            return agent_fail_protocol(error);
+        if (archive_write_data(archive, frame.unread, frame.unread_size) < 0)
+            return tar_fail(archive, error);
+    }
+    return false;
+}
+
+bool files_read_tar(const FilePlace *place, unsigned flags, FileSink sink, void *data,
+                    GError **error)
+{
+    FrameWriter *fields = NULL;
+    g_autoptr(AgentCall) call = files_begin(place, REQUEST_READ_TREE, &fields, error);
+    if (!call)
+        return false;
+    frame_put_u32(fields, flags);
+    g_autoptr(GString) gathered = g_string_new(NULL);
+    Output output = {sink, data, gathered};
+    Archive *archive = tar_writer_new(on_write, &output);
+    bool is_good = write_members(call, archive, error) && flush_output(&output);
+    if (output.failure) {
+        g_clear_error(error);
+        g_propagate_error(error, g_error_copy(output.failure));
+    }
+    /* From here on nothing gets out, so a cut archive is not padded to look whole. */
+    if (!output.failure)
+        error_set(&output.failure, ERROR_CLOSED, "the archive has ended");
+    archive_write_free(archive);
+    g_error_free(output.failure);
+    return is_good;
+}
+
+static bool fail_member(ArchiveEntry *entry, const char *problem, GError **error)
+{
+    const char *name = archive_entry_pathname(entry);
+    g_autofree char *shortened = g_strndup(name ? name : "", 256);
+    g_autofree char *shown = log_escape(shortened);
+    return fail(error, ERROR_INVALID, "the archive's member \"%s\" %s", shown, problem);
+}
+
+static ssize_t read_member(void *buffer, size_t size, void *reader, GError **error)
+{
+    return tar_reader_read(reader, buffer, size, error);
+}
+
+static bool put_member(FileWriter *writer, TarReader *reader, ArchiveEntry *entry,
+                       TarTotals *totals, GError **error)
+{
+    const char *twin = archive_entry_hardlink(entry);
+    g_autofree char *name = tar_clean_name(archive_entry_pathname(entry));
+    g_autofree char *twin_name = twin ? tar_clean_name(twin) : NULL;
+    if (!name || (twin && !twin_name))
+        return fail_member(entry, "leads out of the directory", error);
+    mode_t mode = archive_entry_mode(entry);
+    if (!twin && !S_ISREG(mode) && !S_ISDIR(mode) && !S_ISLNK(mode))
+        return fail_member(entry, "is a device, a pipe or a socket", error);
+    if (!name[0])
+        return S_ISDIR(mode) || fail_member(entry, "has no name", error);
+
+    int64_t seconds = CLAMP(archive_entry_mtime(entry), 0, INT64_C(1) << 40);
+    FilePut put = {name, PUT_MODE | PUT_TIME | (twin ? PUT_HARD_LINK : 0), mode,
+                   SECONDS(seconds) + archive_entry_mtime_nsec(entry) / 1000,
+                   twin ? twin_name : archive_entry_symlink(entry)};
+    if (!file_writer_put(writer, &put, error))
+        return false;
+    int64_t size =
+        S_ISREG(mode) && !twin ? file_writer_pour(writer, read_member, reader, error) : 0;
+    totals->files += !S_ISDIR(mode);
+    totals->bytes += size;
+    return size >= 0;
+}
+
+bool files_write_tar(const FilePlace *place, unsigned flags, FileSource source, void *data,
+                     TarTotals *ret, GError **error)
+{
+    g_autoptr(FileWriter) writer = file_writer_open(place, flags | FILE_TREE, error);
+    g_autoptr(TarReader) reader = writer ? tar_reader_new(source, data, error) : NULL;
+    *ret = (TarTotals){0};
+    for (ArchiveEntry *entry = NULL; reader && tar_reader_next(reader, &entry, error);) {
+        if (!entry) {
+            g_autofree char *last = file_writer_finish(writer, error);
+            return last != NULL;
+        }
+        if (!put_member(writer, reader, entry, ret, error))
+            return false;
+    }
+    return false;
+}
