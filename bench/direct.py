@@ -1,0 +1,82 @@
+"""Talks to a guest's agent with nothing in between. src/wire has the formats."""
+
+import contextlib
+import ctypes
+import json
+import socket
+import struct
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from support import Daemon
+
+ADDRESS = ("10.12.0.2", 1024)
+MAGIC, VERSION, KIND_REQUEST = 0x47415053, 1, 1
+REPLY_ERROR, REQUEST_SPAWN, REPLY_OUTPUT, REPLY_EXITED = 2, 0x200, 0x281, 0x282
+OUTPUT_HEADER_SIZE = 20
+
+
+def text(value: str) -> bytes:
+    return struct.pack("<I", len(value.encode())) + value.encode() + b"\0"
+
+
+def texts(*values: str) -> bytes:
+    return struct.pack("<I", len(values)) + b"".join(map(text, values))
+
+
+def frame(kind: int, payload: bytes = b"") -> bytes:
+    return struct.pack("<II", len(payload), kind) + payload
+
+
+def read_frame(stream: BinaryIO) -> tuple[int, bytes]:
+    size, kind = struct.unpack("<II", stream.read(8))
+    payload = stream.read(size)
+    assert kind != REPLY_ERROR, payload
+    return kind, payload
+
+
+class Agent:
+    """Use it from inside the guest's network namespace."""
+
+    def __init__(self, token: str) -> None:
+        self.preamble = struct.pack("<IHH", MAGIC, VERSION, KIND_REQUEST) + bytes.fromhex(token)
+
+    def send(self, request: bytes) -> socket.socket:
+        connection = socket.create_connection(ADDRESS, timeout=120)
+        connection.settimeout(None)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        connection.sendall(self.preamble + request)
+        return connection
+
+    def run(self, script: str) -> int:
+        """Returns the size of its output."""
+        spec = text(f"proc_{uuid.uuid4()}") + struct.pack("<IQII", 0, 0, 0, 0)
+        spec += text("user") + text("") + text("") + texts("sh", "-c", script) + texts()
+        size = 0
+        with self.send(frame(REQUEST_SPAWN, spec + bytes(8))) as connection:
+            stream = connection.makefile("rb", 1 << 20)
+            while (reply := read_frame(stream))[0] != REPLY_EXITED:
+                if reply[0] == REPLY_OUTPUT:
+                    size += len(reply[1]) - OUTPUT_HEADER_SIZE
+        assert struct.unpack_from("<II", reply[1]) == (1, 0), f"{script} failed"
+        return size
+
+
+@contextlib.contextmanager
+def inside_network(namespace: Path) -> Iterator[None]:
+    setns = ctypes.CDLL(None).setns
+    with Path("/proc/thread-self/ns/net").open() as home, namespace.open() as there:
+        assert setns(there.fileno(), 0) == 0
+        try:
+            yield
+        finally:
+            assert setns(home.fileno(), 0) == 0
+
+
+@contextlib.contextmanager
+def agent_of(daemon: Daemon, sandbox_id: str) -> Iterator[Agent]:
+    record = daemon.state_dir / "pool/sandboxes" / sandbox_id / "record.json"
+    with inside_network(daemon.vmm(sandbox_id).proc / "ns/net"):
+        yield Agent(json.loads(record.read_text())["token"])
