@@ -57,19 +57,18 @@ def measure_memory(daemon: Daemon, samples: Samples) -> None:
 
 
 def add_past_operations(daemon: Daemon) -> None:
-    """Copies a finished operation, with its events, straight in the database."""
+    """Copies a finished operation, straight in the database."""
     daemon.stop()
     with contextlib.closing(sqlite3.connect(daemon.state_dir / "api/space.db")) as database:
-        (model,) = database.execute("SELECT max(id) FROM operations").fetchone()
-        for table, key in (("operations", "id"), ("operation_events", "operation_id")):
-            names = [row[1] for row in database.execute(f"PRAGMA table_info({table})")]
-            values = ["printf('%.27s%012x', " + key + ", n)" if n == key else n for n in names]
-            database.execute(
-                "WITH RECURSIVE copies(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM copies LIMIT ?)"
-                f" INSERT INTO {table} SELECT {', '.join(values)} FROM {table}, copies"
-                f" WHERE {key} = ?",
-                (PAST_OPERATIONS, model),
-            )
+        names = [row[1] for row in database.execute("PRAGMA table_info(operations)")]
+        ids = ("id", "sandbox_id")
+        values = [f"printf('%.27s%012x', {name}, n)" if name in ids else name for name in names]
+        database.execute(
+            "WITH RECURSIVE copies(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM copies LIMIT ?)"
+            f" INSERT INTO operations SELECT {', '.join(values)} FROM operations, copies"
+            " WHERE id = (SELECT max(id) FROM operations)",
+            (PAST_OPERATIONS,),
+        )
         database.commit()
     daemon.start()
 

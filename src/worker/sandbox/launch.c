@@ -51,11 +51,13 @@ bool launch_watch(HeldSandbox *sandbox, GError **error)
 
 static bool prepare(HeldSandbox *sandbox, const Machine *machine, bool boots, GError **error)
 {
-    sandbox->vm = boots ? NULL : spare_take(machine, &sandbox->shape);
+    sandbox->vm = boots || sandbox_is_warm(sandbox) ? NULL : spare_take(machine, &sandbox->shape);
     if (!sandbox->vm)
         sandbox->vm = vm_prepare(machine, &sandbox->shape, boots, error);
     sandbox_end_phase(sandbox, "jail");
     return sandbox->vm && launch_watch(sandbox, error) && sandbox_network_apply(sandbox, error) &&
+           (!sandbox_is_warm(sandbox) ||
+            cgroup_set_background(sandbox->vm->jail->name, true, error)) &&
            (sandbox->cpu_quota == sandbox->shape.vcpu ||
             vm_set_cpu_quota(sandbox->vm, sandbox->cpu_quota, error));
 }

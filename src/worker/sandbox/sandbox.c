@@ -64,6 +64,11 @@ const char *sandbox_state_name(SandboxState state)
     return names[state];
 }
 
+bool sandbox_is_warm(const Sandbox *sandbox)
+{
+    return g_str_has_prefix(sandbox->id, WARM_PREFIX);
+}
+
 bool sandbox_has_vm_state(const Sandbox *sandbox)
 {
     return sandbox->state == SANDBOX_RUNNING || sandbox->state == SANDBOX_PAUSED;

@@ -17,6 +17,7 @@
 #include "worker/snapshot/snapshot.h"
 
 #define SANDBOX_PREFIX "sbx_"
+#define WARM_PREFIX "warm_" /* until it is claimed from a pool */
 
 typedef enum {
     SANDBOX_RUNNING,
@@ -62,6 +63,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(HeldSandbox, sandbox_release)
 void sandbox_set_id(HeldSandbox *sandbox, const char *id);
 
 const char *sandbox_state_name(SandboxState state);
+bool sandbox_is_warm(const Sandbox *sandbox);
 bool sandbox_has_vm_state(const Sandbox *sandbox);
 /* The Status of rpc/worker_methods.h. */
 json_t *sandbox_status(const Sandbox *sandbox);

@@ -108,10 +108,9 @@ static void scrap(void *sandbox)
 
 static Sandbox *make_warm(Snapshot *source, int64_t *ret_cost, GError **error)
 {
-    g_autofree char *id = id_new("warm_");
+    g_autofree char *id = id_new(WARM_PREFIX);
     g_autoptr(HeldSandbox) sandbox = sandbox_new(id);
     if (!sandbox_clone(sandbox, source, error) ||
-        !cgroup_set_background(sandbox->vm->jail->name, true, error) ||
         !agent_ask(sandbox->vm, LINK_KIND_WARM_UP, HANDSHAKE_TIMEOUT, error) ||
         !agent_handshake(sandbox->vm, LINK_HANDSHAKE_NEW_IDENTITY, id, HANDSHAKE_TIMEOUT, error) ||
         !vm_set_paused(sandbox->vm, true, error) ||

@@ -1,0 +1,146 @@
+"""What the worker keeps on disk: its cost, its damage, and a disk that fills."""
+
+import json
+import os
+
+import pytest
+
+from support import host, wait_until
+from support.store import copy_state
+
+MIB = 1 << 20
+
+
+def saved(daemon, sandbox):
+    """The folder of the snapshot that the sandbox is suspended on, or was last saved to."""
+    pool = daemon.state_dir / "pool"
+    record = json.loads((pool / "sandboxes" / sandbox.id / "record.json").read_text())
+    return pool / "snapshots" / record["snapshot"]
+
+
+def flip_a_byte(path):
+    with path.open("r+b") as file:
+        place = os.lseek(file.fileno(), 0, os.SEEK_DATA) + 1000
+        os.pwrite(file.fileno(), bytes([os.pread(file.fileno(), 1, place)[0] ^ 1]), place)
+
+
+def name_another_cpu(path):
+    manifest = json.loads(path.read_text())
+    manifest["machine"]["cpu"] = "Another 1"
+    path.write_text(json.dumps(manifest))
+
+
+def failure_of(sandbox, action):
+    operation = sandbox.api.wait(sandbox.api.post(f"{sandbox.path}:{action}"), "failed")
+    return operation["terminal_error"]
+
+
+def test_a_checkpoint_costs_what_changed_since_the_last(api, fresh_sandbox):
+    def checkpoint_size():
+        snapshot = fresh_sandbox.act("checkpoint")["result"]["snapshot_id"]
+        size = api.get(f"{fresh_sandbox.path}/snapshots/{snapshot}")["size_bytes"]
+        api.delete(f"/v1/snapshots/{snapshot}")
+        return size
+
+    fresh_sandbox.sh("yes | head -c 48M >/dev/shm/filler")
+    assert checkpoint_size() > 48 * MIB
+    assert checkpoint_size() < 24 * MIB
+
+
+def test_memory_that_cannot_be_restored_is_kept_and_the_disk_still_boots(daemon, fresh_sandbox):
+    fresh_sandbox.sh("echo never synced >/root/file; echo in memory >/dev/shm/file")
+    fresh_sandbox.act("suspend")
+    folder = saved(daemon, fresh_sandbox)
+    for name, damage, cause in [
+        ("memory", flip_a_byte, "memory is damaged: the checksum at byte"),
+        ("memory", lambda path: os.truncate(path, MIB), "memory is damaged: it has 1048576 bytes"),
+        ("state", flip_a_byte, "state is damaged"),
+        ("manifest.json", name_another_cpu, "saved on CPU Another 1"),
+    ]:
+        host.run("cp", "--reflink", folder / name, folder / "whole")
+        damage(folder / name)
+        failure = failure_of(fresh_sandbox, "wake")
+        assert failure["reason"] == "snapshot_unusable"
+        assert cause in failure["message"]
+        assert fresh_sandbox.get()["state"] == "suspended"
+        (folder / "whole").replace(folder / name)
+
+    # Copies with the right contents are checked and then trusted, as after a restored backup.
+    fresh_sandbox.act("wake")
+    assert fresh_sandbox.sh("cat /dev/shm/file; echo late >>/root/file") == "in memory"
+    fresh_sandbox.act("suspend")
+    flip_a_byte(saved(daemon, fresh_sandbox) / "memory")
+    fresh_sandbox.act("start")
+    assert fresh_sandbox.sh("cat /root/file; ls /dev/shm") == "never synced\nlate"
+
+
+def test_a_damaged_disk_is_not_used(daemon, fresh_sandbox):
+    fresh_sandbox.act("suspend")
+    flip_a_byte(saved(daemon, fresh_sandbox) / "disk")
+    for action in ("wake", "start"):
+        assert "disk is damaged" in failure_of(fresh_sandbox, action)["message"]
+
+
+def test_snapshots_go_when_nothing_needs_them(daemon, make_sandbox):
+    sandbox = make_sandbox()
+    sandbox.act("suspend")
+    first = saved(daemon, sandbox)
+    sandbox.act("wake")
+    sandbox.act("suspend")
+    second = saved(daemon, sandbox)
+    wait_until(lambda: not first.exists(), "the earlier snapshot to go")
+    assert second.exists()
+    sandbox.delete()
+    wait_until(lambda: not second.exists(), "the last snapshot to go")
+
+
+def test_a_suspend_on_a_full_disk_leaves_the_sandbox_running(
+    make_filesystem, make_daemon, prepared_state
+):
+    pool = make_filesystem("btrfs", "3G")
+    state_dir = make_filesystem("ext4", "64M")
+    copy_state(prepared_state, pool)
+    host.run("mount", "--mkdir", "--bind", pool / "pool", state_dir / "pool")
+    daemon = make_daemon("--disk-reserve-mib", "16", state_dir=state_dir)
+    try:
+        sandbox = daemon.api.create()
+        sandbox.sh("yes | head -c 40M >/dev/shm/filler")
+        free = os.statvfs(pool)
+        host.run("fallocate", "-l", str(free.f_bavail * free.f_frsize - 8 * MIB), pool / "ballast")
+
+        assert "No space left" in failure_of(sandbox, "suspend")["message"]
+        assert sandbox.get()["state"] == "running"
+        sandbox.sh("echo after >/dev/shm/note")
+        refused = daemon.api.wait(daemon.api.post("/v1/sandboxes", {"template": "seed"}), "failed")
+        assert refused["terminal_error"]["reason"] == "node_disk_capacity"
+
+        (pool / "ballast").unlink()
+        host.run("sync", "-f", pool)
+        sandbox.act("suspend")
+        sandbox.act("wake")
+        assert sandbox.sh("cat /dev/shm/note; wc -c </dev/shm/filler") == f"after\n{40 * MIB}"
+        sandbox.delete()
+    finally:
+        daemon.stop()
+        host.run("umount", "--lazy", state_dir / "pool")
+
+
+@pytest.mark.slow
+def test_the_pool_image_grows_and_stays_allocated(make_filesystem, make_daemon, prepared_state):
+    state_dir = make_filesystem("ext4", "12G")
+    image, pool = state_dir / "pool.img", state_dir / "pool"
+    host.run("fallocate", "-l", "2G", image)
+    host.run("mkfs.btrfs", "--quiet", "--nodiscard", image)
+    host.run("mount", "--mkdir", "-o", "loop,nodiscard", image, pool)
+    copy_state(prepared_state, state_dir)
+    daemon = make_daemon(state_dir=state_dir)
+
+    def free():
+        return os.statvfs(pool).f_bavail * os.statvfs(pool).f_frsize
+
+    wait_until(lambda: free() >= 2048 * MIB, "the pool to have its margin")
+    size = image.stat().st_size
+    host.run("fallocate", "-l", "1500M", pool / "ballast")
+    wait_until(lambda: free() >= 2048 * MIB and image.stat().st_size > size, "the pool to grow")
+    assert image.stat().st_blocks * 512 >= image.stat().st_size
+    assert daemon.api.create().sh("echo hi") == "hi"
