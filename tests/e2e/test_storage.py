@@ -24,12 +24,6 @@ def flip_a_byte(path):
         os.pwrite(file.fileno(), bytes([os.pread(file.fileno(), 1, place)[0] ^ 1]), place)
 
 
-def name_another_cpu(path):
-    manifest = json.loads(path.read_text())
-    manifest["machine"]["cpu"] = "Another 1"
-    path.write_text(json.dumps(manifest))
-
-
 def failure_of(sandbox, action):
     operation = sandbox.api.wait(sandbox.api.post(f"{sandbox.path}:{action}"), "failed")
     return operation["terminal_error"]
@@ -55,7 +49,6 @@ def test_memory_that_cannot_be_restored_is_kept_and_the_disk_still_boots(daemon,
         ("memory", flip_a_byte, "memory is damaged: the checksum at byte"),
         ("memory", lambda path: os.truncate(path, MIB), "memory is damaged: it has 1048576 bytes"),
         ("state", flip_a_byte, "state is damaged"),
-        ("manifest.json", name_another_cpu, "saved on CPU Another 1"),
     ]:
         host.run("cp", "--reflink", folder / name, folder / "whole")
         damage(folder / name)
@@ -72,6 +65,25 @@ def test_memory_that_cannot_be_restored_is_kept_and_the_disk_still_boots(daemon,
     flip_a_byte(saved(daemon, fresh_sandbox) / "memory")
     fresh_sandbox.act("start")
     assert fresh_sandbox.sh("cat /root/file; ls /dev/shm") == "never synced\nlate"
+
+
+def test_a_snapshot_says_what_it_needs_of_the_host(make_daemon):
+    daemon = make_daemon()
+    sandbox = daemon.api.create()
+    sandbox.act("suspend")
+    path = saved(daemon, sandbox) / "manifest.json"
+    whole = path.read_text()
+    cpu = json.loads(whole)["machine"]["cpu"]
+    for text, cause in [
+        (whole.replace(cpu, "Another 1"), "saved on CPU Another 1"),
+        (whole.replace('"format":1', '"format":2'), "has format 2; this build reads 1"),
+    ]:
+        path.write_text(text)
+        daemon.restart()
+        assert cause in failure_of(sandbox, "wake")["message"]
+    path.write_text(whole)
+    daemon.restart()
+    sandbox.act("wake")
 
 
 def test_a_damaged_disk_is_not_used(daemon, fresh_sandbox):
@@ -98,7 +110,7 @@ def test_a_suspend_on_a_full_disk_leaves_the_sandbox_running(
     make_filesystem, make_daemon, prepared_state
 ):
     pool = make_filesystem("btrfs", "3G")
-    state_dir = make_filesystem("ext4", "64M")
+    state_dir = make_filesystem("ext4", "64M") / "state"
     copy_state(prepared_state, pool)
     host.run("mount", "--mkdir", "--bind", pool / "pool", state_dir / "pool")
     daemon = make_daemon("--disk-reserve-mib", "16", state_dir=state_dir)
@@ -127,7 +139,8 @@ def test_a_suspend_on_a_full_disk_leaves_the_sandbox_running(
 
 @pytest.mark.slow
 def test_the_pool_image_grows_and_stays_allocated(make_filesystem, make_daemon, prepared_state):
-    state_dir = make_filesystem("ext4", "12G")
+    state_dir = make_filesystem("ext4", "12G") / "state"
+    state_dir.mkdir()
     image, pool = state_dir / "pool.img", state_dir / "pool"
     host.run("fallocate", "-l", "2G", image)
     host.run("mkfs.btrfs", "--quiet", "--nodiscard", image)

@@ -53,6 +53,7 @@ def test_a_new_daemon_agent_kernel_and_vmm(make_daemon, store, monkeypatch):
 
     program = "firecracker" if old["runtime"] == "firecracker" else "qemu-system-x86_64"
     another_build(shutil.which(program), folder / "bin" / program)
+    (folder / "share").symlink_to("/usr/share")  # QEMU looks for its firmware beside itself
     with_another_agent(folder / "space")
     monkeypatch.setattr(host, "SPACE", folder / "space")
     daemon.env["PATH"] = f"{folder}/bin:{os.environ['PATH']}"

@@ -9,6 +9,7 @@
 #include "worker/settings.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <time.h>
 #include <x86intrin.h>
 
@@ -122,7 +123,7 @@ static void add_arguments(const Vm *vm, GStrvBuilder *arguments)
     bool is_emulated = vm->machine.is_emulated;
     g_strv_builder_add_many(
         arguments, "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-L",
-        BUNDLE_MOUNT "/share", "-M", "microvm,memory-backend=memory,pic=off,rtc=on", "-accel",
+        BUNDLE_MOUNT "/share", "-M", "microvm,memory-backend=memory,pic=off,rtc=on,suppress-vmdesc=on", "-accel",
         is_emulated ? "tcg,tb-size=64" : "kvm", "-cpu",
         is_emulated ? "max,la57=off,erms=off,fsrm=off" : "host", "-sandbox",
         "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny", "-global",
@@ -144,6 +145,22 @@ static void add_arguments(const Vm *vm, GStrvBuilder *arguments)
         add_kernel(vm, arguments);
     else
         add_option(arguments, "-incoming", "defer");
+}
+
+/* Its first words are that it waits for us, which is nothing for the guest's console. */
+static bool await_listening(const Vm *vm, GError **error)
+{
+    char said[1024] = "";
+    Deadline deadline = deadline_in(VM_CONTROL_TIMEOUT);
+    for (size_t size = 0; !strstr(said, "waiting for connection") || said[size - 1] != '\n';) {
+        ssize_t count = deadline_wait_fd(deadline, vm->jail->output_fd, POLLIN) > 0
+                            ? read(vm->jail->output_fd, said + size, sizeof said - 1 - size)
+                            : 0;
+        if (count <= 0)
+            return fail(error, ERROR_INTERNAL, "QEMU did not start: %s", g_strstrip(said));
+        size += (size_t)count;
+    }
+    return true;
 }
 
 static bool greet(Vm *vm, GError **error)
@@ -207,6 +224,7 @@ const Runtime runtime_qemu = {
     .environment = ARGV("QEMU_MODULE_DIR=" BUNDLE_MOUNT "/lib"),
     .make_bundle = make_bundle,
     .add_arguments = add_arguments,
+    .await_listening = await_listening,
     .greet = greet,
     .boot = boot,
     .restore = restore,

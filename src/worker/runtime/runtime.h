@@ -31,6 +31,8 @@ struct Runtime {
     char *(*make_bundle)(const char *program_path, GError **error);
     /* With these it must wait for a connection to its control socket before it opens its files. */
     void (*add_arguments)(const Vm *vm, GStrvBuilder *arguments);
+    /* For one that says when it is waiting. May be NULL. */
+    bool (*await_listening)(const Vm *vm, GError **error);
     /* The first exchange on a new connection to that socket. May be NULL. */
     bool (*greet)(Vm *vm, GError **error);
     /* These two leave the guest running. */

@@ -70,7 +70,9 @@ Vm *vm_prepare(const Machine *machine, const Shape *shape, bool boots, GError **
     if (!vm->jail || (dialer_link_is_open() &&
                       !(vm->gateway = gateway_start(vm->jail->name, vm->network_fd, error))))
         return NULL;
-    return g_steal_pointer(&vm);
+    const Runtime *runtime = machine->runtime;
+    return !runtime->await_listening || runtime->await_listening(vm, error) ? g_steal_pointer(&vm)
+                                                                            : NULL;
 }
 
 Vm *vm_adopt(const char *name, const Machine *machine, const Shape *shape, GError **error)
