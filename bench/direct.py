@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import io
 import json
 import socket
 import struct
@@ -56,7 +57,7 @@ class Agent:
         spec += text("user") + text("") + text("") + texts("sh", "-c", script) + texts()
         size = 0
         with self.send(frame(REQUEST_SPAWN, spec + bytes(8))) as connection:
-            stream = connection.makefile("rb", 1 << 20)
+            stream = io.BufferedReader(socket.SocketIO(connection, "rb"), 1 << 20)
             while (reply := read_frame(stream))[0] != REPLY_EXITED:
                 if reply[0] == REPLY_OUTPUT:
                     size += len(reply[1]) - OUTPUT_HEADER_SIZE

@@ -20,12 +20,13 @@ def bar_chart(title: str, rows: dict[str, list[float]]) -> str:
     for index, (name, values) in enumerate(sorted(rows.items(), key=lambda row: median(row[1]))):
         y = TOP + index * ROW_HEIGHT
         bar, whisker = median(values) * scale, p90(values) * scale
+        end = LABEL_WIDTH + whisker
         colour = OURS if name.startswith("space") else THEIRS
         parts += [
             f'<text x="{LABEL_WIDTH - 8}" y="{y + 15}" text-anchor="end">{escape(name)}</text>',
             f'<rect x="{LABEL_WIDTH}" y="{y}" width="{bar:.1f}" height="20" fill="{colour}"/>',
-            f'<path d="M{LABEL_WIDTH + bar:.1f} {y + 10}H{LABEL_WIDTH + whisker:.1f}m0 -5v10"'
+            f'<path d="M{LABEL_WIDTH + bar:.1f} {y + 10}H{end:.1f}m0 -5v10"'
             ' stroke="#1f2933"/>',
-            f'<text x="{LABEL_WIDTH + whisker + 6:.1f}" y="{y + 15}">{median(values):.1f} ms</text>',
+            f'<text x="{end + 6:.1f}" y="{y + 15}">{median(values):.1f} ms</text>',
         ]
     return "\n".join([*parts, "</svg>\n"])

@@ -28,7 +28,7 @@ def new_samples() -> Samples:
 def running_daemon(*flags: str) -> Iterator[Daemon]:
     """Starts with an empty database. The kernel and the seed are kept between runs."""
     shutil.rmtree(STATE_DIR / "api", ignore_errors=True)
-    init = [host.SPACE, "init", "--state-dir", STATE_DIR, *store.runtime_flags()]
+    init = [str(host.SPACE), "init", "--state-dir", str(STATE_DIR), *store.runtime_flags()]
     host.run(*host.with_network(*init))
     for leftover in STATE_DIR.glob("pool/sandboxes/*"):
         shutil.rmtree(leftover)
@@ -82,7 +82,9 @@ def print_samples(samples: Samples) -> None:
     print()
 
 
-def print_target(what: str, ours: float, theirs: float, bound: float, at_least: bool = False) -> None:
+def print_target(
+    what: str, ours: float, theirs: float, bound: float, at_least: bool = False
+) -> None:
     ratio = ours / theirs
     verdict = "holds" if (ratio >= bound if at_least else ratio <= bound) else "MISSED"
     sign = ">=" if at_least else "<="

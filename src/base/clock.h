@@ -4,8 +4,8 @@
 
 #include <stdint.h>
 
-#define MILLISECONDS(count) ((int64_t)(count)*1000)
-#define SECONDS(count) ((int64_t)(count)*1000000)
+#define MILLISECONDS(count) ((int64_t)(count) * 1000)
+#define SECONDS(count) ((int64_t)(count) * 1000000)
 #define MINUTES(count) (SECONDS(count) * 60)
 #define HOURS(count) (MINUTES(count) * 60)
 

@@ -92,7 +92,9 @@ def test_pools_stay_empty_while_the_host_is_short_of_memory(make_daemon):
     lines = Path("/proc/meminfo").read_text().splitlines()
     available_mib = next(int(x.split()[1]) for x in lines if x.startswith("MemAvailable")) >> 10
     # Enough to admit a sandbox, but not the double that pools wait for.
-    daemon = make_daemon("--warm-memory-percent=10", "--memory-headroom-mib", available_mib * 3 // 4)
+    daemon = make_daemon(
+        "--warm-memory-percent=10", "--memory-headroom-mib", available_mib * 3 // 4
+    )
     with daemon.api.create() as sandbox:
         assert sandbox.sh("echo hi") == "hi"
         assert pool(daemon)["ready"] == 0

@@ -123,7 +123,8 @@ static void add_arguments(const Vm *vm, GStrvBuilder *arguments)
     bool is_emulated = vm->machine.is_emulated;
     g_strv_builder_add_many(
         arguments, "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-L",
-        BUNDLE_MOUNT "/share", "-M", "microvm,memory-backend=memory,pic=off,rtc=on,suppress-vmdesc=on", "-accel",
+        BUNDLE_MOUNT "/share", "-M",
+        "microvm,memory-backend=memory,pic=off,rtc=on,suppress-vmdesc=on", "-accel",
         is_emulated ? "tcg,tb-size=64" : "kvm", "-cpu",
         is_emulated ? "max,la57=off,erms=off,fsrm=off" : "host", "-sandbox",
         "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny", "-global",

@@ -13,12 +13,11 @@
 #define SHUTDOWN_TIMEOUT SECONDS(60)
 #define SET_CLOCK_TIMEOUT SECONDS(15)
 
-bool sandbox_refuse(const Sandbox *sandbox, const char *changed, GError **error)
+void sandbox_set_conflict(const Sandbox *sandbox, const char *changed, GError **error)
 {
     error_set(error, ERROR_CONFLICT, "a %s sandbox cannot be %s",
               sandbox_state_name(sandbox->state), changed);
     error_add_detail(error, "state", sandbox_state_name(sandbox->state));
-    return false;
 }
 
 bool sandbox_quiesce(HeldSandbox *sandbox, GError **error)

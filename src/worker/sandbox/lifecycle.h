@@ -14,4 +14,5 @@ bool sandbox_quiesce(HeldSandbox *sandbox, GError **error);
 /* Undoes that, if the sandbox is meant to be running. */
 void sandbox_carry_on(HeldSandbox *sandbox);
 /* Fails with the conflict that a sandbox in its state cannot be `changed`. */
-bool sandbox_refuse(const Sandbox *sandbox, const char *changed, GError **error);
+#define sandbox_refuse(...) (sandbox_set_conflict(__VA_ARGS__), false)
+void sandbox_set_conflict(const Sandbox *sandbox, const char *changed, GError **error);

@@ -77,7 +77,7 @@ void warm_sizes_apply(const char *seed_image)
     apply_or_log(seed);
     g_autoptr(GError) error = NULL;
     auto_json json_t *entries = read_entries(&error);
-    if (!entries)
+    if (error)
         log_warning("%s", error->message);
     const char *key = NULL;
     json_t *params = NULL;
