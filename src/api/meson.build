@@ -2,10 +2,13 @@
 openapi_parts = custom_target('openapi', output: 'openapi_parts.c',
                               command: [embed, '@OUTPUT@', 'openapi_parts', '@INPUT@'], input: files(
   'openapi/builds.json',
+  'openapi/audit.json',
   'openapi/commands.json',
   'openapi/common.json',
   'openapi/files.json',
+  'openapi/credentials.json',
   'openapi/keys.json',
+  'openapi/network.json',
   'openapi/operations.json',
   'openapi/ports.json',
   'openapi/pools.json',

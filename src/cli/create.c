@@ -1,3 +1,4 @@
+#include "cli/client/egress.h"
 #include "cli/client/interrupt.h"
 #include "cli/client/new_sandbox.h"
 #include "cli/client/usage.h"
@@ -20,6 +21,6 @@ int verb_create(char **argv)
 {
     const Usage usage = {"", "Makes a sandbox and prints its id.",
                          .options = OPTION_TABLES(new_sandbox_options, sandbox_setting_options,
-                                                  environment_options)};
+                                                  environment_options, egress_options)};
     return usage_run(&usage, argv, create);
 }

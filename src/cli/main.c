@@ -31,6 +31,10 @@ static const Verb verbs[] = {
     {"preview", verb_preview, "Print a link to a web server in a sandbox"},
     {"port-forward", verb_port_forward, "Join local TCP ports to a sandbox's"},
 
+    {"Secrets and audit"},
+    {"secret", verb_secret, "Store, list, rotate or delete secrets"},
+    {"audit", verb_audit, "Print or verify the audit log"},
+
     {"State"},
     {"pause", verb_lifecycle, "Freeze sandboxes in memory"},
     {"suspend", verb_lifecycle, "Save sandboxes to disk and free their memory"},

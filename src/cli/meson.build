@@ -1,5 +1,6 @@
 cli_sources = files(
   'attach.c',
+  'audit.c',
   'bench.c',
   'bench/samples.c',
   'bench/scenarios.c',
@@ -7,6 +8,8 @@ cli_sources = files(
   'client/attach_socket.c',
   'client/client.c',
   'client/command.c',
+  'client/denials.c',
+  'client/egress.c',
   'client/endpoint.c',
   'client/follow.c',
   'client/interactive.c',
@@ -39,6 +42,7 @@ cli_sources = files(
   'reset.c',
   'rollback.c',
   'run.c',
+  'secret.c',
   'serve.c',
   'shell.c',
   'signal.c',

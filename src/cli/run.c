@@ -1,4 +1,6 @@
 #include "cli/client/command.h"
+#include "cli/client/denials.h"
+#include "cli/client/egress.h"
 #include "cli/client/interrupt.h"
 #include "cli/client/new_sandbox.h"
 #include "cli/verbs.h"
@@ -29,6 +31,8 @@ static bool see_through(Client *client, const char *id, const json_t *request, i
         interrupt_keep_sandbox();
     if (follow.is_detached && !keeps)
         output_note("the sandbox is temporary, and is deleted when it has been idle too long");
+    if (is_good && follow.exit_status != 0)
+        denials_report(client, id);
     *ret_status = follow.exit_status;
     return is_good;
 }
@@ -63,7 +67,7 @@ int verb_run(char **argv)
         1,
         ANY_NUMBER,
         OPTION_TABLES(command_mode_options, command_options, environment_options, options,
-                      new_sandbox_options, sandbox_setting_options),
+                      new_sandbox_options, sandbox_setting_options, egress_options),
         .ends_with_command = true};
     return command_run_verb(&usage, argv, command_in_new_sandbox);
 }

@@ -1,3 +1,4 @@
+#include "cli/client/egress.h"
 #include "cli/client/new_sandbox.h"
 #include "cli/client/operation.h"
 #include "cli/client/usage.h"
@@ -8,7 +9,8 @@ static bool change(Client *client, const char *id, const char *name, G_GNUC_UNUS
 {
     auto_json json_t *sandbox = client_get_sandbox(client, id, error);
     auto_json json_t *request = sandbox ? sandbox_settings_request(sandbox, error) : NULL;
-    if (!request)
+    if (!request || !egress_add_to_update(client, id, request, error) ||
+        !egress_lend_secrets(client, id, error))
         return false;
     if (json_object_size(request) == 0)
         return fail(error, ERROR_INVALID, "nothing to change; see `space update --help`");
@@ -26,6 +28,6 @@ static bool update(Client *client, char **names, GError **error)
 int verb_update(char **argv)
 {
     const Usage usage = {"SANDBOX...", "Changes the settings that are given, and no others.", 1,
-                         ANY_NUMBER, OPTION_TABLES(sandbox_setting_options)};
+                         ANY_NUMBER, OPTION_TABLES(sandbox_setting_options, egress_options)};
     return usage_run(&usage, argv, update);
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 int verb_attach(char **argv);
+int verb_audit(char **argv);
 int verb_checkpoint(char **argv);
 int verb_create(char **argv);
 int verb_doctor(char **argv);
@@ -17,6 +18,7 @@ int verb_preview(char **argv);
 int verb_ps(char **argv);
 int verb_rollback(char **argv);
 int verb_run(char **argv);
+int verb_secret(char **argv);
 int verb_shell(char **argv);
 int verb_signal(char **argv);
 int verb_snapshots(char **argv);

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/tool.h"
+#include "cli/client/egress.h"
 #include "cli/client/interrupt.h"
 #include "cli/client/operation.h"
 #include "cli/client/usage.h"
@@ -190,6 +191,7 @@ json_t *new_sandbox_request(Client *client, bool is_temporary, GError **error)
     bool is_good = request && usage_set_text(request, "runtime", given.runtime, error) &&
                    resources_add(request, error) && add_labels(request, NULL, error) &&
                    environment_add(request, error) && add_name(client, request, error) &&
+                   egress_add_to_create(client, request, error) &&
                    add_template(client, request, is_temporary, error);
     return is_good ? g_steal_pointer(&request) : NULL;
 }
@@ -198,7 +200,8 @@ char *new_sandbox_create(Client *client, const json_t *request, GError **error)
 {
     auto_json json_t *accepted = interrupt_create_sandbox(client, request, error);
     auto_json json_t *operation = accepted ? client_operation_wait(client, accepted, error) : NULL;
-    return operation ? g_strdup(json_get_string(accepted, "sandbox_id")) : NULL;
+    const char *id = json_get_string(accepted, "sandbox_id");
+    return operation && egress_lend_secrets(client, id, error) ? g_strdup(id) : NULL;
 }
 
 static bool add_idle_change(json_t *request, const json_t *sandbox, GError **error)
