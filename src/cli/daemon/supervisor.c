@@ -18,7 +18,8 @@
 
 void supervisor_play(const Role *role)
 {
-    g_autofree char *title = g_strconcat("space-", role->name, NULL);
+    char title[16];
+    g_snprintf(title, sizeof title, "space-%s", role->name);
     prctl(PR_SET_NAME, title);
     log_init(role->name);
     g_autoptr(GError) error = NULL;
