@@ -88,10 +88,11 @@ Operation *create_enqueue(const NewSandbox *sandbox, GError **error)
         release->snapshot_id
             ? json_pack("{s:s, s:b}", "snapshot_id", release->snapshot_id, "pooled",
                         json_object_get(release->row, "template_id") != NULL)
-            : json_pack("{s:s, s:b, s:o, s:s*}", "image", release->image, "cold", release->is_cold,
+            : json_pack("{s:s, s:b, s:o}", "image", release->image, "cold", release->is_cold,
                         "shape",
-                        shape_to_json(shape_fill(sandbox->spec->resources, release->shape)),
-                        "runtime", sandbox->spec->runtime);
+                        shape_to_json(shape_fill(sandbox->spec->resources, release->shape)));
+    if (sandbox->spec->runtime)
+        json_object_set_new(params, "runtime", json_string(sandbox->spec->runtime));
     json_t *policy = network_policy_for(sandbox->spec);
     if (policy)
         json_object_set_new(params, "network",

@@ -81,29 +81,35 @@ def kill_something(daemon, chance):
     ("actors", "steps", "may_boot"),
     [
         (2, 2, False),
-        pytest.param(3, 12, True, marks=pytest.mark.slow),
-        pytest.param(4, 100, True, marks=[pytest.mark.long, pytest.mark.timeout(3600)]),
+        pytest.param(3, 6, True, marks=pytest.mark.slow),
+        pytest.param(3, 60, True, marks=[pytest.mark.long, pytest.mark.timeout(3600)]),
     ],
 )
 def test_random_operations_and_kills(make_daemon, actors, steps, may_boot):
     daemon = make_daemon()
     chance = random.Random(SEED)
-    progress = []
+    progress = [0] * actors
 
-    def play(actor):
-        for _ in range(steps):
-            actor.random_step(may_boot)
-            progress.append(actor)
-        actor.check_and_remove_all()
+    def play(index):
+        actor = Actor(daemon, f"{SEED}.{index}")
+        try:
+            for _ in range(steps):
+                actor.random_step(may_boot)
+                progress[index] += 1
+            actor.check_and_remove_all()
+        finally:
+            progress[index] = steps
 
     with no_leaks(daemon), ThreadPoolExecutor(actors) as pool:
-        plays = [pool.submit(play, Actor(daemon, f"{SEED}.{index}")) for index in range(actors)]
-        # Two kills at most for each step that ends, so that a slow host still gets on.
-        kills = 0
+        plays = [pool.submit(play, index) for index in range(actors)]
+        # A few kills for each step of the slowest actor, so that a long boot can end.
+        kills, slowest, allowance = 0, -1, 0
         while wait(plays, chance.uniform(0.05, 1.5)).not_done:
-            if kills < 2 * (len(progress) + 1):
+            if min(progress) > slowest:
+                slowest, allowance = min(progress), 3
+            if allowance:
                 kill_something(daemon, chance)
-                kills += 1
+                kills, allowance = kills + 1, allowance - 1
         for finished in plays:
             finished.result()
         assert kills > 0

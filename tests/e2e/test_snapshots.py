@@ -34,8 +34,9 @@ def test_checkpoint_and_rollback(daemon, api, make_sandbox):
     assert witness.read() == "second"
 
     witness.delete()
-    other_shape = {"template": first, "resources": {"memory_mib": 2048}}
-    assert attempt(api, "/v1/sandboxes", other_shape) == ("failed", "failed_precondition")
+    for unfit in ({"resources": {"memory_mib": 2048}}, {"runtime": "gvisor"}):
+        outcome = attempt(api, "/v1/sandboxes", {"template": first} | unfit)
+        assert outcome == ("failed", "failed_precondition")
     stranger = api.post("/v1/api-keys", {"name": "a", "organization": "strangers"})["token"]
     assert attempt(api.with_token(stranger), "/v1/sandboxes", {"template": first})[1] == "not_found"
     assert api.with_token(stranger).request("DELETE", f"/v1/snapshots/{first}").status == 404

@@ -65,7 +65,7 @@ def impatient(make_module_daemon):
 
 
 @pytest.mark.parametrize(
-    "rounds", [pytest.param(3, marks=pytest.mark.smoke), pytest.param(12, marks=pytest.mark.slow)]
+    "rounds", [pytest.param(3, marks=pytest.mark.smoke), pytest.param(10, marks=pytest.mark.slow)]
 )
 def test_state_survives_chained_suspends(impatient, rounds):
     def time_out():

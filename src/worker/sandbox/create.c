@@ -33,6 +33,9 @@ Snapshot *sandbox_find_source(const json_t *params, GError **error)
         return read_image_source(params, &wanted, error)
                    ? base_open(wanted.image, &wanted.machine, &wanted.shape, error)
                    : NULL;
+    const char *runtime = json_get_string(params, "runtime");
+    if (runtime && !machine_choose(runtime, error))
+        return NULL;
     return snapshot_check_id(snapshot_id, error) ? snapshot_open(snapshot_id, error) : NULL;
 }
 

@@ -38,8 +38,8 @@ class Model:
 
 
 class Actor:
-    """Has sandboxes of its own. Each step asserts that the outcome is the model's: a crash may delay
-    an operation, but gives it no reason to fail."""
+    """Has sandboxes of its own. Each step asserts that the outcome is the model's: a crash may
+    delay an operation, but gives it no reason to fail."""
 
     def __init__(self, daemon: Daemon, seed: int | str) -> None:
         self.daemon = daemon
@@ -110,10 +110,8 @@ class Actor:
         self.move(sandbox, "start")
         sandbox.memory = sandbox.disk = f"{self.random.getrandbits(32):08x}"
         # A rename is whole, whatever another run does meanwhile.
-        self.shell(
-            sandbox,
-            f"for d in /dev/shm /root; do echo {sandbox.disk} > $d/$$; mv $d/$$ $d/note; done; sync",
-        )
+        put = f"echo {sandbox.disk} > $d/$$; mv $d/$$ $d/note"
+        self.shell(sandbox, f"for d in /dev/shm /root; do {put}; done; sync")
 
     def move(self, sandbox: Model, *actions: str) -> None:
         """Queues all the actions before it waits for the first."""
