@@ -42,12 +42,12 @@ json_t *idempotency_run(const IdempotencyKey *key, IdempotentFunc run, void *dat
     if (!transaction)
         return NULL;
     /* Writing the row first makes a concurrent repeat wait for this one. */
-    auto_json json_t *row =
-        store_row(SQL("INSERT INTO idempotency_keys (id, created_at) VALUES ($1, $2)"
-                      " ON CONFLICT (id) DO UPDATE SET record_sealed = idempotency_keys.record_sealed"
-                      " RETURNING record_sealed",
-                      SQL_TEXT(id), SQL_INT(clock_now())),
-                  error);
+    auto_json json_t *row = store_row(
+        SQL("INSERT INTO idempotency_keys (id, created_at) VALUES ($1, $2)"
+            " ON CONFLICT (id) DO UPDATE SET record_sealed = idempotency_keys.record_sealed"
+            " RETURNING record_sealed",
+            SQL_TEXT(id), SQL_INT(clock_now())),
+        error);
     if (!row)
         return NULL;
     const char *sealed = json_get_string(row, "record_sealed");
