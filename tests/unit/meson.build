@@ -7,6 +7,7 @@ subdir('base')
 subdir('control')
 subdir('gateway')
 subdir('http')
+subdir('template')
 subdir('wire')
 
 foreach name, unit : unit_tests

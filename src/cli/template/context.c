@@ -2,11 +2,10 @@
 
 #include "base/cleanup.h"
 #include "base/file.h"
+#include "base/tar.h"
 #include "cli/template/spool.h"
 #include "model/template/dockerignore.h"
 
-#include <archive.h>
-#include <archive_entry.h>
 #include <fcntl.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -64,15 +63,13 @@ static bool write_entry(Packer *packer, const char *name, GError **error)
     g_autofree char *target = S_ISLNK(status.st_mode) ? g_file_read_link(path, NULL) : NULL;
     if (!S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode) && !target)
         return true;
-    struct archive_entry *entry = archive_entry_new();
+    g_autoptr(ArchiveEntry) entry = archive_entry_new();
     archive_entry_copy_pathname(entry, name);
     archive_entry_copy_symlink(entry, target);
     archive_entry_set_mode(entry, status.st_mode);
     archive_entry_set_mtime(entry, MAX(status.st_mtime, 0), 0);
     archive_entry_set_size(entry, S_ISREG(status.st_mode) ? status.st_size : 0);
-    int result = archive_write_header(packer->writer, entry);
-    archive_entry_free(entry);
-    if (result != ARCHIVE_OK)
+    if (archive_write_header(packer->writer, entry) != ARCHIVE_OK)
         return fail_writing(packer, path, error);
     return !S_ISREG(status.st_mode) || write_contents(packer, path, status.st_size, error);
 }
@@ -134,9 +131,8 @@ char *context_upload(Client *client, const char *folder, const char *dockerfile,
     if (!spool)
         return NULL;
     g_autoptr(GPtrArray) unwritten = g_ptr_array_new();
-    Packer packer = {folder, rules, spool, archive_write_new(), unwritten};
-    archive_write_set_format_gnutar(packer.writer); /* it takes names as bytes */
-    archive_write_open(packer.writer, &packer, NULL, take_bytes, NULL);
+    Packer packer = {folder, rules, spool, NULL, unwritten};
+    packer.writer = tar_writer_new(take_bytes, &packer);
     bool is_packed =
         pack_folder(&packer, "", error) &&
         (archive_write_close(packer.writer) == ARCHIVE_OK || fail_writing(&packer, folder, error));

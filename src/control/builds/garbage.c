@@ -9,7 +9,7 @@
 #include "store/store.h"
 
 #define PERIOD MINUTES(1)
-#define BUILD_LIFETIME HOURS(24 * 30)
+#define BUILD_LIFETIME HOURS(24 * 7)
 #define UPLOAD_GRACE MINUTES(30) /* between an upload and the build that is to use it */
 
 /* A create names its image in its operation, whatever becomes of the release. */

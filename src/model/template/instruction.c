@@ -100,6 +100,7 @@ static bool read_heredoc(Scanner *scanner, const char *word, Instruction *instru
         return true;
     bool strips_tabs = name[2] == '-';
     name += 2 + strips_tabs;
+    name += *name == ' ';
     if (!*name || strchr(name, '<'))
         return true;
 
@@ -112,6 +113,13 @@ static bool read_heredoc(Scanner *scanner, const char *word, Instruction *instru
     heredoc->name = g_string_free(plain, FALSE);
     g_ptr_array_add(instruction->heredocs, heredoc);
     return read_body(scanner, heredoc, strips_tabs, error);
+}
+
+/* As in `cat << EOF`, but not in `$((1 << n))`. */
+static bool is_apart_from(const char *word, const char *next)
+{
+    return (g_str_equal(word, "<<") || g_str_equal(word, "<<-")) &&
+           g_regex_match_simple("^[\"']?[A-Za-z_]\\w*[\"']?$", next, 0, 0);
 }
 
 static bool read_instruction(Scanner *scanner, GPtrArray *instructions, GError **error)
@@ -128,9 +136,13 @@ static bool read_instruction(Scanner *scanner, GPtrArray *instructions, GError *
         return true;
 
     g_autoptr(GPtrArray) words = words_split(instruction->rest, '\\');
-    for (size_t i = 0; i < words->len; i++)
-        if (!read_heredoc(scanner, words->pdata[i], instruction, error))
+    for (size_t i = 0; i < words->len; i++) {
+        const char *next = i + 1 < words->len ? words->pdata[i + 1] : "";
+        bool is_apart = g_str_equal(instruction->keyword, "RUN") && is_apart_from(words->pdata[i], next);
+        g_autofree char *word = g_strjoin(" ", words->pdata[i], is_apart ? next : NULL, NULL);
+        if (!read_heredoc(scanner, word, instruction, error))
             return fail_prefix(error, "line %zu", instruction->line);
+    }
     return true;
 }
 

@@ -1,0 +1,127 @@
+#include "unit.h"
+
+#include "model/template/dockerfile.h"
+#include "model/template/words.h"
+
+#include <string.h>
+
+/* Each step's words between bars, and then its documents; or the error. */
+static char *outline(const char *text)
+{
+    g_autoptr(GError) error = NULL;
+    g_autoptr(Plan) plan = dockerfile_parse(text, strlen(text), &error);
+    if (!plan)
+        return g_strdup(error->message);
+    GString *out = g_string_new(NULL);
+    const Stage *stage = plan->stages->pdata[plan->stages->len - 1];
+    for (size_t i = 0; i < stage->steps->len; i++) {
+        const Step *step = stage->steps->pdata[i];
+        g_string_append_printf(out, "[%s", step->place);
+        for (size_t j = 0; j < step->words->len; j++)
+            g_string_append_printf(out, "|%s", (const char *)step->words->pdata[j]);
+        for (size_t j = 0; j < step->documents->len; j++) {
+            GBytes *content = ((Document *)step->documents->pdata[j])->content;
+            g_string_append_printf(out, "|<%.*s>", (int)g_bytes_get_size(content),
+                                   (const char *)g_bytes_get_data(content, NULL));
+        }
+        g_string_append_c(out, ']');
+    }
+    return g_string_free(out, FALSE);
+}
+
+UNIT_TEST(instructions_become_steps)
+{
+    static const char *const cases[][2] = {
+        {"FROM a\nRUN one \\\n  # why\n\n  two # kept", "[line 2|one   two # kept]"},
+        {"\xef\xbb\xbf" "from a\r\n\r\n  run\tone \\ \r\n two\r\n", "[line 3|one  two]"},
+        {"FROM a\rRUN one\r", "[line 2|one]"},
+        {"# escape=`\nFROM a\nRUN c:\\ `\n x", "[line 3|c:\\  x]"},
+        {"# note\n# escape=`\nFROM a\nRUN x \\\ny", "[line 4|x y]"},
+        {"FROM a\nRUN [\"a b\", \"c\"]\nRUN [ -f x ]", "[line 2|a b|c][line 3|[ -f x ]]"},
+        {"FROM a\nENV A=1 B=\"2 3\" C=\nENV D x  y=z", "[line 2|A|1|B|\"2 3\"|C|][line 3|D|x  y=z]"},
+        {"FROM a\nCOPY --link --chown=1 [\"a b\", \"c\"]", "[line 2|a b|c]"},
+        {"FROM a\nRUN <<E\n# kept\n\nx \\\nE\nUSER u", "[line 2|# kept\n\nx \\\n][line 7|u]"},
+        {"FROM a\nRUN cat <<A <<-'B'\na\nA\n\tb\n\tB", "[line 2|cat <<A <<-'B'\na\nA\nb\nB]"},
+        {"FROM a\nRUN cat << END >x\na\nEND", "[line 2|cat << END >x\na\nEND]"},
+        {"FROM a\nRUN echo '<<A' $((1 << 2)) <<<x", "[line 2|echo '<<A' $((1 << 2)) <<<x]"},
+        {"FROM a\r\nCOPY <<E /x\r\none\r\nE\r\n", "[line 2|/x|<one\n>]"},
+        {"FROM a\nLABEL it's=fine\nVOLUME /x", "[line 2][line 3]"},
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        g_autofree char *result = outline(cases[i][0]);
+        assert_string_equal(result, cases[i][1]);
+    }
+}
+
+UNIT_TEST(errors_name_their_line)
+{
+    static const char *const cases[][2] = {
+        {"", "the Dockerfile has no FROM"},
+        {"RUN x", "line 1: RUN comes before the first FROM"},
+        {"FROM a b", "line 1: write `FROM image`"},
+        {"FROM a AS x\nFROM b as X", "line 2: there already is a stage"},
+        {"# syntax=other/frontend\nFROM a", "line 1: the syntax"},
+        {"FROM a\n\nRUNN x", "line 3: `RUNN` is not an instruction"},
+        {"FROM a\nONBUILD RUN x", "line 2: ONBUILD is not supported"},
+        {"FROM a\nRUN --network=host x", "line 2: `RUN --network=host` is not"},
+        {"FROM a\nCOPY --parents a b", "line 2: `COPY --parents` is not"},
+        {"FROM a\nADD --from=x a b", "line 2: `ADD --from` is not"},
+        {"FROM a\nADD https://example.com/x /", "line 2: a URL as a source"},
+        {"FROM a\nCOPY only", "line 2: COPY needs a source and a destination"},
+        {"FROM a\nRUN <<E\nx\n E", "line 2: the here-document has no end"},
+        {"FROM a\nENV A=\"open", "line 2: a closing \" is missing"},
+        {"FROM a\nENV A=${B/x/y}", "line 2: `${B/...}` is not supported"},
+        {"FROM a\nENV LONE", "line 2: `LONE` is not of the form"},
+        {"FROM a\nSHELL bash -c", "line 2: SHELL needs a JSON list"},
+        {"FROM a\nWORKDIR", "line 2: WORKDIR needs an argument"},
+        {"FROM a\n# caf\xe9\n", "line 2: this is not UTF-8"},
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        g_autofree char *result = outline(cases[i][0]);
+        g_autofree char *start = g_strndup(result, strlen(cases[i][1]));
+        assert_string_equal(start, cases[i][1]);
+    }
+}
+
+UNIT_TEST(words_expand_as_in_docker)
+{
+    static const char *const cases[][2] = {
+        {"$A-${A}x$NONE$", "one-onex$"},
+        {"'$A \"' \"$A '\\\"\\n\" \\$A\\ b", "$A \" one '\"\\n $A b"},
+        {"${EMPTY:-d}|${EMPTY-d}|${NONE-$A}", "d||one"},
+        {"${EMPTY:+d}|${EMPTY+d}|${NONE+d}", "|d|"},
+        {"${NONE:-${NONE:-\"a}b\"}}", "a}b"},
+        {"${FILE#*.}|${FILE##*.}|${FILE%.*}|${FILE%%.*}|${FILE#x}", "tar.gz|gz|a.tar|a|a.tar.gz"},
+    };
+    auto_json json_t *variables =
+        json_pack("{ss, ss, ss}", "A", "one", "EMPTY", "", "FILE", "a.tar.gz");
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        g_autofree char *result = word_expand(cases[i][0], WORDS_DOCKERFILE, '\\', variables, NULL);
+        assert_non_null(result);
+        assert_string_equal(result, cases[i][1]);
+    }
+}
+
+UNIT_TEST(limits_hold)
+{
+    g_autoptr(GString) text = g_string_new("FROM a\n");
+    g_autoptr(GString) nested = g_string_new(NULL);
+    for (int i = 0; i <= PLAN_STEPS_MAX; i++) {
+        g_string_append(text, "USER u\n");
+        g_string_append_c(g_string_prepend(nested, "${A:-"), '}');
+    }
+    g_autofree char *result = outline(text->str);
+    assert_string_equal(result, "line 1002: a build may have at most 1000 steps");
+    assert_null(word_expand(nested->str, WORDS_DOCKERFILE, '\\', NULL, NULL));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(instructions_become_steps),
+        cmocka_unit_test(errors_name_their_line),
+        cmocka_unit_test(words_expand_as_in_docker),
+        cmocka_unit_test(limits_hold),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
