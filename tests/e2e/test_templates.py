@@ -9,14 +9,14 @@ import subprocess
 
 import pytest
 
-from support import host, images, wait_until
+from support import Sandbox, host, images, wait_until
 from support.builds import TEMPLATES, Disk, build, refusal, write_tree
 from support.images import Image, file, tar
 
 
 @pytest.fixture(scope="module")
-def daemon(make_module_daemon):
-    return make_module_daemon()
+def daemon(make_module_daemon, world):
+    return make_module_daemon(env=world.env)
 
 
 @pytest.fixture(scope="module")
@@ -212,7 +212,13 @@ def test_a_sandbox_starts_with_the_service_warm_and_outlives_its_template(daemon
     larger = api.post("/v1/sandboxes", {"template": "warm", "resources": {"memory_mib": 1024}})
     assert "512 MiB of memory" in api.wait(larger, "failed")["terminal_error"]["message"]
 
-    with api.create(template="warm") as sandbox:
+    elsewhere = api.post("/v1/sandboxes", {"template": "warm", "runtime": "gv"})
+    assert "lacks the runtime" in api.wait(elsewhere, "failed")["terminal_error"]["message"]
+
+    daemon.cli("template", "update", "warm", "--idle-timeout", "2h", "--allow", "a.example.com")
+    with Sandbox(api, daemon.cli("create", "--template", "warm").stdout.strip()) as sandbox:
+        assert sandbox.get()["idle_timeout"] == "7200s"
+        assert "a.example.com" in json.dumps(api.get(f"{sandbox.path}/network-policy"))
         page = sandbox.sh(fetch)
         assert f"    {page}\n" in built["log"]
         sandbox.act("suspend")
@@ -231,6 +237,41 @@ def test_a_start_command_that_fails_fails_the_build(daemon, base):
     recipe = on_base() | {"start_command": "echo no port; exit 9", "ready_command": "false"}
     ended = outcome(daemon.api, start_build(daemon.api, "cold", recipe))
     assert ended["error"] == "finalize: the start command exited with status 9"
+
+
+@pytest.mark.slow
+def test_commands_run_under_the_builds_network_policy(daemon, base, world, tmp_path):
+    def fetching(*names):
+        return "; ".join(f"wget -qO- -T 20 {name}.example.com" for name in names) + "; true"
+
+    dockerfile = f"FROM base\nRUN {fetching('open')}\nRUN --network=none {fetching('none')}\n"
+    build(daemon, "online", write_tree(tmp_path, {"Dockerfile": dockerfile}))
+    write_tree(tmp_path, {"Dockerfile": f"FROM base\nRUN {fetching('listed', 'other')}\n"})
+    built = build(daemon, "online", tmp_path, "--allow", "listed.example.com")
+    names = ("open", "none", "listed", "other")
+    assert [name for name in names if world.web.seen(f"{name}.example.com")] == ["open", "listed"]
+    assert daemon.api.get("/v1/templates/online")["network_policy"] is None
+    assert "ssl" not in Disk(daemon, built).ls("/etc")
+
+
+def test_an_image_comes_from_a_public_registry_over_tls(daemon, world):
+    image = Image([tar(file("a", "public"))])
+    documents = {"manifests/3": image.manifest}
+    documents |= {f"blobs/{images.digest(blob)}": blob for blob in (image.config, *image.packed)}
+    for path, body in documents.items():
+        world.web.routes[f"/v2/app/{path}"] = lambda request, body=body: request.reply(200, body)
+    built = build(daemon, "public", "--from", "registry.example.com/app:3")
+    assert Disk(daemon, built).read("/a") == "public"
+
+    world.serve_web(9443, world.certify("stranger", ["example.com"], trusted=False))
+    assert "certificate" in refusal(daemon, "public", "--from", "a.example.com:9443/app:3")
+
+    # A public registry cannot send the daemon on to a private address.
+    world.resolver.add("inner.example.com", world.PRIVATE_ADDRESS)
+    inner = {"Location": "https://inner.example.com/v2/app/manifests/3"}
+    world.web.routes["/v2/app/manifests/4"] = lambda request: request.reply(307, b"", inner)
+    assert "private address" in refusal(daemon, "public", "--from", "registry.example.com/app:4")
+    assert world.PRIVATE_ADDRESS not in dict(world.arrivals)
 
 
 def test_recipes_blobs_and_logs(daemon, base):

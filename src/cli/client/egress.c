@@ -237,3 +237,10 @@ bool egress_lend_secrets(Client *client, const char *sandbox_id, GError **error)
     }
     return true;
 }
+
+bool egress_refuse_lending(GError **error)
+{
+    return json_object_size(to_lend) == 0 ||
+           fail(error, ERROR_INVALID, "store the secret %s first, with `space secret`",
+                json_object_iter_key(json_object_iter(to_lend)));
+}

@@ -11,3 +11,5 @@ bool egress_add_to_create(Client *client, json_t *request, GError **error);
 bool egress_add_to_update(Client *client, const char *sandbox_id, json_t *request, GError **error);
 /* After either: stores, for this sandbox alone, the secrets that come from our environment. */
 bool egress_lend_secrets(Client *client, const char *sandbox_id, GError **error);
+/* In its place where there is no one sandbox: fails unless every secret is a stored one. */
+bool egress_refuse_lending(GError **error);

@@ -20,6 +20,11 @@ static struct {
 #define MEMORY_OPTION                                                                              \
     OPTION_TEXT("memory", 'm', &given.memory, "SIZE", "Memory, such as 512M or 2G")
 #define DISK_OPTION OPTION_TEXT("disk", 0, &given.disk, "SIZE", "Disk size, such as 20G")
+#define IDLE_OPTIONS                                                                               \
+    OPTION_TEXT("idle-timeout", 0, &given.idle_timeout, "TIME",                                    \
+                "Such as 30m, or never (default: 6h)"),                                            \
+        OPTION_TEXT("idle-action", 0, &given.idle_action, "ACTION",                                \
+                    "pause, suspend (default), stop or delete")
 
 const GOptionEntry new_sandbox_options[] = {
     OPTION_TEXT("template", 0, &given.template, "NAME", "Template or snapshot id (default: seed)"),
@@ -34,14 +39,12 @@ const GOptionEntry sandbox_setting_options[] = {
     CPUS_OPTION,
     MEMORY_OPTION,
     OPTION_LIST("label", 'l', &given.labels, "KEY=VALUE", "Set a metadata entry"),
-    OPTION_TEXT("idle-timeout", 0, &given.idle_timeout, "TIME",
-                "Such as 30m, or never (default: 6h)"),
-    OPTION_TEXT("idle-action", 0, &given.idle_action, "ACTION",
-                "pause, suspend (default), stop or delete"),
+    IDLE_OPTIONS,
     {0},
 };
 
 const GOptionEntry shape_options[] = {CPUS_OPTION, MEMORY_OPTION, DISK_OPTION, {0}};
+const GOptionEntry idle_options[] = {IDLE_OPTIONS, {0}};
 
 const GOptionEntry environment_options[] = {
     OPTION_LIST("env", 'e', &given.env, "KEY[=VALUE]", "Set a variable, or pass on one of yours"),
@@ -107,6 +110,12 @@ static json_t *idle_policy(const char *timeout, const char *action, GError **err
     bool is_good = usage_set_duration(stage, "at", timeout, error) &&
                    usage_set_text(stage, "action", action, error);
     return is_good ? g_steal_pointer(&policy) : NULL;
+}
+
+bool idle_policy_add(json_t *request, const char *key, GError **error)
+{
+    return (!given.idle_timeout && !given.idle_action) ||
+           json_object_set_new(request, key, idle_policy("6h", "suspend", error)) == 0;
 }
 
 static bool add_env_line(json_t *env, char *line, GError **error)

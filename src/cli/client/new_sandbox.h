@@ -9,6 +9,8 @@ extern const GOptionEntry new_sandbox_options[];
 extern const GOptionEntry sandbox_setting_options[];
 /* --cpus, --memory and --disk alone. */
 extern const GOptionEntry shape_options[];
+/* --idle-timeout and --idle-action alone. */
+extern const GOptionEntry idle_options[];
 /* --env and --env-file. */
 extern const GOptionEntry environment_options[];
 
@@ -22,5 +24,7 @@ char *new_sandbox_create(Client *client, const json_t *request, GError **error);
 json_t *sandbox_settings_request(const json_t *sandbox, GError **error);
 /* Sets the member `resources`, if any was given. */
 bool resources_add(json_t *request, GError **error);
+/* Sets the member `key`, if either idle option was given. */
+bool idle_policy_add(json_t *request, const char *key, GError **error);
 /* Sets the member `env`. */
 bool environment_add(json_t *request, GError **error);

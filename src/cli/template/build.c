@@ -1,5 +1,6 @@
 #include "base/file.h"
 #include "base/tool.h"
+#include "cli/client/egress.h"
 #include "cli/client/interrupt.h"
 #include "cli/client/new_sandbox.h"
 #include "cli/client/usage.h"
@@ -8,7 +9,6 @@
 #include "cli/template/logins.h"
 #include "cli/template/verbs.h"
 #include "model/fields.h"
-#include "model/network/destination.h"
 #include "model/template/dockerfile.h"
 #include "model/template/text_lines.h"
 #include "model/template/words.h"
@@ -18,8 +18,8 @@
 
 static struct {
     char *from, *file, *target, *start, *ready, *description;
-    char **arguments, **tags, **allowed;
-    gboolean is_forced, is_offline, as_json;
+    char **arguments, **tags;
+    gboolean is_forced, as_json;
 } given;
 
 static const GOptionEntry options[] = {
@@ -33,8 +33,6 @@ static const GOptionEntry options[] = {
     OPTION_TEXT("start", 0, &given.start, "COMMAND",
                 "A service that sandboxes have running already"),
     OPTION_TEXT("ready", 0, &given.ready, "COMMAND", "Succeeds once that service is up"),
-    OPTION_LIST("allow", 0, &given.allowed, "DESTINATION", "Let the build reach only these"),
-    OPTION_FLAG("offline", 0, &given.is_offline, "Give the build's commands no network"),
     OPTION_TEXT("description", 0, &given.description, "TEXT", "Describe the template"),
     OPTION_FLAG("json", 0, &given.as_json, "Print the finished build as JSON"),
     {0},
@@ -159,22 +157,12 @@ static json_t *recipe_from_options(GError **error)
     return g_steal_pointer(&recipe);
 }
 
-static json_t *texts_to_json(char **texts)
-{
-    json_t *list = json_array();
-    for (char **text = texts; text && *text; text++)
-        json_array_append_new(list, json_text(*text));
-    return list;
-}
-
 static bool check_arguments(char **arguments, TemplateReference *ret, GError **error)
 {
     if (!given.from == !arguments[1])
         return fail(error, ERROR_INVALID, "give either a folder or --from IMAGE");
     if (given.from && (given.file || given.arguments || given.target))
         return fail(error, ERROR_INVALID, "--file, --build-arg and --target need a folder");
-    if (given.is_offline && given.allowed)
-        return fail(error, ERROR_INVALID, "--offline does not go with --allow");
     return template_reference_parse(arguments[0], ret, error) &&
            (!*ret->digest || fail(error, ERROR_INVALID, "a build chooses its digest itself"));
 }
@@ -184,23 +172,21 @@ static bool build(Client *client, char **arguments, GError **error)
     TemplateReference reference;
     auto_json json_t *recipe =
         check_arguments(arguments, &reference, error) ? recipe_from_options(error) : NULL;
-    g_autoptr(GPtrArray) allowed = destinations_new();
-    if (!recipe || !destinations_add_texts(allowed, given.allowed, error) ||
+    auto_json json_t *network = json_object();
+    if (!recipe || !egress_add_to_create(client, network, error) || !egress_refuse_lending(error) ||
         !interrupt_watch(client, error))
         return false;
     auto_json json_t *request = given.from ? build_job_request_for_image(client, given.from, error)
                                            : request_for_folder(client, arguments[1], error);
     if (!request)
         return false;
-    json_t *tags = texts_to_json(given.tags);
-    json_array_append_new(tags, json_string(reference.tag));
+    json_t *tags = json_pack("[s]", reference.tag);
+    for (char **tag = given.tags; tag && *tag; tag++)
+        json_array_append_new(tags, json_text(*tag));
     json_object_update(json_object_get(request, "recipe"), recipe);
     json_object_update_new(request,
                            json_pack("{s:o, s:b}", "publish_tags", tags, "force", given.is_forced));
-    if (given.is_offline || given.allowed)
-        json_object_set_new(request, "network_policy",
-                            json_pack("{s:{s:s, s:o}}", "egress", "default_action", "deny", "allow",
-                                      destinations_to_json(allowed)));
+    json_object_update(request, network);
     auto_json json_t *result = build_job_run(client, reference.name, request, error);
     if (!result)
         return false;
@@ -217,6 +203,7 @@ int verb_template_build(char **argv)
 {
     const Usage usage = {"NAME[:TAG] [DIR]",
                          "Builds a release of a template from DIR's Dockerfile, or from an image.",
-                         1, 2, OPTION_TABLES(options, shape_options, login_options)};
+                         1, 2,
+                         OPTION_TABLES(options, shape_options, egress_options, login_options)};
     return usage_run(&usage, argv, build);
 }

@@ -1,5 +1,7 @@
 /* `space template`, and its verbs other than build. */
 #include "base/tool.h"
+#include "cli/client/egress.h"
+#include "cli/client/new_sandbox.h"
 #include "cli/client/usage.h"
 #include "cli/template/job.h"
 #include "cli/template/verbs.h"
@@ -58,6 +60,18 @@ static bool inspect(Client *client, char **arguments, GError **error)
     if (template)
         output_json(template);
     return template != NULL;
+}
+
+static bool update(Client *client, char **arguments, GError **error)
+{
+    auto_json json_t *request = json_object();
+    if (!egress_add_to_create(client, request, error) || !egress_refuse_lending(error) ||
+        !idle_policy_add(request, "default_auto_lifecycle", error))
+        return false;
+    if (json_object_size(request) == 0)
+        return fail(error, ERROR_INVALID, "nothing to change; see `space template update --help`");
+    g_autofree char *path = client_path(TEMPLATES_PATH "/%s", arguments[0]);
+    return client_do(client, "PATCH", path, request, error);
 }
 
 static char *release_path(Client *client, const char *text, GError **error)
@@ -174,11 +188,13 @@ typedef struct {
 } TemplateVerb;
 
 static const GOptionEntry *const listing[] = {listing_options, NULL};
+static const GOptionEntry *const defaults[] = {egress_options, idle_options, NULL};
 
 static const TemplateVerb verbs[] = {
     {"build", NULL, {"NAME[:TAG] [DIR]", "Builds a release from a Dockerfile or an image."}},
     {"ls", list, {"", "Lists the templates' releases.", 0, 0, listing}},
     {"inspect", inspect, {"NAME", "Prints a template as JSON.", 1, 1}},
+    {"update", update, {"NAME", "Replaces the policies that new sandboxes get.", 1, 1, defaults}},
     {"tag", tag, {"NAME[:TAG|@DIGEST] TAG", "Points a tag at that release.", 2, 2}},
     {"rm",
      remove_all,

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "worker/egress/sandbox_network.h"
 #include "worker/housekeeping.h"
+#include "worker/runtime/runtime.h"
 #include "worker/sandbox/launch.h"
 #include "worker/sandbox/registry.h"
 #include "worker/state_dir.h"
@@ -25,6 +26,17 @@ static bool read_image_source(const json_t *params, Manifest *ret, GError **erro
     return shape_update(json_object_get(params, "shape"), &ret->shape, error);
 }
 
+static bool check_runtime(const Snapshot *source, const char *name, GError **error)
+{
+    if (!name)
+        return true;
+    const Machine *machine = machine_choose(name, error);
+    const Runtime *saved_by = source->manifest.machine.runtime;
+    return machine && (machine->runtime == saved_by ||
+                       fail(error, ERROR_PRECONDITION, "the snapshot runs only on the runtime `%s`",
+                            saved_by->name));
+}
+
 Snapshot *sandbox_find_source(const json_t *params, GError **error)
 {
     const char *snapshot_id = json_get_string(params, "snapshot_id");
@@ -33,10 +45,11 @@ Snapshot *sandbox_find_source(const json_t *params, GError **error)
         return read_image_source(params, &wanted, error)
                    ? base_open(wanted.image, &wanted.machine, &wanted.shape, error)
                    : NULL;
-    const char *runtime = json_get_string(params, "runtime");
-    if (runtime && !machine_choose(runtime, error))
-        return NULL;
-    return snapshot_check_id(snapshot_id, error) ? snapshot_open(snapshot_id, error) : NULL;
+    g_autoptr(Snapshot) source =
+        snapshot_check_id(snapshot_id, error) ? snapshot_open(snapshot_id, error) : NULL;
+    return source && check_runtime(source, json_get_string(params, "runtime"), error)
+               ? g_steal_pointer(&source)
+               : NULL;
 }
 
 static bool make_folder(HeldSandbox *sandbox, GError **error)
