@@ -7,6 +7,7 @@
 #include "base/thread.h"
 #include "control/audit/audit.h"
 #include "control/builds/build.h"
+#include "control/builds/download.h"
 #include "control/builds/settings.h"
 #include "control/create.h"
 #include "control/egress/authority.h"
@@ -53,7 +54,7 @@ bool api_prepare(const ApiLaunch *launch, GError **error)
     /* Other threads are still at work when the process exits. */
     OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL);
     if (!listener_prepare(launch->listener, error) || !preview_check_settings(error) ||
-        !network_load_settings(error))
+        !download_prepare(error) || !network_load_settings(error))
         return false;
     server.tls = listener_tls();
     return !master_key_file || seal_load_keys(master_key_file, error);

@@ -1,5 +1,6 @@
 #include "control/builds/download.h"
 
+#include "base/file.h"
 #include "model/network/address.h"
 
 #include <curl/curl.h>
@@ -9,6 +10,7 @@
 
 #define CONNECT_SECONDS 20L
 #define STALL_SECONDS 60L
+#define AUTHORITIES_BYTES_MAX (16 << 20)
 #define REDIRECTS_MAX 5L
 #define REFUSAL_BYTES_MAX 65536
 
@@ -19,6 +21,16 @@ typedef struct {
     bool has_denied_address;
     GError *failure;
 } Transfer;
+
+static struct curl_blob authorities;
+
+bool download_prepare(GError **error)
+{
+    const char *path = g_getenv("SSL_CERT_FILE");
+    if (path && *path)
+        authorities.data = file_read(path, AUTHORITIES_BYTES_MAX, &authorities.len, error);
+    return !path || !*path || authorities.data || fail_prefix(error, "SSL_CERT_FILE");
+}
 
 static bool read_address(const struct sockaddr *from, Address *ret)
 {
@@ -107,8 +119,8 @@ static void configure(Transfer *transfer, struct curl_slist *headers)
     curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, take_tick);
     curl_easy_setopt(curl, CURLOPT_XFERINFODATA, transfer);
     curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
-    if (g_getenv("SSL_CERT_FILE"))
-        curl_easy_setopt(curl, CURLOPT_CAINFO, g_getenv("SSL_CERT_FILE"));
+    if (authorities.data)
+        curl_easy_setopt(curl, CURLOPT_CAINFO_BLOB, &authorities);
 }
 
 static void read_results(const Transfer *transfer)

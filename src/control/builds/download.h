@@ -17,5 +17,7 @@ typedef struct {
     char challenge[1024]; /* WWW-Authenticate, unless a redirect came first */
 } Download;
 
+/* Reads SSL_CERT_FILE, if that is set, before the process gives up its privileges. */
+bool download_prepare(GError **error);
 /* Any status is a success. */
 bool download(Download *request, GError **error);
