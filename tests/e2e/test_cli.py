@@ -11,6 +11,7 @@ import threading
 from urllib.parse import urlsplit
 
 import pytest
+
 from support import TIMEOUT, Cli, wait_until
 
 TRAPPING = ["sh", "-c", "trap 'echo caught; exit 7' INT; echo ready; while :; do sleep 1; done"]

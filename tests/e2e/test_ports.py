@@ -10,9 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
 import pytest
+from websockets.exceptions import ConnectionClosed
+
 from support import TIMEOUT, Sandbox
 from support.ports import ECHO, WEB, link, origin, start_servers, visit
-from websockets.exceptions import ConnectionClosed
 
 
 @pytest.fixture(scope="module")
@@ -230,7 +231,10 @@ def test_traffic_wakes_no_sandbox_whose_policy_forbids_it(fresh_sandbox):
 
 def echo_through(port):
     data = os.urandom(1 << 20)
-    with socket.create_connection(("127.0.0.1", port), TIMEOUT) as peer, ThreadPoolExecutor() as pool:
+    with (
+        socket.create_connection(("127.0.0.1", port), TIMEOUT) as peer,
+        ThreadPoolExecutor() as pool,
+    ):
         received = pool.submit(peer.makefile("rb").read)
         peer.sendall(data)
         peer.shutdown(socket.SHUT_WR)

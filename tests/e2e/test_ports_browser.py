@@ -1,6 +1,7 @@
 """A private preview in a real browser."""
 
 import pytest
+
 from support import TIMEOUT
 from support.ports import origin, start_servers
 
