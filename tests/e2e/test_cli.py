@@ -53,7 +53,7 @@ def test_every_verb_has_help():
     verbs = [line.split()[0] for line in lines if line.startswith("  ")]
     assert {"run", "fork", "port-forward"} <= set(verbs)
     for verb in verbs:
-        assert "--help" in Cli()(verb, "--help").stdout or verb in Cli()("help", verb).stdout
+        assert f"space {verb}" in Cli()(verb, "--help").stdout
 
 
 def test_the_local_key_goes_to_no_other_server(tmp_path):
@@ -210,7 +210,8 @@ def test_names_prefixes_and_hostile_text(cli, create, sandbox):
     assert "taken" in cli("create", "--name", name, status=1).stderr
     for text in (name, made[:-1], made.removeprefix("sbx_")):
         assert json.loads(cli("inspect", text).stdout)["id"] == made
-    assert "more than one" in cli("rm", os.path.commonprefix([made, sandbox.id]), status=1).stderr
+    assert made[:5] == sandbox.id[:5]
+    assert "more than one" in cli("rm", made[:5], status=1).stderr
     for nothing in ("", "s", "sbx_"):
         assert "there is no sandbox" in cli("rm", nothing, status=1).stderr
     assert r"two\x1b[2Jwords\x0a" in cli("ls").stdout
@@ -218,6 +219,8 @@ def test_names_prefixes_and_hostile_text(cli, create, sandbox):
     cli("update", "--label", "c=d", "--idle-timeout", "90m", made)
     (changed,) = listed(cli, id=made)
     assert (changed["metadata"], changed["idle_timeout"]) == ({"a": "b", "c": "d"}, "5400s")
+    cli("update", "--idle-timeout", "never", made)
+    assert "give both" in cli("update", "--idle-action", "delete", made, status=1).stderr
     assert json.loads(cli("stats", "--json", made).stdout)[0]["memory_current"] > 0
     assert "absent" in cli("rm", "absent", made, status=1).stderr
     assert not listed(cli, id=made)

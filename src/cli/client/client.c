@@ -105,6 +105,8 @@ bool client_fail_response(long status, const char *body, size_t size, GError **e
         error_set(error, ERROR_CAPACITY, "%s", message);
     else if (g_strcmp0(code, "rate_limited") == 0)
         error_set(error, ERROR_RATE_LIMITED, "%s", message);
+    else if (status == 409 && json_get_bool(problem, "retryable"))
+        error_set(error, ERROR_UNAVAILABLE, "%s", message);
     else
         error_set(error, code_of_status(status), "%s", message);
     size_t index = 0;

@@ -219,7 +219,12 @@ static bool add_idle_change(json_t *request, const json_t *sandbox, GError **err
         return true;
     const char *timeout = json_get_string(sandbox, "idle_timeout");
     const char *action = json_get_string(sandbox, "idle_action");
-    json_t *policy = idle_policy(timeout ? timeout : "6h", action ? action : "suspend", error);
+    /* The API shows the parts of a plain suspend or delete policy only. */
+    if (!(timeout && action) && !(given.idle_timeout && given.idle_action) &&
+        g_strcmp0(given.idle_timeout, "never") != 0)
+        return fail(error, ERROR_INVALID,
+                    "for this sandbox, give both --idle-timeout and --idle-action");
+    json_t *policy = idle_policy(timeout, action, error);
     return policy &&
            json_object_set_new(request, "auto_lifecycle",
                                json_pack("{ss,so}", "mode", "set", "policy", policy)) == 0;
