@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 import pytest
 from websockets.exceptions import ConnectionClosed
 
-from support import TIMEOUT, Sandbox
+from support import TIMEOUT, Sandbox, wait_until
 from support.ports import ECHO, WEB, link, origin, start_servers, visit
 
 
@@ -253,3 +253,16 @@ def test_port_forward(cli, server):
             assert b"port 9" in forward.stderr.readline()
         finally:
             forward.terminate()
+
+
+@pytest.mark.slow
+def test_connections_to_one_sandbox_are_capped(server):
+    session = Session(server)
+    upgrade = {"Connection": "Upgrade", "Upgrade": "websocket", "Sec-WebSocket-Key": "key"}
+    with contextlib.ExitStack() as held:
+        for _ in range(512):
+            answer = held.enter_context(session.api.open("GET", session.url, headers=upgrade))
+            assert answer.status == 101
+        assert session.request().status == 429
+        assert server.get()["state"] == "running"
+    wait_until(lambda: session.request().status == 200, "the connections to be released")
