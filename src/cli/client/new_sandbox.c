@@ -101,7 +101,7 @@ static json_t *idle_policy(const char *timeout, const char *action, GError **err
     timeout = given.idle_timeout ? given.idle_timeout : timeout;
     action = given.idle_action ? given.idle_action : action;
     auto_json json_t *policy = json_pack("{s:{s:[ss]}}", "wake", "on", "access", "command");
-    if (g_str_equal(timeout, "never"))
+    if (g_strcmp0(timeout, "never") == 0)
         return g_steal_pointer(&policy);
     json_t *stage = json_pack("{ss}", "condition_set", "access_idle");
     json_object_update_new(policy, json_pack("{s:{s:{ssss}},s:[o]}", "condition_sets",
