@@ -175,6 +175,8 @@ static bool set_kernel_options(GError **error)
     /* A new namespace inherits forwarding from the host's. */
     static const char no_ipv6[] = "/proc/sys/net/ipv6/conf/default/disable_ipv6";
     return file_write("/proc/sys/net/ipv4/ip_forward", "0", 1, 0, error) &&
+           /* TIME_WAIT would use up the ports at some hundred requests a second. */
+           file_write("/proc/sys/net/ipv4/tcp_max_tw_buckets", "0", 1, 0, error) &&
            (!file_exists(no_ipv6) || file_write(no_ipv6, "1", 1, 0, error));
 }
 

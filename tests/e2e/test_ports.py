@@ -64,6 +64,11 @@ def test_a_session_forwards_all_but_its_token(server):
     assert session.request("?q").json["path"] == "/?q"
 
 
+def test_the_guests_server_sees_connections_end_cleanly(server):
+    session = Session(server)
+    assert len({session.request().json["faults"] for _ in range(5)}) == 1
+
+
 def test_a_guest_cannot_act_as_the_apis_origin(server):
     session = Session(server)
     headers = session.request("/greedy").headers
@@ -255,7 +260,7 @@ def test_port_forward(cli, server):
             forward.terminate()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_connections_to_one_sandbox_are_capped(server):
     session = Session(server)
     upgrade = {"Connection": "Upgrade", "Upgrade": "websocket", "Sec-WebSocket-Key": "key"}

@@ -6,8 +6,6 @@
 #include "control/session.h"
 #include "http/tunnel.h"
 
-#include <sys/socket.h>
-
 #define IDLE_TIMEOUT HOURS(1)
 
 struct Ingress {
@@ -151,11 +149,6 @@ bool ingress_forward(Ingress *ingress, Port port, const HttpProxy *hooks, GError
         blame_guest(error, error_is(*error, ERROR_TIMEOUT) ? 504 : 502);
         return guest_explain(guest, error);
     }
-    /* A reset leaves no TIME_WAIT, which would limit a sandbox to some hundred requests a second.
-     */
-    if (result.can_reuse)
-        setsockopt(stream_fd(guest_stream(guest)), SOL_SOCKET, SO_LINGER,
-                   &(struct linger){.l_onoff = 1}, sizeof(struct linger));
     return true;
 }
 

@@ -17,6 +17,7 @@ socket.onmessage = (event) => { answer.textContent = event.data; socket.close();
 class Web(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     sockets = 0
+    faults = 0
 
     def answer(self, body, status=200, headers=()):
         self.send_response(status)
@@ -59,7 +60,8 @@ class Web(BaseHTTPRequestHandler):
     def do_REPORT(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         seen = {"method": self.command, "path": self.path, "headers": dict(self.headers)}
-        self.answer(json.dumps(seen | {"sha256": hashlib.sha256(body).hexdigest()}).encode())
+        seen |= {"sha256": hashlib.sha256(body).hexdigest(), "faults": Web.faults}
+        self.answer(json.dumps(seen).encode())
 
     def log_message(self, *_):
         pass
@@ -72,7 +74,12 @@ class Echo(socketserver.BaseRequestHandler):
         self.request.sendall(b"end")
 
 
-web = ThreadingHTTPServer(("127.0.0.1", 8000), Web)
+class WebServer(ThreadingHTTPServer):
+    def handle_error(self, *_):
+        Web.faults += 1
+
+
+web = WebServer(("127.0.0.1", 8000), Web)
 echo = socketserver.ThreadingTCPServer(("127.0.0.1", 8001), Echo)
 threading.Thread(target=echo.serve_forever).start()
 print("listening", flush=True)
