@@ -21,7 +21,8 @@ static Deadline idle_deadline(const HttpExchange *exchange)
 
 static bool send_bytes(HttpExchange *exchange, const void *data, size_t size, GError **error)
 {
-    if (stream_write(exchange->stream, data, size, idle_deadline(exchange), error))
+    Deadline deadline = exchange->is_patient ? DEADLINE_NEVER : idle_deadline(exchange);
+    if (stream_write(exchange->stream, data, size, deadline, error))
         return true;
     /* Part of it may have gone out, so nothing may follow. */
     stream_abort(exchange->stream);

@@ -17,6 +17,7 @@ struct HttpExchange {
     bool is_tls;
     bool has_responded; /* the final head has been sent */
     bool must_close;    /* set it to end the connection after this exchange */
+    bool is_patient;    /* set it to let writes wait for as long as the client is there */
     /* Optional: told of the final status just before it is sent. Unset it before its data goes. */
     void (*on_response)(const HttpExchange *exchange, int status, void *data);
     void *on_response_data;

@@ -105,6 +105,7 @@ bool attachment_send_text(Attachment *attachment, const char *type, const GStrin
         return websocket_send(attachment->socket, WEBSOCKET_TEXT, json->str, json->len,
                               attachment->has_closed ? deadline_in(FAREWELL_TIME) : DEADLINE_NEVER,
                               error);
+    attachment->call->http->is_patient = !attachment->has_closed;
     char id_text[24];
     g_snprintf(id_text, sizeof id_text, "%" PRId64, id);
     return sse_send(attachment->call->http, type, id == NO_EVENT_ID ? NULL : id_text, json->str,

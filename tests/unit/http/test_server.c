@@ -4,6 +4,7 @@
 #include "http/sse.h"
 
 #include <netinet/in.h>
+#include <poll.h>
 #include <string.h>
 
 #define OK "HTTP/1.1 200 OK\r\n"
@@ -93,6 +94,31 @@ UNIT_TEST(a_stalled_head_is_dropped)
     peer_expect_end(peer->client);
 }
 
+#define BULK_SIZE ((size_t)8 << 20)
+
+static void send_bulk(HttpExchange *exchange, void *is_patient)
+{
+    g_autofree char *bulk = g_malloc0(BULK_SIZE);
+    exchange->is_patient = *(bool *)is_patient;
+    http_respond(exchange, 200, NULL, bulk, BULK_SIZE);
+}
+
+UNIT_TEST(only_a_patient_response_waits_for_a_stalled_reader)
+{
+    for (int i = 0; i < 2; i++) {
+        bool is_patient = i;
+        g_autoptr(Peer) peer = peer_serve(
+            (HttpServer){send_bulk, .data = &is_patient, .idle_timeout = MILLISECONDS(10)});
+        peer_send(peer->client, "GET / HTTP/1.0\r\n\r\n");
+        g_autoptr(HttpHead) response = http_response_read(peer->client, SOON, NULL);
+        deadline_wait_fd(is_patient ? deadline_in(MILLISECONDS(300)) : SOON,
+                         stream_fd(peer->client), POLLRDHUP);
+        HttpBody body = http_body_of_response(peer->client, response, "GET");
+        g_autoptr(GBytes) bytes = http_body_read_all(&body, BULK_SIZE, SOON, NULL);
+        assert_int_equal(bytes != NULL, is_patient);
+    }
+}
+
 static void wait_on_silence(HttpExchange *exchange, void *ret_error)
 {
     g_autoptr(Stream) silent = NULL;
@@ -146,6 +172,7 @@ int main(void)
         cmocka_unit_test(streams_reach_old_and_new_clients_and_a_cut_one_shows),
         cmocka_unit_test(bad_heads_are_refused_without_waiting),
         cmocka_unit_test(a_stalled_head_is_dropped),
+        cmocka_unit_test(only_a_patient_response_waits_for_a_stalled_reader),
         cmocka_unit_test(a_handler_sees_its_client_leave),
         cmocka_unit_test(connections_are_capped),
     };
