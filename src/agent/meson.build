@@ -31,6 +31,7 @@ agent_exe = executable('space-agent', wire_sources, files(
     'server.c',
     'shutdown.c',
     'system.c',
+    'trust/browsers.c',
     'trust/keystore.c',
     'trust/replace.c',
     'trust/trust.c',

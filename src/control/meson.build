@@ -29,6 +29,7 @@ control_dep = declare_dependency(
     'egress/credential.c',
     'egress/lease.c',
     'egress/network.c',
+    'egress/nss.c',
     'egress/trust.c',
     'files/files.c',
     'files/replay.c',

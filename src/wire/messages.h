@@ -24,8 +24,9 @@ enum {
      * all, available, and cached; bytes of the root disk in all, and used. */
     REQUEST_METRICS = 0x101,
     /* string the root CA as PEM, u32 OpenSSL's hash of its subject, strings more bundles to add it
-     * to, u32 whether the next field is given, string public authorities as PEM -> OK: u32 whether
-     * nothing was done for want of those. wire/trust.h has the paths. */
+     * to, u32 whether the next field is given, string public authorities as PEM, rest an NSS
+     * database with the root -> OK: u32 whether nothing was done for want of those. wire/trust.h
+     * has the paths. */
     REQUEST_TRUST = 0x110,
 };
 

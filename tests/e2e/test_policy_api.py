@@ -11,7 +11,7 @@ from support.secrets import HOST, allowing, set_policy
 
 @pytest.fixture(scope="module")
 def daemon(make_module_daemon, world):
-    ceiling = ("--egress-ceiling", "*.example.com,pip")
+    ceiling = ("--egress-ceiling", f"*.example.com,pip,{HOST}:8080,b.example.com:8443")
     return make_module_daemon(*ceiling, "--egress-profile", "ours=p.example.com", env=world.env)
 
 

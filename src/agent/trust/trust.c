@@ -1,6 +1,7 @@
 #include "agent/trust/trust.h"
 
 #include "agent/system.h"
+#include "agent/trust/browsers.h"
 #include "agent/trust/keystore.h"
 #include "agent/trust/replace.h"
 #include "wire/trust.h"
@@ -28,6 +29,15 @@ static const char *const anchor_paths[] = {
     "/etc/ca-certificates/trust-source/anchors/space-egress.crt",
     "/etc/pki/trust/anchors/space-egress.crt",
 };
+
+/* The fields of a REQUEST_TRUST. */
+typedef struct {
+    const char *root, *public_roots;
+    uint32_t subject_hash;
+    bool has_public_roots;
+    const void *nss_database;
+    size_t nss_size;
+} Trust;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static char *installed; /* the root, once all of it is in place */
@@ -87,6 +97,7 @@ static void remove_root(const char *root)
     for (size_t i = 0; i < COUNT_OF(own_bundles); i++)
         remove_from_bundle(own_bundles[i], root);
     remove_links();
+    browsers_forget();
     for (size_t i = 0; i < COUNT_OF(anchor_paths); i++)
         unlink(anchor_paths[i]);
     unlink(TRUST_KEYSTORE_PATH);
@@ -141,10 +152,11 @@ static bool link_by_hash(uint32_t subject_hash)
     return symlink(TRUST_ROOT_PATH, path) == 0 || errno == EEXIST;
 }
 
-static bool install(const char *root, uint32_t subject_hash, const char *public_roots)
+static bool install(const Trust *trust)
 {
-    if (!replace_file(TRUST_ROOT_PATH, root, strlen(root)) || !provide_bundle(public_roots) ||
-        !link_by_hash(subject_hash))
+    const char *root = trust->root;
+    if (!replace_file(TRUST_ROOT_PATH, root, strlen(root)) ||
+        !provide_bundle(trust->public_roots) || !link_by_hash(trust->subject_hash))
         return false;
     for (size_t i = 0; i < COUNT_OF(system_bundles); i++)
         if (!add_to_bundle(system_bundles[i], root))
@@ -154,21 +166,21 @@ static bool install(const char *root, uint32_t subject_hash, const char *public_
         (void)!symlink(TRUST_ROOT_PATH, anchor_paths[i]);
     for (size_t i = 0; i < COUNT_OF(own_bundles) && own_bundles[i]; i++)
         add_to_bundle(own_bundles[i], root);
+    browsers_trust(root, trust->nss_database, trust->nss_size);
     auto_free char *bundle = read_text(AT_FDCWD, TRUST_BUNDLE_PATH);
     return bundle && keystore_write(TRUST_KEYSTORE_PATH, bundle);
 }
 
-static void install_and_reply(Connection *connection, const char *root, uint32_t subject_hash,
-                              const char *public_roots)
+static void install_and_reply(Connection *connection, const Trust *trust)
 {
     auto_free char *old = read_root_on_disk();
-    if (old && strcmp(old, root) != 0)
+    if (old && strcmp(old, trust->root) != 0)
         remove_root(old);
-    if (!public_roots && !find_system_bundle()) {
+    if (!trust->has_public_roots && !find_system_bundle()) {
         frame_put_u32(reply_ok(connection), true);
-    } else if (install(root, subject_hash, public_roots ? public_roots : "")) {
+    } else if (install(trust)) {
         free(installed);
-        installed = strdup(root);
+        installed = strdup(trust->root);
         frame_put_u32(reply_ok(connection), false);
     } else {
         reply_errno(connection, "cannot write to the guest's disk");
@@ -177,11 +189,13 @@ static void install_and_reply(Connection *connection, const char *root, uint32_t
 
 void serve_trust(Connection *connection, Frame *request)
 {
-    const char *root = frame_get_string(request);
-    uint32_t subject_hash = frame_get_u32(request);
+    Trust trust = {0};
+    trust.root = frame_get_string(request);
+    trust.subject_hash = frame_get_u32(request);
     auto_free const char **paths = frame_get_strings(request, OWN_BUNDLES_MAX);
-    bool has_public_roots = frame_get_u32(request);
-    const char *public_roots = frame_get_string(request);
+    trust.has_public_roots = frame_get_u32(request);
+    trust.public_roots = frame_get_string(request);
+    trust.nss_database = frame_get_rest(request, &trust.nss_size);
     if (!request_is_sound(connection, request))
         return;
     pthread_mutex_lock(&lock);
@@ -189,9 +203,9 @@ void serve_trust(Connection *connection, Frame *request)
         free(own_bundles[i]);
         own_bundles[i] = strdup(paths[i]);
     }
-    if (installed && strcmp(installed, root) == 0)
+    if (installed && strcmp(installed, trust.root) == 0)
         frame_put_u32(reply_ok(connection), false);
     else
-        install_and_reply(connection, root, subject_hash, has_public_roots ? public_roots : NULL);
+        install_and_reply(connection, &trust);
     pthread_mutex_unlock(&lock);
 }

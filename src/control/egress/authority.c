@@ -1,6 +1,7 @@
 #include "control/egress/authority.h"
 
 #include "base/id.h"
+#include "control/egress/nss.h"
 #include "control/seal.h"
 #include "http/tls.h"
 #include "store/store.h"
@@ -17,6 +18,7 @@
 static X509 *root;
 static EVP_PKEY *root_key;
 static char *root_pem;
+static GBytes *nss_database;
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(BIO, BIO_free)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(EVP_PKEY, EVP_PKEY_free)
@@ -98,8 +100,10 @@ static bool load_root(const json_t *row, GError **error)
     g_autoptr(BIO) private = BIO_new_mem_buf(json_get_string(secret, "key"), -1);
     root = PEM_read_bio_X509(public, NULL, NULL, NULL);
     root_key = PEM_read_bio_PrivateKey(private, NULL, NULL, NULL);
-    return (root && root_key && X509_check_private_key(root, root_key)) ||
-           tls_fail(error, ERROR_INTERNAL, "the database has a damaged root CA");
+    if (!root || !root_key || !X509_check_private_key(root, root_key))
+        return tls_fail(error, ERROR_INTERNAL, "the database has a damaged root CA");
+    nss_database = nss_database_new(root, error);
+    return nss_database != NULL;
 }
 
 static json_t *find_root(GError **error)
@@ -124,6 +128,11 @@ const char *authority_pem(void)
 X509 *authority_certificate(void)
 {
     return root;
+}
+
+GBytes *authority_nss_database(void)
+{
+    return nss_database;
 }
 
 GBytes *authority_issue(const char *sandbox_id, GBytes *public_key, GError **error)

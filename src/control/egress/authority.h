@@ -10,9 +10,10 @@
 
 /* Loads it, or makes it if the store has none. Before any of the rest. */
 bool authority_start(GError **error);
-/* Both are borrowed. */
+/* Its certificate in three forms, all borrowed. */
 const char *authority_pem(void);
 X509 *authority_certificate(void);
+GBytes *authority_nss_database(void);
 
 /* A sandbox's intermediate for an uncompressed P-256 point, as DER. */
 GBytes *authority_issue(const char *sandbox_id, GBytes *public_key, GError **error);

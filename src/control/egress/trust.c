@@ -56,6 +56,8 @@ static bool send_root(const char *sandbox_id, const json_t *variables, const cha
     put_own_bundles(request, variables);
     frame_put_u32(request, public_roots != NULL);
     frame_put_string(request, public_roots);
+    GBytes *database = authority_nss_database();
+    frame_put_rest(request, g_bytes_get_data(database, NULL), g_bytes_get_size(database));
     Frame reply;
     if (!agent_receive(call, &reply, deadline_in(INSTALL_TIMEOUT), error))
         return false;

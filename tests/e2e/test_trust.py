@@ -1,0 +1,163 @@
+"""Real tools behind a gateway that ends their TLS, with no set-up. A guest has never heard of the
+mock hosts' own authority, so each success shows that the tool trusts the deployment's root."""
+
+import base64
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from support import host, mirrors
+from support.secrets import HOST, allowing, rule, set_policy, store_secret
+
+POLICY = {"egress": {"default_action": "deny", "allow": [{"wildcard_domain": "*.example.com"}]}}
+URL, PAGE = f"https://{HOST}/", f"site {HOST}"
+BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
+PLAIN_CURL = f"env -i curl -sS {URL}"
+
+
+@pytest.fixture(scope="module")
+def api(make_module_daemon, world):
+    return make_module_daemon(env=world.env).api
+
+
+@pytest.fixture(scope="module")
+def guest(api):
+    with api.create(network_policy=POLICY) as made:
+        yield made
+
+
+def program(name):
+    return Path(shutil.which(name)).resolve()
+
+
+def test_curl_and_python(guest):
+    assert guest.sh(PLAIN_CURL, user="user") == PAGE
+    fetch = f"import urllib.request as r; print(r.urlopen('{URL}').read().decode())"
+    assert guest.sh(["python3", "-c", fetch], user="user") == PAGE
+
+
+@pytest.mark.slow
+def test_the_root_comes_only_when_needed_and_leaves_with_a_stop(api):
+    state = f"md5sum {BUNDLE}; ls -A ~ /etc/ssl /etc/ssl/certs /usr/local/share/ca-certificates; env"
+    with api.create() as sandbox:
+        clean = sandbox.sh(state)
+        assert "space-egress" not in clean
+        assert "SSL_CERT_FILE" not in clean
+        sandbox.act("checkpoint", {"label": "clean"})
+
+        wait = f"echo ready; until test -e /go; do sleep 0.2; done; {PLAIN_CURL}"
+        with sandbox.start(wait) as earlier:
+            earlier.until("stdout")
+            set_policy(sandbox, POLICY)
+            api.post(f"{sandbox.path}/files:mkdir", {"path": "/go", "user": "root"})
+            assert earlier.until("process_exited").data["exit_code"] == 0
+
+        assert sandbox.sh(PLAIN_CURL) == PAGE
+        sandbox.act("rollback", {"snapshot_name": "clean", "auto_restart": True})
+        assert sandbox.sh(PLAIN_CURL) == PAGE
+        sandbox.act("stop")
+        set_policy(sandbox, allowing())
+        sandbox.act("start")
+        assert sandbox.sh(state) == clean
+
+
+def test_an_image_with_no_authorities_its_own_bundle_and_a_foreign_root(world, api):
+    foreign = world.ca_path.read_text()
+    with api.create(env={"NODE_EXTRA_CA_CERTS": "/own.pem"}) as sandbox:
+        planted = "/usr/local/share/ca-certificates/space-egress.crt /own.pem"
+        sandbox.sh(f'rm -r /etc/ssl/certs; printf %s "$P" | tee {planted}', env={"P": foreign})
+        set_policy(sandbox, POLICY)
+        root = api.get("/v1/egress-ca")["certificate_pem"].strip()
+        assert sandbox.sh(PLAIN_CURL) == PAGE
+        assert sandbox.sh("cat $NODE_EXTRA_CA_CERTS") == root
+        assert int(sandbox.sh("grep -c BEGIN $REQUESTS_CA_BUNDLE")) > 50
+
+
+@pytest.mark.slow
+def test_git_clone_with_an_injected_credential(world, api, guest, tmp_path):
+    git_host = "git.example.com"
+    value = store_secret(api, "git", allowed_hosts=[git_host])["value"]
+    basic = base64.b64encode(f"x-access-token:{value}".encode()).decode()
+    url = mirrors.serve_git(world, tmp_path, f"Basic {basic}")
+    clone = f"GIT_TERMINAL_PROMPT=0 git clone -q {url} && cat private/greeting"
+    assert b"Username" in guest.run(clone).stderr
+    rules = [rule(git_host, credential_name="git", value_format="basic")]
+    set_policy(guest, POLICY | {"network_credential_rules": rules})
+    assert guest.sh(clone, user="user") == "hello from git"
+
+
+@pytest.mark.slow
+def test_apt_get_install(world, guest, tmp_path):
+    source = mirrors.serve_apt(world, tmp_path)
+    guest.sh(f"rm -rf /etc/apt/sources.list.d/*; echo '{source}' >/etc/apt/sources.list")
+    guest.sh("sudo apt-get update && sudo apt-get install greeting", user="user")
+    assert guest.sh("cat /greeting") == "hello from apt"
+
+
+@pytest.mark.slow
+def test_pip_install(world, guest):
+    index = mirrors.serve_pip(world)
+    guest.sh(f"pip install --disable-pip-version-check -i {index} greeting", user="user")
+    assert guest.sh("python3 -c 'import greeting'", user="user") == "hello from pip"
+
+
+@pytest.mark.slow
+def test_uv_install(world, guest):
+    uv = Path(sys.executable).with_name("uv").read_bytes()
+    mirrors.serve_files(world, {"/uv": uv})
+    guest.sh("curl -sSfo /bin/uv http://tools.example.com/uv; chmod +x /bin/uv")
+    guest.sh(f"uv pip install --target /tmp/uv -i {mirrors.serve_pip(world)} greeting", user="user")
+    assert guest.sh("python3 /tmp/uv/greeting.py") == "hello from pip"
+
+
+@pytest.mark.slow
+def test_node_and_npm_install(world, guest):
+    npm = program("npm")
+    mirrors.copy_programs(world, guest, [program("node")], npm.parents[1], Path("/usr/share/nodejs"))
+    options = f"--registry {mirrors.serve_npm(world)} --no-audit --no-update-notifier"
+    guest.sh(f"{program('node')} {npm} install {options} greeting", user="user")
+    script = f"require('greeting'); fetch('{URL}').then(r => r.text()).then(console.log)"
+    output = guest.sh([str(program("node")), "-e", script], user="user")
+    assert output.splitlines() == ["hello from npm", PAGE]
+
+
+@pytest.mark.long
+def test_java(world, guest, tmp_path):
+    (tmp_path / "Get.java").write_text(
+        "class Get { public static void main(String[] a) throws Exception {"
+        " java.net.URI.create(a[0]).toURL().openStream().transferTo(System.out); } }"
+    )
+    host.run("javac", tmp_path / "Get.java")
+    java = program("java")
+    home = java.parents[1]
+    mirrors.copy_programs(world, guest, [java, home / "lib/server/libjvm.so"], home)
+    mirrors.serve_files(world, {"/Get.class": (tmp_path / "Get.class").read_bytes()})
+    guest.sh("curl -sSfO http://tools.example.com/Get.class", user="user")
+    get = f"{java} -Xint Get {URL}"
+    assert guest.sh(get, user="user") == PAGE
+    assert b"PKIX" in guest.run(f"env -u JAVA_TOOL_OPTIONS {get}").stderr
+
+
+@pytest.mark.long
+@pytest.mark.timeout(1800)
+def test_chromium_by_its_policy_and_by_nss(world, api):
+    chromium = Path("/usr/lib/chromium/chromium")
+    libraries = Path("/usr/lib/x86_64-linux-gnu")
+    nss = [*libraries.glob("libsoftokn3.so"), *libraries.glob("libfreebl*.so")]
+    fonts = (Path("/etc/fonts"), Path("/usr/share/fonts/truetype/dejavu"))
+    options = "--headless --no-sandbox --disable-gpu --disable-background-networking --dump-dom"
+    with api.create(network_policy=POLICY, resources={"memory_mib": 2048}) as guest:
+        handler = chromium.with_name("chrome_crashpad_handler")
+        mirrors.copy_programs(world, guest, [chromium, handler, *nss], chromium.parent, *fonts)
+
+        def loads():
+            return PAGE in guest.run(f"{chromium} {options} {URL}").text
+
+        guest.sh("mv /etc/chromium /policies")
+        assert loads()
+        guest.sh("rm -r /home/user/.pki")
+        assert not loads()
+        guest.sh("mv /policies /etc/chromium")
+        assert loads()
