@@ -64,9 +64,11 @@ static void remove_from_bundle(const char *path, const char *root)
     auto_free char *text = real_path ? read_text(AT_FDCWD, real_path) : NULL;
     if (!text || !strstr(text, root))
         return;
+    bool is_all_ours =
+        strncmp(text, MADE_MARK, strlen(MADE_MARK)) == 0 && strcmp(strstr(text, root), root) == 0;
     for (char *found; (found = strstr(text, root));)
         memmove(found, found + strlen(root), strlen(found + strlen(root)) + 1);
-    if (strncmp(text, MADE_MARK, strlen(MADE_MARK)) == 0)
+    if (is_all_ours)
         unlink(real_path);
     else if (!replace_file(real_path, text, strlen(text)))
         report_failure("take the root CA out of %s", real_path);
