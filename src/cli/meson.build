@@ -51,6 +51,7 @@ cli_sources = files(
   'template/build.c',
   'template/context.c',
   'template/image_archive.c',
+  'template/interpreter.c',
   'template/job.c',
   'template/logins.c',
   'template/manage.c',
@@ -58,6 +59,13 @@ cli_sources = files(
   'update.c',
   'main.c',
 )
+cli_sources += custom_target('interpreter', output: 'interpreter_files.c',
+                             command: [embed, '@OUTPUT@', 'interpreter_files', '@INPUT@'], input: files(
+  'template/interpreter/Dockerfile',
+  'template/interpreter/kernel_setup.py',
+  'template/interpreter/requirements.txt',
+  'template/interpreter/server.py',
+))
 cli_deps = [
   api_dep,
   dialer_dep,

@@ -136,17 +136,12 @@ static json_t *request_for_folder(Client *client, const char *folder, GError **e
                      arguments, "target", given.target, "registry_credentials", logins);
 }
 
-static json_t *recipe_from_options(GError **error)
+json_t *build_config_from_options(GError **error)
 {
-    auto_json json_t *recipe = json_pack("{s:{}, s:{}}", "metadata", "build_config");
     auto_json json_t *asked = json_object();
-    if (!resources_add(asked, error) ||
-        !usage_set_text(recipe, "start_command", given.start, error) ||
-        !usage_set_text(recipe, "ready_command", given.ready, error) ||
-        !usage_set_text(json_object_get(recipe, "metadata"), "description", given.description,
-                        error))
+    if (!resources_add(asked, error))
         return NULL;
-    json_t *config = json_object_get(recipe, "build_config");
+    json_t *config = json_object();
     Shape shape = shape_from_json(json_object_get(asked, "resources"));
     if (shape.vcpu)
         json_object_set_new(config, "vcpu", json_integer(shape.vcpu));
@@ -154,6 +149,18 @@ static json_t *recipe_from_options(GError **error)
         json_object_set_new(config, "memory_bytes", json_integer(shape.memory_mib << 20));
     if (shape.disk_mib)
         json_object_set_new(config, "disk_bytes", json_integer(shape.disk_mib << 20));
+    return config;
+}
+
+static json_t *recipe_from_options(GError **error)
+{
+    auto_json json_t *recipe =
+        json_pack("{s:{}, s:o}", "metadata", "build_config", build_config_from_options(error));
+    if (!recipe || !usage_set_text(recipe, "start_command", given.start, error) ||
+        !usage_set_text(recipe, "ready_command", given.ready, error) ||
+        !usage_set_text(json_object_get(recipe, "metadata"), "description", given.description,
+                        error))
+        return NULL;
     return g_steal_pointer(&recipe);
 }
 

@@ -189,9 +189,13 @@ typedef struct {
 
 static const GOptionEntry *const listing[] = {listing_options, NULL};
 static const GOptionEntry *const defaults[] = {egress_options, idle_options, NULL};
+static const GOptionEntry *const interpreter[] = {interpreter_options, shape_options, NULL};
 
 static const TemplateVerb verbs[] = {
     {"build", NULL, {"NAME[:TAG] [DIR]", "Builds a release from a Dockerfile or an image."}},
+    {"interpreter",
+     template_build_interpreter,
+     {"", "Builds code-interpreter-v1, for E2B's code interpreter.", 0, 0, interpreter}},
     {"ls", list, {"", "Lists the templates' releases.", 0, 0, listing}},
     {"inspect", inspect, {"NAME", "Prints a template as JSON.", 1, 1}},
     {"update", update, {"NAME", "Replaces the policies that new sandboxes get.", 1, 1, defaults}},
@@ -221,7 +225,7 @@ int verb_template(char **argv)
                 "Manages what sandboxes start from.\n\nVerbs:\n",
                 out);
     for (const TemplateVerb *verb = verbs; verb < verbs + G_N_ELEMENTS(verbs); verb++)
-        (void)fprintf(out, "  %-8s%-24s%s\n", verb->name, verb->usage.arguments,
+        (void)fprintf(out, "  %-12s%-24s%s\n", verb->name, verb->usage.arguments,
                       verb->usage.summary);
     return wants_help ? 0 : EXIT_USAGE;
 }

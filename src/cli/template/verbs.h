@@ -1,4 +1,12 @@
 #pragma once
 
+#include "cli/client/client.h"
+
 /* `space template build`. */
 int verb_template_build(char **argv);
+/* A recipe's `build_config`, from shape_options. */
+json_t *build_config_from_options(GError **error);
+
+/* `space template interpreter`. */
+extern const GOptionEntry interpreter_options[];
+bool template_build_interpreter(Client *client, char **arguments, GError **error);
