@@ -5,7 +5,7 @@
 #include <netinet/in.h>
 
 static const char *certificate_path, *key_path;
-static bool allows_plain_http;
+static bool allows_plain_http, is_local;
 static SSL_CTX *tls;
 
 const Setting listener_settings[] = {
@@ -32,16 +32,22 @@ static bool is_on_loopback(int listener)
 
 bool listener_prepare(int listener, GError **error)
 {
+    is_local = is_on_loopback(listener);
     if (!certificate_path != !key_path)
         return fail(error, ERROR_INVALID, "--tls-cert and --tls-key go together");
     if (certificate_path) {
         tls = tls_server_context_new(certificate_path, key_path, error);
         return tls != NULL;
     }
-    return allows_plain_http || is_on_loopback(listener) ||
+    return allows_plain_http || is_local ||
            fail(error, ERROR_INVALID,
                 "API keys would cross the network in clear text: listen on loopback, or give "
                 "--tls-cert and --tls-key, or --allow-plain-http");
+}
+
+bool listener_is_on_loopback(void)
+{
+    return is_local;
 }
 
 SSL_CTX *listener_tls(void)

@@ -10,6 +10,7 @@ extern const Setting listener_settings[];
 /* Loads the certificate, if one is set. Without one, `listener` must be on loopback, unless the
  * operator has allowed plain HTTP. */
 bool listener_prepare(int listener, GError **error);
+bool listener_is_on_loopback(void);
 /* NULL for plain HTTP. */
 SSL_CTX *listener_tls(void);
 /* The server's own certificate as PEM, without its chain; NULL for plain HTTP. */

@@ -7,17 +7,15 @@
 
 #include <string.h>
 
-#define BODY_MAX ((size_t)2 << 20)
 #define REQUEST_ID_MAX 128
 #define IDEMPOTENCY_KEY_MAX 1024
 
-static void api_call_done(ApiCall *call)
+void api_call_done(ApiCall *call)
 {
     call->http->on_response = NULL;
     json_decref(call->parameters);
     json_decref(call->body);
 }
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ApiCall, api_call_done)
 
 /* Moves both past the {name} at *pattern. */
 static bool match_parameter(const char **pattern, const char **path, json_t *parameters)
@@ -53,11 +51,11 @@ static bool serves_method(const Route *route, const char *method)
            (g_str_equal(route->method, "GET") && g_str_equal(method, "HEAD"));
 }
 
-static bool find_route(ApiCall *call, const char *path, GError **error)
+bool router_find(const Route *const *tables, ApiCall *call, const char *path, GError **error)
 {
     const char *method = call->http->request->method;
     g_autoptr(GString) allowed = g_string_new(NULL);
-    for (const Route *const *table = route_tables; *table; table++) {
+    for (const Route *const *table = tables; *table; table++) {
         for (const Route *route = *table; route->method; route++) {
             json_object_clear(call->parameters);
             if (!router_match(route->path, path, call->parameters))
@@ -78,7 +76,7 @@ static bool find_route(ApiCall *call, const char *path, GError **error)
     return false;
 }
 
-static bool check_idempotency_key(const HttpHead *request, GError **error)
+bool router_check_idempotency_key(const HttpHead *request, GError **error)
 {
     const char *key = http_header_get(request, "Idempotency-Key");
     if (!key || !*key)
@@ -99,10 +97,10 @@ static bool admit(ApiCall *call, GError **error)
         !(auth_identify(api_bearer_token(request), &call->caller, error) &&
           auth_require(&call->caller, route->role, error)))
         return false;
-    if ((route->flags & ROUTE_KEYED) && !check_idempotency_key(request, error))
+    if ((route->flags & ROUTE_KEYED) && !router_check_idempotency_key(request, error))
         return false;
     return !(route->flags & (ROUTE_JSON | ROUTE_OPTIONAL_JSON)) ||
-           api_read_json(call, BODY_MAX, error);
+           api_read_json(call, API_BODY_MAX, error);
 }
 
 static char *request_id_of(const HttpHead *request)
@@ -114,7 +112,7 @@ static char *request_id_of(const HttpHead *request)
     return length > 0 && length <= REQUEST_ID_MAX && !id[length] ? g_strdup(id) : id_new("req_");
 }
 
-static void note_call(const HttpExchange *exchange, int status, void *data)
+void router_note_call(const HttpExchange *exchange, int status, void *data)
 {
     const ApiCall *call = data;
     journal_note(exchange, status,
@@ -130,10 +128,10 @@ static void serve_native(HttpExchange *exchange)
 
     g_auto(ApiCall) call = {
         .http = exchange, .request_id = request_id, .parameters = json_object()};
-    exchange->on_response = note_call;
+    exchange->on_response = router_note_call;
     exchange->on_response_data = &call;
     g_autoptr(GError) error = NULL;
-    if (find_route(&call, path, &error) && admit(&call, &error) &&
+    if (router_find(route_tables, &call, path, &error) && admit(&call, &error) &&
         call.route->handle(&call, &error))
         return;
     if (!error)

@@ -54,14 +54,27 @@ bool command_check(const Command *command, GError **error)
             process_check_size(command->columns, command->rows, error));
 }
 
+static json_t *inherit_variables(const Sandbox *sandbox, int64_t epoch, GError **error)
+{
+    json_t *variables = sandbox_env(sandbox, error);
+    if (variables)
+        trust_prepare(sandbox, epoch, variables);
+    return variables;
+}
+
+json_t *command_environment(const char *sandbox_id, GError **error)
+{
+    g_autoptr(AgentCall) call = agent_open(sandbox_id, GUEST_USE_COMMAND, error);
+    g_autoptr(Sandbox) sandbox = call ? sandbox_load(sandbox_id, error) : NULL;
+    return sandbox ? inherit_variables(sandbox, agent_epoch(call), error) : NULL;
+}
+
 static char **merge_variables(const Sandbox *sandbox, int64_t epoch, const json_t *overrides,
                               GError **error)
 {
-    auto_json json_t *inherited = sandbox_env(sandbox, error);
-    if (!inherited)
+    auto_json json_t *merged = inherit_variables(sandbox, epoch, error);
+    if (!merged)
         return NULL;
-    auto_json json_t *merged = json_copy(inherited);
-    trust_prepare(sandbox, epoch, merged);
     json_object_update(merged, (json_t *)overrides);
     if (json_object_size(merged) > PROCESS_VARIABLES_MAX) {
         error_set(error, ERROR_INVALID, "the command would have over %d environment variables",

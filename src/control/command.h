@@ -36,3 +36,6 @@ typedef bool (*OutputFunc)(OutputChannel channel, const void *bytes, size_t size
  */
 bool command_run(const char *sandbox_id, const Command *command, OutputFunc on_output, void *data,
                  ProcessExit *ret_exit, GError **error);
+
+/* The variables that a command would get now, for a process that is older than its sandbox. */
+json_t *command_environment(const char *sandbox_id, GError **error);

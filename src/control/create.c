@@ -82,7 +82,7 @@ static bool insert_row(const NewSandbox *sandbox, GError **error)
 Operation *create_enqueue(const NewSandbox *sandbox, GError **error)
 {
     const Release *release = sandbox->spec->release;
-    if (!insert_row(sandbox, error))
+    if (!insert_row(sandbox, error) || !expiry_insert(sandbox->id, sandbox->spec->expiry, error))
         return NULL;
     json_t *params =
         release->snapshot_id

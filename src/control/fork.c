@@ -49,6 +49,7 @@ static bool enqueue_child(const Job *job, const char *id, json_t *env, GError **
                         .metadata = parent->metadata,
                         .resources = parent->resources,
                         .idle_policy = &idle_policy,
+                        .expiry = expiry_of(parent),
                         .network_policy = json_object_get(parent->row, "network_policy_json")};
     g_autoptr(Operation) create =
         create_enqueue(&(NewSandbox){id, parent->organization_id, parent->user_id, &spec}, error);

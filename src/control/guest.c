@@ -14,9 +14,7 @@ static bool may_wake(const Sandbox *sandbox, GuestUse use)
     SandboxState destination = state_destination(sandbox->state);
     if (use == GUEST_USE_PROBE || (destination != STATE_PAUSED && destination != STATE_SUSPENDED))
         return false;
-    /* Its owner left it running, so what we did for our own sake must not show. */
-    if (g_strcmp0(sandbox->reason, REASON_MEMORY_PRESSURE) == 0 ||
-        g_strcmp0(sandbox->reason, REASON_HOST_SHUTDOWN) == 0)
+    if (sandbox_is_set_aside(sandbox))
         return true;
     IdlePolicy policy = sandbox_idle_policy(sandbox);
     return policy.wakes_on_access || (policy.wakes_on_command && use == GUEST_USE_COMMAND);

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/thread.h"
+#include "control/expiry.h"
 #include "control/hold.h"
 #include "control/node.h"
 #include "control/process.h"
@@ -44,19 +45,21 @@ static Clocks clocks_of(const Sandbox *sandbox, Activity recent)
         {[IDLE_CLOCK_ACCESS] = access, [IDLE_CLOCK_COMMAND] = command, [IDLE_CLOCK_GUEST] = guest}};
 }
 
-/* The step that is next for `reason`: the sandbox's own policy, or memory pressure. */
-static IdleStep step_for(const char *reason, const Sandbox *sandbox, Activity recent)
-{
-    IdlePolicy policy = g_str_equal(reason, REASON_IDLE)
-                            ? sandbox_idle_policy(sandbox)
-                            : idle_policy_simple(SECONDS(evict_after_seconds), STATE_SUSPENDED);
-    return idle_policy_step(&policy, sandbox->settled, clocks_of(sandbox, recent).since,
-                            clock_now());
-}
-
 static bool is_due(IdleStep step)
 {
     return step.time <= clock_now();
+}
+
+/* The step that is next for `reason`: the sandbox's own policy and expiry, or memory pressure. */
+static IdleStep step_for(const char *reason, const Sandbox *sandbox, Activity recent)
+{
+    bool is_own = g_str_equal(reason, REASON_IDLE);
+    IdlePolicy policy = is_own ? sandbox_idle_policy(sandbox)
+                               : idle_policy_simple(SECONDS(evict_after_seconds), STATE_SUSPENDED);
+    IdleStep step =
+        idle_policy_step(&policy, sandbox->settled, clocks_of(sandbox, recent).since, clock_now());
+    IdleStep expiry = expiry_step(sandbox);
+    return is_own && (is_due(expiry) || expiry.time < step.time) ? expiry : step;
 }
 
 IdleStep idle_next_step(const Sandbox *sandbox)
@@ -135,7 +138,7 @@ static bool probe_if_due(const char *sandbox_id, const char *reason, GError **er
 {
     Activity recent = hold_activity(sandbox_id);
     g_autoptr(Sandbox) sandbox = sandbox_load(sandbox_id, error);
-    return sandbox && (sandbox->state != STATE_RUNNING ||
+    return sandbox && (sandbox->state != STATE_RUNNING || is_due(expiry_step(sandbox)) ||
                        !is_due(step_for(reason, sandbox, recent)) || probe(sandbox, error));
 }
 

@@ -2,6 +2,7 @@
  * operation, inside the caller's transaction if there is one. None waits. */
 #pragma once
 
+#include "control/expiry.h"
 #include "control/operation.h"
 #include "control/template.h"
 
@@ -15,6 +16,7 @@ typedef struct {
     Shape resources;
     const IdlePolicy *idle_policy;
     json_t *network_policy; /* as a client wrote it */
+    Expiry expiry;          /* its forks get the same, afresh */
 } SandboxSpec;
 
 /* A create that fails leaves no sandbox. */

@@ -31,6 +31,7 @@ control_dep = declare_dependency(
     'egress/network.c',
     'egress/nss.c',
     'egress/trust.c',
+    'expiry.c',
     'files/files.c',
     'files/replay.c',
     'files/tar.c',

@@ -1,6 +1,7 @@
 #include "control/sandbox.h"
 
 #include "base/id.h"
+#include "control/expiry.h"
 #include "control/node.h"
 #include "control/seal.h"
 #include "store/store.h"
@@ -107,6 +108,12 @@ IdlePolicy sandbox_idle_policy(const Sandbox *sandbox)
     return policy;
 }
 
+bool sandbox_is_set_aside(const Sandbox *sandbox)
+{
+    return g_strcmp0(sandbox->reason, REASON_MEMORY_PRESSURE) == 0 ||
+           g_strcmp0(sandbox->reason, REASON_HOST_SHUTDOWN) == 0;
+}
+
 json_t *sandbox_call(const Sandbox *sandbox, const char *method, GError **error)
 {
     return node_call(sandbox->node_id, method, json_pack("{s:s}", "sandbox_id", sandbox->id),
@@ -130,6 +137,10 @@ bool sandbox_settle(const Sandbox *sandbox, SandboxState state, const json_t *st
     store_notify(TOPIC_SANDBOX, sandbox->id);
     if (state == STATE_DELETED)
         return bury(sandbox, error);
+    if (!reason)
+        reason = json_get_string(status, "reason");
+    if (!expiry_settle(sandbox, state, reason, error))
+        return false;
     int64_t now = clock_now();
     if (state == STATE_RUNNING &&
         !store_run(SQL("UPDATE sandboxes SET access_at = $2, command_started_at = $2,"
@@ -141,8 +152,7 @@ bool sandbox_settle(const Sandbox *sandbox, SandboxState state, const json_t *st
         SQL("UPDATE sandboxes SET state = $2, reason = $3, runtime = coalesce($4, runtime),"
             " accelerator = coalesce($5, accelerator), shape_json = coalesce($6, shape_json),"
             " idle_check_at = $7, updated_at = $7 WHERE id = $1",
-            SQL_TEXT(sandbox->id), SQL_TEXT(state_name(state)),
-            SQL_TEXT(reason ? reason : json_get_string(status, "reason")),
+            SQL_TEXT(sandbox->id), SQL_TEXT(state_name(state)), SQL_TEXT(reason),
             SQL_TEXT(json_get_string(status, "runtime")),
             SQL_TEXT(json_get_string(status, "accelerator")),
             SQL_JSON(json_object_get(status, "shape")), SQL_INT(now)),

@@ -46,6 +46,8 @@ GPtrArray *sandbox_list(const Caller *caller, const char *before_id, int64_t lim
 /* What its commands inherit: the template's variables, overridden by those of the create. */
 json_t *sandbox_env(const Sandbox *sandbox, GError **error);
 IdlePolicy sandbox_idle_policy(const Sandbox *sandbox);
+/* True if its owner left it running, and we suspended it for our own sake. That must not show. */
+bool sandbox_is_set_aside(const Sandbox *sandbox);
 
 /* Asks its worker, with the parameters {sandbox_id}. */
 json_t *sandbox_call(const Sandbox *sandbox, const char *method, GError **error);

@@ -1,6 +1,7 @@
 # Debian 12 has no llhttp, only its predecessor.
 llhttp_dep = dependency('libllhttp', required: false)
 http_deps = [base_dep, dependency('openssl', version: '>=3.0'), cc.find_library('wslay'),
+             dependency('zlib'),
              llhttp_dep.found() ? llhttp_dep : cc.find_library('http_parser')]
 http_dep = declare_dependency(
   link_with: static_library('http', files(
@@ -8,6 +9,8 @@ http_dep = declare_dependency(
     'client.c',
     'exchange.c',
     'head.c',
+    'inflate.c',
+    'multipart.c',
     'parse.c',
     'proxy.c',
     'server.c',

@@ -9,6 +9,7 @@ migrations = custom_target('migrations', output: 'migrations.c',
   'migrations/0006_egress.sql',
   'migrations/0007_builds.sql',
   'migrations/0008_file_keys.sql',
+  'migrations/0009_e2b.sql',
 ))
 
 store_deps = [base_dep, dependency('sqlite3', version: '>=3.35')]

@@ -12,6 +12,7 @@
 #define FILE_METADATA_MAX 128
 #define CHANGE_PATTERNS_MAX 256
 #define CHANGED_FILES_MAX 10000
+#define KEPT_WATCHES_MAX 64
 
 enum {
     /* -> ENTRY. */
@@ -39,6 +40,8 @@ enum {
     /* u64 after when, or if negative, for how long back -> any CHANGED, oldest first; OK: u64 each:
      * tracked since (0 if not), complete since, cursor; u32 whether some were lost. */
     REQUEST_CHANGES = 0x30a,
+    /* u32 FILE_ flags, u64 id, u32 KeptAction -> any CHANGE; OK. A watch that the guest keeps. */
+    REQUEST_KEPT_WATCH = 0x30b,
 
     /* u32 st_mode, u32 PUT_ flags, u64 time, string path, string link target, strings metadata as
      * keys and values in turn. A regular file goes on with any DATA, and END. */
@@ -78,3 +81,9 @@ typedef enum {
     CHANGE_LOST,    /* the kernel's queue ran over; the path is the watched directory */
     CHANGE_KIND_COUNT,
 } ChangeKind;
+
+typedef enum {
+    KEPT_OPEN,
+    KEPT_COLLECT, /* some of the changes since the last time */
+    KEPT_CLOSE,
+} KeptAction;

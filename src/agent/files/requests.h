@@ -13,5 +13,6 @@ void serve_read(Connection *connection, Frame *frame);
 void serve_read_tree(Connection *connection, Frame *frame);
 void serve_write(Connection *connection, Frame *frame);
 void serve_watch(Connection *connection, Frame *frame);
+void serve_kept_watch(Connection *connection, Frame *frame);
 void serve_track(Connection *connection, Frame *frame);
 void serve_changes(Connection *connection, Frame *frame);

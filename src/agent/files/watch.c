@@ -1,9 +1,14 @@
-/* A live stream of changes. */
+/* Changes, as a live stream or when the host asks for them. */
 #include "agent/files/requests.h"
 #include "agent/files/watcher.h"
 
+#include <errno.h>
 #include <poll.h>
+#include <pthread.h>
+#include <stdlib.h>
 #include <string.h>
+
+#define READS_AT_ONCE 16
 
 typedef struct {
     FileRequest *request;
@@ -49,4 +54,70 @@ void serve_watch(Connection *connection, Frame *frame)
         watcher_read(&watcher);
     }
     frame_begin(&connection->output, FRAME_END);
+}
+
+/* Between requests, its changes wait in the kernel's queue. */
+typedef struct {
+    uint64_t id;
+    char *path; /* NULL while the slot is free */
+    Watcher watcher;
+} KeptWatch;
+
+static pthread_mutex_t kept_lock = PTHREAD_MUTEX_INITIALIZER;
+static KeptWatch kept[KEPT_WATCHES_MAX];
+
+static void close_kept(KeptWatch *watch)
+{
+    watcher_done(&watch->watcher);
+    free(watch->path);
+    watch->path = NULL;
+}
+
+static bool open_kept(FileRequest *request, uint64_t id, uint32_t flags)
+{
+    KeptWatch *watch = kept;
+    while (watch->path)
+        if (++watch == kept + KEPT_WATCHES_MAX)
+            return reply_error(request->connection, EAGAIN, "the sandbox has %d watchers already",
+                               KEPT_WATCHES_MAX);
+    *watch = (KeptWatch){id, strdup(request->path), {-1, flags & FILE_RECURSIVE, send_change}};
+    if (watch->path && watcher_open(&watch->watcher) && watcher_add(&watch->watcher, watch->path))
+        return true;
+    watcher_fail(request, request->path);
+    close_kept(watch);
+    return false;
+}
+
+static bool use_kept(FileRequest *request, uint64_t id, uint32_t flags, uint32_t action)
+{
+    KeptWatch *watch = kept;
+    while (!watch->path || watch->id != id || strcmp(watch->path, request->path) != 0)
+        if (++watch == kept + KEPT_WATCHES_MAX)
+            return reply_error(request->connection, ESRCH, "no such watcher");
+    if (action == KEPT_CLOSE) {
+        close_kept(watch);
+        return true;
+    }
+    watch->watcher.data = &(Watch){request, flags & FILE_ENTRIES};
+    for (int i = 0; i < READS_AT_ONCE && watcher_read(&watch->watcher);)
+        i++;
+    watch->watcher.data = NULL;
+    return true;
+}
+
+void serve_kept_watch(Connection *connection, Frame *frame)
+{
+    auto_request FileRequest request = {0};
+    if (!file_request_begin(&request, connection, frame))
+        return;
+    uint32_t flags = frame_get_u32(frame);
+    uint64_t id = frame_get_u64(frame);
+    uint32_t action = frame_get_u32(frame);
+    if (!request_is_sound(connection, frame))
+        return;
+    pthread_mutex_lock(&kept_lock);
+    if (action == KEPT_OPEN ? open_kept(&request, id, flags)
+                            : use_kept(&request, id, flags, action))
+        reply_ok(connection);
+    pthread_mutex_unlock(&kept_lock);
 }

@@ -56,15 +56,19 @@ static char *sandbox_of_label(const char *label)
     return g_strconcat(g_str_has_prefix(label, ID_PREFIX) ? "" : ID_PREFIX, label, NULL);
 }
 
-char *preview_origin(const HttpExchange *exchange, Port port)
+char *preview_domain(const HttpExchange *exchange)
 {
     const char *host = http_header_get(exchange->request, "Host");
     int listener_port = 0;
     g_free(host ? http_host_split(host, &listener_port) : NULL);
-    g_autofree char *name =
-        g_strdup_printf("%u-%s.%s", port.number, port.sandbox_id + strlen(ID_PREFIX), domain);
-    return g_uri_join(G_URI_FLAGS_NONE, ingress_is_secure(exchange) ? "https" : "http", NULL, name,
-                      listener_port ? listener_port : -1, "", NULL, NULL);
+    return listener_port ? g_strdup_printf("%s:%d", domain, listener_port) : g_strdup(domain);
+}
+
+char *preview_origin(const HttpExchange *exchange, Port port)
+{
+    g_autofree char *rest = preview_domain(exchange);
+    return g_strdup_printf("%s://%u-%s.%s", ingress_is_secure(exchange) ? "https" : "http",
+                           port.number, port.sandbox_id + strlen(ID_PREFIX), rest);
 }
 
 char *preview_link(const HttpExchange *exchange, const Caller *caller, Port port, const char *path,

@@ -15,6 +15,8 @@ char *preview_split_host(const char *host, uint16_t *ret_port);
 /* Answers a request to such a host, and returns true; else returns false. */
 bool preview_dispatch(HttpExchange *exchange);
 
+/* The <domain>, with the TCP port by which this client has reached us. */
+char *preview_domain(const HttpExchange *exchange);
 /* The port's address, with the scheme and TCP port by which this client has reached us. */
 char *preview_origin(const HttpExchange *exchange, Port port);
 /* A link that lets one browser in, once, and takes it to `path`. */

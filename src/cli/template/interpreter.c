@@ -34,6 +34,14 @@ static json_t *dockerfile(void)
     return json_string(text->str);
 }
 
+static json_t *policy_for_build(void)
+{
+    json_t *allowed = packages ? json_array()
+                               : json_pack("[{s:s}, {s:s}]", "domain", "pypi.org", "domain",
+                                           "files.pythonhosted.org");
+    return json_pack("{s:{s:s, s:o}}", "egress", "default_action", "deny", "allow", allowed);
+}
+
 bool template_build_interpreter(Client *client, G_GNUC_UNUSED char **arguments, GError **error)
 {
     if (packages && !g_file_test(packages, G_FILE_TEST_IS_DIR))
@@ -50,6 +58,7 @@ bool template_build_interpreter(Client *client, G_GNUC_UNUSED char **arguments, 
                   "build_args", "PACKAGES", context ? "given" : "download", "build_config", config,
                   "metadata", "description", "A warm Jupyter kernel, for E2B's code interpreter",
                   "start_command", START_COMMAND, "ready_command", "bash -c '" READY_COMMAND "'");
+    json_object_set_new(request, "network_policy", policy_for_build());
     auto_json json_t *result = build_job_run(client, TEMPLATE_NAME, request, error);
     if (result)
         output_line(TEMPLATE_NAME);

@@ -35,7 +35,7 @@ static bool check_spec(const CredentialSpec *spec, GError **error)
         return fail_field(error, "name", "`name` must be 1 to %d letters, digits, `_`, `-` and `.`",
                           CREDENTIAL_NAME_MAX_LENGTH);
     size_t host_count = json_array_size(spec->allowed_hosts);
-    if (host_count < 1 || host_count > CREDENTIAL_HOSTS_MAX)
+    if ((host_count < 1 && !spec->binds_later) || host_count > CREDENTIAL_HOSTS_MAX)
         return fail_field(error, "allowed_hosts", "`allowed_hosts` must have 1 to %d hosts",
                           CREDENTIAL_HOSTS_MAX);
     if ((spec->scope == SCOPE_SANDBOX) != (spec->sandbox_id != NULL))
@@ -188,4 +188,44 @@ bool credential_delete(const Caller *caller, const char *id, GError **error)
 {
     return check_may_change(caller, id, error) &&
            store_run(SQL("DELETE FROM credentials WHERE id = $1", SQL_TEXT(id)), error);
+}
+
+static bool check_covers(const json_t *row, const json_t *patterns, const char *host,
+                         GError **error)
+{
+    for (size_t i = 0; i < json_array_size(patterns); i++)
+        if (host_pattern_matches(json_string_value(json_array_get(patterns, i)), host))
+            return true;
+    return fail(error, ERROR_FORBIDDEN,
+                "`%s` is bound to other hosts than %s; store it under a new name for that one",
+                json_get_string(row, "name"), host);
+}
+
+bool credential_bind(const Caller *caller, const char *id, const json_t *hosts, GError **error)
+{
+    auto_json json_t *normal = normalize_hosts(hosts, error);
+    auto_json json_t *row =
+        normal ? store_find("credential",
+                            SQL("UPDATE credentials SET name = name WHERE id = $1"
+                                " AND organization_id = $2 RETURNING name, value_sealed",
+                                SQL_TEXT(id), SQL_TEXT(caller->organization_id)),
+                            error)
+               : NULL;
+    auto_json json_t *secret =
+        row ? unseal_json(json_get_string(row, "value_sealed"), id, error) : NULL;
+    if (!secret)
+        return false;
+    const json_t *bound = json_object_get(secret, "allowed_hosts");
+    for (size_t i = 0; json_array_size(bound) > 0 && i < json_array_size(normal); i++)
+        if (!check_covers(row, bound, json_string_value(json_array_get(normal, i)), error))
+            return false;
+    if (json_array_size(bound) > 0)
+        return true;
+    json_object_set(secret, "allowed_hosts", normal);
+    g_autofree char *sealed =
+        check_may_change(caller, id, error) ? seal_json(secret, id, error) : NULL;
+    return sealed && store_run(SQL("UPDATE credentials SET value_sealed = $2,"
+                                   " allowed_hosts_json = $3 WHERE id = $1",
+                                   SQL_TEXT(id), SQL_TEXT(sealed), SQL_JSON(normal)),
+                               error);
 }

@@ -22,6 +22,7 @@ typedef struct {
     const char *name, *value;
     const json_t *allowed_hosts; /* names and wildcards; they can never be changed */
     /* The rest is optional. */
+    bool binds_later; /* it has no hosts, so it goes nowhere, until credential_bind */
     CredentialScope scope;
     const char *sandbox_id;             /* for SCOPE_SANDBOX */
     int64_t rate_requests, rate_period; /* at most so many uses in any such time */
@@ -39,3 +40,6 @@ json_t *credential_list(const Caller *caller, const char *name, const char *befo
 json_t *credential_rotate(const Caller *caller, const char *id, const char *value,
                           const json_t *metadata, GError **error);
 bool credential_delete(const Caller *caller, const char *id, GError **error);
+/* For a rule that is to send it to `hosts`. One that has no hosts yet takes these for good, which
+ * needs the same right. One that has others is ERROR_FORBIDDEN. Inside a transaction. */
+bool credential_bind(const Caller *caller, const char *id, const json_t *hosts, GError **error);

@@ -21,6 +21,11 @@ const json_t *network_profiles(void)
     return profiles;
 }
 
+const GPtrArray *network_ceiling(void)
+{
+    return site->ceiling;
+}
+
 json_t *network_admit(const json_t *policy, GError **error)
 {
     g_autoptr(NetworkPolicy) parsed = network_policy_from_json(policy, profiles, error);

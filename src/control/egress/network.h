@@ -10,6 +10,9 @@ bool network_load_settings(GError **error);
 /* Borrowed: lists of destinations by name. */
 const json_t *network_profiles(void);
 
+/* Borrowed: the Destinations that no policy may exceed; empty if there is no such limit. */
+const GPtrArray *network_ceiling(void);
+
 /* Checks a client's policy, also against the ceiling, and returns its normal form. */
 json_t *network_admit(const json_t *policy, GError **error);
 /* ERROR_FORBIDDEN if a caller who did not make the sandbox would put its maker's own credentials to

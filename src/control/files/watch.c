@@ -12,6 +12,19 @@ AgentCall *files_watch(const FilePlace *place, unsigned flags, GError **error)
     return files_expect(call, REPLY_OK, &(Frame){0}, error) ? g_steal_pointer(&call) : NULL;
 }
 
+AgentCall *files_kept_watch(const FilePlace *place, unsigned flags, uint64_t id, KeptAction action,
+                            GError **error)
+{
+    FrameWriter *fields = NULL;
+    AgentCall *call = files_begin(place, REQUEST_KEPT_WATCH, &fields, error);
+    if (call) {
+        frame_put_u32(fields, flags);
+        frame_put_u64(fields, id);
+        frame_put_u32(fields, action);
+    }
+    return call;
+}
+
 void watch_event_done(WatchEvent *event)
 {
     g_clear_pointer(&event->info, file_info_free);
@@ -22,7 +35,7 @@ bool files_watch_next(AgentCall *watch, AgentWait *wait, WatchEvent *ret, GError
     Frame frame;
     AgentOutcome outcome = agent_await(watch, &frame, wait, error);
     *ret = (WatchEvent){outcome == AGENT_FRAME ? WATCH_ENDED : WATCH_IDLE};
-    if (outcome != AGENT_FRAME || frame.type == FRAME_END)
+    if (outcome != AGENT_FRAME || frame.type == FRAME_END || frame.type == REPLY_OK)
         return outcome != AGENT_FAILED;
     uint32_t kind = frame_get_u32(&frame);
     ret->path = frame_get_string(&frame);

@@ -7,11 +7,17 @@
  * sandbox in use, and ends with its VMM. */
 AgentCall *files_watch(const FilePlace *place, unsigned flags, GError **error);
 
+/* A watch that the guest keeps under `id`, through suspends too, with the same place and flags each
+ * time. Read the call with files_watch_next until WATCH_ENDED. An unknown one is ERROR_NOT_FOUND.
+ */
+AgentCall *files_kept_watch(const FilePlace *place, unsigned flags, uint64_t id, KeptAction action,
+                            GError **error);
+
 typedef struct {
     enum {
         WATCH_IDLE, /* the wait has ended: see its deadline and revents */
         WATCH_CHANGE,
-        WATCH_ENDED, /* the directory has gone */
+        WATCH_ENDED, /* the directory has gone, or a kept watch has no more for now */
     } type;
     ChangeKind kind;
     const char *path, *name; /* absolute, and from the watched directory; good until the next */
@@ -41,7 +47,7 @@ typedef struct {
 } ChangedFile;
 
 typedef struct {
-    GPtrArray *files; /* of ChangedFile, oldest first */
+    GPtrArray *files;                      /* of ChangedFile, oldest first */
     int64_t tracked_since, complete_since; /* 0 if tracking is off */
     int64_t cursor;                        /* as `after`, gives what changes from now on */
     bool is_incomplete;
