@@ -86,8 +86,7 @@ Operation *create_enqueue(const NewSandbox *sandbox, GError **error)
         return NULL;
     json_t *params =
         release->snapshot_id
-            ? json_pack("{s:s, s:s*, s:b}", "snapshot_id", release->snapshot_id, "runtime",
-                        sandbox->spec->runtime, "pooled",
+            ? json_pack("{s:s, s:b}", "snapshot_id", release->snapshot_id, "pooled",
                         json_object_get(release->row, "template_id") != NULL)
             : json_pack("{s:s, s:b, s:o}", "image", release->image, "cold", release->is_cold,
                         "shape",

@@ -97,8 +97,12 @@ def test_run_builds_an_image_of_one_static_binary_on_first_use(daemon, registry)
 def test_layers_apply_in_order_with_whiteouts(daemon, tmp_path):
     decomposed = unicodedata.normalize("NFD", "café")
     lower = tar(
-        *(file(name, "old") for name in ("gone", "tree/a/b", "opaque/old", "opaque/sub/old", "swap")),
+        *(
+            file(name, "old")
+            for name in ("gone", "tree/a/b", "opaque/old", "opaque/sub/old", "swap")
+        ),
         file("was-folder/x"),
+        *(file(f"many/old-{number}") for number in range(500)),
         file("linked", "shared"),
         hard_link("link", "linked"),
         folder("usr/lib"),
@@ -116,13 +120,24 @@ def test_layers_apply_in_order_with_whiteouts(daemon, tmp_path):
         symlink("names/long", "x" * 200),
         file("names/null", type=tarfile.CHRTYPE, devmajor=1, devminor=3),
         *(file(f"many/file-number-{number}", "x") for number in range(1000)),
+        *(file(f"many/.wh.old-{number}") for number in range(500)),
         file("holes", bytes(1 << 20) + b"end"),
     )
     archive = Image([lower, upper, tar()]).save_oci(tmp_path / "image.tar")
     disk = Disk(daemon, build(daemon, "layers", "--from", archive))
 
     root = disk.ls("/")
-    assert sorted(root) == "holes lib link many names opaque swap usr was-folder".split()
+    assert sorted(root) == [
+        "holes",
+        "lib",
+        "link",
+        "many",
+        "names",
+        "opaque",
+        "swap",
+        "usr",
+        "was-folder",
+    ]
     assert (root["swap"], root["was-folder"]) == ("42750 70000:70001", "104755 0:0")
     assert sorted(disk.ls("/opaque")) == ["later", "sub"]
     assert list(disk.ls("/opaque/sub")) == ["new"]
@@ -151,7 +166,9 @@ def test_a_compressed_docker_archive_with_linked_layers(daemon, tmp_path):
     reference = f"docker-archive:{tmp_path}/saved.tgz"
     assert "several images" in refusal(daemon, "saved", "--from", reference)
     assert Disk(daemon, build(daemon, "saved", "--from", f"{reference}:one:v1")).read("/a") == "one"
-    assert "index.json is missing" in refusal(daemon, "saved", "--from", f"oci-archive:{tmp_path}/saved.tgz")
+    assert "index.json is missing" in refusal(
+        daemon, "saved", "--from", f"oci-archive:{tmp_path}/saved.tgz"
+    )
 
 
 def test_paths_in_a_layer_stay_inside_the_image(daemon, tmp_path):
@@ -198,7 +215,9 @@ def test_registry_credentials_are_used_and_not_kept(daemon, locked_registry, tmp
     reference = locked_registry.push("private", Image([tar(file("a", "private"))]))
     arguments = ["private", "--from", reference]
     login = [*arguments, "--username", images.USERNAME, "--password-stdin"]
-    assert Disk(daemon, build(daemon, *login, input=images.PASSWORD + "\r\n")).read("/a") == "private"
+    assert (
+        Disk(daemon, build(daemon, *login, input=images.PASSWORD + "\r\n")).read("/a") == "private"
+    )
     assert "wants credentials" in refusal(daemon, *arguments)
     assert "refuses the credentials" in refusal(daemon, *login, input="wrong")
 

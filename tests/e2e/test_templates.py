@@ -12,6 +12,7 @@ import pytest
 from support import Sandbox, host, images, wait_until
 from support.builds import TEMPLATES, Disk, build, refusal, write_tree
 from support.images import Image, file, tar
+from support.secrets import database
 
 
 @pytest.fixture(scope="module")
@@ -88,7 +89,14 @@ def copying_context(root):
 def test_copy_and_add_have_dockers_meaning(daemon, base, tmp_path):
     context = copying_context(tmp_path)
     disk = Disk(daemon, build(daemon, "copying", context, "--build-arg", "PLACE=/srv"))
-    assert sorted(disk.ls("/srv/app/src")) == "bin bundle.tgz link one.txt secret two.txt".split()
+    assert sorted(disk.ls("/srv/app/src")) == [
+        "bin",
+        "bundle.tgz",
+        "link",
+        "one.txt",
+        "secret",
+        "two.txt",
+    ]
     assert disk.ls("/srv/app/src")["one.txt"] == "100644 0:0"
     assert disk.ls("/srv/app/src")["link"] == "120777 0:0"
     assert list(disk.ls("/srv/app/src/secret")) == ["public"]
@@ -242,7 +250,7 @@ def test_a_start_command_that_fails_fails_the_build(daemon, base):
 @pytest.mark.slow
 def test_commands_run_under_the_builds_network_policy(daemon, base, world, tmp_path):
     def fetching(*names):
-        return "; ".join(f"wget -qO- -T 20 {name}.example.com" for name in names) + "; true"
+        return "; ".join(f"wget -qO- {name}.example.com" for name in names) + "; true"
 
     dockerfile = f"FROM base\nRUN {fetching('open')}\nRUN --network=none {fetching('none')}\n"
     build(daemon, "online", write_tree(tmp_path, {"Dockerfile": dockerfile}))
@@ -297,8 +305,15 @@ def test_recipes_blobs_and_logs(daemon, base):
     assert template["description"] == "From a recipe"
     assert [variant["reference"] for variant in template["variants"]] == ["recipe:a", "recipe:b"]
 
-    for bad in (on_base({"set_runtime": {}}), on_base() | {"x": 1}, {"origin": {"from_scratch": {}}}):
-        assert api.request("POST", f"{TEMPLATES}/recipe/builds", {"recipe": bad}).status in (400, 422)
+    for bad in (
+        on_base({"set_runtime": {}}),
+        on_base() | {"x": 1},
+        {"origin": {"from_scratch": {}}},
+    ):
+        assert api.request("POST", f"{TEMPLATES}/recipe/builds", {"recipe": bad}).status in (
+            400,
+            422,
+        )
 
 
 def test_tags_releases_and_organizations(daemon, base):
@@ -330,6 +345,27 @@ def test_tags_releases_and_organizations(daemon, base):
     assert "no such template" in copy["error"]
 
 
+def test_old_steps_and_untagged_releases_are_collected(daemon, base):
+    api = daemon.api
+    old, new = (outcome(api, start_build(api, "aged", on_base(inline("/v", v)))) for v in "ab")
+    old_disk, new_disk = Disk(daemon, old), Disk(daemon, new)
+    with database(daemon) as store:
+        store.execute("UPDATE build_files SET used_at = 1")
+        store.execute("UPDATE releases SET used_at = 1 WHERE id IS NOT NULL")
+    daemon.restart()
+
+    def only_releases_remain():
+        with database(daemon) as store:
+            kept = {image[7:] for (image,) in store.execute("SELECT image FROM releases")}
+        return {path.name for path in daemon.state_dir.glob("pool/images/*")} == kept
+
+    wait_until(only_releases_remain, "the cache to go")
+    (variant,) = api.get("/v1/templates/aged")["variants"]
+    assert variant["content_hash"] == new["content_hash"]
+    assert not old_disk.path.exists()
+    assert new_disk.read("/v") == "b"
+
+
 COMPARED = """\
 ARG LEVEL=2
 FROM {base} AS builder
@@ -358,7 +394,14 @@ done"""
 @pytest.mark.slow
 def test_a_multi_stage_dockerfile_gives_what_buildah_gives(daemon, base, tmp_path):
     context = copying_context(tmp_path / "context")
-    storage = ["--root", tmp_path / "root", "--runroot", tmp_path / "run", "--storage-driver", "vfs"]
+    storage = [
+        "--root",
+        tmp_path / "root",
+        "--runroot",
+        tmp_path / "run",
+        "--storage-driver",
+        "vfs",
+    ]
 
     def buildah(*arguments):
         command = ["buildah", *storage, *arguments]

@@ -250,7 +250,7 @@ char *workshop_warm_up(Builder *builder, const Workpiece *workpiece, const char 
     process_stream_free(warm_up.service);
     g_autoptr(Operation) checkpoint =
         is_ready ? lifecycle_checkpoint(sandbox, NULL, false, error) : NULL;
-    if (!await(builder, checkpoint, error))
+    if (!checkpoint || !await(builder, checkpoint, error))
         return NULL;
     *ret_shape = sandbox->shape;
     return g_strdup(checkpoint->snapshot_id);

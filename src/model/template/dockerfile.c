@@ -89,10 +89,10 @@ static char *script_command(const char *body)
 static char *shell_command(const Parser *parser)
 {
     const GPtrArray *heredocs = parser->instruction->heredocs;
-    const Heredoc *first = heredocs->len ? heredocs->pdata[0] : NULL;
-    if (first && g_str_equal(first->word, parser->rest))
-        return g_str_has_prefix(first->body->str, "#!") ? script_command(first->body->str)
-                                                        : g_strdup(first->body->str);
+    const Heredoc *only = heredocs->len == 1 ? heredocs->pdata[0] : NULL;
+    if (heredocs->len == 1 && g_str_equal(only->word, parser->rest))
+        return g_str_has_prefix(only->body->str, "#!") ? script_command(only->body->str)
+                                                       : g_strdup(only->body->str);
     GString *command = g_string_new(parser->rest);
     for (size_t i = 0; i < heredocs->len; i++) {
         const Heredoc *heredoc = heredocs->pdata[i];

@@ -138,7 +138,8 @@ static bool read_instruction(Scanner *scanner, GPtrArray *instructions, GError *
     g_autoptr(GPtrArray) words = words_split(instruction->rest, '\\');
     for (size_t i = 0; i < words->len; i++) {
         const char *next = i + 1 < words->len ? words->pdata[i + 1] : "";
-        bool is_apart = g_str_equal(instruction->keyword, "RUN") && is_apart_from(words->pdata[i], next);
+        bool is_apart =
+            g_str_equal(instruction->keyword, "RUN") && is_apart_from(words->pdata[i], next);
         g_autofree char *word = g_strjoin(" ", words->pdata[i], is_apart ? next : NULL, NULL);
         if (!read_heredoc(scanner, word, instruction, error))
             return fail_prefix(error, "line %zu", instruction->line);

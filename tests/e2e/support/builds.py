@@ -2,13 +2,12 @@
 
 import json
 import re
-import sqlite3
 import subprocess
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from support.daemon import Daemon
+from support.secrets import database
 
 TEMPLATES = "/admin/api/v1/templates"
 
@@ -35,8 +34,7 @@ class Disk:
     """The filesystem of a build's release, checked for consistency."""
 
     def __init__(self, daemon: Daemon, finished: Any) -> None:
-        (database,) = daemon.state_dir.glob("*/space.db")
-        with closing(sqlite3.connect(f"file:{database}?mode=ro", uri=True)) as store:
+        with database(daemon) as store:
             query = "SELECT image FROM releases WHERE id = ?"
             (image,) = store.execute(query, [finished["release_id"]]).fetchone()
         self.path = daemon.state_dir / "pool/images" / image.removeprefix("sha256:") / "disk"
@@ -51,7 +49,9 @@ class Disk:
 
     def ls(self, path: str) -> dict[str, str]:
         """From each name to its octal mode, owner and group, as in "100644 0:0"."""
-        rows = re.findall(r"^/[1-9]\d*/0?(\d+)/(\d+)/(\d+)/([^/]+)/", self.ask(f"ls -p {path}"), re.M)
+        rows = re.findall(
+            r"^/[1-9]\d*/0?(\d+)/(\d+)/(\d+)/([^/]+)/", self.ask(f"ls -p {path}"), re.M
+        )
         return {name: f"{mode} {uid}:{gid}" for mode, uid, gid, name in rows if name.strip(".")}
 
 

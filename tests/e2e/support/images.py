@@ -86,7 +86,9 @@ class Image:
         self.packed = [gzip.compress(layer, 1, mtime=0) for layer in self.layers]
         self.platform = {"os": "linux", "architecture": self.architecture}
         rootfs = {"type": "layers", "diff_ids": [digest(layer) for layer in self.layers]}
-        self.config = json.dumps(self.platform | {"config": self.settings, "rootfs": rootfs}).encode()
+        self.config = json.dumps(
+            self.platform | {"config": self.settings, "rootfs": rootfs}
+        ).encode()
         layer_type = "application/vnd.oci.image.layer.v1.tar+gzip"
         manifest = {
             "schemaVersion": 2,
@@ -150,8 +152,12 @@ class Registry:
         for image in images:
             for blob in [image.config, *image.packed]:
                 place = self._send("POST", f"{base}/blobs/uploads/", b"", "text/plain")
-                self._send("PUT", f"{place}&digest={digest(blob)}", blob, "application/octet-stream")
-            self._send("PUT", f"{base}/manifests/{digest(image.manifest)}", image.manifest, MANIFEST)
+                self._send(
+                    "PUT", f"{place}&digest={digest(blob)}", blob, "application/octet-stream"
+                )
+            self._send(
+                "PUT", f"{base}/manifests/{digest(image.manifest)}", image.manifest, MANIFEST
+            )
         top = (images[0].manifest, MANIFEST) if len(images) == 1 else (index(*images), INDEX)
         self._send("PUT", f"{base}/manifests/latest", *top)
         return f"{self.address}/{name}"

@@ -33,12 +33,15 @@ UNIT_TEST(instructions_become_steps)
 {
     static const char *const cases[][2] = {
         {"FROM a\nRUN one \\\n  # why\n\n  two # kept", "[line 2|one   two # kept]"},
-        {"\xef\xbb\xbf" "from a\r\n\r\n  run\tone \\ \r\n two\r\n", "[line 3|one  two]"},
+        {"\xef\xbb\xbf"
+         "from a\r\n\r\n  run\tone \\ \r\n two\r\n",
+         "[line 3|one  two]"},
         {"FROM a\rRUN one\r", "[line 2|one]"},
         {"# escape=`\nFROM a\nRUN c:\\ `\n x", "[line 3|c:\\  x]"},
         {"# note\n# escape=`\nFROM a\nRUN x \\\ny", "[line 4|x y]"},
         {"FROM a\nRUN [\"a b\", \"c\"]\nRUN [ -f x ]", "[line 2|a b|c][line 3|[ -f x ]]"},
-        {"FROM a\nENV A=1 B=\"2 3\" C=\nENV D x  y=z", "[line 2|A|1|B|\"2 3\"|C|][line 3|D|x  y=z]"},
+        {"FROM a\nENV A=1 B=\"2 3\" C=\nENV D x  y=z",
+         "[line 2|A|1|B|\"2 3\"|C|][line 3|D|x  y=z]"},
         {"FROM a\nCOPY --link --chown=1 [\"a b\", \"c\"]", "[line 2|a b|c]"},
         {"FROM a\nRUN <<E\n# kept\n\nx \\\nE\nUSER u", "[line 2|# kept\n\nx \\\n][line 7|u]"},
         {"FROM a\nRUN cat <<A <<-'B'\na\nA\n\tb\n\tB", "[line 2|cat <<A <<-'B'\na\nA\nb\nB]"},

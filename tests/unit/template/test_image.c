@@ -27,7 +27,7 @@ UNIT_TEST(references_get_dockers_defaults)
 UNIT_TEST(a_reference_cannot_shape_the_url)
 {
     static const char *const cases[] = {
-        "",          "Upper",         "a.example/../x", "a.example/x?y",   "u@a.example/x",
+        "",           "Upper",         "a.example/../x", "a.example/x?y",   "u@a.example/x",
         "a.example/", "a.example/x\n", "x:a/../b",       "x@sha256:012345", "oci-archive:/etc/x",
     };
     ImageReference reference;
@@ -35,7 +35,8 @@ UNIT_TEST(a_reference_cannot_shape_the_url)
         assert_false(image_reference_parse(cases[i], &reference, NULL));
 }
 
-static json_t *fetch_same(G_GNUC_UNUSED const char *digest, void *index, G_GNUC_UNUSED GError **error)
+static json_t *fetch_same(G_GNUC_UNUSED const char *digest, void *index,
+                          G_GNUC_UNUSED GError **error)
 {
     return json_incref(index);
 }

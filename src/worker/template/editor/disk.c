@@ -46,6 +46,7 @@ Disk *disk_open(int fd, bool is_writable)
         reply_with_error("the sandbox did not shut down cleanly");
     if (disk->blocksize != DISK_BLOCK_SIZE || ext2fs_has_feature_inline_data(disk->super))
         reply_with_error("the filesystem's format has been changed");
+    disk->priv_data = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_hash_table_unref);
     if (is_writable) {
         disk_check(ext2fs_read_bitmaps(disk));
         remove_lost_and_found(disk);
@@ -55,6 +56,7 @@ Disk *disk_open(int fd, bool is_writable)
 
 void disk_close(Disk *disk)
 {
+    g_hash_table_unref(disk->priv_data);
     disk_check(ext2fs_close2(disk, EXT2_FLAG_FLUSH_NO_SYNC));
 }
 
@@ -89,11 +91,15 @@ static int add_entry(struct ext2_dir_entry *found, G_GNUC_UNUSED int offset, G_G
     Entry *entry = g_malloc0(sizeof *entry + length + 1);
     entry->inode = found->inode;
     memcpy(entry->name, found->name, length);
-    if (is_plain_name(entry->name))
-        g_ptr_array_add(entries, entry);
-    else
-        g_free(entry);
+    g_ptr_array_add(entries, entry);
     return 0;
+}
+
+static GPtrArray *read_entries(Disk *disk, Inode folder)
+{
+    GPtrArray *entries = g_ptr_array_new_with_free_func(g_free);
+    disk_check(ext2fs_dir_iterate(disk, folder, 0, NULL, add_entry, entries));
+    return entries;
 }
 
 static int compare_entries(const void *left, const void *right)
@@ -103,22 +109,35 @@ static int compare_entries(const void *left, const void *right)
 
 GPtrArray *disk_list(Disk *disk, Inode folder)
 {
-    GPtrArray *entries = g_ptr_array_new_with_free_func(g_free);
-    disk_check(ext2fs_dir_iterate(disk, folder, 0, NULL, add_entry, entries));
+    GPtrArray *entries = read_entries(disk, folder);
+    for (guint i = entries->len; i-- > 0;)
+        if (!is_plain_name(((Entry *)entries->pdata[i])->name))
+            g_ptr_array_remove_index_fast(entries, i);
     g_ptr_array_sort(entries, compare_entries);
     return entries;
+}
+
+/* From name to inode. The library would read the whole folder for each look-up. */
+static GHashTable *names_in(Disk *disk, Inode folder)
+{
+    GHashTable *names = g_hash_table_lookup(disk->priv_data, GUINT_TO_POINTER(folder));
+    if (names)
+        return names;
+    names = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_hash_table_insert(disk->priv_data, GUINT_TO_POINTER(folder), names);
+    g_autoptr(GPtrArray) entries = read_entries(disk, folder);
+    for (size_t i = 0; i < entries->len; i++) {
+        const Entry *entry = entries->pdata[i];
+        g_hash_table_insert(names, g_strdup(entry->name), GUINT_TO_POINTER(entry->inode));
+    }
+    return names;
 }
 
 Inode disk_lookup(Disk *disk, Inode folder, const char *name)
 {
     if (strlen(name) > EXT2_NAME_LEN)
         reply_with_error("a name is over %d bytes", EXT2_NAME_LEN);
-    Inode inode = 0;
-    errcode_t status = ext2fs_lookup(disk, folder, name, (int)strlen(name), NULL, &inode);
-    if (status == EXT2_ET_FILE_NOT_FOUND)
-        return 0;
-    disk_check(status);
-    return inode;
+    return GPOINTER_TO_UINT(g_hash_table_lookup(names_in(disk, folder), name));
 }
 
 static int entry_type(mode_t mode)
@@ -134,15 +153,66 @@ static int entry_type(mode_t mode)
     reply_with_error("the file is of an unknown type");
 }
 
+static errcode_t add_name(Disk *disk, Inode folder, const char *name, Inode inode)
+{
+    return ext2fs_link(disk, folder, name, inode, entry_type(disk_stat(disk, inode).i_mode));
+}
+
+/* The first block of a folder that has an index. */
+typedef struct {
+    struct {
+        uint32_t inode;
+        uint16_t length, name_length_and_type;
+        char name[4];
+    } self, parent;
+    struct ext2_dx_root_info info;
+    struct ext2_dx_countlimit size;
+    uint32_t first_leaf;
+    struct ext2_dx_entry others[DISK_BLOCK_SIZE / sizeof(struct ext2_dx_entry) - 5];
+} IndexRoot;
+G_STATIC_ASSERT(sizeof(IndexRoot) == DISK_BLOCK_SIZE);
+
+/* As the kernel does when a folder gets its second block. The library keeps an index up but never
+ * starts one, and without it each new name, and each look-up in a guest, reads the whole folder. */
+static void start_index(Disk *disk, Inode folder)
+{
+    g_autoptr(GPtrArray) entries = disk_list(disk, folder);
+    blk64_t block = 0;
+    IndexRoot root;
+    disk_check(ext2fs_bmap2(disk, folder, NULL, NULL, 0, 0, NULL, &block));
+    disk_check(ext2fs_read_dir_block4(disk, block, &root, 0, folder));
+    bool has_checksum = ext2fs_has_feature_metadata_csum(disk->super);
+    root = (IndexRoot){
+        root.self,
+        root.parent,
+        {.hash_version = disk->super->s_def_hash_version, .info_length = sizeof root.info},
+        {.limit = (uint16_t)(G_N_ELEMENTS(root.others) + 1 - has_checksum), .count = 1},
+        .first_leaf = 1,
+    };
+    root.parent.length = DISK_BLOCK_SIZE - sizeof root.self;
+    struct ext2_inode status = disk_stat(disk, folder);
+    status.i_flags |= EXT2_INDEX_FL;
+    disk_check(ext2fs_write_inode(disk, folder, &status));
+    disk_check(ext2fs_write_dir_block4(disk, block, &root, 0, folder));
+    for (size_t i = 0; i < entries->len; i++) {
+        const Entry *entry = entries->pdata[i];
+        disk_check(add_name(disk, folder, entry->name, entry->inode));
+    }
+}
+
 void disk_link(Disk *disk, Inode folder, const char *name, Inode inode)
 {
-    struct ext2_inode status = disk_stat(disk, inode);
-    errcode_t result = ext2fs_link(disk, folder, name, inode, entry_type(status.i_mode));
-    if (result == EXT2_ET_DIR_NO_SPACE) {
+    errcode_t result = add_name(disk, folder, name, inode);
+    if (result == EXT2_ET_DIR_NO_SPACE && !(disk_stat(disk, folder).i_flags & EXT2_INDEX_FL)) {
         disk_check(ext2fs_expand_dir(disk, folder));
-        result = ext2fs_link(disk, folder, name, inode, entry_type(status.i_mode));
+        if (disk_stat(disk, folder).i_size == 2 * DISK_BLOCK_SIZE &&
+            ext2fs_has_feature_dir_index(disk->super))
+            start_index(disk, folder);
+        result = add_name(disk, folder, name, inode);
     }
     disk_check(result);
+    g_hash_table_insert(names_in(disk, folder), g_strdup(name), GUINT_TO_POINTER(inode));
+    struct ext2_inode status = disk_stat(disk, inode);
     if (S_ISDIR(status.i_mode))
         return; /* it was made with its count */
     if (++status.i_links_count > EXT2_LINK_MAX)
@@ -155,6 +225,7 @@ static void free_inode(Disk *disk, Inode inode)
     struct ext2_inode status = disk_stat(disk, inode);
     if (ext2fs_inode_has_valid_blocks2(disk, &status))
         disk_check(ext2fs_punch(disk, inode, NULL, NULL, 0, ~0ULL));
+    g_hash_table_remove(disk->priv_data, GUINT_TO_POINTER(inode));
     disk_check(ext2fs_free_ext_attr(disk, inode, NULL));
     ext2fs_inode_alloc_stats2(disk, inode, -1, S_ISDIR(status.i_mode));
     disk_check(ext2fs_write_inode(disk, inode, &(struct ext2_inode){0}));
@@ -183,6 +254,7 @@ void disk_remove(Disk *disk, Inode folder, const char *name)
     if (!inode)
         return;
     disk_check(ext2fs_unlink(disk, folder, name, 0, 0));
+    g_hash_table_remove(names_in(disk, folder), name);
     struct ext2_inode parent = disk_stat(disk, folder);
     if (disk_is_folder(disk, inode) && parent.i_links_count > 2) {
         parent.i_links_count--;
