@@ -92,7 +92,6 @@ static Finding check_programs(void)
         {"depmod", "kmod"},           {"lz4", "lz4"},
         {"mke2fs", "e2fsprogs"},      {"mkfs.btrfs", "btrfs-progs"},
         {"mmdebstrap", "mmdebstrap"}, {"mount", "mount"},
-        {"nft", "nftables"},          {"skopeo", "skopeo"},
         {"xz", "xz-utils"},           {"zstd", "zstd"},
     };
     g_autoptr(GString) missing = g_string_new("missing:");

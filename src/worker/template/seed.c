@@ -8,7 +8,8 @@
 #include <sys/stat.h>
 
 #define PACKAGES                                                                                   \
-    "bash,ca-certificates,curl,git,iproute2,mount,netbase,procps,python-is-python3,python3,"       \
+    "bash,ca-certificates,curl,git,iproute2,mount,netbase,passwd,procps,python-is-python3,"        \
+    "python3,"                                                                                     \
     "python3-pip,python3-venv,sudo"
 
 /* Runs with the new root in $1. The host's resolver and name, which mmdebstrap copies in, go. */
