@@ -27,7 +27,8 @@ static const Verb verbs[] = {
     {"update", verb_update, "Change a sandbox's settings"},
     {"rm", verb_lifecycle, "Delete sandboxes"},
 
-    {"Ports"},
+    {"Files and ports"},
+    {"cp", verb_cp, "Copy files to or from a sandbox"},
     {"preview", verb_preview, "Print a link to a web server in a sandbox"},
     {"port-forward", verb_port_forward, "Join local TCP ports to a sandbox's"},
 

@@ -1,4 +1,5 @@
 #include "cli/client/command.h"
+#include "cli/client/copy.h"
 #include "cli/client/denials.h"
 #include "cli/client/egress.h"
 #include "cli/client/interrupt.h"
@@ -6,6 +7,52 @@
 #include "cli/verbs.h"
 
 static gboolean keeps, removes;
+static char **copies;
+
+/* DIR goes to the user's home under its own name, unless it is DIR:PATH. */
+static char *split_copy(const char *text, char **ret_destination, GError **error)
+{
+    const char *colon = g_file_test(text, G_FILE_TEST_IS_DIR) ? NULL : strrchr(text, ':');
+    g_autofree char *source = colon ? g_strndup(text, (size_t)(colon - text)) : g_strdup(text);
+    g_autofree char *absolute = g_canonicalize_filename(source, NULL);
+    g_autofree char *name = g_path_get_basename(absolute);
+    *ret_destination = colon && colon[1] ? g_strdup(colon + 1) : g_strconcat("~/", name, NULL);
+    return g_file_test(source, G_FILE_TEST_IS_DIR) ||
+                   fail(error, ERROR_INVALID, "--copy: %s is not a directory", source)
+               ? g_steal_pointer(&source)
+               : NULL;
+}
+
+/* The command runs in the first of them, unless it names a directory itself. */
+static bool check_copies(json_t *command, GError **error)
+{
+    for (char **text = copies; text && *text; text++) {
+        g_autofree char *destination = NULL;
+        g_autofree char *source = split_copy(*text, &destination, error);
+        if (!source || (!json_object_get(command, "cwd") &&
+                        !usage_set_text(command, "cwd", destination, error)))
+            return false;
+    }
+    return true;
+}
+
+static bool make_copies(Client *client, const char *id, GError **error)
+{
+    for (char **text = copies; text && *text; text++) {
+        g_autofree char *destination = NULL;
+        g_autofree char *source = split_copy(*text, &destination, error);
+        Copy copy = {client,      id,   command_given.user,   source,
+                     destination, true, progress_start(false)};
+        bool is_good = source && copy_directory_in(&copy, error);
+        progress_end(&copy.progress, false);
+        if (!is_good) {
+            /* A new error, as its errno would be taken for that of starting the command. */
+            g_autoptr(GError) cause = g_steal_pointer(error);
+            return fail(error, error_code(cause), "--copy: %s", cause->message);
+        }
+    }
+    return true;
+}
 
 static bool start_detached(Client *client, const char *id, const json_t *request, GError **error)
 {
@@ -43,11 +90,14 @@ bool command_in_new_sandbox(Client *client, char **words, int *ret_status, GErro
     if (removes && !is_temporary)
         return fail(error, ERROR_INVALID, "--rm goes with neither --keep nor --detach");
     auto_json json_t *command = command_request(words, error);
-    auto_json json_t *sandbox = command ? new_sandbox_request(client, is_temporary, error) : NULL;
+    auto_json json_t *sandbox = command && check_copies(command, error)
+                                    ? new_sandbox_request(client, is_temporary, error)
+                                    : NULL;
     g_autofree char *id = sandbox ? new_sandbox_create(client, sandbox, error) : NULL;
     bool is_good =
-        id && (command_given.is_detached ? start_detached(client, id, command, error)
-                                         : see_through(client, id, command, ret_status, error));
+        id && make_copies(client, id, error) &&
+        (command_given.is_detached ? start_detached(client, id, command, error)
+                                   : see_through(client, id, command, ret_status, error));
     g_autoptr(GError) leftover = NULL;
     if (!interrupt_discard_sandbox(client, &leftover))
         output_error(leftover);
@@ -57,6 +107,7 @@ bool command_in_new_sandbox(Client *client, char **words, int *ret_status, GErro
 int verb_run(char **argv)
 {
     static const GOptionEntry options[] = {
+        OPTION_LIST("copy", 0, &copies, "DIR[:PATH]", "Copy a directory in, and run there"),
         OPTION_FLAG("keep", 0, &keeps, "Keep the sandbox afterwards"),
         OPTION_FLAG("rm", 0, &removes, "Delete the sandbox afterwards (the default)"),
         {0},

@@ -121,6 +121,13 @@ static void handle_arrival(Watcher *watcher, const struct inotify_event *event, 
         add_new_directory(watcher, path);
 }
 
+/* The kernel calls a file that has no name yet, such as a draft, "#<inode>". */
+static bool is_nameless(const char *name, const char *path)
+{
+    return name[0] == '#' && !name[1 + strspn(name + 1, "0123456789")] &&
+           faccessat(AT_FDCWD, path, F_OK, AT_SYMLINK_NOFOLLOW | AT_EACCESS) < 0;
+}
+
 static void handle_child(Watcher *watcher, const struct inotify_event *event, const char *path)
 {
     if (event->mask & (IN_CREATE | IN_MOVED_TO)) {
@@ -129,7 +136,7 @@ static void handle_child(Watcher *watcher, const struct inotify_event *event, co
         watcher->report(watcher, event->mask & IN_DELETE ? CHANGE_REMOVED : CHANGE_RENAMED, path);
         if (event->mask & IN_ISDIR)
             forget(watcher, path);
-    } else {
+    } else if (!is_nameless(event->name, path)) {
         watcher->report(watcher, event->mask & IN_MODIFY ? CHANGE_MODIFIED : CHANGE_CHMOD, path);
     }
 }
