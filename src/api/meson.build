@@ -8,6 +8,7 @@ openapi_parts = custom_target('openapi', output: 'openapi_parts.c',
   'openapi/files.json',
   'openapi/credentials.json',
   'openapi/keys.json',
+  'openapi/mcp.json',
   'openapi/network.json',
   'openapi/operations.json',
   'openapi/ports.json',
@@ -18,14 +19,21 @@ openapi_parts = custom_target('openapi', output: 'openapi_parts.c',
   'openapi/templates.json',
 ))
 
+mcp_files = custom_target('mcp', input: 'mcp/tools.json', output: 'mcp_files.c',
+                          command: [embed, '@OUTPUT@', 'mcp_files', '@INPUT@'])
+
 api_deps = [control_dep, http_dep]
 api_dep = declare_dependency(
-  link_with: static_library('api', openapi_parts, files(
+  link_with: static_library('api', mcp_files, openapi_parts, files(
     'api.c',
     'call.c',
     'errors.c',
     'journal.c',
     'listener.c',
+    'mcp/command_tools.c',
+    'mcp/endpoint.c',
+    'mcp/file_tools.c',
+    'mcp/tools.c',
     'native/actions.c',
     'native/attachment.c',
     'native/audit.c',

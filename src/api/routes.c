@@ -11,6 +11,7 @@ extern const Route file_change_routes[];
 extern const Route file_stream_routes[];
 extern const Route file_verb_routes[];
 extern const Route key_routes[];
+extern const Route mcp_routes[];
 extern const Route monitoring_routes[];
 extern const Route network_routes[];
 extern const Route operation_routes[];
@@ -49,6 +50,7 @@ const Route *const route_tables[] = {
     credential_routes,
     network_routes,
     key_routes,
+    mcp_routes,
     monitoring_routes,
     service_routes,
     snapshot_routes,

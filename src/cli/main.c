@@ -14,6 +14,7 @@ static const Verb verbs[] = {
     {"run", verb_run, "Run a command in a new sandbox"},
     {"exec", verb_exec, "Run a command in a sandbox"},
     {"shell", verb_shell, "Open a shell"},
+    {"mcp", verb_mcp, "Give an agent a sandbox, as an MCP server"},
     {"ps", verb_ps, "List a sandbox's processes"},
     {"logs", verb_logs, "Print a process's output, or the guest's console"},
     {"attach", verb_attach, "Join a running process"},

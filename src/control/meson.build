@@ -59,5 +59,6 @@ control_dep = declare_dependency(
     'template.c',
     'transition.c',
     'update.c',
+    'workspace.c',
   ), dependencies: control_deps),
   dependencies: control_deps)

@@ -24,6 +24,7 @@ static const SealedColumn columns[] = {
     SEALED_COLUMN("sandboxes", "env_sealed", "id"),
     SEALED_COLUMN("sessions", "secret_sealed", "id"),
     SEALED_COLUMN("snapshots", "env_sealed", "sandbox_id"),
+    SEALED_COLUMN("workspaces", "create_sealed", "id"),
 };
 
 static bool reseal_row(const SealedColumn *column, const json_t *row, GError **error)

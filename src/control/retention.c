@@ -5,6 +5,7 @@
 #include "control/audit/audit.h"
 #include "control/files/replay.h"
 #include "control/snapshot.h"
+#include "control/workspace.h"
 #include "store/bus.h"
 #include "store/store.h"
 
@@ -48,6 +49,7 @@ static bool forget_old_rows(GError **error)
            FORGET("file_keys", "used_at", now - FILE_KEY_LIFETIME) &&
            FORGET("sessions", "expires_at", now) && FORGET("port_passes", "expires_at", now) &&
            FORGET("e2b_builds", "created_at", horizon) &&
+           FORGET("operations", "completed_at", horizon) && workspace_expire(error) &&
            FORGET("operations", "completed_at", horizon) &&
            FORGET("sandboxes", "deleted_at", horizon) && audit_prune(error);
 }

@@ -3,6 +3,7 @@ model_dep = declare_dependency(
     'duration.c',
     'fields.c',
     'idle_policy.c',
+    'mcp.c',
     'state.c',
     'template_reference.c',
   ), dependencies: base_dep),

@@ -105,7 +105,9 @@ def test_run_copies_a_directory_in(cli, tmp_path):
     (tmp_path / "project").mkdir()
     (tmp_path / "project/f").write_text("mine\n")
     script = "pwd; cat f /tmp/a/b/f; touch new"
-    done = cli("run", "--copy", ".", "--copy", ".:/tmp/a/b", "sh", "-c", script, cwd=tmp_path / "project")
+    done = cli(
+        "run", "--copy", ".", "--copy", ".:/tmp/a/b", "sh", "-c", script, cwd=tmp_path / "project"
+    )
     assert done.stdout == "/home/user/project\nmine\nmine\n"
     assert "not a directory" in cli("run", "--copy", tmp_path / "absent", "true", status=125).stderr
 

@@ -217,7 +217,9 @@ def test_a_repeated_key_appends_once(files):
 
 
 def test_batch(files):
-    entries = [{"path": f"{files.dir}/{i % 3}/{i}", "data_base64": b64(b"%d" % i)} for i in range(255)]
+    entries = [
+        {"path": f"{files.dir}/{i % 3}/{i}", "data_base64": b64(b"%d" % i)} for i in range(255)
+    ]
     entries.append(entries[7] | {"append": True})
     assert files.do("write_batch", entries=entries, parents=True) == {"files_written": 256}
     assert len(files.names(depth=2)) == 258
@@ -399,6 +401,16 @@ def test_limits_of_listings_and_of_the_record(files):
     assert "10000" in files.ask("list", path=files.dir).json["message"]
     files.do("remove", path=files.dir, recursive=True)
     assert files.ask("stat", path=files.dir).status == 404
+
+
+@pytest.mark.slow
+def test_the_root_disk_fills(fresh_sandbox):
+    files = Files(fresh_sandbox)
+    files.put("f", b"old")
+    files.sh("fallocate -l 1T filler || true", user="root")
+    response = files.put("f", bytes(64 * MIB))
+    assert (response.status, detail(response, "errno")) == (412, "ENOSPC")
+    assert (files.names(), files.get("f").body) == (["f", "filler"], b"old")
 
 
 @pytest.mark.long

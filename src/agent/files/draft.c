@@ -91,21 +91,16 @@ bool draft_open(Draft *draft, DraftUse use)
         return false;
     if (S_ISDIR(draft->old.st_mode))
         return fail_with(EISDIR);
-    if (old < 0 && use == DRAFT_APPEND) {
-        /* Two first appends must not replace each other. */
-        draft->way = DRAFT_APPENDS;
-    } else if (old < 0 || use == DRAFT_EXTRACT) {
+    if (use == DRAFT_EXTRACT || (old < 0 && use == DRAFT_WRITE)) {
         draft->way = old < 0 ? DRAFT_CREATES : DRAFT_REPLACES;
         return open_temporary(draft, 0644);
-    } else if (!S_ISREG(draft->old.st_mode)) {
-        return fail_with(EINVAL);
-    } else if (use == DRAFT_APPEND) {
-        draft->way = DRAFT_APPENDS;
-    } else if (is_on_virtual_filesystem(old) || is_mount(old)) {
-        draft->way = DRAFT_IN_PLACE;
-    } else {
-        return open_replacement(draft, old);
     }
+    if (old >= 0 && !S_ISREG(draft->old.st_mode))
+        return fail_with(EINVAL);
+    if (use == DRAFT_WRITE && !is_on_virtual_filesystem(old) && !is_mount(old))
+        return open_replacement(draft, old);
+    /* Even a first append goes to the file itself, or two would replace each other. */
+    draft->way = use == DRAFT_APPEND ? DRAFT_APPENDS : DRAFT_IN_PLACE;
     int flags = draft->way == DRAFT_APPENDS ? O_APPEND | O_CREAT : O_TRUNC;
     draft->fd = openat(draft->directory, draft->name,
                        flags | O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0644);

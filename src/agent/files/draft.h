@@ -21,7 +21,7 @@ typedef struct {
         DRAFT_APPENDS,
         DRAFT_IN_PLACE, /* a rename cannot replace it: it is in /proc, say, or is a mount */
     } way;
-    bool needs_root; /* the user may write to the file, but not to its directory */
+    bool needs_root; /* for the rename: the user may be allowed the file, but not its directory */
     struct stat old;
     off_t written;
     char temporary_name[48];

@@ -120,7 +120,7 @@ static Changed *take_or_make(const char *path)
         drop_oldest();
     Changed *file = calloc(1, sizeof *file + strlen(path) + 1);
     if (file)
-        file->path = memcpy(file->text, path, strlen(path));
+        file->path = memcpy(file->text, path, strlen(path) + 1);
     if (!file || !tsearch(file, &tracker.by_path, compare_paths)) {
         free(file);
         return NULL;

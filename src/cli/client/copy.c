@@ -18,8 +18,8 @@ char *copy_choose_place(const Copy *copy, PathKind source, PathKind destination,
 {
     const char *path = copy->destination;
     if (destination == KIND_DIRECTORY) {
-        *ret_name = copy_means_contents(copy->source) ? g_strdup(".")
-                                                      : g_path_get_basename(copy->source);
+        *ret_name =
+            copy_means_contents(copy->source) ? g_strdup(".") : g_path_get_basename(copy->source);
         return g_strdup(path);
     }
     if (source == KIND_DIRECTORY && destination == KIND_FILE) {

@@ -63,7 +63,8 @@ static bool pack_header(Packer *packer, const FTSENT *file, GError **error)
     const struct stat *status = file->fts_statp;
     g_autofree char *name = g_build_filename(
         packer->name, file->fts_level ? file->fts_path + strlen(packer->copy->source) : "", NULL);
-    g_autofree char *target = S_ISLNK(status->st_mode) ? g_file_read_link(file->fts_path, error) : NULL;
+    g_autofree char *target =
+        S_ISLNK(status->st_mode) ? g_file_read_link(file->fts_path, error) : NULL;
     if (S_ISLNK(status->st_mode) && !target)
         return false;
     fd_clear(&packer->fd);
@@ -90,7 +91,8 @@ static bool pack_next_file(Packer *packer, GError **error)
         if (errno)
             return fail_errno(error, "cannot read %s", packer->copy->source);
         g_clear_pointer(&packer->tree, fts_close);
-        return archive_write_close(packer->archive) == ARCHIVE_OK || tar_fail(packer->archive, error);
+        return archive_write_close(packer->archive) == ARCHIVE_OK ||
+               tar_fail(packer->archive, error);
     }
     switch (file->fts_info) {
     case FTS_D:

@@ -244,3 +244,8 @@ bool egress_refuse_lending(GError **error)
            fail(error, ERROR_INVALID, "store the secret %s first, with `space secret`",
                 json_object_iter_key(json_object_iter(to_lend)));
 }
+
+json_t *egress_secrets_to_lend(void)
+{
+    return to_lend;
+}

@@ -13,3 +13,5 @@ bool egress_add_to_update(Client *client, const char *sandbox_id, json_t *reques
 bool egress_lend_secrets(Client *client, const char *sandbox_id, GError **error);
 /* In its place where there is no one sandbox: fails unless every secret is a stored one. */
 bool egress_refuse_lending(GError **error);
+/* Borrowed: the hosts of each of those secrets, by its name. */
+json_t *egress_secrets_to_lend(void);

@@ -156,7 +156,8 @@ static bool unpack_top(Unpacker *unpacker, ArchiveEntry *entry, GError **error)
     const Copy *copy = unpacker->copy;
     struct stat status;
     PathKind kind = KIND_ABSENT;
-    /* Only with a last slash does a link count as its directory: an earlier copy may have made it. */
+    /* Only with a last slash does a link count as its directory: an earlier copy may have made it.
+     */
     if (lstat(copy->destination, &status) == 0)
         kind = S_ISDIR(status.st_mode) ? KIND_DIRECTORY : KIND_FILE;
     if (kind == KIND_FILE && S_ISLNK(status.st_mode))

@@ -45,7 +45,8 @@ bool files_remove(const FilePlace *place, unsigned flags, GError **error);
 FileInfo *files_rename(const FilePlace *place, const char *new_path, unsigned flags,
                        GError **error);
 
-/* For the files of this folder: a request that has its user and path, and wants its other fields. */
+/* For the files of this folder: a request that has its user and path, and wants its other fields.
+ */
 AgentCall *files_begin(const FilePlace *place, uint32_t type, FrameWriter **ret_fields,
                        GError **error);
 bool files_check_path(const char *path, GError **error);
