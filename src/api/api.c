@@ -1,5 +1,6 @@
 #include "api/api.h"
 
+#include "api/e2b/front.h"
 #include "api/listener.h"
 #include "api/ports/preview.h"
 #include "api/router.h"
@@ -37,6 +38,7 @@ const Setting *const api_setting_tables[] = {
     audit_settings,
     build_setting_table,
     create_settings,
+    e2b_settings,
     hold_settings,
     idle_settings,
     listener_settings,

@@ -1,3 +1,4 @@
+#include "api/e2b/front.h"
 #include "api/ports/preview.h"
 #include "api/router.h"
 
@@ -28,7 +29,9 @@ extern const Route template_routes[];
 /* Those that go by Host come first, so that a guest's host name never reaches an API. What none
  * takes is for the native routes. */
 const FrontEnd front_ends[] = {
+    e2b_traffic_dispatch,
     preview_dispatch,
+    e2b_rest_dispatch,
     NULL,
 };
 

@@ -52,6 +52,9 @@ static const Verb verbs[] = {
     {"Templates"},
     {"template", verb_template, "Build and manage templates, from images and Dockerfiles"},
 
+    {"E2B"},
+    {"env", verb_env, "Print the settings that point E2B's SDKs here"},
+
     {"The host"},
     {"init", verb_init, "Set up the kernel and the seed template"},
     {"serve", verb_serve, "Run the daemon"},

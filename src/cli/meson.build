@@ -35,6 +35,7 @@ cli_sources = files(
   'daemon/service.c',
   'daemon/supervisor.c',
   'doctor.c',
+  'env.c',
   'exec.c',
   'fork.c',
   'init.c',

@@ -8,6 +8,7 @@ int verb_checkpoint(char **argv);
 int verb_cp(char **argv);
 int verb_create(char **argv);
 int verb_doctor(char **argv);
+int verb_env(char **argv);
 int verb_exec(char **argv);
 int verb_fork(char **argv);
 int verb_inspect(char **argv);

@@ -163,7 +163,7 @@ static bool get_log(ApiCall *call, GError **error)
     return api_respond(call, 200, read_log(call, &position, waits ? LOG_WAIT : 0, error));
 }
 
-static bool relay_body(BlobSink *sink, void *exchange, GError **error)
+bool api_relay_blob(BlobSink *sink, void *exchange, GError **error)
 {
     g_autofree char *piece = g_malloc(UPLOAD_PIECE_SIZE);
     for (ssize_t size; (size = http_read(exchange, piece, UPLOAD_PIECE_SIZE, error)) != 0;)
@@ -182,8 +182,9 @@ static bool serve_blob(ApiCall *call, bool is_upload, GError **error)
     if (!node_id)
         return false;
     CacheUser user = {call->caller.organization_id, node_id};
-    auto_json json_t *blob = is_upload ? blob_store(&user, digest, relay_body, call->http, error)
-                                       : blob_find(&user, digest, error);
+    auto_json json_t *blob = is_upload
+                                 ? blob_store(&user, digest, api_relay_blob, call->http, error)
+                                 : blob_find(&user, digest, error);
     return blob && api_respond(call, is_upload ? 201 : 200,
                                json_pack("{s:s, s:I}", "sha256", hex, "size_bytes",
                                          json_get_int(blob, "size_bytes")));

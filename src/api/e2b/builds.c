@@ -1,0 +1,242 @@
+/* E2B's build flow: name a build, upload each COPY's files, send the steps, poll. */
+#include "api/e2b/names.h"
+#include "api/e2b/reply.h"
+#include "api/e2b/steps.h"
+#include "api/native/templates.h"
+#include "api/ports/ingress.h"
+#include "base/id.h"
+#include "control/builds/blob.h"
+#include "control/builds/build.h"
+#include "control/catalog.h"
+#include "control/node.h"
+#include "control/seal.h"
+#include "model/template/image_reference.h"
+#include "store/store.h"
+
+#include <string.h>
+
+#define UPLOAD_PATH "/templates/upload"
+#define UPLOAD_LIFETIME HOURS(1)
+#define FILES_HASH_MAX 128
+
+/* In E2B's words. The name's own tag counts, and none at all means the default. */
+static json_t *read_tags(const json_t *body, const char *name, GError **error)
+{
+    json_t *given = NULL;
+    if (!json_read_array(body, "tags", JSON_OPTIONAL, &given, error))
+        return NULL;
+    const char *colon = strchr(name, ':');
+    auto_json json_t *tags = json_pack("[s*]", colon ? colon + 1 : NULL);
+    json_array_extend(tags, given);
+    if (json_array_size(tags) == 0)
+        json_array_append_new(tags, json_string(E2B_DEFAULT_TAG));
+    for (size_t i = 0; i < json_array_size(tags); i++)
+        if (!catalog_check_tag(json_string_value(json_array_get(tags, i)), error))
+            return NULL;
+    return g_steal_pointer(&tags);
+}
+
+static bool read_shape(const json_t *body, Shape *ret, GError **error)
+{
+    static const char *const refused[] = {"minFreeDiskMb", NULL};
+    return e2b_refuse_fields(body, refused, error) &&
+           json_read_int(body, "cpuCount", JSON_OPTIONAL, 1, INT32_MAX, &ret->vcpu, error) &&
+           json_read_int(body, "memoryMB", JSON_OPTIONAL, 1, INT32_MAX, &ret->memory_mib, error) &&
+           fields_check_shape(*ret, error);
+}
+
+static bool reserve(const Caller *caller, const char *name, const char *id, const json_t *request,
+                    GError **error)
+{
+    g_autoptr(GError) cause = NULL;
+    if (!catalog_create(caller, name, &(TemplateChange){0}, &cause) &&
+        !error_is(cause, ERROR_CONFLICT))
+        return fail(error, error_code(cause), "%s", cause->message);
+    g_autoptr(Transaction) transaction = store_begin(STORE_LAZY, error);
+    auto_json json_t *template = transaction ? catalog_lock(caller, name, error) : NULL;
+    return template &&
+           store_run(SQL("INSERT INTO e2b_builds (id, template_id, request_json, created_at)"
+                         " VALUES ($1, $2, $3, $4)",
+                         SQL_TEXT(id), SQL_TEXT(json_get_string(template, "id")), SQL_JSON(request),
+                         SQL_INT(clock_now())),
+                     error) &&
+           store_commit(transaction, error);
+}
+
+static bool request_build(ApiCall *call, GError **error)
+{
+    const char *text = json_get_string(call->body, "alias"); /* as older SDKs call it */
+    TemplateReference reference;
+    Shape shape = {0};
+    auto_json json_t *tags = NULL;
+    if (!json_read_string(call->body, "name", text ? JSON_OPTIONAL : JSON_REQUIRED, &text, error) ||
+        !e2b_name_parse(text, &reference, error) || !read_shape(call->body, &shape, error) ||
+        !(tags = read_tags(call->body, text, error)))
+        return false;
+    const char *name = reference.name;
+    g_autofree char *id = id_new(BUILD_ID_PREFIX);
+    auto_json json_t *request =
+        json_pack("{s:O, s:o}", "tags", tags, "shape", shape_to_json(shape));
+    return reserve(&call->caller, name, id, request, error) &&
+           api_respond(call, 202,
+                       json_pack("{s:s, s:s, s:[s], s:[s], s:O, s:b}", "templateID", name,
+                                 "buildID", id, "names", name, "aliases", name, "tags", tags,
+                                 "public", false));
+}
+
+/* An upload comes with no API key, so its address holds a sealed grant. */
+static char *upload_url(const ApiCall *call, const CacheUser *user, const char *blob,
+                        GError **error)
+{
+    auto_json json_t *grant = json_pack("{s:s, s:s, s:s, s:I}", "organization_id",
+                                        user->organization_id, "node_id", user->node_id, "blob",
+                                        blob, "until", (json_int_t)(clock_now() + UPLOAD_LIFETIME));
+    g_autofree char *sealed = seal_json(grant, UPLOAD_PATH, error);
+    g_autofree char *escaped = sealed ? g_uri_escape_string(sealed, NULL, false) : NULL;
+    return escaped ? g_strconcat(ingress_is_secure(call->http) ? "https://" : "http://",
+                                 http_header_get(call->http->request, "Host"),
+                                 UPLOAD_PATH "?grant=", escaped, NULL)
+                   : NULL;
+}
+
+static bool look_for_files(ApiCall *call, GError **error)
+{
+    const char *hash = api_parameter(call, "hash");
+    if (strlen(hash) > FILES_HASH_MAX)
+        return fail(error, ERROR_INVALID, "a hash has at most %d bytes", FILES_HASH_MAX);
+    g_autofree char *node_id = node_choose(error);
+    CacheUser user = {call->caller.organization_id, node_id};
+    g_autofree char *name = e2b_blob_name(hash);
+    g_autofree char *url = node_id ? upload_url(call, &user, name, error) : NULL;
+    auto_json json_t *blob = url ? blob_find(&user, name, NULL) : NULL;
+    return url &&
+           api_respond(call, 201,
+                       json_pack("{s:b, s:o}", "present", blob != NULL, "url", json_text(url)));
+}
+
+static bool upload_files(ApiCall *call, GError **error)
+{
+    g_autofree char *sealed = NULL;
+    if (!http_request_query(call->http->request, "grant", &sealed, error))
+        return false;
+    auto_json json_t *grant = sealed ? unseal_json(sealed, UPLOAD_PATH, NULL) : NULL;
+    if (json_get_int(grant, "until") < clock_now())
+        return fail(error, ERROR_UNAUTHORIZED, "the upload's address is wrong, or has expired");
+    CacheUser user = {json_get_string(grant, "organization_id"), json_get_string(grant, "node_id")};
+    auto_json json_t *blob =
+        blob_store(&user, json_get_string(grant, "blob"), api_relay_blob, call->http, error);
+    return blob && e2b_respond_empty(call, 200);
+}
+
+static json_t *find_reservation(const ApiCall *call, GError **error)
+{
+    return store_find(
+        "build",
+        SQL("SELECT e.request_json, b.id AS started FROM e2b_builds e"
+            " JOIN templates t ON t.id = e.template_id LEFT JOIN builds b ON b.id = e.id"
+            " WHERE e.id = $1 AND t.organization_id = $2 AND t.name = $3",
+            SQL_TEXT(api_parameter(call, "build")), SQL_TEXT(call->caller.organization_id),
+            SQL_TEXT(api_parameter(call, "template"))),
+        error);
+}
+
+static json_t *read_logins(const json_t *body, GError **error)
+{
+    json_t *given = NULL;
+    if (!json_read_object(body, "fromImageRegistry", JSON_OPTIONAL, &given, error))
+        return NULL;
+    const char *image = NULL;
+    const char *text = NULL;
+    ImageReference reference;
+    if (!given)
+        return json_object();
+    if (g_strcmp0(json_get_string(given, "type"), "registry") != 0) {
+        error_set(error, ERROR_INVALID,
+                  "of registry logins, only a name and password is supported");
+        return NULL;
+    }
+    return json_read_string(given, "username", JSON_REQUIRED, &text, error) &&
+                   json_read_string(given, "password", JSON_REQUIRED, &text, error) &&
+                   json_read_string(body, "fromImage", JSON_REQUIRED, &image, error) &&
+                   image_reference_parse(image, &reference, error)
+               ? json_pack("{s:O}", reference.registry, given)
+               : NULL;
+}
+
+static bool start_build(ApiCall *call, GError **error)
+{
+    const json_t *body = call->body;
+    auto_json json_t *reservation = find_reservation(call, error);
+    if (!reservation)
+        return false;
+    if (json_get_string(reservation, "started")) /* the SDKs retry */
+        return e2b_respond_empty(call, 202);
+    const json_t *request = json_object_get(reservation, "request_json");
+    auto_json json_t *logins = read_logins(body, error);
+    BuildSpec spec = {api_parameter(call, "template"), api_parameter(call, "build"),
+                      json_object_get(request, "tags"),
+                      shape_from_json(json_object_get(request, "shape")), .logins = logins};
+    for (size_t i = 0; i < json_array_size(spec.tags); i++)
+        json_array_set_new(
+            spec.tags, i,
+            json_string(e2b_tag_to_ours(json_string_value(json_array_get(spec.tags, i)))));
+    if (!logins || !json_read_bool(body, "force", JSON_OPTIONAL, &spec.is_forced, error) ||
+        !json_read_string(body, "startCmd", JSON_OPTIONAL, &spec.start_command, error) ||
+        !json_read_string(body, "readyCmd", JSON_OPTIONAL, &spec.ready_command, error))
+        return false;
+    Plan *plan = e2b_plan_read(&call->caller, body, error);
+    auto_json json_t *build = plan ? build_submit(&call->caller, &spec, plan, error) : NULL;
+    return build && e2b_respond_empty(call, 202);
+}
+
+static json_t *log_entries(const json_t *lines)
+{
+    json_t *entries = json_array();
+    for (size_t i = 0; i < json_array_size(lines); i++) {
+        const json_t *line = json_array_get(lines, i);
+        bool is_error = g_str_equal(json_get_string(line, "kind"), "error");
+        json_array_append_new(entries, json_pack("{s:o, s:s, s:O}", "timestamp",
+                                                 api_time(json_get_int(line, "at")), "level",
+                                                 is_error ? "error" : "info", "message",
+                                                 json_object_get(line, "message")));
+    }
+    return entries;
+}
+
+/* NULL is a build that has no steps yet. */
+static const char *status_of(const json_t *build)
+{
+    if (!json_object_get(build, "completed_at"))
+        return build ? "building" : "waiting";
+    return json_object_get(build, "error") ? "error" : "ready";
+}
+
+static bool get_status(ApiCall *call, GError **error)
+{
+    const char *id = api_parameter(call, "build");
+    int64_t offset = 0;
+    auto_json json_t *reservation = find_reservation(call, error);
+    auto_json json_t *build = NULL;
+    if (!reservation || !e2b_query_int(call, "logsOffset", 0, INT32_MAX, &offset, error) ||
+        (json_get_string(reservation, "started") &&
+         !(build = build_read_log(&call->caller, id, offset, 0, error))))
+        return false;
+    const char *failure = json_get_string(build, "error");
+    json_t *reason = failure ? json_pack("{s:s, s:s*}", "message", failure, "step",
+                                         json_get_string(build, "error_place"))
+                             : NULL;
+    return api_respond(call, 200,
+                       json_pack("{s:s, s:s, s:s, s:[], s:o, s:o*}", "templateID",
+                                 api_parameter(call, "template"), "buildID", id, "status",
+                                 status_of(build), "logs", "logEntries",
+                                 log_entries(json_object_get(build, "log")), "reason", reason));
+}
+
+const Route e2b_build_routes[] = {
+    {"POST", "/v3/templates", request_build, ROLE_MEMBER, ROUTE_JSON},
+    {"GET", "/templates/{template}/files/{hash}", look_for_files, ROLE_MEMBER},
+    {"PUT", UPLOAD_PATH, upload_files, ROLE_NONE},
+    {"POST", "/v2/templates/{template}/builds/{build}", start_build, ROLE_MEMBER, ROUTE_JSON},
+    {"GET", "/templates/{template}/builds/{build}/status", get_status, ROLE_MEMBER},
+    {0},
+};

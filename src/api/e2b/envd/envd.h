@@ -1,0 +1,17 @@
+/* What E2B's daemon in the guest offers. Here the api serves it, through the agent. */
+#pragma once
+
+#include "api/e2b/record.h"
+
+#define ENVD_TOKEN_HEADER "X-Access-Token"
+
+/* Checks the client's right first. After a failure the caller responds, unless has_responded. */
+bool envd_serve(HttpExchange *exchange, const E2bSandbox *sandbox, GError **error);
+bool envd_check_token(const HttpHead *request, const E2bSandbox *sandbox, GError **error);
+/* In constant time. `given` may be NULL. */
+bool tokens_are_equal(const char *given, const char *expected);
+/* True if the error says that the sandbox is gone or paused. */
+bool envd_error_is_absence(const GError *error);
+
+/* GET and POST /files. */
+bool envd_serve_files(HttpExchange *exchange, const char *sandbox_id, GError **error);

@@ -1,0 +1,76 @@
+#include "api/e2b/envd/signature.h"
+
+#include "api/e2b/envd/envd.h"
+
+#include <openssl/sha.h>
+#include <string.h>
+
+#define WRONG "invalid signature"
+
+typedef struct {
+    char *path, *user, *signature, *expiration;
+    const char *operation;
+} Claim;
+
+static void claim_done(Claim *claim)
+{
+    g_free(claim->path);
+    g_free(claim->user);
+    g_free(claim->signature);
+    g_free(claim->expiration);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Claim, claim_done)
+
+static bool read_claim(const HttpHead *request, Claim *claim, GError **error)
+{
+    claim->operation = g_str_equal(request->method, "POST") ? "write" : "read";
+    if (!http_request_query(request, "path", &claim->path, error) ||
+        !http_request_query(request, "username", &claim->user, error) ||
+        !http_request_query(request, "signature", &claim->signature, error) ||
+        !http_request_query(request, "signature_expiration", &claim->expiration, error))
+        return false;
+    if (!claim->signature)
+        return fail(error, ERROR_UNAUTHORIZED, "this needs the sandbox's token, or a signature");
+    gint64 seconds = INT64_MAX;
+    /* A colon in either could move the borders between the signed parts. */
+    if ((claim->user && strchr(claim->user, ':')) ||
+        (claim->expiration &&
+         !g_ascii_string_to_signed(claim->expiration, 10, INT64_MIN, INT64_MAX, &seconds, NULL)))
+        return fail(error, ERROR_UNAUTHORIZED, WRONG);
+    return seconds >= clock_now() / SECONDS(1) ||
+           fail(error, ERROR_UNAUTHORIZED, "signature is already expired");
+}
+
+static bool is_signed_with(const char *token, void *data)
+{
+    const Claim *claim = data;
+    g_autofree char *text =
+        g_strjoin(":", claim->path ? claim->path : "", claim->operation,
+                  claim->user ? claim->user : "", token, claim->expiration, NULL);
+    unsigned char digest[SHA256_DIGEST_LENGTH];
+    SHA256((const unsigned char *)text, strlen(text), digest);
+    g_autofree char *encoded = g_base64_encode(digest, sizeof digest);
+    g_autofree char *expected = g_strdup_printf("v1_%.*s", (int)strcspn(encoded, "="), encoded);
+    return tokens_are_equal(claim->signature, expected);
+}
+
+bool signature_check(const HttpHead *request, const E2bSandbox *sandbox, GError **error)
+{
+    g_auto(Claim) claim = {0};
+    return read_claim(request, &claim, error) &&
+           (is_signed_with(sandbox->envd_token, &claim) || fail(error, ERROR_UNAUTHORIZED, WRONG));
+}
+
+E2bSandbox *signature_find_sandbox(const HttpHead *request, GError **error)
+{
+    g_auto(Claim) claim = {0};
+    if (!read_claim(request, &claim, error))
+        return NULL;
+    g_autoptr(GError) cause = NULL;
+    E2bSandbox *sandbox = e2b_sandbox_search(is_signed_with, &claim, &cause);
+    if (error_is(cause, ERROR_NOT_FOUND))
+        error_set(error, ERROR_UNAUTHORIZED, WRONG);
+    else if (cause)
+        g_propagate_error(error, g_steal_pointer(&cause));
+    return sandbox;
+}

@@ -1,0 +1,122 @@
+/* Changing a sandbox. E2B's pause is our suspend or, without memory, our stop. */
+#include "control/lifecycle.h"
+#include "api/e2b/network.h"
+#include "api/e2b/record.h"
+#include "api/e2b/reply.h"
+#include "base/tool.h"
+#include "control/egress/network.h"
+#include "store/store.h"
+
+#define CONNECT_LIFETIME MINUTES(5)
+
+static bool act(const E2bSandbox *sandbox, Verb verb, GError **error)
+{
+    return e2b_await(lifecycle_act(sandbox->core, verb, error), error);
+}
+
+static E2bSandbox *running_sandbox_of(const ApiCall *call, ErrorCode code, GError **error)
+{
+    g_autoptr(E2bSandbox) sandbox = e2b_sandbox_of(call, error);
+    if (!sandbox || e2b_sandbox_is_running(sandbox))
+        return g_steal_pointer(&sandbox);
+    error_set(error, code, "the sandbox is paused");
+    return NULL;
+}
+
+static bool kill_sandbox(ApiCall *call, GError **error)
+{
+    g_autoptr(E2bSandbox) sandbox = e2b_sandbox_of(call, error);
+    return sandbox && act(sandbox, VERB_DELETE, error) && e2b_respond_empty(call, 204);
+}
+
+static bool set_timeout(ApiCall *call, GError **error)
+{
+    int64_t lifetime = 0;
+    g_autoptr(E2bSandbox) sandbox = running_sandbox_of(call, ERROR_NOT_FOUND, error);
+    return sandbox && e2b_read_timeout(call, &lifetime, error) &&
+           expiry_set(sandbox->core->id, lifetime, error) && e2b_respond_empty(call, 204);
+}
+
+static bool pause_sandbox(ApiCall *call, GError **error)
+{
+    bool keeps_memory = true;
+    g_autoptr(E2bSandbox) sandbox = running_sandbox_of(call, ERROR_CONFLICT, error);
+    return sandbox && json_read_bool(call->body, "memory", JSON_OPTIONAL, &keeps_memory, error) &&
+           act(sandbox, keeps_memory ? VERB_SUSPEND : VERB_STOP, error) &&
+           e2b_respond_empty(call, 204);
+}
+
+static bool resume(const E2bSandbox *sandbox, bool keeps_memory, GError **error)
+{
+    if (state_destination(sandbox->core->state) == STATE_STOPPED)
+        return act(sandbox, VERB_START, error);
+    return keeps_memory ? act(sandbox, VERB_WAKE, error)
+                        : act(sandbox, VERB_STOP, error) && act(sandbox, VERB_START, error);
+}
+
+static bool connect_sandbox(ApiCall *call, GError **error)
+{
+    int64_t lifetime = CONNECT_LIFETIME;
+    bool keeps_memory = true;
+    g_autoptr(E2bSandbox) sandbox = e2b_sandbox_of(call, error);
+    if (!sandbox || !e2b_read_timeout(call, &lifetime, error) ||
+        !json_read_bool(call->body, "memory", JSON_OPTIONAL, &keeps_memory, error))
+        return false;
+    const char *id = sandbox->core->id;
+    bool was_running = e2b_sandbox_is_running(sandbox);
+    bool is_ok = was_running
+                     ? expiry_extend(id, lifetime, error)
+                     : resume(sandbox, keeps_memory, error) && expiry_set(id, lifetime, error);
+    return is_ok &&
+           api_respond(call, was_running ? 200 : 201, e2b_sandbox_to_json(sandbox, call->http));
+}
+
+static Operation *enqueue_network(const ApiCall *call, const E2bSandbox *sandbox, bool has_internet,
+                                  GError **error)
+{
+    g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
+    auto_json json_t *asked =
+        transaction ? e2b_network_policy(&call->caller, call->body, has_internet, error) : NULL;
+    auto_json json_t *policy = asked ? network_admit(asked, error) : NULL;
+    if (!policy || !network_check_change(&call->caller, sandbox->core, policy, error))
+        return NULL;
+    g_autoptr(Operation) update =
+        lifecycle_update(sandbox->core, &(SandboxChange){.network_policy = policy}, error);
+    return update && store_commit(transaction, error) ? g_steal_pointer(&update) : NULL;
+}
+
+/* The members that concern the way in stay as they were. */
+static void note_network(json_t *settings, const json_t *body, bool has_internet)
+{
+    json_t *network = json_object();
+    json_object_update(network, json_object_get(settings, "network"));
+    for (const char *const *key = ARGV("allowOut", "denyOut", "rules"); *key; key++) {
+        json_object_del(network, *key);
+        json_object_set(network, *key, json_object_get(body, *key));
+    }
+    json_object_set_new(settings, "network", network);
+    json_object_set_new(settings, "allowInternetAccess", json_boolean(has_internet));
+}
+
+static bool update_network(ApiCall *call, GError **error)
+{
+    bool has_internet = true;
+    g_autoptr(E2bSandbox) sandbox = running_sandbox_of(call, ERROR_CONFLICT, error);
+    if (!sandbox ||
+        !json_read_bool(call->body, "allow_internet_access", JSON_OPTIONAL, &has_internet, error) ||
+        !e2b_await(enqueue_network(call, sandbox, has_internet, error), error))
+        return false;
+    note_network(sandbox->settings, call->body, has_internet);
+    return e2b_sandbox_store_settings(sandbox, error) && e2b_respond_empty(call, 204);
+}
+
+const Route e2b_lifecycle_routes[] = {
+    {"DELETE", "/sandboxes/{id}", kill_sandbox, ROLE_MEMBER},
+    {"POST", "/sandboxes/{id}/timeout", set_timeout, ROLE_MEMBER, ROUTE_JSON},
+    {"POST", "/sandboxes/{id}/pause", pause_sandbox, ROLE_MEMBER, ROUTE_OPTIONAL_JSON},
+    {"POST", "/sandboxes/{id}/resume", connect_sandbox, ROLE_MEMBER, ROUTE_OPTIONAL_JSON},
+    {"POST", "/sandboxes/{id}/connect", connect_sandbox, ROLE_MEMBER, ROUTE_OPTIONAL_JSON},
+    {"POST", "/v2/sandboxes/{id}/connect", connect_sandbox, ROLE_MEMBER, ROUTE_OPTIONAL_JSON},
+    {"PUT", "/sandboxes/{id}/network", update_network, ROLE_MEMBER, ROUTE_JSON},
+    {0},
+};

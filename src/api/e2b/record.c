@@ -1,0 +1,224 @@
+#include "api/e2b/record.h"
+
+#include "api/e2b/front.h"
+#include "api/e2b/reply.h"
+#include "api/listener.h"
+#include "api/ports/preview.h"
+#include "base/id.h"
+#include "control/expiry.h"
+#include "control/seal.h"
+#include "store/store.h"
+
+#define ID_BYTES 16
+#define TOKEN_BYTES 32
+#define SELECT_LIVE                                                                                \
+    "SELECT e.* FROM e2b_sandboxes e JOIN sandboxes s ON s.id = e.sandbox_id"                      \
+    " WHERE s.deleted_at IS NULL"
+
+static bool has_consent;
+
+const Setting e2b_settings[] = {
+    {"e2b-public-ports", SETTING_BOOL, &has_consent,
+     "Off loopback too, let whoever knows an E2B sandbox's id reach its ports"},
+    {0},
+};
+
+void e2b_sandbox_free(E2bSandbox *sandbox)
+{
+    if (!sandbox)
+        return;
+    json_decref(sandbox->row);
+    json_decref(sandbox->tokens);
+    sandbox_free(sandbox->core);
+    g_free(sandbox);
+}
+
+char *e2b_id_new(void)
+{
+    return random_hex(ID_BYTES);
+}
+
+bool e2b_id_is_valid(const char *id)
+{
+    return hex_decode(id, (char[ID_BYTES]){0}, ID_BYTES);
+}
+
+bool e2b_sandbox_insert(const char *id, const char *sandbox_id, const json_t *settings,
+                        GError **error)
+{
+    g_autofree char *envd = random_hex(TOKEN_BYTES);
+    g_autofree char *traffic = random_hex(TOKEN_BYTES);
+    auto_json json_t *tokens = json_pack("{s:s, s:s}", "envd", envd, "traffic", traffic);
+    g_autofree char *sealed = seal_json(tokens, id, error);
+    return sealed &&
+           store_run(SQL("INSERT INTO e2b_sandboxes (id, sandbox_id, tokens_sealed, settings_json)"
+                         " VALUES ($1, $2, $3, $4)",
+                         SQL_TEXT(id), SQL_TEXT(sandbox_id), SQL_TEXT(sealed), SQL_JSON(settings)),
+                     error);
+}
+
+bool e2b_sandbox_store_settings(const E2bSandbox *sandbox, GError **error)
+{
+    return store_run(SQL("UPDATE e2b_sandboxes SET settings_json = $2 WHERE id = $1",
+                         SQL_TEXT(sandbox->id), SQL_JSON(sandbox->settings)),
+                     error);
+}
+
+char *e2b_core_id(const char *id, GError **error)
+{
+    auto_json json_t *row = store_row(SQL("SELECT sandbox_id FROM e2b_sandboxes WHERE id = $1",
+                                          SQL_TEXT(e2b_id_is_valid(id) ? id : "")),
+                                      error);
+    const char *found = json_get_string(row, "sandbox_id");
+    return row ? g_strdup(found ? found : "") : NULL;
+}
+
+/* Takes `core`. */
+static E2bSandbox *sandbox_from_row(json_t *row, Sandbox *core)
+{
+    E2bSandbox sandbox = {.row = json_incref(row),
+                          .id = json_get_string(row, "id"),
+                          .settings = json_object_get(row, "settings_json"),
+                          .core = core};
+    return g_memdup2(&sandbox, sizeof sandbox);
+}
+
+static json_t *tokens_of(const json_t *row, GError **error)
+{
+    return unseal_json(json_get_string(row, "tokens_sealed"), json_get_string(row, "id"), error);
+}
+
+/* An expiry counts from its very moment, though carrying it out takes a second. */
+static bool is_gone(const Sandbox *core)
+{
+    IdleStep expiry = expiry_step(core);
+    return state_destination(core->state) >= STATE_FAILED ||
+           (expiry.target == STATE_DELETED && expiry.time <= clock_now());
+}
+
+static void *fail_not_found(GError **error)
+{
+    error_set(error, ERROR_NOT_FOUND, "no such sandbox");
+    return NULL;
+}
+
+E2bSandbox *e2b_sandbox_load(const char *id, GError **error)
+{
+    if (!e2b_id_is_valid(id))
+        return fail_not_found(error);
+    auto_json json_t *row = store_find(
+        "sandbox", SQL("SELECT * FROM e2b_sandboxes WHERE id = $1", SQL_TEXT(id)), error);
+    Sandbox *core = row ? sandbox_load(json_get_string(row, "sandbox_id"), error) : NULL;
+    if (!core)
+        return NULL;
+    g_autoptr(E2bSandbox) sandbox = sandbox_from_row(row, core);
+    if (is_gone(core))
+        return fail_not_found(error);
+    sandbox->tokens = tokens_of(row, error);
+    sandbox->envd_token = json_get_string(sandbox->tokens, "envd");
+    sandbox->traffic_token = json_get_string(sandbox->tokens, "traffic");
+    return sandbox->tokens ? g_steal_pointer(&sandbox) : NULL;
+}
+
+E2bSandbox *e2b_sandbox_of(const ApiCall *call, GError **error)
+{
+    g_autoptr(E2bSandbox) sandbox = e2b_sandbox_load(api_parameter(call, "id"), error);
+    if (!sandbox)
+        return NULL;
+    if (!g_str_equal(sandbox->core->organization_id, call->caller.organization_id))
+        return fail_not_found(error);
+    /* For the audit log. */
+    json_object_set_new(call->parameters, "sandbox_id", json_string(sandbox->core->id));
+    return g_steal_pointer(&sandbox);
+}
+
+E2bSandbox *e2b_sandbox_search(bool (*accepts)(const char *token, void *data), void *data,
+                               GError **error)
+{
+    auto_json json_t *rows = store_rows(SQL(SELECT_LIVE), error);
+    for (size_t i = 0; i < json_array_size(rows); i++) {
+        const json_t *row = json_array_get(rows, i);
+        auto_json json_t *tokens = tokens_of(row, error);
+        if (!tokens)
+            return NULL;
+        if (accepts(json_get_string(tokens, "envd"), data))
+            return e2b_sandbox_load(json_get_string(row, "id"), error);
+    }
+    return rows ? fail_not_found(error) : NULL;
+}
+
+GPtrArray *e2b_sandbox_list(const Caller *caller, GError **error)
+{
+    auto_json json_t *rows = store_rows(
+        SQL(SELECT_LIVE " AND s.organization_id = $1", SQL_TEXT(caller->organization_id)), error);
+    g_autoptr(GPtrArray) cores = rows ? sandbox_list(caller, NULL, INT32_MAX, error) : NULL;
+    if (!cores)
+        return NULL;
+    auto_json json_t *by_core = json_object();
+    for (size_t i = 0; i < json_array_size(rows); i++)
+        json_object_set(by_core, json_get_string(json_array_get(rows, i), "sandbox_id"),
+                        json_array_get(rows, i));
+    GPtrArray *list = g_ptr_array_new_with_free_func((GDestroyNotify)e2b_sandbox_free);
+    for (guint i = 0; i < cores->len; i++) {
+        const Sandbox *core = cores->pdata[i];
+        json_t *row = json_object_get(by_core, core->id);
+        if (row && core->settled != STATE_CREATING && !is_gone(core))
+            g_ptr_array_add(list, sandbox_from_row(row, g_steal_pointer(&cores->pdata[i])));
+    }
+    return list;
+}
+
+bool e2b_sandbox_is_running(const E2bSandbox *sandbox)
+{
+    return state_destination(sandbox->core->state) == STATE_RUNNING ||
+           sandbox_is_set_aside(sandbox->core);
+}
+
+bool e2b_allows_public_ports(void)
+{
+    return has_consent || listener_is_on_loopback();
+}
+
+bool e2b_sandbox_is_public(const E2bSandbox *sandbox)
+{
+    const json_t *network = json_object_get(sandbox->settings, "network");
+    return e2b_allows_public_ports() &&
+           !json_is_false(json_object_get(network, "allowPublicTraffic"));
+}
+
+static json_t *identity_of(const E2bSandbox *sandbox)
+{
+    const char *template = json_get_string(sandbox->settings, "templateID");
+    return json_pack("{s:s, s:s, s:s, s:s, s:s}", "sandboxID", sandbox->id, "templateID", template,
+                     "alias", template, "clientID", "space", "envdVersion", E2B_ENVD_VERSION);
+}
+
+json_t *e2b_sandbox_to_json(const E2bSandbox *sandbox, const HttpExchange *exchange)
+{
+    g_autofree char *domain = preview_domain(exchange);
+    json_t *json = identity_of(sandbox);
+    json_object_update_new(
+        json, json_pack("{s:s, s:s, s:s?}", "domain", domain, "envdAccessToken",
+                        sandbox->envd_token, "trafficAccessToken",
+                        e2b_sandbox_is_public(sandbox) ? NULL : sandbox->traffic_token));
+    return json;
+}
+
+json_t *e2b_sandbox_to_detail(const E2bSandbox *sandbox)
+{
+    const Sandbox *core = sandbox->core;
+    json_t *json = identity_of(sandbox);
+    json_object_update(json, sandbox->settings);
+    json_object_update_new(
+        json,
+        json_pack("{s:o, s:o, s:s, s:I, s:I, s:I, s:O, s:[], s:{s:s, s:b}}", "startedAt",
+                  api_time(core->created_at), "endAt",
+                  api_time(expiry_time(core) ? expiry_time(core) : core->updated_at), "state",
+                  e2b_sandbox_is_running(sandbox) ? "running" : "paused", "cpuCount",
+                  (json_int_t)core->shape.vcpu, "memoryMB", (json_int_t)core->shape.memory_mib,
+                  "diskSizeMB", (json_int_t)core->shape.disk_mib, "metadata", core->metadata,
+                  "volumeMounts", "lifecycle", "onTimeout",
+                  expiry_of(core).target == STATE_DELETED ? "kill" : "pause", "autoResume",
+                  sandbox_idle_policy(core).wakes_on_access));
+    return json;
+}

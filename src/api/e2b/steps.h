@@ -1,0 +1,10 @@
+/* E2B's build steps, as a plan. */
+#pragma once
+
+#include "api/call.h"
+#include "model/template/plan.h"
+
+/* A Step.place or a Stage.place is what E2B calls the step: "base", or its number. */
+Plan *e2b_plan_read(const Caller *caller, const json_t *body, GError **error);
+/* The blob that holds the files of a COPY. */
+char *e2b_blob_name(const char *files_hash);

@@ -1,0 +1,42 @@
+#include "cli/client/endpoint.h"
+#include "cli/client/usage.h"
+#include "cli/verbs.h"
+
+static gboolean as_json;
+
+static const GOptionEntry options[] = {
+    OPTION_FLAG("json", 0, &as_json, "Print them as a JSON object"),
+    {0},
+};
+
+static bool print_settings(Client *client, G_GNUC_UNUSED char **arguments, GError **error)
+{
+    g_autofree char *url = NULL;
+    g_autofree char *token = NULL;
+    if (!endpoint_find(&url, &token, error))
+        return false;
+    auto_json json_t *settings = json_pack(
+        "{s:o, s:o, s:o}", "E2B_API_URL", json_text(client_url(client)), "E2B_SANDBOX_URL",
+        json_text(client_url(client)), "E2B_API_KEY", json_text(token));
+    if (as_json) {
+        output_json(settings);
+        return true;
+    }
+    const char *name = NULL;
+    json_t *value = NULL;
+    json_object_foreach (settings, name, value) {
+        g_autofree char *quoted = g_shell_quote(json_string_value(value));
+        g_autofree char *line = g_strdup_printf("export %s=%s", name, quoted);
+        output_line(line);
+    }
+    return true;
+}
+
+int verb_env(char **argv)
+{
+    const Usage usage = {"",
+                         "Prints the settings that point E2B's SDKs at this server, with your API "
+                         "key. Use it as: eval \"$(space env)\"",
+                         0, 0, OPTION_TABLES(options)};
+    return usage_run(&usage, argv, print_settings);
+}
