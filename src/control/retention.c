@@ -50,7 +50,6 @@ static bool forget_old_rows(GError **error)
            FORGET("sessions", "expires_at", now) && FORGET("port_passes", "expires_at", now) &&
            FORGET("e2b_builds", "created_at", horizon) &&
            FORGET("operations", "completed_at", horizon) && workspace_expire(error) &&
-           FORGET("operations", "completed_at", horizon) &&
            FORGET("sandboxes", "deleted_at", horizon) && audit_prune(error);
 }
 
