@@ -259,7 +259,8 @@ def test_commands_run_under_the_builds_network_policy(daemon, base, world, tmp_p
     names = ("open", "none", "listed", "other")
     assert [name for name in names if world.web.seen(f"{name}.example.com")] == ["open", "listed"]
     assert daemon.api.get("/v1/templates/online")["network_policy"] is None
-    assert "ssl" not in Disk(daemon, built).ls("/etc")
+    # The gateway's root CA was in the build's sandbox, and is not in the release.
+    assert b"BEGIN CERTIFICATE" not in Disk(daemon, built).path.read_bytes()
 
 
 def test_an_image_comes_from_a_public_registry_over_tls(daemon, world):
