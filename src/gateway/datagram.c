@@ -82,15 +82,14 @@ void datagram_reply(const Endpoints *endpoints, const uint8_t *data, size_t size
     send_to_guest(endpoints, IPPROTO_UDP, payload, sizeof header + size);
 }
 
-static uint16_t checksum(const void *data, size_t size)
+static uint16_t checksum(const uint16_t *words, size_t count)
 {
-    const uint8_t *bytes = data;
     uint32_t sum = 0;
-    for (size_t i = 0; i < size; i++)
-        sum += i % 2 ? bytes[i] : (uint32_t)bytes[i] << 8;
+    for (size_t i = 0; i < count; i++)
+        sum += words[i];
     while (sum > UINT16_MAX)
         sum = (sum & UINT16_MAX) + (sum >> 16);
-    return htons((uint16_t)~sum);
+    return (uint16_t)~sum;
 }
 
 void datagram_refuse(const Endpoints *endpoints)
@@ -105,6 +104,8 @@ void datagram_refuse(const Endpoints *endpoints)
                   sizeof(struct udphdr)),
         udp_header(endpoints->guest_port, endpoints->far_port, 0),
     };
-    message.icmp.checksum = checksum(&message, sizeof message);
+    uint16_t words[sizeof message / 2];
+    memcpy(words, &message, sizeof message);
+    message.icmp.checksum = checksum(words, G_N_ELEMENTS(words));
     send_to_guest(endpoints, IPPROTO_ICMP, &message, sizeof message);
 }

@@ -311,10 +311,6 @@ AuditEvent flow_event(const Flow *flow, AuditKind kind)
 void flow_record_denial(Flow *flow, const char *detail)
 {
     AuditEvent event = flow_event(flow, AUDIT_DENY);
-    /* Allowing the name would not lift this one. */
-    if (g_str_equal(event.reason, "not_allowed") && event.host &&
-        (flow->route.is_udp || (flow->route.is_unnamed && port_is_web(event.port))))
-        event.reason = flow->route.is_udp ? "udp_to_name" : "no_host_name";
     event.detail = detail;
     flow->was_denied = true;
     audit_record(&event);

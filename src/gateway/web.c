@@ -177,6 +177,14 @@ static bool forward(Session *session, HttpExchange *exchange, bool may_retry)
     return !will_retry;
 }
 
+/* A server that expects no body may take one for the next request, whose Host nobody has seen. */
+static bool has_unusual_body(const HttpHead *request)
+{
+    static const char *const methods[] = {"POST", "PUT", "PATCH", NULL};
+    return request->body_size != HTTP_SIZE_ABSENT && request->body_size != 0 &&
+           !g_strv_contains(methods, request->method);
+}
+
 static void handle(HttpExchange *exchange, void *data)
 {
     Session *session = data;
@@ -187,6 +195,8 @@ static void handle(HttpExchange *exchange, void *data)
         flow_disconnect(flow);
     bool is_reused = flow->upstream;
     http_strip_hop_by_hop(exchange->request);
+    if (has_unusual_body(exchange->request))
+        http_header_set(exchange->request, "Connection", "close");
     if (!connect_upstream(session, exchange))
         return;
     g_autoptr(GError) error = NULL;

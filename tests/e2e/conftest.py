@@ -3,12 +3,15 @@
 import contextlib
 import os
 import signal
+import tempfile
+from pathlib import Path
 
 import pytest
 
 pytest.register_assert_rewrite("support")
 
 from support import Daemon, host, sanitizer  # noqa: E402
+from support.egress import Probe  # noqa: E402
 from support.store import Store, copy_state  # noqa: E402
 from support.world import World  # noqa: E402
 
@@ -156,10 +159,29 @@ def make_filesystem(store):
 
 
 @pytest.fixture(scope="module")
-def world(prepared_state, tmp_path_factory):
+def world(prepared_state):
     """Mock hosts and a mock resolver (support/world.py). Give a daemon `env=world.env`.
 
     It comes after prepared_state because it replaces /etc/resolv.conf while it lasts.
     """
-    with World(tmp_path_factory.mktemp("world")) as made:
+    with tempfile.TemporaryDirectory() as folder, World(Path(folder)) as made:
         yield made
+
+
+@pytest.fixture(scope="module")
+def world_daemon(world, make_module_daemon):
+    """A daemon that trusts the mock hosts, for the tests of one file."""
+    return make_module_daemon(env=world.env)
+
+
+@pytest.fixture(scope="module")
+def module_probe(world_daemon):
+    return Probe(world_daemon.api.create())
+
+
+@pytest.fixture
+def probe(module_probe, world):
+    """A guest of world_daemon (support/egress.py), with the world's logs empty. Set its policy."""
+    module_probe.close_all()
+    world.forget()
+    return module_probe

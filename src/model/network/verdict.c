@@ -77,6 +77,9 @@ static Verdict decide_by_name(const NetworkRules *rules, const Route *route,
     Verdict verdict = entry ? verdict_new("allowed", "allow:", entry) : by_default(rules->policy);
     if (verdict.is_allowed && has_ceiling && !find_grant(rules->site->ceiling, route))
         return over_ceiling();
+    /* Allowing the name would not lift these. */
+    if (!verdict.is_allowed && !can_use_name(route))
+        verdict.reason = route->is_udp ? "udp_to_name" : "no_host_name";
     verdict.is_by_name = true;
     verdict.is_intercepted =
         entry || has_ceiling ||

@@ -31,7 +31,7 @@ typedef struct {
     /* `allow:<destination>`, `deny:<destination>`, `default_action:allow`, `default_action:deny`,
      * `ceiling` or `platform` */
     char rule[VERDICT_RULE_SIZE];
-    /* allowed, not_allowed, denied, over_ceiling or private_address */
+    /* allowed, not_allowed, no_host_name, udp_to_name, denied, over_ceiling or private_address */
     const char *reason;
 } Verdict;
 

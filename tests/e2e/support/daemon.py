@@ -144,6 +144,10 @@ class Daemon:
         (vmm,) = (p for p in self.jailed(sandbox_id) if "-gateway" not in p.cgroups)
         return vmm
 
+    def gateway(self, sandbox_id: str) -> host.Process:
+        (gateway,) = (p for p in self.jailed(sandbox_id) if "-gateway" in p.cgroups)
+        return gateway
+
     def traces_of(self, name: str) -> list[object]:
         """The processes, cgroups, mounts and files that a sandbox id or a VM has on the host."""
         paths = [

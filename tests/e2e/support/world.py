@@ -280,7 +280,9 @@ class World:
         for port in self.ECHO_PORTS:
             self.serve_tcp(port, echo)
             self._serve_udp(self.ADDRESS, port, bytes)
-        self.serve_tcp(self.BANNER_PORT, lambda peer: (peer.sendall(b"SSH-2.0-mock\r\n"), echo(peer)))
+        self.serve_tcp(
+            self.BANNER_PORT, lambda peer: (peer.sendall(b"SSH-2.0-mock\r\n"), echo(peer))
+        )
 
 
 def echo(connection: socket.socket) -> None:
