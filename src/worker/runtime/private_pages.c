@@ -14,7 +14,8 @@
 #define PAGE_IS_OF_FILE (UINT64_C(1) << 61)
 
 /* A line of the maps is "START-END RIGHTS OFFSET DEVICE INODE PATH". One mapping can take several
- * lines; the first has offset 0. */
+ * lines; the first has offset 0. If the daemon runs in a chroot, PATH starts with that of its root.
+ */
 static bool find_mapping(pid_t pid, const char *slot, int64_t *ret_start, GError **error)
 {
     g_autofree char *path = g_strdup_printf("/proc/%d/maps", pid);
@@ -22,7 +23,7 @@ static bool find_mapping(pid_t pid, const char *slot, int64_t *ret_start, GError
     if (!maps)
         return false;
     g_autofree char *pattern =
-        g_strdup_printf("^([0-9a-f]+)-[0-9a-f]+ rw-p 0+ \\S+ \\d+ +/%s( \\(deleted\\))?$", slot);
+        g_strdup_printf("^([0-9a-f]+)-[0-9a-f]+ rw-p 0+ \\S+ \\d+ .*/%s( \\(deleted\\))?$", slot);
     g_autoptr(GRegex) line = g_regex_new(pattern, G_REGEX_MULTILINE | G_REGEX_RAW, 0, NULL);
     g_autoptr(GMatchInfo) match = NULL;
     if (!g_regex_match(line, maps, 0, &match))
