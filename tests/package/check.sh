@@ -51,6 +51,10 @@ second_boot() {
     dpkg --install /mnt/upgrade.deb
     space wake kept
     check_memory
+
+    space reset --yes
+    dpkg --purge space
+    [[ ! -e /usr/bin/space && ! -e /etc/space ]]
     touch /mnt/second-boot-passed
 }
 

@@ -50,13 +50,13 @@ class CleanRoot:
         assert done.returncode == 0, f"{script}\n{done.stdout}"
         return done.stdout
 
+    def apt_install(self, names: str) -> None:
+        install = "DEBIAN_FRONTEND=noninteractive apt-get -qq install -y --no-install-recommends"
+        self.sh(f"apt-get -qq update; {install} {names}", online=True)
+
     def install(self, package: Path) -> None:
         shutil.copy(package, self.path / "tmp/space.deb")
-        self.sh(
-            "apt-get -qq update; DEBIAN_FRONTEND=noninteractive "
-            "apt-get -qq install -y --no-install-recommends /tmp/space.deb",
-            online=True,
-        )
+        self.apt_install("/tmp/space.deb")
 
     def unmount(self) -> None:
         for process in host.processes():

@@ -5,10 +5,11 @@ They test the last commit, and fetch packages from Debian and PyPI.
 
 import contextlib
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
-from clean_root import CleanRoot
+from clean_root import ENVIRONMENT, CleanRoot
 
 from support import ROOT, host, kvm_host
 from support.store import Store
@@ -82,21 +83,31 @@ def test_the_default_lane(checkout):
     assert " passed" in checkout.sh("space/scripts/test", user="tester", online=True)
 
 
-def test_the_package_runs_a_microvm(make_root, release, package):
+@pytest.fixture(scope="module")
+def installed(make_root, release, package):
+    """A root with no checkout, where the package is installed and `space init` has run."""
     root = make_root(release)
     root.install(package)
-    try:
-        root.sh(f"space init {EMULATION}", online=True)
-        root.sh("space doctor; setsid space serve >/var/log/space.log 2>&1 &")
-        host.wait_until(lambda: "ready" in root.sh("space ls >/dev/null && echo ready || :"))
-        assert root.sh("space run -- uname -r").strip().endswith("cloud-amd64")
+    root.sh(f"space init {EMULATION}", online=True)
+    instance = root.sh("cat /var/lib/space/instance").strip()
+    yield root
+    for cgroup in host.cgroups_of(instance):
+        cgroup.rmdir()
 
-        assert "group" in root.sh("! space ls 2>&1", user="tester")
-        root.sh("usermod --append --groups space tester")
-        assert root.sh("space run -- echo as a member", user="tester") == "as a member\n"
-    finally:
-        root.sh("cat /var/log/space.log >&2; space reset --yes")
-    root.sh("apt-get -qq purge -y space; test ! -e /usr/bin/space; test ! -e /etc/space")
+
+def test_the_package_runs_a_microvm(installed):
+    installed.sh("space doctor; test -s /usr/share/man/man1/space.1.gz")
+    serve = ["chroot", installed.path, "space", "serve", "--warm-memory-percent=0"]
+    with subprocess.Popen(serve, env=ENVIRONMENT) as daemon:
+        try:
+            host.wait_until(lambda: installed.sh("space ls 2>/dev/null || :"), "the daemon")
+            assert installed.sh("space run -- uname -r").strip().endswith("cloud-amd64")
+
+            assert "join the group" in installed.sh("! space ls 2>&1", user="tester")
+            installed.sh("usermod --append --groups space tester")
+            assert installed.sh("space run -- echo a member", user="tester") == "a member\n"
+        finally:
+            daemon.terminate()
 
 
 def make_upgrade(package, folder):
@@ -105,13 +116,9 @@ def make_upgrade(package, folder):
     host.run("dpkg-deb", "-Znone", "--build", folder / "upgrade", folder / "upgrade.deb")
 
 
-def test_sandboxes_outlive_restart_upgrade_and_reboot(make_root, release, package, tmp_path):
-    root = make_root(release, "systemd-sysv", "udev")
-    root.install(package)
-    # The emulated host has no network, so what needs one happens here.
-    root.sh(f"space init {EMULATION}", online=True)
-    for cgroup in host.cgroups_of(root.sh("cat /var/lib/space/instance").strip()):
-        cgroup.rmdir()
+def test_sandboxes_outlive_restart_upgrade_and_reboot(installed, package, tmp_path):
+    root = installed
+    root.apt_install("systemd-sysv udev")
     modules = kvm_host.modules()
     shutil.copytree(modules, root.path / "usr/lib/modules" / modules.name, symlinks=True)
     (root.path / "etc/systemd/system/check.service").write_text(CHECK_UNIT)
