@@ -23,7 +23,9 @@ def new_organization(daemon, calls):
 
 
 def verify(daemon, api, *options, status=0):
-    done = daemon.cli("audit", "verify", *options, env={"SPACE_API_TOKEN": api.token}, status=status)
+    done = daemon.cli(
+        "audit", "verify", *options, env={"SPACE_API_TOKEN": api.token}, status=status
+    )
     return done.stdout + done.stderr
 
 
@@ -100,7 +102,10 @@ RECORD = "WHERE organization_id = :id AND sequence"
 @pytest.mark.parametrize(
     ("statement", "fault"),
     [
-        (f"UPDATE audit_records SET body = replace(body, '201', '400') {RECORD} = 2", "2 was changed"),
+        (
+            f"UPDATE audit_records SET body = replace(body, '201', '400') {RECORD} = 2",
+            "2 was changed",
+        ),
         (f"UPDATE audit_records SET body = 'rubbish' {RECORD} = 4", "4 was changed"),
         (f"UPDATE audit_records SET sandbox_id = 'hidden' {RECORD} = 3", "3 was changed"),
         (f"DELETE FROM audit_records {RECORD} = 1", "1 was removed"),

@@ -95,7 +95,9 @@ def test_run_takes_a_stored_secret_and_one_from_the_environment(world, daemon):
 
 
 def test_a_failed_run_names_the_options_that_it_lacked(daemon):
-    script = f"curl -sf https://no.example.com/; a=$?; curl -sf http://{HOST}:8080/; exit $(($? + a))"
+    script = (
+        f"curl -sf https://no.example.com/; a=$?; curl -sf http://{HOST}:8080/; exit $(($? + a))"
+    )
     bare = daemon.cli("run", "curl", "-s", f"https://{HOST}", status=6)
     assert f"--allow {HOST}" in bare.stderr
     failed = daemon.cli("run", "--allow", HOST, "--", "sh", "-c", script, status=None)

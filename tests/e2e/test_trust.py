@@ -40,7 +40,9 @@ def test_curl_and_python(guest):
 
 @pytest.mark.slow
 def test_the_root_comes_only_when_needed_and_leaves_with_a_stop(api):
-    state = f"md5sum {BUNDLE}; ls -A ~ /etc/ssl /etc/ssl/certs /usr/local/share/ca-certificates; env"
+    state = (
+        f"md5sum {BUNDLE}; ls -A ~ /etc/ssl /etc/ssl/certs /usr/local/share/ca-certificates; env"
+    )
     with api.create() as sandbox:
         clean = sandbox.sh(state)
         assert "space-egress" not in clean
@@ -115,7 +117,9 @@ def test_uv_install(world, guest):
 @pytest.mark.slow
 def test_node_and_npm_install(world, guest):
     npm = program("npm")
-    mirrors.copy_programs(world, guest, [program("node")], npm.parents[1], Path("/usr/share/nodejs"))
+    mirrors.copy_programs(
+        world, guest, [program("node")], npm.parents[1], Path("/usr/share/nodejs")
+    )
     options = f"--registry {mirrors.serve_npm(world)} --no-audit --no-update-notifier"
     guest.sh(f"{program('node')} {npm} install {options} greeting", user="user")
     script = f"require('greeting'); fetch('{URL}').then(r => r.text()).then(console.log)"

@@ -141,7 +141,7 @@ static bool append_one(Chain *chain, const json_t *record, GError **error)
 
 bool chain_append(const char *organization_id, const json_t *records, GError **error)
 {
-    Chain chain;
+    Chain chain = {0};
     if (!chain_lock(organization_id, &chain, error))
         return false;
     for (size_t i = 0; i < json_array_size(records); i++)
@@ -184,7 +184,7 @@ static void check_anchor(Chain *chain, const Link *place, ChainAnchor anchor)
 /* Retention may have passed *place, so each batch is judged by the base as it is afterwards. */
 static bool verify_batch(Chain *chain, Link *place, ChainAnchor anchor, GError **error)
 {
-    Chain later;
+    Chain later = {0};
     auto_json json_t *rows = read_batch(chain, place, error);
     if (!rows || !chain_read(chain->organization_id, &later, error))
         return false;
@@ -215,7 +215,7 @@ static bool check_nothing_before(Chain *chain, GError **error)
 
 json_t *chain_verify(const char *organization_id, ChainAnchor anchor, GError **error)
 {
-    Chain chain;
+    Chain chain = {0};
     if (!chain_read(organization_id, &chain, error) || !check_nothing_before(&chain, error))
         return NULL;
     check_anchor(&chain, &chain.base, anchor);
@@ -237,7 +237,7 @@ json_t *chain_verify(const char *organization_id, ChainAnchor anchor, GError **e
 static bool prune_batch(const char *organization_id, int64_t horizon, int64_t max_count,
                         bool *ret_has_more, GError **error)
 {
-    Chain chain;
+    Chain chain = {0};
     g_autoptr(Transaction) transaction = store_begin(STORE_LAZY, error);
     auto_json json_t *rows = transaction && chain_lock(organization_id, &chain, error)
                                  ? read_batch(&chain, &chain.base, error)
