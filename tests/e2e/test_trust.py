@@ -3,6 +3,7 @@ mock hosts' own authority, so each success shows that the tool trusts the deploy
 
 import base64
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -15,11 +16,29 @@ POLICY = {"egress": {"default_action": "deny", "allow": [{"wildcard_domain": "*.
 URL, PAGE = f"https://{HOST}/", f"site {HOST}"
 BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
 PLAIN_CURL = f"env -i curl -sS {URL}"
+RELAY_PORT = 9443
+RELAY = f"""
+import socket, threading
+def copy(source, target):
+    while data := source.recv(65536):
+        target.sendall(data)
+listener = socket.create_server(("127.0.0.1", {RELAY_PORT}))
+print("ready")
+while True:
+    ends = listener.accept()[0], socket.create_connection(("{HOST}", 443))
+    for pair in (ends, ends[::-1]):
+        threading.Thread(target=copy, args=pair).start()
+"""
 
 
 @pytest.fixture(scope="module")
-def api(make_module_daemon, world):
-    return make_module_daemon(env=world.env).api
+def daemon(make_module_daemon, world):
+    return make_module_daemon(env=world.env)
+
+
+@pytest.fixture(scope="module")
+def api(daemon):
+    return daemon.api
 
 
 @pytest.fixture(scope="module")
@@ -144,24 +163,35 @@ def test_java(world, guest, tmp_path):
     assert b"PKIX" in guest.run(f"env -u JAVA_TOOL_OPTIONS {get}").stderr
 
 
-@pytest.mark.long
-@pytest.mark.timeout(1800)
-def test_chromium_by_its_policy_and_by_nss(world, api):
-    chromium = Path("/usr/lib/chromium/chromium")
-    libraries = Path("/usr/lib/x86_64-linux-gnu")
-    nss = [*libraries.glob("libsoftokn3.so"), *libraries.glob("libfreebl*.so")]
-    fonts = (Path("/etc/fonts"), Path("/usr/share/fonts/truetype/dejavu"))
-    options = "--headless --no-sandbox --disable-gpu --disable-background-networking --dump-dom"
-    with api.create(network_policy=POLICY, resources={"memory_mib": 2048}) as guest:
-        handler = chromium.with_name("chrome_crashpad_handler")
-        mirrors.copy_programs(world, guest, [chromium, handler, *nss], chromium.parent, *fonts)
+@pytest.mark.slow
+def test_chromium_by_its_policy_and_by_nss(daemon, guest, tmp_path):
+    """Chromium's own start-up deadlines pass in an emulated guest. So it runs on the host, with the
+    guest's files, and reaches the gateway through the guest."""
+    for folder in ("nss/.pki/nssdb", "policy/policies/managed"):
+        (tmp_path / folder).mkdir(parents=True)
+    database = guest.run("cat ~/.pki/nssdb/cert9.db").stdout
+    (tmp_path / "nss/.pki/nssdb/cert9.db").write_bytes(database)
+    policy = guest.sh("cat /etc/chromium/policies/managed/*", user="user")
+    (tmp_path / "policy/policies/managed/guest.json").write_text(policy)
 
-        def loads():
-            return PAGE in guest.run(f"{chromium} {options} {URL}").text
+    def loads(name):
+        folder = tmp_path / name
+        folder.mkdir(exist_ok=True)
+        script = f'mount --bind {folder} /etc/chromium; HOME={folder} exec "$0" "$@"'
+        options = ["--headless", "--no-sandbox", "--disable-gpu", "--dump-dom"]
+        rules = f"--host-resolver-rules=MAP {HOST} 127.0.0.1:{RELAY_PORT}, MAP * ~NOTFOUND"
+        argv = ["unshare", "-m", "sh", "-ec", script, "/usr/lib/chromium/chromium", *options, rules]
+        done = subprocess.run([*argv, URL], capture_output=True, text=True, timeout=host.TIMEOUT)
+        assert PAGE in done.stdout or "net_error -202" in done.stderr, done
+        return PAGE in done.stdout
 
-        guest.sh("mv /etc/chromium /policies")
-        assert loads()
-        guest.sh("rm -r /home/user/.pki")
-        assert not loads()
-        guest.sh("mv /policies /etc/chromium")
-        assert loads()
+    with (
+        guest.start(["python3", "-uc", RELAY]) as relay,
+        daemon.cli.start("port-forward", guest.id, str(RELAY_PORT)) as forward,
+    ):
+        try:
+            relay.until("stdout")
+            forward.stdout.readline()
+            assert [loads(name) for name in ("nss", "policy", "neither")] == [True, True, False]
+        finally:
+            forward.kill()

@@ -113,12 +113,7 @@ def copy_programs(world: World, guest: Sandbox, programs: list[Path], *trees: Pa
     paths = {*programs, *map(Path, re.findall(r"=> (/\S+)", needs)), *trees}
     listed = " ".join(str(path) for path in paths if path.exists())
     missing = guest.sh(f"for p in {listed}; do test -f $p || echo $p; done").split()
-    options = [
-        "--dereference",
-        "--ignore-failed-read",
-        "--exclude=jmods",
-        "--exclude=locales/[!e]*",
-    ]
+    options = ["--dereference", "--ignore-failed-read", "--exclude=jmods"]
     archive = subprocess.run(["tar", "c", *options, *missing], capture_output=True).stdout
     serve_files(world, {"/tools.tar": archive})
     unpack = "tar x -C / --skip-old-files --keep-directory-symlink"
