@@ -3,15 +3,41 @@
 #include "agent/system.h"
 
 #include <fcntl.h>
-#include <libgen.h>
 #include <string.h>
 #include <sys/stat.h>
 
+#define MADE_MAX 32
+
+static char *made[MADE_MAX];
+static size_t made_count;
+
+bool replace_make_parents(const char *path)
+{
+    for (const char *slash = path; (slash = strchr(slash + 1, '/'));) {
+        auto_free char *parent = strndup(path, (size_t)(slash - path));
+        bool is_new = parent && access(parent, F_OK) < 0;
+        if (!parent || !make_directories(parent, 0755))
+            return false;
+        if (is_new && made_count < MADE_MAX) {
+            made[made_count++] = parent;
+            parent = NULL;
+        }
+    }
+    return true;
+}
+
+void replace_remove_parents(void)
+{
+    while (made_count > 0) {
+        auto_free char *path = made[--made_count];
+        rmdir(path);
+    }
+}
+
 bool replace_file(const char *path, const void *data, size_t size)
 {
-    auto_free char *copy = strdup(path);
     auto_free char *draft = NULL;
-    if (!copy || !make_directories(dirname(copy), 0755) || asprintf(&draft, "%s.XXXXXX", path) < 0)
+    if (!replace_make_parents(path) || asprintf(&draft, "%s.XXXXXX", path) < 0)
         return false;
     auto_fd int fd = mkostemp(draft, O_CLOEXEC);
     if (fd < 0)

@@ -104,6 +104,7 @@ static void remove_root(const char *root)
         unlink(anchor_paths[i]);
     unlink(TRUST_KEYSTORE_PATH);
     unlink(TRUST_ROOT_PATH);
+    replace_remove_parents();
 }
 
 static char *read_root_on_disk(void)
@@ -137,7 +138,7 @@ static bool provide_bundle(const char *public_roots)
     const char *found = find_system_bundle();
     if (found == system_bundles[0])
         return true;
-    if (!make_directories(LINK_DIRECTORY, 0755))
+    if (!replace_make_parents(TRUST_BUNDLE_PATH))
         return false;
     if (found)
         return symlink(found, TRUST_BUNDLE_PATH) == 0;
