@@ -16,7 +16,9 @@ from support import Daemon
 ADDRESS = ("10.12.0.2", 1024)
 MAGIC, VERSION, KIND_REQUEST = 0x47415053, 1, 1
 REPLY_ERROR, REQUEST_SPAWN, REPLY_OUTPUT, REPLY_EXITED = 2, 0x200, 0x281, 0x282
+FRAME_DATA, FRAME_END, REQUEST_READ, REQUEST_WRITE, FRAME_PUT = 3, 4, 0x302, 0x303, 0x340
 OUTPUT_HEADER_SIZE = 20
+FILE_CHUNK_SIZE = (256 << 10) - 8
 
 
 def text(value: str) -> bytes:
@@ -38,6 +40,10 @@ def read_frame(stream: BinaryIO) -> tuple[int, bytes]:
     return kind, payload
 
 
+def reader(connection: socket.socket) -> BinaryIO:
+    return io.BufferedReader(socket.SocketIO(connection, "rb"), 1 << 20)
+
+
 class Agent:
     """Use it from inside the guest's network namespace."""
 
@@ -57,11 +63,34 @@ class Agent:
         spec += text("user") + text("") + text("") + texts("sh", "-c", script) + texts()
         size = 0
         with self.send(frame(REQUEST_SPAWN, spec + bytes(8))) as connection:
-            stream = io.BufferedReader(socket.SocketIO(connection, "rb"), 1 << 20)
+            stream = reader(connection)
             while (reply := read_frame(stream))[0] != REPLY_EXITED:
                 if reply[0] == REPLY_OUTPUT:
                     size += len(reply[1]) - OUTPUT_HEADER_SIZE
         assert struct.unpack_from("<II", reply[1]) == (1, 0), f"{script} failed"
+        return size
+
+    def upload(self, path: str, size: int) -> None:
+        begin = frame(REQUEST_WRITE, text("user") + text("/") + bytes(4))
+        put = frame(
+            FRAME_PUT, struct.pack("<IIQ", 0o100644, 0, 0) + text(path) + text("") + texts()
+        )
+        chunk = frame(FRAME_DATA, b"x" * FILE_CHUNK_SIZE)
+        with self.send(begin + put) as connection:
+            for _ in range(size // FILE_CHUNK_SIZE):
+                connection.sendall(chunk)
+            rest = frame(FRAME_DATA, b"x" * (size % FILE_CHUNK_SIZE))
+            connection.sendall(rest + frame(FRAME_END) * 2)
+            read_frame(reader(connection))
+
+    def download(self, path: str) -> int:
+        """Returns its size."""
+        request = text("user") + text(path) + struct.pack("<QQ", 0, 1 << 40)
+        size = 0
+        with self.send(frame(REQUEST_READ, request)) as connection:
+            stream = reader(connection)
+            while (reply := read_frame(stream))[0] != FRAME_END:
+                size += len(reply[1]) if reply[0] == FRAME_DATA else 0
         return size
 
 

@@ -25,8 +25,7 @@ def bar_chart(title: str, rows: dict[str, list[float]]) -> str:
         parts += [
             f'<text x="{LABEL_WIDTH - 8}" y="{y + 15}" text-anchor="end">{escape(name)}</text>',
             f'<rect x="{LABEL_WIDTH}" y="{y}" width="{bar:.1f}" height="20" fill="{colour}"/>',
-            f'<path d="M{LABEL_WIDTH + bar:.1f} {y + 10}H{end:.1f}m0 -5v10"'
-            ' stroke="#1f2933"/>',
+            f'<path d="M{LABEL_WIDTH + bar:.1f} {y + 10}H{end:.1f}m0 -5v10" stroke="#1f2933"/>',
             f'<text x="{end + 6:.1f}" y="{y + 15}">{median(values):.1f} ms</text>',
         ]
     return "\n".join([*parts, "</svg>\n"])
