@@ -9,6 +9,7 @@ import fcntl
 import json
 import os
 import socket
+import struct
 import subprocess
 import tempfile
 import time
@@ -19,7 +20,7 @@ from pathlib import Path
 from direct import Agent, frame, inside_network, read_frame
 from support import Daemon, host
 
-FICLONE = 0x40049409
+FICLONE, TUNSETIFF, TAP_FLAGS = 0x40049409, 0x400454CA, 0x5002
 REQUEST_ACTIVITY = 0x207
 TAPS = {"workload": "0b", "agent": "0c"}
 
@@ -82,7 +83,10 @@ def _make_taps() -> None:
     for name, net in TAPS.items():
         subnet = f"10.{int(net, 16)}.0"
         host.run("ip", "tuntap", "add", name, "mode", "tap", "vnet_hdr")
-        host.run("ip", "link", "set", name, "address", f"06:00:0a:{net}:00:01", "up")
+        # Up while it is open, for the reason in src/worker/network.c.
+        with Path("/dev/net/tun").open("r+b", buffering=0) as tap:
+            fcntl.ioctl(tap, TUNSETIFF, struct.pack("16sH22x", name.encode(), TAP_FLAGS))
+            host.run("ip", "link", "set", name, "address", f"06:00:0a:{net}:00:01", "up")
         host.run("ip", "address", "add", f"{subnet}.1/30", "dev", name)
         guest_mac = f"06:00:0a:{net}:00:02"
         host.run("ip", "neighbour", "add", f"{subnet}.2", "lladdr", guest_mac, "dev", name)

@@ -162,7 +162,8 @@ static bool make_taps(G_GNUC_UNUSED void *data, GError **error)
         if (ioctl(device, TUNSETIFF, &request) < 0 ||
             ioctl(device, TUNSETGROUP, JAIL_TAP_GID) < 0 || ioctl(device, TUNSETPERSIST, 1) < 0)
             return fail_errno(error, "cannot make the %s tap", tap->name);
-        fd_clear(&device);
+        /* Brought up while it is open. The kernel starts the queue of a link that has never had a
+         * carrier up to a second after the VMM opens it, and drops our packets until then. */
         if (!configure_tap(control, tap))
             return fail_errno(error, "cannot configure the %s tap", tap->name);
     }
