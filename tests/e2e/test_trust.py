@@ -59,9 +59,7 @@ def test_curl_and_python(guest):
 
 @pytest.mark.slow
 def test_the_root_comes_only_when_needed_and_leaves_with_a_stop(api):
-    state = (
-        f"md5sum {BUNDLE}; ls -AR /root /home /etc /usr/local/share; env"
-    )
+    state = f"md5sum {BUNDLE}; ls -AR /root /home /etc /usr/local/share; env"
     with api.create() as sandbox:
         clean = sandbox.sh(state)
         assert "space-egress" not in clean
