@@ -6,6 +6,7 @@ extern const Route action_routes[];
 extern const Route audit_routes[];
 extern const Route build_routes[];
 extern const Route command_routes[];
+extern const Route console_routes[];
 extern const Route credential_routes[];
 extern const Route data_plane_routes[];
 extern const Route file_change_routes[];
@@ -15,14 +16,17 @@ extern const Route key_routes[];
 extern const Route mcp_routes[];
 extern const Route monitoring_routes[];
 extern const Route network_routes[];
+extern const Route node_routes[];
 extern const Route operation_routes[];
 extern const Route pool_routes[];
 extern const Route port_routes[];
 extern const Route port_session_routes[];
 extern const Route process_routes[];
+extern const Route sandbox_event_routes[];
 extern const Route sandbox_routes[];
 extern const Route service_routes[];
 extern const Route session_routes[];
+extern const Route sign_in_routes[];
 extern const Route snapshot_routes[];
 extern const Route template_routes[];
 
@@ -44,18 +48,22 @@ const Route *const route_tables[] = {
     file_verb_routes,
     process_routes,
     session_routes,
+    sandbox_event_routes,
     sandbox_routes,
+    node_routes,
     operation_routes,
     pool_routes,
     port_routes,
     port_session_routes,
     audit_routes,
+    console_routes,
     credential_routes,
     network_routes,
     key_routes,
     mcp_routes,
     monitoring_routes,
     service_routes,
+    sign_in_routes,
     snapshot_routes,
     template_routes,
     build_routes,

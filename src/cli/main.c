@@ -58,6 +58,7 @@ static const Verb verbs[] = {
     {"The host"},
     {"init", verb_init, "Set up the kernel and the seed template"},
     {"serve", verb_serve, "Run the daemon"},
+    {"console", verb_console, "Sign in to the web console"},
     {"pool", verb_pool, "Show or set the warm pools"},
     {"bench", verb_bench, "Measure a deployment"},
     {"doctor", verb_doctor, "Check this host, and say how to mend what it lacks"},

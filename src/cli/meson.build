@@ -26,6 +26,7 @@ cli_sources = files(
   'client/terminal.c',
   'client/unpack.c',
   'client/usage.c',
+  'console.c',
   'cp.c',
   'create.c',
   'daemon/dialer_role.c',

@@ -5,6 +5,7 @@
 int verb_attach(char **argv);
 int verb_audit(char **argv);
 int verb_checkpoint(char **argv);
+int verb_console(char **argv);
 int verb_cp(char **argv);
 int verb_create(char **argv);
 int verb_doctor(char **argv);

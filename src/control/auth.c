@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/id.h"
+#include "control/sign_in.h"
 #include "model/fields.h"
 #include "store/store.h"
 
@@ -10,6 +11,7 @@
 #define NAME_BYTES_MAX 128
 #define KEYS_MAX 1000 /* for each organization */
 #define FIRST_KEY_ID "key_00000000-0000-0000-0000-000000000000"
+#define SELECT_CALLER "SELECT id, organization_id, user_id, role FROM api_keys WHERE token_hash = "
 #define SELECT_KEYS                                                                                \
     "SELECT k.id, k.name, k.role, o.name AS organization, u.name AS user_name, k.created_at"       \
     " FROM api_keys k JOIN organizations o ON o.id = k.organization_id"                            \
@@ -110,15 +112,22 @@ bool auth_bootstrap(const char *token, GError **error)
     return key && store_commit(transaction, error);
 }
 
+static json_t *find_key(const char *token, GError **error)
+{
+    g_autofree char *hash = auth_hash_token(token);
+    if (g_str_has_prefix(token, SIGN_IN_TOKEN_PREFIX))
+        return store_row(SQL(SELECT_CALLER "(SELECT key_hash FROM sign_ins"
+                                           " WHERE sign_ins.id = $1 AND sign_ins.expires_at > $2)",
+                             SQL_TEXT(hash), SQL_INT(clock_now())),
+                         error);
+    return store_row(SQL(SELECT_CALLER "$1", SQL_TEXT(hash)), error);
+}
+
 bool auth_identify(const char *token, Caller *ret, GError **error)
 {
     if (!token)
         return fail(error, ERROR_UNAUTHORIZED, "the request has no API key");
-    g_autofree char *hash = auth_hash_token(token);
-    auto_json json_t *key = store_row(
-        SQL("SELECT id, organization_id, user_id, role FROM api_keys WHERE token_hash = $1",
-            SQL_TEXT(hash)),
-        error);
+    auto_json json_t *key = find_key(token, error);
     if (!key)
         return false;
     if (json_object_size(key) == 0)

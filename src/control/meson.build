@@ -55,6 +55,7 @@ control_dep = declare_dependency(
     'sandbox.c',
     'seal.c',
     'session.c',
+    'sign_in.c',
     'snapshot.c',
     'template.c',
     'transition.c',

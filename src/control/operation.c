@@ -48,6 +48,12 @@ static json_t *event_new(const char *type, int64_t time, const char *message)
                      message ? json_text(message) : NULL);
 }
 
+static void notify_change(const Operation *operation)
+{
+    store_notify(TOPIC_SANDBOX, operation->sandbox_id);
+    store_notify(TOPIC_SANDBOXES, json_get_string(operation->row, "organization_id"));
+}
+
 /* A delete always has room, unless one is waiting already. */
 static bool check_room(const char *sandbox_id, Verb verb, GError **error)
 {
@@ -98,7 +104,7 @@ Operation *operation_enqueue(const char *sandbox_id, Verb verb, json_t *params,
     if (!operation)
         return NULL;
     store_notify(TOPIC_QUEUED, sandbox_id);
-    store_notify(TOPIC_SANDBOX, sandbox_id);
+    notify_change(operation);
     return store_commit(transaction, error) ? g_steal_pointer(&operation) : NULL;
 }
 
@@ -142,6 +148,16 @@ GPtrArray *operation_list_pending(const char *sandbox_id, GError **error)
                 error);
 }
 
+GPtrArray *operation_list(const Caller *caller, const char *verb, const char *before_id,
+                          int64_t limit, GError **error)
+{
+    return list(SQL("SELECT * FROM operations WHERE organization_id = $1 AND id < $2"
+                    " AND verb = coalesce($3, verb) ORDER BY id DESC LIMIT $4",
+                    SQL_TEXT(caller->organization_id),
+                    SQL_TEXT(before_id ? before_id : ID_AFTER_ALL), SQL_TEXT(verb), SQL_INT(limit)),
+                error);
+}
+
 Operation *operation_wait(const char *id, Deadline deadline, GError **error)
 {
     g_autoptr(Subscription) completion = bus_subscribe(TOPIC_COMPLETED, id, error);
@@ -175,7 +191,7 @@ bool operation_mark_running(Operation *operation, const char *event, const char 
     if (!operation->started_at)
         operation->started_at = now;
     json_array_append_new(operation->events, event_new(event, now, message));
-    store_notify(TOPIC_SANDBOX, operation->sandbox_id);
+    notify_change(operation);
     return store_run(SQL("UPDATE operations SET state = 'running', events_json = $2,"
                          " started_at = $3, updated_at = $4 WHERE id = $1",
                          SQL_TEXT(operation->id), SQL_JSON(operation->events),
@@ -192,7 +208,7 @@ bool operation_complete(Operation *operation, const OperationOutcome *outcome, G
     json_array_append_new(operation->events, failure ? event_new(bad_end, now, failure->message)
                                                      : event_new("completed", now, NULL));
     store_notify(TOPIC_COMPLETED, operation->id);
-    store_notify(TOPIC_SANDBOX, operation->sandbox_id);
+    notify_change(operation);
     return store_run(SQL("UPDATE operations SET state = $2, events_json = $3, result_json = $4,"
                          " error_json = $5, phases_json = $6, params_json = NULL,"
                          " completed_at = $7, updated_at = $7 WHERE id = $1",

@@ -36,6 +36,9 @@ Operation *operation_get(const Caller *caller, const char *id, GError **error);
 /* Of Operation, in order: the sandbox's from `position` on, or those that are not complete. */
 GPtrArray *operation_list_from(const char *sandbox_id, int64_t position, GError **error);
 GPtrArray *operation_list_pending(const char *sandbox_id, GError **error);
+/* Of Operation, newest first. `before_id` is NULL for the start, and `verb` for any. */
+GPtrArray *operation_list(const Caller *caller, const char *verb, const char *before_id,
+                          int64_t limit, GError **error);
 
 /* The operation as it is when it completes, or at the deadline. */
 Operation *operation_wait(const char *id, Deadline deadline, GError **error);

@@ -48,7 +48,7 @@ static bool forget_old_rows(GError **error)
     return FORGET("idempotency_keys", "created_at", now - IDEMPOTENCY_LIFETIME) &&
            FORGET("file_keys", "used_at", now - FILE_KEY_LIFETIME) &&
            FORGET("sessions", "expires_at", now) && FORGET("port_passes", "expires_at", now) &&
-           FORGET("e2b_builds", "created_at", horizon) &&
+           FORGET("e2b_builds", "created_at", horizon) && FORGET("sign_ins", "expires_at", now) &&
            FORGET("operations", "completed_at", horizon) && workspace_expire(error) &&
            FORGET("sandboxes", "deleted_at", horizon) && audit_prune(error);
 }

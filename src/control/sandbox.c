@@ -135,6 +135,7 @@ bool sandbox_settle(const Sandbox *sandbox, SandboxState state, const json_t *st
                     const char *reason, GError **error)
 {
     store_notify(TOPIC_SANDBOX, sandbox->id);
+    store_notify(TOPIC_SANDBOXES, sandbox->organization_id);
     if (state == STATE_DELETED)
         return bury(sandbox, error);
     if (!reason)

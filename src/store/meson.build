@@ -11,6 +11,7 @@ migrations = custom_target('migrations', output: 'migrations.c',
   'migrations/0008_file_keys.sql',
   'migrations/0009_e2b.sql',
   'migrations/0010_workspaces.sql',
+  'migrations/0020_console.sql',
 ))
 
 store_deps = [base_dep, dependency('sqlite3', version: '>=3.35')]

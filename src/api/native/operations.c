@@ -120,6 +120,34 @@ static bool get_operation(ApiCall *call, GError **error)
     return later && api_respond(call, 200, operation_to_json(later));
 }
 
+/* *ret_verb stays NULL if no kind is asked for. */
+static bool read_kind(const ApiCall *call, char **ret_verb, GError **error)
+{
+    g_autofree char *kind = NULL;
+    if (!http_request_query(call->http->request, "kind", &kind, error))
+        return false;
+    if (kind && g_str_has_suffix(kind, "_sandbox"))
+        *ret_verb = g_strndup(kind, strlen(kind) - strlen("_sandbox"));
+    return !kind || verb_from_name(*ret_verb) != VERB_NONE ||
+           fail_field(error, "kind", "`kind` must be an operation's, such as create_sandbox");
+}
+
+static bool list_operations(ApiCall *call, GError **error)
+{
+    g_auto(Page) page = {0};
+    g_autofree char *verb = NULL;
+    if (!page_read(call, "operations", &page, error) || !read_kind(call, &verb, error))
+        return false;
+    g_autoptr(GPtrArray) operations =
+        operation_list(&call->caller, verb, page.position, page.limit + 1, error);
+    if (!operations)
+        return false;
+    json_t *items = json_array();
+    for (guint i = 0; i < operations->len; i++)
+        json_array_append_new(items, operation_to_json(operations->pdata[i]));
+    return page_respond(call, &page, items, "id");
+}
+
 /* Events are numbered from 1. */
 static json_t *event_to_json(const Operation *operation, int64_t sequence)
 {
@@ -246,6 +274,7 @@ static bool stream_lifecycle(ApiCall *call, GError **error)
 }
 
 const Route operation_routes[] = {
+    {"GET", "/v1/operations", list_operations, ROLE_VIEWER},
     {"GET", "/v1/operations/{operation_id}", get_operation, ROLE_VIEWER},
     {"GET", "/v1/operations/{operation_id}/events", get_events, ROLE_VIEWER},
     {"GET", "/v1/sandboxes/{sandbox_id}/lifecycle-events", stream_lifecycle, ROLE_VIEWER},

@@ -57,6 +57,8 @@ json_t *sandbox_to_json(const Sandbox *sandbox)
         "accelerator", sandbox->accelerator, "resources", resources_to_json(sandbox->resources),
         "shape", resources_to_json(sandbox->shape), "metadata", sandbox->metadata, "created_at",
         api_time(sandbox->created_at), "updated_at", api_time(sandbox->updated_at));
+    json_object_set(json, "source_snapshot_id",
+                    json_object_get(sandbox->row, "source_snapshot_id") ?: json_null());
     json_object_update_new(json, idle_fields(sandbox));
     return json;
 }

@@ -1,0 +1,16 @@
+/* Signing a browser in without giving it an API key. A key buys a ticket, which is good once and
+ * briefly, and so may travel in a link. The ticket buys a token, which auth_identify takes for the
+ * key until it expires or the key is revoked. */
+#pragma once
+
+#include "base/error.h"
+
+#include <stdint.h>
+
+#define SIGN_IN_TOKEN_PREFIX "web_"
+
+/* `key` must be an API key: a token cannot prolong itself. */
+char *sign_in_issue_ticket(const char *key, int64_t *ret_expires_at, GError **error);
+/* Returns the token. An unknown, used or expired ticket is ERROR_UNAUTHORIZED. */
+char *sign_in_redeem(const char *ticket, int64_t *ret_expires_at, GError **error);
+bool sign_in_end(const char *token, GError **error);
