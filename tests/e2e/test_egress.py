@@ -120,7 +120,12 @@ def test_udp_passes_only_by_address(probe, world):
     large = bytes(range(32, 127)) * 50
     assert probe.datagram(REAL, 7001, large) == large
     probe.set_policy(default="allow")
-    assert probe.datagram(GOOD, 7000, b"x") == b"x"
+    mapping = probe.connect_udp(GOOD, 7000)
+    assert probe.ask(mapping, b"x", b"x") == b"x"
+    probe.set_policy()
+    world.forget()
+    assert probe.receive(mapping) == b""
+    assert probe.ask(mapping, b"y", b"y") == b"" and world.arrivals == []
 
 
 def test_under_deny_answers_are_synthetic(probe, world):

@@ -38,6 +38,12 @@ def test_each_sandbox_has_its_own_intermediate(probe, world_daemon):
     assert second.id in seen and probe.sandbox.id in repr(probe.issuer(HOST))
 
 
+def test_a_server_may_chain_to_the_root_through_an_intermediate(probe, world):
+    world.serve_web(9445, world.certify_by_intermediate("chained", HOST))
+    probe.set_policy(f"{HOST}:9445")
+    assert status(probe.https(HOST, port=9445)) == 200
+
+
 def test_tls_may_carry_other_protocols(probe, world):
     world.serve_tcp(6380, lambda peer: peer.sendall(b"+" + peer.recv(100)), world.tls)
     world.serve_tcp(993, lambda peer: peer.sendall(b"* OK\r\n"), world.tls)

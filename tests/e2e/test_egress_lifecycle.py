@@ -8,7 +8,7 @@ import threading
 import pytest
 
 from support import TIMEOUT, Result, Sandbox, host, wait_until
-from support.egress import NXDOMAIN, SERVFAIL, Probe, status
+from support.egress import NXDOMAIN, SERVFAIL, Probe, policy, status
 from support.world import World, echo
 
 A, B = "a.example.com", "b.example.com"
@@ -143,6 +143,19 @@ def test_an_idle_gateway_is_small(probe, world_daemon):
     assert status(probe.https(A)) == 200
     gateway = world_daemon.gateway(probe.sandbox.id)
     wait_until(lambda: int(gateway.status()["RssAnon"].split()[0]) <= 2048, "2 MiB", timeout=30)
+
+
+def test_a_sandbox_from_the_pool_gets_its_own_policy(world, make_daemon):
+    daemon = make_daemon("--warm-memory-percent=10", "--warm-min=1", "--warm-max=1")
+    wait_until(lambda: any(pool["ready"] for pool in daemon.api.get("/v1/pools")["pools"]))
+    sandbox = daemon.api.create(network_policy=policy(A))
+    assert daemon.api.get("/v1/pools")["pools"][0]["hits"] == 1
+    fetch = f"curl -s http://{A}/; curl -s -H 'Host: {B}' http://{A}/"
+    expected = f"site {A}space: the sandbox may not reach {B}"
+    assert sandbox.sh(fetch).startswith(expected)
+    daemon.flags = []
+    daemon.restart()
+    assert sandbox.sh(fetch).startswith(expected)
 
 
 @pytest.mark.slow

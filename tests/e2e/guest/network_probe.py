@@ -41,6 +41,14 @@ def connect(host, port, tls=False, sni="", ca=None):
     return number
 
 
+def connect_udp(host, port):
+    number = next(numbers)
+    connections[number] = socket.socket(type=socket.SOCK_DGRAM)
+    connections[number].settimeout(TIMEOUT)
+    connections[number].connect((host, port))
+    return number
+
+
 def send(number, data):
     connections[number].sendall(data)
 

@@ -233,6 +233,18 @@ class World:
         context.load_cert_chain(self.folder / f"{stem}.pem", self.folder / f"{stem}.key")
         return context
 
+    def certify_by_intermediate(self, stem: str, name: str) -> ssl.SSLContext:
+        """As real servers are: the leaf and its issuer are sent, and only the root is trusted."""
+        issuer, leaf = self.folder / f"{stem}-issuer", self.folder / stem
+        self._new_certificate(issuer.name, "-CA", self.ca_path, "-CAkey", self.folder / "ca.key")
+        signer = ["-CA", f"{issuer}.pem", "-CAkey", f"{issuer}.key"]
+        self._new_certificate(stem, "-addext", f"subjectAltName=DNS:{name}", *signer)
+        chain = self.folder / f"{stem}.chain"
+        chain.write_text("".join(Path(f"{path}.pem").read_text() for path in (leaf, issuer)))
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(chain, f"{leaf}.key")
+        return context
+
     def _run(self, server: socketserver.BaseServer) -> None:
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         self._cleanup.callback(server.server_close)
