@@ -47,7 +47,7 @@ def run(*argv: str | Path) -> str:
 
 
 def with_network(*argv: str | Path) -> list[str | Path]:
-    """An argv that runs in the host's network. Only for fetching packages from Debian."""
+    """An argv that runs in the host's network. Only for fetching packages."""
     network = f"/proc/{os.getpid()}/fd/{os.environ['SPACE_TEST_HOST_NETWORK_FD']}"
     return ["nsenter", f"--net={network}", *argv]
 

@@ -1,0 +1,195 @@
+"""The E2B API over plain HTTP: its guards and refusals. test_e2b_sdks.py has the SDKs."""
+
+import base64
+import gzip
+import hashlib
+from urllib.parse import urlencode
+
+import pytest
+
+from support import wait_until
+from support.e2b import Rest, envelope
+from support.secrets import as_user
+
+FORM = "multipart/form-data; boundary=edge"
+SERVE = "cd /tmp; perl -MIO::Socket::INET -e '%s' >/dev/null 2>&1 & until [ -e up ]; do sleep .1; done"
+# Answers each request on port 8000 with its own head.
+ECHO = SERVE % (
+    '$s = IO::Socket::INET->new(LocalPort => 8000, Listen => 5); open F, ">up"; $/ = "\\r\\n\\r\\n";'
+    ' while ($c = $s->accept) { $h = <$c>; print $c "HTTP/1.0 200 OK$/$h"; close $c }'
+)
+
+
+@pytest.fixture(scope="module")
+def rest(api):
+    return Rest(api)
+
+
+@pytest.fixture(scope="module")
+def box(rest):
+    with rest.sandbox(network={"maskRequestHost": "app.test:${PORT}"}) as made:
+        yield made
+
+
+def policy_of(api, marker):
+    (found,) = (s for s in api.items("/v1/sandboxes") if s["metadata"] == marker)
+    return found["network_policy"]
+
+
+def test_env_prints_three_exports(cli, daemon):
+    assert cli("env").stdout.splitlines() == [
+        f"export E2B_API_URL='{daemon.url}'",
+        f"export E2B_SANDBOX_URL='{daemon.url}'",
+        f"export E2B_API_KEY='{daemon.api.token}'",
+    ]
+
+
+def test_only_its_organizations_members_see_a_sandbox(api, rest, box):
+    assert rest("GET", box.path).json["envdAccessToken"] == box.reply["envdAccessToken"]
+    assert rest("GET", box.path, X_Api_Key="e2b_00").json["code"] == 401
+    assert Rest(as_user(api, role="viewer"))("GET", "/v2/sandboxes").json["code"] == 403
+    stranger = Rest(as_user(api, role="member", organization="e2b-strangers"))
+    assert stranger("DELETE", box.path).json["code"] == 404
+    assert stranger("GET", "/v2/sandboxes").json == []
+
+
+@pytest.mark.parametrize(
+    ("fields", "status", "words"),
+    [
+        ({"mcp": {}}, 400, "`mcp` is not supported"),
+        ({"iam": {"tokens": {}}}, 400, "`iam` is not supported"),
+        ({"volumeMounts": [{"name": "a", "path": "/a"}]}, 400, "`volumeMounts` is not supported"),
+        ({"network": {"egressProxy": {"address": "a:1"}}}, 400, "`egressProxy` is not supported"),
+        ({"network": {"denyOut": ["http://x"]}}, 400, "denyOut"),
+        ({"timeout": -1}, 400, "timeout"),
+        ({"templateID": "code-interpreter-v1"}, 404, "space template interpreter"),
+        ({"templateID": "base:nothing"}, 404, "no release"),
+    ],
+)
+def test_what_cannot_be_honoured_is_refused(rest, fields, status, words):
+    refusal = rest("POST", "/v2/sandboxes", {"templateID": "base"} | fields)
+    assert (refusal.status, refusal.json["code"]) == (status, status)
+    assert words in refusal.json["message"]
+
+
+def test_envd_and_execute_need_the_token_on_the_old_route_too(rest):
+    request = {"templateID": "base", "secure": False, "timeout": 600}
+    made = rest("POST", "/sandboxes", request, Idempotency_Key="e2b-once").json
+    assert rest("POST", "/sandboxes", request, Idempotency_Key="e2b-once").json == made
+    assert made["envdAccessToken"]
+    for port, path in [
+        ("49983", "/process.Process/List"),
+        ("49983", "/files?path=x"),
+        ("49999", "/execute"),
+        ("49999", "/%65xecute"),
+        ("49999", "/contexts/../restart"),
+    ]:
+        for token in (None, "0" * 64):
+            headers = {"E2b-Sandbox-Id": made["sandboxID"], "E2b-Sandbox-Port": port}
+            refusal = rest.api.request("POST", path, {}, headers=headers | {"X-Access-Token": token})
+            assert refusal.status == 401, (path, token)
+    assert rest("DELETE", f"/sandboxes/{made['sandboxID']}").status == 204
+
+
+def test_a_signature_opens_one_file_for_one_use(box):
+    def send(method, path, signed, **more):
+        digest = hashlib.sha256(signed.format(box.reply["envdAccessToken"]).encode()).digest()
+        signature = "v1_" + base64.b64encode(digest).decode().rstrip("=")
+        query = urlencode({"path": path, "signature": signature} | more)
+        return box.api.request(method, f"/files?{query}", body=b"<p>" if method == "POST" else None)
+
+    assert send("POST", "a.html", "a.html:write::{}").status == 200
+    page = send("GET", "a.html", "a.html:read::{}")
+    assert (page.body, page.headers["Content-Security-Policy"]) == (b"<p>", "sandbox")
+    assert send("POST", "a.html", "a.html:read::{}").status == 401
+    assert send("GET", "b.html", "a.html:read::{}").status == 401
+    assert send("GET", "a.html", "a.html:read::{}", username="root").status == 401
+    assert send("GET", "a.html", "a.html:read::{}:1", signature_expiration=1).status == 401
+
+
+def test_an_upload_is_whole_or_leaves_the_old_file(box):
+    def post(body, **headers):
+        return box.request("POST", "/files?path=kept", body, **headers).status
+
+    content = b"\r\n--edg\r\n-" * 60_000
+    part = b'--edge\r\ncontent-disposition: form-data; name="file"\r\n\r\n' + content
+    assert post(gzip.compress(part + b"\r\n--edge--"), Content_Type=FORM, Content_Encoding="gzip") == 200
+    assert post(part[:1000], Content_Type=FORM) == 400
+    assert post(gzip.compress(b"new")[:-4], Content_Encoding="gzip") == 400
+    assert post(b"new", Content_Encoding="br") == 400
+    assert box.request("GET", "/files?path=kept").body == content
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        b"",
+        b"\0\0\0",
+        b"\0\xff\xff\xff\xff",
+        envelope([]),
+        envelope({"process": {"cmd": "true", "args": [1]}}),
+        envelope({"process": {"cmd": "true", "cwd": "/nowhere"}}),
+    ],
+)
+def test_a_bad_stream_ends_with_an_error(box, body):
+    (end,) = box.stream("Start", body)
+    assert end["error"]["code"] == "invalid_argument"
+
+
+def test_ports_by_host_and_by_header(box):
+    assert box.sh(ECHO) == 0
+    own = box.api.request("GET", "/", headers={"Host": f"8000-{box.id}.{box.reply['domain']}"})
+    assert b"Host: app.test:8000\r\n" in own.body
+    assert "Content-Security-Policy" not in own.headers
+    shared = box.request("GET", "/", E2b_Sandbox_Port="8000")
+    assert (shared.status, shared.headers["Content-Security-Policy"]) == (200, "sandbox")
+    closed = box.request("GET", "/", E2b_Sandbox_Port="8001")
+    assert closed.status == 502
+    assert "port is not open" in closed.json["message"]
+
+
+def test_off_loopback_ports_need_a_token_or_consent_and_the_ceiling_holds(make_daemon):
+    daemon = make_daemon("--allow-plain-http", "--egress-ceiling", "example.com", start=False)
+    daemon.api.url = "http://0.0.0.0:0"
+    rest = Rest(daemon.start().api)
+    for network in ({"allowPublicTraffic": True}, {"denyOut": ["0.0.0.0/0"], "allowOut": ["a.test"]}):
+        assert rest("POST", "/v2/sandboxes", {"templateID": "base", "network": network}).status == 403
+    with rest.sandbox() as box:
+        egress = policy_of(daemon.api, {})["egress"]
+        assert (egress["default_action"], egress["allow"]) == ("deny", [{"domain": "example.com"}])
+        assert box.request("GET", "/", E2b_Sandbox_Port="8000").status == 403
+        token = {"E2b_Traffic_Access_Token": box.reply["trafficAccessToken"]}
+        assert box.request("GET", "/", E2b_Sandbox_Port="8000", **token).status == 502
+        daemon.flags.append("--e2b-public-ports")
+        daemon.restart()
+        assert box.request("GET", "/", E2b_Sandbox_Port="8000").status == 502
+
+
+def test_an_allowed_range_is_cut_out_of_a_denied_one(api, rest):
+    marker = {"test": "e2b-ranges"}
+    network = {"denyOut": ["203.0.113.0/24", "198.51.100.7"], "allowOut": ["203.0.113.64/26"]}
+    with rest.sandbox(metadata=marker, network=network):
+        assert policy_of(api, marker)["egress"]["deny"] == [
+            {"cidr": "203.0.113.0/26"},
+            {"cidr": "203.0.113.128/25"},
+            {"ip": "198.51.100.7"},
+        ]
+
+
+def test_use_does_not_put_off_the_timeout(api, rest):
+    marker = {"test": "e2b-timeout"}
+    with rest.sandbox(metadata=marker, timeout=2) as box:
+        wait_until(lambda: box.request("GET", "/files?path=/proc/version").status == 502, "its end")
+        assert rest("GET", box.path).status == 404
+        wait_until(lambda: all(s["metadata"] != marker for s in api.items("/v1/sandboxes")))
+
+
+def test_a_timeout_can_pause_and_traffic_resume(rest):
+    with rest.sandbox(timeout=1, autoPause=True, autoResume={"enabled": True}) as box:
+        wait_until(lambda: rest("GET", box.path).json["state"] == "paused", "the pause")
+        assert box.request("GET", "/files?path=/etc/passwd", X_Access_Token="wrong").status == 401
+        assert rest("POST", f"{box.path}/pause").status == 409
+        assert box.sh("exit 7") == 7
+        assert rest("GET", box.path).json["state"] == "running"
+        logs = rest("GET", f"/v2{box.path}/logs").json["logs"]
+        assert [entry["message"] for entry in logs][-1] == "wake: succeeded"
