@@ -3,6 +3,7 @@
 #include "agent/system.h"
 
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <string.h>
 #include <sys/fsuid.h>
 #include <sys/syscall.h>
@@ -164,6 +165,16 @@ bool user_act_as(const User *user)
     setfsuid(user->uid);
     return ((gid_t)setfsgid((gid_t)-1) == user->gid && (uid_t)setfsuid((uid_t)-1) == user->uid) ||
            fail_with(EPERM);
+}
+
+bool user_override_permissions(void)
+{
+    struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3];
+    if (syscall(SYS_capget, &header, sets) < 0)
+        return false;
+    sets[0].effective |= 1U << CAP_CHOWN | 1U << CAP_DAC_OVERRIDE | 1U << CAP_FOWNER;
+    return syscall(SYS_capset, &header, sets) == 0;
 }
 
 void user_stop_acting(void)

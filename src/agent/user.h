@@ -27,5 +27,7 @@ char *user_path(const User *user, const char *path);
 /* From now on this thread, and no other, has the user's rights to files, and owns what it makes.
  * The server undoes it when the request ends. */
 bool user_act_as(const User *user);
+/* After that: it still owns what it makes, but no permission stands in its way. */
+bool user_override_permissions(void);
 /* Makes the thread root again. */
 void user_stop_acting(void);

@@ -12,6 +12,7 @@ migrations = custom_target('migrations', output: 'migrations.c',
   'migrations/0009_e2b.sql',
   'migrations/0010_workspaces.sql',
   'migrations/0020_console.sql',
+  'migrations/0021_release_services.sql',
 ))
 
 store_deps = [base_dep, dependency('sqlite3', version: '>=3.35')]

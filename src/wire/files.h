@@ -1,5 +1,6 @@
 /* The file requests, under the rules of messages.h. Each begins with two strings: the user to act
- * as, and a path as user_path takes it. Times are microseconds since the epoch. */
+ * as, and a path as user_path takes it; then u32 whether permissions are overridden.
+ * Times are microseconds since the epoch. */
 #pragma once
 
 #include "wire/frame.h"

@@ -184,7 +184,12 @@ static bool start_build(ApiCall *call, GError **error)
         !json_read_string(body, "startCmd", JSON_OPTIONAL, &spec.start_command, error) ||
         !json_read_string(body, "readyCmd", JSON_OPTIONAL, &spec.ready_command, error))
         return false;
-    Plan *plan = e2b_plan_read(&call->caller, body, error);
+    g_autoptr(Release) parent = NULL;
+    Plan *plan = e2b_plan_read(&call->caller, body, &parent, error);
+    if (parent && !spec.start_command && !spec.ready_command) {
+        spec.start_command = json_get_string(parent->row, "start_command");
+        spec.ready_command = json_get_string(parent->row, "ready_command");
+    }
     auto_json json_t *build = plan ? build_submit(&call->caller, &spec, plan, error) : NULL;
     return build && e2b_respond_empty(call, 202);
 }

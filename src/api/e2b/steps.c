@@ -1,7 +1,6 @@
 #include "api/e2b/steps.h"
 
 #include "api/e2b/names.h"
-#include "control/template.h"
 
 #include <string.h>
 
@@ -32,12 +31,14 @@ static const char provision[] =
 
 typedef struct {
     Plan *plan;
-    char *user; /* the present one, who owns what is copied */
+    Release *parent; /* if it starts from a template */
+    char *user;      /* the present one, who owns what is copied */
 } Planner;
 
 static void planner_done(Planner *planner)
 {
     plan_free(planner->plan);
+    release_free(planner->parent);
     g_free(planner->user);
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Planner, planner_done)
@@ -62,7 +63,8 @@ static bool start_from_template(Planner *planner, const Caller *caller, const ch
     if (!e2b_name_resolve(caller, name, &reference, error))
         return false;
     g_autofree char *origin = e2b_name_format(&reference);
-    g_autoptr(Release) release = template_resolve(caller->organization_id, origin, error);
+    planner->parent = template_resolve(caller->organization_id, origin, error);
+    const Release *release = planner->parent;
     if (!release || !plan_add_stage(planner->plan, ORIGIN_TEMPLATE, origin, BASE_PLACE, error))
         return false;
     planner->user = g_strdup(release->default_user);
@@ -179,7 +181,7 @@ static bool read_step(Planner *planner, const json_t *json, const char *place, G
     return form->kind != STEP_COPY || finish_copy(planner, step, json, error);
 }
 
-Plan *e2b_plan_read(const Caller *caller, const json_t *body, GError **error)
+Plan *e2b_plan_read(const Caller *caller, const json_t *body, Release **ret_parent, GError **error)
 {
     g_auto(Planner) planner = {plan_new()};
     json_t *steps = NULL;
@@ -193,5 +195,6 @@ Plan *e2b_plan_read(const Caller *caller, const json_t *body, GError **error)
             return NULL;
         }
     }
+    *ret_parent = g_steal_pointer(&planner.parent);
     return g_steal_pointer(&planner.plan);
 }

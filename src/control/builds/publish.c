@@ -79,7 +79,8 @@ static json_t *insert_release(const Publication *publication, GError **error)
     return store_row(
         SQL("INSERT INTO releases (id, template_id, digest, inputs, image, snapshot_id, node_id,"
             " shape_json, env_json, default_user, workdir, shell_json, size_bytes, created_at,"
-            " used_at) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $14)"
+            " used_at, start_command, ready_command)"
+            " VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $14, $15, $16)"
             " ON CONFLICT (template_id, digest) DO UPDATE SET used_at = $14 RETURNING id, digest",
             SQL_TEXT(id), SQL_TEXT(publication->builder->template_id), SQL_TEXT(digest),
             SQL_TEXT(publication->inputs), SQL_TEXT(json_get_string(publication->image, "id")),
@@ -88,7 +89,9 @@ static json_t *insert_release(const Publication *publication, GError **error)
             SQL_TEXT(json_get_string(settings, "user")),
             SQL_TEXT(json_get_string(settings, "workdir")),
             SQL_JSON(json_object_get(settings, "shell")),
-            SQL_INT(json_get_int(publication->image, "size_bytes")), SQL_INT(clock_now())),
+            SQL_INT(json_get_int(publication->image, "size_bytes")), SQL_INT(clock_now()),
+            SQL_TEXT(publication->builder->spec.start_command),
+            SQL_TEXT(publication->builder->spec.ready_command)),
         error);
 }
 

@@ -35,6 +35,7 @@ AgentCall *files_begin(const FilePlace *place, uint32_t type, FrameWriter **ret_
     FrameWriter *fields = agent_begin(call, type);
     frame_put_string(fields, names_user ? place->user : sandbox->default_user);
     frame_put_string(fields, place->path);
+    frame_put_u32(fields, place->is_privileged);
     if (ret_fields)
         *ret_fields = fields;
     return call;

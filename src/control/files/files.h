@@ -13,8 +13,9 @@
 
 typedef struct {
     const char *sandbox_id;
-    const char *user; /* NULL: the sandbox's default */
-    const char *path; /* a relative one, and ~, start from the user's home */
+    const char *user;   /* NULL: the sandbox's default */
+    const char *path;   /* a relative one, and ~, start from the user's home */
+    bool is_privileged; /* the user owns what is made, but with root's rights */
 } FilePlace;
 
 typedef struct {

@@ -70,7 +70,8 @@ struct FileWriter {
 
 FileWriter *file_writer_open(const FilePlace *place, unsigned flags, GError **error)
 {
-    FilePlace base = {place->sandbox_id, place->user, flags & FILE_TREE ? place->path : "/"};
+    FilePlace base = *place;
+    base.path = flags & FILE_TREE ? place->path : "/";
     g_autoptr(FileWriter) writer = g_new0(FileWriter, 1);
     writer->call = files_begin(&base, REQUEST_WRITE, &writer->output, error);
     if (!writer->call)

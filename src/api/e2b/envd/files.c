@@ -123,7 +123,8 @@ bool envd_serve_files(HttpExchange *exchange, const char *sandbox_id, GError **e
         return false;
     /* A page may use a signed URL. No cookie counts here. */
     http_header_set(exchange->response, "Access-Control-Allow-Origin", "*");
-    FilePlace place = {sandbox_id, user && *user ? user : NULL, path && *path ? path : NULL};
+    FilePlace place = {sandbox_id, user && *user ? user : NULL, path && *path ? path : NULL,
+                       .is_privileged = true};
     if (g_str_equal(request->method, "POST"))
         return receive(exchange, &place, error);
     if (g_str_equal(request->method, "GET") || g_str_equal(request->method, "HEAD"))

@@ -58,14 +58,14 @@ static json_t *entry_reply(FileInfo *info)
 static bool read_place(const ConnectCall *call, const json_t *message, const char *key,
                        FilePlace *ret, GError **error)
 {
-    *ret = (FilePlace){call->sandbox_id, call->user, "~"};
+    *ret = (FilePlace){call->sandbox_id, call->user, "~", .is_privileged = true};
     return json_read_string(message, key, JSON_OPTIONAL, &ret->path, error);
 }
 
 /* For what must not fall back on the home. */
 static bool require_place(const ConnectCall *call, const char *key, FilePlace *ret, GError **error)
 {
-    *ret = (FilePlace){call->sandbox_id, call->user};
+    *ret = (FilePlace){call->sandbox_id, call->user, .is_privileged = true};
     return json_read_string(call->request, key, JSON_REQUIRED, &ret->path, error);
 }
 

@@ -48,6 +48,8 @@ def _warm_up():
 _warm_up()
 del _warm_up
 """
+# Every sandbox of the template would otherwise draw the same numbers.
+RESEED = "__import__('random').seed(); __import__('numpy').random.seed()"
 
 Event = dict[str, Any]
 
@@ -101,6 +103,7 @@ class Context:
         self.turn = asyncio.Lock()
         self.manager = AsyncKernelManager(kernel_name=kernel_for(language))
         self.variables: dict[str, str] = {}
+        self.is_from_template = False
 
     def describe(self) -> dict[str, str]:
         return {"id": self.id, "language": self.language, "cwd": self.cwd}
@@ -138,7 +141,12 @@ class Context:
             if event["type"] == "error":
                 raise Refusal(500, f"{event['name']}: {event['value']}")
 
-    async def use_variables(self, variables: dict[str, str]) -> None:
+    async def ready_for_cell(self, variables: dict[str, str]) -> None:
+        if not await self.manager.is_alive():
+            await self.restart()
+        if self.is_from_template:
+            self.is_from_template = False
+            await self.prepare(RESEED)
         if variables != self.variables:
             self.variables = variables
             await self.prepare(f"__import__('kernel_setup').use_variables({variables!r})")
@@ -249,9 +257,7 @@ class Execute(Handler):
             context = await default_context(self.field("language", "python").lower())
         async with context.turn:
             find_context(context.id)
-            if not await context.manager.is_alive():
-                await context.restart()
-            await context.use_variables(variables)
+            await context.ready_for_cell(variables)
             if not self.is_abandoned:
                 await self.stream(context, code)
 
@@ -289,7 +295,9 @@ class Health(Handler):
 
 
 async def main() -> None:
-    await (await default_context("python")).prepare(WARM_UP)
+    context = await default_context("python")
+    await context.prepare(WARM_UP)
+    context.is_from_template = True
     routes = [
         ("/execute", Execute),
         ("/contexts", Contexts),
