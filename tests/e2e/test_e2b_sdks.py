@@ -75,6 +75,8 @@ def test_files(e2b, box):
     assert (moved.size, moved.owner, moved.metadata) == (len(data), "user", {"kind": "test"})
     assert box.files.read("b/c", format="bytes") == data
     assert not box.files.make_dir("b")
+    box.files.write("/srv/new/file", "where a command of the user may not write")
+    assert box.commands.run("stat -c %U /srv/new /srv/new/file").stdout == "user\nuser\n"
     box.files.remove("b")
     with pytest.raises(e2b.FileNotFoundException):
         box.files.read("b/c")
@@ -137,7 +139,9 @@ def test_the_internet_is_open_until_it_is_closed(box, world):
 
 def test_a_template_from_an_image_with_a_start_command(e2b, registry, tmp_path):
     (tmp_path / "greeting.txt").write_text("hello")
-    image = registry.push("tiny", images.Image([images.busybox_layer()]))
+    (tmp_path / "other.md").write_text("other")
+    bash = images.file("bin/bash", '#!/bin/sh\nexec /bin/sh "$@"\n', 0o755)
+    image = registry.push("tiny", images.Image([images.busybox_layer(), images.tar(bash)]))
     template = (
         e2b.Template(file_context_path=tmp_path)
         .from_image(image, username=images.USERNAME, password=images.PASSWORD)
@@ -148,8 +152,11 @@ def test_a_template_from_an_image_with_a_start_command(e2b, registry, tmp_path):
     e2b.Template.build(template, "tiny:v1", memory_mb=256)
     e2b.Template.assign_tags("tiny:v1", "default")
     assert sorted(tag.tag for tag in e2b.Template.get_tags("tiny")) == ["default", "v1"]
-    with e2b.Sandbox.create("tiny") as made:
-        assert made.files.read("/home/user/started") == "hello"
+    # A template that is made from it has its start command too.
+    child = e2b.Template(file_context_path=tmp_path).from_template("tiny")
+    e2b.Template.build(child.copy("other.md", "texts/greeting.txt"), "child")
+    with e2b.Sandbox.create("child") as made:
+        assert made.files.read("/home/user/started") == "other"
         assert made.files.get_info("texts/greeting.txt").owner == "user"
         assert made.commands.run("echo $PLACE").stdout.endswith(":/bin:/more\n")
     with pytest.raises(e2b.BuildException, match="missing"):
