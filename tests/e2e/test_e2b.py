@@ -12,12 +12,15 @@ from support.e2b import Rest, envelope
 from support.secrets import as_user
 
 FORM = "multipart/form-data; boundary=edge"
-SERVE = "cd /tmp; perl -MIO::Socket::INET -e '%s' >/dev/null 2>&1 & until [ -e up ]; do sleep .1; done"
-# Answers each request on port 8000 with its own head.
-ECHO = SERVE % (
-    '$s = IO::Socket::INET->new(LocalPort => 8000, Listen => 5); open F, ">up"; $/ = "\\r\\n\\r\\n";'
-    ' while ($c = $s->accept) { $h = <$c>; print $c "HTTP/1.0 200 OK$/$h"; close $c }'
-)
+# Answers each request on port 8000 with its own head. Perl starts far sooner than Python.
+ECHO = r"""cd /tmp
+perl -MIO::Socket::INET -e '
+    $server = IO::Socket::INET->new(LocalPort => 8000, Listen => 5);
+    open F, ">up";
+    $/ = "\r\n\r\n";
+    while ($c = $server->accept) { $head = <$c>; print $c "HTTP/1.0 200 OK$/$head"; close $c }' &
+until [ -e up ]; do sleep .1; done
+"""
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +36,7 @@ def box(rest):
 
 def policy_of(api, marker):
     (found,) = (s for s in api.items("/v1/sandboxes") if s["metadata"] == marker)
-    return found["network_policy"]
+    return api.get(f"/v1/sandboxes/{found['id']}/network-policy")
 
 
 def test_env_prints_three_exports(cli, daemon):
@@ -86,7 +89,9 @@ def test_envd_and_execute_need_the_token_on_the_old_route_too(rest):
     ]:
         for token in (None, "0" * 64):
             headers = {"E2b-Sandbox-Id": made["sandboxID"], "E2b-Sandbox-Port": port}
-            refusal = rest.api.request("POST", path, {}, headers=headers | {"X-Access-Token": token})
+            refusal = rest.api.request(
+                "POST", path, {}, headers=headers | {"X-Access-Token": token}
+            )
             assert refusal.status == 401, (path, token)
     assert rest("DELETE", f"/sandboxes/{made['sandboxID']}").status == 204
 
@@ -113,7 +118,10 @@ def test_an_upload_is_whole_or_leaves_the_old_file(box):
 
     content = b"\r\n--edg\r\n-" * 60_000
     part = b'--edge\r\ncontent-disposition: form-data; name="file"\r\n\r\n' + content
-    assert post(gzip.compress(part + b"\r\n--edge--"), Content_Type=FORM, Content_Encoding="gzip") == 200
+    assert (
+        post(gzip.compress(part + b"\r\n--edge--"), Content_Type=FORM, Content_Encoding="gzip")
+        == 200
+    )
     assert post(part[:1000], Content_Type=FORM) == 400
     assert post(gzip.compress(b"new")[:-4], Content_Encoding="gzip") == 400
     assert post(b"new", Content_Encoding="br") == 400
@@ -152,8 +160,13 @@ def test_off_loopback_ports_need_a_token_or_consent_and_the_ceiling_holds(make_d
     daemon = make_daemon("--allow-plain-http", "--egress-ceiling", "example.com", start=False)
     daemon.api.url = "http://0.0.0.0:0"
     rest = Rest(daemon.start().api)
-    for network in ({"allowPublicTraffic": True}, {"denyOut": ["0.0.0.0/0"], "allowOut": ["a.test"]}):
-        assert rest("POST", "/v2/sandboxes", {"templateID": "base", "network": network}).status == 403
+    for network in (
+        {"allowPublicTraffic": True},
+        {"denyOut": ["0.0.0.0/0"], "allowOut": ["a.test"]},
+    ):
+        assert (
+            rest("POST", "/v2/sandboxes", {"templateID": "base", "network": network}).status == 403
+        )
     with rest.sandbox() as box:
         egress = policy_of(daemon.api, {})["egress"]
         assert (egress["default_action"], egress["allow"]) == ("deny", [{"domain": "example.com"}])

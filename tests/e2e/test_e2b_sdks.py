@@ -149,8 +149,8 @@ def test_a_template_from_an_image_with_a_start_command(e2b, registry, tmp_path):
         .copy("*.txt", "texts")
         .set_start_cmd("cp texts/greeting.txt started; sleep 3600", "test -e started")
     )
-    e2b.Template.build(template, "tiny:v1", memory_mb=256)
-    e2b.Template.assign_tags("tiny:v1", "default")
+    built = e2b.Template.build(template, "tiny:v1", memory_mb=512)
+    assert e2b.Template.assign_tags("tiny:v1", "default").build_id == built.build_id
     assert sorted(tag.tag for tag in e2b.Template.get_tags("tiny")) == ["default", "v1"]
     # A template that is made from it has its start command too.
     child = e2b.Template(file_context_path=tmp_path).from_template("tiny")

@@ -80,8 +80,8 @@ static bool request_build(ApiCall *call, GError **error)
     return reserve(&call->caller, name, id, request, error) &&
            api_respond(call, 202,
                        json_pack("{s:s, s:s, s:[s], s:[s], s:O, s:b}", "templateID", name,
-                                 "buildID", id, "names", name, "aliases", name, "tags", tags,
-                                 "public", false));
+                                 "buildID", id + strlen(BUILD_ID_PREFIX), "names", name, "aliases",
+                                 name, "tags", tags, "public", false));
 }
 
 /* An upload comes with no API key, so its address holds a sealed grant. */
@@ -128,14 +128,16 @@ static bool upload_files(ApiCall *call, GError **error)
     return blob && e2b_respond_empty(call, 200);
 }
 
+/* A buildID is our id without its prefix. */
 static json_t *find_reservation(const ApiCall *call, GError **error)
 {
+    g_autofree char *id = g_strconcat(BUILD_ID_PREFIX, api_parameter(call, "build"), NULL);
     return store_find(
         "build",
-        SQL("SELECT e.request_json, b.id AS started FROM e2b_builds e"
+        SQL("SELECT e.id, e.request_json, b.id AS started FROM e2b_builds e"
             " JOIN templates t ON t.id = e.template_id LEFT JOIN builds b ON b.id = e.id"
             " WHERE e.id = $1 AND t.organization_id = $2 AND t.name = $3",
-            SQL_TEXT(api_parameter(call, "build")), SQL_TEXT(call->caller.organization_id),
+            SQL_TEXT(id), SQL_TEXT(call->caller.organization_id),
             SQL_TEXT(api_parameter(call, "template"))),
         error);
 }
@@ -173,7 +175,7 @@ static bool start_build(ApiCall *call, GError **error)
         return e2b_respond_empty(call, 202);
     const json_t *request = json_object_get(reservation, "request_json");
     auto_json json_t *logins = read_logins(body, error);
-    BuildSpec spec = {api_parameter(call, "template"), api_parameter(call, "build"),
+    BuildSpec spec = {api_parameter(call, "template"), json_get_string(reservation, "id"),
                       json_object_get(request, "tags"),
                       shape_from_json(json_object_get(request, "shape")), .logins = logins};
     for (size_t i = 0; i < json_array_size(spec.tags); i++)
@@ -224,7 +226,8 @@ static bool get_status(ApiCall *call, GError **error)
     auto_json json_t *build = NULL;
     if (!reservation || !e2b_query_int(call, "logsOffset", 0, INT32_MAX, &offset, error) ||
         (json_get_string(reservation, "started") &&
-         !(build = build_read_log(&call->caller, id, offset, 0, error))))
+         !(build = build_read_log(&call->caller, json_get_string(reservation, "id"), offset, 0,
+                                  error))))
         return false;
     const char *failure = json_get_string(build, "error");
     json_t *reason = failure ? json_pack("{s:s, s:s*}", "message", failure, "step",

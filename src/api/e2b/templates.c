@@ -21,10 +21,19 @@ static bool is_shared(const json_t *template)
     return !*json_get_string(template, "organization_id");
 }
 
-static const char *build_id_of(const json_t *release)
+/* The SDKs insist on a UUID. Once the build is forgotten, the release's own stands in. */
+static json_t *build_id_of(const json_t *release)
 {
     const char *id = json_get_string(release, "id");
-    return id ? id : json_get_string(release, "digest");
+    if (!id)
+        return json_string("00000000-0000-0000-0000-000000000000");
+    auto_json json_t *build =
+        store_row(SQL("SELECT id FROM builds WHERE template_id = $1 AND release_id = $2"
+                      " ORDER BY id DESC LIMIT 1",
+                      SQL_TEXT(json_get_string(release, "template_id")), SQL_TEXT(id)),
+                  NULL);
+    const char *found = json_get_string(build, "id");
+    return json_string(strchr(found ? found : id, '_') + 1);
 }
 
 static json_t *template_to_json(const json_t *template)
@@ -34,14 +43,14 @@ static json_t *template_to_json(const json_t *template)
     const json_t *newest = json_array_get(releases, 0);
     Shape shape = shape_from_json(json_object_get(newest, "shape_json"));
     return json_pack(
-        "{s:s, s:[s], s:[s], s:s, s:s, s:I, s:I, s:I, s:b, s:o, s:o, s:n, s:n, s:i, s:I, s:s}",
-        "templateID", name, "names", name, "aliases", name, "buildID",
-        newest ? build_id_of(newest) : "", "buildStatus", newest ? "ready" : "waiting", "cpuCount",
-        (json_int_t)shape.vcpu, "memoryMB", (json_int_t)shape.memory_mib, "diskSizeMB",
-        (json_int_t)shape.disk_mib, "public", is_shared(template), "createdAt",
-        api_time(json_get_int(template, "created_at")), "updatedAt",
-        api_time(json_get_int(template, "updated_at")), "createdBy", "lastSpawnedAt", "spawnCount",
-        0, "buildCount", (json_int_t)json_array_size(releases), "envdVersion", E2B_ENVD_VERSION);
+        "{s:s, s:[s], s:[s], s:o, s:s, s:I, s:I, s:I, s:b, s:o, s:o, s:n, s:n, s:i, s:I, s:s}",
+        "templateID", name, "names", name, "aliases", name, "buildID", build_id_of(newest),
+        "buildStatus", newest ? "ready" : "waiting", "cpuCount", (json_int_t)shape.vcpu, "memoryMB",
+        (json_int_t)shape.memory_mib, "diskSizeMB", (json_int_t)shape.disk_mib, "public",
+        is_shared(template), "createdAt", api_time(json_get_int(template, "created_at")),
+        "updatedAt", api_time(json_get_int(template, "updated_at")), "createdBy", "lastSpawnedAt",
+        "spawnCount", 0, "buildCount", (json_int_t)json_array_size(releases), "envdVersion",
+        E2B_ENVD_VERSION);
 }
 
 static bool list_templates(ApiCall *call, GError **error)
@@ -94,7 +103,7 @@ static bool list_tags(ApiCall *call, GError **error)
         for (size_t j = 0; j < json_array_size(tags); j++) {
             const char *tag = json_string_value(json_array_get(tags, j));
             bool is_default = g_str_equal(tag, e2b_tag_to_ours(E2B_DEFAULT_TAG));
-            json_array_append_new(items, json_pack("{s:s, s:s, s:o}", "tag",
+            json_array_append_new(items, json_pack("{s:s, s:o, s:o}", "tag",
                                                    is_default ? E2B_DEFAULT_TAG : tag, "buildID",
                                                    build_id_of(release), "createdAt",
                                                    api_time(json_get_int(release, "created_at"))));
@@ -128,13 +137,14 @@ static bool assign_tags(ApiCall *call, GError **error)
     g_autoptr(Transaction) transaction = release ? store_begin(STORE_DURABLE, error) : NULL;
     if (!transaction)
         return false;
-    const char *id = build_id_of(release->row);
+    const char *id = json_get_string(release->row, "id");
     for (size_t i = 0; i < json_array_size(tags); i++)
         if (!catalog_tag(&call->caller, id, tag_at(tags, i), error))
             return false;
     if (!store_commit(transaction, error))
         return false;
-    return api_respond(call, 201, json_pack("{s:s, s:O}", "buildID", id, "tags", tags));
+    return api_respond(call, 201,
+                       json_pack("{s:o, s:O}", "buildID", build_id_of(release->row), "tags", tags));
 }
 
 static bool remove_tags(ApiCall *call, GError **error)

@@ -73,7 +73,9 @@ class Box:
         self.id = reply["sandboxID"]
         self.path = f"/sandboxes/{self.id}"
 
-    def request(self, method: str, path: str, body: bytes | None = None, **headers: Any) -> Response:
+    def request(
+        self, method: str, path: str, body: bytes | None = None, **headers: Any
+    ) -> Response:
         sent = {"E2b-Sandbox-Id": self.id, "X-Access-Token": self.reply["envdAccessToken"]}
         sent |= {name.replace("_", "-"): value for name, value in headers.items()}
         return self.api.request(method, path, body=body, headers=sent)

@@ -166,7 +166,8 @@ class Context:
             if message["parent_header"].get("msg_id") != request:
                 continue
             if message["content"].get("execution_state") == "idle":
-                await self.client.shell_channel.get_msgs()
+                while await self.client.shell_channel.msg_ready():
+                    await self.client.get_shell_msg()  # it says nothing new
                 return
             if event := event_of(message["msg_type"], message["content"]):
                 yield event
