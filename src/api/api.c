@@ -1,10 +1,10 @@
 #include "api/api.h"
 
+#include "api/database.h"
 #include "api/e2b/front.h"
 #include "api/listener.h"
 #include "api/ports/preview.h"
 #include "api/router.h"
-#include "base/file.h"
 #include "base/thread.h"
 #include "control/audit/audit.h"
 #include "control/builds/build.h"
@@ -18,31 +18,24 @@
 #include "control/reconcile.h"
 #include "control/retention.h"
 #include "control/runner.h"
-#include "control/seal.h"
 #include "control/snapshot.h"
+#include "store/replica.h"
 
 #include <openssl/crypto.h>
 #include <signal.h>
 
-static const char *master_key_file;
-
-static const Setting api_settings[] = {
-    {"master-key-file", SETTING_STRING, &master_key_file,
-     "The keys that encrypt secrets in the database (default: master.key, made beside it)"},
-    {0},
-};
-
 // clang-format off
 const Setting *const api_setting_tables[] = {
-    api_settings,
     audit_settings,
     build_setting_table,
     create_settings,
+    database_settings,
     e2b_settings,
     hold_settings,
     idle_settings,
     listener_settings,
     preview_settings,
+    replica_settings,
     retention_settings,
     snapshot_settings,
     NULL,
@@ -59,18 +52,15 @@ bool api_prepare(const ApiLaunch *launch, GError **error)
         !download_prepare(error) || !network_load_settings(error))
         return false;
     server.tls = listener_tls();
-    return !master_key_file || seal_load_keys(master_key_file, error);
+    return database_prepare(error);
 }
 
 static bool start_core(const ApiLaunch *launch, GError **error)
 {
-    g_autofree char *database_path = path_join(launch->data_dir, "space.db");
-    g_autofree char *key_path = path_join(launch->data_dir, "master.key");
-    return store_open_sqlite(database_path, error) && seal_start(key_path, error) &&
-           auth_bootstrap(launch->admin_token, error) && authority_start(error) &&
-           audit_start(error) && runner_start(error) && retention_start(error) &&
-           node_start(launch->worker_socket, &reconcile_watcher, error) && idle_start(error) &&
-           builds_start(error);
+    return database_open(launch->data_dir, error) && auth_bootstrap(launch->admin_token, error) &&
+           authority_start(error) && audit_start(error) && runner_start(error) &&
+           retention_start(error) && node_start(launch->worker_socket, &reconcile_watcher, error) &&
+           idle_start(error) && builds_start(error);
 }
 
 static void *serve(void *listener)
@@ -89,5 +79,7 @@ bool api_run(const ApiLaunch *launch, GError **error)
     sigemptyset(&signals);
     sigaddset(&signals, SIGTERM);
     sigwait(&signals, &(int){0});
-    return audit_flush(error) && hold_store_activity(error);
+    bool is_stored = audit_flush(error) && hold_store_activity(error);
+    replica_leave();
+    return is_stored;
 }

@@ -30,6 +30,7 @@ api_dep = declare_dependency(
     'api.c',
     'call.c',
     'console.c',
+    'database.c',
     'e2b/builds.c',
     'e2b/create.c',
     'e2b/envd/connect.c',

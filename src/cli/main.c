@@ -62,6 +62,7 @@ static const Verb verbs[] = {
     {"pool", verb_pool, "Show or set the warm pools"},
     {"bench", verb_bench, "Measure a deployment"},
     {"doctor", verb_doctor, "Check this host, and say how to mend what it lacks"},
+    {"migrate", verb_migrate, "Move the data from SQLite to PostgreSQL"},
     {"reset", verb_reset, "Stop everything and remove all data"},
 };
 

@@ -45,6 +45,7 @@ cli_sources = files(
   'logs.c',
   'ls.c',
   'mcp.c',
+  'migrate.c',
   'port_forward.c',
   'preview.c',
   'pool.c',

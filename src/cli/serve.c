@@ -1,4 +1,5 @@
 #include "api/api.h"
+#include "api/database.h"
 #include "api/listener.h"
 #include "base/cleanup.h"
 #include "base/crash_point.h"
@@ -60,6 +61,21 @@ static bool announce_url(GError **error)
     return file_replace(path, url, strlen(url), 0644, error);
 }
 
+/* One that is given goes to the state directory too, for the local CLI. */
+static char *settle_admin_token(GError **error)
+{
+    g_autofree char *given = NULL;
+    g_autofree char *path = state_path("admin.token");
+    if (!database_read_admin_token(&given, error))
+        return NULL;
+    if (given)
+        return file_replace(path, given, strlen(given), 0600, error) ? g_steal_pointer(&given)
+                                                                     : NULL;
+    g_autofree char *digits = random_hex(TOKEN_BYTES);
+    g_autofree char *fresh = g_strconcat("e2b_", digits, NULL);
+    return state_dir_remember("admin.token", fresh, error);
+}
+
 static void raise_descriptor_limit(void)
 {
     struct rlimit limit;
@@ -71,15 +87,13 @@ static bool prepare(char **argv, GError **error)
 {
     pid_t holder = 0;
     g_autofree char *run = state_path("run");
-    g_autofree char *digits = random_hex(TOKEN_BYTES);
-    g_autofree char *fresh_token = g_strconcat("e2b_", digits, NULL);
     if (!state_dir_lock(STATE_LOCK_DAEMON, &holder, error) || !machines_check_accelerator(error))
         return false;
     raise_descriptor_limit();
     crash_point_init();
     api.data_dir = state_path("api");
     api.worker_socket = path_join(run, "worker.sock");
-    api.admin_token = state_dir_remember("admin.token", fresh_token, error);
+    api.admin_token = settle_admin_token(error);
     if (!api.admin_token || !service_share_token(api.admin_token, error) ||
         !directory_make(run, 0755, error) ||
         !privileges_give_folder(api.data_dir, API_UID, error) || !dialer_role_prepare(argv, error))

@@ -17,6 +17,7 @@ int verb_lifecycle(char **argv);
 int verb_logs(char **argv);
 int verb_ls(char **argv);
 int verb_mcp(char **argv);
+int verb_migrate(char **argv);
 int verb_port_forward(char **argv);
 int verb_preview(char **argv);
 int verb_ps(char **argv);

@@ -17,6 +17,7 @@ struct Guest {
 typedef struct {
     GList *guests;
     Activity closed; /* of those that have been closed, until it is stored */
+    int64_t announced_access_at, announced_command_at;
 } Usage;
 
 static int64_t max_activity_seconds = (int64_t)24 * 3600;
@@ -42,7 +43,7 @@ static Usage *find_usage(const char *sandbox_id)
     return g_hash_table_lookup(usages, sandbox_id);
 }
 
-Guest *hold_begin(const char *sandbox_id, GuestUse use)
+static Guest *add_guest(const char *sandbox_id, GuestUse use)
 {
     Guest *guest = g_new(Guest, 1);
     *guest = (Guest){g_strdup(sandbox_id), use, clock_now(), .ended_epoch = -1};
@@ -53,6 +54,41 @@ Guest *hold_begin(const char *sandbox_id, GuestUse use)
         g_hash_table_insert(usages, g_strdup(sandbox_id), usage);
     }
     usage->guests = g_list_prepend(usage->guests, guest);
+    return guest;
+}
+
+static bool is_news(const Guest *guest)
+{
+    SCOPE_LOCK(&lock);
+    Usage *usage = find_usage(guest->sandbox_id);
+    int64_t last =
+        guest->use == GUEST_USE_COMMAND ? usage->announced_command_at : usage->announced_access_at;
+    return guest->use != GUEST_USE_PROBE && guest->opened_at > last + HOLD_STORE_PERIOD;
+}
+
+/* Another replica's idle action sees only the store, so the start of a use goes there at once. */
+static void announce(const Guest *guest)
+{
+    int64_t command_at = guest->use == GUEST_USE_COMMAND ? guest->opened_at : 0;
+    g_autoptr(Transaction) transaction = store_begin(STORE_LAZY, NULL);
+    if (!transaction ||
+        !store_run(SQL("UPDATE sandboxes SET access_at = greatest(access_at, $2),"
+                       " command_at = greatest(command_at, $3) WHERE id = $1 AND state = 'running'",
+                       SQL_TEXT(guest->sandbox_id), SQL_INT(guest->opened_at), SQL_INT(command_at)),
+                   NULL) ||
+        !store_commit(transaction, NULL))
+        return;
+    SCOPE_LOCK(&lock);
+    Usage *usage = find_usage(guest->sandbox_id);
+    usage->announced_access_at = guest->opened_at;
+    usage->announced_command_at = MAX(usage->announced_command_at, command_at);
+}
+
+Guest *hold_begin(const char *sandbox_id, GuestUse use)
+{
+    Guest *guest = add_guest(sandbox_id, use);
+    if (store_is_shared() && is_news(guest))
+        announce(guest);
     return guest;
 }
 

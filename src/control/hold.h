@@ -5,6 +5,8 @@
 #include "base/config.h"
 #include "control/guest.h"
 
+#define HOLD_STORE_PERIOD SECONDS(1) /* how often hold_store_activity is to be called */
+
 extern const Setting hold_settings[];
 
 /* For how long one command or connection can keep a sandbox from being idle. */

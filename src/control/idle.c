@@ -8,8 +8,8 @@
 #include "control/process.h"
 #include "store/store.h"
 
-#define TICK SECONDS(1)
-#define RETRY_AFTER MINUTES(1) /* if a look or its operation comes to nothing */
+#define REPLICA_LAG (3 * HOLD_STORE_PERIOD) /* within which the others' activity is stored */
+#define RETRY_AFTER MINUTES(1)              /* if a look or its operation comes to nothing */
 #define CHECKING_THREADS 8
 #define CPU_SAMPLE_TIME MILLISECONDS(500)
 #define BUSY_CPU_PERCENT 25
@@ -51,20 +51,28 @@ static bool is_due(IdleStep step)
 }
 
 /* The step that is next for `reason`: the sandbox's own policy and expiry, or memory pressure. */
-static IdleStep step_for(const char *reason, const Sandbox *sandbox, Activity recent)
+static IdleStep lagged_step(const char *reason, const Sandbox *sandbox, Activity recent,
+                            int64_t lag)
 {
     bool is_own = g_str_equal(reason, REASON_IDLE);
     IdlePolicy policy = is_own ? sandbox_idle_policy(sandbox)
                                : idle_policy_simple(SECONDS(evict_after_seconds), STATE_SUSPENDED);
     IdleStep step =
         idle_policy_step(&policy, sandbox->settled, clocks_of(sandbox, recent).since, clock_now());
+    if (step.time != INT64_MAX)
+        step.time += lag;
     IdleStep expiry = expiry_step(sandbox);
     return is_own && (is_due(expiry) || expiry.time < step.time) ? expiry : step;
 }
 
+static IdleStep step_for(const char *reason, const Sandbox *sandbox, Activity recent)
+{
+    return lagged_step(reason, sandbox, recent, store_is_shared() ? REPLICA_LAG : 0);
+}
+
 IdleStep idle_next_step(const Sandbox *sandbox)
 {
-    return step_for(REASON_IDLE, sandbox, hold_activity(sandbox->id));
+    return lagged_step(REASON_IDLE, sandbox, hold_activity(sandbox->id), 0);
 }
 
 static bool schedule(const char *sandbox_id, int64_t time, GError **error)
@@ -192,12 +200,16 @@ static bool start_due_checks(GThreadPool *checks, GError **error)
     return true;
 }
 
+/* After an outage, what the other replicas have seen meanwhile must reach the store first. */
 static void *tick_forever(void *checks)
 {
-    for (;; g_usleep(TICK)) {
+    for (Deadline next_checks = 0;; g_usleep(HOLD_STORE_PERIOD)) {
         g_autoptr(GError) error = NULL;
-        if (!hold_store_activity(&error) || !start_due_checks(checks, &error))
-            log_warning("cannot apply idle policies: %s", error->message);
+        if (hold_store_activity(&error) &&
+            (deadline_poll_ms(next_checks) > 0 || start_due_checks(checks, &error)))
+            continue;
+        log_warning("cannot apply idle policies: %s", error->message);
+        next_checks = deadline_in(REPLICA_LAG);
     }
     return NULL;
 }

@@ -5,6 +5,7 @@
 #include "control/idle.h"
 #include "control/node.h"
 #include "control/snapshot.h"
+#include "store/replica.h"
 #include "store/store.h"
 
 #define WORKER_WAIT MINUTES(5)
@@ -35,6 +36,7 @@ bool job_call(Job *job, const char *method, json_t *params, GError **error)
     if (!params)
         params = json_object();
     json_object_set_new(params, "sandbox_id", json_string(job->sandbox->id));
+    replica_await_lease();
     json_t *status = node_call(job->sandbox->node_id, method, params, error);
     if (!status)
         return false;

@@ -5,10 +5,13 @@
 #include "control/job.h"
 #include "control/reconcile.h"
 #include "store/bus.h"
+#include "store/claim.h"
+#include "store/replica.h"
 #include "store/store.h"
 
 #define SPARE_THREADS 8
 #define PAUSE_AFTER_FAULT SECONDS(1)
+#define PAUSE_WHILE_CLAIMED MILLISECONDS(200)
 
 /* The work that has come for a sandbox since its thread last looked. */
 typedef struct {
@@ -64,17 +67,62 @@ static bool do_work(const char *sandbox_id, const Work *work, GError **error)
            reconcile_sandbox(sandbox_id, work->node_id, work->reported, error);
 }
 
+static bool look_for_work(const char *sandbox_id, const Work *work, bool *ret_has_any,
+                          GError **error)
+{
+    auto_json json_t *row = store_row(
+        SQL("SELECT state, node_id, (SELECT count(*) FROM operations WHERE sandbox_id = $1"
+            " AND completed_at IS NULL) AS pending FROM sandboxes WHERE id = $1",
+            SQL_TEXT(sandbox_id)),
+        error);
+    bool agrees = state_from_name(json_get_string(row, "state")) == work->reported &&
+                  g_strcmp0(json_get_string(row, "node_id"), work->node_id) == 0;
+    *ret_has_any = json_get_int(row, "pending") > 0 || (work->reported != STATE_NONE && !agrees);
+    return row != NULL;
+}
+
+/* Every replica hears of each operation, so one can be left to whichever has the claim. That one
+ * may not have had a worker's report, which therefore waits its turn. */
+static bool do_shared_work(const char *sandbox_id, const Work *work, GError **error)
+{
+    for (bool has_any = false; look_for_work(sandbox_id, work, &has_any, error);
+         g_usleep(PAUSE_WHILE_CLAIMED)) {
+        if (!has_any)
+            return true;
+        g_autoptr(GError) cause = NULL;
+        g_autoptr(Claim) claim = claim_take(sandbox_id, 0, &cause);
+        if (claim)
+            return do_work(sandbox_id, work, error);
+        if (!error_is(cause, ERROR_CONFLICT))
+            return fail(error, error_code(cause), "%s", cause->message);
+        if (work->reported == STATE_NONE)
+            return true;
+    }
+    return false;
+}
+
 static void serve_sandbox(void *data, G_GNUC_UNUSED void *pool_data)
 {
     g_autofree char *sandbox_id = data;
     for (Work work; take_work(sandbox_id, &work);) {
         g_autoptr(GError) error = NULL;
-        while (!do_work(sandbox_id, &work, &error)) {
+        while (!(store_is_shared() ? do_shared_work : do_work)(sandbox_id, &work, &error)) {
             log_error("%s: %s; trying again", sandbox_id, error->message);
             g_clear_error(&error);
             g_usleep(PAUSE_AFTER_FAULT);
         }
     }
+}
+
+static bool take_up_unclaimed(GError **error)
+{
+    auto_json json_t *rows =
+        store_rows(SQL("SELECT DISTINCT sandbox_id FROM operations WHERE completed_at IS NULL"
+                       " AND sandbox_id NOT IN (SELECT id FROM claims)"),
+                   error);
+    for (size_t i = 0; i < json_array_size(rows); i++)
+        on_queued(json_get_string(json_array_get(rows, i), "sandbox_id"));
+    return rows != NULL;
 }
 
 bool runner_start(GError **error)
@@ -85,10 +133,5 @@ bool runner_start(GError **error)
     g_thread_pool_set_max_unused_threads(SPARE_THREADS);
     g_thread_pool_set_max_idle_time(0);
     bus_listen(TOPIC_QUEUED, on_queued);
-
-    auto_json json_t *rows = store_rows(
-        SQL("SELECT DISTINCT sandbox_id FROM operations WHERE completed_at IS NULL"), error);
-    for (size_t i = 0; i < json_array_size(rows); i++)
-        on_queued(json_get_string(json_array_get(rows, i), "sandbox_id"));
-    return rows != NULL;
+    return take_up_unclaimed(error) && replica_repeat(take_up_unclaimed, error);
 }

@@ -1,6 +1,6 @@
 /* Gives each sandbox that has work a thread, which runs its operations in order and then takes up
  * what its worker has reported. So nothing else changes a sandbox's state, and no two things do at
- * once. */
+ * once. Among replicas, that thread holds a claim on the sandbox's id. */
 #pragma once
 
 #include "base/error.h"

@@ -184,17 +184,19 @@ GPtrArray *session_list(const Sandbox *sandbox, const char *kind, const char *be
 
 Session *session_revoke(const Sandbox *sandbox, const char *id, GError **error)
 {
-    if (!check_id(id, error))
+    g_autoptr(Transaction) transaction =
+        check_id(id, error) ? store_begin(STORE_DURABLE, error) : NULL;
+    if (!transaction)
         return NULL;
-    json_t *row = store_find(
+    store_notify(TOPIC_SESSION, id);
+    auto_json json_t *row = store_find(
         "session",
         SQL("UPDATE sessions SET state = 'revoked', secret_sealed = NULL, updated_at = $3"
             " WHERE id = $1 AND sandbox_id = $2 RETURNING *",
             SQL_TEXT(id), SQL_TEXT(sandbox->id), SQL_INT(clock_now())),
         error);
-    if (row)
-        store_notify(TOPIC_SESSION, id);
-    return session_from_row(row, error);
+    return row && store_commit(transaction, error) ? session_from_row(json_incref(row), error)
+                                                   : NULL;
 }
 
 static bool check_not_revoked(const Session *session, GError **error)

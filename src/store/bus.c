@@ -96,3 +96,10 @@ void bus_deliver(const char *topic, const char *key)
         eventfd_write(subscription->fd, 1);
     }
 }
+
+void bus_deliver_all(const json_t *messages)
+{
+    for (size_t i = 0; i + 1 < json_array_size(messages); i += 2)
+        bus_deliver(json_string_value(json_array_get(messages, i)),
+                    json_string_value(json_array_get(messages, i + 1)));
+}

@@ -15,10 +15,12 @@ bool subscription_wait(Subscription *subscription, Deadline deadline);
 /* Readable while subscription_wait would return at once, for poll(). */
 int subscription_fd(const Subscription *subscription);
 
-/* From now on calls `listen` for each message of the topic, on the sender's thread. It must not
- * block, nor use the bus. */
+/* From now on calls `listen` for each message of the topic, on any thread. It must not block, nor
+ * use the bus. */
 typedef void (*BusListener)(const char *key);
 void bus_listen(const char *topic, BusListener listen);
 
 /* For the store: hands a message to this process's subscribers and listeners. */
 void bus_deliver(const char *topic, const char *key);
+/* The same for an array of topics and keys by turns. */
+void bus_deliver_all(const json_t *messages);

@@ -14,7 +14,10 @@ typedef struct {
     json_t *(*run)(void *connection, Sql sql, GError **error);
     /* Any number of statements, with no parameters and no rows. */
     bool (*run_script)(void *connection, const char *script, GError **error);
+    /* For a database that replicas share: adds the bus's messages to the thread's transaction. */
+    bool (*publish)(const json_t *messages, GError **error);
 } StoreDriver;
 
 /* Makes `driver` the store's, and migrates. */
 bool store_start(const StoreDriver *driver, GError **error);
+const StoreDriver *store_driver(void);

@@ -13,12 +13,18 @@ migrations = custom_target('migrations', output: 'migrations.c',
   'migrations/0010_workspaces.sql',
   'migrations/0020_console.sql',
   'migrations/0021_release_services.sql',
+  'migrations/0040_replicas.sql',
 ))
 
-store_deps = [base_dep, dependency('sqlite3', version: '>=3.35')]
+store_deps = [base_dep, dependency('sqlite3', version: '>=3.35'), dependency('libpq')]
 store_dep = declare_dependency(
   link_with: static_library('store', migrations, files(
     'bus.c',
+    'claim.c',
+    'copy.c',
+    'postgres.c',
+    'relay.c',
+    'replica.c',
     'sqlite.c',
     'store.c',
   ), dependencies: store_deps),

@@ -11,7 +11,7 @@ extern const EmbeddedFile store_migrations[];
 struct Transaction {
     Transaction *outer;
     void *connection;
-    GPtrArray *messages; /* topic, key, topic, key... */
+    json_t *messages; /* topic, key, topic, key... */
     bool is_open;
 };
 
@@ -30,8 +30,7 @@ Transaction *store_begin(StoreDurability durability, GError **error)
     if (!connection || (innermost && !run_on(connection, SQL("SAVEPOINT nested"), error)))
         return NULL;
     Transaction *transaction = g_new(Transaction, 1);
-    *transaction =
-        (Transaction){innermost, connection, g_ptr_array_new_with_free_func(g_free), true};
+    *transaction = (Transaction){innermost, connection, json_array(), true};
     innermost = transaction;
     return transaction;
 }
@@ -45,15 +44,28 @@ static void leave(Transaction *transaction)
         driver->release(transaction->connection);
 }
 
+const StoreDriver *store_driver(void)
+{
+    return driver;
+}
+
+bool store_is_shared(void)
+{
+    return driver->publish != NULL;
+}
+
 bool store_commit(Transaction *transaction, GError **error)
 {
     Transaction *outer = transaction->outer;
-    if (!run_on(transaction->connection, outer ? SQL("RELEASE nested") : SQL("COMMIT"), error))
+    bool publishes = !outer && driver->publish && json_array_size(transaction->messages) > 0;
+    if ((publishes && !driver->publish(transaction->messages, error)) ||
+        !run_on(transaction->connection, outer ? SQL("RELEASE nested") : SQL("COMMIT"), error))
         return false;
     leave(transaction);
-    char **messages = (char **)transaction->messages->pdata;
-    for (guint i = 0; i < transaction->messages->len; i += 2)
-        store_notify(messages[i], messages[i + 1]);
+    if (outer)
+        json_array_extend(outer->messages, transaction->messages);
+    else if (!publishes)
+        bus_deliver_all(transaction->messages);
     return true;
 }
 
@@ -67,18 +79,20 @@ void transaction_free(Transaction *transaction)
                            NULL);
         leave(transaction);
     }
-    g_ptr_array_unref(transaction->messages);
+    json_decref(transaction->messages);
     g_free(transaction);
 }
 
 void store_notify(const char *topic, const char *key)
 {
-    if (!innermost) {
-        bus_deliver(topic, key);
-        return;
+    g_autoptr(Transaction) own =
+        !innermost && store_is_shared() ? store_begin(STORE_LAZY, NULL) : NULL;
+    if (innermost) {
+        json_array_append_new(innermost->messages, json_text(topic));
+        json_array_append_new(innermost->messages, json_text(key));
     }
-    g_ptr_array_add(innermost->messages, g_strdup(topic));
-    g_ptr_array_add(innermost->messages, g_strdup(key));
+    if (!innermost || (own && !store_commit(own, NULL)))
+        bus_deliver(topic, key);
 }
 
 static json_t *run_anywhere(Sql sql, GError **error)

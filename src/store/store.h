@@ -1,5 +1,5 @@
 /* The database, where all truth lives. Write SQL that both SQLite and PostgreSQL accept: $1
- * parameters, TEXT and BIGINT columns, RETURNING and ON CONFLICT. Lock a row by updating it.
+ * parameters, TEXT and BIGINT columns, RETURNING and ON CONFLICT. In both, transactions take turns.
  *
  * A row is a JSON object of strings and integers, read with json_get_string and json_get_int. A
  * NULL column is absent. The text of a column whose name ends in _json arrives parsed. */
@@ -34,6 +34,12 @@ typedef struct {
 /* Opens or makes the database and brings its schema up to date. One that a later version of this
  * program has changed is ERROR_PRECONDITION. */
 bool store_open_sqlite(const char *path, GError **error);
+bool store_open_postgres(const char *url, GError **error);
+bool store_check_url(const char *url, GError **error);
+/* In place of opening either: copies every row, or none. The target must not have been used. */
+bool store_copy_to_postgres(const char *sqlite_path, const char *url, GError **error);
+/* Whether other processes may be using the database too. */
+bool store_is_shared(void);
 
 /* Each of these joins the thread's transaction. Outside of one, a SELECT sees what is committed,
  * and any other statement is a durable transaction of its own. */

@@ -12,6 +12,7 @@ pytest.register_assert_rewrite("support")
 
 from support import Daemon, host, sanitizer  # noqa: E402
 from support.egress import Probe  # noqa: E402
+from support.postgres import Postgres  # noqa: E402
 from support.store import Store, copy_state  # noqa: E402
 from support.world import World  # noqa: E402
 
@@ -60,8 +61,21 @@ def prepared_state(store):
     return store.prepare()
 
 
+@pytest.fixture(scope="session")
+def postgres():
+    """A PostgreSQL server that all tests share. Give a daemon `env=postgres.new_database()`."""
+    with contextlib.closing(Postgres()) as server:
+        yield server.start()
+
+
+@pytest.fixture(scope="session")
+def new_database(request):
+    """Gives the environment of a daemon's database: none, but in the postgres lane."""
+    return request.getfixturevalue("postgres").new_database if host.USES_POSTGRES else dict
+
+
 @contextlib.contextmanager
-def daemon_factory(store, prepared_state):
+def daemon_factory(store, prepared_state, new_database):
     with contextlib.ExitStack() as cleanup:
 
         def make(*flags, env=None, start=True, state_dir=None):
@@ -69,7 +83,8 @@ def daemon_factory(store, prepared_state):
             if not state_dir:
                 state_dir = folder / "state"
                 copy_state(prepared_state, state_dir)
-            daemon = Daemon(folder, state_dir, [str(flag) for flag in flags], env or {})
+            env = new_database() | (env or {})
+            daemon = Daemon(folder, state_dir, [str(flag) for flag in flags], env)
             cleanup.callback(daemon.close)
             return daemon.start() if start else daemon
 
@@ -77,23 +92,23 @@ def daemon_factory(store, prepared_state):
 
 
 @pytest.fixture
-def make_daemon(store, prepared_state):
+def make_daemon(store, prepared_state, new_database):
     """make_daemon(*flags, env=None, start=True, state_dir=None): a daemon for this test alone."""
-    with daemon_factory(store, prepared_state) as make:
+    with daemon_factory(store, prepared_state, new_database) as make:
         yield make
 
 
 @pytest.fixture(scope="module")
-def make_module_daemon(store, prepared_state):
+def make_module_daemon(store, prepared_state, new_database):
     """The same, for a daemon that the tests of one file share."""
-    with daemon_factory(store, prepared_state) as make:
+    with daemon_factory(store, prepared_state, new_database) as make:
         yield make
 
 
 @pytest.fixture(scope="session")
-def daemon(store, prepared_state):
+def daemon(store, prepared_state, new_database):
     """The daemon that all tests share. Do not stop it."""
-    with daemon_factory(store, prepared_state) as make:
+    with daemon_factory(store, prepared_state, new_database) as make:
         yield make()
 
 

@@ -248,7 +248,7 @@ def test_a_sandbox_from_create_to_delete(daemon, api, sandbox):
     assert (shown["idle_timeout"], shown["idle_action"]) == ("21600s", "suspend")
     assert isinstance(base64.b64decode(api.get(f"{path}/console")["data_base64"]), bytes)
 
-    stored = b"".join(file.read_bytes() for file in daemon.state_dir.glob("*/space.db*"))
+    stored = daemon.stored()
     assert accepted["sandbox_id"].encode() in stored
     assert secret.encode() not in stored + str(shown).encode()
     assert api.token.encode() not in stored

@@ -23,37 +23,23 @@ static const char *const frame_codes[] = {"already_attached",
                                           "session_already_attached",
                                           NULL};
 
-static GMutex held_lock;
-static GCond session_released;
-static GHashTable *held_sessions; /* their ids, which we chose */
-
 static bool hold_session(Attachment *attachment, GError **error)
 {
-    SCOPE_LOCK(&held_lock);
-    if (!held_sessions)
-        held_sessions = g_hash_table_new(g_str_hash, g_str_equal);
-    int64_t limit = g_get_monotonic_time() + HANDOVER_TIME;
-    while (g_hash_table_contains(held_sessions, attachment->session->id)) {
-        if (g_cond_wait_until(&session_released, &held_lock, limit))
-            continue;
-        error_set(error, ERROR_CONFLICT, "another client is attached to this session");
-        error_add_detail(error, "reason", "session_already_attached");
-        api_error_set_retryable(error, true);
-        return false;
-    }
-    g_hash_table_add(held_sessions, (void *)attachment->session->id);
-    attachment->holds_session = true;
-    return true;
+    g_autoptr(GError) cause = NULL;
+    attachment->claim = claim_take(attachment->session->id, deadline_in(HANDOVER_TIME), &cause);
+    if (attachment->claim)
+        return true;
+    if (!error_is(cause, ERROR_CONFLICT))
+        return fail(error, error_code(cause), "%s", cause->message);
+    error_set(error, ERROR_CONFLICT, "another client is attached to this session");
+    error_add_detail(error, "reason", "session_already_attached");
+    api_error_set_retryable(error, true);
+    return false;
 }
 
 static void release_session(Attachment *attachment)
 {
-    if (!attachment->holds_session)
-        return;
-    SCOPE_LOCK(&held_lock);
-    g_hash_table_remove(held_sessions, attachment->session->id);
-    attachment->holds_session = false;
-    g_cond_broadcast(&session_released);
+    g_clear_pointer(&attachment->claim, claim_free);
 }
 
 AgentWait attachment_wait(const Attachment *attachment)

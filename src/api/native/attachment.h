@@ -6,6 +6,7 @@
 #include "control/agent.h"
 #include "control/session.h"
 #include "http/websocket.h"
+#include "store/claim.h"
 
 #define NO_EVENT_ID (-1)
 
@@ -18,7 +19,8 @@ typedef struct {
 
     /* The rest belongs to attachment.c. */
     Subscription *revocation;
-    bool holds_session, has_begun, is_revoked, has_closed;
+    Claim *claim; /* on the session, which takes one client at a time */
+    bool has_begun, is_revoked, has_closed;
 } Attachment;
 
 /* Reaches the guest, calls attachment_begin, and sends events until there are no more. Before the

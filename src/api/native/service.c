@@ -12,7 +12,8 @@ static bool get_health(ApiCall *call, G_GNUC_UNUSED GError **error)
 
 static bool get_readiness(ApiCall *call, GError **error)
 {
-    return node_wait_ready(NULL, 0, error) && get_health(call, error);
+    return node_wait_ready(NULL, 0, error) &&
+           (!store_is_shared() || store_run(SQL("SELECT 1"), error)) && get_health(call, error);
 }
 
 static bool get_openapi(ApiCall *call, GError **error)

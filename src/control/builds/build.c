@@ -10,6 +10,7 @@
 #include "control/builds/workshop.h"
 #include "control/catalog.h"
 #include "control/node.h"
+#include "store/replica.h"
 #include "store/store.h"
 
 #include <poll.h>
@@ -49,6 +50,7 @@ static void builder_free(Builder *builder)
         workpiece_free(builder->stages[i]);
     json_decref(builder->globals);
     subscription_free(builder->cancellation);
+    claim_free(builder->claim);
     build_log_free(builder->log);
     plan_free(builder->plan);
     json_decref(builder->kept);
@@ -215,7 +217,8 @@ static bool admit(Builder *builder, const BuildSpec *spec, GError **error)
     const char *id = builder->spec.id;
     builder->cache = (CacheUser){builder->caller.organization_id, keep_text(builder, node_id), id};
     builder->log = build_log_new(id);
-    builder->cancellation = bus_subscribe(TOPIC_CANCELLATION, id, error);
+    builder->claim = claim_take(id, 0, error);
+    builder->cancellation = builder->claim ? bus_subscribe(TOPIC_CANCELLATION, id, error) : NULL;
     return builder->cancellation && insert_build(builder, error) &&
            store_commit(transaction, error);
 }
@@ -292,16 +295,43 @@ json_t *build_read_log(const Caller *caller, const char *id, int64_t position, D
     return NULL;
 }
 
+/* A build that nobody has a claim on has lost its process, unless it has just ended. */
+static bool fail_if_abandoned(const char *id, GError **error)
+{
+    g_autoptr(Claim) claim = claim_take(id, 0, NULL);
+    if (!claim)
+        return true;
+    auto_json json_t *open = store_rows(
+        SQL("SELECT id FROM builds WHERE id = $1 AND completed_at IS NULL", SQL_TEXT(id)), error);
+    return open && (json_array_size(open) == 0 ||
+                    record_failure(id, NULL, "the server restarted during the build", error));
+}
+
+static bool fail_abandoned(GError **error)
+{
+    auto_json json_t *left = store_rows(SQL("SELECT id FROM builds WHERE completed_at IS NULL"
+                                            " AND id NOT IN (SELECT id FROM claims)"),
+                                        error);
+    for (size_t i = 0; i < json_array_size(left); i++)
+        if (!fail_if_abandoned(json_get_string(json_array_get(left, i), "id"), error))
+            return false;
+    return left != NULL;
+}
+
+/* Another replica may still be making a file, unless that is older than any build or upload. */
+static bool drop_half_made_files(GError **error)
+{
+    int64_t horizon = store_is_shared()
+                          ? clock_now() - MINUTES(build_settings.timeout_minutes) - HOURS(24)
+                          : INT64_MAX;
+    return store_run(
+        SQL("UPDATE build_files SET state = 'unused' WHERE state = 'making' AND used_at < $1",
+            SQL_INT(horizon)),
+        error);
+}
+
 bool builds_start(GError **error)
 {
-    auto_json json_t *left =
-        store_rows(SQL("SELECT id FROM builds WHERE completed_at IS NULL"), error);
-    for (size_t i = 0; i < json_array_size(left); i++)
-        if (!record_failure(json_get_string(json_array_get(left, i), "id"), NULL,
-                            "the server restarted during the build", error))
-            return false;
-    return left &&
-           store_run(SQL("UPDATE build_files SET state = 'unused' WHERE state = 'making'"),
-                     error) &&
-           garbage_start(error);
+    return fail_abandoned(error) && drop_half_made_files(error) &&
+           replica_repeat(fail_abandoned, error) && garbage_start(error);
 }

@@ -8,6 +8,7 @@
 #include "control/builds/cache.h"
 #include "control/builds/log.h"
 #include "store/bus.h"
+#include "store/claim.h"
 
 #define BUILD_CANCELED "the build was canceled"
 
@@ -29,6 +30,7 @@ typedef struct {
     CacheUser cache;
     BuildLog *log;
     Subscription *cancellation;
+    Claim *claim; /* shows that the build still has a process */
     Deadline deadline;
     json_t *globals; /* the ARGs before the first stage */
     Workpiece *stages[PLAN_STAGES_MAX];

@@ -52,6 +52,12 @@ class Daemon:
     def log(self) -> str:
         return self.log_path.read_text(errors="replace")
 
+    def stored(self) -> bytes:
+        """All that its database holds."""
+        if url := self.env.get("SPACE_DATABASE"):
+            return host.run("pg_dump", url).encode()
+        return b"".join(file.read_bytes() for file in self.state_dir.glob("api/space.db*"))
+
     def sandbox_logs(self) -> list[Path]:
         patterns = ("*.log", "pool/sandboxes/*/*.log", "pool/sandboxes/*/*/*.log")
         return [path for pattern in patterns for path in self.state_dir.glob(pattern)]

@@ -16,6 +16,7 @@ SPACE = BUILD / "space"
 SANITIZED = BUILD.name == "build-sanitize"
 # The runtime that every daemon is told to use, or None to let it choose.
 RUNTIME = os.environ.get("SPACE_TEST_RUNTIME")
+USES_POSTGRES = "SPACE_TEST_POSTGRES" in os.environ
 HAS_KVM = Path("/dev/kvm").exists() and bool(
     re.search(r"\b(vmx|svm)\b", Path("/proc/cpuinfo").read_text())
 )

@@ -2,6 +2,7 @@
 
 #include "scratch.h"
 #include "store/bus.h"
+#include "store/claim.h"
 
 static void add(const char *id)
 {
@@ -41,7 +42,7 @@ UNIT_TEST(an_inner_rollback_spares_the_outer_transaction)
     assert_false(subscription_wait(kept, 0));
     assert_true(store_commit(outer, NULL));
 
-    assert_true(has("kept") && subscription_wait(kept, 0));
+    assert_true(has("kept") && subscription_wait(kept, deadline_in(MINUTES(1))));
     assert_false(subscription_wait(kept, 0));
     assert_false(has("dropped") || subscription_wait(dropped, 0));
 }
@@ -80,13 +81,50 @@ UNIT_TEST(a_full_disk_commits_nothing)
     add("later");
 }
 
+UNIT_TEST(a_failed_statement_is_not_committed_in_silence)
+{
+    g_autoptr(Transaction) transaction = store_begin(STORE_LAZY, NULL);
+    add("twice");
+    assert_false(store_run(SQL("INSERT INTO master_keys (id) VALUES ('twice')"), NULL));
+    bool is_committed = store_commit(transaction, NULL);
+    g_clear_pointer(&transaction, transaction_free);
+    assert_int_equal(has("twice"), is_committed);
+}
+
+UNIT_TEST(text_sorts_byte_by_byte)
+{
+    add("~b");
+    add("~C");
+    auto_json json_t *row =
+        store_row(SQL("SELECT id FROM master_keys WHERE id > $1 ORDER BY id", SQL_TEXT("z")), NULL);
+    assert_string_equal(json_get_string(row, "id"), "~C");
+}
+
+UNIT_TEST(a_claim_has_one_holder)
+{
+    g_autoptr(GError) error = NULL;
+    Claim *first = claim_take("one", 0, NULL);
+    g_autoptr(Claim) other = claim_take("two", 0, NULL);
+    assert_true(first && other);
+    assert_null(claim_take("one", deadline_in(MILLISECONDS(10)), &error));
+    assert_true(error_is(error, ERROR_CONFLICT));
+    claim_free(first);
+    g_autoptr(Claim) second = claim_take("one", 0, NULL);
+    assert_non_null(second);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(values_come_back_as_they_went_in),
         cmocka_unit_test(an_inner_rollback_spares_the_outer_transaction),
         cmocka_unit_test(readers_neither_wait_for_a_writer_nor_see_its_work),
+        cmocka_unit_test(a_failed_statement_is_not_committed_in_silence),
+        cmocka_unit_test(text_sorts_byte_by_byte),
+        cmocka_unit_test(a_claim_has_one_holder),
         cmocka_unit_test(a_full_disk_commits_nothing),
     };
+    if (g_getenv("SPACE_TEST_DATABASE")) /* only SQLite can be told that it is full */
+        cmocka_set_skip_filter("a_full_disk_*");
     return cmocka_run_group_tests(tests, scratch_open, scratch_remove);
 }

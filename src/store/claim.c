@@ -1,0 +1,106 @@
+#include "store/claim.h"
+
+#include "base/cleanup.h"
+#include "store/postgres.h"
+#include "store/replica.h"
+
+#define RETRY_PAUSE MILLISECONDS(50)
+
+struct Claim {
+    char *key;
+    int64_t number;
+    bool has_row;
+};
+
+static GMutex lock;
+static GCond freed;
+static GHashTable *held; /* by key, from before its row is made until after that is removed */
+static int64_t last_number;
+
+static bool fail_taken(const char *key, GError **error)
+{
+    return fail(error, ERROR_CONFLICT, "%s is in use", key);
+}
+
+static Claim *take_here(const char *key, Deadline deadline, GError **error)
+{
+    SCOPE_LOCK(&lock);
+    if (!held)
+        held = g_hash_table_new(g_str_hash, g_str_equal);
+    while (g_hash_table_contains(held, key)) {
+        if (!g_cond_wait_until(&freed, &lock, deadline)) {
+            fail_taken(key, error);
+            return NULL;
+        }
+    }
+    Claim *claim = g_new(Claim, 1);
+    *claim = (Claim){g_strdup(key), ++last_number};
+    g_hash_table_insert(held, claim->key, claim);
+    return claim;
+}
+
+static bool take_row(Claim *claim, Deadline deadline, GError **error)
+{
+    for (;; g_usleep(RETRY_PAUSE)) {
+        auto_json json_t *rows = postgres_run_apart(
+            SQL("INSERT INTO claims (id, replica_id, number) VALUES ($1, $2, $3) ON CONFLICT (id)"
+                " DO UPDATE SET number = $3 WHERE claims.replica_id = $2 RETURNING id",
+                SQL_TEXT(claim->key), SQL_TEXT(replica_id()), SQL_INT(claim->number)),
+            error);
+        claim->has_row = json_array_size(rows) > 0;
+        if (!rows || claim->has_row)
+            return claim->has_row;
+        if (deadline_poll_ms(deadline) == 0)
+            return fail_taken(claim->key, error);
+    }
+}
+
+Claim *claim_take(const char *key, Deadline deadline, GError **error)
+{
+    g_autoptr(Claim) claim = take_here(key, deadline, error);
+    return claim && (!replica_id() || take_row(claim, deadline, error)) ? g_steal_pointer(&claim)
+                                                                        : NULL;
+}
+
+void claim_free(Claim *claim)
+{
+    if (!claim)
+        return;
+    if (claim->has_row)
+        json_decref(postgres_run_apart(
+            SQL("DELETE FROM claims WHERE id = $1 AND replica_id = $2"
+                " AND number = $3"
+                " RETURNING set_config('synchronous_commit', 'off', true)",
+                SQL_TEXT(claim->key), SQL_TEXT(replica_id()), SQL_INT(claim->number)),
+            NULL));
+    SCOPE_LOCK(&lock);
+    g_hash_table_remove(held, claim->key);
+    g_cond_broadcast(&freed);
+    g_free(claim->key);
+    g_free(claim);
+}
+
+static void add_number(G_GNUC_UNUSED void *key, void *claim, void *numbers)
+{
+    json_array_append_new(numbers, json_integer(((const Claim *)claim)->number));
+}
+
+static int64_t list_held(json_t *numbers)
+{
+    SCOPE_LOCK(&lock);
+    if (held)
+        g_hash_table_foreach(held, add_number, numbers);
+    return last_number;
+}
+
+bool claims_drop_stale(GError **error)
+{
+    auto_json json_t *numbers = json_array();
+    int64_t last = list_held(numbers);
+    auto_json json_t *rows = postgres_run_apart(
+        SQL("DELETE FROM claims WHERE replica_id = $1 AND number <= $2"
+            " AND number NOT IN (SELECT json_array_elements_text($3::json)::bigint)",
+            SQL_TEXT(replica_id()), SQL_INT(last), SQL_JSON(numbers)),
+        error);
+    return rows != NULL;
+}

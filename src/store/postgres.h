@@ -1,0 +1,24 @@
+/* What the store's own files need of PostgreSQL. */
+#pragma once
+
+#include "store/store.h"
+
+#include <libpq-fe.h>
+
+#define POSTGRES_NOW "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint"
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(PGconn, PQfinish)
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(PGresult, PQclear)
+
+/* A connection of the caller's own. */
+PGconn *postgres_connect(GError **error);
+/* One statement that commits by itself, outside the thread's transaction and the writers' queue. */
+json_t *postgres_run_apart(Sql sql, GError **error);
+/* From now on a transaction begins only while `replicas` has this row. */
+void postgres_fence(const char *replica_id);
+
+/* Adds the messages, an array of topics and keys by turns, to the thread's transaction. */
+bool relay_publish(const json_t *messages, GError **error);
+/* Starts handing every replica's messages to the bus. */
+bool relay_start(GError **error);
+bool relay_forget_old(GError **error);

@@ -1,0 +1,123 @@
+"""What is particular to PostgreSQL. test_replicas.py has several apis on one database."""
+
+import re
+import signal
+import subprocess
+
+import pytest
+
+from support import BUILD, Sandbox, host
+
+pytestmark = pytest.mark.postgres
+
+
+def test_the_stores_unit_tests(postgres):
+    env = host.environment(SPACE_TEST_DATABASE=postgres.new_database()["SPACE_DATABASE"])
+    subprocess.run([BUILD / "tests/unit/test_store"], env=env, check=True, timeout=host.TIMEOUT)
+
+
+def test_every_statement_in_the_source_is_valid(daemon, postgres):
+    """Those that no other test of this lane reaches, too."""
+    piece = r'"(?:[^"\\]|\\.)*"|[A-Z_]+\b'
+    script = []
+    for path in sorted((host.ROOT / "src").glob("[ac]*/**/*.c")):
+        source = re.sub(r"\\\n| /\*.*\*/", "", path.read_text())
+        macros = dict(re.findall(r"^#define (\w+)(.*)", source, re.M))
+
+        def expand(text, macros=macros):
+            parts = re.findall(piece, text)
+            return "".join(p[1:-1] if p[0] == '"' else expand(macros[p]) for p in parts)
+
+        for text, rest in re.findall(rf"\bSQL\(((?:\s*(?:{piece}))+)([,)][^;]*)", source):
+            statement = expand(text).replace('\\"', '"')
+            count = max(map(int, re.findall(r"\$(\d+)", statement)), default=0)
+            values = re.sub(r"\b([A-Z_]+)\(", lambda m, known=macros: known.get(m[1], m[0]), rest)
+            kinds = re.findall(r"\bSQL_(TEXT|INT|JSON)\(", values)[:count]
+            types = ", ".join("bigint" if kind == "INT" else "text" for kind in kinds)
+            script.append(f"PREPARE s{len(script)} {f'({types})' if types else ''} AS {statement};")
+    assert len(script) > 150
+    done = subprocess.run(
+        [postgres.programs / "psql", "-Xqb", daemon.env["SPACE_DATABASE"]],
+        input="\n".join(script),
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert not done.stderr
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGQUIT])
+def test_a_restart_of_the_database_loses_nothing(daemon, api, sandbox, postgres, how):
+    process = daemon.child("api").pid
+    with sandbox.start("until [ -e /tmp/go ]; do sleep .1; done; rm /tmp/go") as stream:
+        stream.until("process_started")
+        accepted = api.patch(sandbox.path, {"metadata": {"before": how.name}})
+        postgres.stop(how)
+        try:
+            assert api.request("GET", sandbox.path).status == 503
+            assert api.request("GET", "/readyz").status == 503
+            assert api.request("GET", "/healthz").status == 200
+        finally:
+            postgres.start()
+        api.wait(accepted)
+        assert sandbox.get()["metadata"] == {"before": how.name}
+        assert sandbox.run("touch /tmp/go").exit_code == 0
+        assert stream.until("process_exited").data["exit_code"] == 0
+    assert daemon.child("api").pid == process
+    assert postgres.password not in daemon.log()
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"SPACE_DATABASE": "mysql://user:hunter2@here/space"}, "postgresql://"),
+        ({"SPACE_DATABASE": "postgresql://user:hunter2@[here/space"}, "postgresql://"),
+        ({"SPACE_MASTER_KEY_FILE": None}, "--master-key-file"),
+        ({"SPACE_ADMIN_TOKEN_FILE": None}, "--admin-token-file"),
+        ({"SPACE_ADMIN_TOKEN_FILE": "/dev/null"}, "32 hex digits"),
+    ],
+)
+def test_bad_settings_name_their_cause(make_daemon, change, cause):
+    daemon = make_daemon(start=False)
+    daemon.env = {name: value for name, value in (daemon.env | change).items() if value}
+    with pytest.raises(AssertionError, match=cause):
+        daemon.start()
+    assert "hunter2" not in daemon.log()
+
+
+def test_a_replica_with_another_master_key_does_not_start(daemon, make_daemon):
+    with pytest.raises(AssertionError, match="needs the master key"):
+        make_daemon(env={"SPACE_DATABASE": daemon.env["SPACE_DATABASE"]})
+    daemon.api.get("/v1/sandboxes")
+
+
+def test_migrate_moves_everything(daemon, make_daemon):
+    own = make_daemon(start=False)
+    shared = {name: own.env.pop(name) for name in list(own.env) if "FILE" in name}
+    url = own.env.pop("SPACE_DATABASE")
+    own.start()
+    sandbox = own.api.create(env={"SEALED": "kept"}, metadata={"é": "'\"\\"})
+    member = own.api.post("/v1/api-keys", {"name": "member"})["token"]
+    before = sandbox.get()
+    assert "stop the daemon" in own.cli("migrate", "--database", url, status=1).stderr
+    own.stop()
+
+    shared["SPACE_DATABASE"] = url
+    shared["SPACE_MASTER_KEY_FILE"] = str(own.state_dir / "api/master.key")
+    shared["SPACE_ADMIN_TOKEN_FILE"] = str(own.state_dir / "admin.token")
+    local, own.env = own.env, own.env | shared
+    with pytest.raises(AssertionError, match="space migrate"):
+        own.start()
+    used = daemon.env["SPACE_DATABASE"]
+    assert "in use already" in own.cli("migrate", "--database", used, status=1).stderr
+    own.cli("migrate", "--database", url)
+    own.start()
+    sandbox = Sandbox(own.api.with_token(member), sandbox.id)
+    assert sandbox.get() == before
+    assert sandbox.sh("echo $SEALED") == "kept"
+    own.cli("audit", "verify")
+
+    own.stop()
+    own.env = local
+    with pytest.raises(AssertionError, match="has moved to PostgreSQL"):
+        own.start()
