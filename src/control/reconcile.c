@@ -35,8 +35,9 @@ static bool follow(const char *sandbox_id, const char *node_id, const json_t *st
     if (!sandbox || sandbox->settled == state)
         return sandbox != NULL;
     log_info("%s: is %s on its worker", sandbox_id, status ? state_name(state) : "missing");
-    /* A worker suspends unasked only when its host shuts down. */
-    bool was_put_away = sandbox->settled == STATE_RUNNING && state == STATE_SUSPENDED;
+    /* A worker suspends unasked, and gives no reason, only when its host shuts down. */
+    bool was_put_away = sandbox->settled == STATE_RUNNING && state == STATE_SUSPENDED &&
+                        !json_get_string(status, "reason");
     return sandbox_settle(sandbox, state, status, was_put_away ? REASON_HOST_SHUTDOWN : NULL,
                           error) &&
            store_commit(transaction, error);

@@ -111,6 +111,7 @@ IdlePolicy sandbox_idle_policy(const Sandbox *sandbox)
 bool sandbox_is_set_aside(const Sandbox *sandbox)
 {
     return g_strcmp0(sandbox->reason, REASON_MEMORY_PRESSURE) == 0 ||
+           g_strcmp0(sandbox->reason, REASON_DISK_PRESSURE) == 0 ||
            g_strcmp0(sandbox->reason, REASON_HOST_SHUTDOWN) == 0;
 }
 

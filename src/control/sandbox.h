@@ -13,6 +13,7 @@
 /* Reasons of our own. The worker's are in worker_methods.h. */
 #define REASON_IDLE "idle"
 #define REASON_MEMORY_PRESSURE "memory_pressure"
+#define REASON_DISK_PRESSURE "disk_pressure"
 #define REASON_HOST_SHUTDOWN "host_shutdown"
 
 /* A copy of its row, which owns what the members point to. */

@@ -11,7 +11,8 @@
  *   state    running, paused, suspended or stopped
  *   epoch    rises with each new VMM process; connections to the guest do not outlive theirs
  *   reason   why it stopped unasked: vmm_exited (the guest halted or crashed, or its VMM died) or
- *            worker_restarted (the VMM was gone when the worker came back, as after a power cut)
+ *            worker_restarted (the VMM was gone when the worker came back, as after a power cut);
+ *            or disk_pressure, if it was suspended for taking the disk that is kept in reserve
  *   image    "sha256:<hex>", the root filesystem that it began with
  *   runtime  firecracker or qemu; accelerator: kvm or tcg */
 #pragma once

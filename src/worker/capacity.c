@@ -47,14 +47,20 @@ static bool refuse(GError **error, const char *reason)
     return false;
 }
 
+bool capacity_check_disk(GError **error)
+{
+    if (capacity_has_disk())
+        return true;
+    error_set(error, ERROR_CAPACITY,
+              "the node has %" PRId64 " MiB of disk free, and keeps %" PRId64 " for suspends",
+              storage_space().free / MIB(1), disk_reserve() / MIB(1));
+    return refuse(error, "node_disk_capacity");
+}
+
 bool capacity_admit(int64_t memory_mib, GError **error)
 {
-    if (!capacity_has_disk()) {
-        error_set(error, ERROR_CAPACITY,
-                  "the node has %" PRId64 " MiB of disk free, and keeps %" PRId64 " for suspends",
-                  storage_space().free / MIB(1), disk_reserve() / MIB(1));
-        return refuse(error, "node_disk_capacity");
-    }
+    if (!capacity_check_disk(error))
+        return false;
     if (!capacity_has_headroom(1)) {
         error_set(error, ERROR_CAPACITY,
                   "the node has %" PRId64 " MiB of memory available, and keeps %" PRId64 " free",

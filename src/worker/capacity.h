@@ -15,6 +15,8 @@ int64_t capacity_host_memory(void);
 /* True if the host has `factor` times its headroom available. */
 bool capacity_has_headroom(int factor);
 bool capacity_has_disk(void);
+/* The same, failing with ERROR_CAPACITY. */
+bool capacity_check_disk(GError **error);
 /* Measures anew what suspending every guest would write. */
 void capacity_measure(void);
 /* Adds `memory` and `disk` to node.info's result. */

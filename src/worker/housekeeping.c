@@ -3,6 +3,7 @@
 #include "base/cleanup.h"
 #include "base/thread.h"
 #include "worker/capacity.h"
+#include "worker/disk_guard.h"
 #include "worker/events.h"
 #include "worker/snapshot/snapshot.h"
 #include "worker/template/base.h"
@@ -74,6 +75,7 @@ static void look_after_host(void)
 {
     storage_make_room(0);
     capacity_measure();
+    disk_guard_look();
     warm_tend();
     if (capacity_has_headroom(1))
         return;

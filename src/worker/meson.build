@@ -22,6 +22,7 @@ worker_dep = declare_dependency(
   link_with: static_library('worker', embedded_sources, files(
     'capacity.c',
     'digest.c',
+    'disk_guard.c',
     'egress/dialer_link.c',
     'egress/gateway.c',
     'egress/sandbox_network.c',

@@ -32,6 +32,17 @@ def test_what_does_not_fit_is_refused_until_there_is_room(make_daemon):
     assert refusal(api, f"{first.path}:wake") == no_memory
 
 
+def test_a_fork_makes_the_children_that_fit_and_says_why_not_the_rest(make_daemon):
+    daemon = make_daemon("--overcommit-percent", 2048 * 100 // HOST_MIB + 1)
+    parent = daemon.api.create()
+    results = parent.act("fork", {"count": 3})["result"]["results"]
+    made = [result["sandbox_id"] for result in results if "sandbox_id" in result]
+    errors = [result["error"]["code"] for result in results if "error" in result]
+    assert (len(made), errors) == (1, ["capacity_unavailable"] * 2)
+    assert {sandbox.id for sandbox in daemon.sandboxes()} == {parent.id, *made}
+    assert refusal(daemon.api, f"{parent.path}:fork") == (errors[0], "node_memory_capacity")
+
+
 def test_disk_throughput_is_capped(make_daemon):
     sandbox = make_daemon("--disk-mib-per-second", "2").api.create()
     # A limit can only make it slower, so a busy host cannot fail this.

@@ -1,5 +1,6 @@
 """What the worker keeps on disk: its cost, its damage, and a disk that fills."""
 
+import contextlib
 import json
 import os
 
@@ -106,35 +107,66 @@ def test_snapshots_go_when_nothing_needs_them(daemon, make_sandbox):
     wait_until(lambda: not second.exists(), "the last snapshot to go")
 
 
-def test_a_suspend_on_a_full_disk_leaves_the_sandbox_running(
-    make_filesystem, make_daemon, prepared_state
-):
+@pytest.fixture
+def make_cramped_daemon(make_filesystem, make_daemon, prepared_state):
+    """make_cramped_daemon(reserve_mib): a daemon whose pool is a small filesystem of its own."""
     pool = make_filesystem("btrfs", "3G")
     state_dir = make_filesystem("ext4", "64M") / "state"
     copy_state(prepared_state, pool)
     host.run("mount", "--mkdir", "--bind", pool / "pool", state_dir / "pool")
-    daemon = make_daemon("--disk-reserve-mib", "16", state_dir=state_dir)
-    try:
-        sandbox = daemon.api.create()
-        sandbox.sh("yes | head -c 40M >/dev/shm/filler")
-        free = os.statvfs(pool)
-        host.run("fallocate", "-l", str(free.f_bavail * free.f_frsize - 8 * MIB), pool / "ballast")
+    with contextlib.ExitStack() as cleanup:
+        cleanup.callback(host.run, "umount", "--lazy", state_dir / "pool")
 
+        def make(reserve_mib):
+            daemon = make_daemon("--disk-reserve-mib", reserve_mib, state_dir=state_dir)
+            cleanup.callback(daemon.stop)
+            return daemon
+
+        yield make
+
+
+@contextlib.contextmanager
+def only_free(daemon, mib):
+    pool = daemon.state_dir / "pool"
+    free = os.statvfs(pool)
+    host.run("fallocate", "-l", str(free.f_bavail * free.f_frsize - mib * MIB), pool / "ballast")
+    yield
+    (pool / "ballast").unlink()
+    host.run("sync", "-f", pool)
+
+
+def test_a_suspend_on_a_full_disk_leaves_the_sandbox_running(make_cramped_daemon):
+    daemon = make_cramped_daemon(16)
+    sandbox = daemon.api.create()
+    sandbox.sh("yes | head -c 40M >/dev/shm/filler")
+    with only_free(daemon, 8):
         assert "No space left" in failure_of(sandbox, "suspend")["message"]
         assert sandbox.get()["state"] == "running"
         sandbox.sh("echo after >/dev/shm/note")
         refused = daemon.api.wait(daemon.api.post("/v1/sandboxes", {"template": "seed"}), "failed")
         assert refused["terminal_error"]["reason"] == "node_disk_capacity"
+    sandbox.act("suspend")
+    sandbox.act("wake")
+    assert sandbox.sh("cat /dev/shm/note; wc -c </dev/shm/filler") == f"after\n{40 * MIB}"
+    sandbox.delete()
 
-        (pool / "ballast").unlink()
-        host.run("sync", "-f", pool)
-        sandbox.act("suspend")
-        sandbox.act("wake")
-        assert sandbox.sh("cat /dev/shm/note; wc -c </dev/shm/filler") == f"after\n{40 * MIB}"
-        sandbox.delete()
-    finally:
-        daemon.stop()
-        host.run("umount", "--lazy", state_dir / "pool")
+
+def test_a_guest_that_takes_the_reserve_is_suspended_and_its_neighbour_is_not(make_cramped_daemon):
+    daemon = make_cramped_daemon(512)
+    writer, neighbour = daemon.api.create(), daemon.api.create()
+    fill = "dd if=/dev/zero of=file bs=1M count=8 oflag=direct,append conv=notrunc status=none"
+    job = ["sh", "-c", f"while {fill}; do sleep 0.1; done"]
+    with only_free(daemon, 500):
+        assert failure_of(neighbour, "checkpoint")["reason"] == "node_disk_capacity"
+        started = daemon.api.post(f"{writer.path}/commands", {"command": job, "detach": True})
+        writer.wait_for_state("suspended")
+        assert writer.get()["state_reason"] == "disk_pressure"
+        assert failure_of(writer, "wake")["reason"] == "node_disk_capacity"
+        assert neighbour.sh("echo room >file; sync; cat file") == "room"
+    # None of its writes has failed, so it still runs.
+    assert "exit_code" not in daemon.api.get(f"{writer.path}/processes/{started['process_id']}")
+    writer.delete()
+    neighbour.delete()
 
 
 @pytest.mark.slow

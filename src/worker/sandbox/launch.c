@@ -92,6 +92,7 @@ static bool launch(HeldSandbox *sandbox, const Machine *machine, Snapshot *snaps
     }
     sandbox->machine = *machine;
     sandbox->epoch++;
+    sandbox->suspend_reason = NULL;
     if (is_running && record_commit(sandbox, SANDBOX_RUNNING, snapshot, error))
         return true;
     sandbox->machine = earlier_machine;

@@ -80,7 +80,9 @@ json_t *sandbox_status(const Sandbox *sandbox)
                      "state", sandbox_state_name(sandbox->state), "epoch", sandbox->epoch, "shape",
                      shape_to_json(sandbox->shape), "image", sandbox->image, "runtime",
                      sandbox->machine.runtime->name, "accelerator",
-                     machine_accelerator(&sandbox->machine), "reason", sandbox->stop_reason,
+                     machine_accelerator(&sandbox->machine), "reason",
+                     sandbox->state == SANDBOX_SUSPENDED ? sandbox->suspend_reason
+                                                         : sandbox->stop_reason,
                      "phases", json_deep_copy(sandbox->phases));
 }
 

@@ -32,7 +32,8 @@ typedef struct {
     char *id;
     char *folder;
     SandboxState state;
-    const char *stop_reason; /* interned; NULL unless it stopped unasked */
+    const char *stop_reason;    /* interned; NULL unless it stopped unasked */
+    const char *suspend_reason; /* static, and not recorded; NULL unless that was unasked */
     int64_t epoch;
     Machine machine;
     Shape shape;

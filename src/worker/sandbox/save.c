@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/id.h"
+#include "worker/capacity.h"
 #include "worker/egress/sandbox_network.h"
 #include "worker/housekeeping.h"
 #include "worker/runtime/runtime.h"
@@ -136,7 +137,7 @@ Snapshot *sandbox_checkpoint(HeldSandbox *sandbox, const char *snapshot_id, bool
     Snapshot *existing = snapshot_open(snapshot_id, NULL);
     if (existing)
         return existing;
-    g_autoptr(Draft) draft = draft_new(error);
+    g_autoptr(Draft) draft = capacity_check_disk(error) ? draft_new(error) : NULL;
     if (!draft)
         return NULL;
     if (sandbox_has_vm_state(sandbox))
