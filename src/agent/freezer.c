@@ -8,7 +8,8 @@
 #include <stdatomic.h>
 #include <time.h>
 
-#define HOLD_SECONDS 15
+/* Longer than the host waits for a handshake, so that a clone gets one or is ended. */
+#define HOLD_SECONDS 120
 #define CGROUPS_MAX 64
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -55,6 +56,11 @@ static void await_release(uint64_t count_before)
 
 void freezer_hold(void (*when_frozen)(void *data), void *data)
 {
+    /* An earlier hold would else thaw what this one found frozen and left alone. */
+    static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+    freezer_release();
+    pthread_mutex_lock(&turn);
+
     pthread_mutex_lock(&lock);
     uint64_t count_before = release_count;
     pthread_mutex_unlock(&lock);
@@ -70,6 +76,7 @@ void freezer_hold(void (*when_frozen)(void *data), void *data)
         write_all(switches[i], "0", 1);
         close_fd(&switches[i]);
     }
+    pthread_mutex_unlock(&turn);
 }
 
 void freezer_release(void)

@@ -9,6 +9,7 @@
 #include "agent/user.h"
 #include "agent/warm_up.h"
 
+#include <poll.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <sys/socket.h>
@@ -56,7 +57,9 @@ static void serve_fixed(int fd, LinkKind kind)
     switch (kind) {
     case LINK_KIND_SYNC:
         sync(); /* first: a frozen FUSE server would stall it */
-        freezer_hold(reply_frozen, &fd);
+        /* A host that has given up waiting would not thaw them. */
+        if (poll(&(struct pollfd){fd, POLLRDHUP}, 1, 0) == 0)
+            freezer_hold(reply_frozen, &fd);
         break;
     case LINK_KIND_SHUTDOWN:
         freezer_release();

@@ -9,8 +9,9 @@ bool sandbox_start(HeldSandbox *sandbox, GError **error);
 bool sandbox_stop(HeldSandbox *sandbox, bool is_graceful, GError **error);
 bool sandbox_set_cpu(HeldSandbox *sandbox, int64_t vcpu, GError **error);
 
-/* Has a running guest write its files to the disk, then pauses it. Records nothing. */
-bool sandbox_quiesce(HeldSandbox *sandbox, GError **error);
+/* Has a running guest write its files to the disk, then pauses it. Records nothing. One that
+ * does not answer is paused all the same, unless `must_answer`. */
+bool sandbox_quiesce(HeldSandbox *sandbox, bool must_answer, GError **error);
 /* Undoes that, if the sandbox is meant to be running. */
 void sandbox_carry_on(HeldSandbox *sandbox);
 /* Fails with the conflict that a sandbox in its state cannot be `changed`. */
