@@ -26,7 +26,9 @@ TAPS = {"workload": "0b", "agent": "0c"}
 
 
 def vmm_command(daemon: Daemon, sandbox_id: str) -> list[str]:
-    return (daemon.vmm(sandbox_id).proc / "cmdline").read_text().split("\0")[:-1]
+    proc = daemon.vmm(sandbox_id).proc
+    title, *arguments = (proc / "cmdline").read_text().split("\0")[:-1]
+    return [os.readlink(proc / "root" / title), *arguments]
 
 
 def snapshot_of(daemon: Daemon, sandbox_id: str) -> Path:

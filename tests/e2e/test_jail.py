@@ -49,6 +49,11 @@ def test_no_thread_has_any_privilege(jailed):
             assert (status["NoNewPrivs"], status["Seccomp"]) == ("1", "2")
 
 
+def test_ps_says_what_each_is(daemon, sandbox):
+    assert daemon.vmm(sandbox.id).name == sandbox.get()["runtime"]
+    assert daemon.gateway(sandbox.id).name == "space-gateway"
+
+
 def test_each_has_its_own_uid_and_namespaces(daemon, sandbox, fresh_sandbox):
     everyone = [*daemon.jailed(sandbox.id), *daemon.jailed(fresh_sandbox.id), daemon.child("api")]
     assert len({process.status()["Uid"] for process in everyone}) == len(everyone)

@@ -72,6 +72,7 @@ static bool launch(Gateway *gateway, GError **error)
     if (!gateway_sockets_make(gateway->network_fd, &sockets, error))
         return false;
     gateway->jail = jail_start(&(JailSpec){.name = gateway->name,
+                                           .title = "space-gateway",
                                            .bundle = bundle,
                                            .arguments = (const char *const[]){NULL},
                                            .network_fd = gateway->network_fd,

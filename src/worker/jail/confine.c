@@ -67,6 +67,8 @@ static void fill_root(const Confinement *plan, int bundle)
     make_folder("." BUNDLE_MOUNT);
     must(move_mount(bundle, "", AT_FDCWD, "." BUNDLE_MOUNT, MOVE_MOUNT_F_EMPTY_PATH) == 0,
          "mount the bundle");
+    /* A process is named after the path that it was run by, which would be the loader's. */
+    must(symlink(plan->program, spec->title) == 0, "link the program");
     if (spec->run_size > 0) {
         make_folder("run");
         must(mount("run", "run", "tmpfs", MS_NOSUID | MS_NODEV | MS_NOEXEC, plan->run_options) == 0,

@@ -14,7 +14,8 @@ typedef struct {
     const struct sock_fprog *filter;
     const char *bundle_path;
     const char *run_options;
-    char *const *argv;
+    char *const *argv; /* starts with the title */
+    const char *program;
     int output_fds[2];
     /* It reads its uid here, and writes a ConfineFailure if there is one. */
     int report_fd;

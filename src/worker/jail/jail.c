@@ -104,12 +104,15 @@ Jail *jail_start(const JailSpec *spec, GError **error)
     bundle_add_command(spec->bundle, command);
     g_strv_builder_addv(command, (const char **)spec->arguments);
     g_auto(GStrv) argv = g_strv_builder_end(command);
+    g_autofree char *program = argv[0];
+    argv[0] = g_strdup(spec->title);
     g_autofree char *bundle_path = pool_path("bundles", spec->bundle);
     g_autofree char *run_options =
         g_strdup_printf("size=%" PRId64 ",nr_inodes=64,mode=777", spec->run_size);
     g_auto(CgroupEntrance) entrance = CGROUP_ENTRANCE_INIT;
     Confinement plan = {spec,        &entrance,   syscall_filter(spec->allows_ip_sockets, error),
-                        bundle_path, run_options, argv};
+                        bundle_path, run_options, argv,
+                        program};
 
     g_autoptr(Jail) jail = jail_new(spec->name);
     if (!plan.filter || !cgroup_make(spec->name, &spec->limits, error) ||

@@ -14,6 +14,7 @@
 
 typedef struct {
     const char *name;
+    const char *title;              /* what ps calls it; at most 15 bytes */
     const char *bundle;             /* its digest */
     const char *const *arguments;   /* after the program's name */
     const char *const *environment; /* may be NULL */

@@ -42,6 +42,7 @@ static Jail *start_vmm(const Vm *vm, GError **error)
     return jail_start(
         &(JailSpec){
             .name = name,
+            .title = vm->machine.runtime->name,
             .bundle = vm->machine.bundle,
             .arguments = (const char *const *)arguments,
             .environment = vm->machine.runtime->environment,

@@ -42,6 +42,7 @@ static Jail *start_editor(const Editing *editing, int socket, GError **error)
     g_autofree char *name = id_new("editor_");
     const int fds[] = {socket, target, source};
     JailSpec spec = {
+        .title = "space-editor",
         .name = name,
         .bundle = bundle,
         .arguments = ARGV(NULL),
