@@ -107,6 +107,10 @@ static ProcessStream *spawn(const char *sandbox_id, const Command *command, uint
         sandbox ? merge_variables(sandbox, agent_epoch(call), command->env, error) : NULL;
     if (!variables)
         return NULL;
+    if (command->client && deadline_wait_fd(0, stream_fd(command->client), POLLRDHUP) > 0) {
+        error_set(error, ERROR_CLOSED, "the client has gone");
+        return NULL;
+    }
 
     g_autofree char *id = command->id ? g_strdup(command->id) : id_new("proc_");
     SpawnSpec spec = {

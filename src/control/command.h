@@ -14,6 +14,7 @@ typedef struct {
     bool has_stdin;
     int64_t columns, rows; /* of its terminal; 0 for none */
     bool is_service;       /* its running is no activity, so the sandbox can fall idle */
+    const Stream *client;  /* if it hangs up during a wake or create, nothing starts; may be NULL */
 } Command;
 
 /* The limits on a command. Those below apply them too. */

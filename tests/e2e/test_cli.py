@@ -102,6 +102,25 @@ def test_ctrl_c_during_the_create_leaves_nothing(cli, api):
     assert not listed(cli, name="early")
 
 
+def test_ctrl_c_while_exec_waits_for_its_sandbox_starts_nothing(cli, daemon, api, fresh_sandbox):
+    def sessions():
+        return api.get(f"{fresh_sandbox.path}/sessions")["data"]
+
+    vmm = daemon.vmm(fresh_sandbox.id).pid
+    os.kill(vmm, signal.SIGSTOP)
+    try:
+        checkpoint = api.post(f"{fresh_sandbox.path}:checkpoint")  # which holds the sandbox
+        with cli.start("exec", fresh_sandbox.id, "touch", "/tmp/ran") as waiting:
+            wait_until(sessions, "the command to be accepted")
+            waiting.send_signal(signal.SIGINT)
+            assert waiting.wait(TIMEOUT) == -signal.SIGINT
+    finally:
+        os.kill(vmm, signal.SIGCONT)
+    snapshot = api.wait(checkpoint)["result"]["snapshot_id"]
+    api.delete(f"/v1/snapshots/{snapshot}")
+    assert fresh_sandbox.sh("sleep 1; ls /tmp/ran 2>/dev/null || echo no") == "no"
+
+
 def test_insisting_on_ctrl_c_kills_the_process(cli, sandbox):
     script = "trap 'echo no' INT; echo $$; while :; do sleep 600 & wait; done"
     with cli.start("exec", sandbox.id, "sh", "-c", script) as running:

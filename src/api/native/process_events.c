@@ -58,6 +58,7 @@ static ProcessStream *start(const Attachment *attachment, const json_t *fields, 
         (!attachment->socket && !process_events_check_startable(&request.command, error)))
         return NULL;
     request.command.id = session->id;
+    request.command.client = attachment->call->http->stream;
     request.command.has_stdin &= attachment->socket != NULL;
     /* A shell that was left at its prompt should not keep the sandbox awake. */
     request.command.is_service = session->kind == SESSION_TERMINAL;

@@ -79,6 +79,8 @@ bool command_follow(Follow *follow, GError **error)
 {
     if (follow->has_terminal && follow->has_input)
         terminal_make_raw();
+    if (follow->command)
+        interrupt_expect_process();
     bool is_good = follow_process(follow, error);
     if (follow->is_detached)
         output_note("detached; go back with `space attach %s %s`", follow->sandbox_id,

@@ -12,11 +12,14 @@
 #define INSISTENCE_PERIOD SECONDS(2)
 /* For a server that hangs while we tidy up. */
 #define GIVE_UP_SECONDS 20
+#define START_PATIENCE SECONDS(2)
 
 static GMutex lock; /* held across the create and the delete */
 static char *own_sandbox_id;
 static char *signal_path, *cancel_path;
 static sigset_t watched;
+static bool expects_process;
+static GCond process_known;
 
 json_t *interrupt_create_sandbox(Client *client, const json_t *request, GError **error)
 {
@@ -49,9 +52,26 @@ bool interrupt_discard_sandbox(Client *client, GError **error)
     return discard_locked(client, error);
 }
 
+void interrupt_expect_process(void)
+{
+    SCOPE_LOCK(&lock);
+    expects_process = true;
+}
+
+/* It may be running already, and would be left behind in a sandbox that stays. */
+static void await_process(void)
+{
+    SCOPE_LOCK(&lock);
+    Deadline deadline = deadline_in(START_PATIENCE);
+    while (expects_process && !own_sandbox_id && g_cond_wait_until(&process_known, &lock, deadline))
+        ;
+}
+
 void interrupt_set_process(const char *sandbox_id, const char *process_id)
 {
     SCOPE_LOCK(&lock);
+    expects_process = false;
+    g_cond_signal(&process_known);
     g_free(signal_path);
     signal_path = process_id
                       ? client_path("/v1/sandboxes/%s/processes/%s:signal", sandbox_id, process_id)
@@ -95,6 +115,7 @@ static void *watch(void *client)
         streak = deadline_poll_ms(streak_end) > 0 ? streak + 1 : 1;
         streak_end = deadline_in(INSISTENCE_PERIOD);
         alarm(GIVE_UP_SECONDS);
+        await_process();
         if (streak == INSISTENCE_COUNT || !interrupt_signal_process(client, number))
             give_up(client, number);
         alarm(0);

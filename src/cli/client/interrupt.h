@@ -16,6 +16,8 @@ void interrupt_keep_sandbox(void);
 /* Deletes that sandbox, unless it is kept. */
 bool interrupt_discard_sandbox(Client *client, GError **error);
 
+/* From now on a signal waits a moment for interrupt_set_process. */
+void interrupt_expect_process(void);
 /* From now on signals go to this process. NULL ends that. */
 void interrupt_set_process(const char *sandbox_id, const char *process_id);
 /* Sends it a signal. */
