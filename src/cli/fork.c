@@ -13,13 +13,18 @@ static bool fork_sandbox(Client *client, char **arguments, GError **error)
         id ? operation_run(client, "POST", id, ":fork", request, error) : NULL;
     json_t *children = json_object_get(json_object_get(operation, "result"), "results");
     size_t made = 0;
+    const char *cause = "the server gave no reason";
     for (size_t i = 0; i < json_array_size(children); i++) {
         const char *child = json_get_string(json_array_get(children, i), "sandbox_id");
         output_line(child);
         made += child != NULL;
+        const json_t *failure = json_object_get(json_array_get(children, i), "error");
+        if (json_get_string(failure, "message"))
+            cause = json_get_string(failure, "message");
     }
-    return operation && (made == (size_t)count ||
-                         fail(error, ERROR_CAPACITY, "only %zu of %d were made", made, count));
+    return operation &&
+           (made == (size_t)count ||
+            fail(error, ERROR_CAPACITY, "only %zu of %d were made: %s", made, count, cause));
 }
 
 int verb_fork(char **argv)

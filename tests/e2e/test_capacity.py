@@ -42,6 +42,10 @@ def test_a_fork_makes_the_children_that_fit_and_says_why_not_the_rest(make_daemo
     assert {sandbox.id for sandbox in daemon.sandboxes()} == {parent.id, *made}
     assert refusal(daemon.api, f"{parent.path}:fork") == (errors[0], "node_memory_capacity")
 
+    daemon.cli("rm", *made)
+    complaint = daemon.cli("fork", "-n", "2", parent.id, status=1).stderr
+    assert "only 1 of 2 were made: the node admits" in complaint
+
 
 def test_disk_throughput_is_capped(make_daemon):
     sandbox = make_daemon("--disk-mib-per-second", "2").api.create()
