@@ -1,20 +1,57 @@
+#include "base/tool.h"
 #include "cli/client/egress.h"
 #include "cli/client/new_sandbox.h"
 #include "cli/client/operation.h"
 #include "cli/client/usage.h"
 #include "cli/verbs.h"
 
+#define RACE_PATIENCE SECONDS(60)
+#define RACE_PAUSE MILLISECONDS(100)
+
+/* *ret_is_stale says that the policy which the request adds to is no longer the sandbox's. Sending
+ * it all the same could bring back what another update has just taken away. */
+static json_t *send_change(Client *client, const char *id, bool *ret_is_stale, GError **error)
+{
+    g_autofree char *etag = NULL;
+    auto_json json_t *sandbox = client_get_sandbox(client, id, error);
+    auto_json json_t *request = sandbox ? sandbox_settings_request(sandbox, error) : NULL;
+    if (!request || !egress_add_to_update(client, id, request, &etag, error) ||
+        !egress_lend_secrets(client, id, error))
+        return NULL;
+    if (json_object_size(request) == 0) {
+        error_set(error, ERROR_INVALID, "nothing to change; see `space update --help`");
+        return NULL;
+    }
+    g_autofree char *path = client_path("/v1/sandboxes/%s", id);
+    g_autofree char *condition = etag ? g_strconcat("If-Match: ", etag, NULL) : NULL;
+    json_t *accepted = client_send(
+        client,
+        &(ClientRequest){"PATCH", path, request, .headers = ARGV("Prefer: wait=2", condition)},
+        error);
+    *ret_is_stale = error_is(*error, ERROR_PRECONDITION) &&
+                    g_strcmp0(error_detail(*error, "header"), "If-Match") == 0;
+    return accepted;
+}
+
+static json_t *submit(Client *client, const char *id, GError **error)
+{
+    for (Deadline deadline = deadline_in(RACE_PATIENCE);; g_usleep(RACE_PAUSE)) {
+        bool is_stale = false;
+        g_autoptr(GError) cause = NULL;
+        json_t *accepted = send_change(client, id, &is_stale, &cause);
+        if (is_stale && deadline_poll_ms(deadline) > 0)
+            continue;
+        if (cause)
+            g_propagate_error(error, g_steal_pointer(&cause));
+        return accepted;
+    }
+}
+
 static bool change(Client *client, const char *id, const char *name, G_GNUC_UNUSED void *data,
                    GError **error)
 {
-    auto_json json_t *sandbox = client_get_sandbox(client, id, error);
-    auto_json json_t *request = sandbox ? sandbox_settings_request(sandbox, error) : NULL;
-    if (!request || !egress_add_to_update(client, id, request, error) ||
-        !egress_lend_secrets(client, id, error))
-        return false;
-    if (json_object_size(request) == 0)
-        return fail(error, ERROR_INVALID, "nothing to change; see `space update --help`");
-    auto_json json_t *operation = operation_run(client, "PATCH", id, "", request, error);
+    auto_json json_t *accepted = submit(client, id, error);
+    auto_json json_t *operation = accepted ? client_operation_wait(client, accepted, error) : NULL;
     if (operation)
         output_line(name);
     return operation != NULL;

@@ -2,6 +2,7 @@
 
 import json
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -114,3 +115,7 @@ def test_update_adds_to_a_policy(daemon):
         assert allowed(sandbox) == ["pypi.org", "files.pythonhosted.org", HOST]
         cli("update", "--reset-network", sandbox.id)
         assert allowed(sandbox) == []
+        names = [f"{letter}.example.com" for letter in "abcdef"]
+        with ThreadPoolExecutor(len(names)) as pool:
+            list(pool.map(lambda name: cli("update", "--allow", name, sandbox.id), names))
+        assert sorted(allowed(sandbox)) == names

@@ -32,8 +32,11 @@ bool network_check_if_match(const ApiCall *call, const Sandbox *sandbox, GError 
     for (guint i = 0; i < pending->len; i++)
         if (json_object_get(((const Operation *)pending->pdata[i])->params, "network_policy"))
             is_current = false;
-    return is_current ||
-           fail(error, ERROR_PRECONDITION, "the network policy has changed since it was read");
+    if (!is_current) {
+        error_set(error, ERROR_PRECONDITION, "the network policy has changed since it was read");
+        error_add_detail(error, "header", "If-Match");
+    }
+    return is_current;
 }
 
 static bool get_policy(ApiCall *call, GError **error)

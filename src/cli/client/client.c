@@ -243,6 +243,14 @@ static bool fail_transport(const Client *client, CURLcode result, const char *re
     }
 }
 
+static char *etag_of(CURL *curl)
+{
+    struct curl_header *header = NULL;
+    return curl_easy_header(curl, "ETag", 0, CURLH_HEADER, -1, &header) == CURLHE_OK
+               ? g_strdup(header->value)
+               : NULL;
+}
+
 static json_t *send_once(Client *client, const ClientRequest *request, GError **error)
 {
     g_autoptr(GString) body = g_string_new(NULL);
@@ -261,6 +269,8 @@ static json_t *send_once(Client *client, const ClientRequest *request, GError **
         json_t *answer = body->len ? json_parse(body->str, body->len, NULL) : json_null();
         if (!answer)
             error_set(error, ERROR_PROTOCOL, "%s does not answer as space does", client->url);
+        else if (request->ret_etag)
+            *request->ret_etag = etag_of(client->curl);
         return answer;
     }
     return NULL;

@@ -28,6 +28,8 @@ typedef struct {
     /* Takes the body of a 2xx response as it arrives, in place of a JSON result. */
     bool (*download)(const char *bytes, size_t size, void *data, GError **error);
     void *data;
+
+    char **ret_etag; /* gets the ETag of a 2xx response, if it has one; or NULL */
 } ClientRequest;
 
 /* The JSON of a 2xx response; JSON null if it has none. A refusal becomes an error with the

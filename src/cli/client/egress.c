@@ -181,14 +181,15 @@ static bool add_secret(Client *client, const char *sandbox_id, json_t *policy, c
     return true;
 }
 
-/* `sandbox_id` is NULL for one that is yet to be made. */
-static json_t *make_policy(Client *client, const char *sandbox_id, GError **error)
+/* `sandbox_id` and `ret_etag` are NULL for one that is yet to be made. */
+static json_t *make_policy(Client *client, const char *sandbox_id, char **ret_etag, GError **error)
 {
     g_autofree char *path = sandbox_id && !given.resets
                                 ? client_path("/v1/sandboxes/%s/network-policy", sandbox_id)
                                 : NULL;
-    auto_json json_t *policy = path ? client_call(client, "GET", path, NULL, error)
-                                    : json_pack("{s:{s:s}}", "egress", "default_action", "deny");
+    auto_json json_t *policy =
+        path ? client_send(client, &(ClientRequest){"GET", path, .ret_etag = ret_etag}, error)
+             : json_pack("{s:{s:s}}", "egress", "default_action", "deny");
     json_t *egress = json_object_get(policy, "egress");
     if (!policy || !add_destinations(list_in(egress, "allow"), "--allow", given.allowed, error) ||
         !add_destinations(list_in(egress, "deny"), "--deny", given.denied, error))
@@ -213,15 +214,17 @@ static bool begin(void)
 
 bool egress_add_to_create(Client *client, json_t *request, GError **error)
 {
-    return !begin() ||
-           json_object_set_new(request, "network_policy", make_policy(client, NULL, error)) == 0;
+    return !begin() || json_object_set_new(request, "network_policy",
+                                           make_policy(client, NULL, NULL, error)) == 0;
 }
 
-bool egress_add_to_update(Client *client, const char *sandbox_id, json_t *request, GError **error)
+bool egress_add_to_update(Client *client, const char *sandbox_id, json_t *request, char **ret_etag,
+                          GError **error)
 {
-    return !begin() || json_object_set_new(request, "network_policy",
-                                           json_pack("{s:s, s:o}", "mode", "set", "policy",
-                                                     make_policy(client, sandbox_id, error))) == 0;
+    return !begin() ||
+           json_object_set_new(request, "network_policy",
+                               json_pack("{s:s, s:o}", "mode", "set", "policy",
+                                         make_policy(client, sandbox_id, ret_etag, error))) == 0;
 }
 
 bool egress_lend_secrets(Client *client, const char *sandbox_id, GError **error)
