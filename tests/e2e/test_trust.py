@@ -57,6 +57,13 @@ def test_curl_and_python(guest):
     assert guest.sh(["python3", "-c", fetch], user="user") == PAGE
 
 
+def test_sudo_keeps_the_variables(guest):
+    def bundles(command):
+        return {line for line in guest.sh(command, user="user").splitlines() if ".crt" in line}
+
+    assert f"PIP_CERT={BUNDLE}" in bundles("env") == bundles("sudo env")
+
+
 @pytest.mark.slow
 def test_the_root_comes_only_when_needed_and_leaves_with_a_stop(api):
     state = f"md5sum {BUNDLE}; ls -AR /root /home /etc /usr/local/share; env"
@@ -131,7 +138,7 @@ def test_uv_install(world, guest):
     assert guest.sh("python3 /tmp/uv/greeting.py") == "hello from pip"
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_node_and_npm_install(world, guest):
     npm = program("npm")
     mirrors.copy_programs(

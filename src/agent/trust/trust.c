@@ -16,6 +16,11 @@
 #define OWN_BUNDLES_MAX 16
 #define LINK_DIRECTORY "/etc/ssl/certs"
 #define MADE_MARK "# The image has no authorities, so these are the host's.\n"
+#define SUDOERS_PATH "/etc/sudoers.d/space-egress"
+/* Not Java's: that one could make root run any code. */
+#define SUDOERS_TEXT                                                                               \
+    "Defaults env_keep += \"SSL_CERT_FILE REQUESTS_CA_BUNDLE CURL_CA_BUNDLE PIP_CERT "             \
+    "GIT_SSL_CAINFO AWS_CA_BUNDLE NODE_EXTRA_CA_CERTS DENO_CERT\"\n"
 
 static const char *const system_bundles[] = {
     TRUST_BUNDLE_PATH,       "/etc/pki/tls/certs/ca-bundle.crt",
@@ -102,9 +107,13 @@ static void remove_root(const char *root)
     browsers_forget();
     for (size_t i = 0; i < COUNT_OF(anchor_paths); i++)
         unlink(anchor_paths[i]);
+    unlink(SUDOERS_PATH);
     unlink(TRUST_KEYSTORE_PATH);
     unlink(TRUST_ROOT_PATH);
     replace_remove_parents();
+    /* A package that came meanwhile found its folder made, and counts on it. */
+    if (access("/usr/sbin/update-ca-certificates", F_OK) == 0)
+        replace_make_parents(TRUST_ROOT_PATH);
 }
 
 static char *read_root_on_disk(void)
@@ -169,6 +178,8 @@ static bool install(const Trust *trust)
         (void)!symlink(TRUST_ROOT_PATH, anchor_paths[i]);
     for (size_t i = 0; i < COUNT_OF(own_bundles) && own_bundles[i]; i++)
         add_to_bundle(own_bundles[i], root);
+    if (replace_file(SUDOERS_PATH, SUDOERS_TEXT, strlen(SUDOERS_TEXT)))
+        chmod(SUDOERS_PATH, 0440);
     browsers_trust(root, trust->nss_database, trust->nss_size);
     auto_free char *bundle = read_text(AT_FDCWD, TRUST_BUNDLE_PATH);
     return bundle && keystore_write(TRUST_KEYSTORE_PATH, bundle);
