@@ -153,6 +153,50 @@ def test_no_policy_widens_a_binding(world, api, guest):
     assert refused(world, guest, HOST)
 
 
+@pytest.mark.parametrize(
+    ("column", "value"),
+    [("network_policy_json", None), ("node_id", "elsewhere")],
+)
+def test_a_worker_gets_only_what_its_own_sandboxes_use(world, daemon, api, guest, column, value):
+    """With the database changed, the dialer still asks, so only the api's check is in the way."""
+    stored = store_secret(api, column)
+    set_policy(guest, injecting(column))
+    assert ask(world, guest)[1] == stored["value"]
+    script = f"echo ready; until curl -sS https://{HOST}/ | grep 'no credential'; do :; done"
+    change = f"UPDATE sandboxes SET {column} = ? WHERE id = ?"
+    with database(daemon) as opened, guest.start(f"timeout 30 sh -c \"{script}\"") as asking:
+        asking.until("stdout")
+        query = f"SELECT {column} FROM sandboxes WHERE id = ?"
+        (before,) = opened.execute(query, (guest.id,)).fetchone()
+        opened.execute(change, (value, guest.id))
+        try:
+            assert asking.until("process_exited").data["exit_code"] == 0
+        finally:
+            opened.execute(change, (before, guest.id))
+
+
+def test_editing_the_database_moves_no_credential(world, daemon, api, guest):
+    stored = store_secret(as_user(api, user="bob"), "moved", scope="user")
+    with database(daemon) as opened:
+        change = "UPDATE credentials SET owner_id = ? WHERE id = ?"
+        opened.execute(change, (guest.id, stored["credential_reference_id"]))
+    set_policy(guest, injecting("moved"))
+    assert refused(world, guest)
+
+
+def test_a_fork_gets_all_but_the_sandboxs_own_credentials(world, api, guest):
+    other = "other.example.com"
+    shared = store_secret(api, "inherited", scope="user")
+    store_secret(api, "private", allowed_hosts=[other], scope="sandbox", sandbox_id=guest.id)
+    rules = [rule(HOST, credential_name="inherited"), rule(other, credential_name="private")]
+    set_policy(guest, allowing(HOST, other, rules=rules))
+    (child,) = guest.act("fork")["result"]["results"]
+    with Sandbox(api, child["sandbox_id"]) as forked:
+        assert ask(world, forked)[1] == shared["value"]
+        assert refused(world, forked, other)
+    assert ask(world, guest, other)[1]
+
+
 def test_a_colleague_cannot_put_my_credential_to_use(api, guest):
     store_secret(api, "mine", scope="user")
     as_bob = Sandbox(as_user(api, user="bob"), guest.id)
