@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "control/egress/attend.h"
+#include "control/egress/network.h"
 #include "control/hold.h"
 #include "control/idle.h"
 #include "control/runner.h"
@@ -27,6 +28,9 @@ static bool insert_recovered(const char *sandbox_id, const char *node_id, GError
 static bool follow(const char *sandbox_id, const char *node_id, const json_t *status, bool is_known,
                    GError **error)
 {
+    /* Its new row will say that it reaches nothing. */
+    if (!is_known && !network_withdraw(node_id, sandbox_id, error))
+        return false;
     g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
     if (!transaction || (!is_known && !insert_recovered(sandbox_id, node_id, error)))
         return false;

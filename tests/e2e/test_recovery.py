@@ -10,6 +10,7 @@ import subprocess
 import pytest
 
 from support import SPACE, TIMEOUT, Sandbox, host, wait_until
+from support.secrets import allowing
 from support.store import runtime_flags
 from support.witness import WAIT, Witness, attempt
 
@@ -98,7 +99,9 @@ def test_after_a_power_cut_what_ran_is_stopped(own):
 
 
 def test_only_a_sandbox_known_to_be_deleted_is_an_orphan(own):
-    witness, orphan = Witness.of(own.api.create(), "kept"), own.api.create()
+    connected = own.api.create(network_policy=allowing("a.example.com"))
+    witness, orphan = Witness.of(connected, "kept"), own.api.create()
+    assert connected.sh("getent hosts a.example.com")
     edit_database(
         own,
         f"UPDATE sandboxes SET state = 'deleted', deleted_at = 1 << 60 WHERE id = '{orphan.id}'",
@@ -111,6 +114,7 @@ def test_only_a_sandbox_known_to_be_deleted_is_an_orphan(own):
         path.unlink()
     own.start()
     assert witness.get()["metadata"] == {"recovered": True}
+    assert Sandbox(own.api, connected.id).sh("getent hosts a.example.com || echo none") == "none"
     assert witness.read() == "kept"
 
 

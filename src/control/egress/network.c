@@ -104,20 +104,34 @@ static int64_t revision_of(const Job *job)
     return MAX(job->operation->created_at, json_get_int(job->sandbox->row, "network_revision") + 1);
 }
 
+static bool send_policy(const char *node_id, const char *sandbox_id, json_t *policy,
+                        int64_t revision, GError **error)
+{
+    auto_json json_t *reply =
+        node_call(node_id, WORKER_SANDBOX_SET_NETWORK,
+                  json_pack("{s:s, s:{s:O, s:I}}", "sandbox_id", sandbox_id, "network", "policy",
+                            policy, "revision", (json_int_t)revision),
+                  error);
+    return reply != NULL;
+}
+
+bool network_withdraw(const char *node_id, const char *sandbox_id, GError **error)
+{
+    auto_json json_t *nothing = network_admit(NULL, error);
+    return nothing && send_policy(node_id, sandbox_id, nothing, clock_now(), error);
+}
+
 bool network_perform_update(Job *job, GError **error)
 {
     json_t *policy = json_object_get(job->operation->params, "network_policy");
     if (!policy)
         return true;
-    auto_json json_t *reply =
-        node_call(job->sandbox->node_id, WORKER_SANDBOX_SET_NETWORK,
-                  json_pack("{s:s, s:{s:O, s:I}}", "sandbox_id", job->sandbox->id, "network",
-                            "policy", policy, "revision", (json_int_t)revision_of(job)),
-                  error);
+    if (!send_policy(job->sandbox->node_id, job->sandbox->id, policy, revision_of(job), error))
+        return false;
     /* Second, so that a guest cannot put off a policy by not answering. */
-    if (reply && job->sandbox->settled == STATE_RUNNING)
+    if (job->sandbox->settled == STATE_RUNNING)
         trust_offer(job->sandbox, policy);
-    return reply != NULL;
+    return true;
 }
 
 bool network_record_update(const Job *job, GError **error)

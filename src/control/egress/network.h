@@ -26,6 +26,9 @@ json_t *network_document_of(const Sandbox *sandbox, GError **error);
 /* Borrowed: the default of the sandbox's template, or NULL. */
 json_t *network_template_default(const Sandbox *sandbox);
 
+/* Has the worker deny everything to a sandbox whose policy the store has lost. */
+bool network_withdraw(const char *node_id, const char *sandbox_id, GError **error);
+
 /* The two halves of an update whose parameters may hold `network_policy`. */
 bool network_perform_update(Job *job, GError **error);
 bool network_record_update(const Job *job, GError **error);
