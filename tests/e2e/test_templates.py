@@ -253,10 +253,13 @@ def test_commands_run_under_the_builds_network_policy(daemon, base, world, tmp_p
         return "; ".join(f"wget -qO- {name}.example.com" for name in names) + "; true"
 
     dockerfile = f"FROM base\nRUN {fetching('open')}\nRUN --network=none {fetching('none')}\n"
-    build(daemon, "online", write_tree(tmp_path, {"Dockerfile": dockerfile}))
+    build(daemon, "online", write_tree(tmp_path, {"Dockerfile": dockerfile}), "--allow-all")
+    write_tree(tmp_path, {"Dockerfile": "FROM base\nRUN wget -qO- unasked.example.com\n"})
+    failed = daemon.cli("template", "build", "online", str(tmp_path), status=1)
+    assert "denied unasked.example.com" in failed.stdout + failed.stderr
     write_tree(tmp_path, {"Dockerfile": f"FROM base\nRUN {fetching('listed', 'other')}\n"})
     built = build(daemon, "online", tmp_path, "--allow", "listed.example.com")
-    names = ("open", "none", "listed", "other")
+    names = ("open", "none", "unasked", "listed", "other")
     assert [name for name in names if world.web.seen(f"{name}.example.com")] == ["open", "listed"]
     assert daemon.api.get("/v1/templates/online")["network_policy"] is None
     # The gateway's root CA was in the build's sandbox, and is not in the release.

@@ -69,6 +69,7 @@ static bool start_build(ApiCall *call, GError **error)
     spec.start_command = recipe.start_command;
     spec.ready_command = recipe.ready_command;
     spec.network_policy = json_is_object(policy) ? policy : NULL;
+    spec.denies_by_default = true;
     spec.logins = logins;
     auto_json json_t *build =
         build_submit(&call->caller, &spec, g_steal_pointer(&recipe.plan), error);

@@ -155,7 +155,8 @@ static json_t *policy_for(const BuildSpec *spec, const json_t *template)
     json_t *own = json_object_get(template, "network_policy_json");
     if (spec->network_policy || own)
         return json_deep_copy(spec->network_policy ? spec->network_policy : own);
-    return json_pack("{s:{s:s}}", "egress", "default_action", "allow");
+    return json_pack("{s:{s:s}}", "egress", "default_action",
+                     spec->denies_by_default ? "deny" : "allow");
 }
 
 static void keep_spec(Builder *builder, const BuildSpec *spec, const json_t *template)

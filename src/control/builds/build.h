@@ -22,7 +22,8 @@ typedef struct {
     Shape shape;             /* of its sandboxes, and the release's default */
     const char *description; /* becomes the template's */
     const char *start_command, *ready_command;
-    json_t *network_policy; /* in normal form; else the template's; else all public addresses */
+    json_t *network_policy; /* in normal form; else the template's */
+    bool denies_by_default; /* with neither, it reaches nothing; else all public addresses */
     json_t *logins;         /* {registry: {username, password}} */
     bool is_forced;         /* runs each command anew */
 } BuildSpec;

@@ -1,5 +1,6 @@
 #include "control/builds/workshop.h"
 
+#include "control/audit/audit.h"
 #include "control/builds/edit.h"
 #include "control/command.h"
 #include "control/lifecycle.h"
@@ -8,6 +9,7 @@
 #include "rpc/image_methods.h"
 #include "store/store.h"
 
+#define DENIALS_SHOWN 20
 #define READY_TIMEOUT_MINUTES 10
 #define READY_PAUSE MILLISECONDS(200)
 #define START_GRACE SECONDS(3) /* with no ready command */
@@ -118,6 +120,28 @@ static bool check_exit(const ProcessExit *exit, const char *subject, GError **er
            fail(error, ERROR_PRECONDITION, "%s exited with status %d", subject, exit->code);
 }
 
+/* The likely cause of a failure, which the command's own output seldom names. */
+static void log_denials(Builder *builder, const Sandbox *sandbox)
+{
+    AuditQuery query = {sandbox->id, "deny", .limit = DENIALS_SHOWN};
+    auto_json json_t *records = audit_catch_up(&builder->caller, sandbox->id, NULL)
+                                    ? audit_list(&builder->caller, &query, NULL)
+                                    : NULL;
+    auto_json json_t *shown = json_object();
+    for (size_t i = 0; i < json_array_size(records); i++) {
+        const json_t *record = json_array_get(records, i);
+        const char *host =
+            json_get_string(record, json_object_get(record, "host") ? "host" : "address");
+        if (!host || json_object_get(shown, host) ||
+            g_strcmp0(json_get_string(record, "reason"), "not_allowed") != 0)
+            continue;
+        json_object_set(shown, host, json_true());
+        g_autofree char *line =
+            g_strdup_printf("\nspace: the build's network policy denied %s; see --allow\n", host);
+        build_log_output(builder->log, line, strlen(line));
+    }
+}
+
 typedef struct {
     Builder *builder;
     const Sandbox *sandbox;
@@ -148,9 +172,12 @@ json_t *workshop_run(Builder *builder, const Workpiece *workpiece, const json_t 
     g_autoptr(GPtrArray) arguments = g_ptr_array_new();
     Command to_run = command_of(command, arguments);
     ProcessExit exit = {0};
-    if (!sandbox || !command_run(sandbox->id, &to_run, log_output, builder, &exit, error) ||
-        !check_exit(&exit, "the command", error))
+    if (!sandbox || !command_run(sandbox->id, &to_run, log_output, builder, &exit, error))
         return NULL;
+    if (!check_exit(&exit, "the command", error)) {
+        log_denials(builder, sandbox);
+        return NULL;
+    }
     g_autoptr(Operation) stop = lifecycle_act(sandbox, VERB_STOP, error);
     Capture job = {builder, sandbox, workpiece->disk};
     auto_json json_t *disk =
