@@ -76,24 +76,36 @@ static void describe_identity(const char *sandbox_id, LinkHandshake *handshake)
     hex_decode(digest, handshake->machine_id, sizeof handshake->machine_id);
 }
 
+bool agent_await_handshake(Vm *vm, int64_t timeout, GError **error)
+{
+    LinkPreamble preamble = preamble_for(vm, LINK_KIND_HANDSHAKE);
+    Deadline deadline = deadline_in(timeout);
+    vm->awaited_handshake = reach_agent(vm, deadline, error);
+    return vm->awaited_handshake &&
+           stream_write(vm->awaited_handshake, &preamble, sizeof preamble, deadline, error);
+}
+
 bool agent_handshake(Vm *vm, uint32_t flags, const char *sandbox_id, int64_t timeout,
                      GError **error)
 {
     struct {
         LinkPreamble preamble;
         LinkHandshake body;
-    } message = {preamble_for(vm, LINK_KIND_HANDSHAKE), {flags}};
+    } message = {preamble_for(vm, LINK_KIND_HANDSHAKE), {flags & ~HANDSHAKE_NEW_TOKEN}};
     random_bytes(message.body.entropy, sizeof message.body.entropy);
     memcpy(message.body.new_token, vm->token, LINK_TOKEN_SIZE);
-    if (flags & LINK_HANDSHAKE_RESTORED)
+    if (flags & HANDSHAKE_NEW_TOKEN)
         random_bytes(message.body.new_token, LINK_TOKEN_SIZE);
     if (flags & LINK_HANDSHAKE_NEW_IDENTITY)
         describe_identity(sandbox_id, &message.body);
 
     Deadline deadline = deadline_in(timeout);
-    g_autoptr(Stream) agent = reach_agent(vm, deadline, error);
+    size_t sent = vm->awaited_handshake ? sizeof message.preamble : 0;
+    g_autoptr(Stream) agent =
+        sent ? g_steal_pointer(&vm->awaited_handshake) : reach_agent(vm, deadline, error);
     message.body.realtime_ns = clock_now() * 1000;
-    if (!agent || !exchange(vm, agent, &message, sizeof message, deadline, error))
+    if (!agent ||
+        !exchange(vm, agent, (char *)&message + sent, sizeof message - sent, deadline, error))
         return false;
     memcpy(vm->token, message.body.new_token, LINK_TOKEN_SIZE);
     return true;

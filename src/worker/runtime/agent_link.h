@@ -3,11 +3,15 @@
 
 #include "worker/runtime/vm.h"
 
-/* Sets the guest's clock and entropy. With LINK_HANDSHAKE_RESTORED the agent also gets a new token,
- * and with LINK_HANDSHAKE_NEW_IDENTITY a host name and machine id made from `sandbox_id`. Keeps
- * trying until the agent listens. */
+/* Beside the LINK_HANDSHAKE_ flags: give the agent a new token. */
+#define HANDSHAKE_NEW_TOKEN (UINT32_C(1) << 31)
+
+/* Sets the guest's clock and entropy. With LINK_HANDSHAKE_NEW_IDENTITY it gets a host name and
+ * machine id made from `sandbox_id`. Keeps trying until the agent listens. */
 bool agent_handshake(Vm *vm, uint32_t flags, const char *sandbox_id, int64_t timeout,
                      GError **error);
+/* Opens the connection for the next handshake now, so that it will take a single packet. */
+bool agent_await_handshake(Vm *vm, int64_t timeout, GError **error);
 /* For the kinds that have no body. */
 bool agent_ask(const Vm *vm, LinkKind kind, int64_t timeout, GError **error);
 

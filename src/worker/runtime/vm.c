@@ -92,6 +92,7 @@ void vm_free(Vm *vm)
     if (!vm)
         return;
     vm_drop_control(vm);
+    stream_free(vm->awaited_handshake);
     jail_free(vm->jail);
     gateway_free(vm->gateway);
     fd_clear(&vm->network_fd);

@@ -16,6 +16,7 @@ typedef struct {
     int network_fd;
     Gateway *gateway; /* NULL in `space init` */
     Stream *control;
+    Stream *awaited_handshake;      /* see agent_await_handshake */
     uint8_t token[LINK_TOKEN_SIZE]; /* the agent's */
 } Vm;
 

@@ -54,10 +54,9 @@ Snapshot *sandbox_find_source(const json_t *params, GError **error)
 
 static bool make_folder(HeldSandbox *sandbox, GError **error)
 {
-    g_autofree char *parent = g_path_get_dirname(sandbox->folder);
     return directory_make(sandbox->folder, 0700, error) &&
            sandbox_network_write(sandbox, sandbox->folder, error) &&
-           sandbox_network_sync(sandbox, error) && file_sync(parent, error);
+           sandbox_network_sync(sandbox, error);
 }
 
 static void take_description(HeldSandbox *sandbox, const Manifest *manifest)

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/log.h"
+#include "base/thread.h"
 #include "worker/capacity.h"
 #include "worker/egress/sandbox_network.h"
 #include "worker/housekeeping.h"
@@ -64,7 +65,10 @@ static bool prepare(HeldSandbox *sandbox, const Machine *machine, bool boots, GE
 
 static bool run_guest(HeldSandbox *sandbox, const Snapshot *snapshot, GError **error)
 {
-    uint32_t flags = LINK_HANDSHAKE_RESTORED;
+    uint32_t flags = HANDSHAKE_NEW_TOKEN;
+    /* A base has no connections, and the search for them is a large part of a handshake. */
+    if (snapshot && !g_str_has_prefix(snapshot->id, BASE_PREFIX))
+        flags |= LINK_HANDSHAKE_RESTORED;
     if (!snapshot || !g_str_equal(snapshot->manifest.owner, sandbox->id))
         flags |= LINK_HANDSHAKE_NEW_IDENTITY;
     if (snapshot)
@@ -78,18 +82,27 @@ static bool run_guest(HeldSandbox *sandbox, const Snapshot *snapshot, GError **e
     return has_answered;
 }
 
+/* What a running record relies on. */
+static bool sync_disk(void *folder, GError **error)
+{
+    g_autofree char *disk = path_join(folder, "disk");
+    g_autofree char *parent = g_path_get_dirname(folder);
+    return file_sync(disk, error) && file_sync(parent, error);
+}
+
 /* `snapshot` is NULL to boot. */
 static bool launch(HeldSandbox *sandbox, const Machine *machine, Snapshot *snapshot, GError **error)
 {
-    g_autofree char *disk = path_join(sandbox->folder, "disk");
     Machine earlier_machine = sandbox->machine;
-    bool is_prepared = file_sync(disk, error) && prepare(sandbox, machine, !snapshot, error);
+    Errand *syncing = errand_start(sync_disk, sandbox->folder);
+    bool is_prepared = prepare(sandbox, machine, !snapshot, error);
     bool is_running = is_prepared && run_guest(sandbox, snapshot, error);
     if (is_prepared && !is_running) {
         vm_abandon(&sandbox->vm, sandbox->folder, error);
         if (snapshot && error && !error_is(*error, ERROR_CAPACITY))
             snapshot_blame(error);
     }
+    is_running = errand_finish(syncing, error) && is_running;
     sandbox->machine = *machine;
     sandbox->epoch++;
     sandbox->suspend_reason = NULL;

@@ -5,6 +5,7 @@
 #include "base/file.h"
 #include "base/id.h"
 #include "base/log.h"
+#include "base/thread.h"
 #include "worker/capacity.h"
 #include "worker/egress/sandbox_network.h"
 #include "worker/housekeeping.h"
@@ -17,9 +18,9 @@
 #include "worker/warm/spare.h"
 
 #define DEMAND_HALF_LIFE MINUTES(5)
-/* A refill waits for this long a lull, so as not to slow the claimed sandbox's first command. */
-#define LULL MILLISECONDS(100)
-#define LULL_WAIT_MAX MILLISECONDS(500)
+/* A refill waits for this long a lull, so as not to slow a new sandbox's first command. */
+#define LULL MILLISECONDS(400)
+#define LULL_WAIT_MAX SECONDS(1)
 #define RETRY_DELAY SECONDS(10)
 /* What a warm sandbox is taken to cost until one has been measured. */
 #define FIRST_COST MIB(64)
@@ -97,6 +98,7 @@ static void announce(void)
 void warm_kick(void)
 {
     SCOPE_LOCK(&lock);
+    last_claim = g_get_monotonic_time();
     announce();
 }
 
@@ -106,14 +108,26 @@ static void scrap(void *sandbox)
     sandbox_scrap(held);
 }
 
+/* Goes once through all that a claim and a first command will do, so that their pages are mapped
+ * and their code is translated. Workloads end up frozen until the claim's handshake. */
+static bool exercise(const Sandbox *sandbox, GError **error)
+{
+    Vm *vm = sandbox->vm;
+    return agent_await_handshake(vm, HANDSHAKE_TIMEOUT, error) &&
+           agent_ask(vm, LINK_KIND_WARM_UP, HANDSHAKE_TIMEOUT, error) &&
+           vm_set_paused(vm, true, error) && vm_set_paused(vm, false, error) &&
+           agent_handshake(vm, LINK_HANDSHAKE_NEW_IDENTITY, sandbox->id, HANDSHAKE_TIMEOUT,
+                           error) &&
+           agent_await_handshake(vm, HANDSHAKE_TIMEOUT, error) &&
+           agent_ask(vm, LINK_KIND_SYNC, HANDSHAKE_TIMEOUT, error) &&
+           vm_set_paused(vm, true, error);
+}
+
 static Sandbox *make_warm(Snapshot *source, int64_t *ret_cost, GError **error)
 {
     g_autofree char *id = id_new(WARM_PREFIX);
     g_autoptr(HeldSandbox) sandbox = sandbox_new(id);
-    if (!sandbox_clone(sandbox, source, error) ||
-        !agent_ask(sandbox->vm, LINK_KIND_WARM_UP, HANDSHAKE_TIMEOUT, error) ||
-        !agent_handshake(sandbox->vm, LINK_HANDSHAKE_NEW_IDENTITY, id, HANDSHAKE_TIMEOUT, error) ||
-        !vm_set_paused(sandbox->vm, true, error) ||
+    if (!sandbox_clone(sandbox, source, error) || !exercise(sandbox, error) ||
         !cgroup_set_background(sandbox->vm->jail->name, false, error)) {
         sandbox_scrap(sandbox);
         return NULL;
@@ -269,18 +283,23 @@ HeldSandbox *warm_take(Snapshot *source)
     return NULL;
 }
 
-static void *sync_claim(void *data)
+static bool sync_claim(void *data, GError **error)
 {
     const Sandbox *sandbox = data;
-    GError *error = NULL;
     g_autofree char *parent = g_path_get_dirname(sandbox->folder);
-    if (sandbox_network_sync(sandbox, &error))
-        file_sync(parent, &error);
-    return error;
+    return sandbox_network_sync(sandbox, error) && file_sync(parent, error);
 }
 
-/* Its record and disk are durable already, so one rename makes it the caller's. That is synced
- * while the guest takes its identity. */
+static bool hand_identity(void *data, GError **error)
+{
+    Sandbox *sandbox = data;
+    return vm_set_paused(sandbox->vm, false, error) &&
+           agent_handshake(sandbox->vm, LINK_HANDSHAKE_NEW_IDENTITY, sandbox->id, HANDSHAKE_TIMEOUT,
+                           error);
+}
+
+/* Its record and disk are durable already, so one rename makes it the caller's. The sync of that,
+ * the guest's identity and the gateway's policy go on side by side. */
 bool warm_claim(HeldSandbox *sandbox, const char *warm_folder, GError **error)
 {
     if (!sandbox_network_write(sandbox, warm_folder, error) ||
@@ -290,21 +309,16 @@ bool warm_claim(HeldSandbox *sandbox, const char *warm_folder, GError **error)
         return false;
     }
     crash_point("warm-renamed");
-    GThread *syncer = g_thread_try_new("claim", sync_claim, sandbox, error);
-    if (!syncer)
+    if (!launch_admit(sandbox, error))
         return false;
-    bool is_running = launch_admit(sandbox, error) && sandbox_network_apply(sandbox, error) &&
-                      vm_set_paused(sandbox->vm, false, error);
     sandbox_end_phase(sandbox, "claim");
-    is_running = is_running && agent_handshake(sandbox->vm, LINK_HANDSHAKE_NEW_IDENTITY,
-                                               sandbox->id, HANDSHAKE_TIMEOUT, error);
+    Errand *greeting = errand_start(hand_identity, sandbox);
+    Errand *syncing = errand_start(sync_claim, sandbox);
+    bool is_running = sandbox_network_apply(sandbox, error);
+    is_running = errand_finish(greeting, error) && is_running;
     sandbox_end_phase(sandbox, "handshake");
-    g_autoptr(GError) sync_error = g_thread_join(syncer);
+    is_running = errand_finish(syncing, error) && is_running;
     sandbox_end_phase(sandbox, "record");
-    if (is_running && sync_error) {
-        g_propagate_error(error, g_steal_pointer(&sync_error));
-        return false;
-    }
     if (is_running)
         registry_publish(sandbox);
     return is_running;

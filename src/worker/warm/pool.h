@@ -12,7 +12,7 @@
 bool warm_start(GError **error);
 /* Waits for them, and removes every warm sandbox and spare. */
 void warm_stop(void);
-/* Tells them that there may be work. */
+/* Tells them that a spare has been taken. */
 void warm_kick(void);
 /* Call it every few seconds. */
 void warm_tend(void);
