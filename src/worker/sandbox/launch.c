@@ -99,7 +99,9 @@ static bool launch(HeldSandbox *sandbox, const Machine *machine, Snapshot *snaps
     bool is_running = is_prepared && run_guest(sandbox, snapshot, error);
     if (is_prepared && !is_running) {
         vm_abandon(&sandbox->vm, sandbox->folder, error);
-        if (snapshot && error && !error_is(*error, ERROR_CAPACITY))
+        /* A start gives up memory that is blamed, which must not come of a host that is slow. */
+        if (snapshot && error && !error_is(*error, ERROR_CAPACITY) &&
+            !error_is(*error, ERROR_TIMEOUT))
             snapshot_blame(error);
     }
     is_running = errand_finish(syncing, error) && is_running;

@@ -68,7 +68,8 @@ bool sandbox_wake(HeldSandbox *sandbox, GError **error)
     if (sandbox->state == SANDBOX_SUSPENDED)
         return launch_admit(sandbox, error) && launch_restore(sandbox, sandbox->snapshot, error);
     if (sandbox->state != SANDBOX_PAUSED)
-        return sandbox->state == SANDBOX_RUNNING || sandbox_refuse(sandbox, "woken", error);
+        return sandbox->state == SANDBOX_RUNNING ||
+               sandbox_refuse(sandbox, "woken, only started", error);
     if (!record_commit(sandbox, SANDBOX_RUNNING, sandbox->snapshot, error))
         return false;
     sandbox_carry_on(sandbox);
