@@ -2,7 +2,7 @@
 // kept out of localStorage, which would leave it to whatever serves this address next.
 
 const ROLES = ["viewer", "member", "admin", "operator"] as const;
-const HANDOVER_WAIT_MS = 200;
+const HANDOVER_WAIT_MS = 500;
 
 export interface Session {
   token: string;

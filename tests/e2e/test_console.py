@@ -1,6 +1,7 @@
 """The web console in a real browser, against real sandboxes."""
 
 import re
+import tarfile
 
 import pytest
 
@@ -56,6 +57,11 @@ def test_a_link_signs_in_once_and_a_viewer_only_looks(browser, daemon_in_world, 
     viewer.row(MARKUP)
     assert page.get_by_role("button", name=re.compile("New sandbox|Actions")).count() == 0
 
+    second_tab = viewer.context.new_page()
+    second_tab.goto(page.url)
+    second_tab.get_by_text(MARKUP).wait_for()
+    second_tab.close()
+
     viewer.press("Sign out")
     viewer.see("Or paste an API key")
     page.goto(link)
@@ -99,6 +105,11 @@ def test_the_terminal_shows_text_and_keeps_its_shell(console, guest):
     console.page.keyboard.press("Control+.")
     assert console.page.locator(":focus").inner_text() == "New shell"
     console.page.reload()
+    console.run("head -c 6M /dev/zero; echo flooded$kept")
+    console.see("flooded42")
+    console.press("Suspend")
+    console.see("Press Enter to connect again")
+    console.press("Wake")
     console.run("echo again$kept; exit 3")
     console.see("again42")
     console.see("The shell exited with 3")
@@ -125,6 +136,11 @@ def test_files_with_any_name_can_be_read_and_removed(console, guest):
     assert download.value.path().read_text() == "raw\n"
     console.choose(console.row("bad"), "Delete")
     console.answer("Delete")
+    console.press("New folder")
+    console.answer("Create", Name="made here")
+    with page.expect_download() as download:
+        console.choose(console.row("made here"), "Download")
+    assert tarfile.is_tarfile(download.value.path())
     for content in (b"first", b"second"):
         upload = {"name": "up &é.txt", "mimeType": "text/plain", "buffer": content}
         page.locator("input[type=file]").set_input_files(upload)
@@ -152,7 +168,7 @@ def test_checkpoints_and_copies_form_a_tree(console, guest):
     console.press("Fork")
     console.answer("Fork")
     console.choose(console.row("<i>saved"), "New sandbox from this")
-    console.answer("Create", Name="restored")
+    console.answer("Create", Name="restored", Allowed_hosts="pip, *.example.com")
     console.go("snapshots")
     console.row("restored")
     rows = console.page.locator("tbody tr").all()
@@ -194,6 +210,9 @@ def test_a_template_shows_its_build_log(console, tmp_path):
 def test_nodes_and_percentiles_match_the_api(console):
     console.go("nodes")
     console.row("ready", console.daemon.api.get("/v1/nodes")["data"][0]["runtime"])
+    console.press("Keep warm")
+    console.answer("Set", Always_keep="3")
+    console.row("seed", "0 of 3")
     console.go("latency")
     creates = console.daemon.api.items("/v1/operations?kind=create_sandbox")
     times = sorted(one["phases"]["queued"] + one["phases"]["performed"] for one in creates)

@@ -23,7 +23,7 @@ SESSION = (
     "python3 -c 'print(sum(range(3_000_000)))'",
     "curl -s -o /dev/null -w '%{http_code}\\n' https://api.example.com/v1/me",
     "curl -sS https://tracker.example.com",
-    "df -h /",
+    "git init -qb main demo && cd demo && echo hi >notes && git add . && git status",
 )
 
 
@@ -93,13 +93,11 @@ def test_every_page_fits_its_window(world, make_daemon, tmp_path):
         console.go(f"sandboxes/{agent.id}/terminal")
         for line in SESSION:
             console.run(line)
-            console.page.wait_for_timeout(8000)  # to fill the plots
+            console.page.wait_for_timeout(7000)  # to fill the plots
         shoot(console, "real-terminal")
-        tabs = [f"sandboxes/{agent.id}/{tab}" for tab in ("files/etc", "egress", "snapshots")]
-        tour(console, "real", ["sandboxes", "snapshots", "templates/reports", *tabs])
-        console.go(f"sandboxes/{agent.id}/overview")
-        console.see("B/s")
-        shoot(console, "real-overview")
+        names = ("overview", "files/etc", "egress", "snapshots")
+        tabs = [f"sandboxes/{agent.id}/{name}" for name in names]
+        tour(console, "real", [*tabs, "sandboxes", "snapshots", "templates/reports"])
 
         daemon.api.put("/v1/pools", {"template": "seed", "size": 1})
         crowd(console, list(daemon.api.items("/v1/sandboxes")))

@@ -3,7 +3,7 @@ import { events, firstPage, keepRunning, operate, send, url } from "../api";
 import { live, nameOf, onChange } from "../live";
 import { linkTo, pathOf } from "../sandbox/actions";
 import { may } from "../session";
-import type { AuditRecord, Destination, NetworkPolicy } from "../types";
+import type { AuditRecord, Destination, NetworkPolicy, Sandbox } from "../types";
 import { ask } from "../ui/dialog";
 import { type Child, fill, h } from "../ui/dom";
 import { words } from "../ui/format";
@@ -117,7 +117,7 @@ function columns(showsSandbox: boolean, allow: (row: Row) => void): Column<Row>[
     { title: "Verdict", cell: ({ kind }) => badge(VERDICTS[kind] ?? kind), style: "w-s" },
     ...(showsSandbox ? [sandbox] : []),
     { title: "Destination", cell: (row) => h("code", {}, clipped(destinationOf(row))) },
-    { title: "Via", cell: ({ protocol }) => protocol, style: "w-xs dim extra" },
+    { title: "Via", cell: ({ protocol }) => protocol, style: "w-xs dim" },
     { title: "Detail", cell: (row) => clipped(explain(row)), style: "w-l dim" },
     actionsColumn(
       (row) => [row.remedy && button("Allow this host", () => allow(row), "small")],
@@ -204,9 +204,12 @@ export function egressLog(signal: AbortSignal, id?: string): Child[] {
     (until) => follow(scope, until, add),
     (error) => fill(failure, problem(error)),
   );
+  let known: Sandbox | undefined;
   onChange(signal, () => {
+    const sandbox = live.sandboxes.get(id ?? "");
     if (records.size > 0) add([]);
-    void loadPolicy();
+    if (sandbox !== known) void loadPolicy();
+    known = sandbox;
   });
   return [policy, h("div.toolbar", {}, verdict, filter), failure, rows.element];
 }

@@ -58,7 +58,9 @@ function membersOf(snapshots: Snapshot[]): Member[] {
 function rowsOf(members: Member[], current?: string): Row[] {
   const children = new Map<string | undefined, Member[]>();
   for (const member of members) {
-    children.set(member.parent, [...(children.get(member.parent) ?? []), member]);
+    const siblings = children.get(member.parent) ?? [];
+    siblings.push(member);
+    children.set(member.parent, siblings);
   }
   const descend = (member: Member, branches: boolean[], root: string): Row[] => [
     { ...member, branches, root, isCurrent: member.id === current },

@@ -14,13 +14,22 @@ function hasStats(id: string): boolean {
   return ["running", "paused"].includes(live.sandboxes.get(id)?.state ?? "");
 }
 
-/** Plots of CPU, memory and network, which follow the sandbox while it has any to show. */
-export function usagePlots(signal: AbortSignal, id: string): HTMLElement {
+function newPlots(id: string) {
   const percent = (value: number) => `${Math.round(value)}%`;
   const cpu = plot({ title: "CPU", series: [""], format: percent, top: 100 });
   const memory = plot({ title: "Memory", series: [""], format: bytes, top: 64 * MIB });
   const rate = (value: number) => `${bytes(value)}/s`;
   const network = plot({ title: "Network", series: ["in", "out"], format: rate, top: 4096 });
+  return { id, cpu, memory, network };
+}
+
+/** Those of the last sandbox, so that going from tab to tab keeps their past. */
+let kept = newPlots("");
+
+/** Plots of CPU, memory and network, which follow the sandbox while it has any to show. */
+export function usagePlots(signal: AbortSignal, id: string): HTMLElement {
+  if (kept.id !== id) kept = newPlots(id);
+  const { cpu, memory, network } = kept;
   const plots = h("div.plots", {}, cpu.element, memory.element, network.element);
 
   const follow = async (until: AbortSignal) => {

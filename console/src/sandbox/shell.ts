@@ -27,6 +27,8 @@ export class Shell {
   private lastEventId = "";
   private sequence = 0;
   private backlog = 0;
+  /** What is typed while the screen catches up, such as the Ctrl-C that ends the flood. */
+  private typedAhead?: Bytes;
   /** The name under which the process's id is kept. */
   private readonly memo: string;
 
@@ -41,7 +43,7 @@ export class Shell {
     screen.onBinary((bytes) => this.type(bytes));
     screen.onResize((size) => this.send({ type: "resize", ...size }));
     screen.onKey(({ key }) => {
-      if (key === "\r") void this.connect();
+      if (key === "\r" && this.backlog === 0) void this.connect();
     });
     signal.addEventListener("abort", () => this.disconnect());
   }
@@ -84,6 +86,7 @@ export class Shell {
     const { cols, rows } = this.screen;
     const body = { command: COMMAND, user, size: { cols, rows } };
     this.lastEventId = "";
+    this.typedAhead = undefined;
     return call<Handle>("POST", `${pathOf(this.sandboxId)}/terminal-sessions`, { body });
   }
 
@@ -103,6 +106,7 @@ export class Shell {
         sessionStorage.setItem(this.memo, frame.process_id);
         this.send({ type: "resize", cols: this.screen.cols, rows: this.screen.rows });
         this.setStatus("Connected");
+        this.sendTypedAhead();
         break;
       case "stdout":
         this.show(toArray(atob(frame.data_base64)));
@@ -119,14 +123,27 @@ export class Shell {
   private show(output: Uint8Array): void {
     this.backlog += output.length;
     const isBehind = this.backlog > BACKLOG_BYTES;
-    if (isBehind) this.disconnect();
+    if (isBehind) {
+      this.disconnect();
+      this.typedAhead = "";
+    }
     this.screen.write(output, () => {
       this.backlog -= output.length;
       if (isBehind) void this.connect();
     });
   }
 
+  private sendTypedAhead(): void {
+    const bytes = this.typedAhead ?? "";
+    this.typedAhead = undefined;
+    this.type(bytes);
+  }
+
   private type(bytes: Bytes): void {
+    if (this.typedAhead !== undefined) {
+      this.typedAhead += bytes;
+      return;
+    }
     for (let start = 0; start < bytes.length; start += INPUT_FRAME_BYTES) {
       const data_base64 = btoa(bytes.slice(start, start + INPUT_FRAME_BYTES));
       this.send({ type: "input", seq: ++this.sequence, data_base64 });
