@@ -33,7 +33,9 @@ def shoot(console, name):
     for theme in ("light", "dark"):
         page.emulate_media(color_scheme=theme)
         page.screenshot(path=SHOTS / f"{name}-{theme}.png")
-    overflow = "[...document.querySelectorAll('main, .card')].filter(e => e.scrollWidth > e.clientWidth)"
+    overflow = (
+        "[...document.querySelectorAll('main, .card')].filter(e => e.scrollWidth > e.clientWidth)"
+    )
     assert page.evaluate(f"{overflow}.length") == 0, f"{name} is too wide"
 
 
