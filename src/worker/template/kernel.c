@@ -142,24 +142,54 @@ static bool add_modules(const char *kernel_path, const char *release, const Draf
     return image_format(staged, disk, false, error);
 }
 
+/* The kernel that was made from an image with the digest `source`, or NULL. */
+static char *find_import(const char *source)
+{
+    g_autofree char *folder = pool_path("kernels");
+    g_auto(GStrv) names = directory_list(folder);
+    for (char **name = names; *name; name++) {
+        g_autofree char *path = path_join(folder, *name, "source");
+        g_autofree char *own_source = file_read(path, strlen(source), NULL, NULL);
+        if (g_strcmp0(own_source, source) == 0)
+            return g_strdup(*name);
+    }
+    return NULL;
+}
+
+/* No two imports lay the modules' disk out alike, and a saved guest has it mounted. So that is a
+ * part of the name, and a guest that moves to another host takes its own along. */
+static char *publish(const Draft *draft, const char *source, GError **error)
+{
+    g_autofree char *mark = path_join(draft, "source");
+    g_autofree char *modules = path_join(draft, "modules");
+    g_autofree char *layout = digest_file(modules, error);
+    if (!layout || !file_write(mark, source, strlen(source), 0444, error))
+        return NULL;
+    g_autofree char *both = g_strconcat(source, layout, NULL);
+    g_autofree char *name = digest_bytes(both, strlen(both));
+    g_autofree char *folder = pool_path("kernels", name);
+    return draft_publish(draft, folder, error) ? g_steal_pointer(&name) : NULL;
+}
+
 char *kernel_import(const char *path, GError **error)
 {
     size_t size = 0;
     g_autofree char *image = file_read(path, KERNEL_MAX, &size, error);
     if (!image)
         return NULL;
-    g_autofree char *digest = digest_bytes(image, size);
-    g_autofree char *folder = pool_path("kernels", digest);
-    if (file_exists(folder))
-        return g_steal_pointer(&digest);
+    g_autofree char *source = digest_bytes(image, size);
+    char *name = find_import(source);
+    if (name)
+        return name;
     g_autoptr(Draft) draft = draft_new(error);
     if (!draft)
         return NULL;
     g_autofree char *elf = path_join(draft, "vmlinux");
     g_autofree char *release =
         extract_elf(image, size, elf, error) ? read_release(elf, error) : NULL;
-    if (release && add_modules(path, release, draft, error) && draft_publish(draft, folder, error))
-        return g_steal_pointer(&digest);
+    if (release && add_modules(path, release, draft, error) &&
+        (name = publish(draft, source, error)))
+        return name;
     error_prefix(error, "the kernel %s", path);
     return NULL;
 }
