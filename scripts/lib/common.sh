@@ -50,6 +50,18 @@ build_in() {
     ninja -C "$folder" --quiet >&2
 }
 
+# Installs a list's programs from conda-forge, as build/conda/bin/*.
+install_conda_packages() {
+    local stamp=build/conda/installed-${1##*/} action=create packages
+    ! cmp -s "$1" "$stamp" || return 0
+    command -v micromamba >/dev/null || die "this needs micromamba, for the programs in $1"
+    say "Installing $1 into build/conda"
+    mapfile -t packages < <(list_entries "$1")
+    [[ ! -d build/conda/conda-meta ]] || action=install
+    micromamba "$action" -qy -p "$PWD/build/conda" -c conda-forge "${packages[@]}" >&2
+    cp "$1" "$stamp"
+}
+
 # isolated_python BUILD_FOLDER ARGUMENT...
 isolated_python() {
     local settings

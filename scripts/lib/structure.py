@@ -14,13 +14,14 @@ MAY_USE = {
     "http": {"wire", "base"},
     "model": {"wire", "base", "http"},
     "rpc": {"wire", "base", "http", "model"},
+    "cluster": SHARED,
     "store": SHARED,
-    "control": SHARED | {"store"},
+    "control": SHARED | {"cluster", "store"},
     "api": SHARED | {"store", "control"},
     "worker": SHARED,
     "gateway": SHARED,
     "agent": {"wire"},
-    "cli": SHARED | {"store", "control", "api", "worker", "gateway"},
+    "cli": SHARED | {"cluster", "store", "control", "api", "worker", "gateway"},
 }
 LIBC_ONLY = {"wire", "agent"}
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)')

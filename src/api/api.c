@@ -10,6 +10,7 @@
 #include "control/builds/build.h"
 #include "control/builds/download.h"
 #include "control/builds/settings.h"
+#include "control/cluster/cluster.h"
 #include "control/create.h"
 #include "control/egress/authority.h"
 #include "control/egress/network.h"
@@ -57,9 +58,13 @@ bool api_prepare(const ApiLaunch *launch, GError **error)
 
 static bool start_core(const ApiLaunch *launch, GError **error)
 {
+    if (!launch->worker_socket)
+        node_expect_remote(&reconcile_watcher);
     return database_open(launch->data_dir, error) && auth_bootstrap(launch->admin_token, error) &&
            authority_start(error) && audit_start(error) && runner_start(error) &&
-           retention_start(error) && node_start(launch->worker_socket, &reconcile_watcher, error) &&
+           retention_start(error) &&
+           (launch->worker_socket ? node_start(launch->worker_socket, &reconcile_watcher, error)
+                                  : cluster_start(launch->cluster_listener, error)) &&
            idle_start(error) && builds_start(error);
 }
 

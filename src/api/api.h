@@ -7,6 +7,7 @@ typedef struct {
     int listener;              /* TCP, bound and non-blocking */
     const char *data_dir;      /* the one folder that it may write */
     const char *worker_socket; /* nobody listens there while the worker starts or restarts */
+    int cluster_listener;      /* for workers, if worker_socket is NULL */
     const char *admin_token;   /* the first API key */
 } ApiLaunch;
 

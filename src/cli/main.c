@@ -59,6 +59,7 @@ static const Verb verbs[] = {
     {"init", verb_init, "Set up the kernel and the seed template"},
     {"serve", verb_serve, "Run the daemon"},
     {"console", verb_console, "Sign in to the web console"},
+    {"node", verb_node, "List, drain or remove the workers"},
     {"pool", verb_pool, "Show or set the warm pools"},
     {"bench", verb_bench, "Measure a deployment"},
     {"doctor", verb_doctor, "Check this host, and say how to mend what it lacks"},

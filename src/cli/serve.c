@@ -8,11 +8,13 @@
 #include "base/socket.h"
 #include "base/thread.h"
 #include "cli/daemon/dialer_role.h"
+#include "cli/daemon/link_role.h"
 #include "cli/daemon/options.h"
 #include "cli/daemon/privileges.h"
 #include "cli/daemon/service.h"
 #include "cli/daemon/supervisor.h"
 #include "cli/verbs.h"
+#include "cluster/settings.h"
 #include "control/node.h"
 #include "worker/runtime/machine.h"
 #include "worker/state_dir.h"
@@ -27,7 +29,7 @@ static ApiLaunch api = {.listener = -1};
 
 static void *announce_readiness(G_GNUC_UNUSED void *data)
 {
-    if (node_wait_ready(NULL, DEADLINE_NEVER, NULL))
+    if (!api.worker_socket || node_wait_ready(NULL, DEADLINE_NEVER, NULL))
         service_notify_ready();
     return NULL;
 }
@@ -43,7 +45,8 @@ static bool run_worker(GError **error)
 {
     fd_clear(&api.listener);
     dialer_role_leave();
-    return worker_run(api.worker_socket, API_UID, dialer_role_socket(), error);
+    link_role_leave();
+    return worker_run(api.worker_socket, API_UID, dialer_role_socket(), link_role_socket(), error);
 }
 
 /* The CLI finds the local daemon by these files. */
@@ -83,23 +86,36 @@ static void raise_descriptor_limit(void)
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
 }
 
+static bool prepare_api(GError **error)
+{
+    api.admin_token = settle_admin_token(error);
+    if (!api.admin_token || !service_share_token(api.admin_token, error))
+        return false;
+    if (cluster_role_is("api") &&
+        (api.cluster_listener = socket_listen_tcp(cluster_settings.listen, error)) < 0)
+        return false;
+    api.listener = socket_listen_tcp(daemon_listen_address, error);
+    return api.listener >= 0 && api_prepare(&api, error) && announce_url(error);
+}
+
 static bool prepare(char **argv, GError **error)
 {
     pid_t holder = 0;
+    bool has_worker = !cluster_role_is("api");
     g_autofree char *run = state_path("run");
-    if (!state_dir_lock(STATE_LOCK_DAEMON, &holder, error) || !machines_check_accelerator(error))
+    if (!cluster_settings_check(error) || !state_dir_lock(STATE_LOCK_DAEMON, &holder, error) ||
+        (has_worker && !machines_check_accelerator(error)))
         return false;
     raise_descriptor_limit();
     crash_point_init();
     api.data_dir = state_path("api");
-    api.worker_socket = path_join(run, "worker.sock");
-    api.admin_token = settle_admin_token(error);
-    if (!api.admin_token || !service_share_token(api.admin_token, error) ||
-        !directory_make(run, 0755, error) ||
-        !privileges_give_folder(api.data_dir, API_UID, error) || !dialer_role_prepare(argv, error))
+    api.worker_socket = has_worker ? path_join(run, "worker.sock") : NULL;
+    if (!directory_make(run, 0755, error) ||
+        !privileges_give_folder(api.data_dir, API_UID, error) ||
+        (has_worker && !dialer_role_prepare(argv, error)))
         return false;
-    api.listener = socket_listen_tcp(daemon_listen_address, error);
-    return api.listener >= 0 && api_prepare(&api, error) && announce_url(error);
+    return cluster_role_is("worker") ? link_role_prepare(api.data_dir, api.worker_socket, error)
+                                     : prepare_api(error);
 }
 
 int verb_serve(char **argv)
@@ -117,5 +133,9 @@ int verb_serve(char **argv)
                     {"worker", run_worker, .hears_power_signal = true},
                     {"dialer", dialer_role_run},
                     {0}};
+    if (cluster_role_is("worker"))
+        roles[0] = (Role){"link", link_role_run};
+    if (cluster_role_is("api"))
+        roles[1] = (Role){0};
     return supervisor_run(roles);
 }

@@ -33,6 +33,7 @@ int verb_update(char **argv);
 
 int verb_init(char **argv);
 int verb_bench(char **argv);
+int verb_node(char **argv);
 int verb_pool(char **argv);
 int verb_reset(char **argv);
 int verb_serve(char **argv);

@@ -1,6 +1,7 @@
 #include "control/create.h"
 
 #include "base/id.h"
+#include "control/cluster/moves.h"
 #include "control/egress/network.h"
 #include "control/job.h"
 #include "control/node.h"
@@ -55,7 +56,7 @@ static bool insert_row(const NewSandbox *sandbox, GError **error)
 {
     const SandboxSpec *spec = sandbox->spec;
     const Release *release = sandbox->spec->release;
-    g_autofree char *node_id = release->node_id ? g_strdup(release->node_id) : node_choose(error);
+    g_autofree char *node_id = moves_place(release, spec->resources, spec->runtime, error);
     g_autofree char *env = NULL;
     if (!node_id || !seal_env(sandbox, &env, error))
         return false;

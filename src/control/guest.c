@@ -1,6 +1,7 @@
 /* Getting a connection. hold.c has it from there on. */
 #include "control/guest.h"
 
+#include "control/cluster/moves.h"
 #include "control/hold.h"
 #include "control/lifecycle.h"
 #include "control/node.h"
@@ -26,9 +27,12 @@ static bool is_evicting(const Sandbox *sandbox, GuestUse use)
         use == GUEST_USE_PROBE)
         return false;
     g_autoptr(GPtrArray) pending = operation_list_pending(sandbox->id, NULL);
-    const Operation *first = pending && pending->len == 1 ? pending->pdata[0] : NULL;
-    return first &&
-           g_strcmp0(json_get_string(first->params, "reason"), REASON_MEMORY_PRESSURE) == 0;
+    if (!pending || pending->len == 0)
+        return false;
+    const Operation *last = pending->pdata[pending->len - 1];
+    return moves_is_ours(last) ||
+           (pending->len == 1 &&
+            g_strcmp0(json_get_string(last->params, "reason"), REASON_MEMORY_PRESSURE) == 0);
 }
 
 /* *ret_wake stays NULL if none is needed. */

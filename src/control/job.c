@@ -2,6 +2,7 @@
 
 #include "base/crash_point.h"
 #include "base/log.h"
+#include "control/cluster/moves.h"
 #include "control/idle.h"
 #include "control/node.h"
 #include "control/snapshot.h"
@@ -11,6 +12,7 @@
 #define WORKER_WAIT MINUTES(5)
 #define EVENTS_MAX 40 /* which ends an operation that crashes a process each time */
 #define RETRY_PAUSE MILLISECONDS(100)
+#define REMOTE_RETRY_PAUSE SECONDS(1) /* a worker refuses calls until it has its lease back */
 
 static const JobKind *const kinds[] = {
     [VERB_CREATE] = &create_job,      [VERB_UPDATE] = &update_job,
@@ -60,22 +62,29 @@ static bool check_may_try(const Job *job, GError **error)
         return true;
     if (job->sandbox->settled == STATE_DELETED)
         return fail(error, ERROR_NOT_FOUND, "the sandbox has been deleted");
-    return job->sandbox->settled != STATE_FAILED || sandbox_fail_not_running(job->sandbox, error);
+    return job->sandbox->settled != STATE_FAILED || moves_revives(job) ||
+           sandbox_fail_not_running(job->sandbox, error);
+}
+
+static bool await_node(const char *node_id, GError **error)
+{
+    return node_wait_ready(node_id, deadline_in(WORKER_WAIT), NULL) || node_is_lost(node_id) ||
+           node_wait_ready(node_id, 0, error);
 }
 
 static bool perform(Job *job, GError **error)
 {
-    while (check_may_try(job, error) &&
-           node_wait_ready(job->sandbox->node_id, deadline_in(WORKER_WAIT), error)) {
+    const JobKind *kind = kinds[job->operation->verb];
+    while (check_may_try(job, error) && await_node(job->sandbox->node_id, error)) {
         g_autoptr(GError) cause = NULL;
-        if (kinds[job->operation->verb]->perform(job, &cause))
+        if (nodes_are_remote() ? moves_perform(job, kind, &cause) : kind->perform(job, &cause))
             return true;
         if (!rpc_error_is_broken(cause)) {
             g_propagate_error(error, g_steal_pointer(&cause));
             return false;
         }
         add_event(job, "requeued", cause->message, NULL);
-        g_usleep(RETRY_PAUSE);
+        g_usleep(nodes_are_remote() ? REMOTE_RETRY_PAUSE : RETRY_PAUSE);
     }
     return false;
 }
@@ -87,6 +96,9 @@ static bool settle(Job *job, GError **error)
     const char *reason = json_get_string(job->operation->params, "reason");
     if (job->sandbox->settled != STATE_RUNNING && g_strcmp0(reason, REASON_MEMORY_PRESSURE) == 0)
         reason = NULL;
+    if (moves_is_ours(job->operation) && job->sandbox->settled == STATE_RUNNING &&
+        state == STATE_SUSPENDED)
+        reason = REASON_HOST_SHUTDOWN;
     json_object_set_new(job->result, "state",
                         json_string(state_name(job->status ? state : job->sandbox->settled)));
     return !job->status || sandbox_settle(job->sandbox, state, job->status, reason, error);
@@ -119,7 +131,7 @@ static bool record(Job *job, const GError *failure, bool is_canceled, GError **e
         store_begin(may_be_lazy ? STORE_LAZY : STORE_DURABLE, error);
     g_clear_pointer(&job->sandbox, sandbox_free);
     job->sandbox = transaction ? sandbox_lock(operation->sandbox_id, error) : NULL;
-    if (!job->sandbox || !settle(job, error) ||
+    if (!job->sandbox || !settle(job, error) || !moves_record(job, error) ||
         (kind->record && !kind->record(job, !failure, error)))
         return false;
     if (operation->snapshot_id)

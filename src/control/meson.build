@@ -1,4 +1,4 @@
-control_deps = [http_dep, model_dep, network_model_dep, rpc_dep, store_dep, tar_dep, template_model_dep,
+control_deps = [cluster_dep, http_dep, model_dep, network_model_dep, rpc_dep, store_dep, tar_dep, template_model_dep,
                 wire_dep, dependency('libcrypto', version: '>=3.0'),
                 dependency('libcurl', version: '>=7.85')]
 control_dep = declare_dependency(
@@ -22,6 +22,12 @@ control_dep = declare_dependency(
     'builds/step.c',
     'builds/workshop.c',
     'catalog.c',
+    'cluster/archives.c',
+    'cluster/cluster.c',
+    'cluster/collector.c',
+    'cluster/moves.c',
+    'cluster/roster.c',
+    'cluster/warden.c',
     'command.c',
     'create.c',
     'egress/attend.c',

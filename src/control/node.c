@@ -4,62 +4,131 @@
 #include "base/log.h"
 #include "base/socket.h"
 #include "base/thread.h"
+#include "cluster/peer.h"
+#include "control/cluster/roster.h"
 
 #include <poll.h>
+#include <string.h>
 
 #define CALL_TIMEOUT MINUTES(15)
 #define RECONNECT_PAUSE MILLISECONDS(50)
+#define REMOTE_RECONNECT_PAUSE MILLISECONDS(500)
+#define RELAY_IDLE_TIMEOUT HOURS(24 * 365)
 #define KEPT_CONNECTIONS_MAX 8
 
-static struct {
-    const char *socket_path;
-    NodeWatcher watcher;
-    GMutex lock;
-    GCond became_ready;
-    const char *id; /* interned; NULL until it has been reached */
+/* Never freed. Its strings are interned. */
+typedef struct {
+    const char *id; /* on one host, NULL until it has been reached */
+    NodeContact contact;
+    Stream *watch; /* NULL while it cannot be reached */
     bool is_ready;
     GQueue connections;
-} node;
+} Node;
 
-static Stream *take_kept_connection(void)
+static const char *local_socket;
+static NodeWatcher node_watcher;
+static GMutex lock;
+static GCond changed;
+static Node local;
+static GTree *remotes; /* by id; NULL on one host */
+
+bool nodes_are_remote(void)
 {
-    SCOPE_LOCK(&node.lock);
-    for (Stream *connection; (connection = g_queue_pop_head(&node.connections));) {
-        if (deadline_wait_fd(0, stream_fd(connection), POLLIN) == 0)
-            return connection;
-        stream_free(connection); /* its worker has gone */
+    return remotes != NULL;
+}
+
+/* Call with the lock held. */
+static Node *find(const char *node_id)
+{
+    if (remotes)
+        return g_tree_lookup(remotes, node_id);
+    return !local.id || g_str_equal(local.id, node_id) ? &local : NULL;
+}
+
+static void set_unreachable(GError **error)
+{
+    error_set(error, ERROR_UNAVAILABLE, "the worker cannot be reached");
+    error_add_detail(error, "reason", "rpc_broken");
+}
+
+static Stream *dial(const NodeContact *contact, GError **error)
+{
+    if (!remotes) {
+        int fd = socket_connect_unix(local_socket, error);
+        return fd < 0 ? NULL : stream_new(fd);
     }
+    char fingerprint[FINGERPRINT_SIZE];
+    g_autoptr(Stream) connection = peer_connect(contact->address, fingerprint, error);
+    if (!connection || g_str_equal(fingerprint, contact->fingerprint))
+        return g_steal_pointer(&connection);
+    error_set(error, ERROR_UNAVAILABLE, "another host answers at %s", contact->address);
     return NULL;
 }
 
-static bool check_is_ours(const char *node_id, GError **error)
+/* *ret_kept stays NULL if the caller must dial *ret_contact. */
+static bool find_way(const char *node_id, Stream **ret_kept, NodeContact *ret_contact,
+                     GError **error)
 {
-    SCOPE_LOCK(&node.lock);
-    return !node.id || g_str_equal(node.id, node_id) ||
-           fail(error, ERROR_NOT_FOUND, "the node %s is gone", node_id);
+    SCOPE_LOCK(&lock);
+    Node *node = find(node_id);
+    if (node ? node->contact.is_lost : !remotes)
+        return fail(error, ERROR_NOT_FOUND, "the node %s is gone", node_id);
+    if (!node || (remotes && !node->watch)) {
+        set_unreachable(error);
+        return false;
+    }
+    *ret_contact = node->contact;
+    while ((*ret_kept = g_queue_pop_head(&node->connections)) &&
+           deadline_wait_fd(0, stream_fd(*ret_kept), POLLIN) != 0)
+        stream_free(*ret_kept); /* its worker has gone */
+    return true;
 }
 
 Stream *node_connect(const char *node_id, GError **error)
 {
-    if (!check_is_ours(node_id, error))
-        return NULL;
-    Stream *kept = take_kept_connection();
-    if (kept)
-        return kept;
-    int fd = socket_connect_unix(node.socket_path, NULL);
-    if (fd >= 0)
-        return stream_new(fd);
-    error_set(error, ERROR_UNAVAILABLE, "the worker cannot be reached");
-    error_add_detail(error, "reason", "rpc_broken");
+    Stream *connection = NULL;
+    NodeContact contact;
+    if (find_way(node_id, &connection, &contact, error) && !connection &&
+        !(connection = dial(&contact, NULL)))
+        set_unreachable(error);
+    return connection;
+}
+
+static void keep_connection(const char *node_id, Stream *connection)
+{
+    SCOPE_LOCK(&lock);
+    GQueue *kept = &(remotes ? find(node_id) : &local)->connections;
+    g_queue_push_head(kept, connection);
+    if (kept->length > KEPT_CONNECTIONS_MAX)
+        stream_free(g_queue_pop_tail(kept));
+}
+
+static void *relay(void *data)
+{
+    g_autofree Stream **ends = data;
+    stream_relay(ends[0], ends[1], RELAY_IDLE_TIMEOUT, NULL);
+    stream_free(ends[0]);
+    stream_free(ends[1]);
     return NULL;
 }
 
-static void keep_connection(Stream *connection)
+/* The connection now leads to the result's descriptor, and callers want a plain one. */
+static bool bridge(Stream **connection, int *ret_fd, GError **error)
 {
-    SCOPE_LOCK(&node.lock);
-    g_queue_push_head(&node.connections, connection);
-    if (node.connections.length > KEPT_CONNECTIONS_MAX)
-        stream_free(g_queue_pop_tail(&node.connections));
+    int pair[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, pair) < 0)
+        return fail_errno(error, "cannot make a socket");
+    auto_fd int fd = pair[0];
+    Stream **ends = g_memdup2((Stream *[]){*connection, stream_new(pair[1])}, 2 * sizeof(Stream *));
+    peer_allow_stalls(*connection);
+    if (!thread_start("relay", relay, ends, error)) {
+        stream_free(ends[1]);
+        g_free(ends);
+        return false;
+    }
+    *connection = NULL;
+    *ret_fd = g_steal_fd(&fd);
+    return true;
 }
 
 json_t *node_request(const char *node_id, const RpcRequest *request, GError **error)
@@ -67,13 +136,17 @@ json_t *node_request(const char *node_id, const RpcRequest *request, GError **er
     g_autoptr(Stream) connection = node_connect(node_id, error);
     if (!connection)
         return NULL;
+    RpcRequest own = *request;
+    own.is_relayed = nodes_are_remote();
     GError *cause = NULL;
-    json_t *result = rpc_call(connection, request, &cause);
+    auto_json json_t *result = rpc_call(connection, &own, &cause);
+    if (result && own.is_relayed && own.ret_fd)
+        return bridge(&connection, own.ret_fd, error) ? g_steal_pointer(&result) : NULL;
     if (!rpc_error_is_broken(cause))
-        keep_connection(g_steal_pointer(&connection));
+        keep_connection(node_id, g_steal_pointer(&connection));
     if (cause)
         g_propagate_error(error, cause);
-    return result;
+    return g_steal_pointer(&result);
 }
 
 json_t *node_call(const char *node_id, const char *method, json_t *params, GError **error)
@@ -84,71 +157,167 @@ json_t *node_call(const char *node_id, const char *method, json_t *params, GErro
     return result;
 }
 
-bool node_wait_ready(G_GNUC_UNUSED const char *node_id, Deadline deadline, GError **error)
+bool node_is_lost(const char *node_id)
 {
-    SCOPE_LOCK(&node.lock);
-    while (!node.is_ready)
-        if (!g_cond_wait_until(&node.became_ready, &node.lock, deadline))
+    SCOPE_LOCK(&lock);
+    const Node *node = find(node_id);
+    return node && node->contact.is_lost;
+}
+
+/* Call with the lock held. */
+static const Node *find_awaited(const char *node_id)
+{
+    if (!remotes || node_id)
+        return remotes ? find(node_id) : &local;
+    for (GTreeNode *entry = g_tree_node_first(remotes); entry; entry = g_tree_node_next(entry))
+        if (((Node *)g_tree_node_value(entry))->is_ready)
+            return g_tree_node_value(entry);
+    return NULL;
+}
+
+bool node_wait_ready(const char *node_id, Deadline deadline, GError **error)
+{
+    SCOPE_LOCK(&lock);
+    for (const Node *node; !(node = find_awaited(node_id)) || !node->is_ready;) {
+        if (node && node->contact.is_lost)
+            return fail(error, ERROR_UNAVAILABLE, "the worker is lost");
+        if (deadline == 0 || !g_cond_wait_until(&changed, &lock, deadline))
             return fail(error, ERROR_UNAVAILABLE, "the worker is not running");
+    }
     return true;
+}
+
+json_t *node_list_ready(void)
+{
+    SCOPE_LOCK(&lock);
+    json_t *ids = local.is_ready ? json_pack("[s]", local.id) : json_array();
+    for (GTreeNode *entry = remotes ? g_tree_node_first(remotes) : NULL; entry;
+         entry = g_tree_node_next(entry))
+        if (((Node *)g_tree_node_value(entry))->is_ready)
+            json_array_append_new(ids, json_string(g_tree_node_key(entry)));
+    return ids;
 }
 
 char *node_choose(GError **error)
 {
-    SCOPE_LOCK(&node.lock);
-    if (!node.id)
+    if (remotes)
+        return roster_choose_first(error);
+    SCOPE_LOCK(&lock);
+    if (!local.id)
         error_set(error, ERROR_UNAVAILABLE, "the worker is still starting");
-    return g_strdup(node.id);
+    return g_strdup(local.id);
 }
 
-static void set_ready(const char *node_id, bool is_ready)
+static bool contact_equal(const NodeContact *one, const NodeContact *other)
 {
-    SCOPE_LOCK(&node.lock);
-    node.id = g_intern_string(node_id);
-    node.is_ready = is_ready;
-    g_cond_broadcast(&node.became_ready);
+    return g_strcmp0(one->address, other->address) == 0 && one->generation == other->generation &&
+           one->is_lost == other->is_lost;
+}
+
+/* Call with the lock held. */
+static void end_watch(Node *node)
+{
+    if (node->watch)
+        stream_abort(node->watch);
+    node->watch = NULL;
+    node->is_ready = false;
+    g_queue_clear_full(&node->connections, (GDestroyNotify)stream_free);
+    g_cond_broadcast(&changed);
 }
 
 static bool pass_on_event(json_t *event, void *data)
 {
-    const char *node_id = data;
-    node.watcher.on_event(node_id, event);
-    if (g_strcmp0(json_get_string(event, "type"), "sandboxes") == 0)
-        set_ready(node_id, true);
+    Node *node = data;
+    node_watcher.on_event(node->id, event);
+    if (g_strcmp0(json_get_string(event, "type"), "sandboxes") != 0)
+        return true;
+    SCOPE_LOCK(&lock);
+    node->is_ready = node->watch != NULL;
+    g_cond_broadcast(&changed);
     return true;
 }
 
-/* Returns when the worker is lost. */
-static void watch_once(void)
+static NodeContact await_contact(const Node *node)
 {
-    auto_json json_t *info = rpc_call_unix(
-        node.socket_path, &(RpcRequest){WORKER_NODE_INFO, NULL, deadline_in(CALL_TIMEOUT)}, NULL);
-    const char *node_id = json_get_string(info, "node_id");
-    if (!node_id)
-        return;
-    g_autoptr(GError) error = NULL;
-    if (!node.watcher.on_connect(info, &error)) {
-        log_error("cannot use the worker: %s", error->message);
-        g_usleep(SECONDS(1));
-        return;
-    }
-    set_ready(node_id, false);
-    RpcRequest watch = {WORKER_NODE_WATCH, NULL, DEADLINE_NEVER, pass_on_event, (void *)node_id};
-    json_decref(rpc_call_unix(node.socket_path, &watch, &error));
-    set_ready(node_id, false);
-    log_warning("lost the worker: %s", error ? error->message : "it ended the watch");
+    SCOPE_LOCK(&lock);
+    while (node->contact.is_lost)
+        g_cond_wait(&changed, &lock);
+    return node->contact;
 }
 
-static void *watch_forever(G_GNUC_UNUSED void *data)
+static bool begin_watch(Node *node, const NodeContact *contact, const char *id, Stream *connection)
 {
-    for (;; g_usleep(RECONNECT_PAUSE))
-        watch_once();
+    SCOPE_LOCK(&lock);
+    if (!id || (remotes && !g_str_equal(id, node->id)) || !contact_equal(contact, &node->contact))
+        return false;
+    node->id = g_intern_string(id);
+    node->watch = connection;
+    return true;
+}
+
+/* Returns when the worker is out of reach: false if it never was in reach. */
+static bool watch_once(Node *node, GError **error)
+{
+    NodeContact contact = await_contact(node);
+    g_autoptr(Stream) connection = dial(&contact, error);
+    RpcRequest ask = {WORKER_NODE_INFO, NULL, deadline_in(CALL_TIMEOUT)};
+    auto_json json_t *info = connection ? rpc_call(connection, &ask, error) : NULL;
+    if (!begin_watch(node, &contact, json_get_string(info, "node_id"), connection))
+        return false;
+    if (node_watcher.on_connect(info, error)) {
+        RpcRequest watch = {WORKER_NODE_WATCH, NULL, DEADLINE_NEVER, pass_on_event, node};
+        json_decref(rpc_call(connection, &watch, error));
+    } else {
+        g_usleep(SECONDS(1));
+    }
+    SCOPE_LOCK(&lock);
+    end_watch(node);
+    return true;
+}
+
+static void *watch_forever(void *data)
+{
+    Node *node = data;
+    for (bool has_complained = !remotes;;
+         g_usleep(remotes ? REMOTE_RECONNECT_PAUSE : RECONNECT_PAUSE)) {
+        g_autoptr(GError) error = NULL;
+        if ((watch_once(node, &error) || !has_complained) && error) {
+            log_warning("out of touch with the worker %s: %s", node->id, error->message);
+            has_complained = true;
+        }
+    }
     return NULL;
+}
+
+void node_update(const char *node_id, const NodeContact *contact)
+{
+    SCOPE_LOCK(&lock);
+    Node *node = find(node_id);
+    if (node && contact_equal(contact, &node->contact))
+        return;
+    if (!node) {
+        node = g_memdup2(&(Node){g_intern_string(node_id)}, sizeof *node);
+        if (!thread_start("node-watch", watch_forever, node, NULL)) {
+            g_free(node);
+            return;
+        }
+        g_tree_insert(remotes, (void *)node->id, node);
+    }
+    node->contact = *contact;
+    node->contact.address = g_intern_string(contact->address);
+    node->contact.fingerprint = g_intern_string(contact->fingerprint);
+    end_watch(node);
 }
 
 bool node_start(const char *socket_path, const NodeWatcher *watcher, GError **error)
 {
-    node.socket_path = g_intern_string(socket_path);
-    node.watcher = *watcher;
-    return thread_start("node-watch", watch_forever, NULL, error);
+    node_watcher = *watcher;
+    local_socket = g_intern_string(socket_path);
+    return thread_start("node-watch", watch_forever, &local, error);
+}
+
+void node_expect_remote(const NodeWatcher *watcher)
+{
+    node_watcher = *watcher;
+    remotes = g_tree_new((GCompareFunc)g_strcmp0);
 }

@@ -13,9 +13,26 @@ typedef struct {
 
 /* Watches the worker at `socket_path` from now on, through its restarts. */
 bool node_start(const char *socket_path, const NodeWatcher *watcher, GError **error);
-/* Waits until it is being watched and can take calls. A NULL id stands for any node. */
+/* In its place in a cluster, where the workers come by node_update. Before any other thread. */
+void node_expect_remote(const NodeWatcher *watcher);
+/* False on one host. */
+bool nodes_are_remote(void);
+
+typedef struct {
+    const char *address, *fingerprint;
+    int64_t generation;
+    bool is_lost;
+} NodeContact;
+/* Watches that worker of the cluster while it is not lost, and anew after any change. */
+void node_update(const char *node_id, const NodeContact *contact);
+bool node_is_lost(const char *node_id);
+
+/* Waits until it is being watched and can take calls, and fails at once if it is lost. A NULL id
+ * stands for any node. */
 bool node_wait_ready(const char *node_id, Deadline deadline, GError **error);
-/* The id of the node for a new sandbox. */
+/* The ids of those that are ready, in order. */
+json_t *node_list_ready(void);
+/* The id of a node for builds: the same one, for as long as it can be. */
 char *node_choose(GError **error);
 
 /* For a call that uses the connection itself. A node that is no longer ours is ERROR_NOT_FOUND. */

@@ -1,6 +1,8 @@
 #include "control/reconcile.h"
 
 #include "base/log.h"
+#include "control/cluster/moves.h"
+#include "control/cluster/warden.h"
 #include "control/egress/attend.h"
 #include "control/egress/network.h"
 #include "control/hold.h"
@@ -8,6 +10,7 @@
 #include "control/runner.h"
 #include "control/snapshot.h"
 #include "control/template.h"
+#include "rpc/cluster_methods.h"
 #include "store/store.h"
 
 /* With no idle policy, since nobody has asked for one. */
@@ -47,13 +50,53 @@ static bool follow(const char *sandbox_id, const char *node_id, const json_t *st
            store_commit(transaction, error);
 }
 
+/* In a cluster, what a worker lacks may still be in the bucket. */
+static bool note_missing(const json_t *row, const char *node_id, GError **error)
+{
+    const char *id = json_get_string(row, "id");
+    bool is_lost = node_is_lost(node_id);
+    if (json_get_int(row, "is_archived"))
+        return is_lost || store_run(SQL("UPDATE sandboxes SET arriving_from = archive_id,"
+                                        " generation = generation + 1 WHERE id = $1",
+                                        SQL_TEXT(id)),
+                                    error);
+    auto_json json_t *status = is_lost ? json_pack("{s:s, s:s}", "state", state_name(STATE_FAILED),
+                                                   "reason", REASON_WORKER_LOST)
+                                       : NULL;
+    hold_end_all(id, STATE_FAILED, 0, json_get_string(status, "reason"));
+    return follow(id, node_id, status, true, error);
+}
+
+/* True for a copy that was left behind. `row` is empty for a sandbox that the store lacks. */
+static bool is_elsewhere(const json_t *row, const char *node_id)
+{
+    const char *home = json_get_string(row, "node_id");
+    return nodes_are_remote() && home && !g_str_equal(home, node_id);
+}
+
+static json_t *read_place(const char *sandbox_id, GError **error)
+{
+    return store_row(SQL("SELECT id, state, node_id, generation, is_archived, arriving_from"
+                         " FROM sandboxes WHERE id = $1",
+                         SQL_TEXT(sandbox_id)),
+                     error);
+}
+
 bool reconcile_sandbox(const char *sandbox_id, const char *node_id, SandboxState reported,
                        GError **error)
 {
-    auto_json json_t *row =
-        store_row(SQL("SELECT state FROM sandboxes WHERE id = $1", SQL_TEXT(sandbox_id)), error);
+    auto_json json_t *row = read_place(sandbox_id, error);
     SandboxState stored = state_from_name(json_get_string(row, "state"));
-    if (!row || stored == reported)
+    if (is_elsewhere(row, node_id)) {
+        moves_evict(row, node_id);
+        /* The runner keeps only the last report, and this one may have displaced the true one. */
+        node_id = json_get_string(row, "node_id");
+        reported = STATE_NONE;
+    }
+    /* It is not missed before it has arrived. */
+    bool is_awaited =
+        json_object_get(row, "arriving_from") && stored > STATE_PAUSED && stored != STATE_DELETED;
+    if (!row || stored == reported || is_awaited)
         return row != NULL;
 
     g_autoptr(GError) cause = NULL;
@@ -67,9 +110,8 @@ bool reconcile_sandbox(const char *sandbox_id, const char *node_id, SandboxState
     }
     if (stored == STATE_DELETED || (stored == STATE_NONE && !status))
         return true;
-    if (!status)
-        hold_end_all(sandbox_id, STATE_FAILED, 0, NULL);
-    return follow(sandbox_id, node_id, status, stored != STATE_NONE, error);
+    return status ? follow(sandbox_id, node_id, status, stored != STATE_NONE, error)
+                  : note_missing(row, node_id, error);
 }
 
 typedef void (*Report)(const char *sandbox_id, const char *node_id, SandboxState state);
@@ -78,7 +120,9 @@ typedef void (*Report)(const char *sandbox_id, const char *node_id, SandboxState
  * a daemon that says that it is ready shows true states. */
 static void report_before_ready(const char *sandbox_id, const char *node_id, SandboxState state)
 {
-    g_autoptr(GPtrArray) pending = operation_list_pending(sandbox_id, NULL);
+    /* Other replicas may be at work on it. */
+    g_autoptr(GPtrArray) pending =
+        store_is_shared() || nodes_are_remote() ? NULL : operation_list_pending(sandbox_id, NULL);
     if (!pending || pending->len > 0 || !reconcile_sandbox(sandbox_id, node_id, state, NULL))
         runner_report(sandbox_id, node_id, state);
 }
@@ -87,8 +131,13 @@ static void take_status(const char *node_id, const json_t *status, Report report
 {
     const char *sandbox_id = json_get_string(status, "sandbox_id");
     SandboxState state = state_from_name(json_get_string(status, "state"));
-    hold_end_all(sandbox_id, state, json_get_int(status, "epoch"),
-                 json_get_string(status, "reason"));
+    int64_t epoch = json_get_int(status, "epoch");
+    /* The end of a copy that was left behind is not the end of the sandbox. */
+    auto_json json_t *row =
+        nodes_are_remote() && state == STATE_DELETED ? read_place(sandbox_id, NULL) : NULL;
+    if (json_get_int(row, "generation") > epoch >> GENERATION_SHIFT)
+        return;
+    hold_end_all(sandbox_id, state, epoch, json_get_string(status, "reason"));
     report(sandbox_id, node_id, state);
 }
 
@@ -102,7 +151,11 @@ static void take_inventory(const char *node_id, const json_t *statuses)
     }
     g_autoptr(GError) error = NULL;
     auto_json json_t *rows =
-        store_rows(SQL("SELECT id FROM sandboxes WHERE deleted_at IS NULL"), &error);
+        store_rows(nodes_are_remote()
+                       ? SQL("SELECT id FROM sandboxes WHERE deleted_at IS NULL AND node_id = $1",
+                             SQL_TEXT(node_id))
+                       : SQL("SELECT id FROM sandboxes WHERE deleted_at IS NULL"),
+                   &error);
     if (!rows)
         log_error("cannot look for lost sandboxes: %s", error->message);
     for (size_t i = 0; i < json_array_size(rows); i++) {
@@ -127,7 +180,8 @@ static void on_event(const char *node_id, const json_t *event)
 static bool on_connect(const json_t *info, GError **error)
 {
     const char *seed = json_get_string(info, "seed_image");
-    return (!seed || template_register_seed(seed, error)) &&
+    return (nodes_are_remote() ? warden_review_seed(error)
+                               : !seed || template_register_seed(seed, error)) &&
            attend_node(json_get_string(info, "node_id"), error);
 }
 

@@ -10,7 +10,8 @@ extern const NodeWatcher reconcile_watcher;
  *
  *   store     worker
  *   live      another state   the store follows
- *   live      lacks it        failed
+ *   live      lacks it        failed, unless the bucket has it
+ *   elsewhere has it          a stale copy, which is removed
  *   deleted   has it          an orphan, which is removed
  *   lacks it  has it          the database is new or was restored: the first organization gets it
  *

@@ -153,7 +153,7 @@ bool sandbox_settle(const Sandbox *sandbox, SandboxState state, const json_t *st
     return store_run(
         SQL("UPDATE sandboxes SET state = $2, reason = $3, runtime = coalesce($4, runtime),"
             " accelerator = coalesce($5, accelerator), shape_json = coalesce($6, shape_json),"
-            " idle_check_at = $7, updated_at = $7 WHERE id = $1",
+            " is_archived = 0, idle_check_at = $7, updated_at = $7 WHERE id = $1",
             SQL_TEXT(sandbox->id), SQL_TEXT(state_name(state)), SQL_TEXT(reason),
             SQL_TEXT(json_get_string(status, "runtime")),
             SQL_TEXT(json_get_string(status, "accelerator")),

@@ -1,4 +1,5 @@
 /* The operations that only move a sandbox from one state to another. */
+#include "control/cluster/moves.h"
 #include "control/job.h"
 #include "control/lifecycle.h"
 #include "control/node.h"
@@ -35,7 +36,9 @@ Operation *lifecycle_act(const Sandbox *sandbox, Verb verb, GError **error)
 
 static bool perform_transition(Job *job, GError **error)
 {
-    return job_call(job, methods[job->operation->verb], NULL, error);
+    /* What was last stored of a lost sandbox may be only its disk. */
+    return job_call(job, methods[moves_revives(job) ? VERB_START : job->operation->verb], NULL,
+                    error);
 }
 
 const JobKind transition_job = {perform_transition};

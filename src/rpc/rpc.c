@@ -25,14 +25,14 @@ static bool send_message(Stream *connection, json_t *message, GError **error)
     return stream_write(connection, frame->str, frame->len, deadline_in(MESSAGE_TIMEOUT), error);
 }
 
-static json_t *receive_message(Stream *connection, Deadline deadline, GError **error)
+static json_t *receive_message(Stream *connection, RpcLimit limit, GError **error)
 {
     uint32_t length = 0;
-    if (!stream_read_exact(connection, &length, sizeof length, deadline, error))
+    if (!stream_read_exact(connection, &length, sizeof length, limit.deadline, error))
         return NULL;
     size_t size = GUINT32_FROM_LE(length);
-    if (size > RPC_MESSAGE_MAX) {
-        error_set(error, ERROR_PROTOCOL, "the message is over %zu bytes", RPC_MESSAGE_MAX);
+    if (size > limit.size) {
+        error_set(error, ERROR_PROTOCOL, "the message is over %zu bytes", limit.size);
         return NULL;
     }
     g_autofree char *text = g_malloc(size);
@@ -61,7 +61,8 @@ static json_t *exchange(Stream *connection, const RpcRequest *request, GError **
     if (!send_message(connection, call, error))
         return NULL;
     for (;;) {
-        auto_json json_t *message = receive_message(connection, request->deadline, error);
+        auto_json json_t *message =
+            receive_message(connection, (RpcLimit){RPC_MESSAGE_MAX, request->deadline}, error);
         json_t *event = json_object_get(message, "event");
         if (!event)
             return g_steal_pointer(&message);
@@ -77,7 +78,9 @@ json_t *rpc_call(Stream *connection, const RpcRequest *request, GError **error)
     g_autoptr(GError) cause = NULL;
     auto_fd int fd = -1;
     auto_json json_t *reply = exchange(connection, request, &cause);
-    if (json_get_bool(reply, "has_fd"))
+    if (json_get_bool(reply, "has_fd") && request->is_relayed)
+        stream_read_exact(connection, &(char){0}, 1, deadline_in(MESSAGE_TIMEOUT), &cause);
+    else if (json_get_bool(reply, "has_fd"))
         fd = socket_receive_fd(stream_fd(connection), deadline_in(MESSAGE_TIMEOUT), &cause);
     if (cause)
         return report_broken(request, cause, error);
@@ -115,9 +118,10 @@ static json_t *dispatch(const RpcMethod *const *tables, const char *name, RpcCal
     return NULL;
 }
 
-static bool serve_call(Stream *connection, const RpcMethod *const *tables, void *context)
+bool rpc_serve_call(Stream *connection, const RpcMethod *const *tables, void *context,
+                    RpcLimit limit)
 {
-    auto_json json_t *request = receive_message(connection, DEADLINE_NEVER, NULL);
+    auto_json json_t *request = receive_message(connection, limit, NULL);
     if (!request)
         return false;
     g_autoptr(GError) error = NULL;
@@ -137,7 +141,7 @@ static bool serve_call(Stream *connection, const RpcMethod *const *tables, void 
 
 void rpc_serve_connection(Stream *connection, const RpcMethod *const *tables, void *context)
 {
-    while (serve_call(connection, tables, context))
+    while (rpc_serve_call(connection, tables, context, (RpcLimit){RPC_MESSAGE_MAX, DEADLINE_NEVER}))
         ;
 }
 

@@ -18,6 +18,8 @@ typedef struct {
     RpcEventFunc on_event; /* may be NULL */
     void *event_data;
     int *ret_fd; /* may be NULL; gets the result's descriptor, or -1 */
+    /* Through a worker's link no descriptor comes: the connection itself then leads to it. */
+    bool is_relayed;
 } RpcRequest;
 
 /* Returns the result, or NULL with the server's error. When the server cannot be reached or goes
@@ -41,6 +43,13 @@ typedef struct {
 
 /* Sends an event, which it takes. Fails once the caller is gone. */
 bool rpc_emit(RpcCall *call, json_t *event, GError **error);
+typedef struct {
+    size_t size;
+    Deadline deadline;
+} RpcLimit;
+/* Answers one call, which must come within `limit`. False once the connection is of no use. */
+bool rpc_serve_call(Stream *connection, const RpcMethod *const *tables, void *context,
+                    RpcLimit limit);
 /* Answers calls from the NULL-terminated `tables` until the peer leaves. */
 void rpc_serve_connection(Stream *connection, const RpcMethod *const *tables, void *context);
 /* The same on a thread for each connection, until `listener` is shut down. */

@@ -13,6 +13,7 @@ migrations = custom_target('migrations', output: 'migrations.c',
   'migrations/0010_workspaces.sql',
   'migrations/0020_console.sql',
   'migrations/0021_release_services.sql',
+  'migrations/0030_cluster.sql',
   'migrations/0040_replicas.sql',
 ))
 

@@ -10,16 +10,22 @@
 /* How soon a watcher that has gone is noticed. */
 #define PING_PERIOD SECONDS(10)
 
-static json_t *handle_info(RpcCall *call, G_GNUC_UNUSED GError **error)
+json_t *node_describe(const Node *node)
 {
-    const Node *node = call->context;
     const Machine *machine = machine_choose(NULL, NULL);
     Shape shape = machine_default_shape(machine);
     json_t *info = json_pack("{s:s, s:s, s:s, s:o, s:s}", "node_id", node->node_id, "runtime",
                              machine->runtime->name, "accelerator", machine_accelerator(machine),
                              "default_shape", shape_to_json(shape), "seed_image", node->seed_image);
+    g_autofree char *kind = machine_kind(machine);
+    json_object_set_new(info, "machine", json_text(kind));
     capacity_describe(info);
     return info;
+}
+
+static json_t *handle_info(RpcCall *call, G_GNUC_UNUSED GError **error)
+{
+    return node_describe(call->context);
 }
 
 static json_t *handle_watch(RpcCall *call, GError **error)

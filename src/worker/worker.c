@@ -6,6 +6,9 @@
 #include "base/socket.h"
 #include "base/thread.h"
 #include "base/tool.h"
+#include "worker/cluster/folder.h"
+#include "worker/cluster/lease.h"
+#include "worker/cluster/moving.h"
 #include "worker/egress/dialer_link.h"
 #include "worker/egress/sandbox_network.h"
 #include "worker/housekeeping.h"
@@ -21,8 +24,8 @@
 #include <signal.h>
 
 static const RpcMethod *const method_tables[] = {
-    node_methods,        sandbox_methods, sandbox_network_methods,
-    dialer_link_methods, image_methods,   NULL};
+    node_methods,  sandbox_methods, sandbox_network_methods, dialer_link_methods,
+    image_methods, lease_methods,   moving_methods,          NULL};
 
 static Node node;
 static int listener = -1;
@@ -94,19 +97,25 @@ static bool host_is_shutting_down(void)
                     NULL, NULL);
 }
 
-bool worker_run(const char *socket_path, uid_t api_uid, const char *dialer_socket, GError **error)
+bool worker_run(const char *socket_path, uid_t api_uid, const char *dialer_socket,
+                const char *link_socket, GError **error)
 {
     sigset_t endings;
     sigemptyset(&endings);
     sigaddset(&endings, SIGTERM);
     sigaddset(&endings, SIGPWR);
 
+    if (link_socket) {
+        folder_use_link(link_socket);
+        lease_require();
+    }
     bool knows_all = false;
     g_autofree char *fresh_id = id_new("node_");
     node.node_id = state_dir_remember("node-id", fresh_id, error);
     if (!node.node_id || !dialer_link_open(dialer_socket, error) ||
         !set_up(false, &knows_all, error) || !housekeeping_start(knows_all, error) ||
-        !warm_start(error) || !thread_start("pool-sizes", apply_pool_sizes, NULL, error) ||
+        (link_socket && !lease_start(error)) || !warm_start(error) ||
+        !thread_start("pool-sizes", apply_pool_sizes, NULL, error) ||
         !open_socket(socket_path, api_uid, error) || !thread_start("serve", serve, NULL, error))
         return false;
 
@@ -118,6 +127,8 @@ bool worker_run(const char *socket_path, uid_t api_uid, const char *dialer_socke
         log_info("the host is shutting down; suspending every sandbox");
         sandboxes_suspend_all();
     }
+    if (link_socket)
+        lease_surrender();
     return true;
 }
 

@@ -1,35 +1,100 @@
 #include "api/page.h"
+#include "control/cluster/warden.h"
 #include "control/node.h"
 #include "store/store.h"
 
 #define INFO_TIMEOUT SECONDS(10)
+#define COUNT_SANDBOXES(node)                                                                      \
+    "(SELECT count(*) FROM sandboxes WHERE node_id = " node                                        \
+    " AND deleted_at IS NULL AND state <> 'failed') AS sandbox_count"
+#define SELECT_NODES "SELECT *, " COUNT_SANDBOXES("nodes.id") " FROM nodes WHERE is_removed = 0"
 
-static json_t *describe_node(const char *node_id, GError **error)
+static const char *state_of(const json_t *row)
 {
-    auto_json json_t *placed = store_row(
-        SQL("SELECT count(*) AS count FROM sandboxes WHERE node_id = $1 AND deleted_at IS NULL",
-            SQL_TEXT(node_id)),
-        error);
-    if (!placed)
+    if (json_get_int(row, "is_lost"))
+        return "lost";
+    if (!node_wait_ready(json_get_string(row, "id"), 0, NULL))
+        return "unreachable";
+    return json_get_int(row, "is_draining") ? "draining" : "ready";
+}
+
+static json_t *node_to_json(const json_t *row)
+{
+    const json_t *info = json_object_get(row, "info_json");
+    return json_pack("{s:s, s:s, s:O, s:O*, s:O*, s:O*, s:O*, s:O*, s:O*}", "node_id",
+                     json_get_string(row, "id"), "state", state_of(row), "sandbox_count",
+                     json_object_get(row, "sandbox_count"), "address",
+                     json_object_get(row, "address"), "runtime", json_object_get(info, "runtime"),
+                     "accelerator", json_object_get(info, "accelerator"), "machine",
+                     json_object_get(info, "machine"), "memory", json_object_get(info, "memory"),
+                     "disk", json_object_get(info, "disk"));
+}
+
+/* One host has no row, so this makes up the same. */
+static json_t *describe_local(GError **error)
+{
+    g_autofree char *id = node_choose(error);
+    json_t *row = id ? store_row(SQL("SELECT " COUNT_SANDBOXES("$1"), SQL_TEXT(id)), error) : NULL;
+    if (!row)
         return NULL;
-    auto_json json_t *info = node_request(
-        node_id, &(RpcRequest){WORKER_NODE_INFO, NULL, deadline_in(INFO_TIMEOUT)}, NULL);
-    return json_pack("{s:s, s:s, s:I, s:O*, s:O*, s:O*, s:O*}", "node_id", node_id, "state",
-                     info ? "ready" : "unreachable", "sandbox_count", json_get_int(placed, "count"),
-                     "runtime", json_object_get(info, "runtime"), "accelerator",
-                     json_object_get(info, "accelerator"), "memory",
-                     json_object_get(info, "memory"), "disk", json_object_get(info, "disk"));
+    RpcRequest ask = {WORKER_NODE_INFO, NULL, deadline_in(INFO_TIMEOUT)};
+    json_object_set_new(row, "id", json_string(id));
+    json_object_set_new(row, "info_json", node_request(id, &ask, NULL));
+    return json_pack("[o]", row);
 }
 
 static bool list_nodes(ApiCall *call, GError **error)
 {
     g_auto(Page) page = {0};
-    g_autofree char *node_id = page_read(call, "nodes", &page, error) ? node_choose(error) : NULL;
-    json_t *node = node_id ? describe_node(node_id, error) : NULL;
-    return node && page_respond(call, &page, json_pack("[o]", node), "node_id");
+    if (!page_read(call, "nodes", &page, error))
+        return false;
+    auto_json json_t *rows =
+        nodes_are_remote()
+            ? store_rows(SQL(SELECT_NODES " AND id > $1 ORDER BY id LIMIT $2",
+                             SQL_TEXT(page.position ? page.position : ""), SQL_INT(page.limit + 1)),
+                         error)
+            : describe_local(error);
+    json_t *nodes = rows ? json_array() : NULL;
+    for (size_t i = 0; i < json_array_size(rows); i++)
+        json_array_append_new(nodes, node_to_json(json_array_get(rows, i)));
+    return page_respond(call, &page, nodes, "node_id");
+}
+
+static const char *member_id(const ApiCall *call, GError **error)
+{
+    if (nodes_are_remote())
+        return api_parameter(call, "node_id");
+    error_set(error, ERROR_PRECONDITION, "this is one host, not a cluster");
+    return NULL;
+}
+
+static bool get_node(ApiCall *call, GError **error)
+{
+    const char *id = member_id(call, error);
+    auto_json json_t *row =
+        id ? store_find("node", SQL(SELECT_NODES " AND id = $1", SQL_TEXT(id)), error) : NULL;
+    return row && api_respond(call, 200, node_to_json(row));
+}
+
+static bool set_draining(ApiCall *call, GError **error)
+{
+    const char *id = member_id(call, error);
+    return id && warden_set_draining(id, g_str_has_suffix(call->route->path, ":drain"), error) &&
+           get_node(call, error);
+}
+
+static bool remove_node(ApiCall *call, GError **error)
+{
+    const char *id = member_id(call, error);
+    return id && warden_remove(id, error) &&
+           api_respond(call, 200, json_pack("{s:s}", "node_id", id));
 }
 
 const Route node_routes[] = {
     {"GET", "/v1/nodes", list_nodes, ROLE_OPERATOR},
+    {"GET", "/v1/nodes/{node_id}", get_node, ROLE_OPERATOR},
+    {"DELETE", "/v1/nodes/{node_id}", remove_node, ROLE_OPERATOR},
+    {"POST", "/v1/nodes/{node_id}:drain", set_draining, ROLE_OPERATOR},
+    {"POST", "/v1/nodes/{node_id}:undrain", set_draining, ROLE_OPERATOR},
     {0},
 };

@@ -3,6 +3,7 @@
 #include "api/api.h"
 #include "base/log.h"
 #include "cli/daemon/service.h"
+#include "cluster/settings.h"
 #include "gateway/dialer/dialer.h"
 #include "model/network/site.h"
 #include "worker/settings.h"
@@ -24,6 +25,7 @@ bool daemon_read_settings(const Setting *own, const char *summary, char **argv, 
     if (own)
         g_ptr_array_add(tables, (void *)own);
     g_ptr_array_add(tables, (void *)daemon_setting_table);
+    g_ptr_array_add(tables, (void *)cluster_setting_table);
     g_ptr_array_add(tables, (void *)service_setting_table);
     g_ptr_array_add(tables, (void *)worker_setting_table);
     g_ptr_array_add(tables, (void *)network_site_settings);

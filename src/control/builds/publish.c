@@ -3,6 +3,7 @@
 #include "control/builds/edit.h"
 #include "control/builds/workshop.h"
 #include "control/catalog.h"
+#include "control/cluster/archives.h"
 #include "control/node.h"
 #include "rpc/image_methods.h"
 #include "store/store.h"
@@ -129,6 +130,16 @@ static bool warm_up(Publication *publication, GError **error)
     return publication->snapshot_id != NULL;
 }
 
+/* In a cluster, a release outlives the worker that built it. */
+static bool store_image(const Publication *publication, GError **error)
+{
+    if (!nodes_are_remote())
+        return true;
+    g_autofree char *name = archives_name(NULL, json_get_string(publication->image, "id"));
+    g_autofree char *id = archives_store(publication->builder->cache.node_id, name, NULL, error);
+    return id != NULL;
+}
+
 bool publish(Builder *builder, const Workpiece *result, GError **error)
 {
     const BuildSpec *spec = &builder->spec;
@@ -149,6 +160,8 @@ bool publish(Builder *builder, const Workpiece *result, GError **error)
         return false;
 
     build_log_step(builder->log, is_new ? "publishing the release" : "nothing has changed");
+    if (!store_image(&publication, error))
+        return false;
     g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
     if (!transaction)
         return false;

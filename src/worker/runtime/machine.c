@@ -172,6 +172,11 @@ const char *machine_accelerator(const Machine *machine)
     return machine->is_emulated ? "tcg" : "kvm";
 }
 
+char *machine_kind(const Machine *machine)
+{
+    return g_strjoin(" ", machine_accelerator(machine), machine->cpu, NULL);
+}
+
 Shape machine_default_shape(const Machine *machine)
 {
     return (Shape){.vcpu = machine->is_emulated ? 1 : 2, .memory_mib = 1024, .disk_mib = 8192};

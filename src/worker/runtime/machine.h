@@ -32,6 +32,8 @@ bool machine_check_usable(const Machine *machine, GError **error);
 bool machine_equal(const Machine *one, const Machine *other);
 
 const char *machine_accelerator(const Machine *machine);
+/* Hosts of the same kind can restore each other's guests. */
+char *machine_kind(const Machine *machine);
 Shape machine_default_shape(const Machine *machine);
 json_t *machine_to_json(const Machine *machine);
 bool machine_read(const json_t *json, Machine *ret, GError **error);

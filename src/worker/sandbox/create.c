@@ -67,10 +67,15 @@ static void take_description(HeldSandbox *sandbox, const Manifest *manifest)
     g_strlcpy(sandbox->image, manifest->image, sizeof sandbox->image);
 }
 
+bool sandbox_make_home(HeldSandbox *sandbox, const Manifest *manifest, GError **error)
+{
+    take_description(sandbox, manifest);
+    return make_folder(sandbox, error);
+}
+
 bool sandbox_clone(HeldSandbox *sandbox, Snapshot *source, GError **error)
 {
-    take_description(sandbox, &source->manifest);
-    if (!make_folder(sandbox, error))
+    if (!sandbox_make_home(sandbox, &source->manifest, error))
         return false;
     if (source->manifest.has_memory)
         return launch_restore(sandbox, source, error);

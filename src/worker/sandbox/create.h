@@ -14,3 +14,5 @@ bool sandbox_clone(HeldSandbox *sandbox, Snapshot *source, GError **error);
 bool sandbox_delete(HeldSandbox *sandbox, GError **error);
 /* For one that nobody was told of: it goes even if its folder cannot. */
 void sandbox_scrap(HeldSandbox *sandbox);
+/* Gives a new sandbox a snapshot's shape and machine, and its folder. */
+bool sandbox_make_home(HeldSandbox *sandbox, const Manifest *manifest, GError **error);

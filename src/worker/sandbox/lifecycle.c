@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/log.h"
+#include "worker/cluster/lease.h"
 #include "worker/egress/sandbox_network.h"
 #include "worker/housekeeping.h"
 #include "worker/runtime/agent_link.h"
@@ -21,6 +22,8 @@ void sandbox_set_conflict(const Sandbox *sandbox, const char *changed, GError **
 
 bool sandbox_quiesce(HeldSandbox *sandbox, bool must_answer, GError **error)
 {
+    if (sandbox->is_fenced)
+        sandbox_carry_on(sandbox);
     /* So that the disk alone has every file, should the memory ever be lost. */
     g_autoptr(GError) problem = NULL;
     if (!agent_ask(sandbox->vm, LINK_KIND_SYNC, SYNC_TIMEOUT, &problem))
@@ -46,7 +49,10 @@ static bool resume(HeldSandbox *sandbox, GError **error)
 void sandbox_carry_on(HeldSandbox *sandbox)
 {
     g_autoptr(GError) error = NULL;
-    if (sandbox->state == SANDBOX_RUNNING && !resume(sandbox, &error)) {
+    if (sandbox->state != SANDBOX_RUNNING)
+        return;
+    sandbox->is_fenced = lease_has_lapsed();
+    if (sandbox->is_fenced ? !vm_set_paused(sandbox->vm, true, &error) : !resume(sandbox, &error)) {
         log_warning("cannot resume %s: %s", sandbox->id, error->message);
         launch_note_loss(sandbox, "vmm_exited");
     }

@@ -105,6 +105,7 @@ void sandbox_drop_vm(HeldSandbox *sandbox)
 {
     g_clear_pointer(&sandbox->vm, vm_free);
     sandbox->needs_all_pages = false;
+    sandbox->is_fenced = false;
     if (sandbox->is_admitted)
         capacity_adjust(-sandbox->shape.memory_mib);
     sandbox->is_admitted = false;

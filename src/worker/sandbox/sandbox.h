@@ -44,6 +44,7 @@ typedef struct {
     bool needs_all_pages;
     Vm *vm;
     json_t *network;  /* may be NULL; see egress/sandbox_network.h */
+    bool is_fenced;   /* running, but held paused for want of a lease */
     bool is_admitted; /* its memory is counted */
     json_t *phases;
     int64_t phase_start;

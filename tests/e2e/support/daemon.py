@@ -21,6 +21,7 @@ class Daemon:
     def __init__(self, folder: Path, state_dir: Path, flags: list[str], env: dict[str, str]):
         self.state_dir = state_dir
         self.flags = flags
+        self.launcher: list[str] = []
         # Warm VMs cost more CPU than they save here. A flag overrides this.
         self.env = {"SPACE_WARM_MEMORY_PERCENT": "0"} | env
         self.log_path = folder / "daemon.log"
@@ -64,20 +65,24 @@ class Daemon:
 
     def start(self) -> Self:
         """Returns once /readyz answers 200."""
+        self.launch()
+        self.wait_ready()
+        return self
+
+    def launch(self) -> None:
         assert not self.running
         (self.state_dir / "url").unlink(missing_ok=True)
         serve = ["serve", "--state-dir", str(self.state_dir), *store.runtime_flags()]
+        listen = ["--listen", self.url.partition("//")[2]]
         with self.log_path.open("ab") as log:
             self.process = subprocess.Popen(
-                [host.SPACE, *serve, "--listen", self.url.partition("//")[2], *self.flags],
+                [*self.launcher, host.SPACE, *serve, *listen, *self.flags],
                 env=host.environment(SPACE_CRASH_FILE=str(self._crash_file), **self.env),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
             )
-        self.wait_ready()
-        return self
 
     def wait_ready(self) -> None:
         host.wait_until(self._is_ready, "the daemon to be ready")
@@ -115,7 +120,7 @@ class Daemon:
 
     def children(self) -> list[host.Process]:
         assert self.process
-        roles = ("space-worker", "space-api", "space-dialer")
+        roles = ("space-worker", "space-api", "space-dialer", "space-link")
         return [p for p in host.processes() if p.parent == self.process.pid and p.name in roles]
 
     def child(self, role: str) -> host.Process:

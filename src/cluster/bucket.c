@@ -1,0 +1,258 @@
+#include "cluster/bucket.h"
+
+#include "base/clock.h"
+#include "base/id.h"
+
+#include <curl/curl.h>
+#include <openssl/sha.h>
+#include <string.h>
+
+#define PATIENCE MINUTES(1)
+#define PAUSE_MAX SECONDS(4)
+#define STALL_SECONDS 30L
+#define PART_SIZE (16U << 20) /* 10,000 of them make an object */
+#define REPLY_MAX (512U << 20)
+
+struct Bucket {
+    json_t *settings;
+    uint8_t data_key[DATA_KEY_SIZE];
+    CURL *curl;
+};
+
+struct Upload {
+    Bucket *bucket;
+    char *key;
+    char *id; /* percent-encoded; NULL unless the server holds parts */
+    GByteArray *pending;
+    GString *parts;
+    int part_count;
+};
+
+typedef struct {
+    const char *method, *key;
+    const char *query; /* sorted and encoded, as curl signs it as it is */
+    const void *body;
+    size_t size;
+    const char *range;
+} Request;
+
+Bucket *bucket_open(json_t *settings, GError **error)
+{
+    g_autoptr(Bucket) bucket = g_new0(Bucket, 1);
+    *bucket = (Bucket){.settings = json_incref(settings), .curl = curl_easy_init()};
+    if (bucket->curl &&
+        hex_decode(json_get_string(settings, "data_key"), bucket->data_key, DATA_KEY_SIZE))
+        return g_steal_pointer(&bucket);
+    error_set(error, ERROR_UNAVAILABLE, "the bucket is not known yet");
+    return NULL;
+}
+
+void bucket_free(Bucket *bucket)
+{
+    json_decref(bucket->settings);
+    curl_easy_cleanup(bucket->curl);
+    g_free(bucket);
+}
+
+const uint8_t *bucket_data_key(const Bucket *bucket)
+{
+    return bucket->data_key;
+}
+
+static size_t collect(char *bytes, G_GNUC_UNUSED size_t one, size_t size, void *data)
+{
+    GByteArray *reply = data;
+    if (reply->len + size > REPLY_MAX)
+        return 0;
+    g_byte_array_append(reply, (const uint8_t *)bytes, (guint)size);
+    return size;
+}
+
+/* The text of a reply's first element of that name, or NULL. */
+static char *find_element(const GByteArray *reply, const char *name)
+{
+    g_autofree char *text = g_strndup((const char *)reply->data, MIN(reply->len, 4096));
+    g_autofree char *tag = g_strdup_printf("<%s>", name);
+    const char *start = text ? strstr(text, tag) : NULL;
+    return start ? g_strndup(start + strlen(tag), strcspn(start + strlen(tag), "<")) : NULL;
+}
+
+static CURLcode send_request(Bucket *bucket, const Request *request, GByteArray *reply)
+{
+    const json_t *settings = bucket->settings;
+    const char *base = json_get_string(settings, "url");
+    g_autofree char *url = g_strconcat(base, g_str_has_suffix(base, "/") ? "" : "/", request->key,
+                                       request->query ? "?" : NULL, request->query, NULL);
+    g_autofree char *scope = g_strdup_printf("aws:amz:%s:s3", json_get_string(settings, "region"));
+    uint8_t digest[SHA256_DIGEST_LENGTH];
+    g_autofree char *hex = hex_encode(SHA256(request->body, request->size, digest), sizeof digest);
+    g_autofree char *checksum = g_strconcat("x-amz-content-sha256: ", hex, NULL);
+    struct curl_slist *headers = curl_slist_append(NULL, checksum);
+    CURL *curl = bucket->curl;
+    curl_easy_reset(curl);
+    if (request->method[0] == 'P') {
+        headers = curl_slist_append(headers, "Content-Type: application/octet-stream");
+        curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)request->size);
+        curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request->size ? request->body : "");
+    }
+    curl_easy_setopt(curl, CURLOPT_URL, url);
+    curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, request->method);
+    curl_easy_setopt(curl, CURLOPT_RANGE, request->range);
+    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
+    curl_easy_setopt(curl, CURLOPT_AWS_SIGV4, scope);
+    curl_easy_setopt(curl, CURLOPT_USERNAME, json_get_string(settings, "access_key"));
+    curl_easy_setopt(curl, CURLOPT_PASSWORD, json_get_string(settings, "secret_key"));
+    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+    curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, STALL_SECONDS);
+    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
+    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, STALL_SECONDS);
+    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, collect);
+    curl_easy_setopt(curl, CURLOPT_WRITEDATA, reply);
+    CURLcode code = curl_easy_perform(curl);
+    curl_slist_free_all(headers);
+    return code;
+}
+
+/* ERROR_UNAVAILABLE is worth another try. */
+static GByteArray *try_request(Bucket *bucket, const Request *request, GError **error)
+{
+    g_autoptr(GByteArray) reply = g_byte_array_new();
+    CURLcode code = send_request(bucket, request, reply);
+    if (code != CURLE_OK) {
+        error_set(error, ERROR_UNAVAILABLE, "%s", curl_easy_strerror(code));
+        return NULL;
+    }
+    long status = 0;
+    curl_easy_getinfo(bucket->curl, CURLINFO_RESPONSE_CODE, &status);
+    /* Completing an upload can fail after its status has gone out. */
+    bool may_be_error = status >= 300 || g_str_equal(request->method, "POST");
+    g_autofree char *fault = may_be_error ? find_element(reply, "Code") : NULL;
+    if (status < 300 && !fault)
+        return g_steal_pointer(&reply);
+    g_autofree char *name = g_utf8_make_valid(fault ? fault : "", -1);
+    bool will_pass = status < 300 || status >= 500 || status == 408 || status == 429 ||
+                     g_str_equal(name, "RequestTimeout");
+    error_set(error, will_pass ? ERROR_UNAVAILABLE : ERROR_PRECONDITION, "it answered %ld %.64s",
+              status, name);
+    return NULL;
+}
+
+static GByteArray *perform(Bucket *bucket, const Request *request, GError **error)
+{
+    Deadline patience = DEADLINE_NEVER;
+    for (int64_t pause = MILLISECONDS(100);; pause = MIN(2 * pause, PAUSE_MAX)) {
+        g_autoptr(GError) cause = NULL;
+        GByteArray *reply = try_request(bucket, request, &cause);
+        if (reply)
+            return reply;
+        patience = MIN(patience, deadline_in(PATIENCE));
+        if (!error_is(cause, ERROR_UNAVAILABLE) || deadline_poll_ms(patience) == 0) {
+            error_set(error, ERROR_UNAVAILABLE, "the S3 server cannot %s %s: %s", request->method,
+                      request->key, cause->message);
+            error_add_detail(error, "reason", "object_store");
+            return NULL;
+        }
+        g_usleep((gulong)g_random_int_range((gint32)pause / 2, (gint32)pause));
+    }
+}
+
+static bool run(Bucket *bucket, const Request *request, GError **error)
+{
+    g_autoptr(GByteArray) reply = perform(bucket, request, error);
+    return reply != NULL;
+}
+
+bool bucket_put(Bucket *bucket, const char *key, const GByteArray *data, GError **error)
+{
+    return run(bucket, &(Request){"PUT", key, NULL, data->data, data->len}, error);
+}
+
+GByteArray *bucket_get(Bucket *bucket, const char *key, uint64_t offset, uint64_t size,
+                       GError **error)
+{
+    g_autofree char *range =
+        size ? g_strdup_printf("%" PRIu64 "-%" PRIu64, offset, offset + size - 1) : NULL;
+    g_autoptr(GByteArray) reply = perform(bucket, &(Request){"GET", key, .range = range}, error);
+    if (!reply || !size || reply->len == size)
+        return g_steal_pointer(&reply);
+    error_set(error, ERROR_PRECONDITION, "%s in the bucket has the wrong length", key);
+    return NULL;
+}
+
+bool bucket_delete(Bucket *bucket, const char *key, GError **error)
+{
+    return run(bucket, &(Request){"DELETE", key}, error);
+}
+
+Upload *upload_new(Bucket *bucket, const char *key)
+{
+    Upload upload = {bucket, g_strdup(key), NULL, g_byte_array_new(),
+                     g_string_new("<CompleteMultipartUpload>")};
+    return g_memdup2(&upload, sizeof upload);
+}
+
+static bool begin_parts(Upload *upload, GError **error)
+{
+    g_autoptr(GByteArray) reply =
+        perform(upload->bucket, &(Request){"POST", upload->key, "uploads="}, error);
+    if (!reply)
+        return false;
+    g_autofree char *id = find_element(reply, "UploadId");
+    upload->id = id ? g_uri_escape_string(id, NULL, FALSE) : NULL;
+    return id || fail(error, ERROR_PROTOCOL, "the S3 server gave no id for the upload");
+}
+
+static bool send_part(Upload *upload, GError **error)
+{
+    if (!upload->id && !begin_parts(upload, error))
+        return false;
+    int number = ++upload->part_count;
+    g_autofree char *query = g_strdup_printf("partNumber=%d&uploadId=%s", number, upload->id);
+    Request request = {"PUT", upload->key, query, upload->pending->data, upload->pending->len};
+    if (!run(upload->bucket, &request, error))
+        return false;
+    struct curl_header *tag = NULL;
+    if (curl_easy_header(upload->bucket->curl, "ETag", 0, CURLH_HEADER, -1, &tag) != CURLHE_OK)
+        return fail(error, ERROR_PROTOCOL, "the S3 server gave no ETag for a part");
+    g_string_append_printf(upload->parts, "<Part><PartNumber>%d</PartNumber><ETag>%s</ETag></Part>",
+                           number, tag->value);
+    g_byte_array_set_size(upload->pending, 0);
+    return true;
+}
+
+bool upload_add(Upload *upload, const GByteArray *data, GError **error)
+{
+    if (upload->pending->len >= PART_SIZE && !send_part(upload, error))
+        return false;
+    g_byte_array_append(upload->pending, data->data, data->len);
+    return true;
+}
+
+bool upload_finish(Upload *upload, GError **error)
+{
+    if (!upload->id)
+        return bucket_put(upload->bucket, upload->key, upload->pending, error);
+    if (!send_part(upload, error))
+        return false;
+    g_autofree char *query = g_strconcat("uploadId=", upload->id, NULL);
+    g_string_append(upload->parts, "</CompleteMultipartUpload>");
+    if (!run(upload->bucket,
+             &(Request){"POST", upload->key, query, upload->parts->str, upload->parts->len}, error))
+        return false;
+    g_clear_pointer(&upload->id, g_free);
+    return true;
+}
+
+void upload_free(Upload *upload)
+{
+    if (upload->id) {
+        g_autofree char *query = g_strconcat("uploadId=", upload->id, NULL);
+        g_autoptr(GByteArray) reply =
+            try_request(upload->bucket, &(Request){"DELETE", upload->key, query}, NULL);
+    }
+    g_free(upload->key);
+    g_free(upload->id);
+    g_byte_array_unref(upload->pending);
+    g_string_free(upload->parts, TRUE);
+    g_free(upload);
+}

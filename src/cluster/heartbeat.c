@@ -1,0 +1,196 @@
+#include "cluster/heartbeat.h"
+
+#include "base/cleanup.h"
+#include "base/file.h"
+#include "base/log.h"
+#include "base/socket.h"
+#include "cluster/peer.h"
+#include "cluster/settings.h"
+#include "rpc/cluster_methods.h"
+#include "rpc/rpc.h"
+
+#include <signal.h>
+#include <string.h>
+
+#define BEATS_PER_LEASE 6
+#define CALL_TIMEOUT SECONDS(5)
+#define WORKER_TIMEOUT MINUTES(1)
+#define RETRY_PAUSE MILLISECONDS(500)
+#define FILE_MAX 4096
+
+static const LinkLaunch *link_launch;
+static _Atomic Deadline lease_end;
+static GMutex lock;
+static char *api_fingerprint; /* NULL until it has joined */
+static json_t *bucket_settings;
+
+typedef struct {
+    Stream *api;
+    size_t turn; /* among --join */
+    int64_t period;
+} Heart;
+
+bool heartbeat_has_lease(void)
+{
+    return g_get_monotonic_time() < lease_end;
+}
+
+bool heartbeat_knows_api(const char *fingerprint)
+{
+    SCOPE_LOCK(&lock);
+    return g_strcmp0(api_fingerprint, fingerprint) == 0;
+}
+
+Bucket *heartbeat_open_bucket(GError **error)
+{
+    SCOPE_LOCK(&lock);
+    auto_json json_t *copy = json_deep_copy(bucket_settings);
+    return bucket_open(copy, error);
+}
+
+bool heartbeat_prepare(const LinkLaunch *launch, GError **error)
+{
+    link_launch = launch;
+    g_autofree char *pin_path = path_join(launch->data_dir, "cluster.pin");
+    if (file_exists(pin_path) && !(api_fingerprint = file_read(pin_path, FILE_MAX, NULL, error)))
+        return false;
+    g_autofree char *path = path_join(launch->data_dir, "worker.pem");
+    bool is_new = !file_exists(path);
+    g_autofree char *pem =
+        is_new ? peer_make_identity(error) : file_read(path, FILE_MAX, NULL, error);
+    return pem && (!is_new || file_replace(path, pem, strlen(pem), 0600, error)) &&
+           peer_use_identity(pem, error);
+}
+
+/* Both take `params`. */
+static json_t *call_api(Stream *api, const char *method, json_t *params, GError **error)
+{
+    auto_json json_t *taken = params;
+    return rpc_call(api, &(RpcRequest){method, taken, deadline_in(CALL_TIMEOUT)}, error);
+}
+
+static json_t *call_worker(const char *method, json_t *params, GError **error)
+{
+    auto_json json_t *taken = params;
+    return rpc_call_unix(link_launch->worker_socket,
+                         &(RpcRequest){method, taken, deadline_in(WORKER_TIMEOUT)}, error);
+}
+
+static bool pin(const char *fingerprint, const char *node_id, GError **error)
+{
+    g_autofree char *path = path_join(link_launch->data_dir, "cluster.pin");
+    if (!file_replace(path, fingerprint, strlen(fingerprint), 0600, error))
+        return false;
+    log_info("joined the cluster as %s", node_id);
+    SCOPE_LOCK(&lock);
+    api_fingerprint = g_strdup(fingerprint);
+    return true;
+}
+
+/* Each connection begins with it, since a database that was restored may have forgotten us. */
+static bool join(Stream *api, const char *fingerprint, const char *node_id, GError **error)
+{
+    g_autofree char *proof = peer_proof("worker", fingerprint);
+    g_autoptr(GError) cause = NULL;
+    auto_json json_t *reply = call_api(
+        api, API_NODE_JOIN, json_pack("{s:s, s:s}", "node_id", node_id, "proof", proof), &cause);
+    /* One that has joined does not need the token, which may have been changed since. */
+    if (api_fingerprint && (reply || error_is(cause, ERROR_UNAUTHORIZED)))
+        return true;
+    if (!reply)
+        return fail(error, error_code(cause), "%s", cause->message);
+    return peer_check_proof(json_get_string(reply, "proof"), "api", fingerprint, error) &&
+           pin(fingerprint, node_id, error);
+}
+
+static bool connect_api(Heart *heart, const char *node_id, GError **error)
+{
+    const char *address =
+        cluster_settings.join[heart->turn++ % g_strv_length(cluster_settings.join)];
+    char fingerprint[FINGERPRINT_SIZE];
+    heart->api = peer_connect(address, fingerprint, error);
+    if (!heart->api)
+        return false;
+    if (api_fingerprint && !heartbeat_knows_api(fingerprint))
+        return fail(error, ERROR_UNAVAILABLE,
+                    "%s is not of the cluster that this worker joined; `space reset` lets it join "
+                    "another",
+                    address);
+    return join(heart->api, fingerprint, node_id, error);
+}
+
+/* Copies that are no longer this worker's go before any guest may run again. */
+static bool take_lease(const json_t *grant, Deadline until, GError **error)
+{
+    const json_t *stale = json_object_get(grant, "stale");
+    for (size_t i = 0; i < json_array_size(stale); i++) {
+        auto_json json_t *evicted =
+            call_worker(WORKER_SANDBOX_EVICT, json_incref(json_array_get(stale, i)), error);
+        if (!evicted)
+            return false;
+    }
+    auto_json json_t *renewed =
+        call_worker(WORKER_NODE_RENEW, json_pack("{s:I}", "until", (json_int_t)until), error);
+    if (!renewed)
+        return false;
+    SCOPE_LOCK(&lock);
+    json_decref(bucket_settings);
+    bucket_settings = json_deep_copy(json_object_get(grant, "bucket"));
+    lease_end = until;
+    return true;
+}
+
+static bool beat(Heart *heart, json_t *report, GError **error)
+{
+    if (!heart->api &&
+        !connect_api(heart, json_get_string(json_object_get(report, "info"), "node_id"), error))
+        return false;
+    g_autofree char *own_address = socket_local_address(link_launch->listener);
+    json_object_set_new(report, "port", json_string(strrchr(own_address, ':') + 1));
+    json_object_set_new(report, "address", json_text(cluster_settings.advertise));
+    if (heartbeat_has_lease())
+        json_object_del(report, "sandboxes");
+    /* The lease counts from before the api hears of it, so it ends here first. */
+    Deadline sent_at = deadline_in(0);
+    auto_json json_t *grant = call_api(heart->api, API_NODE_HEARTBEAT, json_incref(report), error);
+    if (!grant)
+        return false;
+    int64_t lease = MILLISECONDS(json_get_int(grant, "lease_ms"));
+    heart->period = lease / BEATS_PER_LEASE;
+    return take_lease(grant, sent_at + lease, error);
+}
+
+/* False once it is time to end. */
+static bool rest(int64_t time)
+{
+    sigset_t endings;
+    sigemptyset(&endings);
+    sigaddset(&endings, SIGTERM);
+    struct timespec timeout = {time / SECONDS(1), time % SECONDS(1) * 1000};
+    return sigtimedwait(&endings, NULL, &timeout) < 0;
+}
+
+bool heartbeat_run(GError **error)
+{
+    Heart heart = {0};
+    g_autofree char *last_complaint = NULL;
+    for (int64_t pause = 0; rest(pause);) {
+        g_autoptr(GError) cause = NULL;
+        /* A first set-up keeps the worker busy for minutes. */
+        auto_json json_t *report = call_worker(WORKER_NODE_REPORT, NULL, NULL);
+        bool has_lease = report && beat(&heart, report, &cause);
+        pause = has_lease ? heart.period : RETRY_PAUSE;
+        if (error_is(cause, ERROR_CONFLICT))
+            lease_end = 0;
+        if (!has_lease)
+            g_clear_pointer(&heart.api, stream_free);
+        if (error_is(cause, ERROR_FORBIDDEN) || error_is(cause, ERROR_UNAUTHORIZED))
+            return fail(error, error_code(cause), "%s", cause->message);
+        if (cause && g_strcmp0(last_complaint, cause->message) != 0)
+            log_warning("cannot renew the lease: %s", cause->message);
+        g_free(last_complaint);
+        last_complaint = cause ? g_strdup(cause->message) : NULL;
+    }
+    stream_free(heart.api);
+    return true;
+}

@@ -1,0 +1,12 @@
+cluster_deps = [http_dep, rpc_dep, dependency('libcurl', version: '>=7.85'), dependency('libzstd')]
+cluster_dep = declare_dependency(
+  link_with: static_library('cluster', files(
+    'archive.c',
+    'bucket.c',
+    'cipher.c',
+    'heartbeat.c',
+    'link.c',
+    'peer.c',
+    'settings.c',
+  ), dependencies: cluster_deps),
+  dependencies: cluster_deps)

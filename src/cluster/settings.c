@@ -1,0 +1,61 @@
+#include "cluster/settings.h"
+
+#include <string.h>
+
+#define TOKEN_LENGTH_MIN 32
+
+ClusterSettings cluster_settings = {
+    .listen = "0.0.0.0:7400", .lease_seconds = 30, .s3_region = "us-east-1"};
+
+const Setting cluster_setting_table[] = {
+    {"role", SETTING_STRING, &cluster_settings.role,
+     "In a cluster: api or worker (default: both, on one host)"},
+    {"cluster-listen", SETTING_STRING, &cluster_settings.listen,
+     "With a role: the address and port for mutual TLS"},
+    {"join-token", SETTING_STRING, &cluster_settings.join_token,
+     "With a role: the secret that lets a worker join"},
+    {"join", SETTING_LIST, &cluster_settings.join, "For a worker: the HOST:PORT of an api"},
+    {"advertise", SETTING_STRING, &cluster_settings.advertise,
+     "For a worker: the HOST:PORT that apis reach it at (default: where it calls from)"},
+    {"lease-seconds", SETTING_INT, &cluster_settings.lease_seconds,
+     "For an api: for how long a worker that is cut off keeps its guests running", 3, 3600},
+    {"s3-url", SETTING_STRING, &cluster_settings.s3_url,
+     "For an api: the bucket, as https://HOST/BUCKET[/PREFIX]"},
+    {"s3-region", SETTING_STRING, &cluster_settings.s3_region, "The bucket's region"},
+    {"s3-access-key", SETTING_STRING, &cluster_settings.s3_access_key, "The bucket's key id"},
+    {"s3-secret-key", SETTING_STRING, &cluster_settings.s3_secret_key, "The bucket's secret key"},
+    {0},
+};
+
+bool cluster_role_is(const char *role)
+{
+    return g_strcmp0(cluster_settings.role, role) == 0;
+}
+
+static bool check_bucket(const ClusterSettings *settings, GError **error)
+{
+    if (!settings->s3_url || !settings->s3_access_key || !settings->s3_secret_key)
+        return fail(error, ERROR_INVALID,
+                    "an api needs --s3-url, --s3-access-key and --s3-secret-key");
+    return g_regex_match_simple("^https?://[^/?#@\\s]+(/[\\w.-]+)+/?$", settings->s3_url, 0, 0) ||
+           fail(error, ERROR_INVALID, "--s3-url must look like https://HOST/BUCKET[/PREFIX]");
+}
+
+bool cluster_settings_check(GError **error)
+{
+    const ClusterSettings *settings = &cluster_settings;
+    bool joins = settings->join && *settings->join;
+    if (!settings->role)
+        return !(joins || settings->s3_url) ||
+               fail(error, ERROR_INVALID, "--join and --s3-url need a --role");
+    if (!cluster_role_is("api") && !cluster_role_is("worker"))
+        return fail(error, ERROR_INVALID, "--role must be api or worker, not `%s`", settings->role);
+    if (!settings->join_token || strlen(settings->join_token) < TOKEN_LENGTH_MIN)
+        return fail(error, ERROR_INVALID,
+                    "a role needs a --join-token of at least %d characters, such as the output of "
+                    "`openssl rand -hex 32`",
+                    TOKEN_LENGTH_MIN);
+    if (cluster_role_is("api"))
+        return check_bucket(settings, error);
+    return joins || fail(error, ERROR_INVALID, "a worker needs --join, the address of an api");
+}

@@ -1,0 +1,22 @@
+/* What the bucket holds, and getting things to the worker that needs them. An archive is a row of
+ * {id, name, description_json, ...}; names are as in rpc/cluster_methods.h. */
+#pragma once
+
+#include "base/json.h"
+
+/* The name of the snapshot, or else of the image ("sha256:..."). NULL if both are. */
+char *archives_name(const char *snapshot_id, const char *image);
+
+/* Has the node put `name` in the bucket, with all that it needs, and returns the archive's id. Only
+ * a sandbox is stored again. What was taken of a sandbox builds on its earlier archives. */
+char *archives_store(const char *node_id, const char *name, const char *sandbox_id, GError **error);
+/* The newest archive with that name or id; an empty object if there is none. It is not collected
+ * for a while. */
+json_t *archives_find(const char *name_or_id, GError **error);
+/* The kind of host that it needs, or NULL. */
+const char *archives_machine(const json_t *archive);
+
+/* Gets what the archive needs to the node, and returns the parameters with which to fetch it. */
+json_t *archives_pave(const char *node_id, const json_t *archive, GError **error);
+/* Sees to it that the node has the image or snapshot, storing it first if need be. */
+bool archives_deliver(const char *node_id, const char *name, GError **error);

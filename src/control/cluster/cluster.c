@@ -1,0 +1,204 @@
+#include "control/cluster/cluster.h"
+
+#include "base/id.h"
+#include "base/log.h"
+#include "cluster/bucket.h"
+#include "cluster/peer.h"
+#include "cluster/settings.h"
+#include "control/cluster/collector.h"
+#include "control/cluster/roster.h"
+#include "control/cluster/warden.h"
+#include "control/seal.h"
+#include "rpc/cluster_methods.h"
+#include "rpc/rpc.h"
+#include "store/store.h"
+
+#include <netdb.h>
+#include <string.h>
+
+#define KEYS_ID "cluster"
+#define ADDRESS_LENGTH_MAX 300
+/* All that a stranger may send, and for how long it may take. */
+#define JOIN_BYTES_MAX 1024
+#define JOIN_TIMEOUT SECONDS(10)
+
+static char *data_key;
+
+int64_t cluster_lease(void)
+{
+    return SECONDS(cluster_settings.lease_seconds);
+}
+
+json_t *cluster_bucket(void)
+{
+    const ClusterSettings *settings = &cluster_settings;
+    return json_pack("{s:s, s:s, s:s, s:s, s:s}", "url", settings->s3_url, "region",
+                     settings->s3_region, "access_key", settings->s3_access_key, "secret_key",
+                     settings->s3_secret_key, "data_key", data_key);
+}
+
+/* Every replica has the same: of those that start at once, one wins. */
+static bool load_keys(GError **error)
+{
+    g_autofree char *identity = peer_make_identity(error);
+    if (!identity)
+        return false;
+    g_autofree char *fresh_key = random_hex(DATA_KEY_SIZE);
+    auto_json json_t *fresh = json_pack("{s:s, s:s}", "identity", identity, "data_key", fresh_key);
+    g_autofree char *sealed = seal_json(fresh, KEYS_ID, error);
+    auto_json json_t *row =
+        sealed ? store_row(SQL("INSERT INTO authorities (id, certificate, key_sealed)"
+                               " VALUES ($1, '', $2) ON CONFLICT (id) DO UPDATE"
+                               " SET certificate = '' RETURNING key_sealed",
+                               SQL_TEXT(KEYS_ID), SQL_TEXT(sealed)),
+                           error)
+               : NULL;
+    auto_json json_t *keys =
+        row ? unseal_json(json_get_string(row, "key_sealed"), KEYS_ID, error) : NULL;
+    data_key = g_strdup(json_get_string(keys, "data_key"));
+    return keys && peer_use_identity(json_get_string(keys, "identity"), error);
+}
+
+static bool fail_removed(GError **error)
+{
+    return fail(error, ERROR_FORBIDDEN,
+                "this worker was removed from the cluster; `space reset` lets it join anew");
+}
+
+static bool admit(const char *node_id, const char *fingerprint, GError **error)
+{
+    if (!id_is_valid(node_id, "node_"))
+        return fail(error, ERROR_INVALID, "`node_id` is malformed");
+    auto_json json_t *row =
+        store_row(SQL("INSERT INTO nodes (id, fingerprint, created_at) VALUES ($1, $2, $3)"
+                      " ON CONFLICT (id) DO UPDATE SET beat = nodes.beat"
+                      " RETURNING fingerprint, is_removed",
+                      SQL_TEXT(node_id), SQL_TEXT(fingerprint), SQL_INT(clock_now())),
+                  error);
+    if (row && !g_str_equal(json_get_string(row, "fingerprint"), fingerprint))
+        return fail(error, ERROR_FORBIDDEN, "a worker with another key has joined as %s", node_id);
+    return row && (!json_get_int(row, "is_removed") || fail_removed(error));
+}
+
+static json_t *join(RpcCall *call, GError **error)
+{
+    const char *fingerprint = call->context;
+    if (!peer_check_proof(json_get_string(call->params, "proof"), "worker", fingerprint, error) ||
+        !admit(json_get_string(call->params, "node_id"), fingerprint, error))
+        return NULL;
+    g_autofree char *proof = peer_proof("api", fingerprint);
+    return json_pack("{s:s}", "proof", proof);
+}
+
+static char *address_of(const RpcCall *call)
+{
+    const char *given = json_get_string(call->params, "address");
+    if (given)
+        return g_strndup(given, ADDRESS_LENGTH_MAX);
+    const char *port = json_get_string(call->params, "port");
+    struct sockaddr_storage peer = {0};
+    socklen_t size = sizeof peer;
+    char host[NI_MAXHOST] = "";
+    getpeername(stream_fd(call->connection), (struct sockaddr *)&peer, &size);
+    getnameinfo((struct sockaddr *)&peer, size, host, sizeof host, NULL, 0, NI_NUMERICHOST);
+    return g_strdup_printf(strchr(host, ':') ? "[%s]:%.5s" : "%s:%.5s", host, port ? port : "");
+}
+
+/* Those that have gone to another worker, or were deleted, while this one was away. */
+static json_t *find_stale(const char *node_id, const json_t *ids, GError **error)
+{
+    auto_json json_t *stale = json_array();
+    for (size_t i = 0; i < json_array_size(ids); i++) {
+        const char *id = json_string_value(json_array_get(ids, i));
+        auto_json json_t *row =
+            store_row(SQL("SELECT id, generation, deleted_at FROM sandboxes WHERE id = $1"
+                          " AND (node_id <> $2 OR deleted_at IS NOT NULL)",
+                          SQL_TEXT(id), SQL_TEXT(node_id)),
+                      error);
+        if (!row)
+            return NULL;
+        json_int_t generation =
+            json_get_int(row, "deleted_at") ? INT32_MAX : json_get_int(row, "generation");
+        if (json_object_size(row) > 0)
+            json_array_append_new(
+                stale, json_pack("{s:s, s:I}", "sandbox_id", id, "generation", generation));
+    }
+    return g_steal_pointer(&stale);
+}
+
+/* Locks the row, so that no sandbox is taken from a worker while it comes back. */
+static json_t *note_beat(const RpcCall *call, GError **error)
+{
+    const json_t *info = json_object_get(call->params, "info");
+    const char *seed = json_get_string(info, "seed_image");
+    if (seed && !g_regex_match_simple("^sha256:[0-9a-f]{64}\\z", seed, 0, 0))
+        seed = NULL;
+    auto_json json_t *row = store_find(
+        "worker",
+        SQL("UPDATE nodes SET beat = beat + 1, seen_at = $2, info_json = $3,"
+            " seed_image = $4 WHERE fingerprint = $1"
+            " RETURNING id, address, is_lost, is_removed",
+            SQL_TEXT(call->context), SQL_INT(clock_now()), SQL_JSON(info), SQL_TEXT(seed)),
+        error);
+    if (json_get_int(row, "is_removed"))
+        fail_removed(error);
+    else if (json_get_int(row, "is_lost") && !json_object_get(call->params, "sandboxes"))
+        error_set(error, ERROR_CONFLICT, "the lease has ended");
+    else
+        return g_steal_pointer(&row);
+    return NULL;
+}
+
+static bool welcome(const json_t *row, const char *address, GError **error)
+{
+    if (!json_get_int(row, "is_lost") && g_strcmp0(json_get_string(row, "address"), address) == 0)
+        return true;
+    const char *id = json_get_string(row, "id");
+    log_info("the worker %s is at %s", id, address);
+    store_notify(TOPIC_NODES, "");
+    return store_run(SQL("UPDATE nodes SET is_lost = 0, address = $2 WHERE id = $1", SQL_TEXT(id),
+                         SQL_TEXT(address)),
+                     error);
+}
+
+static json_t *heartbeat(RpcCall *call, GError **error)
+{
+    const json_t *ids = json_object_get(call->params, "sandboxes");
+    g_autofree char *address = address_of(call);
+    /* If a power cut undid a return, its sandboxes could be started elsewhere as they run. */
+    g_autoptr(Transaction) transaction = store_begin(ids ? STORE_DURABLE : STORE_LAZY, error);
+    auto_json json_t *row = transaction ? note_beat(call, error) : NULL;
+    auto_json json_t *stale = row ? find_stale(json_get_string(row, "id"), ids, error) : NULL;
+    if (!stale || !welcome(row, address, error) || !store_commit(transaction, error))
+        return NULL;
+    return json_pack("{s:I, s:o, s:O}", "lease_ms", (json_int_t)(cluster_lease() / MILLISECONDS(1)),
+                     "bucket", cluster_bucket(), "stale", stale);
+}
+
+static bool is_member(const char *fingerprint)
+{
+    auto_json json_t *row =
+        store_row(SQL("SELECT id FROM nodes WHERE fingerprint = $1", SQL_TEXT(fingerprint)), NULL);
+    return json_object_size(row) > 0;
+}
+
+/* A stranger gets one small call. */
+static void serve_worker(Stream *connection, const char *fingerprint)
+{
+    static const RpcMethod methods[] = {
+        {API_NODE_JOIN, join}, {API_NODE_HEARTBEAT, heartbeat}, {0}};
+    const RpcMethod *const tables[] = {methods, NULL};
+    if (!is_member(fingerprint)) {
+        rpc_serve_call(connection, tables, (void *)fingerprint,
+                       (RpcLimit){JOIN_BYTES_MAX, deadline_in(JOIN_TIMEOUT)});
+        if (!is_member(fingerprint))
+            return;
+    }
+    rpc_serve_connection(connection, tables, (void *)fingerprint);
+}
+
+bool cluster_start(int listener, GError **error)
+{
+    return load_keys(error) && warden_start(error) && collector_start(error) &&
+           peer_serve(listener, serve_worker, error);
+}

@@ -1,0 +1,27 @@
+/* The cluster's workers as this replica last read them, and the choice among them. */
+#pragma once
+
+#include "base/json.h"
+
+/* On the bus, with an empty key: a worker has come, gone or begun to drain. */
+#define TOPIC_NODES "nodes"
+
+/* Reads the nodes, and returns [{id, beat}] of those that have been silent for `silence`. That is
+ * measured here, so clocks need not agree, and a time in which the store was down does not count.
+ */
+json_t *roster_refresh(int64_t silence, GError **error);
+bool roster_is_draining(const char *node_id);
+
+typedef struct {
+    const char *name;    /* of the image or snapshot that it starts from; or NULL */
+    const char *machine; /* the kind of host that its memory needs; or NULL */
+    const char *runtime; /* or NULL */
+    const char *not_on;  /* a node's id, or NULL */
+    int64_t memory_mib;  /* 0 for the default */
+} Demand;
+
+/* The id of the best worker that is ready and not draining. None is ERROR_CAPACITY. */
+char *roster_place(const Demand *demand, GError **error);
+bool roster_could_place(const Demand *demand);
+/* The one that joined first, of those. */
+char *roster_choose_first(GError **error);

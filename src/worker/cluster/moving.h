@@ -1,0 +1,6 @@
+/* The archive methods of rpc/cluster_methods.h, and a sandbox's coming and going. */
+#pragma once
+
+#include "rpc/rpc.h"
+
+extern const RpcMethod moving_methods[];
