@@ -9,5 +9,6 @@ typedef struct Inflater Inflater;
 Inflater *inflater_new(HttpExchange *exchange, GError **error);
 void inflater_free(Inflater *inflater);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Inflater, inflater_free)
-/* As http_read. Data that is damaged or cut short is ERROR_INVALID. */
-ssize_t inflater_read(void *buffer, size_t size, void *inflater, GError **error);
+/* As http_read, with the Inflater as `data`.
+ * Data that is damaged or cut short is ERROR_INVALID. */
+ssize_t inflater_read(void *buffer, size_t size, void *data, GError **error);

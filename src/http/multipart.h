@@ -27,4 +27,4 @@ typedef struct {
 /* Skips what is left of the part before. */
 bool multipart_next(Multipart *multipart, MultipartPart *ret, GError **error);
 /* The part's content, as a MultipartSource whose data is the Multipart. */
-ssize_t multipart_read(void *buffer, size_t size, void *multipart, GError **error);
+ssize_t multipart_read(void *buffer, size_t size, void *data, GError **error);

@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 import pytest
 
 from support import wait_until
-from support.e2b import Rest, envelope
+from support.e2b import STREAM, Rest, envelope
 from support.secrets import as_user
 
 FORM = "multipart/form-data; boundary=edge"
@@ -54,6 +54,16 @@ def test_only_its_organizations_members_see_a_sandbox(api, rest, box):
     stranger = Rest(as_user(api, role="member", organization="e2b-strangers"))
     assert stranger("DELETE", box.path).json["code"] == 404
     assert stranger("GET", "/v2/sandboxes").json == []
+
+
+def test_the_audit_log_has_the_call_but_not_the_id(api, rest):
+    marker = {"test": "e2b-audit"}
+    with rest.sandbox(metadata=marker) as box:
+        (ours,) = (s["id"] for s in api.items("/v1/sandboxes") if s["metadata"] == marker)
+        assert rest("POST", f"{box.path}/timeout", {"timeout": 600}).status == 204
+        log = f"/v1/audit?sandbox_id={ours}"
+        wait_until(lambda: "/sandboxes/{id}/timeout" in str(api.get(log)), "the record")
+        assert box.id not in str(api.get(log))
 
 
 @pytest.mark.parametrize(
@@ -144,6 +154,19 @@ def test_a_bad_stream_ends_with_an_error(box, body):
     assert end["error"]["code"] == "invalid_argument"
 
 
+def test_streamed_input_finds_a_process_by_its_tag(box):
+    process = {"cmd": "sh", "args": ["-c", "head -c 4 >got.new; mv got.new got"]}
+    headers = {"E2b-Sandbox-Id": box.id, "X-Access-Token": box.reply["envdAccessToken"]}
+    start = envelope({"process": process, "tag": "reader"})
+    path = "/process.Process/Start"
+    with box.api.open("POST", path, body=start, headers=headers | {"Content-Type": STREAM}):
+        pass  # leaving does not end it
+    messages = [{"start": {"process": {"tag": "reader"}}}, {"keepalive": {}}]
+    messages += [{"data": {"input": {"stdin": text}}} for text in ("YWI=", "Y2Q=")]
+    assert box.stream("StreamInput", b"".join(map(envelope, messages))) == [{}, {}]
+    wait_until(lambda: box.request("GET", "/files?path=got").body == b"abcd", "the input")
+
+
 def test_ports_by_host_and_by_header(box):
     assert box.sh(ECHO) == 0
     own = box.api.request("GET", "/", headers={"Host": f"8000-{box.id}.{box.reply['domain']}"})
@@ -206,3 +229,12 @@ def test_a_timeout_can_pause_and_traffic_resume(rest):
         assert rest("GET", box.path).json["state"] == "running"
         logs = rest("GET", f"/v2{box.path}/logs").json["logs"]
         assert [entry["message"] for entry in logs][-1] == "wake: succeeded"
+
+
+def test_a_resume_without_memory_boots_the_disk(rest):
+    with rest.sandbox() as box:
+        assert box.sh("touch on-disk /dev/shm/in-memory") == 0
+        assert rest("POST", f"{box.path}/pause").status == 204
+        assert box.request("GET", "/health").json["message"] == "The sandbox was not found"
+        assert rest("POST", f"/v2{box.path}/connect", {"memory": False}).status == 201
+        assert box.sh("test -e on-disk && ! test -e /dev/shm/in-memory") == 0

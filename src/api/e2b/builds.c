@@ -88,9 +88,9 @@ static bool request_build(ApiCall *call, GError **error)
 static char *upload_url(const ApiCall *call, const CacheUser *user, const char *blob,
                         GError **error)
 {
-    auto_json json_t *grant = json_pack("{s:s, s:s, s:s, s:I}", "organization_id",
-                                        user->organization_id, "node_id", user->node_id, "blob",
-                                        blob, "until", (json_int_t)(clock_now() + UPLOAD_LIFETIME));
+    auto_json json_t *grant =
+        json_pack("{s:s, s:s, s:s, s:I}", "organization_id", user->organization_id, "node_id",
+                  user->node_id, "blob", blob, "until", (json_int_t)clock_now() + UPLOAD_LIFETIME);
     g_autofree char *sealed = seal_json(grant, UPLOAD_PATH, error);
     g_autofree char *escaped = sealed ? g_uri_escape_string(sealed, NULL, false) : NULL;
     return escaped ? g_strconcat(ingress_is_secure(call->http) ? "https://" : "http://",

@@ -48,6 +48,15 @@ static bool admit(ApiCall *call, GError **error)
            api_read_json(call, API_BODY_MAX, error);
 }
 
+/* Viewers read the audit log, and an E2B id opens public ports. The record has our own id. */
+static void note_call(const HttpExchange *exchange, int status, void *data)
+{
+    const ApiCall *call = data;
+    if (call->route && api_parameter(call, "id"))
+        http_head_set_target(exchange->request, call->route->path);
+    router_note_call(exchange, status, data);
+}
+
 bool e2b_rest_dispatch(HttpExchange *exchange)
 {
     g_autofree char *path = http_request_path(exchange->request);
@@ -58,7 +67,7 @@ bool e2b_rest_dispatch(HttpExchange *exchange)
     if (!router_find(tables, &call, path, &error) && error_is(error, ERROR_NOT_FOUND) &&
         !http_header_get(exchange->request, "X-API-Key"))
         return false;
-    exchange->on_response = router_note_call;
+    exchange->on_response = note_call;
     exchange->on_response_data = &call;
     if (call.route && admit(&call, &error) && call.route->handle(&call, &error))
         return true;

@@ -54,7 +54,7 @@ RESEED = "__import__('random').seed(); __import__('numpy').random.seed()"
 Event = dict[str, Any]
 
 
-class Refusal(web.HTTPError):
+class Refusal(web.HTTPError):  # type: ignore[misc]
     def __init__(self, status: int, text: str) -> None:
         super().__init__(status)
         self.text = text
