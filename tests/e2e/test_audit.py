@@ -71,6 +71,20 @@ def test_decisions_and_calls_are_recorded_and_outlive_the_sandbox(daemon):
     assert "are intact" in verify(daemon, api)
 
 
+def test_records_that_the_database_refuses_are_not_lost(daemon):
+    refuse = "CREATE TRIGGER refuse BEFORE INSERT ON audit_records WHEN new.kind = 'deny'"
+    with daemon.api.create() as sandbox, database(daemon) as opened:
+        path = f"/v1/audit?sandbox_id={sandbox.id}&kind=deny"
+        opened.execute(f"{refuse} BEGIN SELECT raise(ABORT, 'no room'); END")
+        try:
+            sandbox.sh("! getent hosts kept.example.com")
+            assert daemon.api.get(path)["data"] == []
+        finally:
+            opened.execute("DROP TRIGGER refuse")
+        records = wait_until(lambda: daemon.api.get(path)["data"], timeout=30)
+    assert records[0]["host"] == "kept.example.com"
+
+
 def test_a_refused_call_is_recorded(daemon):
     admin = new_organization(daemon, 0)
     assert as_user(admin, role="viewer").request("POST", "/v1/credentials", {}).status == 403

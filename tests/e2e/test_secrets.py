@@ -4,6 +4,7 @@ import base64
 import mmap
 import os
 import re
+import time
 import uuid
 
 import pytest
@@ -138,6 +139,15 @@ def test_the_narrowest_scope_wins_and_changes_reach_a_running_sandbox(world, api
     for path in paths:
         api.delete(path)
     wait_until(lambda: refused(world, guest), "the revocation")
+
+
+def test_a_revocation_takes_two_seconds_at_most(world, api, guest):
+    stored = store_secret(api, "leased")
+    set_policy(guest, injecting("leased"))
+    assert ask(world, guest)[1] == stored["value"]
+    api.delete(f"/v1/credentials/{stored['credential_reference_id']}")
+    time.sleep(2)  # the promised bound, which a slow machine can only make longer
+    assert refused(world, guest)
 
 
 def test_no_policy_widens_a_binding(world, api, guest):
