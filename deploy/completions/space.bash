@@ -10,7 +10,7 @@ _space() {
         help=$("$program" help "$verb" 2>/dev/null)
         if [[ $word == -* ]]; then
             choices=$(grep -oP '^ +(-\w, )?\K--[\w-]+' <<<"$help")
-        elif grep -q '^Usage:.*SANDBOX' <<<"$help"; then
+        elif grep -q '^  space .*SANDBOX' <<<"$help"; then
             # Whoever creates a sandbox picks its name, so only plain ones reach the command line.
             choices=$("$program" ls --json 2>/dev/null | grep -oP '"(id|name)": ?"\K[\w.-]+(?=")')
         fi

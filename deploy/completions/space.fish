@@ -8,7 +8,7 @@ function __space_choices
         return
     else if string match -q -- '-*' (commandline -ct)
         $words[1] help $words[2] 2>/dev/null | grep -oP '^ +(-\w, )?\K--[\w-]+'
-    else if $words[1] help $words[2] 2>/dev/null | string match -q 'Usage:*SANDBOX*'
+    else if $words[1] help $words[2] 2>/dev/null | string match -q '  space *SANDBOX*'
         $words[1] ls --json 2>/dev/null | grep -oP '"(id|name)": ?"\K[\w.-]+(?=")'
     end
 end

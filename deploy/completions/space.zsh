@@ -14,7 +14,7 @@ if ((words[(i)--] < CURRENT)); then
     _default
 elif [[ $PREFIX == -* ]]; then
     compadd -- $(grep -oP '^ +(-\w, )?\K--[\w-]+' <<<$help)
-elif grep -q '^Usage:.*SANDBOX' <<<$help; then
+elif grep -q '^  space .*SANDBOX' <<<$help; then
     compadd -- $($program ls --json 2>/dev/null | grep -oP '"(id|name)": ?"\K[\w.-]+(?=")') || _files
 else
     _files

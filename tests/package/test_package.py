@@ -18,7 +18,7 @@ pytestmark = pytest.mark.timeout(2 * 3600)
 
 EMULATION = "" if host.HAS_KVM else "--allow-emulation"
 ENTER_ROOT = """
-mount /dev/vda /root
+mount -t ext4 /dev/vda /root
 mount --move /host /root/mnt
 exec switch_root /root /lib/systemd/systemd --unit=check.service --show-status=no
 """
@@ -122,6 +122,7 @@ def test_sandboxes_outlive_restart_upgrade_and_reboot(installed, package, tmp_pa
     modules = kvm_host.modules()
     shutil.copytree(modules, root.path / "usr/lib/modules" / modules.name, symlinks=True)
     (root.path / "etc/systemd/system/check.service").write_text(CHECK_UNIT)
+    root.sh("systemctl mask serial-getty@ttyS0.service")
     root.unmount()
 
     make_upgrade(package, tmp_path)

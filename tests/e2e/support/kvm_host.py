@@ -13,7 +13,7 @@ from pathlib import Path
 from support import host, store
 
 KERNEL = store.CACHE / "kernel"
-BOOT_MODULES = ["virtio_pci", "virtio_blk", "virtiofs", "overlay", "kvm-amd"]
+BOOT_MODULES = ["virtio_pci", "virtio_blk", "virtiofs", "overlay", "crc32c_generic", "kvm-amd"]
 
 
 def _fetch_kernel() -> None:
