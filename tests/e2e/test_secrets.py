@@ -181,6 +181,9 @@ def test_a_worker_gets_only_what_its_own_sandboxes_use(world, daemon, api, guest
         opened.execute(change, (value, guest.id))
         try:
             assert asking.until("process_exited").data["exit_code"] == 0
+            if column == "node_id":  # what it has recorded is still taken, with a mark
+                path = f"/v1/audit?sandbox_id={guest.id}&kind=deny"
+                wait_until(lambda: any(r.get("former_node_id") == before for r in api.items(path)))
         finally:
             opened.execute(change, (before, guest.id))
 

@@ -143,7 +143,10 @@ bool audit_store_egress(const char *node_id, const json_t *records, GError **err
         if (!home)
             return false;
         const char *home_node_id = json_get_string(home, "node_id");
-        if (is_egress_record(record) && (!home_node_id || g_str_equal(home_node_id, node_id))) {
+        /* The sandbox may have moved since. The mark shows whose word the record is. */
+        if (home_node_id && !g_str_equal(home_node_id, node_id))
+            json_object_set_new(record, "former_node_id", json_string(node_id));
+        if (is_egress_record(record)) {
             add_to_group(groups, json_get_string(home, "organization_id"), record);
         } else {
             g_autofree char *text = json_format(record);
