@@ -8,10 +8,13 @@
 
 /* The rest, up to GATEWAY_MAX_FILE_SIZE, is for the time that the daemon may be down. */
 #define SPOOL_REPLACE_SIZE ((int64_t)1 << 20)
-#define RECORDS_PER_SECOND 200
 #define RECORD_BURST 2000
-#define RECORD_INTERVAL (SECONDS(1) / RECORDS_PER_SECOND)
 #define TEXT_MAX_SIZE 320
+
+typedef struct {
+    int64_t interval; /* in which it gains one record */
+    int64_t full_at;
+} Ration;
 
 static GMutex lock;
 static int spool_fd = -1;
@@ -20,8 +23,9 @@ static bool is_broken = true;
 /* From the text of each record of this second to how often it has come again. */
 static GTree *repeats;
 static int64_t unwritten_denials;
-/* For each ration, the time by which it would be full again. */
-static int64_t passing_ration, denial_ration;
+static Ration passing_ration = {SECONDS(1) / 200};
+/* Slow, or a guest with no network at all could push others' records out of the log. */
+static Ration denial_ration = {SECONDS(1) / 2};
 
 static json_t *bounded_text(const char *text)
 {
@@ -79,14 +83,14 @@ bool audit_is_working(void)
 }
 
 /* How long it is until the ration has a record to give. */
-static int64_t ration_wait(int64_t ration)
+static int64_t ration_wait(const Ration *ration)
 {
-    return ration - (RECORD_BURST - 1) * RECORD_INTERVAL - g_get_monotonic_time();
+    return ration->full_at - (RECORD_BURST - 1) * ration->interval - g_get_monotonic_time();
 }
 
-static void ration_take(int64_t *ration)
+static void ration_take(Ration *ration)
 {
-    *ration = MAX(*ration, g_get_monotonic_time()) + RECORD_INTERVAL;
+    ration->full_at = MAX(ration->full_at, g_get_monotonic_time()) + ration->interval;
 }
 
 static int compare_texts(const void *one, const void *other, G_GNUC_UNUSED void *data)
@@ -115,7 +119,7 @@ static bool write_first(const char *text)
 
 static bool record_denial(const char *text)
 {
-    if (ration_wait(denial_ration) <= 0) {
+    if (ration_wait(&denial_ration) <= 0) {
         ration_take(&denial_ration);
         if (write_first(text))
             return true;
@@ -126,7 +130,7 @@ static bool record_denial(const char *text)
 
 static bool record_passing(const char *text)
 {
-    int64_t wait = ration_wait(passing_ration);
+    int64_t wait = ration_wait(&passing_ration);
     ration_take(&passing_ration);
     if (wait > 0) {
         g_mutex_unlock(&lock);

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #define RECORD_FIRST_TYPE 20
+#define RECORD_ALERT 21
 #define RECORD_HANDSHAKE 22
 #define RECORD_LAST_TYPE 23
 #define RECORD_MAX_SIZE 16384
@@ -78,15 +79,17 @@ static bool is_token(uint8_t byte)
     return g_ascii_isalnum(byte) || (byte != 0 && strchr("!#$%&'*+-.^_`|~", byte));
 }
 
-/* Blanks, a word, a blank, and then "HTTP/" before the line ends. */
+/* Blanks, a word, a blank, and then "HTTP/" before the line ends; or, as HTTP/0.9 has no version,
+ * "GET" and a slash. */
 static GreetingKind classify_text(const uint8_t *data, size_t size)
 {
-    static const char mark[] = "HTTP/";
     size_t at = 0;
     while (at < size && is_blank(data[at]))
         at++;
+    size_t start = at;
     while (at < size && is_token(data[at]))
         at++;
+    const char *mark = at - start == 3 && memcmp(data + start, "GET", 3) == 0 ? "/" : "HTTP/";
     if (at < size && !is_blank(data[at]))
         return GREETING_OTHER;
     for (; at < size && data[at] != '\n'; at++)
@@ -96,11 +99,26 @@ static GreetingKind classify_text(const uint8_t *data, size_t size)
     return at < size ? GREETING_OTHER : GREETING_INCOMPLETE;
 }
 
+/* Some servers take a record of any version. As other protocols can start with such bytes too, an
+ * odd version counts only if the rest fits what those servers accept first. */
+static bool may_be_tls(const uint8_t *data, size_t size)
+{
+    Cursor record = {data, size};
+    size_t type = cursor_number(&record, 1);
+    size_t major_version = cursor_number(&record, 2) >> 8;
+    size_t length = cursor_number(&record, 2);
+    size_t first_byte = cursor_number(&record, 1);
+    if (type < RECORD_FIRST_TYPE || type > RECORD_LAST_TYPE)
+        return false;
+    return record.is_overrun || major_version == TLS_MAJOR_VERSION ||
+           (type == RECORD_HANDSHAKE && length > 0 && first_byte == CLIENT_HELLO) ||
+           (type == RECORD_ALERT && length == 2);
+}
+
 Greeting greeting_classify(const uint8_t *data, size_t size)
 {
     Greeting greeting = {0};
-    bool is_tls = size > 0 && data[0] >= RECORD_FIRST_TYPE && data[0] <= RECORD_LAST_TYPE &&
-                  (size == 1 || data[1] == TLS_MAJOR_VERSION);
+    bool is_tls = may_be_tls(data, size);
     greeting.kind =
         is_tls ? classify_tls((Cursor){data, size}, &greeting) : classify_text(data, size);
     if (greeting.kind == GREETING_INCOMPLETE && size >= GREETING_MAX_SIZE)

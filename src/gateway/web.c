@@ -87,9 +87,10 @@ static bool read_host(const HttpHead *request, char **ret_name, int *ret_port, G
                 : fail(error, ERROR_INVALID, "the Host header is malformed");
 }
 
-/* The server gets the name as it was judged: for another spelling it might pick another site. */
-static void write_host(const Flow *flow, HttpHead *request, int port)
+/* The server gets the name and port as they were judged: for others it might pick another site. */
+static void write_host(const Flow *flow, HttpHead *request, bool has_port)
 {
+    int port = has_port ? flow->route.port : 0;
     char address[ADDRESS_TEXT_SIZE];
     bool is_named = flow->route.name && (flow->verdict.is_by_name || !flow->route.is_unnamed);
     if (!is_named && http_header_get(request, "Host"))
@@ -122,7 +123,7 @@ static bool admit(Session *session, HttpExchange *exchange)
         refuse(session, exchange, "host_mismatch", detail);
         return false;
     }
-    write_host(flow, exchange->request, port);
+    write_host(flow, exchange->request, port != 0);
     return true;
 }
 

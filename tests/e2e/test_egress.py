@@ -63,8 +63,8 @@ def test_spelling_never_changes_a_verdict(probe, world):
     probe.set_policy("Bücher.Example.COM.", "*.example.org", deny=[BAD])
     name = "xn--bcher-kva.example.com"
     assert probe.lookup(name.upper()) == probe.lookup("bücher.example.com") == probe.lookup(name)
-    assert status(probe.https(f"{name.upper()}.", at=name, sni=name.title())) == 200
-    assert [seen.host for seen in world.web.requests] == [name]
+    assert status(probe.https(f"{name.upper()}.:9000", at=name, sni=name.title())) == 200
+    assert [seen.host for seen in world.web.requests] == [f"{name}:443"]
     for spelling in (BAD.upper(), f"{BAD}.", f"{BAD}:80"):
         assert status(probe.http(spelling, at=name)) == 403
     for odd in ("a%2e.example.org", "[a.example.org]", "a\0.example.org", "a..example.org"):

@@ -169,20 +169,6 @@ def test_connections_are_capped_and_handshakes_have_deadlines(probe):
 
 
 @pytest.mark.slow
-def test_a_flood_of_denials_is_counted_and_starves_nothing(probe):
-    probe.set_policy(A)
-    probe.flood("flood.example.org", 6000)
-    assert status(probe.http(A)) == 200
-
-    def counted():
-        records = probe.records(kind="deny")
-        mine = [r for r in records if r["reason"] == "too_many_denials" or "flood" in str(r)]
-        return mine if sum(record["count"] for record in mine) == 6000 else None
-
-    assert len(wait_until(counted)) < 6000
-
-
-@pytest.mark.slow
 def test_the_operator_opens_ranges_and_lowers_the_ceiling(probe, world, world_daemon):
     world.resolver.add("inner.example.com", World.PRIVATE_ADDRESS)
     world.resolver.add("own.example.com", "192.168.77.1")
@@ -220,3 +206,20 @@ def test_an_upstream_proxy_carries_the_traffic(probe, world, world_daemon):
         assert probe.datagram(REAL, 7001, b"x") == "ConnectionRefusedError"
         assert more or not reaches(probe, "inner.example.com", 7000)
     assert set(world.arrivals) == {(World.OTHER_ADDRESS, 3128)}
+    world_daemon.flags = []
+    world_daemon.restart()
+
+
+@pytest.mark.slow
+def test_a_flood_of_denials_is_counted_and_starves_nothing(probe):
+    """Last in this file, as it uses up the sandbox's ration of denials."""
+    probe.set_policy(A)
+    earlier = len(probe.records(kind="deny"))
+    probe.flood("flood.example.org", 6000)
+    assert status(probe.http(A)) == 200
+
+    def counted():
+        mine = probe.records(kind="deny")[earlier:]
+        return mine if sum(record["count"] for record in mine) == 6000 else None
+
+    assert len(wait_until(counted)) < 2500

@@ -52,9 +52,8 @@ static bool may_intercept(const NetworkRules *rules, const Route *route)
 {
     if (rules->site->ceiling->len > 0 && !lists(rules->site->uninspected, route))
         return true;
-    return rules->policy->intercepts_tls && !lists(rules->policy->exemptions, route) &&
-           !(route->address &&
-             destinations_find_address(rules->policy->exemptions, route->address, route->port));
+    /* The dialled address exempts nothing: a flow by name does not go there. */
+    return rules->policy->intercepts_tls && !lists(rules->policy->exemptions, route);
 }
 
 /* Domain rules never grant UDP, nor the web's ports to a flow that does not say its host. */

@@ -67,7 +67,11 @@ bool sandbox_network_set(HeldSandbox *sandbox, json_t *network, GError **error)
     if (!file_replace_json(path, document, error))
         return false;
     sandbox_network_begin(sandbox, network);
-    return sandbox_network_apply(sandbox, error);
+    /* The change stands even so: that gateway is dead, and the next one gets this policy. */
+    g_autoptr(GError) problem = NULL;
+    if (!sandbox_network_apply(sandbox, &problem))
+        log_warning("%s has no network for now: %s", sandbox->id, problem->message);
+    return true;
 }
 
 static char *read_names(const char *folder, size_t *ret_size, GError **error)

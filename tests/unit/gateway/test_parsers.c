@@ -41,6 +41,8 @@ UNIT_TEST(the_server_name_is_found_however_the_hello_is_cut)
         assert_int_equal(greeting.kind, GREETING_TLS);
         assert_string_equal(greeting.name, "a.example.com");
     }
+    hello->data[1] = 0;
+    assert_int_equal(greeting_classify(hello->data, hello->len).kind, GREETING_TLS);
     g_autoptr(GByteArray) unnamed = client_hello(NULL);
     Greeting greeting = greeting_classify(unnamed->data, unnamed->len);
     assert_true(greeting.kind == GREETING_TLS && !greeting.has_name);
@@ -53,6 +55,9 @@ UNIT_TEST(a_hello_with_two_names_is_bad)
     assert_int_equal(greeting_classify(BYTES(HELLO NAME("a") "\0\x15\0\6......")).kind,
                      GREETING_TLS);
     assert_int_equal(greeting_classify(BYTES(HELLO NAME("a") NAME("b"))).kind, GREETING_BAD_TLS);
+    assert_int_equal(greeting_classify(BYTES("\x15\0\0\0\2\1\0")).kind, GREETING_BAD_TLS);
+    /* A MongoDB message of 278 bytes. */
+    assert_int_equal(greeting_classify(BYTES("\x16\1\0\0\1\0\0\0")).kind, GREETING_OTHER);
     assert_int_equal(greeting_classify(BYTES("\x15\3\1\0\2\1\0")).kind, GREETING_BAD_TLS);
 }
 
@@ -63,7 +68,8 @@ UNIT_TEST(what_a_lenient_server_takes_for_http_is_http)
         GreetingKind kind;
     } cases[] = {
         {"GET / HTTP/1.1\r\n", GREETING_HTTP},    {"\r\n\r\nget\t/\x01 http/1.0", GREETING_HTTP},
-        {"GET / HTTP", GREETING_INCOMPLETE},      {"SSH-2.0-OpenSSH_9 Debian\r\n", GREETING_OTHER},
+        {"PUT / HTTP", GREETING_INCOMPLETE},      {"GET http://other/\r\n", GREETING_HTTP},
+        {"GET key\r\n", GREETING_OTHER},          {"SSH-2.0-OpenSSH_9 Debian\r\n", GREETING_OTHER},
         {"*1\r\n$4\r\nPING\r\n", GREETING_OTHER}, {"\x01\x02", GREETING_OTHER},
     };
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++)

@@ -92,6 +92,15 @@ UNIT_TEST(a_domain_covers_its_ports_over_tcp)
     assert_false(verdict_for_route(&rules, &(Route){"b.com", NULL, 22, true, true}).is_allowed);
 }
 
+UNIT_TEST(dialling_an_exempt_address_does_not_exempt_a_name)
+{
+    g_auto(NetworkRules) rules =
+        rules_of("{'egress': {'default_action': 'deny', 'allow': [{'domain': 'a.com'}]},"
+                 " 'tls_interception_exemptions': [{'ip': '203.0.113.1'}]}",
+                 NULL);
+    assert_true(judge(&rules, "a.com", "203.0.113.1", 443).is_intercepted);
+}
+
 UNIT_TEST(a_deny_beats_an_allow)
 {
     g_auto(NetworkRules) rules = rules_of(
@@ -232,6 +241,7 @@ int main(void)
         cmocka_unit_test(inner_addresses_are_denied_in_every_form),
         cmocka_unit_test(an_opened_range_does_not_open_the_host),
         cmocka_unit_test(a_domain_covers_its_ports_over_tcp),
+        cmocka_unit_test(dialling_an_exempt_address_does_not_exempt_a_name),
         cmocka_unit_test(a_deny_beats_an_allow),
         cmocka_unit_test(a_ceiling_binds_policies_and_traffic),
         cmocka_unit_test(denies_and_ceilings_only_take_away),
