@@ -1,11 +1,13 @@
 #include "api/e2b/envd/signature.h"
 
 #include "api/e2b/envd/envd.h"
+#include "base/cleanup.h"
 
 #include <openssl/sha.h>
 #include <string.h>
 
 #define WRONG "invalid signature"
+#define REST_AFTER_MISS 9 /* times as long as the search took */
 
 typedef struct {
     char *path, *user, *signature, *expiration;
@@ -61,13 +63,26 @@ bool signature_check(const HttpHead *request, const E2bSandbox *sandbox, GError 
            (is_signed_with(sandbox->envd_token, &claim) || fail(error, ERROR_UNAUTHORIZED, WRONG));
 }
 
+/* Anyone can ask for this, and it tries every sandbox's token. So one runs at a time, and a rest
+ * after each miss holds strangers to a tenth of a CPU. */
+static E2bSandbox *search(Claim *claim, GError **error)
+{
+    static GMutex lock;
+    SCOPE_LOCK(&lock);
+    int64_t start = g_get_monotonic_time();
+    E2bSandbox *sandbox = e2b_sandbox_search(is_signed_with, claim, error);
+    if (!sandbox)
+        g_usleep((gulong)MIN((g_get_monotonic_time() - start) * REST_AFTER_MISS, SECONDS(1)));
+    return sandbox;
+}
+
 E2bSandbox *signature_find_sandbox(const HttpHead *request, GError **error)
 {
     g_auto(Claim) claim = {0};
     if (!read_claim(request, &claim, error))
         return NULL;
     g_autoptr(GError) cause = NULL;
-    E2bSandbox *sandbox = e2b_sandbox_search(is_signed_with, &claim, &cause);
+    E2bSandbox *sandbox = search(&claim, &cause);
     if (error_is(cause, ERROR_NOT_FOUND))
         error_set(error, ERROR_UNAUTHORIZED, WRONG);
     else if (cause)
