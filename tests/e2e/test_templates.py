@@ -265,6 +265,11 @@ def test_commands_run_under_the_builds_network_policy(daemon, base, world, tmp_p
     # The gateway's root CA was in the build's sandbox, and is not in the release.
     assert b"BEGIN CERTIFICATE" not in Disk(daemon, built).path.read_bytes()
 
+    # What succeeded in spite of a denial is not reused once the host is allowed.
+    assert build(daemon, "online", tmp_path, "--allow", "listed.example.com")["steps_run"] == 0
+    build(daemon, "online", tmp_path, "--allow", "other.example.com")
+    assert world.web.seen("other.example.com")
+
 
 def test_an_image_comes_from_a_public_registry_over_tls(daemon, world):
     image = Image([tar(file("a", "public"))])

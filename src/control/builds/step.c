@@ -115,7 +115,9 @@ static bool apply_run(Turn *turn, GError **error)
     if (step->user)
         json_object_set_new(command, "user", json_text(step->user));
     g_autofree char *key = NULL;
-    json_t *inputs = json_pack("[O, b]", command, step->is_offline);
+    /* A command can succeed although it was denied a host, as `apt-get update` does. */
+    json_t *policy = step->is_offline ? NULL : turn->builder->spec.network_policy;
+    json_t *inputs = json_pack("[O, O?]", command, policy);
     if (!try_cache(turn, inputs, turn->workpiece->is_forced, &key, error))
         return false;
     return !key || advance(turn, workshop_run(turn->builder, turn->workpiece, command,
