@@ -390,6 +390,22 @@ def test_changes_are_recorded(files):
     assert changed()[0] == {}
 
 
+def test_the_right_directories_are_watched_after_events_were_lost(files):
+    files.sh("mkdir -p one/old one/leaving two")
+    limit = "/proc/sys/fs/inotify/max_queued_events"
+    usual = files.sandbox.sh(f"cat {limit}; echo 0 >{limit}")  # every event is lost
+    try:
+        files.do("changes_enable", roots=[f"{files.dir}/one", f"{files.dir}/two"])
+    finally:
+        files.sandbox.sh(f"echo {usual} >{limit}")
+    files.sh("mkdir two/new; mv one/old one/moved; mv one/leaving left")
+    assert files.do("modified")["overflowed"]
+    watches = files.sandbox.sh("cat /proc/1/fdinfo/*")
+    inodes = files.sandbox.sh(f"cd {files.dir}; stat -c %i two/new one/moved left").split()
+    assert [f" ino:{int(inode):x} " in watches for inode in inodes] == [True, True, False]
+    files.do("changes_disable")
+
+
 @pytest.mark.slow
 def test_limits_of_listings_and_of_the_record(files):
     files.do("changes_enable", roots=[files.dir])

@@ -29,30 +29,41 @@ static Watched *find(const Watcher *watcher, int id)
                : NULL;
 }
 
-/* The kernel's ids rise, so appending keeps the order. */
-static bool watch(Watcher *watcher, const char *path, uint32_t flags)
+/* It may have been moved meanwhile. */
+static bool confirm(Watched *watched, const char *path)
 {
-    int id = inotify_add_watch(watcher->fd, path, EVENTS | flags);
+    char *copy = strdup(path);
+    if (!copy)
+        return false;
+    free(watched->path);
+    watched->path = copy;
+    watched->is_doubted = false;
+    return true;
+}
+
+/* The kernel's ids rise, so appending keeps the order. */
+static bool watch(Watcher *watcher, const char *path, bool is_top)
+{
+    int id = inotify_add_watch(watcher->fd, path, EVENTS | (is_top ? 0 : IN_DONT_FOLLOW));
     if (id < 0)
         return fail_with(errno == ENOSPC ? EAGAIN : errno);
-    if (find(watcher, id))
-        return true;
+    Watched *known = find(watcher, id);
+    if (known)
+        return !known->is_doubted || confirm(known, path);
     Watched *grown = reallocarray(watcher->watched, watcher->count + 1, sizeof(Watched));
     if (!grown)
         return false;
     watcher->watched = grown;
-    grown[watcher->count] = (Watched){id, strdup(path)};
+    grown[watcher->count] = (Watched){id, strdup(path), is_top};
     return grown[watcher->count].path && ++watcher->count;
 }
 
-/* Stops watching `path` and all below it. */
-static void forget(Watcher *watcher, const char *path)
+static void drop_doubted(Watcher *watcher)
 {
-    size_t length = strlen(path);
     size_t kept = 0;
     for (size_t i = 0; i < watcher->count; i++) {
         Watched each = watcher->watched[i];
-        if (starts_with(each.path, path) && (!each.path[length] || each.path[length] == '/')) {
+        if (each.is_doubted) {
             inotify_rm_watch(watcher->fd, each.id);
             free(each.path);
         } else {
@@ -62,11 +73,23 @@ static void forget(Watcher *watcher, const char *path)
     watcher->count = kept;
 }
 
+/* Stops watching `path` and all below it. */
+static void forget(Watcher *watcher, const char *path)
+{
+    size_t length = strlen(path);
+    for (size_t i = 0; i < watcher->count; i++) {
+        Watched *each = &watcher->watched[i];
+        each->is_doubted =
+            starts_with(each->path, path) && (!each->path[length] || each->path[length] == '/');
+    }
+    drop_doubted(watcher);
+}
+
 static WalkStep watch_below(Watcher *watcher, const char *path)
 {
     if (watcher->skips && watcher->skips(watcher, path))
         return WALK_SKIP;
-    if (watch(watcher, path, IN_DONT_FOLLOW))
+    if (watch(watcher, path, false))
         return WALK_ON;
     return errno == ENOENT || errno == EACCES || errno == ENOTDIR ? WALK_SKIP : WALK_FAIL;
 }
@@ -98,7 +121,7 @@ bool watcher_open(Watcher *watcher)
 bool watcher_add(Watcher *watcher, const char *path)
 {
     Walk walk = {visit_old, .data = watcher, .skips_forbidden = true};
-    return watch(watcher, path, 0) && (!watcher->is_recursive || walk_directory(&walk, path, 0));
+    return watch(watcher, path, true) && (!watcher->is_recursive || walk_directory(&walk, path, 0));
 }
 
 static void add_new_directory(Watcher *watcher, const char *path)
@@ -163,15 +186,27 @@ static void handle_own(Watcher *watcher, uint32_t mask, const char *path)
     forget(watcher, path);
 }
 
+/* The lost events may have told of directories that are new, have moved or are gone. */
+static void recover(Watcher *watcher)
+{
+    size_t count = watcher->count;
+    watcher->report(watcher, CHANGE_LOST, watcher->watched[0].path);
+    for (size_t i = 0; i < count; i++)
+        watcher->watched[i].is_doubted = true;
+    for (size_t i = 0; i < count; i++) {
+        auto_free char *top = watcher->watched[i].is_top ? strdup(watcher->watched[i].path) : NULL;
+        /* A walk that was cut short says nothing about the rest. */
+        if (top && !watcher_add(watcher, top) && errno != ENOENT && errno != ENOTDIR)
+            for (size_t j = 0; j < count; j++)
+                watcher->watched[j].is_doubted = false;
+    }
+    drop_doubted(watcher);
+}
+
 static void handle(Watcher *watcher, const struct inotify_event *event)
 {
-    if ((event->mask & IN_Q_OVERFLOW) && watcher->count > 0) {
-        /* Among the lost events may be new directories. */
-        auto_free char *top = strdup(watcher->watched[0].path);
-        watcher->report(watcher, CHANGE_LOST, watcher->watched[0].path);
-        if (top)
-            watcher_add(watcher, top);
-    }
+    if ((event->mask & IN_Q_OVERFLOW) && watcher->count > 0)
+        recover(watcher);
     const Watched *directory = find(watcher, event->wd);
     const char *name = event->len ? event->name : "";
     auto_free char *path = NULL;

@@ -6,6 +6,8 @@
 typedef struct {
     int id;
     char *path;
+    bool is_top;     /* it was given to watcher_add */
+    bool is_doubted; /* not seen since events were lost */
 } Watched;
 
 typedef struct Watcher Watcher;
