@@ -195,6 +195,12 @@ def test_other_pages_cannot_use_a_visitors_cookie(server, sandbox):
     assert status(Sec_Fetch_Site="same-site", Sec_Fetch_Dest="document", Referer=foreign) == 200
     assert status(Origin=address) == status(Origin=origin(link(server, ECHO))) == 200
 
+    unmarked = visit(server.api, address, Cookie=cookie).headers
+    assert unmarked["Cross-Origin-Resource-Policy"] == "same-origin"
+    assert unmarked["Content-Security-Policy"] == "frame-ancestors 'self'"
+    sibling = visit(server.api, address, Cookie=cookie, Referer=origin(link(server, ECHO)))
+    assert "Cross-Origin-Resource-Policy" not in sibling.headers
+
 
 def test_a_revoked_key_takes_its_cookies_along(api, server):
     key = api.post("/v1/api-keys", {"name": "visitor", "role": "member"})

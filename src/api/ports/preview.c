@@ -115,9 +115,14 @@ static bool is_page_of(const char *url, const char *sandbox_id)
     return g_strcmp0(id, sandbox_id) == 0;
 }
 
+typedef struct {
+    bool is_public;
+    bool may_be_embedded; /* nothing shows that it is not another page's script, image or frame */
+} Visit;
+
 /* To a browser all previews can be one site, so SameSite would not keep one sandbox's page from
  * using the visitor's cookie for another. Others may only link here. */
-static bool check_initiator(const HttpHead *request, Port port, GError **error)
+static bool check_initiator(const HttpHead *request, Port port, Visit *visit, GError **error)
 {
     const char *origin = http_header_get(request, "Origin");
     const char *site = http_header_get(request, "Sec-Fetch-Site");
@@ -128,6 +133,7 @@ static bool check_initiator(const HttpHead *request, Port port, GError **error)
     bool is_link =
         !origin && (!site || (g_str_equal(request->method, "GET") &&
                               http_header_has_token(request, "Sec-Fetch-Dest", "document")));
+    visit->may_be_embedded = !is_own && !site;
     return is_own || is_link ||
            fail(error, ERROR_FORBIDDEN, "a private preview takes no requests from other pages");
 }
@@ -142,11 +148,17 @@ static bool check_cookies(Port port, char **cookies, GError **error)
     return false;
 }
 
-static bool on_response(HttpHead *response, void *is_public, G_GNUC_UNUSED GError **error)
+static bool on_response(HttpHead *response, void *data, G_GNUC_UNUSED GError **error)
 {
+    const Visit *visit = data;
     cookie_confine(response);
-    if (!*(bool *)is_public)
-        http_header_add(response, "Cache-Control", "private");
+    if (visit->is_public)
+        return true;
+    http_header_add(response, "Cache-Control", "private");
+    if (visit->may_be_embedded) {
+        http_header_set(response, "Cross-Origin-Resource-Policy", "same-origin");
+        http_header_add(response, "Content-Security-Policy", "frame-ancestors 'self'");
+    }
     return true;
 }
 
@@ -160,11 +172,11 @@ static bool serve(HttpExchange *exchange, Port port, GError **error)
     g_autofree char *key = port_key(port);
     g_autoptr(Ingress) ingress = ingress_begin(exchange, key);
     g_auto(GStrv) cookies = cookie_take(exchange->request);
-    bool is_public = port_check_public(port, error);
-    if (!is_public &&
-        !(check_cookies(port, cookies, error) && check_initiator(exchange->request, port, error)))
+    Visit visit = {port_check_public(port, error)};
+    if (!visit.is_public && !(check_cookies(port, cookies, error) &&
+                              check_initiator(exchange->request, port, &visit, error)))
         return false;
-    return ingress_forward(ingress, port, &(HttpProxy){on_response, .data = &is_public}, error);
+    return ingress_forward(ingress, port, &(HttpProxy){on_response, .data = &visit}, error);
 }
 
 static void refuse(HttpExchange *exchange, const GError *error)
