@@ -10,6 +10,7 @@
 #include <string.h>
 
 #define MIB (INT64_C(1) << 20)
+#define BROWSERS_VARIABLE "PLAYWRIGHT_BROWSERS_PATH"
 
 /* Reads an object whose one member's name chooses among `choices`. */
 typedef struct {
@@ -178,8 +179,15 @@ static bool read_packages(const json_t *body, Plan *plan, const char *place, GEr
     return fail_field(error, "manager", "`manager` must be apt, pip, npm or npm_global");
 }
 
+/* Left to itself it would install in root's home, where no other user finds the browsers. */
 static bool read_playwright(const json_t *body, Plan *plan, const char *place, GError **error)
 {
+    Step *step = add_step(plan, STEP_ENV, place, "ENV", BROWSERS_VARIABLE, error);
+    if (!step)
+        return false;
+    step->syntax = WORDS_DOCKERFILE;
+    step_add_word(step, BROWSERS_VARIABLE);
+    step_add_word(step, "${" BROWSERS_VARIABLE ":-/opt/ms-playwright}");
     return add_installer(body, "playwright install --with-deps", "browsers", plan, place, error);
 }
 
