@@ -211,6 +211,12 @@ def test_missing_and_foreign_images_are_named_as_such(daemon, registry):
     assert "linux/arm64" in refusal(daemon, "bad", "--from", foreign)
 
 
+def test_triggers_are_refused_where_docker_would_run_them(daemon, registry, tmp_path):
+    reference = registry.push("triggers", Image([tar(file("a"))], {"OnBuild": ["COPY . /app"]}))
+    (tmp_path / "Dockerfile").write_text(f"FROM {reference}\n")
+    assert "line 1: the image has ONBUILD triggers" in refusal(daemon, "triggers", tmp_path)
+
+
 def test_registry_credentials_are_used_and_not_kept(daemon, locked_registry, tmp_path):
     reference = locked_registry.push("private", Image([tar(file("a", "private"))]))
     arguments = ["private", "--from", reference]

@@ -41,7 +41,9 @@ const Workpiece *stage_result(Builder *builder, size_t index, GError **error)
     g_autoptr(Workpiece) workpiece = open_stage(builder, index, error);
     if (!workpiece)
         return NULL;
-    if (json_get_bool(workpiece->settings, "has_triggers") && stage->steps->len > 0) {
+    /* Docker runs them at a FROM, even if no step follows. */
+    bool builds_on_it = stage->origin_kind == ORIGIN_ANY || stage->steps->len > 0;
+    if (builds_on_it && json_get_bool(workpiece->settings, "has_triggers")) {
         error_set(error, ERROR_INVALID, "the image has ONBUILD triggers, which are not supported");
         return NULL;
     }
