@@ -53,14 +53,21 @@ static bool remove_unused(const char *organization_id, int64_t *ret_bytes, GErro
                        " AND organization_id = coalesce($1, organization_id) AND" IS_NOT_NEEDED,
                        SQL_TEXT(organization_id)),
                    error);
+    auto_json json_t *failed_nodes = json_object(); /* they must not hold up the others */
     for (size_t i = 0; i < json_array_size(files); i++) {
         const json_t *file = json_array_get(files, i);
         const char *id = json_get_string(file, "id");
+        const char *node_id = json_get_string(file, "node_id");
+        if (json_object_get(failed_nodes, node_id))
+            continue;
         g_autoptr(GError) cause = NULL;
-        json_decref(node_call(json_get_string(file, "node_id"), WORKER_IMAGE_DELETE,
-                              json_pack("{s:s}", "name", id), &cause));
-        if (cause && !error_is(cause, ERROR_NOT_FOUND))
-            return fail(error, error_code(cause), "cannot remove %s: %s", id, cause->message);
+        json_decref(
+            node_call(node_id, WORKER_IMAGE_DELETE, json_pack("{s:s}", "name", id), &cause));
+        if (cause && !error_is(cause, ERROR_NOT_FOUND)) {
+            log_warning("cannot remove %s from %s: %s", id, node_id, cause->message);
+            json_object_set(failed_nodes, node_id, json_true());
+            continue;
+        }
         if (!store_run(SQL("DELETE FROM build_files WHERE id = $1", SQL_TEXT(id)), error))
             return false;
         *ret_bytes += json_get_int(file, "size_bytes");
