@@ -241,6 +241,22 @@ def test_a_sandbox_starts_with_the_service_warm_and_outlives_its_template(daemon
 
 
 @pytest.mark.slow
+def test_a_pool_fills_from_a_release_with_a_service(make_daemon, base):
+    pooled = make_daemon("--warm-memory-percent=10", "--warm-min=0")
+    fetch = "wget -qO- 127.0.0.1:8080"
+    start = "echo up >/tmp/index.html; exec httpd -f -p 8080 -h /tmp"
+    build(pooled, "served", "--from", base, "--start", start, "--ready", fetch)
+    pooled.cli("pool", "served", "1")
+
+    def total(key):
+        return sum(pool[key] for pool in pooled.api.get("/v1/pools")["pools"] if pool["size"])
+
+    wait_until(lambda: total("ready"), "a warm sandbox")
+    with pooled.api.create(template="served") as sandbox:
+        assert (sandbox.sh(fetch), total("hits")) == ("up", 1)
+
+
+@pytest.mark.slow
 def test_a_start_command_that_fails_fails_the_build(daemon, base):
     recipe = on_base() | {"start_command": "echo no port; exit 9", "ready_command": "false"}
     ended = outcome(daemon.api, start_build(daemon.api, "cold", recipe))
