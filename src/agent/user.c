@@ -51,7 +51,8 @@ static void fill_user(User *user, uid_t uid, gid_t gid, const char *name, const 
     *(char *)mempcpy(user->home, home, strnlen(home, sizeof user->home - 1)) = '\0';
 }
 
-/* Root and plain numbers need no entry, as in an image that has no /etc. */
+/* Root and plain numbers need no entry, as in an image that has no /etc. They then have group 0,
+ * which images made for any uid count on. */
 static bool find_account(const char *name, User *ret)
 {
     uint32_t wanted = 0;
@@ -70,7 +71,7 @@ static bool find_account(const char *name, User *ret)
     if (!is_number && strcmp(name, "root") != 0)
         return false;
     uid = is_number ? wanted : 0;
-    fill_user(ret, uid, uid, uid ? name : "root", uid ? "/" : "/root");
+    fill_user(ret, uid, 0, uid ? name : "root", uid ? "/" : "/root");
     return true;
 }
 

@@ -87,7 +87,7 @@ def test_user_directory_and_variables(sandbox):
     assert sandbox.run(show).text == "1000:1000 user /home/user /home/user"
     assert sandbox.sh(show, cwd="/tmp", env={"A": "x y"}) == "0:0 root /root /tmp x y"
     assert sandbox.sh(show, user="user:root", cwd="..") == "1000:0 user /home/user /home"
-    assert sandbox.sh(show, user="4242") == "4242:4242 4242 / /"
+    assert sandbox.sh(show, user="4242") == "4242:0 4242 / /"
     assert sandbox.sh(show, user="nobody", env={"HOME": "/h"}) == "65534:65534 nobody /h /"
 
 

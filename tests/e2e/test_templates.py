@@ -169,6 +169,15 @@ COPY late /
 
 
 @pytest.mark.slow
+def test_with_no_user_named_it_is_root_whatever_accounts_there_are(daemon, base, tmp_path):
+    files = {
+        "Dockerfile": "FROM base\nCOPY passwd /etc/\nRUN echo as $(id -u)\n",
+        "passwd": "root:x:0:0::/root:/bin/sh\nuser:x:1000:1000::/:/bin/sh\n",
+    }
+    assert "    as 0\n" in build(daemon, "rooted", write_tree(tmp_path, files))["log"]
+
+
+@pytest.mark.slow
 def test_a_failed_command_publishes_nothing_and_no_cache_runs_anew(daemon, base, tmp_path):
     script = "FROM base\nRUN <<EOF\n#!/bin/awk -f\nBEGIN { print 6 * 7 }\nEOF\n"
     write_tree(tmp_path, {"Dockerfile": script})

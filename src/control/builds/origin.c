@@ -41,6 +41,9 @@ static Workpiece *start_empty(Builder *builder, json_t *settings, Shape defaults
     json_t *env = json_object_get(settings, "env");
     if (!json_object_get(env, "PATH"))
         json_object_set_new(env, "PATH", json_string(DEFAULT_PATH));
+    /* Unless it is told, the agent prefers an account named `user`. */
+    if (!json_object_get(settings, "user"))
+        json_object_set_new(settings, "user", json_string("root"));
     workpiece->disk = edit_blank_disk(builder, workpiece_disk_mib(workpiece), error);
     return workpiece->disk ? g_steal_pointer(&workpiece) : NULL;
 }

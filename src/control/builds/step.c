@@ -298,10 +298,9 @@ static bool apply_setting(Turn *turn, GError **error)
         return set_workdir(turn, word_at(words, 0), error);
     if (step->kind == STEP_SHELL)
         json_object_set(settings, "shell", words);
-    else if (step->kind == STEP_USER && *word_at(words, 0))
-        json_object_set(settings, "user", json_array_get(words, 0));
     else if (step->kind == STEP_USER)
-        json_object_del(settings, "user");
+        json_object_set_new(settings, "user",
+                            json_string(*word_at(words, 0) ? word_at(words, 0) : "root"));
     else if (json_array_size(words) > 0)
         build_log_step(turn->builder->log, "note: %s", word_at(words, 0));
     return true;
