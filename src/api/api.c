@@ -38,6 +38,7 @@ const Setting *const api_setting_tables[] = {
     preview_settings,
     replica_settings,
     retention_settings,
+    router_settings,
     snapshot_settings,
     NULL,
 };

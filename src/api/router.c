@@ -4,11 +4,20 @@
 #include "api/journal.h"
 #include "base/id.h"
 #include "base/log.h"
+#include "control/metrics.h"
 
 #include <string.h>
 
 #define REQUEST_ID_MAX 128
 #define IDEMPOTENCY_KEY_MAX 1024
+
+static bool logs_requests;
+static _Thread_local Deadline request_began;
+
+const Setting router_settings[] = {
+    {"log-requests", SETTING_BOOL, &logs_requests, "Log a line for each request to an API"},
+    {0},
+};
 
 void api_call_done(ApiCall *call)
 {
@@ -93,9 +102,8 @@ static bool admit(ApiCall *call, GError **error)
 {
     const Route *route = call->route;
     const HttpHead *request = call->http->request;
-    if (route->role != ROLE_NONE &&
-        !(auth_identify(api_bearer_token(request), &call->caller, error) &&
-          auth_require(&call->caller, route->role, error)))
+    if (route->role != ROLE_NONE && !(auth_admit(api_bearer_token(request), &call->caller, error) &&
+                                      auth_require(&call->caller, route->role, error)))
         return false;
     if ((route->flags & ROUTE_KEYED) && !router_check_idempotency_key(request, error))
         return false;
@@ -112,16 +120,35 @@ static char *request_id_of(const HttpHead *request)
     return length > 0 && length <= REQUEST_ID_MAX && !id[length] ? g_strdup(id) : id_new("req_");
 }
 
+/* By its route, since a path or a query can hold a secret. */
+static void observe(const ApiCall *call, int status)
+{
+    int64_t duration = deadline_in(0) - request_began;
+    const char *method = call->route ? call->route->method : "";
+    const char *route = call->route ? call->route->path : "";
+    metrics_observe(TIMING_REQUEST, duration, "method=\"%s\",route=\"%s\",status=\"%d\"", method,
+                    route, status);
+    if (!logs_requests)
+        return;
+    const char *sandbox_id = json_get_string(call->parameters, "sandbox_id");
+    log_event(LOG_LEVEL_INFO, "request",
+              json_pack("{s:s, s:s, s:i, s:I, s:s*, s:s*}", "method", method, "route", route,
+                        "status", status, "microseconds", (json_int_t)duration, "key_id",
+                        call->caller.key_id[0] ? call->caller.key_id : NULL, "sandbox_id",
+                        id_is_valid(sandbox_id, "sbx_") ? sandbox_id : NULL));
+}
+
 void router_note_call(const HttpExchange *exchange, int status, void *data)
 {
     const ApiCall *call = data;
+    observe(call, status);
     journal_note(exchange, status,
                  &(JournalEntry){&call->caller, call->request_id, call->parameters, call->reply});
 }
 
 static void serve_native(HttpExchange *exchange)
 {
-    g_autofree char *request_id = request_id_of(exchange->request);
+    const char *request_id = log_request_id();
     g_autofree char *full_path = http_request_path(exchange->request);
     const char *path = full_path + (g_str_has_prefix(full_path, "/api/v1/") ? strlen("/api") : 0);
     http_header_set(exchange->response, "X-Request-Id", request_id);
@@ -137,8 +164,8 @@ static void serve_native(HttpExchange *exchange)
     if (!error)
         error_set(&error, ERROR_INTERNAL, "the answer cannot be written as JSON");
     if (error_is(error, ERROR_INTERNAL))
-        log_error("%s %s (%s): %s", exchange->request->method, call.route ? call.route->path : "",
-                  request_id, error->message);
+        log_error("%s %s: %s", exchange->request->method, call.route ? call.route->path : "",
+                  error->message);
     bool is_data_plane = call.route ? (call.route->flags & ROUTE_DATA_PLANE) != 0
                                     : g_str_has_prefix(path, "/v1/sessions/");
     if (!exchange->has_responded)
@@ -148,8 +175,13 @@ static void serve_native(HttpExchange *exchange)
 
 void router_dispatch(HttpExchange *exchange, G_GNUC_UNUSED void *data)
 {
-    for (const FrontEnd *front_end = front_ends; *front_end; front_end++)
-        if ((*front_end)(exchange))
-            return;
-    serve_native(exchange);
+    g_autofree char *request_id = request_id_of(exchange->request);
+    log_set_request_id(request_id);
+    request_began = deadline_in(0);
+    const FrontEnd *front_end = front_ends;
+    while (*front_end && !(*front_end)(exchange))
+        front_end++;
+    if (!*front_end)
+        serve_native(exchange);
+    log_set_request_id(NULL);
 }

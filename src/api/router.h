@@ -2,6 +2,9 @@
 #pragma once
 
 #include "api/call.h"
+#include "base/config.h"
+
+extern const Setting router_settings[];
 
 /* An API of its own on the same port. Returns false, having done nothing, for a request that is not
  * for it. */

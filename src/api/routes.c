@@ -18,11 +18,13 @@ extern const Route monitoring_routes[];
 extern const Route network_routes[];
 extern const Route node_routes[];
 extern const Route operation_routes[];
+extern const Route organization_routes[];
 extern const Route pool_routes[];
 extern const Route port_routes[];
 extern const Route port_session_routes[];
 extern const Route process_routes[];
 extern const Route sandbox_event_routes[];
+extern const Route prometheus_routes[];
 extern const Route sandbox_routes[];
 extern const Route service_routes[];
 extern const Route session_routes[];
@@ -60,6 +62,8 @@ const Route *const route_tables[] = {
     credential_routes,
     network_routes,
     key_routes,
+    organization_routes,
+    prometheus_routes,
     mcp_routes,
     monitoring_routes,
     service_routes,

@@ -55,6 +55,10 @@ static const Verb verbs[] = {
     {"E2B"},
     {"env", verb_env, "Print the settings that point E2B's SDKs here"},
 
+    {"Access"},
+    {"key", verb_key, "Make, list or revoke API keys"},
+    {"org", verb_org, "Make or list organizations, and set their limits"},
+
     {"The host"},
     {"init", verb_init, "Set up the kernel and the seed template"},
     {"serve", verb_serve, "Run the daemon"},

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/id.h"
+#include "control/organization.h"
 #include "control/sign_in.h"
 #include "model/fields.h"
 #include "store/store.h"
@@ -11,7 +12,9 @@
 #define NAME_BYTES_MAX 128
 #define KEYS_MAX 1000 /* for each organization */
 #define FIRST_KEY_ID "key_00000000-0000-0000-0000-000000000000"
-#define SELECT_CALLER "SELECT id, organization_id, user_id, role FROM api_keys WHERE token_hash = "
+#define SELECT_CALLER                                                                              \
+    "SELECT id, organization_id, user_id, role, (SELECT requests_per_second FROM organizations"    \
+    " WHERE id = organization_id) AS requests_per_second FROM api_keys WHERE token_hash = "
 #define SELECT_KEYS                                                                                \
     "SELECT k.id, k.name, k.role, o.name AS organization, u.name AS user_name, k.created_at"       \
     " FROM api_keys k JOIN organizations o ON o.id = k.organization_id"                            \
@@ -106,7 +109,7 @@ bool auth_bootstrap(const char *token, GError **error)
                   error);
     if (key && json_object_size(key) == 0) {
         json_decref(key);
-        KeySpec spec = {"admin.token", "default", "admin", ROLE_OPERATOR};
+        KeySpec spec = {"admin.token", FIRST_ORGANIZATION, "admin", ROLE_OPERATOR};
         key = insert_key(FIRST_KEY_ID, (Caller){0}, &spec, token, error);
     }
     return key && store_commit(transaction, error);
@@ -136,7 +139,15 @@ bool auth_identify(const char *token, Caller *ret, GError **error)
     g_strlcpy(ret->organization_id, json_get_string(key, "organization_id"), ID_SIZE);
     g_strlcpy(ret->user_id, json_get_string(key, "user_id"), ID_SIZE);
     ret->role = role_from_name(json_get_string(key, "role"));
+    ret->requests_per_second = json_get_int(key, "requests_per_second");
     return true;
+}
+
+bool auth_admit(const char *token, Caller *ret, GError **error)
+{
+    return auth_identify(token, ret, error) &&
+           (ret->requests_per_second == 0 || ret->role == ROLE_OPERATOR ||
+            organization_admit(ret->organization_id, ret->requests_per_second, error));
 }
 
 bool auth_require(const Caller *caller, Role role, GError **error)
@@ -146,7 +157,7 @@ bool auth_require(const Caller *caller, Role role, GError **error)
                 role_name(role));
 }
 
-static bool check_name(const char *field, const char *name, GError **error)
+bool auth_check_name(const char *field, const char *name, GError **error)
 {
     return !name || (*name && strlen(name) <= NAME_BYTES_MAX) ||
            fail_field(error, field, "`%s` must have 1 to %d bytes", field, NAME_BYTES_MAX);
@@ -156,8 +167,9 @@ json_t *auth_create_key(const Caller *caller, const KeySpec *spec, GError **erro
 {
     if (!auth_require(caller, spec->organization ? ROLE_OPERATOR : MAX(spec->role, ROLE_ADMIN),
                       error) ||
-        !check_name("name", spec->name, error) || !check_name("user", spec->user, error) ||
-        !check_name("organization", spec->organization, error))
+        !auth_check_name("name", spec->name, error) ||
+        !auth_check_name("user", spec->user, error) ||
+        !auth_check_name("organization", spec->organization, error))
         return NULL;
     g_autofree char *id = id_new("key_");
     /* The form that the E2B SDKs insist on. */

@@ -15,9 +15,12 @@ typedef enum {
 #define ID_SIZE 48       /* room for any prefix and a UUID */
 #define ID_AFTER_ALL "z" /* sorts after every id */
 
+#define FIRST_ORGANIZATION "default"
+
 typedef struct {
     char organization_id[ID_SIZE], user_id[ID_SIZE], key_id[ID_SIZE];
     Role role;
+    int64_t requests_per_second; /* of the organization; 0 for no limit */
 } Caller;
 
 const char *role_name(Role role);
@@ -29,8 +32,12 @@ Role role_from_name(const char *name);
 bool auth_bootstrap(const char *token, GError **error);
 /* A missing (NULL), unknown or revoked token is ERROR_UNAUTHORIZED. */
 bool auth_identify(const char *token, Caller *ret, GError **error);
+/* The same for a new request, which counts towards the rate limit unless it is an operator's. */
+bool auth_admit(const char *token, Caller *ret, GError **error);
 /* ERROR_FORBIDDEN unless the caller has at least `role`. */
 bool auth_require(const Caller *caller, Role role, GError **error);
+/* Of a key, user or organization; NULL passes. */
+bool auth_check_name(const char *field, const char *name, GError **error);
 /* What the store keeps of any random token. */
 char *auth_hash_token(const char *token);
 

@@ -19,13 +19,16 @@ const Setting create_settings[] = {
 
 bool create_check_quota(const char *organization_id, int64_t count, GError **error)
 {
-    auto_json json_t *live = store_row(SQL("SELECT count(*) AS count FROM sandboxes"
-                                           " WHERE organization_id = $1 AND deleted_at IS NULL",
-                                           SQL_TEXT(organization_id)),
-                                       error);
-    return live && (json_get_int(live, "count") + count <= max_sandboxes ||
-                    fail(error, ERROR_QUOTA, "an organization may have %" PRId64 " sandboxes",
-                         max_sandboxes));
+    auto_json json_t *live =
+        store_row(SQL("SELECT count(*) AS count, coalesce((SELECT max_sandboxes FROM organizations"
+                      " WHERE id = $1), $2) AS quota FROM sandboxes"
+                      " WHERE organization_id = $1 AND deleted_at IS NULL",
+                      SQL_TEXT(organization_id), SQL_INT(max_sandboxes)),
+                  error);
+    int64_t quota = json_get_int(live, "quota");
+    return live &&
+           (json_get_int(live, "count") + count <= quota ||
+            fail(error, ERROR_QUOTA, "the organization may have %" PRId64 " sandboxes", quota));
 }
 
 /* *ret_sealed stays NULL if there are no variables. */

@@ -1,6 +1,7 @@
 #include "control/operation.h"
 
 #include "base/id.h"
+#include "control/metrics.h"
 #include "store/bus.h"
 #include "store/store.h"
 
@@ -207,13 +208,16 @@ bool operation_complete(Operation *operation, const OperationOutcome *outcome, G
     auto_json json_t *failure_json = failure ? error_to_json(failure) : NULL;
     json_array_append_new(operation->events, failure ? event_new(bad_end, now, failure->message)
                                                      : event_new("completed", now, NULL));
+    const char *end = failure ? bad_end : "succeeded";
+    metrics_observe(TIMING_OPERATION, now - operation->created_at, "verb=\"%s\",state=\"%s\"",
+                    verb_name(operation->verb), end);
     store_notify(TOPIC_COMPLETED, operation->id);
     notify_change(operation);
     return store_run(SQL("UPDATE operations SET state = $2, events_json = $3, result_json = $4,"
                          " error_json = $5, phases_json = $6, params_json = NULL,"
                          " completed_at = $7, updated_at = $7 WHERE id = $1",
-                         SQL_TEXT(operation->id), SQL_TEXT(failure ? bad_end : "succeeded"),
-                         SQL_JSON(operation->events), SQL_JSON(outcome->result),
-                         SQL_JSON(failure_json), SQL_JSON(outcome->phases), SQL_INT(now)),
+                         SQL_TEXT(operation->id), SQL_TEXT(end), SQL_JSON(operation->events),
+                         SQL_JSON(outcome->result), SQL_JSON(failure_json),
+                         SQL_JSON(outcome->phases), SQL_INT(now)),
                      error);
 }

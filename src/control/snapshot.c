@@ -109,13 +109,16 @@ static bool check_checkpoint(const Sandbox *sandbox, const char *label, GError *
 {
     if (label && strlen(label) > LABEL_BYTES_MAX)
         return fail_field(error, "label", "`label` is over %d bytes", LABEL_BYTES_MAX);
-    auto_json json_t *kept = store_row(SQL("SELECT count(*) AS count FROM snapshots"
-                                           " WHERE organization_id = $1 AND state <> 'unused'",
-                                           SQL_TEXT(sandbox->organization_id)),
-                                       error);
-    return kept && (json_get_int(kept, "count") < max_snapshots ||
-                    fail(error, ERROR_QUOTA, "an organization may keep %" PRId64 " checkpoints",
-                         max_snapshots));
+    auto_json json_t *kept =
+        store_row(SQL("SELECT count(*) AS count, coalesce((SELECT max_snapshots FROM organizations"
+                      " WHERE id = $1), $2) AS quota FROM snapshots"
+                      " WHERE organization_id = $1 AND state <> 'unused'",
+                      SQL_TEXT(sandbox->organization_id), SQL_INT(max_snapshots)),
+                  error);
+    int64_t quota = json_get_int(kept, "quota");
+    return kept &&
+           (json_get_int(kept, "count") < quota ||
+            fail(error, ERROR_QUOTA, "the organization may keep %" PRId64 " checkpoints", quota));
 }
 
 Operation *lifecycle_checkpoint(const Sandbox *sandbox, const char *label, bool is_disk_only,

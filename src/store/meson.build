@@ -15,6 +15,7 @@ migrations = custom_target('migrations', output: 'migrations.c',
   'migrations/0021_release_services.sql',
   'migrations/0030_cluster.sql',
   'migrations/0040_replicas.sql',
+  'migrations/0041_quotas.sql',
 ))
 
 store_deps = [base_dep, dependency('sqlite3', version: '>=3.35'), dependency('libpq')]

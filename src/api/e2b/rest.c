@@ -3,6 +3,7 @@
 #include "api/e2b/reply.h"
 #include "api/errors.h"
 #include "api/router.h"
+#include "base/log.h"
 
 extern const Route e2b_build_routes[];
 extern const Route e2b_create_routes[];
@@ -41,7 +42,7 @@ static bool admit(ApiCall *call, GError **error)
     const HttpHead *request = call->http->request;
     const char *key = http_header_get(request, "X-API-Key");
     if (route->role != ROLE_NONE &&
-        !(auth_identify(key ? key : api_bearer_token(request), &call->caller, error) &&
+        !(auth_admit(key ? key : api_bearer_token(request), &call->caller, error) &&
           auth_require(&call->caller, route->role, error)))
         return false;
     return !(route->flags & (ROUTE_JSON | ROUTE_OPTIONAL_JSON)) ||
@@ -62,11 +63,13 @@ bool e2b_rest_dispatch(HttpExchange *exchange)
     g_autofree char *path = http_request_path(exchange->request);
     if (g_str_has_prefix(path, "/v1/"))
         return false;
-    g_auto(ApiCall) call = {.http = exchange, .parameters = json_object()};
+    g_auto(ApiCall) call = {
+        .http = exchange, .request_id = log_request_id(), .parameters = json_object()};
     g_autoptr(GError) error = NULL;
     if (!router_find(tables, &call, path, &error) && error_is(error, ERROR_NOT_FOUND) &&
         !http_header_get(exchange->request, "X-API-Key"))
         return false;
+    http_header_set(exchange->response, "X-Request-Id", call.request_id);
     exchange->on_response = note_call;
     exchange->on_response_data = &call;
     if (call.route && admit(&call, &error) && call.route->handle(&call, &error))

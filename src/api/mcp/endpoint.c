@@ -39,7 +39,7 @@ static bool admit(ApiCall *call, GError **error)
         return fail(error, ERROR_INVALID, "/mcp takes no query; its settings go in the header %s",
                     MCP_SETTINGS_HEADER);
     return check_origin(call->http, error) &&
-           auth_identify(api_bearer_token(call->http->request), &call->caller, error) &&
+           auth_admit(api_bearer_token(call->http->request), &call->caller, error) &&
            auth_require(&call->caller, ROLE_MEMBER, error);
 }
 

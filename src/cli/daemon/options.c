@@ -26,6 +26,7 @@ bool daemon_read_settings(const Setting *own, const char *summary, char **argv, 
         g_ptr_array_add(tables, (void *)own);
     g_ptr_array_add(tables, (void *)daemon_setting_table);
     g_ptr_array_add(tables, (void *)cluster_setting_table);
+    g_ptr_array_add(tables, (void *)log_settings);
     g_ptr_array_add(tables, (void *)service_setting_table);
     g_ptr_array_add(tables, (void *)worker_setting_table);
     g_ptr_array_add(tables, (void *)network_site_settings);
