@@ -352,19 +352,21 @@ def test_recipes_blobs_and_logs(daemon, base):
 
 @pytest.mark.slow
 def test_installers_get_their_arguments_and_browsers_serve_every_user(daemon, base):
-    tools = """for name in apt-get playwright; do
-        echo 'echo "$0 $* $(id -u) $PLAYWRIGHT_BROWSERS_PATH"' | sed '1i#!/bin/sh' >/bin/$name
+    tools = """for name in apt-get npm playwright; do
+        echo 'echo "$0 $* $(id -u) $PWD $PLAYWRIGHT_BROWSERS_PATH"' | sed '1i#!/bin/sh' >/bin/$name
         chmod +x /bin/$name
     done"""
     recipe = on_base(
         {"run": {"command": tools}},
         {"package_install": {"manager": "apt", "packages": ["a;b"], "extra_args": ["-q"]}},
+        {"package_install": {"manager": "npm", "packages": ["c"]}},
         {"playwright_install": {"browsers": ["firefox"]}},
     )
     events = daemon.api.events(f"{start_build(daemon.api, 'tools', recipe)}/logs")
     assert {event.data.get("message", "").strip() for event in events} >= {
-        "/bin/apt-get install -y -q a;b 0",
-        "/bin/playwright install --with-deps firefox 0 /opt/ms-playwright",
+        "/bin/apt-get install -y -q a;b 0 /",
+        "/bin/npm install c 0 /opt/npm",
+        "/bin/playwright install --with-deps firefox 0 / /opt/ms-playwright",
     }
 
 

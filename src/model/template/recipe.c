@@ -167,7 +167,9 @@ static bool read_packages(const json_t *body, Plan *plan, const char *place, GEr
     static const char *const commands[][2] = {
         {"apt", "apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y"},
         {"pip", "PIP_BREAK_SYSTEM_PACKAGES=1 python3 -m pip install --no-cache-dir"},
-        {"npm", "npm install"},
+        /* Debian 12's npm fails in the root folder. Node looks in /node_modules from everywhere. */
+        {"npm", "{ [ \"$PWD\" != / ] || { mkdir -p /opt/npm && cd /opt/npm &&"
+                " ln -sfT /opt/npm/node_modules /node_modules; }; } && npm install"},
         {"npm_global", "npm install --global"},
     };
     const char *manager = NULL;
