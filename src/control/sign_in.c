@@ -27,12 +27,16 @@ static bool check_room(const char *key_hash, GError **error)
                    fail(error, ERROR_QUOTA, "a key may have %d sign-ins", SIGN_INS_MAX));
 }
 
+bool sign_in_check_is_key(const char *token, GError **error)
+{
+    return !g_str_has_prefix(token, SIGN_IN_TOKEN_PREFIX) ||
+           fail(error, ERROR_FORBIDDEN, "this needs an API key, not a browser's token");
+}
+
 char *sign_in_issue_ticket(const char *key, int64_t *ret_expires_at, GError **error)
 {
-    if (g_str_has_prefix(key, SIGN_IN_TOKEN_PREFIX)) {
-        error_set(error, ERROR_FORBIDDEN, "this needs an API key, not a browser's token");
+    if (!sign_in_check_is_key(key, error))
         return NULL;
-    }
     g_autofree char *ticket = secret_new(TICKET_PREFIX);
     g_autofree char *hash = auth_hash_token(ticket);
     g_autofree char *key_hash = auth_hash_token(key);

@@ -9,7 +9,10 @@
 
 #define SIGN_IN_TOKEN_PREFIX "web_"
 
-/* `key` must be an API key: a token cannot prolong itself. */
+/* Refuses a browser's token, which must not make a ticket or a key that would outlast it. */
+bool sign_in_check_is_key(const char *token, GError **error);
+
+/* `key` must be an API key. */
 char *sign_in_issue_ticket(const char *key, int64_t *ret_expires_at, GError **error);
 /* Returns the token. An unknown, used or expired ticket is ERROR_UNAUTHORIZED. */
 char *sign_in_redeem(const char *ticket, int64_t *ret_expires_at, GError **error);

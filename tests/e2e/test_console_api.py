@@ -46,6 +46,7 @@ def test_a_ticket_is_good_once_and_is_no_key(api):
     browser = api.with_token(token)
     assert status_for(browser) == 200
     assert browser.request("POST", "/v1/sign-in-tickets").status == 403
+    assert browser.request("POST", "/v1/api-keys", {"name": "lasting"}).status == 403
     browser.delete("/v1/sign-ins/current")
     assert status_for(browser) == 401
 

@@ -1,4 +1,5 @@
 #include "api/page.h"
+#include "control/sign_in.h"
 
 static json_t *key_to_json(const json_t *row)
 {
@@ -13,7 +14,8 @@ static bool create_key(ApiCall *call, GError **error)
 {
     KeySpec spec = {0};
     const char *role = role_name(ROLE_MEMBER);
-    if (!json_read_string(call->body, "name", JSON_REQUIRED, &spec.name, error) ||
+    if (!sign_in_check_is_key(api_bearer_token(call->http->request), error) ||
+        !json_read_string(call->body, "name", JSON_REQUIRED, &spec.name, error) ||
         !json_read_string(call->body, "organization", JSON_OPTIONAL, &spec.organization, error) ||
         !json_read_string(call->body, "user", JSON_OPTIONAL, &spec.user, error) ||
         !json_read_string(call->body, "role", JSON_OPTIONAL, &role, error))
