@@ -11,18 +11,35 @@ import pytest
 pytest.register_assert_rewrite("support")
 
 from support import Daemon, host, sanitizer  # noqa: E402
+from support.api import Api  # noqa: E402
+from support.description import Description  # noqa: E402
 from support.egress import Probe  # noqa: E402
 from support.postgres import Postgres  # noqa: E402
 from support.store import Store, copy_state  # noqa: E402
 from support.world import World  # noqa: E402
 
 LOG_TAIL = 6000
+DESCRIPTION = Description()
 
 
 def pytest_configure():
     if "SPACE_TEST_HOST_NETWORK_FD" not in os.environ:
         raise pytest.UsageError("run these tests with scripts/test, which isolates them")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    Api.observers.append(DESCRIPTION.check)
+
+
+def pytest_sessionfinish(session):
+    """A reply that differs from its description fails the run, and not the test that met it."""
+    if DESCRIPTION.faults and session.exitstatus == pytest.ExitCode.OK:
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+def pytest_terminal_summary(terminalreporter):
+    if DESCRIPTION.faults:
+        terminalreporter.section("FAILED: replies that differ from src/api/openapi", red=True)
+    for place, fault in sorted(DESCRIPTION.faults.items()):
+        terminalreporter.line(f"{place}: {fault}")
 
 
 def pytest_report_header():

@@ -5,9 +5,9 @@ import http.client
 import json as jsonlib
 import ssl
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 from urllib.parse import urlsplit
 
 from websockets.sync.client import ClientConnection, connect
@@ -106,6 +106,9 @@ class Api:
     request() returns any answer. get(), post() and the like insist on success and return the JSON.
     """
 
+    # Each is shown the method, the path and the answer of every request().
+    observers: ClassVar[list[Callable[[str, str, Response], None]]] = []
+
     def __init__(self, url: str, token: str | None) -> None:
         self.url = url
         self.token = token
@@ -145,7 +148,12 @@ class Api:
 
     def request(self, method: str, path: str, json: Any = None, **options: Any) -> Response:
         with self.open(method, path, json, **options) as response:
-            return Response(response.status, response.headers, response.read())
+            answer = Response(response.status, response.headers, response.read())
+        # Under another name the listener is a guest's preview.
+        if "Host" not in map(str.title, options.get("headers") or ()):
+            for observe in self.observers:
+                observe(method, path, answer)
+        return answer
 
     def call(self, method: str, path: str, json: Any = None, **options: Any) -> Any:
         response = self.request(method, path, json, **options)

@@ -63,11 +63,40 @@ UNIT_TEST(every_route_is_described)
     assert_string_equal(missing->str, "");
 }
 
+static bool is_served(const char *method, const char *path)
+{
+    for (const Route *const *table = route_tables; *table; table++) {
+        for (const Route *route = *table; route->method; route++) {
+            auto_json json_t *parameters = json_object();
+            bool takes_rest =
+                strchr(route->path, '*') && router_match(route->path, path, parameters);
+            if ((g_str_equal(route->method, "*") || !g_ascii_strcasecmp(route->method, method)) &&
+                (takes_rest || g_str_equal(route->path, path)))
+                return true;
+        }
+    }
+    return false;
+}
+
+UNIT_TEST(every_described_route_is_served)
+{
+    auto_json json_t *document = read_description();
+    g_autoptr(GString) missing = g_string_new(NULL);
+    const char *path = NULL, *method = NULL;
+    json_t *methods = NULL, *operation = NULL;
+    json_object_foreach (json_object_get(document, "paths"), path, methods)
+        json_object_foreach (methods, method, operation)
+            if (!g_str_equal(method, "parameters") && !is_served(method, path))
+                g_string_append_printf(missing, "%s %s\n", method, path);
+    assert_string_equal(missing->str, "");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(patterns_match_whole_paths),
         cmocka_unit_test(every_route_is_described),
+        cmocka_unit_test(every_described_route_is_served),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
