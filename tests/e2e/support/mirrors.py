@@ -21,12 +21,12 @@ def serve_files(world: World, files: dict[str, bytes], kind: str = "text/html") 
         )
 
 
-def serve_pip(world: World) -> str:
-    """Returns the index, which has `greeting`."""
-    about = "greeting-1.0.dist-info"
+def serve_pip(world: World, package: str = "greeting") -> str:
+    """Returns the index, which has that package."""
+    about = f"{package}-1.0.dist-info"
     members = {
-        "greeting.py": "print('hello from pip')",
-        f"{about}/METADATA": "Metadata-Version: 2.1\nName: greeting\nVersion: 1.0\n",
+        f"{package}.py": "print('hello from pip')",
+        f"{about}/METADATA": f"Metadata-Version: 2.1\nName: {package}\nVersion: 1.0\n",
         f"{about}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
         f"{about}/RECORD": "",
     }
@@ -34,9 +34,9 @@ def serve_pip(world: World) -> str:
     with zipfile.ZipFile(wheel, "w") as archive:
         for name, text in members.items():
             archive.writestr(name, text)
-    name = "greeting-1.0-py3-none-any.whl"
+    name = f"{package}-1.0-py3-none-any.whl"
     page = f'<!DOCTYPE html><a href="/pip/{name}">{name}</a>'.encode()
-    serve_files(world, {"/pip/simple/greeting/": page, f"/pip/{name}": wheel.getvalue()})
+    serve_files(world, {f"/pip/simple/{package}/": page, f"/pip/{name}": wheel.getvalue()})
     return "https://pip.example.com/pip/simple/"
 
 
