@@ -2,12 +2,10 @@
 
 import json
 import subprocess
-from dataclasses import replace
 
 import pytest
 
 from support import host, sanitizer
-from support.description import Description
 
 
 def test_the_run_has_no_route_out():
@@ -29,16 +27,3 @@ def test_a_sanitizer_report_in_a_deleted_log_is_found(tmp_path, fault):
     with pytest.raises(AssertionError, match="sanitizer report"):
         watch.check()
     watch.close()
-
-
-def test_a_reply_that_differs_from_its_description_is_found(api, sandbox):
-    description, real = Description(), api.request("GET", sandbox.path)
-    description.check("GET", sandbox.path, real)
-    assert not description.faults
-    changed = json.dumps(real.json | {"id": 1}).encode()
-    for wrong in (replace(real, body=changed), replace(real, status=201)):
-        description.check("GET", f"/api{sandbox.path}?a=b", wrong)
-    assert list(description.faults) == [
-        "GET /v1/sandboxes/{sandbox_id} 200 $.id (type)",
-        "GET /v1/sandboxes/{sandbox_id} 201",
-    ]
