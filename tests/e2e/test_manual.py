@@ -62,6 +62,7 @@ EXAMPLES = [
         "space secret add --host a.example.com A <token.txt\n"
         "ANCHOR=$(space audit verify | sed 's/.* //')",
     ),
+    Example("tenancy.md", "space org", r"acme-admin"),
     Example("templates.md", "space run", r"^Python 3.12.*^tools@.*^app@.*^sbx_"),
     Example(
         "templates.md",
@@ -76,6 +77,7 @@ NOT_RUN = {
     ("", "scripts/"): "sets up, tests or measures this tree; CI and the package lane run them",
     ("cluster.md", ""): "needs several hosts; the cluster lane",
     ("kubernetes.md", ""): "needs Kubernetes",
+    ("postgresql.md", ""): "needs PostgreSQL; the postgres lane",
     ("operations.md", ""): "needs the package and systemd; the package lane",
     ("performance.md", ""): "loads the machine; test_pools.py and scripts/bench",
     ("e2b.md", "space template interpreter"): "needs PyPI; test_e2b_interpreter.py",
