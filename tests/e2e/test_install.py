@@ -45,7 +45,9 @@ def complete(cli):
             'printf "%s\\n" "${COMPREPLY[@]}"'
         )
         argv = ["bash", "-c", script, ROOT / "deploy/completions/space.bash", SPACE, *words]
-        return subprocess.check_output(argv, env=host.environment(**cli.variables), text=True).split()
+        return subprocess.check_output(
+            argv, env=host.environment(**cli.variables), text=True
+        ).split()
 
     return run
 
