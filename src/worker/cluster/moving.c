@@ -8,7 +8,6 @@
 #include "worker/housekeeping.h"
 #include "worker/methods.h"
 #include "worker/sandbox/create.h"
-#include "worker/sandbox/lifecycle.h"
 #include "worker/sandbox/registry.h"
 #include "worker/sandbox/save.h"
 #include "worker/state_dir.h"
@@ -74,17 +73,10 @@ static json_t *handle_describe(RpcCall *call, GError **error)
                     sandbox->state == SANDBOX_SUSPENDED, sandbox->image);
 }
 
-/* A snapshot that lasts as long as the reference. */
-static Snapshot *freeze(const char *sandbox_id, GError **error)
+static Snapshot *open_sandbox(const char *sandbox_id, GError **error)
 {
     g_autoptr(HeldSandbox) sandbox = registry_hold(sandbox_id, error);
-    if (!sandbox || (sandbox_has_vm_state(sandbox) && !sandbox_refuse(sandbox, "stored", error)))
-        return NULL;
-    if (sandbox->state == SANDBOX_SUSPENDED)
-        return snapshot_open(sandbox->snapshot->id, error);
-    g_autofree char *id = id_new("sleep_");
-    g_autoptr(Snapshot) snapshot = sandbox_checkpoint(sandbox, id, true, error);
-    return snapshot && snapshot_release(id, error) ? g_steal_pointer(&snapshot) : NULL;
+    return sandbox ? sandbox_open_resting(sandbox, error) : NULL;
 }
 
 static bool verify(const Snapshot *snapshot, GError **error)
@@ -106,7 +98,7 @@ static json_t *handle_put(RpcCall *call, GError **error)
         return folder_pack(folder, call->params, error);
     }
     g_autoptr(Snapshot) snapshot =
-        is_sandbox ? freeze(id_in(name), error) : snapshot_open(id_in(name), error);
+        is_sandbox ? open_sandbox(id_in(name), error) : snapshot_open(id_in(name), error);
     json_t *result = snapshot && verify(snapshot, error)
                          ? folder_pack(snapshot->folder, call->params, error)
                          : NULL;

@@ -133,6 +133,15 @@ static Snapshot *checkpoint_suspended(HeldSandbox *sandbox, const Draft *draft, 
     return publish(sandbox, draft, id, &manifest, true, error);
 }
 
+static Snapshot *checkpoint_stopped(HeldSandbox *sandbox, const Draft *draft, const char *id,
+                                    bool is_retained, GError **error)
+{
+    Manifest manifest = describe(sandbox, false);
+    return capture_file(sandbox->folder, "disk", draft, error)
+               ? publish(sandbox, draft, id, &manifest, is_retained, error)
+               : NULL;
+}
+
 Snapshot *sandbox_checkpoint(HeldSandbox *sandbox, const char *snapshot_id, bool is_disk_only,
                              GError **error)
 {
@@ -146,10 +155,20 @@ Snapshot *sandbox_checkpoint(HeldSandbox *sandbox, const char *snapshot_id, bool
         return checkpoint_vm(sandbox, draft, snapshot_id, !is_disk_only, error);
     if (sandbox->state == SANDBOX_SUSPENDED)
         return checkpoint_suspended(sandbox, draft, snapshot_id, !is_disk_only, error);
-    Manifest manifest = describe(sandbox, false);
-    return capture_file(sandbox->folder, "disk", draft, error)
-               ? publish(sandbox, draft, snapshot_id, &manifest, true, error)
-               : NULL;
+    return checkpoint_stopped(sandbox, draft, snapshot_id, true, error);
+}
+
+Snapshot *sandbox_open_resting(HeldSandbox *sandbox, GError **error)
+{
+    if (sandbox->state == SANDBOX_SUSPENDED)
+        return snapshot_open(sandbox->snapshot->id, error);
+    if (sandbox->state != SANDBOX_STOPPED) {
+        sandbox_set_conflict(sandbox, "stored", error);
+        return NULL;
+    }
+    g_autofree char *id = id_new("sleep_");
+    g_autoptr(Draft) draft = draft_new(error);
+    return draft ? checkpoint_stopped(sandbox, draft, id, false, error) : NULL;
 }
 
 /* The disk is swapped in one step, and only once no VM writes to the old one. */

@@ -8,3 +8,6 @@ bool sandbox_suspend(HeldSandbox *sandbox, GError **error);
 Snapshot *sandbox_checkpoint(HeldSandbox *sandbox, const char *snapshot_id, bool is_disk_only,
                              GError **error);
 bool sandbox_rollback(HeldSandbox *sandbox, Snapshot *snapshot, GError **error);
+/* The state of one that is suspended or stopped, as a snapshot that lasts as long as the reference.
+ * It works on a disk that is too full for a checkpoint. */
+Snapshot *sandbox_open_resting(HeldSandbox *sandbox, GError **error);
