@@ -12,6 +12,7 @@ import time
 import pytest
 
 from support import Sandbox, host, wait_until
+from support.api import EventStream
 from support.cluster import LEASE_SECONDS, S3, SERVICES, Cluster, Host, Worker, bridge
 from support.witness import Witness, attempt
 
@@ -151,8 +152,16 @@ def test_a_stream_resumes_on_the_other_replica(cluster):
         events = [stream.until("stdout") for _ in range(3)]
         doomed.kill()
     try:
-        headers = {"Last-Event-ID": events[-1].id}
-        with survivor.api.with_token(token).events(path, headers=headers) as stream:
+        client = survivor.api.with_token(token)
+        headers = {"Last-Event-ID": events[-1].id, "Accept": "text/event-stream"}
+
+        def resume():
+            """The session counts as attached until the dead replica's lease is over."""
+            response = client.open("GET", path, None, headers=headers)
+            assert response.status in (200, 409)
+            return [EventStream(response)] if response.status == 200 else response.close()
+
+        with wait_until(resume, "the session to be free")[0] as stream:
             events += [stream.until("stdout") for _ in range(5)]
         sandbox.act("pause")
     finally:
