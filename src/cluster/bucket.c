@@ -143,7 +143,7 @@ static GByteArray *perform(Bucket *bucket, const Request *request, GError **erro
     for (int64_t pause = MILLISECONDS(100);; pause = MIN(2 * pause, PAUSE_MAX)) {
         g_autoptr(GError) cause = NULL;
         GByteArray *reply = try_request(bucket, request, &cause);
-        if (reply)
+        if (!cause)
             return reply;
         patience = MIN(patience, deadline_in(PATIENCE));
         if (!error_is(cause, ERROR_UNAVAILABLE) || deadline_poll_ms(patience) == 0) {

@@ -122,9 +122,8 @@ static Stream *connect_tcp(const char *address, GError **error)
     g_uri_split_network(uri, G_URI_FLAGS_NONE, NULL, &host, &port, NULL);
     g_autofree char *service = g_strdup_printf("%d", port);
     g_autoptr(AddressInfo) found = NULL;
-    if (host && port > 0)
-        getaddrinfo(host, service, &(AddressInfo){.ai_socktype = SOCK_STREAM}, &found);
-    if (!found)
+    if (!host || port <= 0 ||
+        getaddrinfo(host, service, &(AddressInfo){.ai_socktype = SOCK_STREAM}, &found) != 0)
         error_set(error, ERROR_UNAVAILABLE, "it is not a HOST:PORT that resolves");
     for (const AddressInfo *one = found; one; one = one->ai_next) {
         auto_fd int fd = socket(one->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);

@@ -70,7 +70,9 @@ bool pool_set(const Caller *caller, const char *template, Shape resources, int64
     if (size < 0 || size > POOL_SIZE_MAX)
         return fail_field(error, "size", "`size` must be from 0 to %d", POOL_SIZE_MAX);
     g_autoptr(Release) release = template_resolve(caller->organization_id, template, error);
-    auto_json json_t *nodes = release ? list_nodes(error) : NULL;
+    if (!release)
+        return false;
+    auto_json json_t *nodes = list_nodes(error);
     for (size_t i = 0; i < json_array_size(nodes); i++)
         if (!set_on(json_string_value(json_array_get(nodes, i)), release,
                     shape_fill(resources, release->shape), size, error))
