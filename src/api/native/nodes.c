@@ -4,10 +4,12 @@
 #include "store/store.h"
 
 #define INFO_TIMEOUT SECONDS(10)
-#define COUNT_SANDBOXES(node)                                                                      \
-    "(SELECT count(*) FROM sandboxes WHERE node_id = " node                                        \
-    " AND deleted_at IS NULL AND state <> 'failed') AS sandbox_count"
-#define SELECT_NODES "SELECT *, " COUNT_SANDBOXES("nodes.id") " FROM nodes WHERE is_removed = 0"
+#define COUNT_ON_NODE                                                                              \
+    "SELECT count(*) AS sandbox_count FROM sandboxes WHERE deleted_at IS NULL"                     \
+    " AND state <> 'failed' AND node_id ="
+#define SELECT_NODES                                                                               \
+    "SELECT *, (" COUNT_ON_NODE " nodes.id) AS sandbox_count FROM nodes"                           \
+    " WHERE is_removed = 0"
 
 static const char *state_of(const json_t *row)
 {
@@ -34,7 +36,7 @@ static json_t *node_to_json(const json_t *row)
 static json_t *describe_local(GError **error)
 {
     g_autofree char *id = node_choose(error);
-    json_t *row = id ? store_row(SQL("SELECT " COUNT_SANDBOXES("$1"), SQL_TEXT(id)), error) : NULL;
+    json_t *row = id ? store_row(SQL(COUNT_ON_NODE " $1", SQL_TEXT(id)), error) : NULL;
     if (!row)
         return NULL;
     RpcRequest ask = {WORKER_NODE_INFO, NULL, deadline_in(INFO_TIMEOUT)};
