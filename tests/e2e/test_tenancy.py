@@ -7,11 +7,11 @@ import uuid
 from string import Template
 
 import pytest
-from test_mcp import Session
 
 from support import Sandbox, host, images
 from support.builds import TEMPLATES, build
 from support.secrets import as_user, store_secret
+from test_mcp import Session
 
 # Enough for each route to get past the checks of its body, and on to its ids.
 BODY = {
