@@ -1,0 +1,6 @@
+apiVersion: v2
+name: space
+description: microVM sandboxes for AI agents
+type: application
+version: 0.1.0
+appVersion: 0.1.0

@@ -1,0 +1,69 @@
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: {{ .Release.Name }}-worker
+spec:
+  selector:
+    matchLabels: {{- include "space.labels" (list . "worker") | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "space.labels" (list . "worker") | nindent 8 }}
+    spec:
+      {{- include "space.pod" (list . .Values.worker) | nindent 6 }}
+      terminationGracePeriodSeconds: {{ .Values.worker.drainSeconds }}
+      # With this, and with the pool mounted on the node, sandboxes outlive the container.
+      hostPID: true
+      containers:
+        - name: worker
+          image: {{ .Values.image | quote }}
+          imagePullPolicy: {{ .Values.imagePullPolicy }}
+          args:
+            - serve
+            - --role=worker
+            - --state-dir=/var/lib/space
+            - --join={{ .Release.Name }}:7400
+            - --cluster-listen=0.0.0.0:7400
+            - --advertise=$(POD_IP):7400
+            - --log-json
+            {{- if .Values.worker.allowEmulation }}
+            - --allow-emulation
+            {{- end }}
+            {{- include "space.flags" .Values.worker.settings | indent 12 }}
+          env:
+            - name: POD_IP
+              valueFrom:
+                fieldRef: {fieldPath: status.podIP}
+            {{- include "space.secretVariable" (list . "join-token") | nindent 12 }}
+          ports:
+            - {name: cluster, containerPort: 7400}
+          # Its first start fetches a kernel and builds the seed template. Until it has joined and
+          # takes sandboxes again, a rollout must not go on to the next node.
+          startupProbe:
+            exec: {command: [sh, -c, {{ include "space.nodeCommand" (list . "undrain") | quote }}]}
+            periodSeconds: 5
+            timeoutSeconds: 30
+            failureThreshold: 360
+          livenessProbe:
+            tcpSocket: {port: cluster}
+            timeoutSeconds: 10
+          lifecycle:
+            preStop:
+              exec: {command: [sh, -c, {{ include "space.nodeCommand" (list . "drain") | quote }}]}
+          resources: {{ toJson .Values.worker.resources }}
+          securityContext:
+            privileged: true
+          volumeMounts:
+            - {name: state, mountPath: /var/lib/space, mountPropagation: Bidirectional}
+            - {name: devices, mountPath: /dev}
+            - {name: keys, mountPath: /run/keys, readOnly: true}
+      volumes:
+        - name: state
+          hostPath: {path: {{ .Values.worker.stateDir | quote }}, type: DirectoryOrCreate}
+        - name: devices
+          hostPath: {path: /dev}
+        - name: keys
+          secret:
+            secretName: {{ .Values.secretName | quote }}
+            defaultMode: 0400
+            items:
+              - {key: admin-token, path: admin-token}
