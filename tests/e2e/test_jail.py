@@ -9,8 +9,6 @@ import pytest
 
 from support import host
 
-pytestmark = pytest.mark.smoke
-
 MIB = 1 << 20
 CGROUP_V2 = (host.CGROUPS / "cgroup.controllers").exists()
 
@@ -38,6 +36,7 @@ def cgroup_value(process, name):
     return Path(f"{host.CGROUPS}/{controller}{group}/{name}").read_text().split()[0]
 
 
+@pytest.mark.smoke
 def test_no_thread_has_any_privilege(jailed):
     host_groups = {str(group.gr_gid) for group in grp.getgrall()}
     for process in jailed:
@@ -49,11 +48,13 @@ def test_no_thread_has_any_privilege(jailed):
             assert (status["NoNewPrivs"], status["Seccomp"]) == ("1", "2")
 
 
+@pytest.mark.smoke
 def test_ps_says_what_each_is(daemon, sandbox):
     assert daemon.vmm(sandbox.id).name == sandbox.get()["runtime"]
     assert daemon.gateway(sandbox.id).name == "space-gateway"
 
 
+@pytest.mark.smoke
 def test_each_has_its_own_uid_and_namespaces(daemon, sandbox, fresh_sandbox):
     everyone = [*daemon.jailed(sandbox.id), *daemon.jailed(fresh_sandbox.id), daemon.child("api")]
     assert len({process.status()["Uid"] for process in everyone}) == len(everyone)
@@ -66,6 +67,7 @@ def test_each_has_its_own_uid_and_namespaces(daemon, sandbox, fresh_sandbox):
     assert len(namespaces("net", everyone)) == 3
 
 
+@pytest.mark.smoke
 def test_the_root_holds_nothing_of_the_host(jailed):
     for process in jailed:
         root = process.proc / "root"
@@ -77,12 +79,14 @@ def test_the_root_holds_nothing_of_the_host(jailed):
         assert host.CANARY not in (process.proc / "environ").read_text()
 
 
+@pytest.mark.smoke
 def test_no_descriptor_leads_out_of_the_root(jailed):
     for process in jailed:
         for descriptor in (process.proc / "fd").iterdir():
             assert not descriptor.is_dir(), os.readlink(descriptor)
 
 
+@pytest.mark.smoke
 def test_the_vmm_can_write_only_its_own_files(daemon, sandbox):
     vmm = daemon.vmm(sandbox.id)
     files = [path for path in (vmm.proc / "root").iterdir() if path.is_file()]
@@ -96,6 +100,7 @@ def test_the_vmm_can_write_only_its_own_files(daemon, sandbox):
         assert not path.stat().st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 
 
+@pytest.mark.smoke
 def test_the_network_namespace_has_no_way_out(daemon, sandbox):
     inside = ["nsenter", f"--net={daemon.vmm(sandbox.id).proc}/ns/net"]
     assert host.run(*inside, "ip", "link", "show", "type", "veth") == ""
@@ -103,6 +108,7 @@ def test_the_network_namespace_has_no_way_out(daemon, sandbox):
     assert host.run(*inside, "cat", "/proc/sys/net/ipv4/ip_forward") == "0\n"
 
 
+@pytest.mark.smoke
 def test_cgroups_limit_memory_tasks_and_cpu(daemon, sandbox):
     guest_memory = int(sandbox.sh("grep MemTotal /proc/meminfo").split()[1]) * 1024
     vcpus = int(sandbox.sh("nproc"))
