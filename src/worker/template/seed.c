@@ -7,10 +7,9 @@
 
 #include <sys/stat.h>
 
-#define PACKAGES                                                                                   \
-    "bash,ca-certificates,curl,git,iproute2,mount,netbase,passwd,procps,python-is-python3,"        \
-    "python3,"                                                                                     \
-    "python3-pip,python3-venv,sudo"
+static const char packages[] =
+    "--include=bash,ca-certificates,curl,git,iproute2,mount,netbase,passwd,procps,"
+    "python-is-python3,python3,python3-pip,python3-venv,sudo";
 
 /* Runs with the new root in $1. The host's resolver and name, which mmdebstrap copies in, go. */
 static const char customize[] = "--customize-hook=set -e; cd \"$1\"\n"
@@ -42,8 +41,8 @@ static bool bootstrap(const char *tree, GError **error)
     g_autofree char *release = g_get_os_info(G_OS_INFO_KEY_VERSION_CODENAME);
     g_auto(GStrv) environment = clean_environment();
     return tool_run(
-        ARGV("unshare", "--mount", "mmdebstrap", "--mode=root", "--variant=apt",
-             "--include=" PACKAGES, "--dpkgopt=path-exclude=/usr/share/doc/*",
+        ARGV("unshare", "--mount", "mmdebstrap", "--mode=root", "--variant=apt", packages,
+             "--dpkgopt=path-exclude=/usr/share/doc/*",
              "--dpkgopt=path-include=/usr/share/doc/*/copyright",
              "--dpkgopt=path-exclude=/usr/share/man/*",
              "--dpkgopt=path-exclude=/usr/share/locale/*", customize,
