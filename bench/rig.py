@@ -15,7 +15,7 @@ from support import Daemon, host, store
 # On the host's own filesystem, so with the btrfs image where that has no reflinks.
 STATE_DIR = Path("/var/cache/space-bench")
 # Long enough for a pool to refill and the host to fall quiet.
-REST_SECONDS = 2
+REST_SECONDS = 1.5
 
 Samples = defaultdict[str, list[float]]
 

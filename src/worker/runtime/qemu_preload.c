@@ -1,21 +1,14 @@
 /* Loaded into QEMU. QEMU 7.2 opens a memory file for writing even to map it privately, and punches
  * holes in it when the guest frees pages. That file is shared with other sandboxes and mounted
- * read-only, so both would fail. All of this only lets QEMU get by with less; it guards nothing. */
+ * read-only, so both would fail. This only lets QEMU get by with less; it guards nothing. */
 #undef _FORTIFY_SOURCE
 #include <fcntl.h>
 #include <stdarg.h>
 #include <string.h>
-#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 static int memory_fd = -1;
-
-/* Clearing huge pages for buffers that stay mostly empty took a fifth of a restore. */
-__attribute__((constructor)) static void decline_huge_pages(void)
-{
-    prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
-}
 
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,readability-*) */
 int __open64_2(const char *path, int flags);

@@ -90,6 +90,21 @@ static bool sync_disk(void *folder, GError **error)
     return file_sync(disk, error) && file_sync(parent, error);
 }
 
+static void *prefetch(void *data)
+{
+    g_autoptr(Snapshot) snapshot = data;
+    snapshot_prefetch(snapshot);
+    return NULL;
+}
+
+/* Only for a template's memory, which all its clones share and soon touch. */
+static void start_prefetch(Snapshot *snapshot)
+{
+    if (g_str_has_prefix(snapshot->id, BASE_PREFIX) &&
+        !thread_start("prefetch", prefetch, snapshot_ref(snapshot), NULL))
+        snapshot_unref(snapshot);
+}
+
 /* `snapshot` is NULL to boot. */
 static bool launch(HeldSandbox *sandbox, const Machine *machine, Snapshot *snapshot, GError **error)
 {
@@ -120,6 +135,7 @@ bool launch_restore(HeldSandbox *sandbox, Snapshot *snapshot, GError **error)
     if (snapshot_check_restorable(snapshot, error) && snapshot_clone_disk(snapshot, disk, error) &&
         names_carry(snapshot->folder, sandbox->folder, error)) {
         sandbox_end_phase(sandbox, "disk");
+        start_prefetch(snapshot);
         if (launch(sandbox, &snapshot->manifest.machine, snapshot, error))
             return true;
     }

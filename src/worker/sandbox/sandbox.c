@@ -39,6 +39,8 @@ void sandbox_unref(Sandbox *sandbox)
 HeldSandbox *sandbox_hold(Sandbox *sandbox)
 {
     g_mutex_lock(&sandbox->lock);
+    if (sandbox->greeting && !errand_finish(g_steal_pointer(&sandbox->greeting), NULL))
+        jail_kill(sandbox->vm->jail);
     json_object_clear(sandbox->phases);
     sandbox->phase_start = g_get_monotonic_time();
     return sandbox;

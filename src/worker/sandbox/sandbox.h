@@ -13,6 +13,7 @@
  * All fields are guarded by the sandbox's lock. */
 #pragma once
 
+#include "base/thread.h"
 #include "worker/runtime/vm.h"
 #include "worker/snapshot/snapshot.h"
 
@@ -43,6 +44,7 @@ typedef struct {
     /* A save began and did not become `snapshot`, so the VMM may have lost track of changes. */
     bool needs_all_pages;
     Vm *vm;
+    Errand *greeting; /* a claim's handshake, which the next holder of the lock waits for */
     json_t *network;  /* may be NULL; see egress/sandbox_network.h */
     bool is_fenced;   /* running, but held paused for want of a lease */
     bool is_admitted; /* its memory is counted */

@@ -8,10 +8,13 @@
 #include "worker/snapshot/checksums.h"
 #include "worker/state_dir.h"
 
+#include <fcntl.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #define FORMAT 1
+#define PREFETCH_MAX MIB(256)
+#define PREFETCH_STEP MIB(2)
 #define MANIFEST "manifest.json"
 #define RETAINED "retained"
 /* What each file looked like when it was last found whole. Losing this only costs a new check. */
@@ -227,6 +230,21 @@ bool snapshot_check_restorable(const Snapshot *snapshot, GError **error)
         return true;
     snapshot_blame(error);
     return false;
+}
+
+void snapshot_prefetch(const Snapshot *snapshot)
+{
+    g_autofree char *path = path_join(snapshot->folder, "memory");
+    auto_fd int fd = file_open(path, O_RDONLY, 0, NULL);
+    off_t left = PREFETCH_MAX;
+    for (off_t start, end = 0; left > 0 && (start = lseek(fd, end, SEEK_DATA)) >= 0;) {
+        /* The kernel reads no more than its readahead window for one request. */
+        end = MIN(lseek(fd, start, SEEK_HOLE), start + PREFETCH_STEP);
+        if (end <= start)
+            return;
+        posix_fadvise(fd, start, end - start, POSIX_FADV_WILLNEED);
+        left -= end - start;
+    }
 }
 
 void snapshot_blame(GError **error)

@@ -290,16 +290,23 @@ static bool sync_claim(void *data, GError **error)
     return sandbox_network_sync(sandbox, error) && file_sync(parent, error);
 }
 
-static bool hand_identity(void *data, GError **error)
+/* A guest that does not take its identity must run nothing, so it is ended. */
+static bool hand_identity(void *data, G_GNUC_UNUSED GError **error)
 {
     Sandbox *sandbox = data;
-    return vm_set_paused(sandbox->vm, false, error) &&
-           agent_handshake(sandbox->vm, LINK_HANDSHAKE_NEW_IDENTITY, sandbox->id, HANDSHAKE_TIMEOUT,
-                           error);
+    g_autoptr(GError) problem = NULL;
+    if (vm_set_paused(sandbox->vm, false, &problem) &&
+        agent_handshake(sandbox->vm, LINK_HANDSHAKE_NEW_IDENTITY, sandbox->id, HANDSHAKE_TIMEOUT,
+                        &problem))
+        return true;
+    log_warning("%s did not come out of its pool: %s", sandbox->id, problem->message);
+    jail_kill(sandbox->vm->jail);
+    return false;
 }
 
-/* Its record and disk are durable already, so one rename makes it the caller's. The sync of that,
- * the guest's identity and the gateway's policy go on side by side. */
+/* Its record and disk are durable already, so one rename makes it the caller's. The sync of that
+ * and the gateway's policy go on side by side. The guest takes its identity while the reply is on
+ * its way; its workloads are frozen until then, and whatever is asked of it next waits. */
 bool warm_claim(HeldSandbox *sandbox, const char *warm_folder, GError **error)
 {
     if (!sandbox_network_write(sandbox, warm_folder, error) ||
@@ -312,16 +319,14 @@ bool warm_claim(HeldSandbox *sandbox, const char *warm_folder, GError **error)
     if (!launch_admit(sandbox, error))
         return false;
     sandbox_end_phase(sandbox, "claim");
-    Errand *greeting = errand_start(hand_identity, sandbox);
     Errand *syncing = errand_start(sync_claim, sandbox);
-    bool is_running = sandbox_network_apply(sandbox, error);
-    is_running = errand_finish(greeting, error) && is_running;
-    sandbox_end_phase(sandbox, "handshake");
-    is_running = errand_finish(syncing, error) && is_running;
+    bool is_configured = sandbox_network_apply(sandbox, error);
+    if (!errand_finish(syncing, error) || !is_configured)
+        return false;
     sandbox_end_phase(sandbox, "record");
-    if (is_running)
-        registry_publish(sandbox);
-    return is_running;
+    sandbox->greeting = errand_start(hand_identity, sandbox);
+    registry_publish(sandbox);
+    return true;
 }
 
 void warm_set_size(Snapshot *source, int64_t size)
