@@ -11,6 +11,7 @@ from rig import (
     median,
     new_samples,
     p90,
+    platform,
     print_samples,
     print_target,
     rest,
@@ -62,7 +63,7 @@ def main() -> None:
     if options.plot:
         rows = {"space, from the pool": pooled, "space, pool miss": missed, "bare restore": bare}
         rows |= {name: samples[name] for name in ("runc", "gVisor", "bubblewrap")}
-        title = "Until `sh -c 'echo hi'` has exited: median and 90th percentile"
+        title = f"sh -c 'echo hi' from nothing: median and p90. VMs: {platform()}"
         options.plot.write_text(bar_chart(title, rows))
 
 

@@ -16,7 +16,7 @@ from rig import (
     running_daemon,
     space_bench,
 )
-from support import Daemon
+from support import Daemon, wait_until
 
 LIVE_SANDBOXES = 200
 PAST_OPERATIONS = 100_000
@@ -56,6 +56,23 @@ def measure_memory(daemon: Daemon, samples: Samples) -> None:
         ]
 
 
+def measure_claimed_memory(daemon: Daemon, samples: Samples) -> None:
+    """One from a pool has also been exercised."""
+
+    def is_full() -> bool:
+        return any(pool["ready"] == COMPARED for pool in daemon.api.get("/v1/pools")["pools"])
+
+    wait_until(is_full, "the pool to fill")
+    sandboxes = [daemon.api.create() for _ in range(COMPARED)]
+    for sandbox in sandboxes:
+        sandbox.sh("echo hi", user="user")
+    rest()
+    samples["from the pool, VMM and gateway, private MiB"] = [
+        sum(private_mib(process.pid) for process in daemon.jailed(sandbox.id))
+        for sandbox in sandboxes
+    ]
+
+
 def add_past_operations(daemon: Daemon) -> None:
     """Copies a finished operation, straight in the database."""
     daemon.stop()
@@ -81,6 +98,8 @@ def main() -> None:
     flags = ("--overcommit-percent", "10000", "--warm-max", "0")
     with running_daemon(*flags, "--warm-memory-percent", "0") as daemon:
         measure_memory(daemon, samples)
+    with running_daemon(*flags, "--warm-min", str(COMPARED)) as daemon:
+        measure_claimed_memory(daemon, samples)
     with running_daemon(*flags) as daemon:
         for _ in range(rounds):
             space_bench(daemon, samples, "empty", "--measure=create")
@@ -94,6 +113,8 @@ def main() -> None:
             rest()
         for _ in range(rounds):
             space_bench(daemon, samples, "busy", "--measure=create")
+        (pool,) = daemon.api.get("/v1/pools")["pools"]
+        assert pool["hits"] == rounds, f"not every create on the busy host hit the pool: {pool}"
     for name in [name for name in samples if "/" in name]:
         del samples[name]
     print_samples(samples)

@@ -18,6 +18,7 @@ STATE_DIR = Path("/var/cache/space-bench")
 REST_SECONDS = 1.5
 
 Samples = defaultdict[str, list[float]]
+_platforms: set[str] = set()
 
 
 def new_samples() -> Samples:
@@ -50,7 +51,10 @@ def space_bench(daemon: Daemon, samples: Samples, label: str, *options: str) -> 
     """Runs one round of `space bench`, and adds its samples under "<label> <name>"."""
     rest()
     done = daemon.cli("bench", "--json", "--phases", "--rounds", "1", *options, timeout=900)
-    for row in json.loads(done.stdout)["results"]:
+    report = json.loads(done.stdout)
+    emulated = " (emulated, with norandmaps)" if report["accelerator"] == "tcg" else ""
+    _platforms.add(f"{report['runtime']}, {report['accelerator']}{emulated}")
+    for row in report["results"]:
         samples[f"{label} {row['name']}"] += row["samples"]
 
 
@@ -73,9 +77,13 @@ def p90(values: list[float]) -> float:
     return sorted(values)[(len(values) * 9 + 9) // 10 - 1]
 
 
+def platform() -> str:
+    """What the sandboxes of `space bench` said that they ran on."""
+    return "; ".join(sorted(_platforms))
+
+
 def print_samples(samples: Samples) -> None:
-    runtime = host.RUNTIME or "the default runtime"
-    print(f"\n{runtime}, {'KVM' if host.HAS_KVM else 'emulated'}\n")
+    print(f"\n{platform()}\n")
     print(f"{'':52}{'n':>5}{'median':>10}{'p90':>10}")
     for name, values in samples.items():
         print(f"{name:52}{len(values):5}{median(values):10.2f}{p90(values):10.2f}")
