@@ -71,7 +71,7 @@ class Agent:
         return size
 
     def upload(self, path: str, size: int) -> None:
-        begin = frame(REQUEST_WRITE, text("user") + text("/") + bytes(4))
+        begin = frame(REQUEST_WRITE, text("user") + text("/") + bytes(8))
         put = frame(
             FRAME_PUT, struct.pack("<IIQ", 0o100644, 0, 0) + text(path) + text("") + texts()
         )
@@ -85,7 +85,7 @@ class Agent:
 
     def download(self, path: str) -> int:
         """Returns its size."""
-        request = text("user") + text(path) + struct.pack("<QQ", 0, 1 << 40)
+        request = text("user") + text(path) + struct.pack("<IQQ", 0, 0, 1 << 40)
         size = 0
         with self.send(frame(REQUEST_READ, request)) as connection:
             stream = reader(connection)
