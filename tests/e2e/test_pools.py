@@ -54,6 +54,15 @@ def test_a_create_claims_an_idle_vm_that_is_never_used_again(warm):
         assert second.sh("hostname") == f"sbx-{second.id[-12:]}"
 
 
+def test_a_claim_that_a_crash_cut_short_still_gives_the_identity(warm):
+    (waiting,) = warm_vms(warm, 1)
+    warm.crash_at("warm-renamed")
+    with warm.api.create() as sandbox:
+        warm.wait_for_crash()
+        assert warm.vmm(sandbox.id).pid == waiting.pid
+        assert sandbox.sh("hostname") == f"sbx-{sandbox.id[-12:]}"
+
+
 def test_a_warm_vm_that_has_died_is_passed_over(warm):
     (waiting,) = warm_vms(warm, 1)
     os.kill(waiting.pid, signal.SIGKILL)

@@ -181,6 +181,8 @@ static bool measure_fork(const Bench *bench, const char *id, GError **error)
         const char *child = json_get_string(json_array_get(children, i), "sandbox_id");
         if (child)
             bench_delete(bench, child, error);
+        else if (!*error)
+            error_set(error, ERROR_CAPACITY, "the fork could not make every child");
     }
     return !*error;
 }

@@ -21,6 +21,8 @@
 /* A refill waits for this long a lull, so as not to slow a new sandbox's first command. */
 #define LULL MILLISECONDS(400)
 #define LULL_WAIT_MAX SECONDS(1)
+/* In a sandbox's folder until its guest has the identity of its claim. */
+#define UNGREETED "ungreeted"
 #define RETRY_DELAY SECONDS(10)
 /* What a warm sandbox is taken to cost until one has been measured. */
 #define FIRST_COST MIB(64)
@@ -127,7 +129,9 @@ static Sandbox *make_warm(Snapshot *source, int64_t *ret_cost, GError **error)
 {
     g_autofree char *id = id_new(WARM_PREFIX);
     g_autoptr(HeldSandbox) sandbox = sandbox_new(id);
-    if (!sandbox_clone(sandbox, source, error) || !exercise(sandbox, error) ||
+    g_autofree char *mark = path_join(sandbox->folder, UNGREETED);
+    if (!sandbox_clone(sandbox, source, error) || !file_write(mark, "", 0, 0600, error) ||
+        !exercise(sandbox, error) ||
         !cgroup_set_background(sandbox->vm->jail->name, false, error)) {
         sandbox_scrap(sandbox);
         return NULL;
@@ -162,26 +166,30 @@ static bool fill_one(void)
     return true;
 }
 
-/* Returns false when it is time to stop. */
-static bool await_turn(bool has_work)
+/* Returns false when it is time to stop. One run of work waits for lulls until *latest only, so
+ * that steady creates cannot starve it. */
+static bool await_turn(bool has_work, Deadline *latest)
 {
     SCOPE_LOCK(&lock);
     while (!has_work && !has_news && !is_stopping)
         g_cond_wait(&changed, &lock);
     has_news = false;
-    Deadline latest = deadline_in(LULL_WAIT_MAX);
-    while (!is_stopping && g_get_monotonic_time() < MIN(last_claim + LULL, latest))
-        g_cond_wait_until(&changed, &lock, MIN(last_claim + LULL, latest));
+    if (!has_work)
+        *latest = deadline_in(LULL_WAIT_MAX);
+    while (!is_stopping && g_get_monotonic_time() < MIN(last_claim + LULL, *latest))
+        g_cond_wait_until(&changed, &lock, MIN(last_claim + LULL, *latest));
     return !is_stopping;
 }
 
 static void *run_filler(G_GNUC_UNUSED void *data)
 {
-    for (bool has_work = true; await_turn(has_work);) {
+    Deadline latest = 0;
+    for (bool has_work = true; await_turn(has_work, &latest);) {
         g_autoptr(GError) error = NULL;
         /* Twice the headroom, so that what gave way does not come straight back. */
-        has_work = capacity_has_headroom(2) && capacity_has_disk() &&
-                   (spare_refill(&error) || (!error && fill_one()));
+        bool has_room = capacity_has_headroom(2) && capacity_has_disk();
+        bool made_spare = has_room && spare_refill(&error);
+        has_work = (has_room && fill_one()) || made_spare;
         if (error)
             log_debug("cannot make a spare VM: %s", error->message);
     }
@@ -294,14 +302,24 @@ static bool sync_claim(void *data, GError **error)
 static bool hand_identity(void *data, G_GNUC_UNUSED GError **error)
 {
     Sandbox *sandbox = data;
+    g_autofree char *mark = path_join(sandbox->folder, UNGREETED);
     g_autoptr(GError) problem = NULL;
     if (vm_set_paused(sandbox->vm, false, &problem) &&
         agent_handshake(sandbox->vm, LINK_HANDSHAKE_NEW_IDENTITY, sandbox->id, HANDSHAKE_TIMEOUT,
-                        &problem))
+                        &problem)) {
+        unlink(mark);
         return true;
+    }
     log_warning("%s did not come out of its pool: %s", sandbox->id, problem->message);
     jail_kill(sandbox->vm->jail);
     return false;
+}
+
+void warm_greet_if_owed(HeldSandbox *sandbox)
+{
+    g_autofree char *mark = path_join(sandbox->folder, UNGREETED);
+    if (sandbox->state == SANDBOX_RUNNING && file_exists(mark))
+        sandbox->greeting = errand_start(hand_identity, sandbox);
 }
 
 /* Its record and disk are durable already, so one rename makes it the caller's. The sync of that
@@ -324,7 +342,7 @@ bool warm_claim(HeldSandbox *sandbox, const char *warm_folder, GError **error)
     if (!errand_finish(syncing, error) || !is_configured)
         return false;
     sandbox_end_phase(sandbox, "record");
-    sandbox->greeting = errand_start(hand_identity, sandbox);
+    warm_greet_if_owed(sandbox);
     registry_publish(sandbox);
     return true;
 }

@@ -25,6 +25,9 @@ HeldSandbox *warm_take(Snapshot *source);
  * longer `warm_folder`. */
 bool warm_claim(HeldSandbox *sandbox, const char *warm_folder, GError **error);
 
+/* Starts the handshake of a claim, unless that is done. A crash can come between the two. */
+void warm_greet_if_owed(HeldSandbox *sandbox);
+
 void warm_set_size(Snapshot *source, int64_t size);
 /* The result of pool.list. */
 json_t *warm_describe(void);
