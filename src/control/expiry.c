@@ -25,8 +25,11 @@ IdleStep expiry_step(const Sandbox *sandbox)
 static bool move(const char *sandbox_id, int64_t lifetime, bool may_shorten, GError **error)
 {
     int64_t now = clock_now();
-    return store_run(SQL("UPDATE sandboxes SET lifetime = $2, expires_at = $3, idle_check_at = $4"
-                         " WHERE id = $1 AND expires_at < $5 AND deleted_at IS NULL",
+    /* One that is still waking has no deadline yet, and starts with this lifetime. */
+    return store_run(SQL("UPDATE sandboxes SET lifetime = $2, idle_check_at = $4,"
+                         " expires_at = CASE WHEN expires_at IS NULL THEN expires_at ELSE $3 END"
+                         " WHERE id = $1 AND coalesce(expires_at, 0) < $5 AND deleted_at IS NULL"
+                         " AND expiry_target IS NOT NULL",
                          SQL_TEXT(sandbox_id), SQL_INT(lifetime), SQL_INT(now + lifetime),
                          SQL_INT(now), SQL_INT(may_shorten ? INT64_MAX : now + lifetime)),
                      error);

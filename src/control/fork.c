@@ -45,11 +45,14 @@ static bool enqueue_child(const Job *job, const char *id, json_t *env, GError **
         .parent_id = parent->id,
         .node_id = parent->node_id,
     };
+    /* Enough for the first child to outlast the making of the last. */
+    Expiry expiry = expiry_of(parent);
+    expiry.lifetime = MAX(expiry.lifetime, EXPIRY_RENEWAL_MIN);
     SandboxSpec spec = {.release = &release,
                         .metadata = parent->metadata,
                         .resources = parent->resources,
                         .idle_policy = &idle_policy,
-                        .expiry = expiry_of(parent),
+                        .expiry = expiry,
                         .network_policy = json_object_get(parent->row, "network_policy_json")};
     g_autoptr(Operation) create =
         create_enqueue(&(NewSandbox){id, parent->organization_id, parent->user_id, &spec}, error);

@@ -99,6 +99,9 @@ static bool settle(Job *job, GError **error)
     if (moves_is_ours(job->operation) && job->sandbox->settled == STATE_RUNNING &&
         state == STATE_SUSPENDED)
         reason = REASON_HOST_SHUTDOWN;
+    /* A client's suspend is final, whatever the worker's reason for an earlier one was. */
+    if (job->operation->verb == VERB_SUSPEND && !reason && !moves_is_ours(job->operation))
+        json_object_del(job->status, "reason");
     json_object_set_new(job->result, "state",
                         json_string(state_name(job->status ? state : job->sandbox->settled)));
     return !job->status || sandbox_settle(job->sandbox, state, job->status, reason, error);

@@ -4,6 +4,7 @@
 #include "base/id.h"
 #include "control/catalog.h"
 #include "control/snapshot.h"
+#include "control/template.h"
 #include "store/store.h"
 
 #include <string.h>
@@ -74,6 +75,12 @@ static bool delete_template(ApiCall *call, GError **error)
 {
     const char *name = api_parameter(call, "template");
     auto_json json_t *snapshots = e2b_snapshots_named(&call->caller, name, NULL, NULL, error);
+    g_autoptr(Release) namesake = json_array_size(snapshots) > 0
+                                      ? template_resolve(call->caller.organization_id, name, NULL)
+                                      : NULL;
+    if (namesake)
+        return fail(error, ERROR_CONFLICT,
+                    "both a template and a snapshot have this name; delete the snapshot by its id");
     for (size_t i = 0; i < json_array_size(snapshots); i++)
         if (!snapshot_delete(&call->caller, json_get_string(json_array_get(snapshots, i), "id"),
                              error))
