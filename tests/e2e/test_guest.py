@@ -57,7 +57,8 @@ def test_modules_load_on_demand(sandbox):
         : </dev/fuse
         cut -d' ' -f1 /proc/modules"""
     )
-    assert {"overlay", "tun", "fuse"} <= set(loaded.split())
+    # Debian 13's kernel has fuse built in.
+    assert {"overlay", "tun"} <= set(loaded.split())
 
 
 def test_each_sandbox_has_its_own_identity_and_the_right_time(sandbox, fresh_sandbox):

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 
 import pytest
 
@@ -128,8 +129,11 @@ def make_cramped_daemon(make_filesystem, make_daemon, prepared_state):
 @contextlib.contextmanager
 def only_free(daemon, mib):
     pool = daemon.state_dir / "pool"
-    free = os.statvfs(pool)
-    host.run("fallocate", "-l", str(free.f_bavail * free.f_frsize - mib * MIB), pool / "ballast")
+    # In steps, since btrfs takes room for metadata on the way.
+    with (pool / "ballast").open("wb") as ballast:
+        while (excess := shutil.disk_usage(pool).free - mib * MIB) >= MIB:
+            os.posix_fallocate(ballast.fileno(), ballast.seek(0, os.SEEK_END), excess // 2)
+            host.run("sync", "-f", pool)
     yield
     (pool / "ballast").unlink()
     host.run("sync", "-f", pool)

@@ -18,6 +18,8 @@ import threading
 import time
 
 TIMEOUT = 60
+# Which of these a reset raises depends on the versions of Python and OpenSSL.
+ENDINGS = (ConnectionError, ssl.SSLError)
 connections = {}
 numbers = itertools.count(1)
 
@@ -56,14 +58,14 @@ def send(number, data):
 def receive(number, until=None):
     """Reads until those bytes have come, or to the end. A reset is an end."""
     data = b""
-    with contextlib.suppress(ConnectionError, ssl.SSLEOFError):
+    with contextlib.suppress(*ENDINGS):
         while not (until and until in data) and (more := connections[number].recv(65536)):
             data += more
     return data
 
 
 def ask(number, data, until=None):
-    with contextlib.suppress(ConnectionError, ssl.SSLEOFError):
+    with contextlib.suppress(*ENDINGS):
         send(number, data)
     return receive(number, until)
 
