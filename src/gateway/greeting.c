@@ -52,7 +52,7 @@ static GreetingKind classify_tls(Cursor records, Greeting *greeting)
         size_t type = cursor_number(&records, 1);
         cursor_take(&records, 2);
         size_t size = cursor_number(&records, 2);
-        if (records.is_overrun)
+        if (records.left == 0) /* only the next byte tells may_be_tls */
             return GREETING_INCOMPLETE;
         if (type != RECORD_HANDSHAKE || size == 0 || size > RECORD_MAX_SIZE)
             return GREETING_BAD_TLS;
