@@ -100,7 +100,7 @@ static bool take_method(const char *data, size_t size, char *ret_method, GError 
     const char *space = memchr(data, ' ', MIN(size, MAX_METHOD_LENGTH + 1));
     if (space)
         memcpy(ret_method, data, (size_t)(space - data));
-    if (!http_is_token(ret_method))
+    if (!g_ascii_isalpha(ret_method[0]) || !http_is_token(ret_method))
         return fail(error, ERROR_PROTOCOL, "the request does not start with a method");
     return g_ascii_strcasecmp(ret_method, "CONNECT") != 0 ||
            fail(error, ERROR_PROTOCOL, "CONNECT is not served");

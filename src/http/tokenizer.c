@@ -1,5 +1,7 @@
 #include "http/tokenizer.h"
 
+#include <string.h>
+
 #ifdef HAVE_LLHTTP
 #include <llhttp.h>
 typedef llhttp_t Parser;
@@ -86,11 +88,21 @@ static const char *run(Tokens *tokens, const char *data, size_t size)
 }
 #endif
 
+/* http_parser, as Debian builds it, takes any three bytes for the TTP. */
+static bool names_http(const HttpHead *head, const char *data, size_t size)
+{
+    const char *line_end = memchr(data, '\r', size);
+    size_t length = strlen("HTTP/1.1");
+    return line_end && (size_t)(line_end - data) >= length &&
+           memcmp(head->method ? line_end - length : data, "HTTP/", strlen("HTTP/")) == 0;
+}
+
 bool http_tokenize(HttpHead *head, const char *data, size_t size, GError **error)
 {
     Tokens tokens = {.head = head};
     const char *problem = run(&tokens, data, size);
     if (problem)
         return fail(error, ERROR_PROTOCOL, "malformed HTTP: %s", problem);
-    return tokens.is_complete || fail(error, ERROR_PROTOCOL, "this is not HTTP/1.0 or HTTP/1.1");
+    return (tokens.is_complete && names_http(head, data, size)) ||
+           fail(error, ERROR_PROTOCOL, "this is not HTTP/1.0 or HTTP/1.1");
 }
