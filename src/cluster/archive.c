@@ -38,6 +38,39 @@ static void writer_done(Writer *writer)
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Writer, writer_done)
 
+static Chunk *chunks_of(const json_t *file, size_t *ret_count)
+{
+    Chunk *chunks = (Chunk *)g_base64_decode(json_get_string(file, "chunks"), ret_count);
+    *ret_count /= sizeof(Chunk);
+    return chunks;
+}
+
+static bool is_sound_file(const json_t *file, const json_t *packs)
+{
+    int64_t size = json_get_int(file, "size");
+    if (!json_get_string(file, "file") || !json_get_string(file, "chunks") || size < 0)
+        return false;
+    size_t count = 0;
+    g_autofree Chunk *chunks = chunks_of(file, &count);
+    for (size_t i = 0; i < count; i++)
+        if (!json_is_string(json_array_get(packs, chunks[i].pack)) ||
+            chunks[i].number > (uint64_t)(size / CHUNK_SIZE) || chunks[i].offset > INT64_MAX)
+            return false;
+    return true;
+}
+
+static bool check_index(const json_t *index, const char *key, GError **error)
+{
+    if (json_get_int(index, "format") != FORMAT)
+        return fail(error, ERROR_PRECONDITION, "%s was written by a later version of this program",
+                    key);
+    const json_t *files = json_object_get(index, "files");
+    bool is_sound = json_is_array(files);
+    for (size_t i = 0; is_sound && i < json_array_size(files); i++)
+        is_sound = is_sound_file(json_array_get(files, i), json_object_get(index, "packs"));
+    return is_sound || fail(error, ERROR_PRECONDITION, "%s is malformed", key);
+}
+
 /* {format, packs: [id], files: [{file, mode, size, chunks: base64}]} */
 static json_t *read_index(Bucket *bucket, const char *id, GError **error)
 {
@@ -48,10 +81,7 @@ static json_t *read_index(Bucket *bucket, const char *id, GError **error)
         sealed ? cipher_open(bucket_data_key(bucket), label, sealed->data, sealed->len, error)
                : NULL;
     auto_json json_t *index = text ? json_parse(text->data, text->len, error) : NULL;
-    if (!index || json_get_int(index, "format") == FORMAT)
-        return g_steal_pointer(&index);
-    error_set(error, ERROR_PRECONDITION, "%s was written by a later version of this program", key);
-    return NULL;
+    return index && check_index(index, key, error) ? g_steal_pointer(&index) : NULL;
 }
 
 static bool write_index(Bucket *bucket, const char *id, const json_t *index, GError **error)
@@ -61,13 +91,6 @@ static bool write_index(Bucket *bucket, const char *id, const json_t *index, GEr
     g_autofree char *text = json_format(index);
     g_autoptr(GByteArray) sealed = cipher_seal(bucket_data_key(bucket), label, text, strlen(text));
     return bucket_put(bucket, key, sealed, error);
-}
-
-static Chunk *chunks_of(const json_t *file, size_t *ret_count)
-{
-    Chunk *chunks = (Chunk *)g_base64_decode(json_get_string(file, "chunks"), ret_count);
-    *ret_count /= sizeof(Chunk);
-    return chunks;
 }
 
 static int compare_hashes(const void *left, const void *right, G_GNUC_UNUSED void *data)
@@ -224,6 +247,8 @@ static bool fetch_range(const Reader *reader, const Chunk *first, const Chunk *l
     g_autoptr(GByteArray) range = bucket_get(reader->bucket, key, first->offset,
                                              last->offset + last->size - first->offset, error);
     for (const Chunk *chunk = first; range && chunk <= last; chunk++) {
+        if (chunk->offset - first->offset + chunk->size > range->len)
+            return fail(error, ERROR_PRECONDITION, "chunks overlap in %s", key);
         g_autoptr(GBytes) label = g_bytes_new_static(chunk->hash, sizeof chunk->hash);
         g_autoptr(GByteArray) bytes =
             cipher_open(bucket_data_key(reader->bucket), label,
