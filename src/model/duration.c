@@ -4,6 +4,8 @@
 
 #define DIGITS "0123456789"
 #define PART_DIGITS_MAX 9
+/* From here on seconds need more digits than that. */
+#define WHOLE_HOURS_FROM SECONDS(1000000000)
 
 static int64_t seconds_in_unit(const char *unit)
 {
@@ -14,6 +16,11 @@ static int64_t seconds_in_unit(const char *unit)
     if (g_str_equal(unit, "h"))
         return 3600;
     return g_str_equal(unit, "d") ? 86400 : 0;
+}
+
+static int64_t whole_hours(int64_t duration)
+{
+    return (duration + HOURS(1) - 1) / HOURS(1);
 }
 
 bool duration_parse(const char *text, int64_t *ret, GError **error)
@@ -35,7 +42,7 @@ bool duration_parse(const char *text, int64_t *ret, GError **error)
     int64_t duration = MIN(SECONDS(seconds) + (billionths * unit + 999) / 1000, DURATION_MAX);
     if (duration == 0)
         return fail(error, ERROR_INVALID, "a duration must be more than zero");
-    *ret = duration;
+    *ret = duration < WHOLE_HOURS_FROM ? duration : HOURS(whole_hours(duration));
     return true;
 }
 
@@ -49,8 +56,8 @@ bool duration_read(const json_t *object, const char *key, JsonNeed need, int64_t
 
 char *duration_format(int64_t duration)
 {
-    if (duration >= SECONDS(1000000000)) /* over nine digits */
-        return g_strdup_printf("%" PRId64 "h", (duration + HOURS(1) - 1) / HOURS(1));
+    if (duration >= WHOLE_HOURS_FROM)
+        return g_strdup_printf("%" PRId64 "h", whole_hours(duration));
     GString *text = g_string_new(NULL);
     g_string_printf(text, "%" PRId64 ".%06" PRId64, duration / SECONDS(1), duration % SECONDS(1));
     while (text->str[text->len - 1] == '0')

@@ -6,7 +6,7 @@
 
 #define DURATION_MAX (HOURS(24) * 365 * 1000)
 
-/* Microseconds, rounded up, and at most DURATION_MAX. */
+/* Microseconds, rounded up to what duration_format can write, and at most DURATION_MAX. */
 bool duration_parse(const char *text, int64_t *ret, GError **error);
 /* As the json_read_ functions: an absent or null member leaves *ret alone, unless required. */
 bool duration_read(const json_t *object, const char *key, JsonNeed need, int64_t *ret,
