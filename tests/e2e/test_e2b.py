@@ -122,6 +122,18 @@ def test_a_signature_opens_one_file_for_one_use(box):
     assert send("GET", "a.html", "a.html:read::{}:1", signature_expiration=1).status == 401
 
 
+def test_uploads_go_where_only_root_may_write(box):
+    parts = (
+        f'--edge\r\ncontent-disposition: form-data; name="file"; filename="{path}"\r\n\r\nnew\r\n'
+        for path in ("/opt/first", "/etc/issue", "/opt/made/second")
+    )
+    body = "".join([*parts, "--edge--"]).encode()
+    reply = box.request("POST", "/files?username=user", body, Content_Type=FORM)
+    assert reply.status == 200, reply.body
+    for path in ("/opt/first", "/etc/issue", "/opt/made/second"):
+        assert box.request("GET", f"/files?path={path}").body == b"new"
+
+
 def test_an_upload_is_whole_or_leaves_the_old_file(box):
     def post(body, **headers):
         return box.request("POST", "/files?path=kept", body, **headers).status

@@ -1,7 +1,5 @@
 #include "agent/files/draft.h"
 
-#include "agent/files/request.h"
-
 #include <fcntl.h>
 #include <limits.h>
 #include <stdatomic.h>
@@ -11,10 +9,13 @@
 
 #define ATTRIBUTES_SIZE_MAX 8192
 
+/* Each step down from root costs the thread its capabilities, and so a privileged request's. */
 static void use_root(const Draft *draft, bool is_wanted)
 {
     int saved = errno;
-    setfsuid(is_wanted ? 0 : draft->user->uid);
+    setfsuid(is_wanted ? 0 : draft->request->user.uid);
+    if (!is_wanted && draft->request->is_privileged)
+        user_override_permissions();
     errno = saved;
 }
 

@@ -2,7 +2,7 @@
  * the old one in one step. Failures leave their cause in errno. */
 #pragma once
 
-#include "agent/user.h"
+#include "agent/files/request.h"
 
 #include <sys/stat.h>
 
@@ -14,7 +14,7 @@ typedef struct {
     int fd;
     int directory;    /* borrowed */
     const char *name; /* borrowed */
-    const User *user;
+    const FileRequest *request;
     enum {
         DRAFT_CREATES,
         DRAFT_REPLACES,
@@ -37,7 +37,7 @@ typedef enum {
     DRAFT_EXTRACT, /* as tar would: whatever has the name gives way, even a link */
 } DraftUse;
 
-/* Fill in `directory`, `name` and `user` first, with `fd` -1. */
+/* Fill in `directory`, `name` and `request` first, with `fd` -1. */
 bool draft_open(Draft *draft, DraftUse use);
 bool draft_write(Draft *draft, const void *data, size_t size);
 bool draft_commit(Draft *draft);

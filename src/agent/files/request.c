@@ -22,12 +22,12 @@ bool file_request_begin(FileRequest *request, Connection *connection, Frame *fra
     request->connection = connection;
     const char *user = frame_get_string(frame);
     const char *path = frame_get_string(frame);
-    bool is_privileged = frame_get_u32(frame);
+    request->is_privileged = frame_get_u32(frame);
     if (!request_is_sound(connection, frame) || !user_find(connection, user, &request->user))
         return false;
     request->path = user_path(&request->user, path);
     return (request->path && user_act_as(&request->user) &&
-            (!is_privileged || user_override_permissions())) ||
+            (!request->is_privileged || user_override_permissions())) ||
            file_fail(request, "use", path);
 }
 

@@ -18,7 +18,8 @@ typedef struct {
 typedef struct {
     Connection *connection;
     User user;
-    char *path; /* absolute */
+    bool is_privileged; /* no permission stands in its way */
+    char *path;         /* absolute */
     Names owners, groups;
 } FileRequest;
 

@@ -70,7 +70,7 @@ static bool set_metadata(int fd, const char **metadata)
 static bool receive_file(Upload *upload, const Put *put, int directory, const char *name)
 {
     DraftUse use = put->flags & PUT_APPEND ? DRAFT_APPEND : DRAFT_WRITE;
-    auto_draft Draft draft = {-1, directory, name, &upload->request.user};
+    auto_draft Draft draft = {-1, directory, name, &upload->request};
     if (!draft_open(&draft, upload->root >= 0 ? DRAFT_EXTRACT : use) ||
         !set_metadata(draft.fd, put->metadata))
         return false;
