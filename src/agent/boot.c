@@ -79,7 +79,12 @@ static void enter_root(Disk disk)
     struct statfs status = {0};
     require(root >= 0 && fstatfs(root, &status) == 0, "examine the root filesystem");
     uint64_t blocks = disk.size / (uint64_t)status.f_bsize;
-    require(ioctl(root, EXT4_IOC_RESIZE_FS, &blocks) == 0, "grow the root filesystem");
+    if (ioctl(root, EXT4_IOC_RESIZE_FS, &blocks) == 0)
+        return;
+    /* ext4 refuses once it has recorded an error, even if the size is right. The files are there.
+     */
+    require(errno == EPERM, "grow the root filesystem");
+    report_failure("grow the root filesystem, which has had errors");
 }
 
 static void mount_system(void)

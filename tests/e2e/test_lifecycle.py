@@ -34,6 +34,7 @@ def test_pause_keeps_the_vm_and_its_streams(daemon, fresh_sandbox):
 
 def test_stop_keeps_only_the_disk(api, fresh_sandbox):
     witness = Witness.of(fresh_sandbox, "kept")
+    witness.sh("echo 'it must boot all the same' >/sys/fs/ext4/vda/trigger_fs_error")
     witness.act("stop")
     assert conflict_of(witness)[2] == ("wake", f"POST {witness.path}:start")
     for action in ("pause", "suspend", "wake"):
