@@ -62,10 +62,15 @@ def refusal_to_start(daemon):
 
 
 def test_a_restart_adopts_and_a_shutdown_suspends(own):
-    witness = Witness.of(own.api.create(env={"WORD": "sealed"}), "kept")
-    vmm = own.vmm(witness.id).pid
-    own.kill()
-    own.start()
+    # As KVM's kernel thread does, this joins the VMM's cgroup, and may be listed first.
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as lodger:
+        witness = Witness.of(own.api.create(env={"WORD": "sealed"}), "kept")
+        vmm = own.vmm(witness.id).pid
+        for cgroup in host.cgroups_of(own.instance):
+            if cgroup.name == own.vm_of(witness.id):
+                (cgroup / "cgroup.procs").write_text(str(lodger.pid))
+        own.kill()
+        own.start()
     assert (witness.read(), witness.sh("echo $WORD")) == ("kept", "sealed")
     assert own.vmm(witness.id).pid == vmm
 

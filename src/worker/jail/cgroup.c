@@ -197,19 +197,36 @@ void cgroup_entrance_done(CgroupEntrance *entrance)
         fd_clear(&entrance->task_fds[i]);
 }
 
-static pid_t first_pid(const char *name)
+static bool leads_namespace(pid_t pid)
+{
+    g_autofree char *path = g_strdup_printf("/proc/%d/status", pid);
+    g_autofree char *status = file_read(path, 65536, NULL, NULL);
+    return status &&
+           g_regex_match_simple("^NSpid:\\t.+\\t1$", status, G_REGEX_MULTILINE | G_REGEX_RAW, 0);
+}
+
+/* The list has no order to rely on, and KVM puts a kernel thread of its own in it. */
+static pid_t main_pid(const char *name)
 {
     g_autofree char *path = group_path(hierarchies()[0], name, "cgroup.procs");
     g_autofree char *text = file_read(path, 65536, NULL, NULL);
-    return text ? (pid_t)g_ascii_strtoll(text, NULL, 10) : 0;
+    g_auto(GStrv) lines = g_strsplit(text ? text : "", "\n", -1);
+    pid_t other = 0;
+    for (char **line = lines; *line; line++) {
+        pid_t pid = (pid_t)g_ascii_strtoll(*line, NULL, 10);
+        if (pid > 0 && leads_namespace(pid))
+            return pid;
+        other = MAX(other, pid);
+    }
+    return other;
 }
 
 int cgroup_open_process(const char *name, pid_t *ret_pid)
 {
-    pid_t pid = first_pid(name);
+    pid_t pid = main_pid(name);
     auto_fd int process = pid > 0 ? pidfd_open(pid, 0) : -1;
     /* The second look rules out a number that was reused in between. */
-    if (process < 0 || first_pid(name) != pid)
+    if (process < 0 || main_pid(name) != pid)
         return -1;
     *ret_pid = pid;
     return g_steal_fd(&process);
@@ -232,5 +249,7 @@ json_t *cgroup_stats(const char *name)
 
 int64_t cgroup_private_memory(const char *name)
 {
-    return read_number(name, "memory.stat", is_v2() ? "anon " : "total_rss ");
+    return read_number(name, "memory.stat", is_v2() ? "anon " : "total_rss ") +
+           (is_v2() ? read_number(name, "memory.swap.current", "")
+                    : read_number(name, "memory.stat", "total_swap "));
 }

@@ -42,9 +42,9 @@ bool cgroup_open_entrance(const char *name, CgroupEntrance *entrance, GError **e
 void cgroup_entrance_done(CgroupEntrance *entrance);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(CgroupEntrance, cgroup_entrance_done)
 
-/* A pidfd of the group's first process, or -1. */
+/* A pidfd of the process that leads a PID namespace, else of any in the group, or -1. */
 int cgroup_open_process(const char *name, pid_t *ret_pid);
 /* {cpu_max, memory_max, memory_current, pids_max, pids_current, cpu_usage_usec} */
 json_t *cgroup_stats(const char *name);
-/* The bytes that its processes hold in memory that no file backs. */
+/* The bytes that its processes hold in memory or swap, and that no file backs. */
 int64_t cgroup_private_memory(const char *name);
