@@ -16,7 +16,7 @@ typedef struct {
 
 /* Adds the libraries that the programs among `files` need. Returns the digest. */
 char *bundle_make(const BundleFile *files, GError **error);
-/* True if this process has made it. Bundles are made at the start, before any thread. */
+/* True if this process has made it. Ask only while no bundle is being made. */
 bool bundle_is_current(const char *digest);
 /* Starts an argv with what runs the bundle's program inside a jail. */
 void bundle_add_command(const char *digest, GStrvBuilder *argv);

@@ -110,9 +110,8 @@ Jail *jail_start(const JailSpec *spec, GError **error)
     g_autofree char *run_options =
         g_strdup_printf("size=%" PRId64 ",nr_inodes=64,mode=777", spec->run_size);
     g_auto(CgroupEntrance) entrance = CGROUP_ENTRANCE_INIT;
-    Confinement plan = {spec,        &entrance,   syscall_filter(spec->allows_ip_sockets, error),
-                        bundle_path, run_options, argv,
-                        program};
+    Confinement plan = {spec, &entrance, syscall_filter(error), bundle_path, run_options,
+                        argv, program};
 
     g_autoptr(Jail) jail = jail_new(spec->name);
     if (!plan.filter || !cgroup_make(spec->name, &spec->limits, error) ||

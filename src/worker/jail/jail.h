@@ -22,7 +22,7 @@ typedef struct {
     CgroupLimits limits;
     int64_t file_size_max;
     int64_t open_files_max;
-    bool has_kvm, has_tun, allows_ip_sockets;
+    bool has_kvm, has_tun;
     int64_t run_size;         /* of the writable tmpfs at /run; 0 for none */
     const char *const *slots; /* names in its root at which files can be attached; may be NULL */
     const int *fds;           /* become descriptors 3, 4, ... */
@@ -54,8 +54,7 @@ char *jail_path(const Jail *jail, const char *name);
 typedef struct {
     const char *slot; /* NULL ends a list */
     const char *path;
-    bool
-        is_writable; /* then the file is given to the jail's uid; else it must be readable by all */
+    bool is_writable; /* then it is given to the jail's uid; else it must be readable by all */
 } JailFile;
 bool jail_attach(const Jail *jail, const JailFile *files, GError **error);
 

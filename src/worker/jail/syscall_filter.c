@@ -10,6 +10,9 @@
 #include <sys/socket.h>
 
 #define DENY SCMP_ACT_ERRNO(EPERM)
+/* The calls since Linux 6.1, up to where x86-64 stops giving out numbers. */
+#define FIRST_NEW_CALL 451
+#define LAST_NEW_CALL 511
 
 static const char denied_calls[] =
     /* Leaving or changing the jail */
@@ -39,6 +42,16 @@ static int deny_calls(scmp_filter_ctx filter)
     return status;
 }
 
+/* Some are new spellings of those above, such as fchmodat2. Programs expect a kernel without them.
+ */
+static int hide_new_calls(scmp_filter_ctx filter)
+{
+    int status = 0;
+    for (int number = FIRST_NEW_CALL; number <= LAST_NEW_CALL; number++)
+        status |= seccomp_rule_add(filter, SCMP_ACT_ERRNO(ENOSYS), number, 0);
+    return status;
+}
+
 static int deny_namespaces(scmp_filter_ctx filter)
 {
     static const scmp_datum_t flags[] = {CLONE_NEWUSER, CLONE_NEWNS,  CLONE_NEWNET,   CLONE_NEWPID,
@@ -63,27 +76,27 @@ static int deny_pool_abuse(scmp_filter_ctx filter)
                             SCMP_A1(SCMP_CMP_MASKED_EQ, 0xff00, 'X' << 8));
 }
 
-static int export_filter(bool allows_ip_sockets, int fd)
+static int export_filter(int fd)
 {
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
     if (!filter)
         return -1;
     int status =
         seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS) |
-        deny_calls(filter) | deny_namespaces(filter) | deny_pool_abuse(filter) |
+        deny_calls(filter) | hide_new_calls(filter) | deny_namespaces(filter) |
+        deny_pool_abuse(filter) |
         seccomp_rule_add(filter, DENY, SCMP_SYS(socketpair), 1, SCMP_A0(SCMP_CMP_GT, AF_UNIX)) |
-        seccomp_rule_add(filter, DENY, SCMP_SYS(socket), 1,
-                         SCMP_A0(SCMP_CMP_GT, allows_ip_sockets ? AF_INET : AF_UNIX));
+        seccomp_rule_add(filter, DENY, SCMP_SYS(socket), 1, SCMP_A0(SCMP_CMP_GT, AF_UNIX));
     if (status == 0)
         status = seccomp_export_bpf(filter, fd);
     seccomp_release(filter);
     return status;
 }
 
-static bool compile(bool allows_ip_sockets, struct sock_fprog *ret, GError **error)
+static bool compile(struct sock_fprog *ret, GError **error)
 {
     auto_fd int fd = memfd_create("filter", MFD_CLOEXEC);
-    if (fd < 0 || export_filter(allows_ip_sockets, fd) != 0)
+    if (fd < 0 || export_filter(fd) != 0)
         return fail(error, ERROR_INTERNAL, "cannot compile the seccomp filter");
     off_t size = lseek(fd, 0, SEEK_END);
     void *code = mmap(NULL, (size_t)size, PROT_READ, MAP_PRIVATE, fd, 0);
@@ -93,11 +106,10 @@ static bool compile(bool allows_ip_sockets, struct sock_fprog *ret, GError **err
     return true;
 }
 
-const struct sock_fprog *syscall_filter(bool allows_ip_sockets, GError **error)
+const struct sock_fprog *syscall_filter(GError **error)
 {
     static GMutex lock;
-    static struct sock_fprog programs[2];
+    static struct sock_fprog program;
     SCOPE_LOCK(&lock);
-    struct sock_fprog *program = &programs[allows_ip_sockets];
-    return program->filter || compile(allows_ip_sockets, program, error) ? program : NULL;
+    return program.filter || compile(&program, error) ? &program : NULL;
 }

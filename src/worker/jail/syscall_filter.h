@@ -6,5 +6,5 @@
 
 #include <linux/filter.h>
 
-/* Compiled once and kept. Unix sockets are always allowed; IPv4 ones on request. */
-const struct sock_fprog *syscall_filter(bool allows_ip_sockets, GError **error);
+/* Compiled once and kept. The only sockets that it lets a process make are Unix ones. */
+const struct sock_fprog *syscall_filter(GError **error);
