@@ -9,7 +9,6 @@
 #include "worker/template/base.h"
 #include "worker/warm/pool.h"
 
-/* Guests must not be able to fill the pool's margin within it. */
 #define TICK SECONDS(1)
 /* Lets the reply go out, and a burst of deletes be cleared in one go. */
 #define KICK_DELAY MILLISECONDS(20)
@@ -73,7 +72,6 @@ static void clear_away(void)
 
 static void look_after_host(void)
 {
-    storage_make_room(0);
     capacity_measure();
     disk_guard_look();
     warm_tend();
@@ -103,5 +101,5 @@ bool housekeeping_start(bool collects, GError **error)
 {
     collects_snapshots = collects;
     housekeeping_kick();
-    return thread_start("housekeeping", run, NULL, error);
+    return storage_start_growing(error) && thread_start("housekeeping", run, NULL, error);
 }

@@ -1,5 +1,5 @@
 /* The worker's background thread: teardown that need not delay a reply, collecting what is unused,
- * growing the pool, and watching the host's memory. */
+ * and watching the host's memory and disk. */
 #pragma once
 
 #include "worker/runtime/vm.h"

@@ -1,13 +1,16 @@
 #include "worker/storage.h"
 
 #include "base/cleanup.h"
+#include "base/clock.h"
 #include "base/id.h"
 #include "base/log.h"
+#include "base/thread.h"
 #include "base/tool.h"
 #include "worker/shape.h"
 #include "worker/state_dir.h"
 
 #include <fcntl.h>
+#include <linux/btrfs.h>
 #include <linux/fs.h>
 #include <linux/magic.h>
 #include <sys/ioctl.h>
@@ -18,10 +21,16 @@
 #define IMAGE_STEP MIB(1024)
 /* Guests write between two looks at the free space. */
 #define POOL_MARGIN MIB(2048)
+#define LOOK_PERIOD MILLISECONDS(250)
+/* A diff of memory tells its pages by the holes between them. */
+#define BLOCK_SIZE_MAX 4096
 /* Left to the rest of the host, the database included. */
 #define HOST_MARGIN MIB(512)
 
 static bool has_image;
+/* btrfs's counters of the room that writes have claimed. Its statfs shows that only after a commit,
+ * up to half a minute later. */
+static int claim_counters[] = {-1, -1};
 
 static bool is_mount_point(const char *path)
 {
@@ -33,7 +42,7 @@ static bool is_mount_point(const char *path)
 static bool has_reflinks(const char *folder)
 {
     struct statfs filesystem;
-    if (statfs(folder, &filesystem) < 0 ||
+    if (statfs(folder, &filesystem) < 0 || filesystem.f_bsize > BLOCK_SIZE_MAX ||
         (filesystem.f_type != BTRFS_SUPER_MAGIC && filesystem.f_type != XFS_SUPER_MAGIC))
         return false;
     /* XFS can be made without them. */
@@ -42,10 +51,11 @@ static bool has_reflinks(const char *folder)
     return ioctl(to, FICLONE, from) == 0 || errno != EOPNOTSUPP;
 }
 
+/* Does not sync, which would wait for all that guests have written: a commit of btrfs does. */
 static bool allocate(const char *path, int64_t size, GError **error)
 {
     auto_fd int fd = file_open(path, O_RDWR | O_CREAT | O_NOFOLLOW, 0600, error);
-    return fd >= 0 && ((fallocate(fd, 0, 0, size) == 0 && fsync(fd) == 0) ||
+    return fd >= 0 && (fallocate(fd, 0, 0, size) == 0 ||
                        fail_errno(error, "cannot give %s %" PRId64 " MiB", path, size >> 20));
 }
 
@@ -56,10 +66,27 @@ static bool make_image(const char *image, GError **error)
     if (allocate(draft, IMAGE_FIRST_SIZE, error) &&
         tool_run(ARGV("mkfs.btrfs", "--force", "--nodiscard", "--metadata=single", draft), NULL,
                  NULL, error) &&
-        allocate(draft, IMAGE_FIRST_SIZE, error) && file_rename(draft, image, error))
+        allocate(draft, IMAGE_FIRST_SIZE, error) && file_sync(draft, error) &&
+        file_rename(draft, image, error))
         return true;
     unlink(draft);
     return false;
+}
+
+static void open_claim_counters(const char *pool)
+{
+    static const char *const names[] = {"bytes_may_use", "bytes_reserved"};
+    auto_fd int fd = open(pool, O_RDONLY | O_CLOEXEC);
+    struct btrfs_ioctl_fs_info_args filesystem = {0};
+    if (ioctl(fd, BTRFS_IOC_FS_INFO, &filesystem) < 0)
+        return;
+    g_autofree char *id = hex_encode(filesystem.fsid, sizeof filesystem.fsid);
+    for (size_t i = 0; i < G_N_ELEMENTS(names); i++) {
+        g_autofree char *path =
+            g_strdup_printf("/sys/fs/btrfs/%.8s-%.4s-%.4s-%.4s-%s/allocation/data/%s", id, id + 8,
+                            id + 12, id + 16, id + 20, names[i]);
+        claim_counters[i] = open(path, O_RDONLY | O_CLOEXEC);
+    }
 }
 
 bool storage_open(GError **error)
@@ -78,6 +105,7 @@ bool storage_open(GError **error)
         return false;
     if (chmod(pool, 0700) < 0)
         return fail_errno(error, "cannot protect %s", pool);
+    open_claim_counters(pool);
 
     g_autofree char *drafts = pool_path("drafts");
     if (!tree_remove(drafts, error))
@@ -108,6 +136,19 @@ static StorageSpace space_at(const char *path)
                           (int64_t)status.f_bavail * status.f_bsize};
 }
 
+static StorageSpace space_in_pool(void)
+{
+    g_autofree char *pool = state_path("pool");
+    int64_t claimed = 0;
+    for (size_t i = 0; i < G_N_ELEMENTS(claim_counters); i++) {
+        char text[32] = "";
+        if (pread(claim_counters[i], text, sizeof text - 1, 0) > 0)
+            claimed += g_ascii_strtoll(text, NULL, 10);
+    }
+    StorageSpace space = space_at(pool);
+    return (StorageSpace){space.total, MAX(space.free - claimed, 0)};
+}
+
 static int64_t possible_growth(void)
 {
     return has_image ? MAX(space_at(state_dir()).free - HOST_MARGIN, 0) / MIB(1) * MIB(1) : 0;
@@ -115,14 +156,14 @@ static int64_t possible_growth(void)
 
 StorageSpace storage_space(void)
 {
-    g_autofree char *pool = state_path("pool");
-    StorageSpace space = space_at(pool);
+    StorageSpace space = space_in_pool();
     int64_t growth = possible_growth();
     return (StorageSpace){space.total + growth, space.free + growth};
 }
 
-static bool grow_image(const char *pool, int64_t size, GError **error)
+static bool grow_image(int64_t size, GError **error)
 {
+    g_autofree char *pool = state_path("pool");
     g_autofree char *image = state_path("pool.img");
     g_autofree char *device = NULL;
     return allocate(image, size, error) &&
@@ -138,13 +179,31 @@ void storage_make_room(int64_t size)
     if (!has_image)
         return;
     SCOPE_LOCK(&lock);
-    g_autofree char *pool = state_path("pool");
-    StorageSpace space = space_at(pool);
+    StorageSpace space = space_in_pool();
     int64_t lack = size + POOL_MARGIN - space.free;
     int64_t growth = MIN((lack / IMAGE_STEP + 1) * IMAGE_STEP, possible_growth());
     g_autoptr(GError) error = NULL;
-    if (lack > 0 && growth >= MIB(64) && !grow_image(pool, space.total + growth, &error))
+    if (lack > 0 && growth >= MIB(64) && !grow_image(space.total + growth, &error))
         log_warning("cannot grow the pool: %s", error->message);
+}
+
+/* Growing waits for a commit, which takes longer the more is written. So beyond the margin it keeps
+ * what some seconds would take at the recent pace. */
+static void *keep_growing(G_GNUC_UNUSED void *data)
+{
+    for (int64_t pace = 0, used_before = INT64_MAX;; g_usleep(LOOK_PERIOD)) {
+        StorageSpace space = space_in_pool();
+        int64_t used = space.total - space.free;
+        pace = pace * 7 / 8 + MAX(used - used_before, 0);
+        used_before = used;
+        storage_make_room(2 * pace);
+    }
+    return NULL;
+}
+
+bool storage_start_growing(GError **error)
+{
+    return !has_image || thread_start("pool-growth", keep_growing, NULL, error);
 }
 
 bool storage_clone(const char *from, const char *to, mode_t mode, GError **error)

@@ -17,6 +17,8 @@ typedef struct {
 StorageSpace storage_space(void);
 /* Grows the image, as far as the host allows, until `size` bytes and a margin are free. */
 void storage_make_room(int64_t size);
+/* Starts a thread that does so ahead of what guests write. */
+bool storage_start_growing(GError **error);
 
 /* Makes `to`, which must not exist, a reflink of `from`. */
 bool storage_clone(const char *from, const char *to, mode_t mode, GError **error);

@@ -139,6 +139,19 @@ def only_free(daemon, mib):
     host.run("sync", "-f", pool)
 
 
+def test_room_counts_as_taken_before_btrfs_commits(make_cramped_daemon):
+    daemon = make_cramped_daemon(16)
+    pool = daemon.state_dir / "pool"
+
+    def free_mib():
+        return daemon.api.get("/v1/nodes")["data"][0]["disk"]["free_mib"]
+
+    host.run("sync", "-f", pool)
+    before = free_mib()
+    (pool / "ballast").write_bytes(bytes(64 * MIB))
+    assert before - free_mib() >= 60
+
+
 def test_a_suspend_on_a_full_disk_leaves_the_sandbox_running(make_cramped_daemon):
     daemon = make_cramped_daemon(16)
     sandbox = daemon.api.create()
