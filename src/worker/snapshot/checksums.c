@@ -41,9 +41,11 @@ static void add_extent(Chunks *chunks, const struct fiemap_extent *extent)
 {
     uint64_t end = MIN(extent->fe_logical + extent->fe_length, chunks->count * CHUNK);
     bool has_address = !(extent->fe_flags & (FIEMAP_EXTENT_UNKNOWN | FIEMAP_EXTENT_NOT_ALIGNED));
+    /* Compressed bytes do not follow the address: the next extent may lie where they would have. */
+    uint64_t packed_at = extent->fe_flags & FIEMAP_EXTENT_ENCODED ? extent->fe_physical : 0;
     for (uint64_t at = extent->fe_logical; at < end; at = (at / CHUNK + 1) * CHUNK) {
         uint64_t piece[] = {at, MIN(end, (at / CHUNK + 1) * CHUNK),
-                            extent->fe_physical - extent->fe_logical,
+                            extent->fe_physical - extent->fe_logical, packed_at,
                             has_address ? 0 : (uintptr_t)chunks};
         uint64_t *place = &chunks->places[at / CHUNK];
         *place = XXH3_64bits_withSeed(piece, sizeof piece, *place) | 1;
