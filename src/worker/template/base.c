@@ -11,26 +11,35 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/utsname.h>
 
 #define BASES_MAX 32
 #define BOOTS_AT_ONCE 4
 
-static const char *initramfs;
+static const char *common_inputs;
 static GMutex lock;
 static GCond boot_ended;
 static GHashTable *booting; /* ids */
 
+/* The host's kernel and microcode decide which registers and mitigations a guest is offered. A base
+ * from before an update would lack new ones for ever, or have some that KVM now refuses. */
 void bases_init(const char *initramfs_digest)
 {
-    initramfs = g_intern_string(initramfs_digest);
+    struct utsname host = {0};
+    uname(&host);
+    g_autofree char *microcode =
+        file_read("/sys/devices/system/cpu/cpu0/microcode/version", 64, NULL, NULL);
+    g_autofree char *inputs =
+        g_strjoin(" ", initramfs_digest, host.release, host.version, microcode, NULL);
+    common_inputs = g_intern_string(inputs);
     if (!booting)
         booting = g_hash_table_new(g_str_hash, g_str_equal);
 }
 
 static char *base_id(const char *image, const Machine *machine, const Shape *shape)
 {
-    auto_json json_t *inputs = json_pack("[s, s, o, o]", image, initramfs, machine_to_json(machine),
-                                         shape_to_json(*shape));
+    auto_json json_t *inputs = json_pack("[s, s, o, o]", image, common_inputs,
+                                         machine_to_json(machine), shape_to_json(*shape));
     g_autofree char *text = json_format(inputs);
     g_autofree char *digest = digest_bytes(text, strlen(text));
     return g_strdup_printf(BASE_PREFIX "%.32s", digest);

@@ -108,7 +108,8 @@ static bool pick_boot_modules(const char *stage, const char *release, const char
                 continue;
             end[strlen(".ko")] = '\0';
             const char *module = *line + strlen("insmod ");
-            if (strstr(module, "/arch/") || !g_hash_table_add(picked, g_strdup(module)))
+            if (strstr(module + strlen(stage), "/arch/") ||
+                !g_hash_table_add(picked, g_strdup(module)))
                 continue;
             g_autofree char *path = g_strdup_printf("%s/%02u-%s", target, g_hash_table_size(picked),
                                                     strrchr(module, '/') + 1);
