@@ -101,6 +101,13 @@ def test_the_vmm_can_write_only_its_own_files(daemon, sandbox):
 
 
 @pytest.mark.smoke
+def test_a_guest_gets_neither_nested_virtualization_nor_merged_pages(daemon, sandbox):
+    flags = set(sandbox.sh("grep -m1 ^flags /proc/cpuinfo").split())
+    assert flags & {"hypervisor", "svm", "vmx"} == {"hypervisor"}
+    assert " mg " not in (daemon.vmm(sandbox.id).proc / "smaps").read_text()
+
+
+@pytest.mark.smoke
 def test_the_network_namespace_has_no_way_out(daemon, sandbox):
     inside = ["nsenter", f"--net={daemon.vmm(sandbox.id).proc}/ns/net"]
     assert host.run(*inside, "ip", "link", "show", "type", "veth") == ""

@@ -9,6 +9,7 @@ subdir('gateway')
 subdir('http')
 subdir('template')
 subdir('wire')
+subdir('worker')
 
 foreach name, unit : unit_tests
   test(name, executable('test_' + name, unit['sources'], dependencies: unit_deps + unit['deps'],

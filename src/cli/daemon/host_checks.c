@@ -72,8 +72,13 @@ static Finding check_runtime(void)
     bool may_use_firecracker = machine_has_kvm() && g_strcmp0(wanted, runtime_qemu.name) != 0;
     if (wanted && !g_strv_contains(ARGV(runtime_firecracker.name, runtime_qemu.name), wanted))
         return FAILED("Set runtime to firecracker or qemu.", "there is no runtime `%s`", wanted);
-    if (firecracker && may_use_firecracker)
+    g_autoptr(GError) unfit = NULL;
+    if (firecracker && may_use_firecracker &&
+        runtime_firecracker.check_program(firecracker, &unfit))
         return OK("%s", firecracker);
+    if (unfit)
+        return wanted || !qemu ? FAILED(install, "%s", unfit->message)
+                               : WARNING(install, "%s; QEMU runs the guests", unfit->message);
     if (g_strcmp0(wanted, runtime_firecracker.name) == 0)
         return firecracker ? FAILED("Drop the runtime setting.", "Firecracker needs KVM")
                            : FAILED(install, "Firecracker is asked for, and not installed");

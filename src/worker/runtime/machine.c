@@ -34,9 +34,9 @@ static Registers ask_cpu(unsigned leaf)
 static void describe_cpu(char *text, size_t size)
 {
     Registers maker = ask_cpu(0);
-    /* Family and model, without the stepping. */
+    /* With the stepping, which is all that tells Skylake from Cascade Lake and its instructions. */
     g_snprintf(text, size, "%.4s%.4s%.4s %x", (char *)&maker.ebx, (char *)&maker.edx,
-               (char *)&maker.ecx, ask_cpu(1).eax >> 4);
+               (char *)&maker.ecx, ask_cpu(1).eax);
 }
 
 /* /dev/kvm alone proves nothing: without the CPU's support, a stock kernel does not boot on it. */
@@ -93,6 +93,13 @@ bool machines_find(const char *kernel, GError **error)
         if (!program || (is_emulated && !runtime->can_emulate) ||
             (wanted && runtime != runtime_named(wanted)))
             continue;
+        g_autoptr(GError) unfit = NULL;
+        if (runtime->check_program && !runtime->check_program(program, &unfit)) {
+            if (wanted)
+                return fail(error, ERROR_PRECONDITION, "%s", unfit->message);
+            log_warning("not using %s: %s", runtime->name, unfit->message);
+            continue;
+        }
         g_autofree char *bundle = runtime->make_bundle(program, error);
         if (!bundle)
             return fail_prefix(error, "%s", runtime->name);

@@ -119,17 +119,18 @@ static void add_interface(GStrvBuilder *arguments, const char *tap, const char *
 /* Saved guests rely on these devices and their order: a change needs a new snapshot format. */
 static void add_arguments(const Vm *vm, GStrvBuilder *arguments)
 {
-    /* Emulation is faster with shallower page tables, and with string copies by the word. */
+    /* Emulation is faster with shallower page tables, and with string copies by the word. Nested
+     * virtualization, performance counters and pages merged between guests weaken the boundary. */
     bool is_emulated = vm->machine.is_emulated;
     g_strv_builder_add_many(
         arguments, "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-L",
         BUNDLE_MOUNT "/share", "-M",
-        "microvm,memory-backend=memory,pic=off,rtc=on,suppress-vmdesc=on", "-accel",
+        "microvm,memory-backend=memory,pic=off,rtc=on,suppress-vmdesc=on,mem-merge=off", "-accel",
         is_emulated ? "tcg,tb-size=64" : "kvm", "-cpu",
-        is_emulated ? "max,la57=off,erms=off,fsrm=off" : "host", "-sandbox",
-        "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny", "-global",
-        "migration.send-configuration=off", "-global", "migration.announce-rounds=0", "-global",
-        "virtio-mmio.force-legacy=off", "-chardev",
+        is_emulated ? "max,la57=off,erms=off,fsrm=off,svm=off" : "host,vmx=off,svm=off,pmu=off",
+        "-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny",
+        "-global", "migration.send-configuration=off", "-global", "migration.announce-rounds=0",
+        "-global", "virtio-mmio.force-legacy=off", "-chardev",
         "socket,id=control,path=/" VM_CONTROL_SOCKET ",server=on,wait=on", "-mon",
         "control,mode=control", "-serial", "stdio", NULL);
     add_option(arguments, "-smp", "%" PRId64, vm->shape.vcpu);
@@ -141,7 +142,9 @@ static void add_arguments(const Vm *vm, GStrvBuilder *arguments)
     add_drive(arguments, VM_MODULES, "readonly=on");
     add_interface(arguments, LINK_WORKLOAD_TAP, LINK_WORKLOAD_GUEST_MAC);
     add_interface(arguments, LINK_AGENT_TAP, LINK_AGENT_GUEST_MAC);
-    add_option(arguments, "-device", "virtio-balloon-device,free-page-reporting=on");
+    /* A page that is given back gets the memory file's contents, so we cannot promise zeros. */
+    add_option(arguments, "-device",
+               "virtio-balloon-device,free-page-reporting=on,page-poison=off");
     if (vm->boots)
         add_kernel(vm, arguments);
     else

@@ -1,6 +1,7 @@
-/* Loaded into QEMU. QEMU 7.2 opens a memory file for writing even to map it privately, and punches
- * holes in it when the guest frees pages. That file is shared with other sandboxes and mounted
- * read-only, so both would fail. This only lets QEMU get by with less; it guards nothing. */
+/* Loaded into QEMU, which opens a memory file for writing even to map it privately, and punches
+ * holes in it before it drops the pages that the guest has freed. That file is shared with other
+ * sandboxes and mounted read-only, so both would fail. Later versions can open it for reading, but
+ * then drop no pages. This only lets QEMU get by with less; it guards nothing. */
 #undef _FORTIFY_SOURCE
 #include <fcntl.h>
 #include <stdarg.h>

@@ -28,6 +28,8 @@ struct Runtime {
     bool writes_diffs;
     const char *const *environment;
 
+    /* Refuses a version that cannot be relied on. May be NULL. */
+    bool (*check_program)(const char *program_path, GError **error);
     char *(*make_bundle)(const char *program_path, GError **error);
     /* With these it must wait for a connection to its control socket before it opens its files. */
     void (*add_arguments)(const Vm *vm, GStrvBuilder *arguments);

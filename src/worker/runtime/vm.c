@@ -11,6 +11,7 @@
 #include "worker/state_dir.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <string.h>
 
 #define CONSOLE_LOG "console.log"
@@ -19,6 +20,9 @@
 #define MEMORY_OVERHEAD MIB(320)
 /* For the threads that serve its devices. */
 #define CPU_OVERHEAD_PERCENT 50
+/* Before Linux 6.7, KVM takes a restored TSC that is within a second of a new vCPU's for that one.
+ * A guest that was saved so young would find its clock set back, and stall. */
+#define YOUNGEST_SAVE SECONDS(2)
 
 static Vm *vm_new(const Machine *machine, const Shape *shape)
 {
@@ -138,12 +142,18 @@ static bool attach_files(const Vm *vm, const char *folder, const char *snapshot_
 bool vm_run(Vm *vm, const char *folder, const char *snapshot_folder, GError **error)
 {
     const Runtime *runtime = vm->machine.runtime;
-    return attach_files(vm, folder, snapshot_folder, error) &&
-           (vm->boots ? runtime->boot : runtime->restore)(vm, error);
+    if (!attach_files(vm, folder, snapshot_folder, error) ||
+        !(vm->boots ? runtime->boot : runtime->restore)(vm, error))
+        return false;
+    if (vm->boots && !vm->machine.is_emulated)
+        vm->first_pause = deadline_in(YOUNGEST_SAVE);
+    return true;
 }
 
 bool vm_set_paused(Vm *vm, bool is_paused, GError **error)
 {
+    if (is_paused && vm->first_pause)
+        deadline_wait_fd(vm->first_pause, vm->jail->pid_fd, POLLIN);
     return vm->machine.runtime->set_paused(vm, is_paused, error);
 }
 

@@ -11,7 +11,8 @@
 typedef struct {
     Machine machine;
     Shape shape;
-    bool boots; /* else it restores */
+    bool boots;           /* else it restores */
+    Deadline first_pause; /* a pause waits until then; may be 0 */
     Jail *jail;
     int network_fd;
     Gateway *gateway; /* NULL in `space init` */

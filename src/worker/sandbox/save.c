@@ -34,9 +34,12 @@ static bool save_memory(HeldSandbox *sandbox, const Draft *draft, GError **error
 {
     const Snapshot *parent = sound_parent(sandbox);
     bool needs_all_pages = sandbox->needs_all_pages || parent != sandbox->snapshot;
-    storage_make_room(needs_all_pages ? 2 * MIB(sandbox->shape.memory_mib)
-                                      : 2 * cgroup_private_memory(sandbox->vm->jail->name));
-    if (sandbox->machine.runtime->writes_diffs && !sandbox->needs_all_pages) {
+    /* A diff also holds the pages that the guest has written and then given back. */
+    bool writes_diffs = sandbox->machine.runtime->writes_diffs;
+    storage_make_room(needs_all_pages || writes_diffs
+                          ? MIB(sandbox->shape.memory_mib)
+                          : cgroup_private_memory(sandbox->vm->jail->name));
+    if (writes_diffs && !sandbox->needs_all_pages) {
         sandbox->needs_all_pages = true;
         if (!record_commit(sandbox, sandbox->state, sandbox->snapshot, error))
             return false;

@@ -8,6 +8,7 @@
 #include <string.h>
 
 #define BLOCK (256 * MEMORY_PAGE)
+#define RELEASE_STEP (32 * BLOCK)
 
 MemoryWriter *memory_writer_new(const char *path, const char *parent_path, int64_t size,
                                 GError **error)
@@ -73,14 +74,22 @@ bool memory_writer_take(MemoryWriter *writer, int64_t offset, int64_t length, in
     return true;
 }
 
-bool memory_writer_take_sparse(MemoryWriter *writer, int source, GError **error)
+bool memory_writer_take_dump(MemoryWriter *writer, int dump, GError **error)
 {
-    for (off_t start, end = 0; (start = lseek(source, end, SEEK_DATA)) >= 0;) {
-        end = lseek(source, start, SEEK_HOLE);
-        if (end <= start)
+    /* To XFS, a hole with room set aside for it becomes data once readahead has been there. */
+    posix_fadvise(dump, 0, 0, POSIX_FADV_RANDOM);
+    int64_t unreleased = 0;
+    for (off_t start, end = 0; (start = lseek(dump, end, SEEK_DATA)) >= 0;) {
+        off_t hole = lseek(dump, start, SEEK_HOLE);
+        if (hole <= start)
             return fail(error, ERROR_PROTOCOL, "the VMM changed its memory dump");
-        if (!memory_writer_take(writer, start, end - start, source, start, error))
+        end = MIN(hole, start + RELEASE_STEP);
+        if (!memory_writer_take(writer, start, end - start, dump, start, error))
             return false;
+        unreleased += end - start;
+        if (unreleased >= RELEASE_STEP &&
+            fallocate(dump, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, end) == 0)
+            unreleased = 0;
     }
     return errno == ENXIO || fail_errno(error, "cannot read the memory dump");
 }

@@ -23,5 +23,6 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(MemoryWriter, memory_writer_free)
 /* Takes the whole pages at `offset` from `source_offset` in `source`. */
 bool memory_writer_take(MemoryWriter *writer, int64_t offset, int64_t length, int source,
                         int64_t source_offset, GError **error);
-/* Takes all of `source` that is not a hole. */
-bool memory_writer_take_sparse(MemoryWriter *writer, int source, GError **error);
+/* Takes all of `dump` that is not a hole. Empties it on the way, since the disk that is kept for
+ * suspends holds a guest's pages only once. */
+bool memory_writer_take_dump(MemoryWriter *writer, int dump, GError **error);

@@ -1,0 +1,1 @@
+unit_tests += {'firecracker': {'sources': files('test_firecracker.c'), 'deps': [worker_dep]}}
