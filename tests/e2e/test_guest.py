@@ -40,6 +40,29 @@ except ConnectionAbortedError:
     print(far.recv(99).decode())
 """
 
+# Between the two saves only the disk writes to the buffer, so no vCPU marks its pages as changed.
+DEVICE_WRITES = """
+import mmap, os, time
+
+def stage(name):
+    os.write(1, f"{name}\\n".encode())
+    while not os.path.exists(f"/dev/shm/after-{name}"):
+        time.sleep(0.05)
+
+data = os.urandom(1 << 20)
+with open("/root/data", "wb") as file:
+    file.write(data)
+buffer = mmap.mmap(-1, len(data))
+buffer.write(b"?" * len(data))
+stage("touched")
+os.preadv(os.open("/root/data", os.O_RDONLY | os.O_DIRECT), [buffer], 0)
+stage("read")
+for cpu in range(os.cpu_count()):
+    os.sched_setaffinity(0, {cpu})
+    time.sleep(0.01)
+print(buffer[:] == data, os.cpu_count())
+"""
+
 
 def test_the_usual_filesystems_are_mounted(sandbox):
     paths = ["/", "/proc", "/sys", "/dev", "/dev/pts", "/dev/shm", "/sys/fs/cgroup"]
@@ -95,6 +118,23 @@ def test_a_wake_ends_outside_connections_and_keeps_inner_ones(fresh_sandbox, cli
     fresh_sandbox.act("suspend")
     fresh_sandbox.act("wake")
     assert cli("logs", "-f", fresh_sandbox.id, process_id).stdout == "connected\nloopback lives\n"
+
+
+@pytest.mark.long
+def test_a_large_guest_keeps_what_a_device_wrote_between_two_saves(api, cli, make_sandbox):
+    """Over 3 GiB its memory is in two parts. Run this in the kvm lane too, with `-m long`."""
+    large = make_sandbox(resources={"vcpu": 3, "memory_mib": 4096})
+    with large.start(["python3", "-c", DEVICE_WRITES], user="root") as stream:
+        process_id = stream.until("process_started").data["process_id"]
+        stream.until("stdout")
+        snapshot = large.act("checkpoint")["result"]["snapshot_id"]
+        large.sh("touch /dev/shm/after-touched")
+        stream.until("stdout")
+    large.act("suspend")
+    large.act("wake")
+    large.sh("touch /dev/shm/after-read")
+    assert cli("logs", "-f", large.id, process_id).stdout == "touched\nread\nTrue 3\n"
+    api.delete(f"/v1/snapshots/{snapshot}")
 
 
 @pytest.mark.slow

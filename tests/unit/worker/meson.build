@@ -1,1 +1,3 @@
-unit_tests += {'firecracker': {'sources': files('test_firecracker.c'), 'deps': [worker_dep]}}
+foreach name : ['firecracker', 'syscall_filter']
+  unit_tests += {name: {'sources': files('test_@0@.c'.format(name)), 'deps': [worker_dep]}}
+endforeach
