@@ -5,6 +5,7 @@
 #include "control/egress/network.h"
 #include "control/job.h"
 #include "control/node.h"
+#include "control/organization.h"
 #include "control/seal.h"
 #include "control/snapshot.h"
 #include "store/store.h"
@@ -20,14 +21,13 @@ const Setting create_settings[] = {
 bool create_check_quota(const char *organization_id, int64_t count, GError **error)
 {
     auto_json json_t *live =
-        store_row(SQL("SELECT count(*) AS count, coalesce((SELECT max_sandboxes FROM organizations"
-                      " WHERE id = $1), $2) AS quota FROM sandboxes"
-                      " WHERE organization_id = $1 AND deleted_at IS NULL",
+        store_row(SQL("SELECT sandbox_count, coalesce(max_sandboxes, $2) AS quota"
+                      " FROM organizations WHERE id = $1",
                       SQL_TEXT(organization_id), SQL_INT(max_sandboxes)),
                   error);
     int64_t quota = json_get_int(live, "quota");
     return live &&
-           (json_get_int(live, "count") + count <= quota ||
+           (json_get_int(live, "sandbox_count") + count <= quota ||
             fail(error, ERROR_QUOTA, "the organization may have %" PRId64 " sandboxes", quota));
 }
 
@@ -68,20 +68,27 @@ static bool insert_row(const NewSandbox *sandbox, GError **error)
     auto_json json_t *idle_policy = idle_policy_of(sandbox);
     bool is_from_checkpoint = json_object_get(release->row, "parent_id") != NULL;
     return store_run(
-        SQL("INSERT INTO sandboxes (id, organization_id, user_id, node_id, name, parent_id, state,"
-            " template, template_digest, default_user, workdir, resources_json, metadata_json,"
-            " env_sealed, auto_lifecycle_json, template_auto_lifecycle_json, created_at, "
-            "updated_at, network_policy_json, template_network_policy_json, source_snapshot_id)"
-            " VALUES ($1, $2, $3, $4, $5, $6, 'creating', $7, $8, $9, $10, $11, $12, $13, $14, $15,"
-            " $16, $16, $17, $18, $19)",
-            SQL_TEXT(sandbox->id), SQL_TEXT(sandbox->organization_id), SQL_TEXT(sandbox->user_id),
-            SQL_TEXT(node_id), SQL_TEXT(spec->name), SQL_TEXT(release->parent_id),
-            SQL_TEXT(release->template), SQL_TEXT(release->digest), SQL_TEXT(release->default_user),
-            SQL_TEXT(release->workdir), SQL_JSON(resources), SQL_JSON(metadata), SQL_TEXT(env),
-            SQL_JSON(idle_policy), SQL_JSON(release->auto_lifecycle), SQL_INT(clock_now()),
-            SQL_JSON(network_policy_for(spec)), SQL_JSON(release->network_policy),
-            SQL_TEXT(is_from_checkpoint ? release->snapshot_id : NULL)),
-        error);
+               SQL("INSERT INTO sandboxes (id, organization_id, user_id, node_id, name, parent_id, "
+                   "state,"
+                   " template, template_digest, default_user, workdir, resources_json, "
+                   "metadata_json,"
+                   " env_sealed, auto_lifecycle_json, template_auto_lifecycle_json, created_at, "
+                   "updated_at, network_policy_json, template_network_policy_json, "
+                   "source_snapshot_id)"
+                   " VALUES ($1, $2, $3, $4, $5, $6, 'creating', $7, $8, $9, $10, $11, $12, $13, "
+                   "$14, $15,"
+                   " $16, $16, $17, $18, $19)",
+                   SQL_TEXT(sandbox->id), SQL_TEXT(sandbox->organization_id),
+                   SQL_TEXT(sandbox->user_id), SQL_TEXT(node_id), SQL_TEXT(spec->name),
+                   SQL_TEXT(release->parent_id), SQL_TEXT(release->template),
+                   SQL_TEXT(release->digest), SQL_TEXT(release->default_user),
+                   SQL_TEXT(release->workdir), SQL_JSON(resources), SQL_JSON(metadata),
+                   SQL_TEXT(env), SQL_JSON(idle_policy), SQL_JSON(release->auto_lifecycle),
+                   SQL_INT(clock_now()), SQL_JSON(network_policy_for(spec)),
+                   SQL_JSON(release->network_policy),
+                   SQL_TEXT(is_from_checkpoint ? release->snapshot_id : NULL)),
+               error) &&
+           organization_count_sandbox(sandbox->id, 1, error);
 }
 
 /* The operation's parameters are those of the worker's sandbox.create. */

@@ -27,8 +27,9 @@ static bool remember(json_t *result, const char *id, const char *digest, GError 
 {
     auto_json json_t *record = json_pack("{s:s, s:O}", "request", digest, "result", result);
     g_autofree char *sealed = seal_json(record, id, error);
-    return sealed && store_run(SQL("UPDATE idempotency_keys SET record_sealed = $2 WHERE id = $1",
-                                   SQL_TEXT(id), SQL_TEXT(sealed)),
+    return sealed && store_run(SQL("INSERT INTO idempotency_keys (id, record_sealed, created_at)"
+                                   " VALUES ($1, $2, $3)",
+                                   SQL_TEXT(id), SQL_TEXT(sealed), SQL_INT(clock_now())),
                                error);
 }
 
@@ -41,20 +42,15 @@ json_t *idempotency_run(const IdempotencyKey *key, IdempotentFunc run, void *dat
     g_autoptr(Transaction) transaction = store_begin(key->durability, error);
     if (!transaction)
         return NULL;
-    /* Writing the row first makes a concurrent repeat wait for this one. */
     auto_json json_t *row = store_row(
-        SQL("INSERT INTO idempotency_keys (id, created_at) VALUES ($1, $2)"
-            " ON CONFLICT (id) DO UPDATE SET record_sealed = idempotency_keys.record_sealed"
-            " RETURNING record_sealed",
-            SQL_TEXT(id), SQL_INT(clock_now())),
-        error);
+        SQL("SELECT record_sealed FROM idempotency_keys WHERE id = $1", SQL_TEXT(id)), error);
     if (!row)
         return NULL;
     const char *sealed = json_get_string(row, "record_sealed");
     if (ret_is_replay)
         *ret_is_replay = sealed != NULL;
     if (sealed)
-        return replay(sealed, id, digest, error);
+        return store_commit(transaction, error) ? replay(sealed, id, digest, error) : NULL;
     auto_json json_t *result = run(data, error);
     return result && remember(result, id, digest, error) && store_commit(transaction, error)
                ? g_steal_pointer(&result)

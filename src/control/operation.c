@@ -72,14 +72,16 @@ static bool check_room(const char *sandbox_id, Verb verb, GError **error)
 static Operation *insert(const char *sandbox_id, Verb verb, const json_t *params,
                          const char *snapshot_id, GError **error)
 {
+    /* With `coalesce`, PostgreSQL cannot prefer an index of the live ones that it thinks empty. */
     auto_json json_t *sandbox =
         store_find("sandbox",
                    SQL("UPDATE sandboxes SET operation_count = operation_count + 1"
-                       " WHERE id = $1 AND deleted_at IS NULL"
+                       " WHERE id = $1 AND coalesce(deleted_at, 0) = 0"
                        " RETURNING organization_id, operation_count",
                        SQL_TEXT(sandbox_id)),
                    error);
-    if (!sandbox || !check_room(sandbox_id, verb, error))
+    int64_t position = json_get_int(sandbox, "operation_count");
+    if (!sandbox || (position > PENDING_MAX && !check_room(sandbox_id, verb, error)))
         return NULL;
     int64_t now = clock_now();
     g_autofree char *id = id_new("op_");
@@ -89,9 +91,8 @@ static Operation *insert(const char *sandbox_id, Verb verb, const json_t *params
             " snapshot_id, params_json, events_json, created_at, updated_at)"
             " VALUES ($1, $2, $3, $4, $5, 'queued', $6, $7, $8, $9, $9) RETURNING *",
             SQL_TEXT(id), SQL_TEXT(json_get_string(sandbox, "organization_id")),
-            SQL_TEXT(sandbox_id), SQL_INT(json_get_int(sandbox, "operation_count")),
-            SQL_TEXT(verb_name(verb)), SQL_TEXT(snapshot_id), SQL_JSON(params), SQL_JSON(events),
-            SQL_INT(now)),
+            SQL_TEXT(sandbox_id), SQL_INT(position), SQL_TEXT(verb_name(verb)),
+            SQL_TEXT(snapshot_id), SQL_JSON(params), SQL_JSON(events), SQL_INT(now)),
         error));
 }
 

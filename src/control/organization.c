@@ -8,8 +8,7 @@
 #define REQUESTS_PER_SECOND_MAX 100000
 #define SELECT_ORGANIZATIONS                                                                       \
     "SELECT o.*, (SELECT count(*) FROM users WHERE organization_id = o.id) AS user_count,"         \
-    " (SELECT count(*) FROM sandboxes WHERE organization_id = o.id AND deleted_at IS NULL)"        \
-    " AS sandbox_count, (SELECT count(*) FROM snapshots WHERE organization_id = o.id"              \
+    " (SELECT count(*) FROM snapshots WHERE organization_id = o.id"                                \
     " AND state <> 'unused') AS snapshot_count FROM organizations o"
 
 enum {
@@ -72,6 +71,14 @@ json_t *organization_list(const Caller *caller, const char *before_id, int64_t l
                           SQL_INT(caller->role == ROLE_OPERATOR), SQL_TEXT(caller->organization_id),
                           SQL_TEXT(before_id ? before_id : ID_AFTER_ALL), SQL_INT(limit)),
                       error);
+}
+
+bool organization_count_sandbox(const char *sandbox_id, int change, GError **error)
+{
+    return store_run(SQL("UPDATE organizations SET sandbox_count = sandbox_count + $2"
+                         " WHERE id = (SELECT organization_id FROM sandboxes WHERE id = $1)",
+                         SQL_TEXT(sandbox_id), SQL_INT(change)),
+                     error);
 }
 
 bool organization_require_first(const Caller *caller, GError **error)

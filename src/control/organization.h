@@ -10,6 +10,8 @@ json_t *organization_set_limits(const char *id, const json_t *limits, GError **e
 /* An operator sees all, and anyone else their own. */
 json_t *organization_list(const Caller *caller, const char *before_id, int64_t limit,
                           GError **error);
+/* Adds 1 or -1 to the count of its owner, in the transaction that makes or deletes the sandbox. */
+bool organization_count_sandbox(const char *sandbox_id, int change, GError **error);
 /* Whether the caller is in the organization of the first API key. */
 bool organization_require_first(const Caller *caller, GError **error);
 

@@ -7,6 +7,7 @@
 #include "control/egress/network.h"
 #include "control/hold.h"
 #include "control/idle.h"
+#include "control/organization.h"
 #include "control/runner.h"
 #include "control/snapshot.h"
 #include "control/template.h"
@@ -17,14 +18,16 @@
 static bool insert_recovered(const char *sandbox_id, const char *node_id, GError **error)
 {
     log_warning("%s: the database did not know this sandbox; recovered it", sandbox_id);
-    return store_run(
-        SQL("INSERT INTO sandboxes (id, organization_id, user_id, node_id, state, metadata_json,"
-            " auto_lifecycle_json, command_at, created_at, updated_at)"
-            " SELECT $1, organization_id, id, $2, 'creating', '{\"recovered\":true}', '{}', $3, "
-            "$3, $3"
-            " FROM users ORDER BY id LIMIT 1",
-            SQL_TEXT(sandbox_id), SQL_TEXT(node_id), SQL_INT(clock_now())),
-        error);
+    return store_run(SQL("INSERT INTO sandboxes (id, organization_id, user_id, node_id, state, "
+                         "metadata_json,"
+                         " auto_lifecycle_json, command_at, created_at, updated_at)"
+                         " SELECT $1, organization_id, id, $2, 'creating', '{\"recovered\":true}', "
+                         "'{}', $3, "
+                         "$3, $3"
+                         " FROM users ORDER BY id LIMIT 1",
+                         SQL_TEXT(sandbox_id), SQL_TEXT(node_id), SQL_INT(clock_now())),
+                     error) &&
+           organization_count_sandbox(sandbox_id, 1, error);
 }
 
 /* `status` is NULL if the worker lacks the sandbox. */

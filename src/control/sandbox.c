@@ -3,6 +3,7 @@
 #include "base/id.h"
 #include "control/expiry.h"
 #include "control/node.h"
+#include "control/organization.h"
 #include "control/seal.h"
 #include "store/store.h"
 
@@ -72,11 +73,8 @@ Sandbox *sandbox_load(const char *id, GError **error)
 
 Sandbox *sandbox_lock(const char *id, GError **error)
 {
-    return store_run(
-               SQL("UPDATE sandboxes SET updated_at = updated_at WHERE id = $1", SQL_TEXT(id)),
-               error)
-               ? sandbox_load(id, error)
-               : NULL;
+    g_assert(store_is_in_transaction()); /* and those take turns */
+    return sandbox_load(id, error);
 }
 
 GPtrArray *sandbox_list(const Caller *caller, const char *before_id, int64_t limit, GError **error)
@@ -124,7 +122,9 @@ json_t *sandbox_call(const Sandbox *sandbox, const char *method, GError **error)
 /* The row stays for a while, so that an orphan on a worker is known to be one. */
 static bool bury(const Sandbox *sandbox, GError **error)
 {
-    return store_run(SQL("UPDATE sandboxes SET state = 'deleted', env_sealed = NULL,"
+    return (sandbox->settled == STATE_DELETED ||
+            organization_count_sandbox(sandbox->id, -1, error)) &&
+           store_run(SQL("UPDATE sandboxes SET state = 'deleted', env_sealed = NULL,"
                          " idle_check_at = NULL, updated_at = $2, deleted_at = $2 WHERE id = $1",
                          SQL_TEXT(sandbox->id), SQL_INT(clock_now())),
                      error) &&
@@ -144,20 +144,18 @@ bool sandbox_settle(const Sandbox *sandbox, SandboxState state, const json_t *st
     if (!expiry_settle(sandbox, state, reason, error))
         return false;
     int64_t now = clock_now();
-    if (state == STATE_RUNNING &&
-        !store_run(SQL("UPDATE sandboxes SET access_at = $2, command_started_at = $2,"
-                       " command_at = $2 WHERE id = $1",
-                       SQL_TEXT(sandbox->id), SQL_INT(now)),
-                   error))
-        return false;
     return store_run(
         SQL("UPDATE sandboxes SET state = $2, reason = $3, runtime = coalesce($4, runtime),"
             " accelerator = coalesce($5, accelerator), shape_json = coalesce($6, shape_json),"
-            " is_archived = 0, idle_check_at = $7, updated_at = $7 WHERE id = $1",
+            " is_archived = 0, idle_check_at = $7, updated_at = $7,"
+            " access_at = coalesce(nullif($8, 0), access_at),"
+            " command_started_at = coalesce(nullif($8, 0), command_started_at),"
+            " command_at = coalesce(nullif($8, 0), command_at) WHERE id = $1",
             SQL_TEXT(sandbox->id), SQL_TEXT(state_name(state)), SQL_TEXT(reason),
             SQL_TEXT(json_get_string(status, "runtime")),
             SQL_TEXT(json_get_string(status, "accelerator")),
-            SQL_JSON(json_object_get(status, "shape")), SQL_INT(now)),
+            SQL_JSON(json_object_get(status, "shape")), SQL_INT(now),
+            SQL_INT(state == STATE_RUNNING ? now : 0)),
         error);
 }
 

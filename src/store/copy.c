@@ -30,7 +30,9 @@ static bool copy_table(const Source *source, const char *table, GError **error)
         if (json_array_size(rows) == 0)
             return rows != NULL;
         const SqlValue batch[] = {SQL_JSON(rows), {0}};
-        if (!store_run(sql_for_table("INSERT INTO ", table, filling, batch), error))
+        auto_json json_t *none =
+            store_rows(sql_for_table("INSERT INTO ", table, filling, batch), error);
+        if (!none)
             return fail_prefix(error, "table %s", table);
         place = json_get_int(json_array_get(rows, json_array_size(rows) - 1), "copy_place");
     }

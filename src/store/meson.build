@@ -16,11 +16,13 @@ migrations = custom_target('migrations', output: 'migrations.c',
   'migrations/0030_cluster.sql',
   'migrations/0040_replicas.sql',
   'migrations/0041_quotas.sql',
+  'migrations/0042_fleet.sql',
 ))
 
-store_deps = [base_dep, dependency('sqlite3', version: '>=3.35'), dependency('libpq')]
+store_deps = [base_dep, dependency('sqlite3', version: '>=3.35'), dependency('libpq', version: '>=14')]
 store_dep = declare_dependency(
   link_with: static_library('store', migrations, files(
+    'batch.c',
     'bus.c',
     'claim.c',
     'copy.c',

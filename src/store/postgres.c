@@ -1,6 +1,8 @@
 /* PostgreSQL, under SQLite's rule: the writers of all replicas queue for one advisory lock, and
  * readers never wait. So what a transaction has read stays true until it commits, and none can
- * deadlock. Connections are made when they are needed, and again after they break. */
+ * deadlock. Connections are made when they are needed, and again after they break.
+ *
+ * Statements go in a pipeline, so one whose rows nobody wants costs no round trip. */
 #include "store/postgres.h"
 
 #include "base/clock.h"
@@ -22,13 +24,13 @@ enum {
 typedef struct {
     PGconn *server;         /* NULL until it is needed */
     GHashTable *statements; /* their names, by the address of their text */
+    int waiting_count;      /* of statements in the pipeline */
     bool is_spoiled;
 } Connection;
 
 static const char *database_url;
-static const char *fence = "SELECT 1";
+static const char *fenced_replica_id;
 static Connection writer;
-static GMutex writer_lock;
 static Connection reader_connections[READER_COUNT];
 static GAsyncQueue *readers;
 
@@ -58,15 +60,18 @@ static void ignore_notice(G_GNUC_UNUSED void *data, G_GNUC_UNUSED const char *me
 {
 }
 
+/* The timeout takes the writers' lock from a replica that has frozen or been cut off. The rest has
+ * a statement planned once, and on an index even if its table is still small at that time. */
+#define SESSION_SETTINGS                                                                           \
+    "SET idle_in_transaction_session_timeout = '10s'; SET plan_cache_mode = force_generic_plan;"   \
+    " SET enable_seqscan = off; SET jit = off"
+
 PGconn *postgres_connect(GError **error)
 {
     g_autoptr(PGconn) server = PQconnectdbParams(option_names, OPTION_VALUES, true);
     PQsetNoticeProcessor(server, ignore_notice, NULL);
-    /* The timeout takes the writers' lock from a replica that has frozen or been cut off. */
     g_autoptr(PGresult) result =
-        PQstatus(server) == CONNECTION_OK
-            ? PQexec(server, "SET idle_in_transaction_session_timeout = '10s'")
-            : NULL;
+        PQstatus(server) == CONNECTION_OK ? PQexec(server, SESSION_SETTINGS) : NULL;
     if (PQresultStatus(result) == PGRES_COMMAND_OK)
         return g_steal_pointer(&server);
     fail_with(ERROR_UNAVAILABLE, PQerrorMessage(server), error);
@@ -90,9 +95,14 @@ static bool make_usable(Connection *connection, GError **error)
     return connection->server != NULL;
 }
 
+static bool has_succeeded(const PGresult *result)
+{
+    return PQresultStatus(result) == PGRES_COMMAND_OK || PQresultStatus(result) == PGRES_TUPLES_OK;
+}
+
 static bool check(Connection *connection, const PGresult *result, GError **error)
 {
-    if (PQresultStatus(result) == PGRES_COMMAND_OK || PQresultStatus(result) == PGRES_TUPLES_OK)
+    if (has_succeeded(result))
         return true;
     const char *state = PQresultErrorField(result, PG_DIAG_SQLSTATE);
     const char *message = PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY);
@@ -115,11 +125,41 @@ static bool run_script(void *data, const char *script, GError **error)
     return check(connection, result, error);
 }
 
+/* Runs what is in the pipeline. *ret is the last result, or the first failure. */
+static bool collect(Connection *connection, PGresult **ret, GError **error)
+{
+    PGconn *server = connection->server;
+    if (connection->waiting_count == 0)
+        return true;
+    bool is_sent = PQpipelineSync(server);
+    for (int left = connection->waiting_count; is_sent && left > 0; left--) {
+        g_autoptr(PGresult) result = PQgetResult(server);
+        PQclear(PQgetResult(server)); /* the NULL that follows each statement's result */
+        if (*ret && !has_succeeded(*ret))
+            continue;
+        PQclear(*ret);
+        *ret = g_steal_pointer(&result);
+    }
+    connection->waiting_count = 0;
+    /* Outside of a transaction, it is this that commits. */
+    g_autoptr(PGresult) end = is_sent ? PQgetResult(server) : NULL;
+    bool has_ended = PQresultStatus(end) == PGRES_PIPELINE_SYNC && PQexitPipelineMode(server);
+    return check(connection, has_ended ? *ret : NULL, error);
+}
+
+static bool flush(void *connection, GError **error)
+{
+    g_autoptr(PGresult) last = NULL;
+    return collect(connection, &last, error);
+}
+
 static const char *prepare(Connection *connection, Sql sql, GError **error)
 {
     const char *known = g_hash_table_lookup(connection->statements, sql.text);
     if (known)
         return known;
+    if (!flush(connection, error))
+        return NULL;
     g_autoptr(GArray) types = g_array_new(FALSE, FALSE, sizeof(Oid));
     for (const SqlValue *value = sql.values; value->type != SQL_VALUE_END; value++)
         g_array_append_vals(types, &(Oid){value->type == SQL_VALUE_INT ? TYPE_BIGINT : TYPE_TEXT},
@@ -156,23 +196,27 @@ static json_t *read_row(const PGresult *result, int place)
     return row;
 }
 
-static json_t *run(void *data, Sql sql, GError **error)
+static bool send_statement(void *data, Sql sql, GError **error)
 {
     Connection *connection = data;
-    /* A COMMIT would roll back now, and call that a success. */
-    if (PQtransactionStatus(connection->server) == PQTRANS_INERROR) {
-        error_set(error, ERROR_INTERNAL, "database: the transaction was rolled back");
-        return NULL;
-    }
     const char *name = prepare(connection, sql, error);
     if (!name)
-        return NULL;
+        return false;
     g_autoptr(GPtrArray) values = g_ptr_array_new_with_free_func(g_free);
     for (const SqlValue *value = sql.values; value->type != SQL_VALUE_END; value++)
         g_ptr_array_add(values, format_value(value));
-    g_autoptr(PGresult) result = PQexecPrepared(connection->server, name, (int)values->len,
-                                                (const char *const *)values->pdata, NULL, NULL, 0);
-    if (!check(connection, result, error))
+    if (!PQenterPipelineMode(connection->server) ||
+        !PQsendQueryPrepared(connection->server, name, (int)values->len,
+                             (const char *const *)values->pdata, NULL, NULL, 0))
+        return check(connection, NULL, error);
+    connection->waiting_count++;
+    return true;
+}
+
+static json_t *run(void *connection, Sql sql, GError **error)
+{
+    g_autoptr(PGresult) result = NULL;
+    if (!send_statement(connection, sql, error) || !collect(connection, &result, error))
         return NULL;
     json_t *rows = json_array();
     for (int i = 0; i < PQntuples(result); i++)
@@ -183,31 +227,33 @@ static json_t *run(void *data, Sql sql, GError **error)
 static void release(void *data)
 {
     Connection *connection = data;
-    if (PQtransactionStatus(connection->server) != PQTRANS_IDLE) {
+    if (is_broken(connection) || PQtransactionStatus(connection->server) != PQTRANS_IDLE) {
         PQfinish(connection->server); /* and with it any lock */
         connection->server = NULL;
     }
-    if (connection == &writer)
-        g_mutex_unlock(&writer_lock);
-    else
+    if (connection != &writer)
         g_async_queue_push_front(readers, connection);
+}
+
+static bool check_lease(GError **error)
+{
+    auto_json json_t *rows = run(
+        &writer, SQL("SELECT id FROM replicas WHERE id = $1", SQL_TEXT(fenced_replica_id)), error);
+    return rows && (json_array_size(rows) > 0 ||
+                    fail(error, ERROR_UNAVAILABLE, "this replica has lost its lease"));
 }
 
 static bool join_writers(StoreDurability durability, GError **error)
 {
-    g_autofree char *script =
-        g_strconcat("BEGIN ISOLATION LEVEL READ COMMITTED;",
-                    durability == STORE_LAZY ? "SET LOCAL synchronous_commit = off;" : "",
-                    "SELECT pg_advisory_xact_lock(" WRITERS_LOCK ");", fence, NULL);
-    g_autoptr(PGresult) result = PQexec(writer.server, script);
-    return check(&writer, result, error) &&
-           (PQntuples(result) > 0 ||
-            fail(error, ERROR_UNAVAILABLE, "this replica has lost its lease"));
+    return send_statement(&writer, SQL("BEGIN ISOLATION LEVEL READ COMMITTED"), error) &&
+           (durability == STORE_DURABLE ||
+            send_statement(&writer, SQL("SET LOCAL synchronous_commit = off"), error)) &&
+           send_statement(&writer, SQL("SELECT pg_advisory_xact_lock(" WRITERS_LOCK ")"), error) &&
+           (fenced_replica_id ? check_lease(error) : flush(&writer, error));
 }
 
 static void *begin(StoreDurability durability, GError **error)
 {
-    g_mutex_lock(&writer_lock);
     if (make_usable(&writer, error) && join_writers(durability, error))
         return &writer;
     release(&writer);
@@ -235,7 +281,7 @@ json_t *postgres_run_apart(Sql sql, GError **error)
 
 void postgres_fence(const char *replica_id)
 {
-    fence = g_strdup_printf("SELECT 1 FROM replicas WHERE id = '%s'", replica_id);
+    fenced_replica_id = replica_id;
 }
 
 /* libpq's own message would quote the URL, and so its password. */
@@ -251,8 +297,8 @@ bool store_check_url(const char *url, GError **error)
 
 bool store_open_postgres(const char *url, GError **error)
 {
-    static const StoreDriver driver = {begin, acquire_reader, release,
-                                       run,   run_script,     relay_publish};
+    static const StoreDriver driver = {begin,          acquire_reader, release,    run,
+                                       send_statement, flush,          run_script, relay_publish};
     if (!store_check_url(url, error))
         return false;
     database_url = g_intern_string(url);

@@ -17,8 +17,8 @@ json_t *postgres_run_apart(Sql sql, GError **error);
 /* From now on a transaction begins only while `replicas` has this row. */
 void postgres_fence(const char *replica_id);
 
-/* Adds the messages, an array of topics and keys by turns, to the thread's transaction. */
-bool relay_publish(const json_t *messages, GError **error);
+/* The driver's `publish`. The messages are an array of topics and keys by turns. */
+bool relay_publish(void *connection, const json_t *messages, GError **error);
 /* Starts handing every replica's messages to the bus. */
 bool relay_start(GError **error);
 bool relay_forget_old(GError **error);

@@ -3,28 +3,33 @@
 #include "base/log.h"
 #include "base/thread.h"
 #include "store/bus.h"
+#include "store/driver.h"
 #include "store/postgres.h"
 
 #include <poll.h>
 
 #define MESSAGE_LIFETIME MINUTES(10)
 #define RECONNECT_PAUSE MILLISECONDS(250)
+#define LISTEN                                                                                     \
+    "LISTEN space; PREPARE news AS SELECT id, body FROM messages WHERE id > $1 ORDER BY id"
 
 static int64_t last_id;
 
-bool relay_publish(const json_t *messages, GError **error)
+bool relay_publish(void *connection, const json_t *messages, GError **error)
 {
-    return store_run(SQL("INSERT INTO messages (id, body) SELECT greatest(" POSTGRES_NOW
-                         ", max(id) + 1), $1 FROM messages RETURNING pg_notify('space', '')",
-                         SQL_JSON(messages)),
-                     error);
+    return store_driver()->send(
+        connection,
+        SQL("INSERT INTO messages (id, body) SELECT greatest(" POSTGRES_NOW
+            ", max(id) + 1), $1 FROM messages RETURNING pg_notify('space', '')",
+            SQL_JSON(messages)),
+        error);
 }
 
 static bool deliver_news(PGconn *server)
 {
-    g_autofree char *query = g_strdup_printf(
-        "SELECT id, body FROM messages WHERE id > %" PRId64 " ORDER BY id", last_id);
-    g_autoptr(PGresult) rows = PQexec(server, query);
+    g_autofree char *after = g_strdup_printf("%" PRId64, last_id);
+    g_autoptr(PGresult) rows =
+        PQexecPrepared(server, "news", 1, (const char *[]){after}, NULL, NULL, 0);
     for (int i = 0; i < PQntuples(rows); i++) {
         last_id = g_ascii_strtoll(PQgetvalue(rows, i, 0), NULL, 10);
         auto_json json_t *messages = json_loads(PQgetvalue(rows, i, 1), 0, NULL);
@@ -51,7 +56,7 @@ static void *listen_forever(G_GNUC_UNUSED void *data)
 {
     for (;; g_usleep(RECONNECT_PAUSE)) {
         g_autoptr(PGconn) server = postgres_connect(NULL);
-        g_autoptr(PGresult) result = server ? PQexec(server, "LISTEN space") : NULL;
+        g_autoptr(PGresult) result = server ? PQexec(server, LISTEN) : NULL;
         if (PQresultStatus(result) != PGRES_COMMAND_OK)
             continue;
         while (deliver_news(server) && await_bell(server))

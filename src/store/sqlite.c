@@ -8,20 +8,23 @@
 #include <sqlite3.h>
 
 #define READER_COUNT 4
+/* For another program's lock, such as a backup's. Those who queued meanwhile have waited too. */
+#define BUSY_MILLISECONDS 10000
+#define STILL_BUSY_MILLISECONDS 10
 
 typedef struct {
     sqlite3 *database;
     GHashTable *statements; /* by the address of their text */
-    bool is_in_transaction; /* as far as the store knows */
 } Connection;
 
 static Connection writer;
-static GMutex writer_lock;
 static Connection reader_connections[READER_COUNT];
 static GAsyncQueue *readers;
 
 static bool fail_sqlite(const Connection *connection, GError **error)
 {
+    if (sqlite3_errcode(connection->database) == SQLITE_BUSY)
+        return fail(error, ERROR_UNAVAILABLE, "database: another program has locked it");
     return fail(error,
                 sqlite3_errcode(connection->database) == SQLITE_FULL ? ERROR_CAPACITY
                                                                      : ERROR_INTERNAL,
@@ -93,11 +96,6 @@ static json_t *read_row(sqlite3_stmt *statement)
 static json_t *run(void *data, Sql sql, GError **error)
 {
     Connection *connection = data;
-    /* After a full disk SQLite rolls back unasked, and would commit what follows piece by piece. */
-    if (connection->is_in_transaction && sqlite3_get_autocommit(connection->database)) {
-        error_set(error, ERROR_INTERNAL, "database: the transaction was rolled back");
-        return NULL;
-    }
     sqlite3_stmt *statement = prepare(connection, sql.text, error);
     if (!statement)
         return NULL;
@@ -111,28 +109,27 @@ static json_t *run(void *data, Sql sql, GError **error)
     return is_done ? g_steal_pointer(&rows) : NULL;
 }
 
-static void release(void *connection)
+static bool run_at_once(void *connection, Sql sql, GError **error)
 {
-    if (connection != &writer) {
-        g_async_queue_push_front(readers, connection); /* its cache is the warmest */
-        return;
-    }
-    writer.is_in_transaction = false;
-    g_mutex_unlock(&writer_lock);
+    auto_json json_t *rows = run(connection, sql, error);
+    return rows != NULL;
 }
 
+static void release(void *connection)
+{
+    if (connection != &writer)
+        g_async_queue_push_front(readers, connection); /* its cache is the warmest */
+}
+
+/* The pragma acts when it is parsed, so it cannot be prepared. */
 static void *begin(StoreDurability durability, GError **error)
 {
-    g_mutex_lock(&writer_lock);
-    if (!run_script(&writer,
-                    durability == STORE_DURABLE ? "PRAGMA synchronous = FULL; BEGIN IMMEDIATE"
-                                                : "PRAGMA synchronous = NORMAL; BEGIN IMMEDIATE",
-                    error)) {
-        release(&writer);
-        return NULL;
-    }
-    writer.is_in_transaction = true;
-    return &writer;
+    const char *pragma =
+        durability == STORE_DURABLE ? "PRAGMA synchronous = FULL" : "PRAGMA synchronous = NORMAL";
+    bool has_begun =
+        run_script(&writer, pragma, error) && run_at_once(&writer, SQL("BEGIN IMMEDIATE"), error);
+    sqlite3_busy_timeout(writer.database, has_begun ? BUSY_MILLISECONDS : STILL_BUSY_MILLISECONDS);
+    return has_begun ? &writer : NULL;
 }
 
 static void *acquire_reader(G_GNUC_UNUSED GError **error)
@@ -147,7 +144,7 @@ static bool connection_open(Connection *connection, const char *path, const char
     if (sqlite3_open_v2(path, &connection->database, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX,
                         NULL) != SQLITE_OK)
         return fail_sqlite(connection, error);
-    sqlite3_busy_timeout(connection->database, 10000); /* for another program, such as a backup */
+    sqlite3_busy_timeout(connection->database, BUSY_MILLISECONDS);
     return run_script(connection, pragmas, error);
 }
 
@@ -170,7 +167,8 @@ static bool open_connections(const char *path, GError **error)
 
 bool store_open_sqlite(const char *path, GError **error)
 {
-    static const StoreDriver driver = {begin, acquire_reader, release, run, run_script};
+    static const StoreDriver driver = {begin,       acquire_reader, release,   run,
+                                       run_at_once, NULL,           run_script};
     /* SQLite would make the file readable by all. */
     int fd = file_open(path, O_RDWR | O_CREAT, 0600, error);
     if (fd < 0)

@@ -1,8 +1,8 @@
 #include "store/store.h"
 
 #include "base/embedded.h"
+#include "store/batch.h"
 #include "store/bus.h"
-#include "store/driver.h"
 
 #include <string.h>
 
@@ -10,39 +10,15 @@ extern const EmbeddedFile store_migrations[];
 
 struct Transaction {
     Transaction *outer;
-    void *connection;
+    Batch *batch;
     json_t *messages; /* topic, key, topic, key... */
     bool is_open;
 };
 
 static const StoreDriver *driver;
 static _Thread_local Transaction *innermost;
-
-static bool run_on(void *connection, Sql sql, GError **error)
-{
-    auto_json json_t *rows = driver->run(connection, sql, error);
-    return rows != NULL;
-}
-
-Transaction *store_begin(StoreDurability durability, GError **error)
-{
-    void *connection = innermost ? innermost->connection : driver->begin(durability, error);
-    if (!connection || (innermost && !run_on(connection, SQL("SAVEPOINT nested"), error)))
-        return NULL;
-    Transaction *transaction = g_new(Transaction, 1);
-    *transaction = (Transaction){innermost, connection, json_array(), true};
-    innermost = transaction;
-    return transaction;
-}
-
-static void leave(Transaction *transaction)
-{
-    g_assert(transaction == innermost);
-    innermost = transaction->outer;
-    transaction->is_open = false;
-    if (!transaction->outer)
-        driver->release(transaction->connection);
-}
+/* A statement has failed. It may have been sent long before, so no inner rollback can mend that. */
+static _Thread_local bool is_doomed;
 
 const StoreDriver *store_driver(void)
 {
@@ -54,31 +30,78 @@ bool store_is_shared(void)
     return driver->publish != NULL;
 }
 
+bool store_is_in_transaction(void)
+{
+    return innermost != NULL;
+}
+
+static bool check_not_doomed(GError **error)
+{
+    return !is_doomed || fail(error, ERROR_INTERNAL, "database: the transaction was rolled back");
+}
+
+static bool send_inside(Sql sql, GError **error)
+{
+    is_doomed =
+        !check_not_doomed(error) || !driver->send(batch_connection(innermost->batch), sql, error);
+    return !is_doomed;
+}
+
+static json_t *run_inside(Sql sql, GError **error)
+{
+    json_t *rows = check_not_doomed(error)
+                       ? driver->run(batch_connection(innermost->batch), sql, error)
+                       : NULL;
+    is_doomed = !rows;
+    return rows;
+}
+
+Transaction *store_begin(StoreDurability durability, GError **error)
+{
+    Batch *batch = innermost ? innermost->batch : batch_join(durability, error);
+    if (!batch || (innermost && !send_inside(SQL("SAVEPOINT nested"), error)))
+        return NULL;
+    Transaction *transaction = g_new(Transaction, 1);
+    *transaction = (Transaction){innermost, batch, json_array(), true};
+    innermost = transaction;
+    return transaction;
+}
+
+static void leave(Transaction *transaction)
+{
+    g_assert(transaction == innermost);
+    innermost = transaction->outer;
+    transaction->is_open = false;
+    is_doomed = is_doomed && innermost;
+}
+
 bool store_commit(Transaction *transaction, GError **error)
 {
     Transaction *outer = transaction->outer;
-    bool publishes = !outer && driver->publish && json_array_size(transaction->messages) > 0;
-    if ((publishes && !driver->publish(transaction->messages, error)) ||
-        !run_on(transaction->connection, outer ? SQL("RELEASE nested") : SQL("COMMIT"), error))
+    if (!(outer ? send_inside(SQL("RELEASE nested"), error) : check_not_doomed(error)))
         return false;
     leave(transaction);
-    if (outer)
-        json_array_extend(outer->messages, transaction->messages);
-    else if (!publishes)
-        bus_deliver_all(transaction->messages);
+    if (!outer)
+        return batch_keep(transaction->batch, transaction->messages, error);
+    json_array_extend(outer->messages, transaction->messages);
     return true;
+}
+
+static void roll_back(Transaction *transaction)
+{
+    leave(transaction);
+    if (!transaction->outer)
+        batch_undo(transaction->batch);
+    else if (send_inside(SQL("ROLLBACK TO nested"), NULL))
+        send_inside(SQL("RELEASE nested"), NULL);
 }
 
 void transaction_free(Transaction *transaction)
 {
     if (!transaction)
         return;
-    if (transaction->is_open) {
-        driver->run_script(transaction->connection,
-                           transaction->outer ? "ROLLBACK TO nested; RELEASE nested" : "ROLLBACK",
-                           NULL);
-        leave(transaction);
-    }
+    if (transaction->is_open)
+        roll_back(transaction);
     json_decref(transaction->messages);
     g_free(transaction);
 }
@@ -98,7 +121,7 @@ void store_notify(const char *topic, const char *key)
 static json_t *run_anywhere(Sql sql, GError **error)
 {
     if (innermost)
-        return driver->run(innermost->connection, sql, error);
+        return run_inside(sql, error);
     if (g_str_has_prefix(sql.text, "SELECT")) {
         void *connection = driver->acquire_reader(error);
         if (!connection)
@@ -108,7 +131,7 @@ static json_t *run_anywhere(Sql sql, GError **error)
         return rows;
     }
     g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
-    auto_json json_t *rows = transaction ? driver->run(transaction->connection, sql, error) : NULL;
+    auto_json json_t *rows = transaction ? run_inside(sql, error) : NULL;
     return rows && store_commit(transaction, error) ? g_steal_pointer(&rows) : NULL;
 }
 
@@ -138,6 +161,8 @@ json_t *store_rows(Sql sql, GError **error)
 
 bool store_run(Sql sql, GError **error)
 {
+    if (innermost)
+        return send_inside(sql, error);
     auto_json json_t *rows = run_anywhere(sql, error);
     return rows != NULL;
 }
@@ -160,9 +185,10 @@ json_t *store_find(const char *noun, Sql sql, GError **error)
 
 static bool apply_migration(const EmbeddedFile *migration, GError **error)
 {
-    return (driver->run_script(innermost->connection, migration->data, error) &&
-            store_run(SQL("INSERT INTO migrations (name) VALUES ($1)", SQL_TEXT(migration->name)),
-                      error)) ||
+    auto_json json_t *rows = store_rows(
+        SQL("INSERT INTO migrations (name) VALUES ($1)", SQL_TEXT(migration->name)), error);
+    return (rows &&
+            driver->run_script(batch_connection(innermost->batch), migration->data, error)) ||
            fail_prefix(error, "migration %s", migration->name);
 }
 

@@ -42,7 +42,9 @@ bool store_copy_to_postgres(const char *sqlite_path, const char *url, GError **e
 bool store_is_shared(void);
 
 /* Each of these joins the thread's transaction. Outside of one, a SELECT sees what is committed,
- * and any other statement is a durable transaction of its own. */
+ * and any other statement is a durable transaction of its own. One that fails dooms the outermost
+ * transaction. Inside one, store_run does not wait, so its failure may show only at a later call.
+ */
 bool store_run(Sql sql, GError **error);
 /* An array of rows. */
 json_t *store_rows(Sql sql, GError **error);
@@ -58,12 +60,14 @@ typedef enum {
 
 /* `g_autoptr(Transaction) transaction = store_begin(...)`: the scope's end rolls back what was not
  * committed. Transactions nest, and the outermost sets the durability. One may hold up every other
- * writer, so never wait inside it: not for a worker, a guest, a client or the bus. */
+ * writer, so never wait inside it: not for a worker, a guest, a client or the bus. What it has
+ * read is sure to last only once it has committed; see batch.h. */
 typedef struct Transaction Transaction;
 Transaction *store_begin(StoreDurability durability, GError **error);
 bool store_commit(Transaction *transaction, GError **error);
 void transaction_free(Transaction *transaction);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Transaction, transaction_free)
+bool store_is_in_transaction(void);
 
 /* Tells the bus about `key` once the thread's transaction has committed; at once outside of one. */
 void store_notify(const char *topic, const char *key);

@@ -47,4 +47,4 @@ ALTER TABLE sandboxes ADD COLUMN generation BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE sandboxes ADD COLUMN archive_id TEXT; -- its last
 ALTER TABLE sandboxes ADD COLUMN is_archived BIGINT NOT NULL DEFAULT 0; -- that is its present state
 ALTER TABLE sandboxes ADD COLUMN arriving_from TEXT; -- what its worker has yet to import it from
-CREATE INDEX sandboxes_by_node ON sandboxes (node_id) WHERE deleted_at IS NULL;
+CREATE INDEX sandboxes_by_node ON sandboxes (node_id, deleted_at);

@@ -47,6 +47,8 @@ static int64_t steps_of_requests(const char *old_id)
 
 UNIT_TEST(requests_do_not_read_the_past)
 {
+    assert_true(store_run(
+        SQL("INSERT INTO organizations (id, name, created_at) VALUES ('org', 'org', 0)"), NULL));
     g_autoptr(Operation) first = create();
     int64_t before = steps_of_requests(first->sandbox_id);
     assert_true(store_run(

@@ -85,10 +85,52 @@ UNIT_TEST(a_failed_statement_is_not_committed_in_silence)
 {
     g_autoptr(Transaction) transaction = store_begin(STORE_LAZY, NULL);
     add("twice");
-    assert_false(store_run(SQL("INSERT INTO master_keys (id) VALUES ('twice')"), NULL));
-    bool is_committed = store_commit(transaction, NULL);
+    store_run(SQL("INSERT INTO master_keys (id) VALUES ('twice')"), NULL);
+    {
+        g_autoptr(Transaction) inner = store_begin(STORE_LAZY, NULL);
+        assert_false(has("twice"));
+    }
+    assert_false(store_commit(transaction, NULL));
     g_clear_pointer(&transaction, transaction_free);
-    assert_int_equal(has("twice"), is_committed);
+    assert_false(has("twice"));
+}
+
+enum {
+    WRITER_COUNT = 12,
+    ROUND_COUNT = 20,
+};
+
+/* By turns it commits, rolls back and fails. Returns how often it saw the wrong outcome. */
+static void *write_rounds(void *data)
+{
+    int writer = GPOINTER_TO_INT(data);
+    int faults = 0;
+    for (int round = 0; round < ROUND_COUNT; round++) {
+        g_autofree char *id = g_strdup_printf("crowd %d %d", writer, round);
+        int way = (writer + round) % 3;
+        {
+            g_autoptr(Transaction) transaction =
+                store_begin(writer % 2 ? STORE_LAZY : STORE_DURABLE, NULL);
+            for (int i = 0; i < (way == 2 ? 2 : 1); i++)
+                store_run(SQL("INSERT INTO master_keys (id) VALUES ($1)", SQL_TEXT(id)), NULL);
+            g_thread_yield();
+            faults += (way != 1 && store_commit(transaction, NULL)) != (way == 0);
+        }
+        faults += has(id) != (way == 0);
+    }
+    return GINT_TO_POINTER(faults);
+}
+
+UNIT_TEST(writers_that_share_a_commit_fail_alone)
+{
+    GThread *writers[WRITER_COUNT];
+    for (int i = 0; i < WRITER_COUNT; i++)
+        writers[i] = g_thread_new("writer", write_rounds, GINT_TO_POINTER(i));
+    for (int i = 0; i < WRITER_COUNT; i++)
+        assert_int_equal(GPOINTER_TO_INT(g_thread_join(writers[i])), 0);
+    auto_json json_t *kept =
+        store_row(SQL("SELECT count(*) AS count FROM master_keys WHERE id LIKE 'crowd %'"), NULL);
+    assert_int_equal(json_get_int(kept, "count"), WRITER_COUNT * ROUND_COUNT / 3);
 }
 
 UNIT_TEST(text_sorts_byte_by_byte)
@@ -120,6 +162,7 @@ int main(void)
         cmocka_unit_test(an_inner_rollback_spares_the_outer_transaction),
         cmocka_unit_test(readers_neither_wait_for_a_writer_nor_see_its_work),
         cmocka_unit_test(a_failed_statement_is_not_committed_in_silence),
+        cmocka_unit_test(writers_that_share_a_commit_fail_alone),
         cmocka_unit_test(text_sorts_byte_by_byte),
         cmocka_unit_test(a_claim_has_one_holder),
         cmocka_unit_test(a_full_disk_commits_nothing),
