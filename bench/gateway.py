@@ -2,6 +2,8 @@
 
 wrk runs in the sandbox's network namespace, so no guest is in the path. Both proxies terminate TLS
 with a P-256 key, verify the same nginx origin, and keep their connections to it. Rounds alternate.
+Beside each rate is the CPU time that the proxy took for one request or MiB, which other load on
+the host disturbs less.
 """
 
 import argparse
@@ -15,6 +17,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from support import Daemon, host, wait_until
 from support.egress import policy
@@ -25,17 +28,31 @@ NAME = "bench.example.com"
 ORIGIN_PORT, PROXY_PORT = 9443, 9444
 TARGET_RATIO = 0.8
 IDLE_MEMORY_KIB = 2048
-# Name, path, connections, and the line of wrk's report that counts.
-CASES = [
-    ("Requests a second, 1 connection", "small", 1, "Requests"),
-    ("Requests a second, 32 connections", "small", 32, "Requests"),
-    ("MiB a second, 4 connections", "large", 4, "Transfer"),
-]
 UNITS = {"": 1, "KB": 2**-10, "MB": 1, "GB": 2**10}
 
 
+class Case(NamedTuple):
+    title: str
+    path: str
+    connections: int
+    line: str  # of wrk's report
+
+
+CASES = [
+    Case("Requests a second, 1 connection", "small", 1, "Requests"),
+    Case("Requests a second, 32 connections", "small", 32, "Requests"),
+    Case("MiB a second, 4 connections", "large", 4, "Transfer"),
+]
+
+
+class Proxy(NamedTuple):
+    client_prefix: list[str]
+    port: int
+    pid: int
+
+
 @contextlib.contextmanager
-def nginx(folder: Path, label: str, prefix: list[str], settings: str) -> Iterator[None]:
+def nginx(folder: Path, label: str, prefix: list[str], settings: str) -> Iterator[int]:
     config, pid = folder / f"{label}.conf", folder / f"{label}.pid"
     config.write_text(f"""
         user root; daemon off; worker_processes auto; pid {pid}; error_log stderr;
@@ -49,7 +66,7 @@ def nginx(folder: Path, label: str, prefix: list[str], settings: str) -> Iterato
     with subprocess.Popen([*prefix, "nginx", "-c", config]) as server:
         try:
             wait_until(pid.exists, f"the {label} to start")
-            yield
+            yield server.pid
         finally:
             server.terminate()
 
@@ -83,38 +100,44 @@ def admit_loopback(enter: list[str]) -> None:
         host.run(*enter, "nft", f"insert rule inet space arriving iifname lo {rule}")
 
 
-def measure(command: list[str], line: str) -> float:
-    report = host.run(*command)
-    found = re.search(rf"{line}/sec:\s+([\d.]+)(\w*)", report)
+def cpu_seconds(pid: int) -> float:
+    """Of a process and its children, in user and kernel mode."""
+    family = [process for process in host.processes() if pid in (process.pid, process.parent)]
+    fields = [(process.proc / "stat").read_text().rpartition(") ")[2].split() for process in family]
+    return sum(int(own[11]) + int(own[12]) for own in fields) / os.sysconf("SC_CLK_TCK")
+
+
+def measure(proxy: Proxy, case: Case, seconds: int) -> tuple[float, float]:
+    """The rate, and the proxy's microseconds of CPU for each unit."""
+    load = ["wrk", "-t1", f"-c{case.connections}", f"-d{seconds}s", "--timeout=30s"]
+    before = cpu_seconds(proxy.pid)
+    report = host.run(*proxy.client_prefix, *load, f"https://{NAME}:{proxy.port}/{case.path}")
+    spent = cpu_seconds(proxy.pid) - before
+    found = re.search(rf"{case.line}/sec:\s+([\d.]+)(\w*)", report)
     if not found or "Non-2xx" in report or not float(found[1]):
         sys.exit(f"the load failed:\n{report}")
-    return float(found[1]) * UNITS[found[2]]
+    rate = float(found[1]) * UNITS[found[2]]
+    return rate, 1e6 * spent / (rate * seconds)
 
 
-def compare(enter: list[str], folder: Path, seconds: int, rounds: int) -> bool:
-    # wrk takes its SNI from the URL, and resolves it first.
-    hosts = folder / "hosts"
-    clients = {}
-    for label, address, port, prefix in (
-        ("gateway", World.ADDRESS, ORIGIN_PORT, enter),
-        ("nginx", "127.0.0.1", PROXY_PORT, []),
-    ):
-        hosts.with_suffix(f".{label}").write_text(f"{address} {NAME}\n")
-        script = f'mount --bind {hosts}.{label} /etc/hosts && exec "$@"'
-        clients[label] = ([*prefix, "unshare", "--mount", "sh", "-c", script, "-"], port)
+def resolving_to(address: str, folder: Path) -> list[str]:
+    """A prefix for wrk, which takes its SNI from the URL and resolves it first."""
+    hosts = folder / f"hosts-{address}"
+    hosts.write_text(f"{address} {NAME}\n")
+    return ["unshare", "--mount", "sh", "-c", f'mount --bind {hosts} /etc/hosts && exec "$@"', "-"]
 
-    print(f"{'':36}{'gateway':>10}{'nginx':>10}{'ratio':>8}")
+
+def compare(ours: Proxy, theirs: Proxy, seconds: int, rounds: int) -> bool:
+    print(f"{'':36}{'gateway':>10}{'nginx':>10}{'ratio':>8}{'CPU µs: gateway':>18}{'nginx':>8}")
     ratios = []
-    for title, path, connections, line in CASES:
-        figures: dict[str, list[float]] = {label: [] for label in clients}
-        for _ in range(rounds):
-            for label, (prefix, port) in clients.items():
-                load = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=30s"]
-                url = f"https://{NAME}:{port}/{path}"
-                figures[label].append(measure([*prefix, *load, url], line))
-        ours, theirs = (statistics.median(values) for values in figures.values())
-        ratios.append(ours / theirs)
-        print(f"{title:36}{ours:10.0f}{theirs:10.0f}{ratios[-1]:8.2f}", flush=True)
+    for case in CASES:
+        samples = [
+            (*measure(ours, case, seconds), *measure(theirs, case, seconds)) for _ in range(rounds)
+        ]
+        rate, cpu, their_rate, their_cpu = map(statistics.median, zip(*samples, strict=True))
+        ratios.append(rate / their_rate)
+        rates = f"{rate:10.0f}{their_rate:10.0f}{ratios[-1]:8.2f}"
+        print(f"{case.title:36}{rates}{cpu:18.1f}{their_cpu:8.1f}", flush=True)
     return min(ratios) >= TARGET_RATIO
 
 
@@ -135,7 +158,7 @@ def main() -> int:
         world = cleanup.enter_context(World(folder))
         outside = ["nsenter", f"--net=/run/netns/{NAMESPACE}"]
         cleanup.enter_context(nginx(folder, "origin", outside, origin_settings(folder)))
-        cleanup.enter_context(nginx(folder, "proxy", [], proxy_settings(world)))
+        nginx_pid = cleanup.enter_context(nginx(folder, "proxy", [], proxy_settings(world)))
         daemon = Daemon(home, home / "state", [], world.env)
         cleanup.callback(daemon.close)
         sandbox = daemon.start().api.create(network_policy=policy(f"{NAME}:{ORIGIN_PORT}"))
@@ -144,7 +167,9 @@ def main() -> int:
         unused = private_kib(gateway)
         enter = ["nsenter", f"--net={gateway.proc}/ns/net"]
         admit_loopback(enter)
-        is_fast = compare(enter, folder, options.seconds, options.rounds)
+        ours = Proxy([*enter, *resolving_to(World.ADDRESS, folder)], ORIGIN_PORT, gateway.pid)
+        theirs = Proxy(resolving_to("127.0.0.1", folder), PROXY_PORT, nginx_pid)
+        is_fast = compare(ours, theirs, options.seconds, options.rounds)
         time.sleep(3)
         idle = private_kib(gateway)
         print(f"Private memory: {unused} KiB unused, {idle} KiB idle after the load")

@@ -34,16 +34,32 @@ int deadline_poll_ms(Deadline deadline)
     return left <= 0 ? 0 : (int)MIN((left + 999) / 1000, INT_MAX);
 }
 
-int deadline_wait_fd(Deadline deadline, int fd, short events)
+static int poll_thread(struct pollfd *watched, size_t count, Deadline deadline)
 {
-    struct pollfd watched = {.fd = fd, .events = events};
     for (;;) {
-        int ready = poll(&watched, 1, deadline_poll_ms(deadline));
-        if (ready > 0)
-            return watched.revents;
-        if (ready < 0 && errno != EINTR)
-            return -1;
+        int ready = poll(watched, count, deadline_poll_ms(deadline));
+        if (ready > 0 || (ready < 0 && errno != EINTR))
+            return ready;
         if (deadline_poll_ms(deadline) == 0)
             return 0;
     }
+}
+
+static _Thread_local Poller thread_poller = poll_thread;
+
+void deadline_set_poller(Poller poller)
+{
+    thread_poller = poller;
+}
+
+int deadline_poll(struct pollfd *watched, size_t count, Deadline deadline)
+{
+    return thread_poller(watched, count, deadline);
+}
+
+int deadline_wait_fd(Deadline deadline, int fd, short events)
+{
+    struct pollfd watched = {.fd = fd, .events = events};
+    int ready = deadline_poll(&watched, 1, deadline);
+    return ready > 0 ? watched.revents : ready;
 }

@@ -2,6 +2,7 @@
  * monotonic clock for a Deadline. */
 #pragma once
 
+#include <stddef.h>
 #include <stdint.h>
 
 #define MILLISECONDS(count) ((int64_t)(count) * 1000)
@@ -21,3 +22,10 @@ Deadline deadline_in(int64_t duration);
 int deadline_poll_ms(Deadline deadline);
 /* Returns poll()'s revents, 0 at the deadline, or -1 with errno. */
 int deadline_wait_fd(Deadline deadline, int fd, short events);
+
+struct pollfd;
+typedef int (*Poller)(struct pollfd *watched, size_t count, Deadline deadline);
+/* As poll(), but it returns 0 only at the deadline. */
+int deadline_poll(struct pollfd *watched, size_t count, Deadline deadline);
+/* Has this thread's waits go through `poller`, which may do other work meanwhile. */
+void deadline_set_poller(Poller poller);

@@ -194,7 +194,7 @@ bool stream_relay(Stream *one, Stream *other, int64_t idle_timeout, GError **err
                 return false;
             must_wait = must_wait && (was_done || waits[i].fd >= 0);
         }
-        if (must_wait && poll(waits, 2, deadline_poll_ms(deadline_in(idle_timeout))) == 0)
+        if (must_wait && deadline_poll(waits, 2, deadline_in(idle_timeout)) <= 0)
             return fail(error, ERROR_TIMEOUT, "the connection was idle for too long");
     }
     return true;

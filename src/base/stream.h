@@ -1,6 +1,6 @@
 /* A connected socket with deadlines, and room for a layer such as TLS.
  *
- * One thread may read while another writes only on a plain stream. stream_abort is safe from any
+ * One thread may read while another writes, and stream_abort is safe from any
  * thread. A deadline that passes is ERROR_TIMEOUT; a peer that is gone is ERROR_CLOSED. */
 #pragma once
 

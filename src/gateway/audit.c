@@ -134,7 +134,7 @@ static bool record_passing(const char *text)
     ration_take(&passing_ration);
     if (wait > 0) {
         g_mutex_unlock(&lock);
-        g_usleep((gulong)wait);
+        deadline_poll(NULL, 0, deadline_in(wait));
         g_mutex_lock(&lock);
     }
     return write_first(text);

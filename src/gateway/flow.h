@@ -12,7 +12,7 @@
 #define FLOWS_MAX_TCP 512
 #define FLOWS_MAX_UDP 128
 
-/* Only its own thread uses a flow. */
+/* Only its own thread, or that thread's fiber, uses a flow. */
 typedef struct {
     Address dialled;
     Stream *guest;             /* NULL for UDP */

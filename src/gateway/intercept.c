@@ -1,6 +1,7 @@
 #include "gateway/intercept.h"
 
 #include "gateway/certificates.h"
+#include "gateway/fiber.h"
 #include "gateway/trust.h"
 
 #define HANDSHAKE_TIMEOUT SECONDS(20)
@@ -30,17 +31,22 @@ bool intercept_accept(Flow *flow, GError **error)
            tls_handshake(flow->guest, ssl, deadline_in(HANDSHAKE_TIMEOUT), error);
 }
 
-bool intercept_connect(Flow *flow, GError **error)
+static bool verify_upstream(void *data, GError **error)
 {
     static GOnce context = G_ONCE_INIT;
+    Flow *flow = data;
+    return tls_connect(flow->upstream, g_once(&context, make_client_context, NULL),
+                       flow->route.name, deadline_in(HANDSHAKE_TIMEOUT), error);
+}
+
+bool intercept_connect(Flow *flow, GError **error)
+{
     if (!flow_connect(flow, error))
         return false;
     if (flow->is_upstream_verified)
         return true;
     g_autoptr(GError) cause = NULL;
-    flow->is_upstream_verified =
-        tls_connect(flow->upstream, g_once(&context, make_client_context, NULL), flow->route.name,
-                    deadline_in(HANDSHAKE_TIMEOUT), &cause);
+    flow->is_upstream_verified = fiber_run_aside(verify_upstream, flow, &cause);
     if (flow->is_upstream_verified)
         return true;
     flow_record_failure(flow, "upstream_handshake_failed", cause);

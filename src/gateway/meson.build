@@ -4,8 +4,10 @@ gateway_deps = [http_dep, network_model_dep, rpc_dep, dependency('libseccomp')]
 gateway_parts_dep = declare_dependency(
   link_with: static_library('gateway_parts', files(
     'confine.c',
+    'coroutine.c',
     'dialer/record.c',
     'dns_message.c',
+    'fiber.c',
     'greeting.c',
     'mask.c',
   ), dependencies: gateway_deps),

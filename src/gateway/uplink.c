@@ -1,6 +1,7 @@
 #include "gateway/uplink.h"
 
 #include "base/cleanup.h"
+#include "gateway/fiber.h"
 
 #define CALL_TIMEOUT SECONDS(60)
 
@@ -17,6 +18,19 @@ void uplink_replace(int fd, const ChannelMethod *methods)
     current = channel_start(fd, &service, NULL);
 }
 
+typedef struct {
+    Channel *channel;
+    ChannelRequest request;
+    json_t *result;
+} Call;
+
+static bool make_call(void *data, GError **error)
+{
+    Call *call = data;
+    call->result = channel_call(call->channel, &call->request, error);
+    return call->result;
+}
+
 json_t *uplink_call(const char *method, json_t *params, int *ret_fd, GError **error)
 {
     auto_json json_t *owned = params;
@@ -27,6 +41,7 @@ json_t *uplink_call(const char *method, json_t *params, int *ret_fd, GError **er
         error_set(error, ERROR_UNAVAILABLE, "the gateway has no dialer");
         return NULL;
     }
-    ChannelRequest request = {method, owned, deadline_in(CALL_TIMEOUT), .ret_fd = ret_fd};
-    return channel_call(channel, &request, error);
+    Call call = {channel, {method, owned, deadline_in(CALL_TIMEOUT), .ret_fd = ret_fd}};
+    fiber_run_aside(make_call, &call, error);
+    return call.result;
 }

@@ -1,5 +1,6 @@
 #include "gateway/web.h"
 
+#include "gateway/fiber.h"
 #include "gateway/inject.h"
 #include "gateway/intercept.h"
 #include "http/proxy.h"
@@ -214,6 +215,12 @@ static void record_malformed(const GError *error, void *data)
     flow_record_denial(session->flow, error->message);
 }
 
+static void serve_requests(void *data)
+{
+    Session *session = data;
+    http_serve_stream(&(HttpServer){handle, record_malformed, session}, session->flow->guest);
+}
+
 void web_serve(Flow *flow, bool is_terminated)
 {
     g_autofree char *server_name = is_terminated ? g_strdup(flow->route.name) : NULL;
@@ -221,6 +228,5 @@ void web_serve(Flow *flow, bool is_terminated)
     Session session = {flow, server_name, mask,
                        .is_denial_recorded = is_terminated && flow->was_denied};
     flow->protocol = is_terminated ? "https" : "http";
-    HttpServer server = {handle, record_malformed, &session};
-    http_serve_stream(&server, flow->guest);
+    fiber_run(serve_requests, &session);
 }

@@ -217,8 +217,7 @@ bool http_wait_readable(const HttpExchange *exchange, const Stream *source, Dead
         return true;
     struct pollfd watched[] = {{stream_fd(exchange->stream), POLLRDHUP},
                                {stream_fd(source), POLLIN}};
-    while (poll(watched, G_N_ELEMENTS(watched), deadline_poll_ms(deadline)) <= 0)
-        if (deadline_poll_ms(deadline) == 0)
-            return fail(error, ERROR_TIMEOUT, "timed out");
+    if (deadline_poll(watched, G_N_ELEMENTS(watched), deadline) <= 0)
+        return fail(error, ERROR_TIMEOUT, "timed out");
     return !watched[0].revents || fail(error, ERROR_CLOSED, "the client has gone");
 }

@@ -267,7 +267,10 @@ static bool wait_for_flows(Relay *relay, GError **error)
     bool is_busy = flow_can_move(&relay->up) || flow_can_move(&relay->down);
     int64_t timeout = relay->proxy->idle_timeout;
     Deadline deadline = is_busy ? 0 : timeout ? deadline_in(timeout) : DEADLINE_NEVER;
-    if (poll(watched, G_N_ELEMENTS(watched), deadline_poll_ms(deadline)) == 0 && !is_busy)
+    int ready = deadline_poll(watched, G_N_ELEMENTS(watched), deadline);
+    if (ready < 0)
+        return fail_errno(error, "poll");
+    if (ready == 0 && !is_busy)
         return fail(error, ERROR_TIMEOUT, "nothing moved for %d seconds",
                     (int)(timeout / SECONDS(1)));
     if (watches_client && watched[0].revents && !watched[1].revents)

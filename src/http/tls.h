@@ -1,5 +1,4 @@
-/* TLS 1.2 and 1.3 as a layer of a Stream. Unlike other layers, it lets one thread read while
- * another writes. */
+/* TLS 1.2 and 1.3 as a layer of a Stream. */
 #pragma once
 
 #include "base/stream.h"
