@@ -6,6 +6,7 @@ import uuid
 import pytest
 
 from support import wait_until
+from support.egress import policy
 from support.secrets import HOST, as_user, database, injecting, store_secret
 
 
@@ -167,3 +168,19 @@ def test_retention_keeps_the_chain_whole_and_launders_nothing(daemon):
     wait_until(lambda: tampered.get("/v1/audit")["data"][0]["sequence"] == 2, "retention")
     assert "10 records are intact" in verify(daemon, busy)
     assert "1 was changed" in verify(daemon, tampered, status=1)
+
+
+def test_a_busy_sandbox_pushes_out_only_its_own_records(daemon):
+    daemon.flags = ["--audit-days", "1", "--audit-max-records", "50"]
+    daemon.restart()
+    api = new_organization(daemon, 2)
+    with api.create(network_policy=policy("*.example.com")) as sandbox:
+        sandbox.sh(["getent", "hosts", *(f"n{number}.example.com" for number in range(80))])
+        path = f"/v1/audit?sandbox_id={sandbox.id}&kind=allow&limit=1000"
+        wait_until(lambda: len({r["host"] for r in api.items(path)}) == 80, "the records")
+    daemon.restart()
+    wait_until(lambda: len(list(api.items(path))) <= 55, "retention")
+    hosts = [record["host"] for record in api.items(path)]
+    assert "n0.example.com" in hosts and "n79.example.com" in hosts
+    assert [record["sequence"] for record in api.items("/v1/audit")][:2] == [1, 2]
+    assert "are intact" in verify(daemon, api)

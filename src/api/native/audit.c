@@ -127,8 +127,8 @@ static bool verify_audit(ApiCall *call, GError **error)
         g_strdup_printf("%" PRId64 ":%s", (int64_t)last, json_get_string(result, "hash"));
     return api_respond(call, 200,
                        json_pack("{s:b, s:s?, s:I, s:s?}", "intact", !fault, "fault", fault,
-                                 "record_count", last + 1 - json_get_int(result, "first"), "anchor",
-                                 fault || !last ? NULL : next_anchor));
+                                 "record_count", (json_int_t)json_get_int(result, "count"),
+                                 "anchor", fault || !last ? NULL : next_anchor));
 }
 
 const Route audit_routes[] = {

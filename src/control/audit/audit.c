@@ -12,6 +12,8 @@
 #define GATHERING MILLISECONDS(20)
 #define WAITING_MAX 20000
 #define CATCH_UP_TIMEOUT SECONDS(5)
+/* In the time that records are kept, one sandbox can fill one of this many parts of the log. */
+#define SHARES 10
 
 static int64_t audit_days = 90;
 static int64_t audit_max_records = 5000000;
@@ -19,7 +21,8 @@ static int64_t audit_max_records = 5000000;
 const Setting audit_settings[] = {
     {"audit-days", SETTING_INT, &audit_days, "For how long audit records are kept", 1, 36500},
     {"audit-max-records", SETTING_INT, &audit_max_records,
-     "How many audit records are kept for an organization", 10, INT64_MAX},
+     "How many audit records are kept for an organization, and again of its busiest sandboxes", 10,
+     INT64_MAX},
     {0},
 };
 
@@ -45,25 +48,20 @@ void audit_note_call(const Caller *caller, json_t *facts)
     g_cond_signal(&has_waiting);
 }
 
-static void add_to_group(json_t *groups, const char *organization_id, json_t *record)
+static void add_to_group(json_t *groups, const char *key, json_t *record)
 {
-    if (!json_object_get(groups, organization_id))
-        json_object_set_new(groups, organization_id, json_array());
-    json_array_append(json_object_get(groups, organization_id), record);
+    if (!json_object_get(groups, key))
+        json_object_set_new(groups, key, json_array());
+    json_array_append(json_object_get(groups, key), record);
 }
 
-/* A transaction for each organization, so that two writers never wait for each other's chains. */
-static bool store_groups(json_t *groups, StoreDurability durability, GError **error)
+/* A transaction for each chain, so that two writers never wait for each other's. */
+static bool store_records(const char *organization_id, const json_t *records, size_t regular_count,
+                          StoreDurability durability, GError **error)
 {
-    const char *organization_id = NULL;
-    json_t *records = NULL;
-    json_object_foreach (groups, organization_id, records) {
-        g_autoptr(Transaction) transaction = store_begin(durability, error);
-        if (!transaction || !chain_append(organization_id, records, error) ||
-            !store_commit(transaction, error))
-            return false;
-    }
-    return true;
+    g_autoptr(Transaction) transaction = store_begin(durability, error);
+    return transaction && chain_append(organization_id, records, regular_count, error) &&
+           store_commit(transaction, error);
 }
 
 static size_t group_waiting(json_t *groups)
@@ -81,8 +79,11 @@ bool audit_flush(GError **error)
     SCOPE_LOCK(&flush_lock);
     auto_json json_t *groups = json_object();
     size_t count = group_waiting(groups);
-    if (!store_groups(groups, STORE_LAZY, error))
-        return false;
+    const char *organization_id = NULL;
+    json_t *records = NULL;
+    json_object_foreach (groups, organization_id, records)
+        if (!store_records(organization_id, records, SIZE_MAX, STORE_LAZY, error))
+            return false;
     SCOPE_LOCK(&lock);
     while (count > 0)
         json_array_remove(waiting, --count);
@@ -134,26 +135,60 @@ static bool is_egress_record(const json_t *record)
            json_get_string(record, "sandbox_id");
 }
 
+/* How many of `count` new records are within the sandbox's daily share: a record is, unless the one
+ * a share before it is less than a day old. */
+static bool count_regular(const char *organization_id, const char *sandbox_id, size_t count,
+                          size_t *ret, GError **error)
+{
+    int64_t share = MAX(audit_max_records / audit_days / SHARES, 1);
+    int64_t wanted = MIN((int64_t)count, share);
+    auto_json json_t *rows =
+        store_rows(SQL("SELECT recorded_at FROM audit_records WHERE organization_id = $1"
+                       " AND sandbox_id = $2 ORDER BY sequence DESC LIMIT $3 OFFSET $4",
+                       SQL_TEXT(organization_id), SQL_TEXT(sandbox_id), SQL_INT(wanted),
+                       SQL_INT(share - wanted)),
+                   error);
+    *ret = (size_t)wanted;
+    for (size_t i = 0; i < json_array_size(rows); i++)
+        *ret -= json_get_int(json_array_get(rows, i), "recorded_at") > clock_now() - HOURS(24);
+    return rows != NULL;
+}
+
+static bool store_for_sandbox(const char *node_id, const char *sandbox_id, const json_t *records,
+                              GError **error)
+{
+    auto_json json_t *home = find_home(sandbox_id, error);
+    const char *organization_id = json_get_string(home, "organization_id");
+    const char *home_node_id = json_get_string(home, "node_id");
+    /* The sandbox may have moved since. The mark shows whose word the record is. */
+    bool has_moved = home_node_id && !g_str_equal(home_node_id, node_id);
+    for (size_t i = 0; has_moved && i < json_array_size(records); i++)
+        json_object_set_new(json_array_get(records, i), "former_node_id", json_string(node_id));
+    size_t regular_count = 0;
+    return home &&
+           count_regular(organization_id, sandbox_id, json_array_size(records), &regular_count,
+                         error) &&
+           store_records(organization_id, records, regular_count, STORE_DURABLE, error);
+}
+
 bool audit_store_egress(const char *node_id, const json_t *records, GError **error)
 {
     auto_json json_t *groups = json_object();
     for (size_t i = 0; i < json_array_size(records); i++) {
         json_t *record = json_array_get(records, i);
-        auto_json json_t *home = find_home(json_get_string(record, "sandbox_id"), error);
-        if (!home)
-            return false;
-        const char *home_node_id = json_get_string(home, "node_id");
-        /* The sandbox may have moved since. The mark shows whose word the record is. */
-        if (home_node_id && !g_str_equal(home_node_id, node_id))
-            json_object_set_new(record, "former_node_id", json_string(node_id));
         if (is_egress_record(record)) {
-            add_to_group(groups, json_get_string(home, "organization_id"), record);
+            add_to_group(groups, json_get_string(record, "sandbox_id"), record);
         } else {
             g_autofree char *text = json_format(record);
             log_warning("%s sent an audit record that is not its to send: %s", node_id, text);
         }
     }
-    return store_groups(groups, STORE_DURABLE, error);
+    const char *sandbox_id = NULL;
+    json_t *group = NULL;
+    json_object_foreach (groups, sandbox_id, group)
+        if (!store_for_sandbox(node_id, sandbox_id, group, error))
+            return false;
+    return true;
 }
 
 bool audit_catch_up(const Caller *caller, const char *sandbox_id, GError **error)
@@ -203,10 +238,10 @@ json_t *audit_list(const Caller *caller, const AuditQuery *query, GError **error
 
 bool audit_prune(GError **error)
 {
+    ChainLimits limits = {clock_now() - audit_days * HOURS(24), audit_max_records};
     auto_json json_t *chains = store_rows(SQL("SELECT id FROM audit_chains"), error);
     for (size_t i = 0; i < json_array_size(chains); i++)
-        if (!chain_prune(json_get_string(json_array_get(chains, i), "id"),
-                         clock_now() - audit_days * HOURS(24), audit_max_records, error))
+        if (!chain_prune(json_get_string(json_array_get(chains, i), "id"), limits, error))
             return false;
     return chains != NULL;
 }

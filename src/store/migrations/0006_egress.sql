@@ -32,6 +32,13 @@ CREATE TABLE credentials (
 );
 CREATE INDEX credentials_by_organization ON credentials (organization_id, id);
 
+-- The names for which a fork's ancestors had credentials of their own. It gets no wider one.
+CREATE TABLE narrowed_names (
+    sandbox_id TEXT NOT NULL REFERENCES sandboxes (id) ON DELETE CASCADE,
+    name TEXT NOT NULL,
+    PRIMARY KEY (sandbox_id, name)
+);
+
 -- A ring of the last rate_requests uses.
 CREATE TABLE credential_uses (
     credential_id TEXT NOT NULL REFERENCES credentials (id) ON DELETE CASCADE,
@@ -53,6 +60,8 @@ CREATE TABLE audit_records (
     kind TEXT NOT NULL,
     recorded_at BIGINT NOT NULL,
     body TEXT NOT NULL, -- JSON, byte for byte as it was hashed
+    is_surplus BIGINT NOT NULL, -- 1 if it was beyond its sandbox's share
+    surplus_hash TEXT NOT NULL, -- of the record before, if that is surplus and this is not; else ''
     hash TEXT NOT NULL,
     PRIMARY KEY (organization_id, sequence)
 );
