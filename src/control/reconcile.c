@@ -150,6 +150,7 @@ static void take_inventory(const char *node_id, const json_t *statuses)
     for (size_t i = 0; i < json_array_size(statuses); i++) {
         const json_t *status = json_array_get(statuses, i);
         json_object_set(present, json_get_string(status, "sandbox_id"), json_true());
+        network_reconcile(node_id, status);
         take_status(node_id, status, report_before_ready);
     }
     g_autoptr(GError) error = NULL;

@@ -35,21 +35,13 @@ static void reset_on_close(const Stream *stream)
                sizeof(struct linger));
 }
 
-static bool has_equal_rule(const NetworkPolicy *policy, const CredentialRule *rule)
-{
-    for (size_t i = 0; i < policy->credential_rules->len; i++)
-        if (json_equal(((CredentialRule *)policy->credential_rules->pdata[i])->json, rule->json))
-            return true;
-    return false;
-}
-
 static bool loses_credential(const Flow *flow)
 {
     const GPtrArray *rules = flow->rules.policy->credential_rules;
     for (size_t i = 0; flow->verdict.is_intercepted && i < rules->len; i++) {
         const CredentialRule *rule = rules->pdata[i];
         if (rule->port == flow->route.port && g_str_equal(rule->host, flow->name) &&
-            !has_equal_rule(current.policy, rule))
+            !network_policy_has_credential_rule(current.policy, rule))
             return true;
     }
     return false;

@@ -7,7 +7,7 @@
  *
  * Shape:  {vcpu, memory_mib, disk_mib}
  * Status: {sandbox_id, state, epoch, shape: Shape, image, runtime, accelerator, [reason],
- *          [phases: {name: microseconds}]}
+ *          network_revision, [phases: {name: microseconds}]}
  *   state    running, paused, suspended or stopped
  *   epoch    rises with each new VMM process; connections to the guest do not outlive theirs
  *   reason   why it stopped unasked: vmm_exited (the guest halted or crashed, or its VMM died) or

@@ -10,7 +10,7 @@ import subprocess
 import pytest
 
 from support import SPACE, TIMEOUT, Sandbox, host, wait_until
-from support.secrets import allowing
+from support.secrets import allowing, set_policy
 from support.store import runtime_flags
 from support.witness import WAIT, Witness, attempt
 
@@ -121,6 +121,28 @@ def test_only_a_sandbox_known_to_be_deleted_is_an_orphan(own):
     assert witness.get()["metadata"] == {"recovered": True}
     assert Sandbox(own.api, connected.id).sh("getent hosts a.example.com || echo none") == "none"
     assert witness.read() == "kept"
+
+
+def test_a_policy_that_a_restored_database_lacks_is_withdrawn(own, tmp_path):
+    def reaches(sandbox):
+        return sandbox.sh("getent hosts a.example.com || echo none") != "none"
+
+    sandbox = own.api.create(network_policy=allowing("b.example.com"))
+    with contextlib.closing(sqlite3.connect(database_path(own))) as database:
+        database.execute("VACUUM INTO ?", (str(tmp_path / "backup"),))
+    set_policy(sandbox, allowing("a.example.com"))
+    own.restart()
+    assert reaches(sandbox)
+
+    own.stop()
+    for path in database_path(own).parent.glob("space.db-*"):
+        path.unlink()
+    database_path(own).write_bytes((tmp_path / "backup").read_bytes())
+    own.start()
+    assert own.api.get(f"{sandbox.path}/network-policy")["egress"]["allow"] == []
+    assert not reaches(sandbox)
+    set_policy(sandbox, allowing("a.example.com"))
+    assert reaches(sandbox)
 
 
 def test_a_database_that_cannot_be_used_is_left_alone(own):

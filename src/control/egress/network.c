@@ -1,10 +1,13 @@
 #include "control/egress/network.h"
 
+#include "base/log.h"
 #include "control/egress/trust.h"
 #include "control/node.h"
 #include "model/network/site.h"
 #include "rpc/egress_methods.h"
 #include "store/store.h"
+
+#define FIRST_REVISION 1
 
 static NetworkSite *site;
 static json_t *profiles;
@@ -36,15 +39,6 @@ json_t *network_admit(const json_t *policy, GError **error)
     return NULL;
 }
 
-static bool has_rule(const NetworkPolicy *policy, const CredentialRule *rule)
-{
-    for (guint i = 0; i < policy->credential_rules->len; i++)
-        if (json_equal(((const CredentialRule *)policy->credential_rules->pdata[i])->json,
-                       rule->json))
-            return true;
-    return false;
-}
-
 static bool check_not_personal(const Sandbox *sandbox, const HeaderBinding *binding, GError **error)
 {
     for (const ValuePart *part = binding->parts; part < binding->parts + binding->part_count;
@@ -73,8 +67,9 @@ bool network_check_change(const Caller *caller, const Sandbox *sandbox, const js
     g_autoptr(NetworkPolicy) after = before ? network_policy_from_json(policy, NULL, error) : NULL;
     for (guint i = 0; after && i < after->credential_rules->len; i++) {
         const CredentialRule *rule = after->credential_rules->pdata[i];
-        for (size_t j = has_rule(before, rule) ? rule->binding_count : 0; j < rule->binding_count;
-             j++)
+        if (network_policy_has_credential_rule(before, rule))
+            continue;
+        for (size_t j = 0; j < rule->binding_count; j++)
             if (!check_not_personal(sandbox, &rule->bindings[j], error))
                 return false;
     }
@@ -119,6 +114,46 @@ bool network_withdraw(const char *node_id, const char *sandbox_id, GError **erro
 {
     auto_json json_t *nothing = network_admit(NULL, error);
     return nothing && send_policy(node_id, sandbox_id, nothing, clock_now(), error);
+}
+
+/* Empty unless the store's policy is older than `revision`, and no update is about to record it. */
+static json_t *find_outrun(const char *node_id, const char *sandbox_id, int64_t revision,
+                           GError **error)
+{
+    return store_row(
+        SQL("SELECT id FROM sandboxes WHERE id = $1 AND node_id = $2 AND deleted_at IS NULL"
+            " AND network_revision < $3 AND NOT EXISTS (SELECT 1 FROM operations"
+            " WHERE sandbox_id = $1 AND completed_at IS NULL"
+            " AND (operations.created_at = $3 OR network_revision + 1 = $3))",
+            SQL_TEXT(sandbox_id), SQL_TEXT(node_id), SQL_INT(revision)),
+        error);
+}
+
+/* An update that comes meanwhile has a later revision, so it wins on both sides. */
+static bool withdraw_if_outrun(const char *node_id, const char *sandbox_id, int64_t revision,
+                               GError **error)
+{
+    auto_json json_t *row = find_outrun(node_id, sandbox_id, revision, error);
+    if (json_object_size(row) == 0)
+        return row;
+    log_warning("%s: the database has lost its last network policy; it reaches nothing until it "
+                "gets a new one",
+                sandbox_id);
+    auto_json json_t *nothing = network_admit(NULL, error);
+    return nothing && send_policy(node_id, sandbox_id, nothing, revision, error) &&
+           store_run(SQL("UPDATE sandboxes SET network_policy_json = $2, network_revision = $3"
+                         " WHERE id = $1 AND network_revision < $3",
+                         SQL_TEXT(sandbox_id), SQL_JSON(nothing), SQL_INT(revision)),
+                     error);
+}
+
+void network_reconcile(const char *node_id, const json_t *status)
+{
+    const char *sandbox_id = json_get_string(status, "sandbox_id");
+    int64_t revision = json_get_int(status, "network_revision");
+    g_autoptr(GError) error = NULL;
+    if (revision > FIRST_REVISION && !withdraw_if_outrun(node_id, sandbox_id, revision, &error))
+        log_error("%s: cannot reconcile its network policy: %s", sandbox_id, error->message);
 }
 
 bool network_perform_update(Job *job, GError **error)

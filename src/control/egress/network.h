@@ -28,6 +28,10 @@ json_t *network_template_default(const Sandbox *sandbox);
 
 /* Has the worker deny everything to a sandbox whose policy the store has lost. */
 bool network_withdraw(const char *node_id, const char *sandbox_id, GError **error);
+/* For a Status in a worker's inventory. After a restore from a backup, the worker may have a later
+ * policy than the store. The store's could undo a revocation, and a worker may not choose one, so
+ * then both get the policy that denies everything. */
+void network_reconcile(const char *node_id, const json_t *status);
 
 /* The two halves of an update whose parameters may hold `network_policy`. */
 bool network_perform_update(Job *job, GError **error);

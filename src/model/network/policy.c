@@ -179,3 +179,11 @@ const CredentialRule *network_policy_find_credential_rule(const NetworkPolicy *p
     }
     return NULL;
 }
+
+bool network_policy_has_credential_rule(const NetworkPolicy *policy, const CredentialRule *rule)
+{
+    for (size_t i = 0; i < policy->credential_rules->len; i++)
+        if (json_equal(((CredentialRule *)policy->credential_rules->pdata[i])->json, rule->json))
+            return true;
+    return false;
+}

@@ -34,3 +34,5 @@ json_t *network_policy_to_json(const NetworkPolicy *policy);
 /* The first credential rule for this host and port, or NULL. */
 const CredentialRule *network_policy_find_credential_rule(const NetworkPolicy *policy,
                                                           const char *host, int port);
+/* True if it has a rule that equals this one. */
+bool network_policy_has_credential_rule(const NetworkPolicy *policy, const CredentialRule *rule);

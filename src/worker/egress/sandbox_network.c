@@ -4,6 +4,7 @@
 #include "rpc/egress_methods.h"
 #include "rpc/gateway_methods.h"
 #include "worker/methods.h"
+#include "worker/sandbox/registry.h"
 #include "worker/state_dir.h"
 
 #include <string.h>
@@ -100,7 +101,10 @@ static json_t *handle_set_network(RpcCall *call, GError **error)
     if (!json_read_object(call->params, "network", JSON_REQUIRED, &network, error))
         return NULL;
     g_autoptr(HeldSandbox) sandbox = method_hold_sandbox(call, error);
-    return sandbox && sandbox_network_set(sandbox, network, error) ? json_object() : NULL;
+    if (!sandbox || !sandbox_network_set(sandbox, network, error))
+        return NULL;
+    registry_publish(sandbox);
+    return json_object();
 }
 
 static json_t *handle_stats(RpcCall *call, GError **error)

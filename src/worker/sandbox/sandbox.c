@@ -78,13 +78,14 @@ bool sandbox_has_vm_state(const Sandbox *sandbox)
 
 json_t *sandbox_status(const Sandbox *sandbox)
 {
-    return json_pack("{s:s, s:s, s:I, s:o, s:s, s:s, s:s, s:s*, s:o}", "sandbox_id", sandbox->id,
-                     "state", sandbox_state_name(sandbox->state), "epoch", sandbox->epoch, "shape",
-                     shape_to_json(sandbox->shape), "image", sandbox->image, "runtime",
-                     sandbox->machine.runtime->name, "accelerator",
+    return json_pack("{s:s, s:s, s:I, s:o, s:s, s:s, s:s, s:s*, s:I, s:o}", "sandbox_id",
+                     sandbox->id, "state", sandbox_state_name(sandbox->state), "epoch",
+                     sandbox->epoch, "shape", shape_to_json(sandbox->shape), "image",
+                     sandbox->image, "runtime", sandbox->machine.runtime->name, "accelerator",
                      machine_accelerator(&sandbox->machine), "reason",
                      sandbox->state == SANDBOX_SUSPENDED ? sandbox->suspend_reason
                                                          : sandbox->stop_reason,
+                     "network_revision", (json_int_t)json_get_int(sandbox->network, "revision"),
                      "phases", json_deep_copy(sandbox->phases));
 }
 
