@@ -3,6 +3,7 @@
 #include "base/crash_point.h"
 #include "base/id.h"
 #include "control/create.h"
+#include "control/egress/credential.h"
 #include "control/egress/network.h"
 #include "control/snapshot.h"
 #include "store/store.h"
@@ -56,7 +57,7 @@ static bool enqueue_child(const Job *job, const char *id, json_t *env, GError **
                         .network_policy = json_object_get(parent->row, "network_policy_json")};
     g_autoptr(Operation) create =
         create_enqueue(&(NewSandbox){id, parent->organization_id, parent->user_id, &spec}, error);
-    return create != NULL;
+    return create && credential_note_fork(parent->id, id, error);
 }
 
 static bool enqueue_children(const Job *job, const json_t *children, GError **error)

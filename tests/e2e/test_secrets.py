@@ -200,6 +200,7 @@ def test_editing_the_database_moves_no_credential(world, daemon, api, guest):
 def test_a_fork_gets_all_but_the_sandboxs_own_credentials(world, api, guest):
     other = "other.example.com"
     shared = store_secret(api, "inherited", scope="user")
+    store_secret(api, "private", allowed_hosts=[other])
     store_secret(api, "private", allowed_hosts=[other], scope="sandbox", sandbox_id=guest.id)
     rules = [rule(HOST, credential_name="inherited"), rule(other, credential_name="private")]
     set_policy(guest, allowing(HOST, other, rules=rules))
@@ -207,6 +208,10 @@ def test_a_fork_gets_all_but_the_sandboxs_own_credentials(world, api, guest):
     with Sandbox(api, child["sandbox_id"]) as forked:
         assert ask(world, forked)[1] == shared["value"]
         assert refused(world, forked, other)
+        own = store_secret(
+            api, "private", allowed_hosts=[other], scope="sandbox", sandbox_id=forked.id
+        )
+        assert ask(world, forked, other)[1] == own["value"]
     assert ask(world, guest, other)[1]
 
 

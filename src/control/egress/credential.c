@@ -190,13 +190,28 @@ bool credential_delete(const Caller *caller, const char *id, GError **error)
            store_run(SQL("DELETE FROM credentials WHERE id = $1", SQL_TEXT(id)), error);
 }
 
+bool credential_note_fork(const char *parent_id, const char *child_id, GError **error)
+{
+    return store_run(SQL("INSERT INTO narrowed_names (sandbox_id, name)"
+                         " SELECT CAST($2 AS TEXT), name FROM credentials WHERE owner_id = $1 UNION"
+                         " SELECT CAST($2 AS TEXT), name FROM narrowed_names WHERE sandbox_id = $1",
+                         SQL_TEXT(parent_id), SQL_TEXT(child_id)),
+                     error);
+}
+
+bool credential_hosts_cover(const json_t *allowed_hosts, const char *host)
+{
+    for (size_t i = 0; i < json_array_size(allowed_hosts); i++)
+        if (host_pattern_matches(json_string_value(json_array_get(allowed_hosts, i)), host))
+            return true;
+    return false;
+}
+
 static bool check_covers(const json_t *row, const json_t *patterns, const char *host,
                          GError **error)
 {
-    for (size_t i = 0; i < json_array_size(patterns); i++)
-        if (host_pattern_matches(json_string_value(json_array_get(patterns, i)), host))
-            return true;
-    return fail(error, ERROR_FORBIDDEN,
+    return credential_hosts_cover(patterns, host) ||
+           fail(error, ERROR_FORBIDDEN,
                 "`%s` is bound to other hosts than %s; store it under a new name for that one",
                 json_get_string(row, "name"), host);
 }

@@ -43,3 +43,7 @@ bool credential_delete(const Caller *caller, const char *id, GError **error);
 /* For a rule that is to send it to `hosts`. One that has no hosts yet takes these for good, which
  * needs the same right. One that has others is ERROR_FORBIDDEN. Inside a transaction. */
 bool credential_bind(const Caller *caller, const char *id, const json_t *hosts, GError **error);
+bool credential_hosts_cover(const json_t *allowed_hosts, const char *host);
+/* A fork lacks its parent's own credentials. This keeps their names from finding wider ones, which
+ * may permit more. In the transaction that makes the child. */
+bool credential_note_fork(const char *parent_id, const char *child_id, GError **error);

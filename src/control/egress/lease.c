@@ -1,8 +1,8 @@
 #include "control/egress/lease.h"
 
+#include "control/egress/credential.h"
 #include "control/egress/network.h"
 #include "control/seal.h"
-#include "model/network/host_name.h"
 #include "store/store.h"
 
 #define LEASE_MS 2000
@@ -29,21 +29,13 @@ static json_t *find_credential(const Sandbox *sandbox, const ValuePart *credenti
         noun,
         SQL("SELECT id, owner_id, value_sealed, rate_requests, rate_period"
             " FROM credentials WHERE owner_id IN ($1, $2, $3)"
-            " AND (name = $4 OR id = $5)"
+            " AND (name = $4 OR id = $5) AND (owner_id = $1 OR NOT EXISTS"
+            " (SELECT 1 FROM narrowed_names WHERE sandbox_id = $1 AND name = $4))"
             " ORDER BY CASE owner_id WHEN $1 THEN 0 WHEN $2 THEN 1 ELSE 2 END LIMIT 1",
             SQL_TEXT(sandbox->id), SQL_TEXT(sandbox->user_id), SQL_TEXT(sandbox->organization_id),
             SQL_TEXT(is_name ? credential->text : NULL),
             SQL_TEXT(is_name ? NULL : credential->text)),
         error);
-}
-
-static bool is_bound_to(const json_t *secret, const char *host)
-{
-    const json_t *patterns = json_object_get(secret, "allowed_hosts");
-    for (size_t i = 0; i < json_array_size(patterns); i++)
-        if (host_pattern_matches(json_string_value(json_array_get(patterns, i)), host))
-            return true;
-    return false;
 }
 
 static bool fail_over_limit(int64_t wait, GError **error)
@@ -99,7 +91,7 @@ json_t *lease_grant(const Sandbox *sandbox, const ValuePart *credential, const c
     if (!secret)
         return NULL;
     if (!json_equal(json_object_get(secret, "owner_id"), json_object_get(row, "owner_id")) ||
-        !is_bound_to(secret, host)) {
+        !credential_hosts_cover(json_object_get(secret, "allowed_hosts"), host)) {
         error_set(error, ERROR_FORBIDDEN, "the credential `%s` is not bound to %s",
                   credential->text, host);
         return NULL;
