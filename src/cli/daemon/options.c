@@ -4,8 +4,8 @@
 #include "base/log.h"
 #include "cli/daemon/service.h"
 #include "cluster/settings.h"
-#include "gateway/dialer/dialer.h"
 #include "model/network/site.h"
+#include "model/network/upstream_proxy.h"
 #include "worker/settings.h"
 #include "worker/state_dir.h"
 
@@ -30,7 +30,7 @@ bool daemon_read_settings(const Setting *own, const char *summary, char **argv, 
     g_ptr_array_add(tables, (void *)service_setting_table);
     g_ptr_array_add(tables, (void *)worker_setting_table);
     g_ptr_array_add(tables, (void *)network_site_settings);
-    g_ptr_array_add(tables, (void *)dialer_settings);
+    g_ptr_array_add(tables, (void *)upstream_proxy_settings);
     for (const Setting *const *table = api_setting_tables; *table; table++)
         g_ptr_array_add(tables, (void *)*table);
     g_ptr_array_add(tables, NULL);

@@ -34,17 +34,18 @@ static Stream *take(Deadline deadline)
     return g_queue_pop_head(&idle);
 }
 
-json_t *api_link_call(const char *method, json_t *params, GError **error)
+static json_t *call(const char *method, json_t *params, Deadline patience, GError **error)
 {
     auto_json json_t *owned = params;
-    Deadline last_try = deadline_in(CALL_TIMEOUT + WAIT_TIMEOUT);
+    Deadline last_try = patience + CALL_TIMEOUT;
     while (deadline_poll_ms(last_try) > 0) {
-        g_autoptr(Stream) connection = take(deadline_in(WAIT_TIMEOUT));
+        g_autoptr(Stream) connection = take(patience);
         if (!connection)
             break;
         g_autoptr(GError) cause = NULL;
         json_t *result =
             rpc_call(connection, &(RpcRequest){method, owned, deadline_in(CALL_TIMEOUT)}, &cause);
+        patience = deadline_in(WAIT_TIMEOUT);
         if (rpc_error_is_broken(cause))
             continue;
         put_back(g_steal_pointer(&connection));
@@ -54,4 +55,12 @@ json_t *api_link_call(const char *method, json_t *params, GError **error)
     }
     error_set(error, ERROR_UNAVAILABLE, "the api cannot be reached");
     return NULL;
+}
+
+json_t *api_link_call(GMutex *turn, const char *method, json_t *params, GError **error)
+{
+    /* From before the turn, or with no api the waits of a queue would add up. */
+    Deadline patience = deadline_in(WAIT_TIMEOUT);
+    SCOPE_LOCK(turn);
+    return call(method, params, patience, error);
 }

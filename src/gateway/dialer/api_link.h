@@ -5,5 +5,6 @@
 
 /* Takes `fd`. */
 void api_link_add(int fd);
-/* Takes `params`. With no api to be had in a few seconds, it is ERROR_UNAVAILABLE. */
-json_t *api_link_call(const char *method, json_t *params, GError **error);
+/* Takes `params`. With no api to be had in a few seconds, it is ERROR_UNAVAILABLE. The calls that
+ * share a `turn` go one at a time, so that no sandbox can occupy more than one connection. */
+json_t *api_link_call(GMutex *turn, const char *method, json_t *params, GError **error);

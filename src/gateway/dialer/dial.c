@@ -5,6 +5,7 @@
 #include "gateway/dialer/own_address.h"
 #include "gateway/dialer/proxy.h"
 #include "gateway/dialer/resolver.h"
+#include "model/network/upstream_proxy.h"
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -70,7 +71,7 @@ static int connect_checked(const Dial *dial, const Address *address, Deadline de
     if (!verdict_enforce(&verdict, address_format(address, text), error))
         return -1;
     /* What the operator has opened is inside, where a proxy does not lead. */
-    if (!proxy_is_set() || is_own || address_class(address) != ADDRESS_PUBLIC)
+    if (!upstream_proxy()->origin || is_own || address_class(address) != ADDRESS_PUBLIC)
         return connect_directly(address, route->port, route->is_udp, deadline, error);
     if (route->is_udp) {
         verdict_enforce(&(Verdict){.rule = "platform", .reason = "udp_with_proxy"}, "UDP", error);
@@ -123,7 +124,7 @@ int dial_route(const NetworkRules *rules, const Route *route, bool is_by_name, c
                GError **error)
 {
     Dial dial = {rules, route, deadline_in(DIAL_TIMEOUT), -1};
-    if (is_by_name && proxy_resolves_names() && !route->is_udp)
+    if (is_by_name && upstream_proxy()->resolves_names && !route->is_udp)
         return proxy_connect(route->name, route->port, dial.deadline, error);
     if (is_by_name) {
         /* IPv4 first: a host's IPv6 is the more often broken, and then each try is a timeout. */

@@ -4,26 +4,16 @@
 #include "base/thread.h"
 #include "gateway/dialer/api_link.h"
 #include "gateway/dialer/authorities.h"
-#include "gateway/dialer/proxy.h"
 #include "gateway/dialer/spool.h"
 #include "gateway/dialer/tenant.h"
+#include "model/network/upstream_proxy.h"
 #include "rpc/rpc.h"
 
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 
-static const char *proxy_url;
-static bool proxy_resolves;
 static NetworkSite *site;
-
-const Setting dialer_settings[] = {
-    {"egress-proxy", SETTING_STRING, (void *)&proxy_url,
-     "An HTTP proxy for sandboxes' traffic: http://[USER:PASSWORD@]HOST:PORT"},
-    {"egress-proxy-resolves", SETTING_BOOL, &proxy_resolves,
-     "Give the proxy names, not checked addresses; it must then refuse private ones itself"},
-    {0},
-};
 
 static json_t *attach(ChannelCall *call, GError **error)
 {
@@ -102,7 +92,7 @@ static void *serve(void *listener)
 bool dialer_read_settings(GError **error)
 {
     site = network_site_from_settings(error);
-    return site && proxy_set(proxy_url, proxy_resolves, error);
+    return site && upstream_proxy_load(error);
 }
 
 bool dialer_prepare(GError **error)

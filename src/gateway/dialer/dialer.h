@@ -2,11 +2,9 @@
  * out for gateways, and stands between them and the worker and the api. */
 #pragma once
 
-#include "base/config.h"
+#include "base/error.h"
 
-/* Besides network_site_settings. */
-extern const Setting dialer_settings[];
-
+/* network_site_settings and upstream_proxy_settings. */
 bool dialer_read_settings(GError **error);
 /* That, and what may need root: it reads the host's authorities. */
 bool dialer_prepare(GError **error);

@@ -4,9 +4,5 @@
 #include "base/clock.h"
 #include "base/error.h"
 
-/* `url` may be NULL. */
-bool proxy_set(const char *url, bool resolves_names, GError **error);
-bool proxy_is_set(void);
-bool proxy_resolves_names(void);
 /* A socket with the tunnel open, or -1. `host` is a name or an address. */
 int proxy_connect(const char *host, int port, Deadline deadline, GError **error);

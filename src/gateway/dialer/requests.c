@@ -120,7 +120,7 @@ static json_t *issue(ChannelCall *call, GError **error)
         return NULL;
     }
     return api_link_call(
-        API_AUTHORITY_ISSUE,
+        caller.api_turn, API_AUTHORITY_ISSUE,
         json_pack("{s:s, s:s}", "sandbox_id", caller.sandbox_id, "public_key_base64", key), error);
 }
 
@@ -149,7 +149,7 @@ static json_t *lease(ChannelCall *call, GError **error)
         error_set(error, ERROR_FORBIDDEN, "the policy does not send that credential to %s", host);
         return NULL;
     }
-    return api_link_call(API_SECRET_LEASE,
+    return api_link_call(caller.api_turn, API_SECRET_LEASE,
                          json_pack("{s:s, s:s, s:s}", "sandbox_id", caller.sandbox_id, "host", host,
                                    value_part_member(credential.kind), credential.text),
                          error);

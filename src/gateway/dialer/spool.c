@@ -34,7 +34,7 @@ typedef struct {
 
 /* Keeps a new spool from being taken for a closed one before it is locked. */
 static GMutex creation_lock;
-static GMutex shipping_lock;
+static GMutex shipping_lock, api_turn;
 
 static bool write_header(int fd, int64_t shipped)
 {
@@ -108,8 +108,8 @@ static bool ship_records(Spool *spool, GError **error)
         size_t used = add_records(spool, text, (size_t)size, records);
         if (used == 0)
             break;
-        auto_json json_t *result =
-            api_link_call(API_AUDIT_APPEND, json_pack("{s:O}", "records", records), error);
+        auto_json json_t *result = api_link_call(&api_turn, API_AUDIT_APPEND,
+                                                 json_pack("{s:O}", "records", records), error);
         if (!result)
             return false;
         spool->shipped += (int64_t)used;

@@ -15,6 +15,7 @@ typedef struct {
     char *name;
     Channel *channel;
     Caller caller;
+    GMutex api_turn;
 } Tenant;
 
 static GMutex lock;
@@ -28,12 +29,12 @@ void caller_clear(Caller *caller)
 
 bool caller_of(const ChannelCall *call, Caller *caller, GError **error)
 {
-    const Tenant *tenant = call->context;
+    Tenant *tenant = call->context;
     SCOPE_LOCK(&lock);
     if (!tenant->caller.sandbox_id)
         return fail(error, ERROR_UNAVAILABLE, "the gateway has no sandbox yet");
-    *caller =
-        (Caller){g_strdup(tenant->caller.sandbox_id), network_rules_copy(&tenant->caller.rules)};
+    *caller = (Caller){g_strdup(tenant->caller.sandbox_id),
+                       network_rules_copy(&tenant->caller.rules), &tenant->api_turn};
     return true;
 }
 
@@ -41,6 +42,7 @@ static void tenant_free(Tenant *tenant)
 {
     caller_clear(&tenant->caller);
     channel_unref(tenant->channel);
+    g_mutex_clear(&tenant->api_turn);
     g_free(tenant->name);
     g_free(tenant);
 }
@@ -72,6 +74,7 @@ bool tenant_attach(const char *name, int fd, GError **error)
         channel_close(earlier->channel);
     Tenant *tenant = g_new0(Tenant, 1);
     tenant->name = g_strdup(name);
+    g_mutex_init(&tenant->api_turn);
     ChannelService service = {gateway_requests, tenant, forget_tenant, GATEWAY_MAX_PACKET_SIZE};
     tenant->channel = channel_start(fd, &service, error);
     if (!tenant->channel) {

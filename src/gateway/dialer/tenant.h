@@ -19,6 +19,7 @@ void tenants_settle(const char *sandbox_id);
 typedef struct {
     char *sandbox_id;
     NetworkRules rules;
+    GMutex *api_turn; /* for api_link_call; borrowed */
 } Caller;
 
 /* Fails for a gateway that has no sandbox yet. */

@@ -6,6 +6,7 @@ network_model_dep = declare_dependency(
     'host_name.c',
     'policy.c',
     'site.c',
+    'upstream_proxy.c',
     'verdict.c',
   ), dependencies: base_dep),
   dependencies: base_dep)

@@ -20,12 +20,14 @@
 #include <sys/wait.h>
 
 #define SANDBOX "sbx_00000000-0000-7000-8000-000000000001"
+#define API_CONNECTIONS 2
 #define LINE                                                                                       \
     "{\"time\":1,\"count\":1,\"kind\":\"deny\",\"protocol\":\"dns\",\"rule\":\"r\","               \
     "\"reason\":\"r\"}\n"
 
 static json_t *appended;
 static bool is_api_failing;
+static GAsyncQueue *stalled, *released;
 
 static json_t *append(RpcCall *call, GError **error)
 {
@@ -40,10 +42,18 @@ static json_t *repeat(RpcCall *call, G_GNUC_UNUSED GError **error)
     return json_incref(call->params);
 }
 
+/* Says that it has the call, and answers when the test lets it. */
+static json_t *stall(G_GNUC_UNUSED RpcCall *call, G_GNUC_UNUSED GError **error)
+{
+    g_async_queue_push(stalled, "");
+    g_async_queue_pop(released);
+    return json_object();
+}
+
 static void *play_api(void *data)
 {
     static const RpcMethod methods[] = {
-        {API_AUDIT_APPEND, append}, {API_SECRET_LEASE, repeat}, {0}};
+        {API_AUDIT_APPEND, append}, {API_SECRET_LEASE, repeat}, {API_AUTHORITY_ISSUE, stall}, {0}};
     rpc_serve_connection(data, (const RpcMethod *const[]){methods, NULL}, NULL);
     return NULL;
 }
@@ -53,7 +63,7 @@ static json_t *agree(G_GNUC_UNUSED ChannelCall *call, G_GNUC_UNUSED GError **err
     return json_object();
 }
 
-static Channel *play_gateway(const char *policy, const char *site)
+static Channel *play_gateway(const char *name, const char *policy, const char *site)
 {
     static const ChannelMethod methods[] = {{GATEWAY_CONFIGURE, agree}, {0}};
     int ends[2];
@@ -61,8 +71,8 @@ static Channel *play_gateway(const char *policy, const char *site)
     Channel *channel = channel_start(
         ends[0], &(ChannelService){methods, .max_packet_size = CHANNEL_MAX_PACKET_SIZE}, NULL);
     g_auto(NetworkRules) rules = rules_of(policy, site);
-    assert_true(tenant_attach("gateway", ends[1], NULL));
-    assert_true(tenant_configure("gateway", SANDBOX, &rules, STDERR_FILENO, NULL));
+    assert_true(tenant_attach(name, ends[1], NULL));
+    assert_true(tenant_configure(name, SANDBOX, &rules, STDERR_FILENO, NULL));
     return channel;
 }
 
@@ -97,28 +107,53 @@ UNIT_TEST(the_dialer_checks_each_dial_again)
     g_autofree char *site =
         g_strdup_printf("{'opened': [{'ip': '127.0.0.1', 'ports': [%d]}]}", port);
     g_autofree char *route = g_strdup_printf("{'address': '127.0.0.1', 'port': %d}", port);
-    g_autoptr(Channel) allowed = play_gateway(ALLOW_ALL, site);
+    g_autoptr(Channel) allowed = play_gateway("gateway", ALLOW_ALL, site);
     auto_json json_t *result = ask(allowed, DIALER_DIAL, route, NULL);
     assert_string_equal(json_get_string(result, "address"), "127.0.0.1");
-    g_autoptr(Channel) denied = play_gateway(NULL, site);
+    g_autoptr(Channel) denied = play_gateway("gateway", NULL, site);
     assert_forbidden(denied, DIALER_DIAL, route);
-    g_autoptr(Channel) unopened = play_gateway(ALLOW_ALL, NULL);
+    g_autoptr(Channel) unopened = play_gateway("gateway", ALLOW_ALL, NULL);
     assert_forbidden(unopened, DIALER_DIAL, route);
 }
 
+static const char policy_with_credential[] =
+    "{'egress': {'default_action': 'deny', 'allow': [{'wildcard_domain': '*.a.test'}]},"
+    " 'network_credential_rules': [{'rule_id': 'r', 'destination': {'exact_host': 'x.a.test'},"
+    " 'credential_header_bindings': [{'header_name': 'a', 'credential_name': 'T'}]}]}";
+
 UNIT_TEST(a_gateway_leases_only_what_its_policy_names)
 {
-    g_autoptr(Channel) channel = play_gateway(
-        "{'egress': {'default_action': 'deny', 'allow': [{'wildcard_domain': '*.a.test'}]},"
-        " 'network_credential_rules': [{'rule_id': 'r', 'destination': {'exact_host': 'x.a.test'},"
-        " 'credential_header_bindings': [{'header_name': 'a', 'credential_name': 'T'}]}]}",
-        NULL);
+    g_autoptr(Channel) channel = play_gateway("gateway", policy_with_credential, NULL);
     auto_json json_t *asked =
         ask(channel, DIALER_LEASE,
             "{'host': 'x.a.test', 'credential_name': 'T', 'sandbox_id': 'other'}", NULL);
     assert_string_equal(json_get_string(asked, "sandbox_id"), SANDBOX);
     assert_forbidden(channel, DIALER_LEASE, "{'host': 'x.a.test', 'credential_name': 'OTHER'}");
     assert_forbidden(channel, DIALER_LEASE, "{'host': 'y.a.test', 'credential_name': 'T'}");
+}
+
+static void *ask_for_certificate(void *channel)
+{
+    g_autofree char *params = g_strdup_printf("{'public_key_base64': '%088d'}", 0);
+    return ask(channel, DIALER_ISSUE, params, NULL);
+}
+
+UNIT_TEST(a_sandbox_occupies_one_connection_to_the_api)
+{
+    g_autoptr(Channel) greedy = play_gateway("greedy", NULL, NULL);
+    g_autoptr(Channel) modest = play_gateway("modest", policy_with_credential, NULL);
+    GThread *calls[2 * API_CONNECTIONS];
+    for (size_t i = 0; i < G_N_ELEMENTS(calls); i++)
+        calls[i] = g_thread_new("call", ask_for_certificate, greedy);
+    g_async_queue_pop(stalled);
+    auto_json json_t *lease =
+        ask(modest, DIALER_LEASE, "{'host': 'x.a.test', 'credential_name': 'T'}", NULL);
+    assert_non_null(lease);
+    assert_null(g_async_queue_timeout_pop(stalled, MILLISECONDS(50)));
+    for (size_t i = 0; i < G_N_ELEMENTS(calls); i++)
+        g_async_queue_push(released, "");
+    for (size_t i = 0; i < G_N_ELEMENTS(calls); i++)
+        json_decref(g_thread_join(calls[i]));
 }
 
 static const char *appended_id(size_t index)
@@ -173,16 +208,22 @@ UNIT_TEST(a_confined_gateway_cannot_aim_a_socket)
 int main(void)
 {
     g_autofree char *folder = g_dir_make_tmp("space-spool-XXXXXX", NULL);
-    int ends[2];
-    if (chdir(folder) < 0 || socketpair(AF_UNIX, SOCK_STREAM, 0, ends) < 0)
+    if (chdir(folder) < 0)
         return 1;
     appended = json_array();
-    api_link_add(ends[0]);
-    thread_start("api", play_api, stream_new(ends[1]), NULL);
+    stalled = g_async_queue_new();
+    released = g_async_queue_new();
+    for (int i = 0, ends[2]; i < API_CONNECTIONS; i++) {
+        if (socketpair(AF_UNIX, SOCK_STREAM, 0, ends) < 0)
+            return 1;
+        api_link_add(ends[0]);
+        thread_start("api", play_api, stream_new(ends[1]), NULL);
+    }
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_confined_gateway_cannot_aim_a_socket),
         cmocka_unit_test(the_dialer_checks_each_dial_again),
         cmocka_unit_test(a_gateway_leases_only_what_its_policy_names),
+        cmocka_unit_test(a_sandbox_occupies_one_connection_to_the_api),
         cmocka_unit_test(a_record_keeps_its_id_until_the_api_has_it),
     };
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
