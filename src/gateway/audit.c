@@ -2,6 +2,7 @@
 
 #include "base/cleanup.h"
 #include "gateway/chores.h"
+#include "gateway/text_tree.h"
 #include "gateway/uplink.h"
 
 #include <string.h>
@@ -24,7 +25,7 @@ static bool is_broken = true;
 static GTree *repeats;
 static int64_t unwritten_denials;
 static Ration passing_ration = {SECONDS(1) / 200};
-/* Slow, or a guest with no network at all could push others' records out of the log. */
+/* Slow, as a guest with no network at all can cause them. */
 static Ration denial_ration = {SECONDS(1) / 2};
 
 static json_t *bounded_text(const char *text)
@@ -93,11 +94,6 @@ static void ration_take(Ration *ration)
     ration->full_at = MAX(ration->full_at, g_get_monotonic_time()) + ration->interval;
 }
 
-static int compare_texts(const void *one, const void *other, G_GNUC_UNUSED void *data)
-{
-    return strcmp(one, other);
-}
-
 static bool count_repeat(const char *text)
 {
     int64_t *count = repeats && !is_broken ? g_tree_lookup(repeats, text) : NULL;
@@ -111,7 +107,7 @@ static bool write_first(const char *text)
     if (!write_record(text, 1))
         return false;
     if (!repeats)
-        repeats = g_tree_new_full(compare_texts, NULL, g_free, g_free);
+        repeats = text_tree_new(g_free);
     if (!g_tree_lookup(repeats, text))
         g_tree_insert(repeats, g_strdup(text), g_new0(int64_t, 1));
     return true;

@@ -1,10 +1,10 @@
 #include "gateway/certificates.h"
 
 #include "base/cleanup.h"
-#include "base/id.h"
+#include "gateway/text_tree.h"
 #include "gateway/uplink.h"
+#include "http/certificate.h"
 
-#include <openssl/x509v3.h>
 #include <string.h>
 
 #define MAX_CACHED 128
@@ -17,15 +17,10 @@ static X509 *authority;
 static Deadline renewal;
 static GTree *leaves; /* by name; they end when the authority does */
 
-static int compare_names(const void *one, const void *other, G_GNUC_UNUSED void *data)
-{
-    return strcmp(one, other);
-}
-
 static bool make_keys(GError **error)
 {
     if (!leaves)
-        leaves = g_tree_new_full(compare_names, NULL, g_free, (GDestroyNotify)X509_free);
+        leaves = text_tree_new((GDestroyNotify)X509_free);
     authority_key = authority_key ? authority_key : EVP_EC_gen("P-256");
     leaf_key = leaf_key ? leaf_key : EVP_EC_gen("P-256");
     return (authority_key && leaf_key) || tls_fail(error, ERROR_INTERNAL, "cannot make a key");
@@ -74,35 +69,19 @@ static bool add_extensions(X509 *leaf, const char *name)
         {NID_key_usage, "critical,digitalSignature"}, {NID_ext_key_usage, "serverAuth"},
         {NID_subject_key_identifier, "hash"},         {NID_authority_key_identifier, "keyid"},
     };
-    X509V3_CTX context = {0};
-    X509V3_set_ctx(&context, authority, leaf, NULL, NULL, 0);
-    for (size_t i = 0; i < G_N_ELEMENTS(extensions); i++) {
-        X509_EXTENSION *extension =
-            X509V3_EXT_conf_nid(NULL, &context, extensions[i].id, extensions[i].value);
-        bool is_added = extension && X509_add_ext(leaf, extension, -1);
-        X509_EXTENSION_free(extension);
-        if (!is_added)
+    for (size_t i = 0; i < G_N_ELEMENTS(extensions); i++)
+        if (!certificate_add_extension(leaf, authority, extensions[i].id, extensions[i].value))
             return false;
-    }
     return true;
 }
 
 static X509 *make_leaf(const char *name)
 {
-    uint64_t serial = 0;
-    random_bytes(&serial, sizeof serial);
     const char *common_name = strlen(name) <= COMMON_NAME_MAX_LENGTH ? name : "space gateway";
-    g_autoptr(X509) leaf = X509_new();
-    bool is_made =
-        leaf && X509_set_version(leaf, X509_VERSION_3) &&
-        ASN1_INTEGER_set_uint64(X509_get_serialNumber(leaf), serial | 1) &&
-        X509_NAME_add_entry_by_NID(X509_get_subject_name(leaf), NID_commonName, MBSTRING_UTF8,
-                                   (const uint8_t *)common_name, -1, -1, 0) &&
-        X509_set_issuer_name(leaf, X509_get_subject_name(authority)) &&
-        X509_set1_notBefore(leaf, X509_get0_notBefore(authority)) &&
-        X509_set1_notAfter(leaf, X509_get0_notAfter(authority)) &&
-        X509_set_pubkey(leaf, leaf_key) && add_extensions(leaf, name) &&
-        X509_sign(leaf, authority_key, EVP_sha256());
+    g_autoptr(X509) leaf = certificate_new(common_name, leaf_key, authority);
+    bool is_made = leaf && X509_set1_notBefore(leaf, X509_get0_notBefore(authority)) &&
+                   X509_set1_notAfter(leaf, X509_get0_notAfter(authority)) &&
+                   add_extensions(leaf, name) && X509_sign(leaf, authority_key, EVP_sha256());
     return is_made ? g_steal_pointer(&leaf) : NULL;
 }
 

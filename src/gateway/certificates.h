@@ -4,7 +4,5 @@
 
 #include "http/tls.h"
 
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(X509, X509_free)
-
 /* Gives `ssl` a certificate for `name`, with its key and chain. May block on the api. */
 bool certificates_use(SSL *ssl, const char *name, GError **error);

@@ -170,31 +170,3 @@ bool inject_credentials(const Flow *flow, HttpHead *request, Mask *mask, GError 
     }
     return record_uses(&injection, error);
 }
-
-void inject_guard_request(HttpHead *request)
-{
-    http_header_set(request, "Accept-Encoding", "identity");
-    http_header_remove(request, "Sec-WebSocket-Extensions");
-}
-
-bool inject_guard_response(HttpHead *response, const Mask *mask, GError **error)
-{
-    for (size_t i = 0; i < response->header_count; i++) {
-        const HttpHeader *header = &response->headers[i];
-        if ((g_ascii_strcasecmp(header->name, "Content-Encoding") == 0 && header->value[0] &&
-             g_ascii_strcasecmp(header->value, "identity") != 0) ||
-            g_ascii_strcasecmp(header->name, "Sec-WebSocket-Extensions") == 0)
-            return fail(error, ERROR_PROTOCOL,
-                        "it compressed its reply to a request with a secret, so an echo of the "
-                        "secret could not be masked");
-    }
-    for (size_t i = 0; i < response->header_count; i++) {
-        HttpHeader *header = &response->headers[i];
-        char *name = g_string_chunk_insert(response->strings, header->name);
-        char *value = g_string_chunk_insert(response->strings, header->value);
-        mask_apply(mask, name, strlen(name));
-        mask_apply(mask, value, strlen(value));
-        *header = (HttpHeader){name, value};
-    }
-    return true;
-}

@@ -110,6 +110,11 @@ size_t mask_count(const Mask *mask)
     return mask->patterns->len;
 }
 
+size_t mask_longest(const Mask *mask)
+{
+    return mask->longest;
+}
+
 /* Searches bytes that stay as they are, so that secrets which overlap are all found. */
 static void overwrite(const Mask *mask, const char *plain, char *shown, size_t size)
 {

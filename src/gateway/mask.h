@@ -11,7 +11,9 @@ void mask_free(Mask *mask);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Mask, mask_free)
 /* Adds it as it is, and as JSON, a URL and Base64 would write it. */
 void mask_add(Mask *mask, const char *secret);
+/* Of the spellings that it looks for: how many, and the length of the longest. */
 size_t mask_count(const Mask *mask);
+size_t mask_longest(const Mask *mask);
 
 /* For bytes that stand alone. */
 void mask_apply(const Mask *mask, char *bytes, size_t size);

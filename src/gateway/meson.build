@@ -7,9 +7,11 @@ gateway_parts_dep = declare_dependency(
     'coroutine.c',
     'dialer/record.c',
     'dns_message.c',
+    'echo.c',
     'fiber.c',
     'greeting.c',
     'mask.c',
+    'range.c',
   ), dependencies: gateway_deps),
   dependencies: gateway_deps)
 

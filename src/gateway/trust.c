@@ -1,9 +1,8 @@
 #include "gateway/trust.h"
 
 #include "base/cleanup.h"
+#include "gateway/text_tree.h"
 #include "gateway/uplink.h"
-
-#include <string.h>
 
 #define MAX_CACHED 64
 #define MAX_CHAIN_LENGTH 16
@@ -19,11 +18,6 @@ static void certificates_free(Certificates *list)
     sk_X509_pop_free(list, X509_free);
 }
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Certificates, certificates_free)
-
-static int compare_subjects(const void *one, const void *other, G_GNUC_UNUSED void *data)
-{
-    return strcmp(one, other);
-}
 
 void trust_forget(void)
 {
@@ -57,7 +51,7 @@ static void add_fetched(Certificates *trusted, const char *subject)
     X509_add_certs(trusted, list, X509_ADD_FLAG_UP_REF | X509_ADD_FLAG_NO_DUP);
     SCOPE_LOCK(&lock);
     if (!known)
-        known = g_tree_new_full(compare_subjects, NULL, g_free, (GDestroyNotify)certificates_free);
+        known = text_tree_new((GDestroyNotify)certificates_free);
     if (g_tree_nnodes(known) == MAX_CACHED)
         g_tree_remove_all(known);
     g_tree_replace(known, g_strdup(subject), list);

@@ -1,9 +1,9 @@
 #include "gateway/web.h"
 
+#include "gateway/echo.h"
 #include "gateway/fiber.h"
 #include "gateway/inject.h"
 #include "gateway/intercept.h"
-#include "http/proxy.h"
 
 #include <string.h>
 
@@ -15,7 +15,6 @@ typedef struct {
     Flow *flow;
     char *server_name; /* of terminated TLS; else NULL */
     Mask *mask;        /* every secret that this connection has carried */
-    bool is_tunnel;
     bool is_denial_recorded;
 } Session;
 
@@ -142,41 +141,30 @@ static bool connect_upstream(Session *session, HttpExchange *exchange)
     return false;
 }
 
-static bool guard_response(HttpHead *response, void *data, GError **error)
-{
-    Session *session = data;
-    session->is_tunnel = response->status == 101;
-    return inject_guard_response(response, session->mask, error);
-}
-
-static bool mask_body(const char *bytes, size_t size, GString *out, void *data, GError **error)
-{
-    Session *session = data;
-    if (session->is_tunnel)
-        return mask_feed_frames(session->mask, bytes, size, out, error);
-    mask_feed(session->mask, bytes, size, out);
-    return true;
-}
-
 /* Returns false if the upstream had closed, and the request can be sent again. */
-static bool forward(Session *session, HttpExchange *exchange, bool may_retry)
+static bool send_once(Session *session, HttpExchange *exchange, const HttpProxy *proxy,
+                      bool may_retry)
 {
-    HttpProxy proxy = {.data = session, .idle_timeout = IDLE_TIMEOUT};
-    if (mask_count(session->mask) > 0) {
-        inject_guard_request(exchange->request);
-        proxy.on_response = guard_response;
-        proxy.filter = mask_body;
-        exchange->must_close |= mask_count(session->mask) > MAX_MASK_PATTERNS;
-    }
     g_autoptr(GError) error = NULL;
     HttpProxyResult result;
-    bool is_done = http_proxy(exchange, session->flow->upstream, &proxy, &result, &error);
+    bool is_done = http_proxy(exchange, session->flow->upstream, proxy, &result, &error);
     bool will_retry = !is_done && may_retry && result.can_retry;
     if (!is_done && !will_retry)
         report_failure(session, exchange, error);
     if (!result.can_reuse)
         flow_disconnect(session->flow);
     return !will_retry;
+}
+
+static void forward(Session *session, HttpExchange *exchange, bool is_reused)
+{
+    HttpProxy proxy = {.idle_timeout = IDLE_TIMEOUT};
+    EchoGuard guard;
+    if (mask_count(session->mask) > 0)
+        echo_guard(&guard, session->mask, exchange->request, &proxy);
+    exchange->must_close |= mask_count(session->mask) > MAX_MASK_PATTERNS;
+    if (!send_once(session, exchange, &proxy, is_reused) && connect_upstream(session, exchange))
+        send_once(session, exchange, &proxy, false);
 }
 
 /* A server that expects no body may take one for the next request, whose Host nobody has seen. */
@@ -202,10 +190,10 @@ static void handle(HttpExchange *exchange, void *data)
     if (!connect_upstream(session, exchange))
         return;
     g_autoptr(GError) error = NULL;
-    if (!inject_credentials(flow, exchange->request, session->mask, &error))
+    if (inject_credentials(flow, exchange->request, session->mask, &error))
+        forward(session, exchange, is_reused);
+    else
         report_missing_secret(flow, exchange, error);
-    else if (!forward(session, exchange, is_reused) && connect_upstream(session, exchange))
-        forward(session, exchange, false);
 }
 
 static void record_malformed(const GError *error, void *data)

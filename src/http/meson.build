@@ -6,6 +6,7 @@ http_deps = [base_dep, dependency('openssl', version: '>=3.0'), cc.find_library(
 http_dep = declare_dependency(
   link_with: static_library('http', files(
     'body.c',
+    'certificate.c',
     'client.c',
     'exchange.c',
     'head.c',

@@ -19,7 +19,6 @@ typedef struct {
     char *buffer;
     const char *pending; /* into `staged` or `buffer` */
     size_t pending_size;
-    uint64_t *count;
     struct pollfd wait; /* fd is -1 unless it is blocked */
 } Flow;
 
@@ -121,7 +120,6 @@ static bool flow_fill(Relay *relay, Flow *flow, GError **error)
     }
     const char *bytes = flow->buffer;
     size_t size = (size_t)count;
-    *flow->count += size;
     flow->has_ended = http_body_is_done(flow->body);
     if (flow == &relay->down && relay->proxy->filter && !run_filter(relay, &bytes, &size, error))
         return false;
@@ -205,7 +203,7 @@ static bool take_response(Relay *relay, HttpHead *response, GError **error)
     const HttpHead *request = relay->exchange->request;
     relay->response_body = http_body_of_response(relay->down.from, response, request->method);
     relay->keeps_alive =
-        http_head_keeps_alive(response) &&
+        http_head_keeps_alive(response) && !http_header_has_token(request, "Connection", "close") &&
         (response->body_size != HTTP_SIZE_ABSENT || http_body_is_done(&relay->response_body));
     http_strip_hop_by_hop(response);
     if (response->status == 101 &&
@@ -327,8 +325,6 @@ bool http_proxy(HttpExchange *exchange, Stream *upstream, const HttpProxy *proxy
         .down = {.from = upstream, .to = exchange->stream, .staged = down_staged, .wait.fd = -1},
         .scratch = scratch,
     };
-    relay.up.count = &ret_result->sent;
-    relay.down.count = &ret_result->received;
     g_autoptr(GError) cause = NULL;
     exchange->is_finished = run_relay(&relay, &cause);
     g_free(relay.up.buffer);

@@ -20,10 +20,9 @@ typedef struct {
 } HttpProxy;
 
 typedef struct {
-    int status;              /* 0 if no final response came */
-    uint64_t sent, received; /* body bytes, to and from upstream */
-    bool can_reuse;          /* upstream is fit for another request */
-    bool can_retry;          /* upstream closed unanswered, and sending again would be harmless */
+    int status;     /* 0 if no final response came */
+    bool can_reuse; /* upstream is fit for another request */
+    bool can_retry; /* upstream closed unanswered, and sending again would be harmless */
 } HttpProxyResult;
 
 /* Sends exchange->request, which the caller has stripped, to `upstream`, and relays both bodies at

@@ -15,7 +15,8 @@ bool sse_send_json(HttpExchange *exchange, const char *type, const char *id, con
                    GError **error);
 bool sse_keep_alive(HttpExchange *exchange, GError **error);
 
-/* The reading side. `id` is NULL for an event without one. Returning false stops the parser. */
+/* The reading side, for our own streams: a line ends in LF or CRLF, and an id is not carried over.
+ * `id` is NULL for an event without one. Returning false stops the parser. */
 typedef bool (*SseHandler)(const char *type, const char *id, const char *data, void *context,
                            GError **error);
 typedef struct SseParser SseParser;

@@ -1,5 +1,6 @@
 #include "http/websocket.h"
 
+#include "base/base64.h"
 #include "base/cleanup.h"
 #include "base/id.h"
 #include "base/json.h"
@@ -231,6 +232,12 @@ static char *accept_value(const char *key)
     return g_base64_encode(digest, size);
 }
 
+static bool is_key(const char *text)
+{
+    g_autoptr(GBytes) nonce = text ? base64_decode(text, NULL) : NULL;
+    return nonce && g_bytes_get_size(nonce) == KEY_SIZE;
+}
+
 bool websocket_is_requested(const HttpHead *request)
 {
     return http_head_upgrade(request) && http_header_has_token(request, "Upgrade", "websocket");
@@ -254,9 +261,10 @@ WebSocket *websocket_accept(HttpExchange *exchange, const char *protocol, GError
 {
     const HttpHead *request = exchange->request;
     const char *key = http_header_get(request, "Sec-WebSocket-Key");
-    if (!websocket_is_requested(request) || !g_str_equal(request->method, "GET") || !key ||
+    if (!websocket_is_requested(request) || !g_str_equal(request->method, "GET") || !is_key(key) ||
         g_strcmp0(http_header_get(request, "Sec-WebSocket-Version"), "13") != 0 ||
         !http_body_is_done(&exchange->body)) {
+        http_header_set(exchange->response, "Sec-WebSocket-Version", "13");
         error_set(error, ERROR_INVALID, "this needs a WebSocket handshake of version 13");
         return NULL;
     }
@@ -283,7 +291,8 @@ WebSocket *websocket_connect(Stream *stream, HttpHead *request, Deadline deadlin
     g_autoptr(HttpHead) response = http_call(stream, request, NULL, 0, deadline, error);
     if (!response)
         return NULL;
-    if (response->status == 101 &&
+    if (response->status == 101 && websocket_is_requested(response) &&
+        !http_header_get(response, "Sec-WebSocket-Extensions") &&
         g_strcmp0(http_header_get(response, "Sec-WebSocket-Accept"), proof) == 0)
         return websocket_new(stream, false);
     error_set(error, ERROR_PROTOCOL, "the WebSocket handshake failed with status %d",

@@ -251,6 +251,21 @@ def test_an_echoed_secret_is_masked(probe, world, inject):
     assert b"X-Echo: " + masked in answer and answer.endswith(b"<%s %s>" % (masked, STARS))
 
 
+def test_a_secret_cannot_be_read_in_ranges(probe, world, inject):
+    def echo(upstream):
+        whole = f"{'<' * 100}{upstream.headers['Authorization']}{'>' * 100}".encode()
+        first, last = map(int, upstream.headers["Range"].removeprefix("bytes=").split("-"))
+        said = {"Content-Range": f"bytes {first}-{last}/{len(whole)}"}
+        upstream.reply(206, whole[first : last + 1], said)
+
+    world.web.routes["/part"] = echo
+    inject(credential_rule())
+    for wanted, shown in (("98-103", b"<<****"), ("104-110", b"*" * 7), ("118-121", b"**>>")):
+        head, _, body = probe.https(HOST, "/part", f"Range: bytes={wanted}").partition(b"\r\n\r\n")
+        assert (status(head), body) == (206, shown)
+        assert f"Content-Range: bytes {wanted}/220".encode() in head
+
+
 def test_a_secret_is_masked_in_a_websocket(probe, world, inject):
     def echo(upstream):
         value = upstream.headers["Authorization"].encode()

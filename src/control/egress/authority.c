@@ -3,11 +3,11 @@
 #include "base/id.h"
 #include "control/egress/nss.h"
 #include "control/seal.h"
+#include "http/certificate.h"
 #include "http/tls.h"
 #include "store/store.h"
 
 #include <openssl/pem.h>
-#include <openssl/x509v3.h>
 
 #define ROOT_ID "root"
 #define ROOT_LIFETIME (HOURS(24) * 365 * 30)
@@ -22,41 +22,24 @@ static GBytes *nss_database;
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(BIO, BIO_free)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(EVP_PKEY, EVP_PKEY_free)
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(X509, X509_free)
-
-static bool add_extension(X509 *certificate, X509 *issuer, int id, const char *value)
-{
-    X509V3_CTX context = {0};
-    X509V3_set_ctx(&context, issuer, certificate, NULL, NULL, 0);
-    X509_EXTENSION *extension = X509V3_EXT_conf_nid(NULL, &context, id, value);
-    bool is_added = extension && X509_add_ext(certificate, extension, -1);
-    X509_EXTENSION_free(extension);
-    return is_added;
-}
 
 /* Without an issuer it is a root. */
 static X509 *make_authority(const char *name, EVP_PKEY *key, X509 *issuer)
 {
-    uint64_t serial = 0;
-    random_bytes(&serial, sizeof serial);
-    g_autoptr(X509) made = X509_new();
+    g_autoptr(X509) made = certificate_new(name, key, issuer);
     X509 *signer = issuer ? issuer : made;
     bool is_made =
-        made && X509_set_version(made, X509_VERSION_3) &&
-        ASN1_INTEGER_set_uint64(X509_get_serialNumber(made), serial | 1) &&
-        X509_NAME_add_entry_by_NID(X509_get_subject_name(made), NID_commonName, MBSTRING_UTF8,
-                                   (const uint8_t *)name, -1, -1, 0) &&
-        X509_set_issuer_name(made, X509_get_subject_name(signer)) &&
-        X509_gmtime_adj(X509_getm_notBefore(made), -BACKDATING_SECONDS) &&
+        made && X509_gmtime_adj(X509_getm_notBefore(made), -BACKDATING_SECONDS) &&
         X509_gmtime_adj(X509_getm_notAfter(made),
                         (issuer ? INTERMEDIATE_LIFETIME : ROOT_LIFETIME) / SECONDS(1)) &&
-        X509_set_pubkey(made, key) &&
-        add_extension(made, signer, NID_basic_constraints,
-                      issuer ? "critical,CA:TRUE,pathlen:0" : "critical,CA:TRUE,pathlen:1") &&
-        add_extension(made, signer, NID_key_usage, "critical,keyCertSign,cRLSign") &&
-        add_extension(made, signer, NID_subject_key_identifier, "hash") &&
-        (!issuer || (add_extension(made, signer, NID_authority_key_identifier, "keyid") &&
-                     add_extension(made, signer, NID_ext_key_usage, "serverAuth"))) &&
+        certificate_add_extension(made, signer, NID_basic_constraints,
+                                  issuer ? "critical,CA:TRUE,pathlen:0"
+                                         : "critical,CA:TRUE,pathlen:1") &&
+        certificate_add_extension(made, signer, NID_key_usage, "critical,keyCertSign,cRLSign") &&
+        certificate_add_extension(made, signer, NID_subject_key_identifier, "hash") &&
+        (!issuer ||
+         (certificate_add_extension(made, signer, NID_authority_key_identifier, "keyid") &&
+          certificate_add_extension(made, signer, NID_ext_key_usage, "serverAuth"))) &&
         X509_sign(made, issuer ? root_key : key, EVP_sha256());
     return is_made ? g_steal_pointer(&made) : NULL;
 }

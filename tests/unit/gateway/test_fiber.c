@@ -86,7 +86,8 @@ static bool block(void *data, GError **error)
 static void block_aside(void *data)
 {
     g_autoptr(GError) error = NULL;
-    ((Actor *)data)->is_well = !fiber_run_aside(block, data, &error) && error_is(error, ERROR_CLOSED);
+    ((Actor *)data)->is_well =
+        !fiber_run_aside(block, data, &error) && error_is(error, ERROR_CLOSED);
 }
 
 UNIT_TEST(work_aside_holds_up_nobody)

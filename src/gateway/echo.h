@@ -1,0 +1,17 @@
+/* Keeps the secrets that a connection has carried out of the responses on it. */
+#pragma once
+
+#include "gateway/mask.h"
+#include "gateway/range.h"
+#include "http/proxy.h"
+
+/* For one exchange. Needs no cleanup. */
+typedef struct {
+    Mask *mask;
+    RangeCut range;
+    bool is_tunnel;
+} EchoGuard;
+
+/* Makes `request` ask for a response that can be searched, and has `proxy` mask that response or
+ * refuse it. `guard` must last as long as `proxy` is used. */
+void echo_guard(EchoGuard *guard, Mask *mask, HttpHead *request, HttpProxy *proxy);
