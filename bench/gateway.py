@@ -129,7 +129,7 @@ def resolving_to(address: str, folder: Path) -> list[str]:
 
 def compare(ours: Proxy, theirs: Proxy, seconds: int, rounds: int) -> bool:
     print(f"{'':36}{'gateway':>10}{'nginx':>10}{'ratio':>8}{'CPU µs: gateway':>18}{'nginx':>8}")
-    ratios = []
+    ratios: list[float] = []
     for case in CASES:
         samples = [
             (*measure(ours, case, seconds), *measure(theirs, case, seconds)) for _ in range(rounds)
