@@ -67,10 +67,11 @@ static Disk find_disk(bool read_only)
     return disk;
 }
 
-/* Without noinit_itable, a kernel thread would go on to write zeros all over the new space. */
+/* Without these options, a kernel thread would go on to write zeros all over the new space, and to
+ * read every bitmap into each clone's private memory. */
 static void enter_root(Disk disk)
 {
-    mount_at(disk.path, "/newroot", "ext4", MS_NOATIME, "noinit_itable");
+    mount_at(disk.path, "/newroot", "ext4", MS_NOATIME, "noinit_itable,no_prefetch_block_bitmaps");
     require(chdir("/newroot") == 0 && mount(".", "/", NULL, MS_MOVE, NULL) == 0 &&
                 chroot(".") == 0 && chdir("/") == 0,
             "enter the root filesystem");

@@ -9,6 +9,7 @@
 #include "agent/system.h"
 
 #include <malloc.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/wait.h>
 
@@ -39,6 +40,8 @@ int main(int argc, char **argv)
     mallopt(M_TRIM_THRESHOLD, HEAP_SLACK);
 
     boot_system();
+    /* Being woken must not interrupt a command, which is often about to end anyway. */
+    sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
     cgroups_init();
     handshake_init();
     server_start(network_start());

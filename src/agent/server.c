@@ -14,7 +14,8 @@
 #include <stdatomic.h>
 #include <sys/socket.h>
 
-#define SPARE_THREADS 3
+/* A guest in a pool has two connections open, and is asked a third thing. */
+#define SPARE_THREADS 4
 #define THREAD_STACK_SIZE ((size_t)512 << 10)
 #define ACCEPT_RETRY_MICROSECONDS 50000
 
@@ -66,7 +67,7 @@ static void serve_fixed(int fd, LinkKind kind)
         reply(fd, shutdown_guest());
         break;
     case LINK_KIND_WARM_UP:
-        reply(fd, warm_up());
+        warm_up(fd);
         break;
     default:
         reply(fd, fail_with(ENOSYS));

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <stdbool.h>
-
-/* Runs a command that does nothing, so that the next one finds its code translated and its pages
- * mapped. An image with no shell is no failure. */
-bool warm_up(void);
+/* Runs a command that changes nothing, so that the next one finds its code translated and its pages
+ * mapped. Its frames go to `fd`, to warm that path too. An image with no shell is no failure. */
+void warm_up(int fd);

@@ -31,7 +31,7 @@ typedef enum {
     LINK_KIND_HANDSHAKE = 2, /* a LinkHandshake follows */
     LINK_KIND_SYNC = 3,      /* write out all files, freeze workloads until a handshake, reply */
     LINK_KIND_SHUTDOWN = 4,  /* end the workloads, leave the disk clean, then reply */
-    LINK_KIND_WARM_UP = 5,   /* run through a command's code paths, leave no trace, then reply */
+    LINK_KIND_WARM_UP = 5,   /* run a command, leave no trace, then close; there is no LinkReply */
 } LinkKind;
 
 /* The first bytes of every connection. The agent closes one whose token is wrong. After a cold

@@ -71,6 +71,7 @@ worker_dep = declare_dependency(
     'template/image_methods.c',
     'template/kernel.c',
     'template/seed.c',
+    'warm/claim.c',
     'warm/pool.c',
     'warm/sizes.c',
     'warm/spare.c',

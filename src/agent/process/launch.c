@@ -7,6 +7,7 @@
 
 #include <fcntl.h>
 #include <limits.h>
+#include <sched.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -123,7 +124,8 @@ static bool prepare_child(const Plan *plan)
     const User *user = &plan->user;
     sigset_t none;
     sigemptyset(&none);
-    return syscall(SYS_setgroups, user->group_count, user->groups) == 0 &&
+    return sched_setscheduler(0, SCHED_OTHER, &(struct sched_param){0}) == 0 &&
+           syscall(SYS_setgroups, user->group_count, user->groups) == 0 &&
            (user->gid == 0 || syscall(SYS_setgid, user->gid) == 0) &&
            (user->uid == 0 || syscall(SYS_setuid, user->uid) == 0) &&
            sigprocmask(SIG_SETMASK, &none, NULL) == 0;

@@ -7,6 +7,7 @@
 #include "worker/network.h"
 
 #include <arpa/inet.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <string.h>
 
@@ -76,13 +77,26 @@ static void describe_identity(const char *sandbox_id, LinkHandshake *handshake)
     hex_decode(digest, handshake->machine_id, sizeof handshake->machine_id);
 }
 
+static Stream *open_link(const Vm *vm, LinkKind kind, int64_t timeout, GError **error)
+{
+    LinkPreamble preamble = preamble_for(vm, kind);
+    Deadline deadline = deadline_in(timeout);
+    g_autoptr(Stream) agent = reach_agent(vm, deadline, error);
+    return agent && stream_write(agent, &preamble, sizeof preamble, deadline, error)
+               ? g_steal_pointer(&agent)
+               : NULL;
+}
+
 bool agent_await_handshake(Vm *vm, int64_t timeout, GError **error)
 {
-    LinkPreamble preamble = preamble_for(vm, LINK_KIND_HANDSHAKE);
-    Deadline deadline = deadline_in(timeout);
-    vm->awaited_handshake = reach_agent(vm, deadline, error);
-    return vm->awaited_handshake &&
-           stream_write(vm->awaited_handshake, &preamble, sizeof preamble, deadline, error);
+    vm->awaited_handshake = open_link(vm, LINK_KIND_HANDSHAKE, timeout, error);
+    return vm->awaited_handshake != NULL;
+}
+
+bool agent_await_request(Vm *vm, int64_t timeout, GError **error)
+{
+    vm->awaited_request = open_link(vm, LINK_KIND_REQUEST, timeout, error);
+    return vm->awaited_request != NULL;
 }
 
 bool agent_handshake(Vm *vm, uint32_t flags, const char *sandbox_id, int64_t timeout,
@@ -119,9 +133,27 @@ bool agent_ask(const Vm *vm, LinkKind kind, int64_t timeout, GError **error)
     return agent && exchange(vm, agent, &preamble, sizeof preamble, deadline, error);
 }
 
-bool agent_dial_begin(const Vm *vm, AgentDial *ret, GError **error)
+bool agent_warm_up(const Vm *vm, int64_t timeout, GError **error)
 {
-    *ret = (AgentDial){network_socket(vm->network_fd, SOCK_STREAM, error),
+    g_autoptr(Stream) agent = open_link(vm, LINK_KIND_WARM_UP, timeout, error);
+    if (!agent)
+        return false;
+    /* What it sends is left unread. */
+    struct pollfd waits[] = {{stream_fd(agent), POLLRDHUP}, {vm->jail->pid_fd, POLLIN}};
+    if (poll(waits, 2, deadline_poll_ms(deadline_in(timeout))) <= 0)
+        return fail(error, ERROR_TIMEOUT, "the guest's first command does not end");
+    return waits[0].revents || fail(error, ERROR_INTERNAL, "the guest has stopped");
+}
+
+bool agent_dial_begin(Vm *vm, AgentDial *ret, GError **error)
+{
+    g_autoptr(Stream) awaited = g_steal_pointer(&vm->awaited_request);
+    /* An agent says nothing unasked, so one that can be read has been closed. */
+    if (awaited && deadline_wait_fd(0, stream_fd(awaited), POLLIN) == 0) {
+        *ret = (AgentDial){fcntl(stream_fd(awaited), F_DUPFD_CLOEXEC, 0), true};
+        return ret->fd >= 0 || fail_errno(error, "cannot reach the guest's agent");
+    }
+    *ret = (AgentDial){network_socket(vm->network_fd, SOCK_STREAM, error), false,
                        preamble_for(vm, LINK_KIND_REQUEST)};
     return ret->fd >= 0;
 }
@@ -129,6 +161,8 @@ bool agent_dial_begin(const Vm *vm, AgentDial *ret, GError **error)
 int agent_dial_finish(AgentDial *dial, GError **error)
 {
     auto_fd int fd = g_steal_fd(&dial->fd);
+    if (dial->is_open)
+        return g_steal_fd(&fd);
     if (!connect_agent(fd, deadline_in(DIAL_TIMEOUT), error)) {
         error_prefix(error, "the guest's agent");
         return -1;

@@ -12,14 +12,18 @@ bool agent_handshake(Vm *vm, uint32_t flags, const char *sandbox_id, int64_t tim
                      GError **error);
 /* Opens the connection for the next handshake now, so that it will take a single packet. */
 bool agent_await_handshake(Vm *vm, int64_t timeout, GError **error);
-/* For the kinds that have no body. */
+/* The same for the next request. The token must not change before it. */
+bool agent_await_request(Vm *vm, int64_t timeout, GError **error);
+bool agent_warm_up(const Vm *vm, int64_t timeout, GError **error);
+/* For the kinds that have no body, and a reply. */
 bool agent_ask(const Vm *vm, LinkKind kind, int64_t timeout, GError **error);
 
 /* A request's connection in two steps, since only the first needs the VM to stay as it is. */
 typedef struct {
     int fd;
+    bool is_open; /* ahead of time */
     LinkPreamble preamble;
 } AgentDial;
-bool agent_dial_begin(const Vm *vm, AgentDial *ret, GError **error);
+bool agent_dial_begin(Vm *vm, AgentDial *ret, GError **error);
 /* Takes the dial; returns its descriptor or -1. */
 int agent_dial_finish(AgentDial *dial, GError **error);

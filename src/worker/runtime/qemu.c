@@ -88,10 +88,12 @@ static void add_option(GStrvBuilder *arguments, const char *option, const char *
 static void add_kernel(const Vm *vm, GStrvBuilder *arguments)
 {
     /* An emulated guest can hang while it measures its clock. Random addresses make the emulator
-     * translate each program anew, and it does not speculate, so mitigations only cost. */
+     * translate each program anew, and it does not speculate, so mitigations only cost. The last
+     * three are bookkeeping that adds a tenth to every command. */
     g_autofree char *when_emulated =
         vm->machine.is_emulated
-            ? g_strdup_printf(" tsc_early_khz=%" PRId64 " tsc=reliable norandmaps mitigations=off",
+            ? g_strdup_printf(" tsc_early_khz=%" PRId64 " tsc=reliable norandmaps mitigations=off"
+                              " psi=0 cgroup.memory=nokmem,nosocket init_on_alloc=0",
                               measure_tsc_khz())
             : g_strdup("");
     g_strv_builder_add_many(arguments, "-kernel", "/" VM_KERNEL, "-initrd", "/" VM_INITRAMFS, NULL);
@@ -120,13 +122,14 @@ static void add_interface(GStrvBuilder *arguments, const char *tap, const char *
 static void add_arguments(const Vm *vm, GStrvBuilder *arguments)
 {
     /* Emulation is faster with shallower page tables, and with string copies by the word. Nested
-     * virtualization, performance counters and pages merged between guests weaken the boundary. */
+     * virtualization, performance counters and pages merged between guests weaken the boundary.
+     * A PIT would wake QEMU 36 times a second for a guest that does not use it. */
     bool is_emulated = vm->machine.is_emulated;
     g_strv_builder_add_many(
         arguments, "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-L",
         BUNDLE_MOUNT "/share", "-M",
-        "microvm,memory-backend=memory,pic=off,rtc=on,suppress-vmdesc=on,mem-merge=off", "-accel",
-        is_emulated ? "tcg,tb-size=64" : "kvm", "-cpu",
+        "microvm,memory-backend=memory,pic=off,pit=off,rtc=on,suppress-vmdesc=on,mem-merge=off",
+        "-accel", is_emulated ? "tcg,tb-size=64" : "kvm", "-cpu",
         is_emulated ? "max,la57=off,erms=off,fsrm=off,svm=off" : "host,vmx=off,svm=off,pmu=off",
         "-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny",
         "-global", "migration.send-configuration=off", "-global", "migration.announce-rounds=0",

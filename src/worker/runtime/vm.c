@@ -97,6 +97,7 @@ void vm_free(Vm *vm)
         return;
     vm_drop_control(vm);
     stream_free(vm->awaited_handshake);
+    stream_free(vm->awaited_request);
     jail_free(vm->jail);
     gateway_free(vm->gateway);
     fd_clear(&vm->network_fd);

@@ -18,6 +18,7 @@ typedef struct {
     Gateway *gateway; /* NULL in `space init` */
     Stream *control;
     Stream *awaited_handshake;      /* see agent_await_handshake */
+    Stream *awaited_request;        /* see agent_await_request */
     uint8_t token[LINK_TOKEN_SIZE]; /* the agent's */
 } Vm;
 

@@ -11,7 +11,7 @@
 #include "worker/sandbox/registry.h"
 #include "worker/sandbox/save.h"
 #include "worker/state_dir.h"
-#include "worker/warm/pool.h"
+#include "worker/warm/claim.h"
 
 #include <string.h>
 
@@ -35,7 +35,7 @@ static bool take_over_vm(HeldSandbox *sandbox, GError **error)
     g_autoptr(GError) problem = NULL;
     if (!sandbox_network_apply(sandbox, &problem))
         log_warning("%s has no network: %s", sandbox->id, problem->message);
-    warm_greet_if_owed(sandbox);
+    claim_resume(sandbox);
     /* On a thread, so that one guest that hangs holds up no other. */
     if (thread_start("settle", settle, sandbox_ref(sandbox), error))
         return true;

@@ -11,6 +11,7 @@
 #include "worker/state_dir.h"
 #include "worker/template/base.h"
 #include "worker/template/image.h"
+#include "worker/warm/claim.h"
 #include "worker/warm/pool.h"
 
 static bool read_image_source(const json_t *params, Manifest *ret, GError **error)
@@ -114,7 +115,7 @@ static HeldSandbox *create_from(const char *id, const Manifest *manifest, Snapsh
         return registry_hold(id, error);
     }
     sandbox_network_begin(sandbox, network);
-    if (is_warm ? warm_claim(sandbox, earlier_folder, error)
+    if (is_warm ? claim_make(sandbox, earlier_folder, error)
                 : launch_admit(sandbox, error) &&
                       (source ? sandbox_clone(sandbox, source, error) : boot_image(sandbox, error)))
         return g_steal_pointer(&sandbox);

@@ -13,6 +13,7 @@
 #include "worker/warm/pool.h"
 #include "worker/warm/spare.h"
 
+#include <sched.h>
 #include <string.h>
 
 bool launch_admit(HeldSandbox *sandbox, GError **error)
@@ -93,6 +94,8 @@ static bool sync_disk(void *folder, GError **error)
 static void *prefetch(void *data)
 {
     g_autoptr(Snapshot) snapshot = data;
+    /* When the pages are cached already, this must not take the CPU from the guest. */
+    sched_setscheduler(0, SCHED_IDLE, &(struct sched_param){0});
     snapshot_prefetch(snapshot);
     return NULL;
 }

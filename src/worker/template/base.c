@@ -50,7 +50,7 @@ static bool boot_and_pause(Vm *vm, const char *folder, GError **error)
     return vm_watch(vm, folder, NULL, NULL, error) && vm_run(vm, folder, NULL, error) &&
            agent_handshake(vm, HANDSHAKE_NEW_TOKEN | LINK_HANDSHAKE_NEW_IDENTITY, "template",
                            BOOT_TIMEOUT, error) &&
-           agent_ask(vm, LINK_KIND_WARM_UP, BOOT_TIMEOUT, error) &&
+           agent_warm_up(vm, BOOT_TIMEOUT, error) &&
            agent_ask(vm, LINK_KIND_SYNC, BOOT_TIMEOUT, error) && vm_set_paused(vm, true, error);
 }
 

@@ -1,28 +1,21 @@
 #include "worker/warm/pool.h"
 
 #include "base/cleanup.h"
-#include "base/crash_point.h"
-#include "base/file.h"
 #include "base/id.h"
 #include "base/log.h"
 #include "base/thread.h"
 #include "worker/capacity.h"
-#include "worker/egress/sandbox_network.h"
 #include "worker/housekeeping.h"
-#include "worker/runtime/agent_link.h"
 #include "worker/runtime/runtime.h"
 #include "worker/sandbox/create.h"
-#include "worker/sandbox/launch.h"
-#include "worker/sandbox/registry.h"
 #include "worker/settings.h"
+#include "worker/warm/claim.h"
 #include "worker/warm/spare.h"
 
 #define DEMAND_HALF_LIFE MINUTES(5)
 /* A refill waits for this long a lull, so as not to slow a new sandbox's first command. */
 #define LULL MILLISECONDS(400)
 #define LULL_WAIT_MAX SECONDS(1)
-/* In a sandbox's folder until its guest has the identity of its claim. */
-#define UNGREETED "ungreeted"
 #define RETRY_DELAY SECONDS(10)
 /* What a warm sandbox is taken to cost until one has been measured. */
 #define FIRST_COST MIB(64)
@@ -110,28 +103,11 @@ static void scrap(void *sandbox)
     sandbox_scrap(held);
 }
 
-/* Goes once through all that a claim and a first command will do, so that their pages are mapped
- * and their code is translated. Workloads end up frozen until the claim's handshake. */
-static bool exercise(const Sandbox *sandbox, GError **error)
-{
-    Vm *vm = sandbox->vm;
-    return agent_await_handshake(vm, HANDSHAKE_TIMEOUT, error) &&
-           agent_ask(vm, LINK_KIND_WARM_UP, HANDSHAKE_TIMEOUT, error) &&
-           vm_set_paused(vm, true, error) && vm_set_paused(vm, false, error) &&
-           agent_handshake(vm, LINK_HANDSHAKE_NEW_IDENTITY, sandbox->id, HANDSHAKE_TIMEOUT,
-                           error) &&
-           agent_await_handshake(vm, HANDSHAKE_TIMEOUT, error) &&
-           agent_ask(vm, LINK_KIND_SYNC, HANDSHAKE_TIMEOUT, error) &&
-           vm_set_paused(vm, true, error);
-}
-
 static Sandbox *make_warm(Snapshot *source, int64_t *ret_cost, GError **error)
 {
     g_autofree char *id = id_new(WARM_PREFIX);
     g_autoptr(HeldSandbox) sandbox = sandbox_new(id);
-    g_autofree char *mark = path_join(sandbox->folder, UNGREETED);
-    if (!sandbox_clone(sandbox, source, error) || !file_write(mark, "", 0, 0600, error) ||
-        !exercise(sandbox, error) ||
+    if (!sandbox_clone(sandbox, source, error) || !claim_prepare(sandbox, error) ||
         !cgroup_set_background(sandbox->vm->jail->name, false, error)) {
         sandbox_scrap(sandbox);
         return NULL;
@@ -289,62 +265,6 @@ HeldSandbox *warm_take(Snapshot *source)
         sandbox_scrap(sandbox);
     }
     return NULL;
-}
-
-static bool sync_claim(void *data, GError **error)
-{
-    const Sandbox *sandbox = data;
-    g_autofree char *parent = g_path_get_dirname(sandbox->folder);
-    return sandbox_network_sync(sandbox, error) && file_sync(parent, error);
-}
-
-/* A guest that does not take its identity must run nothing, so it is ended. */
-static bool hand_identity(void *data, G_GNUC_UNUSED GError **error)
-{
-    Sandbox *sandbox = data;
-    g_autofree char *mark = path_join(sandbox->folder, UNGREETED);
-    g_autoptr(GError) problem = NULL;
-    if (vm_set_paused(sandbox->vm, false, &problem) &&
-        agent_handshake(sandbox->vm, LINK_HANDSHAKE_NEW_IDENTITY, sandbox->id, HANDSHAKE_TIMEOUT,
-                        &problem)) {
-        unlink(mark);
-        return true;
-    }
-    log_warning("%s did not come out of its pool: %s", sandbox->id, problem->message);
-    jail_kill(sandbox->vm->jail);
-    return false;
-}
-
-void warm_greet_if_owed(HeldSandbox *sandbox)
-{
-    g_autofree char *mark = path_join(sandbox->folder, UNGREETED);
-    if (sandbox->state == SANDBOX_RUNNING && file_exists(mark))
-        sandbox->greeting = errand_start(hand_identity, sandbox);
-}
-
-/* Its record and disk are durable already, so one rename makes it the caller's. The sync of that
- * and the gateway's policy go on side by side. The guest takes its identity while the reply is on
- * its way; its workloads are frozen until then, and whatever is asked of it next waits. */
-bool warm_claim(HeldSandbox *sandbox, const char *warm_folder, GError **error)
-{
-    if (!sandbox_network_write(sandbox, warm_folder, error) ||
-        !(rename(warm_folder, sandbox->folder) == 0 ||
-          fail_errno(error, "cannot claim %s", warm_folder))) {
-        storage_discard(warm_folder, NULL);
-        return false;
-    }
-    crash_point("warm-renamed");
-    if (!launch_admit(sandbox, error))
-        return false;
-    sandbox_end_phase(sandbox, "claim");
-    Errand *syncing = errand_start(sync_claim, sandbox);
-    bool is_configured = sandbox_network_apply(sandbox, error);
-    if (!errand_finish(syncing, error) || !is_configured)
-        return false;
-    sandbox_end_phase(sandbox, "record");
-    warm_greet_if_owed(sandbox);
-    registry_publish(sandbox);
-    return true;
 }
 
 void warm_set_size(Snapshot *source, int64_t size)

@@ -21,12 +21,6 @@ void warm_give_way(void);
 
 /* A warm sandbox of `source`, or NULL. */
 HeldSandbox *warm_take(Snapshot *source);
-/* Makes one that has been given its new id run under it. Whatever the outcome, its folder is no
- * longer `warm_folder`. */
-bool warm_claim(HeldSandbox *sandbox, const char *warm_folder, GError **error);
-
-/* Starts the handshake of a claim, unless that is done. A crash can come between the two. */
-void warm_greet_if_owed(HeldSandbox *sandbox);
 
 void warm_set_size(Snapshot *source, int64_t size);
 /* The result of pool.list. */
