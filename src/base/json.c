@@ -1,5 +1,7 @@
 #include "base/json.h"
 
+#include <string.h>
+
 json_t *json_parse(const void *data, size_t size, GError **error)
 {
     json_error_t problem;
@@ -8,6 +10,43 @@ json_t *json_parse(const void *data, size_t size, GError **error)
         error_set(error, ERROR_INVALID, "bad JSON at line %d, column %d: %s", problem.line,
                   problem.column, problem.text);
     return value;
+}
+
+/* The closing quote of the string that `start` opens, or `end`. */
+static const char *string_end(const char *start, const char *end)
+{
+    for (const char *at = start; (at = memchr(at + 1, '"', (size_t)(end - at - 1)));) {
+        const char *escapes = at;
+        while (escapes[-1] == '\\')
+            escapes--;
+        if ((at - escapes) % 2 == 0)
+            return at;
+    }
+    return end;
+}
+
+/* What is malformed is left to the parser, which stops there. */
+static bool check_structure(const char *text, size_t size, GError **error)
+{
+    int values = 0;
+    int depth = 0;
+    for (size_t i = 0; i < size && depth >= 0; i++) {
+        bool opens = text[i] == '[' || text[i] == '{';
+        depth += opens - (text[i] == ']' || text[i] == '}');
+        values += opens || text[i] == ',';
+        if (depth > JSON_DEPTH_MAX)
+            return fail(error, ERROR_INVALID, "the JSON is nested over %d deep", JSON_DEPTH_MAX);
+        if (values > JSON_VALUES_MAX)
+            return fail(error, ERROR_INVALID, "the JSON has over %d values", JSON_VALUES_MAX);
+        if (text[i] == '"')
+            i = (size_t)(string_end(text + i, text + size) - text);
+    }
+    return true;
+}
+
+json_t *json_parse_untrusted(const void *data, size_t size, GError **error)
+{
+    return check_structure(data, size, error) ? json_parse(data, size, error) : NULL;
 }
 
 char *json_format(const json_t *value)

@@ -10,6 +10,11 @@
 
 /* Refuses duplicate keys, NUL and bad UTF-8 with ERROR_INVALID. */
 json_t *json_parse(const void *data, size_t size, GError **error);
+/* For a client's, guest's or image's document. Parsed, `{}` takes eighty times its bytes, so this
+ * first refuses one with too many values, or too deep a nesting. */
+#define JSON_VALUES_MAX 65536
+#define JSON_DEPTH_MAX 64
+json_t *json_parse_untrusted(const void *data, size_t size, GError **error);
 /* One line of JSON, to be freed with g_free. */
 char *json_format(const json_t *value);
 /* A string from bytes that may not be UTF-8 (bad ones become U+FFFD); null for NULL. */

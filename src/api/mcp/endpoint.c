@@ -61,7 +61,8 @@ static char *open_workspace(const ApiCall *call, GError **error)
 {
     static const char *const members[] = {"create", "secrets", "sandboxes", "keep", NULL};
     const char *text = http_header_get(call->http->request, MCP_SETTINGS_HEADER);
-    auto_json json_t *settings = text ? json_parse(text, strlen(text), error) : json_object();
+    auto_json json_t *settings =
+        text ? json_parse_untrusted(text, strlen(text), error) : json_object();
     WorkspaceSpec spec = {0};
     bool is_valid =
         settings &&
@@ -178,7 +179,7 @@ static bool post_message(ApiCall *call, GError **error)
         return false;
     g_autoptr(GError) cause = NULL;
     auto_json json_t *message =
-        json_parse(g_bytes_get_data(body, NULL), g_bytes_get_size(body), &cause);
+        json_parse_untrusted(g_bytes_get_data(body, NULL), g_bytes_get_size(body), &cause);
     if (!message)
         return refuse(call, NULL, MCP_PARSE_ERROR, cause);
     if (is_well_formed(message) && mcp_is_request(message) &&

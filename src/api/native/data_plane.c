@@ -103,7 +103,7 @@ static Session *authenticate_by_frame(const ApiCall *call, WebSocket *socket, co
         return NULL;
     *ret_code = "attach_frame_invalid";
     auto_json json_t *frame =
-        json_parse(g_bytes_get_data(message, NULL), g_bytes_get_size(message), error);
+        json_parse_untrusted(g_bytes_get_data(message, NULL), g_bytes_get_size(message), error);
     if (!frame)
         return NULL;
     if (g_strcmp0(json_get_string(frame, "type"), "attach") != 0) {

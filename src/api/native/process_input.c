@@ -151,7 +151,7 @@ static bool handle_message(ProcessInput *input, GBytes *message, WebSocketKind k
     if (kind != WEBSOCKET_TEXT)
         return fail_frame(error, "binary_client_frames_not_supported", "frames must be JSON text");
     auto_json json_t *frame =
-        json_parse(g_bytes_get_data(message, NULL), g_bytes_get_size(message), error);
+        json_parse_untrusted(g_bytes_get_data(message, NULL), g_bytes_get_size(message), error);
     if (!frame)
         return false;
     for (size_t i = 0; i < G_N_ELEMENTS(frame_kinds); i++)

@@ -1,6 +1,8 @@
 #include "api/call.h"
 #include "control/sign_in.h"
 
+#define SIGN_IN_BODY_MAX 4096 /* anyone may send one */
+
 static bool respond_secret(ApiCall *call, json_t *body)
 {
     http_header_set(call->http->response, "Cache-Control", "no-store");
@@ -20,7 +22,8 @@ static bool sign_in(ApiCall *call, GError **error)
 {
     const char *ticket = NULL;
     int64_t expires_at = 0;
-    if (!json_read_string(call->body, "ticket", JSON_REQUIRED, &ticket, error))
+    if (!api_read_json(call, SIGN_IN_BODY_MAX, error) ||
+        !json_read_string(call->body, "ticket", JSON_REQUIRED, &ticket, error))
         return false;
     g_autofree char *token = sign_in_redeem(ticket, &expires_at, error);
     return token && auth_identify(token, &call->caller, error) &&
@@ -39,7 +42,7 @@ static bool sign_out(ApiCall *call, GError **error)
 
 const Route sign_in_routes[] = {
     {"POST", "/v1/sign-in-tickets", create_ticket, ROLE_VIEWER},
-    {"POST", "/v1/sign-ins", sign_in, ROLE_NONE, ROUTE_JSON},
+    {"POST", "/v1/sign-ins", sign_in, ROLE_NONE},
     {"DELETE", "/v1/sign-ins/current", sign_out, ROLE_VIEWER},
     {0},
 };

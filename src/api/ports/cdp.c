@@ -35,7 +35,7 @@ static void rewrite_target(json_t *target, const char *base, bool is_secure)
 
 void cdp_rewrite(const GString *document, const char *base, bool is_secure, GString *out)
 {
-    auto_json json_t *root = json_parse(document->str, document->len, NULL);
+    auto_json json_t *root = json_parse_untrusted(document->str, document->len, NULL);
     if (!root) {
         g_string_append_len(out, document->str, (gssize)document->len);
         return;

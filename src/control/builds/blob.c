@@ -120,5 +120,5 @@ json_t *blob_read_document(const CacheUser *user, const char *name, GError **err
     size_t size = 0;
     g_autofree guchar *text =
         result ? g_base64_decode(json_get_string(result, "data_base64"), &size) : NULL;
-    return text ? json_parse(text, size, error) : NULL;
+    return text ? json_parse_untrusted(text, size, error) : NULL;
 }

@@ -22,7 +22,7 @@ static json_t *read_reply(const json_t *result, GError **error)
 {
     size_t size = 0;
     g_autofree guchar *text = g_base64_decode(json_get_string(result, "reply_base64"), &size);
-    auto_json json_t *reply = json_parse(text, size, NULL);
+    auto_json json_t *reply = json_parse_untrusted(text, size, NULL);
     const char *cause = reply ? json_get_string(reply, "error") : "the disk editor made no sense";
     if (cause)
         error_set(error, ERROR_INVALID, "%s", cause);

@@ -131,7 +131,7 @@ static char *fetch_token(Registry *registry, const char *url, GError **error)
     Download request = request_for(url, registry->login, &receiver);
     if (!download(&request, error) || !check_status(registry, request.status, error))
         return NULL;
-    auto_json json_t *reply = json_parse(text->str, text->len, NULL);
+    auto_json json_t *reply = json_parse_untrusted(text->str, text->len, NULL);
     const char *token = json_get_string(reply, "token");
     token = token ? token : json_get_string(reply, "access_token");
     if (token && *token && !token[strspn(token, TOKEN_CHARACTERS)])
@@ -178,7 +178,7 @@ static json_t *get_document(Registry *registry, const char *collection, const ch
         return NULL;
     g_autofree char *digest = content_digest_of(text->str, text->len);
     if (!content_digest_is_valid(version) || g_str_equal(digest, version))
-        return json_parse(text->str, text->len, error);
+        return json_parse_untrusted(text->str, text->len, error);
     error_set(error, ERROR_PROTOCOL, "the bytes of %s have another digest, %s", version, digest);
     return NULL;
 }

@@ -99,7 +99,7 @@ static bool read_headers(ConnectCall *call, const char *type, GError **error)
 
 static bool parse_request(ConnectCall *call, const void *text, size_t size, GError **error)
 {
-    call->request = json_parse(text, size, error);
+    call->request = json_parse_untrusted(text, size, error);
     return call->request && (json_is_object(call->request) ||
                              fail(error, ERROR_INVALID, "a message must be a JSON object"));
 }

@@ -56,7 +56,7 @@ static bool send_change(Attachment *attachment, const WatchEvent *event, int64_t
 static bool obey(Attachment *attachment, GBytes *message, GError **error)
 {
     auto_json json_t *frame =
-        json_parse(g_bytes_get_data(message, NULL), g_bytes_get_size(message), NULL);
+        json_parse_untrusted(g_bytes_get_data(message, NULL), g_bytes_get_size(message), NULL);
     const char *type = json_get_string(frame, "type");
     if (g_strcmp0(type, "close") == 0)
         return fail(error, ERROR_CLOSED, "the client has closed the stream");
