@@ -1,6 +1,7 @@
 #include "base/config.h"
 
 #include "base/file.h"
+#include "base/text_lines.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -105,11 +106,9 @@ static bool apply_line(Source *source, char *line, GError **error)
 
 static bool apply_text(Source *source, const char *text, size_t size, GError **error)
 {
-    if (!g_utf8_validate_len(text, size, NULL))
-        return fail(error, ERROR_INVALID, "the file is not UTF-8 text");
-    const char *byte_order_mark = "\xef\xbb\xbf";
-    g_auto(GStrv) lines = g_regex_split_simple(
-        "\r\n|\r|\n", g_str_has_prefix(text, byte_order_mark) ? text + 3 : text, 0, 0);
+    g_auto(GStrv) lines = text_lines(text, size, error);
+    if (!lines)
+        return false;
     for (size_t i = 0; lines[i]; i++)
         if (!apply_line(source, g_strstrip(lines[i]), error))
             return fail_prefix(error, "line %zu", i + 1);

@@ -13,6 +13,7 @@ base_dep = declare_dependency(
     'log.c',
     'socket.c',
     'stream.c',
+    'text_lines.c',
     'thread.c',
     'tool.c',
   ), dependencies: base_deps),

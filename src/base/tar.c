@@ -24,7 +24,7 @@ char *tar_clean_name(const char *name)
     g_autoptr(GString) clean = g_string_new(NULL);
     while (name && *name) {
         size_t length = strcspn(name, "/");
-        if (length == 2 && g_str_has_prefix(name, ".."))
+        if (length == 2 && name[0] == '.' && name[1] == '.')
             return NULL;
         if (length > 1 || (length == 1 && name[0] != '.'))
             g_string_append_len(g_string_append(clean, clean->len ? "/" : ""), name,

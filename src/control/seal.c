@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/id.h"
+#include "base/text_lines.h"
 #include "store/store.h"
 
 #include <openssl/evp.h>
@@ -45,14 +46,15 @@ bool seal_load_keys(const char *path, GError **error)
     g_autofree char *text = file_read(path, KEY_FILE_MAX, &size, error);
     if (!text)
         return false;
-    if (!g_utf8_validate_len(text, size, NULL))
-        return fail(error, ERROR_INVALID, "%s is not UTF-8 text", path);
-    g_autofree char *lower = g_ascii_strdown(text + (g_str_has_prefix(text, "\ufeff") ? 3 : 0), -1);
-    g_auto(GStrv) lines = g_regex_split_simple("\r\n|\r|\n", lower, 0, 0);
+    g_auto(GStrv) lines = text_lines(text, size, error);
+    if (!lines)
+        return fail_prefix(error, "%s", path);
     key_count = sealing_index = 0;
-    for (size_t i = 0; lines[i]; i++)
-        if (*g_strstrip(lines[i]) && !add_key(lines[i], error))
+    for (size_t i = 0; lines[i]; i++) {
+        g_autofree char *line = g_strstrip(g_ascii_strdown(lines[i], -1));
+        if (*line && !add_key(line, error))
             return fail_prefix(error, "%s, line %zu", path, i + 1);
+    }
     return key_count > 0 || fail(error, ERROR_INVALID, "%s holds no key", path);
 }
 
@@ -73,12 +75,14 @@ static char *new_key_line(void)
 /* The old keys stay, for backups of the database, until the operator removes them. */
 static bool prepend_key(const char *line, GError **error)
 {
+    size_t size = 0;
     g_autofree char *old =
-        file_exists(own_path) ? file_read(own_path, KEY_FILE_MAX, NULL, error) : g_strdup("");
-    if (!old)
+        file_exists(own_path) ? file_read(own_path, KEY_FILE_MAX, &size, error) : g_strdup("");
+    g_auto(GStrv) lines = old ? text_lines(old, size, error) : NULL;
+    if (!lines)
         return false;
-    g_autofree char *text =
-        g_strconcat(line, "\n", old + (g_str_has_prefix(old, "\ufeff") ? 3 : 0), NULL);
+    g_autofree char *rest = g_strjoinv("\n", lines);
+    g_autofree char *text = g_strconcat(line, "\n", rest, NULL);
     return file_replace(own_path, text, strlen(text), 0600, error);
 }
 

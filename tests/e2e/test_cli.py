@@ -183,8 +183,10 @@ def test_env_files_as_editors_save_them(cli, sandbox, tmp_path):
     assert cli(*show, env={"C": "ours"}).stdout == "1|two words|ours"
     path.write_text("A=1\nexport B=2\n")
     assert "line 2" in cli(*show, status=125).stderr
-    path.write_text("A=1\n", encoding="utf-16")
-    assert "not UTF-8" in cli(*show, status=125).stderr
+    path.write_text("A=é\n", encoding="utf-16")
+    assert cli(*show).stdout == "é||"
+    path.write_text("A=1\nB=é\n", encoding="cp1252")
+    assert "line 2: this is not UTF-8" in cli(*show, status=125).stderr
 
 
 def relay_briefly(listener, server, cuts):

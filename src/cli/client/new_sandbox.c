@@ -1,6 +1,7 @@
 #include "cli/client/new_sandbox.h"
 
 #include "base/file.h"
+#include "base/text_lines.h"
 #include "base/tool.h"
 #include "cli/client/egress.h"
 #include "cli/client/interrupt.h"
@@ -120,10 +121,7 @@ bool idle_policy_add(json_t *request, const char *key, GError **error)
 
 static bool add_env_line(json_t *env, char *line, GError **error)
 {
-    size_t length = strlen(g_strchug(line));
-    if (length > 0 && line[length - 1] == '\r')
-        line[length - 1] = '\0';
-    if (!*line || *line == '#')
+    if (!*g_strchug(line) || *line == '#')
         return true;
     if (strcspn(line, " \t") < strcspn(line, "="))
         return fail(error, ERROR_INVALID, "a variable's name cannot hold a space");
@@ -137,11 +135,9 @@ static bool add_env_file(json_t *env, const char *path, GError **error)
     g_autofree char *text = file_read(path, MAX_ENV_FILE_SIZE, &size, error);
     if (!text)
         return false;
-    if (!g_utf8_validate_len(text, size, NULL))
-        return fail(error, ERROR_INVALID, "%s is not UTF-8 text", path);
-    bool has_byte_order_mark = g_utf8_get_char(text) == 0xfeff;
-    g_auto(GStrv) lines = g_strsplit(has_byte_order_mark ? g_utf8_next_char(text) : text,
-                                     strchr(text, '\n') ? "\n" : "\r", -1);
+    g_auto(GStrv) lines = text_lines(text, size, error);
+    if (!lines)
+        return fail_prefix(error, "%s", path);
     for (int i = 0; lines[i]; i++)
         if (!add_env_line(env, lines[i], error))
             return fail_prefix(error, "%s, line %d", path, i + 1);

@@ -1,4 +1,5 @@
 #include "base/file.h"
+#include "base/text_lines.h"
 #include "base/tool.h"
 #include "cli/client/egress.h"
 #include "cli/client/interrupt.h"
@@ -10,7 +11,6 @@
 #include "cli/template/verbs.h"
 #include "model/fields.h"
 #include "model/template/dockerfile.h"
-#include "model/template/text_lines.h"
 #include "model/template/words.h"
 #include "model/template_reference.h"
 

@@ -1,7 +1,7 @@
 #include "model/template/dockerfile.h"
 
+#include "base/text_lines.h"
 #include "model/template/instruction.h"
-#include "model/template/text_lines.h"
 #include "model/template/words.h"
 
 #include <string.h>
@@ -43,7 +43,7 @@ static bool read_flags(Parser *parser, GError **error)
 /* Adds the words of the form ["a", "b"]. False if the instruction does not have that form. */
 static bool read_json_form(Parser *parser)
 {
-    auto_json json_t *list = json_loads(parser->rest, 0, NULL);
+    auto_json json_t *list = json_parse_untrusted(parser->rest, strlen(parser->rest), NULL);
     size_t i = 0;
     json_t *item = NULL;
     json_array_foreach (list, i, item)

@@ -1,6 +1,6 @@
 #include "model/template/dockerignore.h"
 
-#include "model/template/text_lines.h"
+#include "base/text_lines.h"
 
 #include <string.h>
 
@@ -37,9 +37,14 @@ static void append_literal(GString *form, char character)
 
 static GRegex *compile(const char *pattern)
 {
-    g_autoptr(GString) form = g_string_new("^");
+    g_autoptr(GString) form = g_string_new("(*LIMIT_MATCH=10000)^");
+    /* To Docker, `**` and plain text is any path that ends so, even within a name. */
+    if (g_str_has_prefix(pattern, "**") && pattern[2] != '/' && !strpbrk(pattern + 2, "*?[\\")) {
+        g_string_append(form, ".*");
+        pattern += 2;
+    }
     for (const char *at = pattern; *at; at++) {
-        if (g_str_has_prefix(at, "**")) {
+        if (at[0] == '*' && at[1] == '*') {
             at += at[2] == '/' ? 2 : 1;
             g_string_append(form, at[1] ? "(?:.*/)?" : ".*");
         } else if (*at == '*' || *at == '?') {
@@ -93,12 +98,20 @@ IgnoreRules *ignore_rules_parse(const char *data, size_t size, GError **error)
     return g_steal_pointer(&rules);
 }
 
+/* Backtracking is faster, but many stars can exhaust it. The other matcher needs one pass. */
+static bool matches(const Rule *rule, const char *path)
+{
+    g_autoptr(GError) exhaustion = NULL;
+    return g_regex_match_full(rule->form, path, -1, 0, 0, NULL, &exhaustion) ||
+           (exhaustion && g_regex_match_all(rule->form, path, 0, NULL));
+}
+
 bool ignore_rules_exclude(const IgnoreRules *rules, const char *path)
 {
     g_autofree char *text = g_utf8_make_valid(path, -1);
     for (size_t i = rules->list->len; i-- > 0;) {
         const Rule *rule = &g_array_index(rules->list, Rule, i);
-        if (g_regex_match(rule->form, text, 0, NULL))
+        if (matches(rule, text))
             return !rule->is_exception;
     }
     return false;

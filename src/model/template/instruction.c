@@ -1,5 +1,6 @@
 #include "model/template/instruction.h"
 
+#include "model/template/plan.h"
 #include "model/template/words.h"
 
 #include <string.h>
@@ -153,7 +154,8 @@ GPtrArray *instructions_read(char **lines, char *ret_escape, GError **error)
     g_autoptr(GPtrArray) instructions = g_ptr_array_new_with_free_func(instruction_free);
     if (!read_directives(&scanner, error))
         return NULL;
-    while (skip_comments(&scanner))
+    /* With one too many, the plan refuses the file; so the rest need not be read. */
+    while (instructions->len <= PLAN_STAGES_MAX + PLAN_STEPS_MAX && skip_comments(&scanner))
         if (!read_instruction(&scanner, instructions, error))
             return NULL;
     *ret_escape = scanner.escape;

@@ -7,7 +7,6 @@ template_model_dep = declare_dependency(
     'manifest.c',
     'plan.c',
     'recipe.c',
-    'text_lines.c',
     'words.c',
   ), dependencies: model_dep),
   dependencies: model_dep)

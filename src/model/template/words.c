@@ -5,6 +5,8 @@
 
 #define NESTING_MAX 16
 #define TRIMMED_BYTES_MAX 4096
+/* Of one word. A trim costs the pattern's length times the square of the value's. */
+#define TRIM_COST_MAX ((size_t)1 << 28)
 #define NAME_CHARACTERS G_CSET_A_2_Z G_CSET_a_2_z G_CSET_DIGITS "_"
 
 GPtrArray *words_split(const char *text, char escape)
@@ -31,17 +33,19 @@ typedef struct {
     char escape;
     const json_t *variables;
     int depth;
+    size_t trim_cost;
 } Reader;
 
 static bool read_until(Reader *reader, char end, GString *out, GError **error);
 
 /* ${name#pattern} and its three relatives. */
-static bool append_trimmed(GString *out, const char *value, const char *pattern, bool is_prefix,
-                           bool is_greedy, GError **error)
+static bool append_trimmed(Reader *reader, GString *out, const char *value, const char *pattern,
+                           bool is_prefix, bool is_greedy, GError **error)
 {
     size_t length = strlen(value);
-    if (length > TRIMMED_BYTES_MAX || strlen(pattern) > TRIMMED_BYTES_MAX / 16)
-        return fail(error, ERROR_INVALID, "the value or the pattern is too long to trim");
+    if (length > TRIMMED_BYTES_MAX ||
+        (reader->trim_cost += length * length * MAX(strlen(pattern), 1)) > TRIM_COST_MAX)
+        return fail(error, ERROR_INVALID, "the values or the patterns are too long to trim");
     for (size_t i = 0; i <= length; i++) {
         size_t cut = is_greedy ? length - i : i;
         g_autofree char *part = g_strndup(is_prefix ? value : value + length - cut, cut);
@@ -74,8 +78,8 @@ static bool read_modifier(Reader *reader, const char *name, GString *out, GError
     if (!read_until(reader, '}', word, error))
         return false;
     if (trims)
-        return append_trimmed(out, value ? value : "", word->str, modifier == '#', is_greedy,
-                              error);
+        return append_trimmed(reader, out, value ? value : "", word->str, modifier == '#',
+                              is_greedy, error);
     bool is_set = value && (*value || !has_colon);
     if (modifier == '?' && !is_set && reader->variables)
         return fail(error, ERROR_INVALID, "%s: %s", name, word->len ? word->str : "is not set");

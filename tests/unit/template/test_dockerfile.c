@@ -116,6 +116,14 @@ UNIT_TEST(limits_hold)
     g_autofree char *result = outline(text->str);
     assert_string_equal(result, "line 1002: a build may have at most 1000 steps");
     assert_null(word_expand(nested->str, WORDS_DOCKERFILE, '\\', NULL, NULL));
+
+    g_autofree char *value = g_strnfill(4096, 'a');
+    auto_json json_t *variables = json_pack("{ss}", "A", value);
+    g_autofree char *trimmed =
+        word_expand("${A##*aaaaaaaa}", WORDS_DOCKERFILE, '\\', variables, NULL);
+    assert_string_equal(trimmed, "");
+    assert_null(
+        word_expand("${A##*aaaaaaaa}${A##*aaaaaaaa}", WORDS_DOCKERFILE, '\\', variables, NULL));
 }
 
 int main(void)

@@ -16,6 +16,7 @@ UNIT_TEST(patterns_match_as_in_docker)
         {"*.log", "a.log", "sub/a.log"},
         {"**/*.log", "a.log", "a.logs"},
         {"**/*.log", "x/y/a.log/inside", "x/log"},
+        {"**.pem", "x/key.pem", "x/key.pem.txt"},
         {"*/temp?", "x/temp1", "x/y/temp1"},
         {"/build/", "build/out", "builder"},
         {"./a/../b", "b", "a"},
@@ -35,6 +36,16 @@ UNIT_TEST(patterns_match_as_in_docker)
     }
 }
 
+UNIT_TEST(many_stars_still_give_the_right_answer)
+{
+    g_autoptr(IgnoreRules) rules = parse("*a*a*a*a*a*a*a*a*ab*");
+    g_autofree char *run = g_strnfill(100, 'a');
+    g_autofree char *fitting = g_strconcat("aaaaaaaaab", run, NULL);
+    g_autofree char *other = g_strconcat("b", run, NULL);
+    assert_true(ignore_rules_exclude(rules, fitting));
+    assert_false(ignore_rules_exclude(rules, other));
+}
+
 UNIT_TEST(only_an_exception_leads_into_an_excluded_folder)
 {
     g_autoptr(IgnoreRules) rules = parse("*\n!src/*/keep");
@@ -52,6 +63,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(patterns_match_as_in_docker),
+        cmocka_unit_test(many_stars_still_give_the_right_answer),
         cmocka_unit_test(only_an_exception_leads_into_an_excluded_folder),
         cmocka_unit_test(a_bad_pattern_is_refused),
     };
