@@ -53,7 +53,7 @@ bool api_read_json(ApiCall *call, size_t max_size, GError **error)
     if (!check_is_json(call->http->request, error))
         return false;
     size_t mark = size > 0 && g_str_has_prefix(text, "\ufeff") ? strlen("\ufeff") : 0;
-    call->body = json_parse(text + mark, size - mark, error);
+    call->body = json_parse_untrusted(text + mark, size - mark, error);
     return call->body && (json_is_object(call->body) ||
                           fail(error, ERROR_SHAPE, "the body must be a JSON object"));
 }
@@ -95,6 +95,11 @@ json_t *api_time(int64_t time)
     return json_text(text);
 }
 
+bool api_check_still_admitted(const ApiCall *call, GError **error)
+{
+    return auth_identify(api_bearer_token(call->http->request), &(Caller){0}, error);
+}
+
 bool api_stream_wait(ApiCall *call, Subscription *subscription, Deadline deadline, GError **error)
 {
     if (g_str_equal(call->http->request->method, "HEAD"))
@@ -107,7 +112,7 @@ bool api_stream_wait(ApiCall *call, Subscription *subscription, Deadline deadlin
         if (waits[0].revents)
             return fail(error, ERROR_CLOSED, "the client has gone");
         if ((subscription && subscription_wait(subscription, 0)) || deadline_poll_ms(deadline) == 0)
-            return true;
+            return api_check_still_admitted(call, error);
         if (!sse_keep_alive(call->http, error))
             return false;
     }

@@ -58,6 +58,8 @@ json_t *api_idempotent(const ApiCall *call, StoreDurability durability, Idempote
 bool api_respond(ApiCall *call, int status, json_t *body);
 /* RFC 3339; null for 0. */
 json_t *api_time(int64_t time);
+/* For a stream, before it sends more: fails if the caller's key has been revoked meanwhile. */
+bool api_check_still_admitted(const ApiCall *call, GError **error);
 /* For an event stream that has begun: waits for a message, or for the deadline, and keeps the
- * stream alive meanwhile. Fails once the client has gone. `subscription` may be NULL. */
+ * stream alive meanwhile. Fails once the client or its key has gone. `subscription` may be NULL. */
 bool api_stream_wait(ApiCall *call, Subscription *subscription, Deadline deadline, GError **error);

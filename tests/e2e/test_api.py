@@ -1,6 +1,8 @@
 """The conventions of the management API, and what it says about a sandbox."""
 
 import base64
+import contextlib
+import http.client
 import re
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -334,3 +336,34 @@ def test_a_revoked_key_opens_nothing(stranger):
     assert stranger.with_token(key["token"]).request("GET", "/v1/sandboxes").status == 200
     stranger.delete(f"/v1/api-keys/{key['id']}")
     assert stranger.with_token(key["token"]).request("GET", "/v1/sandboxes").status == 401
+
+
+def test_a_revoked_key_hears_no_more_of_the_audit_log(api):
+    key = api.post("/v1/api-keys", {"name": "listener", "role": "viewer"})
+    last = api.get("/v1/audit?order=desc&limit=1")["data"][0]["sequence"]
+    with api.with_token(key["token"]).events(f"/v1/audit?after={last}") as records:
+        api.delete(f"/v1/api-keys/{key['id']}")
+        with contextlib.suppress(http.client.IncompleteRead):
+            # Records that were on their way may still come.
+            for count, _ in enumerate(records):
+                assert count < 50
+                api.request("DELETE", f"/v1/api-keys/{key['id']}")
+
+
+@pytest.mark.parametrize(
+    ("member", "words"),
+    [(b"[" * 64 + b"]" * 64, "over 64 deep"), (b"[" + b"{}," * 40000 + b"0]", "over 65536 values")],
+    ids=["depth", "values"],
+)
+def test_json_has_limits_of_structure(api, member, words):
+    for path in ("/v1/sandboxes", "/sandboxes", "/mcp"):
+        headers = {"Content-Type": "application/json"}
+        answer = api.request("POST", path, body=b'{"a":%s}' % member, headers=headers)
+        assert answer.status == 400
+        assert words in answer.body.decode()
+
+
+def test_a_body_that_needs_no_key_is_small(api):
+    assert (
+        api.with_token(None).request("POST", "/v1/sign-ins", {"ticket": "t" * 4096}).status == 413
+    )

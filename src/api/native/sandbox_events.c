@@ -61,8 +61,7 @@ static bool stream_sandboxes(ApiCall *call, GError **error)
             return false;
         int64_t rest = MAX(REST_MIN, (g_get_monotonic_time() - start) * REST_FACTOR);
         if (!api_stream_wait(call, NULL, deadline_in(MIN(rest, SECONDS(10))), error) ||
-            !api_stream_wait(call, changes, DEADLINE_NEVER, error) ||
-            !auth_identify(api_bearer_token(call->http->request), &call->caller, error))
+            !api_stream_wait(call, changes, DEADLINE_NEVER, error))
             return false;
     }
 }
