@@ -177,7 +177,8 @@ Operation *lifecycle_rollback(const Sandbox *sandbox, const char *snapshot, bool
         return NULL;
     auto_json json_t *row = store_find(
         "snapshot of this sandbox",
-        SQL(SELECT_SNAPSHOTS " AND sandbox_id = $2 AND $3 IN (id, label) ORDER BY id DESC LIMIT 1",
+        SQL(SELECT_SNAPSHOTS " AND sandbox_id = $2 AND $3 IN (id, label)"
+                             " ORDER BY id = $3 DESC, id DESC LIMIT 1",
             SQL_TEXT(sandbox->organization_id), SQL_TEXT(sandbox->id), SQL_TEXT(snapshot)),
         error);
     g_autoptr(Operation) operation =

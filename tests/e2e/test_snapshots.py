@@ -90,3 +90,14 @@ def test_fork(api, make_sandbox):
 @pytest.mark.parametrize("count", [0, 101])
 def test_a_fork_has_a_limit(api, sandbox, count):
     assert api.request("POST", f"{sandbox.path}:fork", {"count": count}).status == 400
+
+
+@pytest.mark.slow
+def test_a_label_does_not_hide_another_checkpoints_id(api, fresh_sandbox):
+    first = fresh_sandbox.act("checkpoint")["result"]["snapshot_id"]
+    fresh_sandbox.sh("touch later")
+    second = fresh_sandbox.act("checkpoint", {"label": first})["result"]["snapshot_id"]
+    fresh_sandbox.act("rollback", {"snapshot_name": first, "auto_restart": True})
+    fresh_sandbox.sh("test ! -e later")
+    for each in (first, second):
+        api.delete(f"/v1/snapshots/{each}")
