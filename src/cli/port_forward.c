@@ -52,7 +52,8 @@ static bool carry(const Visitor *visitor, GError **error)
         return session && fail(error, ERROR_PROTOCOL, "the server named no session");
     const char *token = json_get_string(json_object_get(session, "attach"), "token");
     g_auto(AttachSocket) attached = {0};
-    return attach_socket_open(visitor->forward->client, id, token, NULL, &attached, error) &&
+    return attach_socket_open(visitor->forward->client, id, token, "?half_close=true", &attached,
+                              error) &&
            tunnel_run(attached.socket, visitor->stream, TUNNEL_CLIENT, error);
 }
 

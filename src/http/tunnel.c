@@ -12,6 +12,14 @@ typedef struct {
     int is_closed, is_over;
 } Tunnel;
 
+/* Until the other direction has ended too, or the connection has broken. */
+static void await_hang_up(const Tunnel *tunnel)
+{
+    while (deadline_wait_fd(deadline_in(PING_PERIOD), stream_fd(tunnel->plain), 0) == 0 &&
+           websocket_send(tunnel->socket, WEBSOCKET_PING, "", 0, deadline_in(STALL_TIMEOUT), NULL))
+        continue;
+}
+
 static void *carry_outward(void *data)
 {
     Tunnel *tunnel = data;
@@ -24,9 +32,11 @@ static void *carry_outward(void *data)
                   websocket_send(tunnel->socket, count > 0 ? WEBSOCKET_BINARY : WEBSOCKET_PING,
                                  buffer, (size_t)MAX(count, 0), deadline_in(STALL_TIMEOUT), NULL);
     }
-    if (count == 0 && tunnel->end == TUNNEL_CLIENT && !g_atomic_int_get(&tunnel->is_over)) {
+    if (count == 0 && tunnel->end != TUNNEL_SERVER && !g_atomic_int_get(&tunnel->is_over)) {
         websocket_send(tunnel->socket, WEBSOCKET_BINARY, "", 0, deadline_in(STALL_TIMEOUT), NULL);
-        return NULL;
+        if (tunnel->end == TUNNEL_CLIENT)
+            return NULL;
+        await_hang_up(tunnel);
     }
     websocket_close(tunnel->socket, count == 0 ? WEBSOCKET_NORMAL : WEBSOCKET_INTERNAL_ERROR);
     g_atomic_int_set(&tunnel->is_closed, true);

@@ -97,6 +97,32 @@ def test_a_tcp_session_carries_bytes_and_a_half_close(server):
         assert b"".join(tunnel) == b"\0\xffend"
 
 
+def test_a_guests_half_close_is_passed_on_to_a_client_that_asks(server):
+    session = Session(server, 8002, "tcp")
+    attach = f"/v1/sessions/{session.id}/attach"
+    with session.api.websocket(f"{attach}?half_close=true") as tunnel:
+        assert tunnel.recv(TIMEOUT).isdigit()
+        assert tunnel.recv(TIMEOUT) == b""
+        tunnel.send(bytes(100_000))
+        tunnel.send(b"")
+        assert list(tunnel) == []
+    with session.api.websocket(attach) as tunnel:
+        assert list(tunnel) == [b"100000"]
+
+
+def test_port_forward_passes_on_the_guests_half_close(cli, server):
+    with cli.start("port-forward", server.id, ":8002") as forward:
+        try:
+            address = ("127.0.0.1", int(forward.stdout.readline().split()[0][10:]))
+            for _ in range(2):
+                with socket.create_connection(address, TIMEOUT) as peer, peer.makefile() as text:
+                    heard = text.read()
+                    peer.sendall(b"after the end")
+            assert heard == "13"
+        finally:
+            forward.terminate()
+
+
 def test_a_cdp_session_leads_debugger_urls_through_itself(server):
     session = Session(server, protocol="cdp")
     place = f"{urlsplit(server.api.url).netloc}{session.url}/devtools/page/1"

@@ -4,6 +4,7 @@
 #include "api/native/sessions.h"
 #include "api/ports/cdp.h"
 #include "api/ports/ingress.h"
+#include "api/query.h"
 #include "base/tool.h"
 #include "http/websocket.h"
 
@@ -80,9 +81,12 @@ bool port_session_serve_tunnel(ApiCall *call, const Session *session, GError **e
 {
     if (!speaks(session, "tcp"))
         return fail(error, ERROR_INVALID, "an http session is used through /proxy");
+    bool half_closes = false;
+    if (!api_query_bool(call, "half_close", &half_closes, error))
+        return false;
     g_autofree char *protocol = data_plane_token_protocol(call->http->request);
     g_autoptr(Ingress) ingress = begin(call, session, error);
-    return ingress && ingress_tunnel(ingress, port_of(session), protocol, error);
+    return ingress && ingress_tunnel(ingress, port_of(session), protocol, half_closes, error);
 }
 
 static void remove_token(HttpHead *request)

@@ -162,12 +162,14 @@ bool ingress_forward_confined(Ingress *ingress, Port port, const HttpProxy *hook
     return ingress_forward(ingress, port, hooks, error);
 }
 
-bool ingress_tunnel(Ingress *ingress, Port port, const char *protocol, GError **error)
+bool ingress_tunnel(Ingress *ingress, Port port, const char *protocol, bool half_closes,
+                    GError **error)
 {
     if (!websocket_is_requested(ingress->exchange->request))
         return fail(error, ERROR_INVALID, "this needs a WebSocket handshake");
     g_autoptr(Guest) guest = dial(ingress, port, error);
     g_autoptr(WebSocket) socket =
         guest ? websocket_accept(ingress->exchange, protocol, error) : NULL;
-    return socket && tunnel_run(socket, guest_stream(guest), TUNNEL_SERVER, error);
+    return socket && tunnel_run(socket, guest_stream(guest),
+                                half_closes ? TUNNEL_SERVER_WITH_HALF_CLOSE : TUNNEL_SERVER, error);
 }

@@ -29,7 +29,8 @@ bool ingress_forward(Ingress *ingress, Port port, const HttpProxy *hooks, GError
  * a browser gives it an origin of its own. */
 bool ingress_forward_confined(Ingress *ingress, Port port, const HttpProxy *hooks, GError **error);
 /* Answers a WebSocket handshake, with `protocol` unless NULL, and runs a TCP tunnel in it. */
-bool ingress_tunnel(Ingress *ingress, Port port, const char *protocol, GError **error);
+bool ingress_tunnel(Ingress *ingress, Port port, const char *protocol, bool half_closes,
+                    GError **error);
 
 /* Whether the client used https, to us or to a proxy in front of us. */
 bool ingress_is_secure(const HttpExchange *exchange);

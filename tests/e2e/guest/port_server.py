@@ -1,8 +1,12 @@
-"""Runs in a guest, on its loopback: a web server on 8000, and on 8001 a TCP echo."""
+"""Runs in a guest, on its loopback: a web server on 8000, and on 8001 a TCP echo.
+
+On 8002 it half-closes at once, having said how much the last such connection then sent.
+"""
 
 import base64
 import hashlib
 import json
+import socket
 import socketserver
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -74,6 +78,15 @@ class Echo(socketserver.BaseRequestHandler):
         self.request.sendall(b"end")
 
 
+class Listen(socketserver.StreamRequestHandler):
+    heard = 0
+
+    def handle(self):
+        self.request.sendall(b"%d" % Listen.heard)
+        self.request.shutdown(socket.SHUT_WR)
+        Listen.heard = len(self.rfile.read())
+
+
 class WebServer(ThreadingHTTPServer):
     def handle_error(self, *_):
         Web.faults += 1
@@ -82,5 +95,6 @@ class WebServer(ThreadingHTTPServer):
 web = WebServer(("127.0.0.1", 8000), Web)
 echo = socketserver.ThreadingTCPServer(("127.0.0.1", 8001), Echo)
 threading.Thread(target=echo.serve_forever).start()
+threading.Thread(target=socketserver.TCPServer(("127.0.0.1", 8002), Listen).serve_forever).start()
 print("listening", flush=True)
 web.serve_forever()
