@@ -10,6 +10,7 @@
 
 #define TEMPLATES_MAX 1000
 #define TAGS_MAX 1000
+#define TAGS_AT_ONCE_MAX 32
 #define DESCRIPTION_BYTES_MAX 4096
 #define SELECT_VISIBLE                                                                             \
     "SELECT * FROM templates WHERE (organization_id = $1 OR (organization_id = '' AND name NOT IN" \
@@ -25,12 +26,22 @@ static bool check_name(const char *name, GError **error)
                "a template's name is 1 to 255 letters, digits, dots, dashes and underscores");
 }
 
-bool catalog_check_tag(const char *tag, GError **error)
+static bool check_tag(const char *tag, GError **error)
 {
     return (tag && template_tag_is_valid(tag)) ||
            fail_field(error, "tag",
                       "a tag is 1 to 128 letters, digits, dots, dashes and underscores, and starts "
                       "with no dot or dash");
+}
+
+bool catalog_check_tags(const json_t *tags, GError **error)
+{
+    if (json_array_size(tags) > TAGS_AT_ONCE_MAX)
+        return fail(error, ERROR_INVALID, "a request may name at most %d tags", TAGS_AT_ONCE_MAX);
+    for (size_t i = 0; i < json_array_size(tags); i++)
+        if (!check_tag(json_string_value(json_array_get(tags, i)), error))
+            return false;
+    return true;
 }
 
 bool catalog_check_description(const char *description, GError **error)
@@ -222,7 +233,7 @@ static bool touch(const char *template_id, GError **error)
 bool catalog_tag(const Caller *caller, const char *release_id, const char *tag, GError **error)
 {
     g_autoptr(Transaction) transaction =
-        catalog_check_tag(tag, error) ? store_begin(STORE_DURABLE, error) : NULL;
+        check_tag(tag, error) ? store_begin(STORE_DURABLE, error) : NULL;
     auto_json json_t *release = transaction ? lock_release(caller, release_id, error) : NULL;
     const char *template_id = json_get_string(release, "template_id");
     return release &&
@@ -240,7 +251,7 @@ bool catalog_tag(const Caller *caller, const char *release_id, const char *tag, 
 bool catalog_untag(const Caller *caller, const char *name, const char *tag, GError **error)
 {
     g_autoptr(Transaction) transaction =
-        catalog_check_tag(tag, error) ? store_begin(STORE_DURABLE, error) : NULL;
+        check_tag(tag, error) ? store_begin(STORE_DURABLE, error) : NULL;
     auto_json json_t *template = transaction ? catalog_lock(caller, name, error) : NULL;
     if (!template)
         return false;

@@ -37,6 +37,6 @@ bool catalog_untag(const Caller *caller, const char *name, const char *tag, GErr
 /* With its tags. */
 bool catalog_delete_release(const Caller *caller, const char *release_id, GError **error);
 
-bool catalog_check_tag(const char *tag, GError **error);
+bool catalog_check_tags(const json_t *tags, GError **error);
 /* Accepts NULL. */
 bool catalog_check_description(const char *description, GError **error);

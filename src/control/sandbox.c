@@ -77,20 +77,34 @@ Sandbox *sandbox_lock(const char *id, GError **error)
     return sandbox_load(id, error);
 }
 
-GPtrArray *sandbox_list(const Caller *caller, const char *before_id, int64_t limit, GError **error)
+static GPtrArray *list(Sql sql, GError **error)
 {
-    auto_json json_t *rows =
-        store_rows(SQL(SELECT_SANDBOXES " WHERE organization_id = $1 AND deleted_at IS NULL"
-                                        " AND id < $2 ORDER BY id DESC LIMIT $3",
-                       SQL_TEXT(caller->organization_id),
-                       SQL_TEXT(before_id ? before_id : ID_AFTER_ALL), SQL_INT(limit)),
-                   error);
+    auto_json json_t *rows = store_rows(sql, error);
     if (!rows)
         return NULL;
     GPtrArray *sandboxes = g_ptr_array_new_with_free_func((GDestroyNotify)sandbox_free);
     for (size_t i = 0; i < json_array_size(rows); i++)
         g_ptr_array_add(sandboxes, sandbox_from_row(json_incref(json_array_get(rows, i))));
     return sandboxes;
+}
+
+GPtrArray *sandbox_list(const Caller *caller, const char *before_id, int64_t limit, GError **error)
+{
+    return list(SQL(SELECT_SANDBOXES " WHERE organization_id = $1 AND deleted_at IS NULL"
+                                     " AND id < $2 ORDER BY id DESC LIMIT $3",
+                    SQL_TEXT(caller->organization_id),
+                    SQL_TEXT(before_id ? before_id : ID_AFTER_ALL), SQL_INT(limit)),
+                error);
+}
+
+GPtrArray *sandbox_list_oldest_first(const Caller *caller, const char *after_id, int64_t limit,
+                                     GError **error)
+{
+    return list(SQL(SELECT_SANDBOXES " WHERE organization_id = $1 AND deleted_at IS NULL"
+                                     " AND id > $2 ORDER BY id LIMIT $3",
+                    SQL_TEXT(caller->organization_id), SQL_TEXT(after_id ? after_id : ""),
+                    SQL_INT(limit)),
+                error);
 }
 
 json_t *sandbox_env(const Sandbox *sandbox, GError **error)

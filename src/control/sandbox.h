@@ -45,6 +45,8 @@ Sandbox *sandbox_load(const char *id, GError **error);
 Sandbox *sandbox_lock(const char *id, GError **error);
 /* Of Sandbox, newest first. `before_id` is NULL for the start. */
 GPtrArray *sandbox_list(const Caller *caller, const char *before_id, int64_t limit, GError **error);
+GPtrArray *sandbox_list_oldest_first(const Caller *caller, const char *after_id, int64_t limit,
+                                     GError **error);
 
 /* What its commands inherit: the template's variables, overridden by those of the create. */
 json_t *sandbox_env(const Sandbox *sandbox, GError **error);

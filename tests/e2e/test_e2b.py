@@ -3,15 +3,21 @@
 import base64
 import gzip
 import hashlib
+import json
+import os
+import signal
+import time
+from datetime import datetime
 from urllib.parse import urlencode
 
 import pytest
 
-from support import wait_until
+from support import Sandbox, wait_until
 from support.e2b import STREAM, Rest, envelope
 from support.secrets import as_user
 
 FORM = "multipart/form-data; boundary=edge"
+EVERY_ADDRESS = [f"8.0.{number // 256}.{number % 256}" for number in range(1024)]
 # Answers each request on port 8000 with its own head. Perl starts far sooner than Python.
 ECHO = r"""cd /tmp
 perl -MIO::Socket::INET -e '
@@ -37,6 +43,10 @@ def box(rest):
 def policy_of(api, marker):
     (found,) = (s for s in api.items("/v1/sandboxes") if s["metadata"] == marker)
     return api.get(f"/v1/sandboxes/{found['id']}/network-policy")
+
+
+def seconds_until(text):
+    return datetime.fromisoformat(text).timestamp() - time.time()
 
 
 def test_env_prints_three_exports(cli, daemon):
@@ -74,6 +84,12 @@ def test_the_audit_log_has_the_call_but_not_the_id(api, rest):
         ({"volumeMounts": [{"name": "a", "path": "/a"}]}, 400, "`volumeMounts` is not supported"),
         ({"network": {"egressProxy": {"address": "a:1"}}}, 400, "`egressProxy` is not supported"),
         ({"network": {"denyOut": ["http://x"]}}, 400, "denyOut"),
+        ({"network": {"unknown": "x" * (128 << 10)}}, 400, "over 131072 bytes"),
+        (
+            {"network": {"denyOut": ["8.0.0.0/22"] * 1024, "allowOut": EVERY_ADDRESS}},
+            400,
+            "too many ranges",
+        ),
         ({"timeout": -1}, 400, "timeout"),
         ({"templateID": "code-interpreter-v1"}, 404, "space template interpreter"),
         ({"templateID": "base:nothing"}, 404, "no release"),
@@ -191,6 +207,36 @@ def test_ports_by_host_and_by_header(box):
     assert "port is not open" in closed.json["message"]
 
 
+def test_through_a_proxy_ports_need_the_token(rest, box):
+    proxied = {"X_Forwarded_Proto": "https"}
+    token = rest("GET", box.path, **proxied).json["trafficAccessToken"]
+    proxied["E2b_Sandbox_Port"] = "8001"
+    assert box.request("GET", "/", **proxied).status == 403
+    assert box.request("GET", "/", E2b_Traffic_Access_Token=token, **proxied).status == 502
+
+
+def test_what_needs_no_token_is_small(box):
+    keyless = {"E2b_Sandbox_Port": "49999", "X_Access_Token": None}
+    assert box.request("POST", "/contexts", bytes(16384), **keyless).status == 502
+    assert box.request("POST", "/contexts", bytes(16385), **keyless).status == 413
+    assert box.api.request("GET", f"/files?signature=x&path={'a' * 16384}").status == 400
+
+
+def test_a_watcher_with_too_many_changes_says_so(box):
+    def call(method, message):
+        body = json.dumps(message).encode()
+        path = f"/filesystem.Filesystem/{method}"
+        return box.request("POST", path, body, Content_Type="application/json").json
+
+    deep = "/".join(["\x01" * 250] * 15)
+    assert box.sh(f"mkdir -p /tmp/watched/{deep}") == 0
+    watcher = call("CreateWatcher", {"path": "/tmp/watched", "recursive": True})
+    assert box.sh(f"cd /tmp/watched/{deep} && : >one") == 0
+    assert call("GetWatcherEvents", watcher)["events"][0]["name"] == f"{deep}/one"
+    assert box.sh(f"cd /tmp/watched/{deep} && for n in $(seq 800); do : >$n; done") == 0
+    assert "over 16 MiB" in call("GetWatcherEvents", watcher)["message"]
+
+
 def test_off_loopback_ports_need_a_token_or_consent_and_the_ceiling_holds(make_daemon):
     daemon = make_daemon("--allow-plain-http", "--egress-ceiling", "example.com", start=False)
     daemon.api.url = "http://0.0.0.0:0"
@@ -250,3 +296,79 @@ def test_a_resume_without_memory_boots_the_disk(rest):
         assert box.request("GET", "/health").json["message"] == "The sandbox was not found"
         assert rest("POST", f"/v2{box.path}/connect", {"memory": False}).status == 201
         assert box.sh("test -e on-disk && ! test -e /dev/shm/in-memory") == 0
+
+
+@pytest.mark.slow
+def test_a_timeout_that_is_set_during_a_wake_counts(make_daemon):
+    daemon = make_daemon()
+    rest = Rest(daemon.api)
+    with rest.sandbox(timeout=600) as box:
+        (ours,) = daemon.sandboxes()
+        assert rest("POST", f"{box.path}/pause").status == 204
+        worker = daemon.child("worker").pid
+        os.kill(worker, signal.SIGSTOP)
+        try:
+            wake = daemon.api.post(f"{ours.path}:wake")
+            assert rest("POST", f"{box.path}/timeout", {"timeout": 86400}).status == 204
+        finally:
+            os.kill(worker, signal.SIGCONT)
+        daemon.api.wait(wake)
+        assert seconds_until(rest("GET", box.path).json["endAt"]) > 80000
+
+
+@pytest.mark.slow
+def test_forks_outlast_their_making_and_are_listed_in_pages(api, rest):
+    with rest.sandbox(metadata={"test": "e2b-fork"}) as box:
+        (ours,) = (
+            s["id"] for s in api.items("/v1/sandboxes") if s["metadata"].get("test") == "e2b-fork"
+        )
+        assert rest("POST", f"{box.path}/timeout", {"timeout": 240}).status == 204
+        (made,) = Sandbox(api, ours).act("fork")["result"]["results"]
+        assert rest("POST", f"{box.path}/timeout", {"timeout": 3600}).status == 204
+        with Sandbox(api, made["sandbox_id"]) as native:
+            shown = native.get()
+            assert seconds_until(shown["expires_at"]) - seconds_until(shown["created_at"]) > 299
+            (forked,) = rest("POST", f"{box.path}/fork", {"timeout": 86400}).json
+            ids = [box.id, forked["sandbox"]["sandboxID"]]
+            assert seconds_until(rest("GET", f"/sandboxes/{ids[1]}").json["endAt"]) > 80000
+            for order, wanted in (("asc", ids), ("desc", ids[::-1])):
+                listing = f"/v2/sandboxes?metadata=test%3De2b-fork&limit=1&order={order}"
+                first = rest("GET", listing)
+                last = rest("GET", f"{listing}&nextToken={first.headers['X-Next-Token']}")
+                assert [each["sandboxID"] for each in first.json + last.json] == wanted
+                assert "X-Next-Token" not in last.headers
+        assert rest("DELETE", f"/sandboxes/{ids[1]}").status == 204
+
+
+def test_a_name_that_fits_a_template_and_a_snapshot_deletes_neither(api, rest, box):
+    made = rest("POST", f"{box.path}/snapshots", {"name": "e2b-twin", "memory": False}).json
+    assert rest("POST", "/v3/templates", {"name": "e2b-twin"}).status == 202
+    assert rest("DELETE", "/templates/e2b-twin").status == 409
+    assert rest("GET", "/snapshots?name=e2b-twin").json == [made]
+    assert rest("DELETE", f"/templates/{made['snapshotID']}").status == 204
+    assert api.request("GET", "/v1/templates/e2b-twin").status == 200
+    assert rest("DELETE", "/templates/e2b-twin").status == 204
+    assert api.request("GET", "/v1/templates/e2b-twin").status == 404
+
+
+def test_a_request_names_at_most_32_tags(rest):
+    request = {"name": "seed", "target": "seed", "tags": [f"v{number}" for number in range(33)]}
+    for route in ("POST /v3/templates", "POST /templates/tags", "DELETE /templates/tags"):
+        assert "at most 32 tags" in rest(*route.split(), request).json["message"]
+
+
+@pytest.mark.slow
+def test_the_log_and_the_secrets_go_past_one_batch(api):
+    member = as_user(api, role="member", organization="e2b-batches")
+    rest = Rest(member)
+    names = [f"secret-{number}" for number in range(130)]
+    for name in names:
+        assert rest("POST", "/secrets", {"name": name, "value": "a-long-value"}).status == 201
+    first = rest("GET", "/secrets?limit=128")
+    last = rest("GET", f"/secrets?nextToken={first.headers['X-Next-Token']}")
+    assert [each["name"] for each in first.json + last.json] == names[::-1]
+    with rest.sandbox() as box:
+        (ours,) = member.items("/v1/sandboxes")
+        for _ in range(260):
+            member.patch(f"/v1/sandboxes/{ours['id']}", {}, headers={"Prefer": "wait=300"})
+        assert len(rest("GET", f"/v2{box.path}/logs").json["logs"]) == 261

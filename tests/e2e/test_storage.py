@@ -8,6 +8,7 @@ import shutil
 import pytest
 
 from support import host, wait_until
+from support.e2b import Rest
 from support.store import copy_state
 
 MIB = 1 << 20
@@ -184,6 +185,24 @@ def test_a_guest_that_takes_the_reserve_is_suspended_and_its_neighbour_is_not(ma
     assert "exit_code" not in daemon.api.get(f"{writer.path}/processes/{started['process_id']}")
     writer.delete()
     neighbour.delete()
+
+
+@pytest.mark.slow
+def test_a_pause_stops_the_timeout_of_one_that_the_disk_guard_suspended(make_cramped_daemon):
+    daemon = make_cramped_daemon(512)
+    rest = Rest(daemon.api)
+    fill = (
+        "while dd if=/dev/zero of=file bs=1M count=8 oflag=direct,append conv=notrunc; do :; done"
+    )
+    with rest.sandbox() as box, only_free(daemon, 500):
+        (writer,) = daemon.sandboxes()
+        daemon.api.post(f"{writer.path}/commands", {"command": ["sh", "-c", fill], "detach": True})
+        writer.wait_for_state("suspended")
+        assert rest("GET", box.path).json["state"] == "running"
+        assert writer.get()["expires_at"]
+        assert rest("POST", f"{box.path}/pause").status == 204
+        assert rest("GET", box.path).json["state"] == "paused"
+        assert writer.get()["expires_at"] is None
 
 
 @pytest.mark.slow

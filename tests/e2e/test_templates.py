@@ -11,6 +11,7 @@ import pytest
 
 from support import Sandbox, host, images, wait_until
 from support.builds import TEMPLATES, Disk, build, refusal, write_tree
+from support.e2b import Rest
 from support.images import Image, file, tar
 from support.secrets import database
 
@@ -129,6 +130,7 @@ def test_a_file_saved_on_windows_builds_the_same_release(daemon, base, tmp_path)
         ("COPY --chown=nobody Dockerfile /", "line 3: `nobody` is not in the image's /etc/passwd"),
         ("COPY --from=0 /bin /x", "line 3: `0` is not an earlier stage"),
         ("ENV A=${UNSET:?needed}", "line 3: UNSET: needed"),
+        pytest.param(f"USER {'u' * 257}", "`user` is over 256 bytes", id="long user"),
         ("FROM --platform=linux/arm64 base", "line 3: only linux/amd64"),
     ],
 )
@@ -146,12 +148,15 @@ USER app
 WORKDIR /work
 RUN <<EOF
 echo "$WORD $INHERITED $(id -u) $(cat /tmp/needed)" | tee made
+echo "through $https_proxy$UNDECLARED"
 sleep 1000 &
 EOF
 COPY late /
 """
     write_tree(tmp_path, {"Dockerfile": dockerfile, "needed": "in", "late": "1"})
-    first = build(daemon, "cached", tmp_path)
+    arguments = ["--build-arg", "https_proxy=proxy.test", "--build-arg", "UNDECLARED=!"]
+    first = build(daemon, "cached", tmp_path, *arguments)
+    assert "    through proxy.test\n" in first["log"]
     assert (first["steps_run"], first["steps_cached"]) == (3, 0)
     assert "    first yes 1200 in\n" in first["log"]
     assert Disk(daemon, first).ls("/work") == {"made": "100644 1200:1300"}
@@ -294,6 +299,22 @@ def test_commands_run_under_the_builds_network_policy(daemon, base, world, tmp_p
     assert build(daemon, "online", tmp_path, "--allow", "listed.example.com")["steps_run"] == 0
     build(daemon, "online", tmp_path, "--allow", "other.example.com")
     assert world.web.seen("other.example.com")
+
+
+@pytest.mark.slow
+def test_a_build_through_e2b_stays_under_the_ceiling(make_daemon, base, world, tmp_path):
+    daemon = make_daemon("--egress-ceiling", "under.example.com", env=world.env)
+    build(daemon, "base", "--from", base)
+    shell = 'FROM base\nCOPY --chmod=755 <<"E" /bin/bash\n#!/bin/sh\nexec sh "$@"\nE\n'
+    build(daemon, "with-bash", write_tree(tmp_path, {"Dockerfile": shell}))
+    rest = Rest(daemon.api)
+    job = rest("POST", "/v3/templates", {"name": "open"}).json["buildID"]
+    fetch = "wget -qO- under.example.com; wget -qO- above.example.com; exit 3"
+    steps = {"fromTemplate": "with-bash", "steps": [{"type": "RUN", "args": [fetch]}]}
+    assert rest("POST", f"/v2/templates/open/builds/{job}", steps).status == 202
+    assert "status 3" in outcome(daemon.api, f"{TEMPLATES}/open/builds/bld_{job}")["error"]
+    assert world.web.seen("under.example.com")
+    assert not world.web.seen("above.example.com")
 
 
 def test_an_image_comes_from_a_public_registry_over_tls(daemon, world):

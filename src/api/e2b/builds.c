@@ -30,10 +30,7 @@ static json_t *read_tags(const json_t *body, const char *name, GError **error)
     json_array_extend(tags, given);
     if (json_array_size(tags) == 0)
         json_array_append_new(tags, json_string(E2B_DEFAULT_TAG));
-    for (size_t i = 0; i < json_array_size(tags); i++)
-        if (!catalog_check_tag(json_string_value(json_array_get(tags, i)), error))
-            return NULL;
-    return g_steal_pointer(&tags);
+    return catalog_check_tags(tags, error) ? g_steal_pointer(&tags) : NULL;
 }
 
 static bool read_shape(const json_t *body, Shape *ret, GError **error)
@@ -175,9 +172,10 @@ static bool start_build(ApiCall *call, GError **error)
         return e2b_respond_empty(call, 202);
     const json_t *request = json_object_get(reservation, "request_json");
     auto_json json_t *logins = read_logins(body, error);
-    BuildSpec spec = {api_parameter(call, "template"), json_get_string(reservation, "id"),
-                      json_object_get(request, "tags"),
-                      shape_from_json(json_object_get(request, "shape")), .logins = logins};
+    BuildSpec spec = {
+        api_parameter(call, "template"),  json_get_string(reservation, "id"),
+        json_object_get(request, "tags"), shape_from_json(json_object_get(request, "shape")),
+        .is_open_by_default = true,       .logins = logins};
     for (size_t i = 0; i < json_array_size(spec.tags); i++)
         json_array_set_new(
             spec.tags, i,

@@ -44,10 +44,11 @@ static json_t *read_request(const ApiCall *call, SandboxSpec *spec, GError **err
         !json_read_object(body, "envVars", JSON_OPTIONAL, &spec->env, error) ||
         !json_read_bool(body, "allow_internet_access", JSON_OPTIONAL, &has_internet, error) ||
         !json_read_object(body, "network", JSON_OPTIONAL, &network, error) ||
-        !e2b_network_check_ingress(network, error))
+        !e2b_network_check_ingress(network, call->http->request, error))
         return NULL;
-    return json_pack("{s:s, s:b, s:O*}", "templateID", template, "allowInternetAccess",
-                     has_internet, "network", network);
+    auto_json json_t *settings = json_pack("{s:s, s:b, s:O*}", "templateID", template,
+                                           "allowInternetAccess", has_internet, "network", network);
+    return e2b_check_settings(settings, error) ? g_steal_pointer(&settings) : NULL;
 }
 
 /* Returns {id, operation_id}. */

@@ -105,11 +105,12 @@ static bool update_network(ApiCall *call, GError **error)
     bool has_internet = true;
     g_autoptr(E2bSandbox) sandbox = running_sandbox_of(call, ERROR_CONFLICT, error);
     if (!sandbox ||
-        !json_read_bool(call->body, "allow_internet_access", JSON_OPTIONAL, &has_internet, error) ||
-        !e2b_await(enqueue_network(call, sandbox, has_internet, error), error))
+        !json_read_bool(call->body, "allow_internet_access", JSON_OPTIONAL, &has_internet, error))
         return false;
     note_network(sandbox->settings, call->body, has_internet);
-    return e2b_sandbox_store_settings(sandbox, error) && e2b_respond_empty(call, 204);
+    return e2b_check_settings(sandbox->settings, error) &&
+           e2b_await(enqueue_network(call, sandbox, has_internet, error), error) &&
+           e2b_sandbox_store_settings(sandbox, error) && e2b_respond_empty(call, 204);
 }
 
 const Route e2b_lifecycle_routes[] = {

@@ -2,8 +2,6 @@
 #include "api/e2b/record.h"
 #include "api/e2b/reply.h"
 
-#include <string.h>
-
 typedef struct {
     bool wants_running, wants_paused, is_ascending;
     char *template;
@@ -102,6 +100,21 @@ static json_t *detail_of_row(const json_t *row)
     return json_incref(json_object_get(row, "detail"));
 }
 
+typedef struct {
+    const Filter *filter;
+    size_t limit;
+    json_t *rows; /* one more than the limit shows that there is another page */
+} Gathering;
+
+static bool gather(const E2bSandbox *sandbox, void *data)
+{
+    const Gathering *gathering = data;
+    if (matches(gathering->filter, sandbox))
+        json_array_append_new(gathering->rows, json_pack("{s:s, s:o}", "id", sandbox->core->id,
+                                                         "detail", e2b_sandbox_to_detail(sandbox)));
+    return json_array_size(gathering->rows) <= gathering->limit;
+}
+
 static bool list_sandboxes(ApiCall *call, GError **error)
 {
     g_auto(Filter) filter = {0};
@@ -109,19 +122,10 @@ static bool list_sandboxes(ApiCall *call, GError **error)
     if (!read_filter(call, &filter, error) ||
         (g_str_has_prefix(call->route->path, "/v2/") && !e2b_page_read(call, &page, error)))
         return false;
-    g_autoptr(GPtrArray) all = e2b_sandbox_list(&call->caller, error);
-    if (!all)
-        return false;
-    json_t *rows = json_array();
-    for (guint i = 0; i < all->len && json_array_size(rows) <= (size_t)page.limit; i++) {
-        const E2bSandbox *sandbox = all->pdata[filter.is_ascending ? all->len - 1 - i : i];
-        int order = page.token ? strcmp(sandbox->core->id, page.token) : 0;
-        if ((!page.token || (filter.is_ascending ? order > 0 : order < 0)) &&
-            matches(&filter, sandbox))
-            json_array_append_new(rows, json_pack("{s:s, s:o}", "id", sandbox->core->id, "detail",
-                                                  e2b_sandbox_to_detail(sandbox)));
-    }
-    return e2b_page_respond(call, &page, rows, detail_of_row);
+    auto_json json_t *rows = json_array();
+    return e2b_sandbox_each(&call->caller, page.token, filter.is_ascending, gather,
+                            &(Gathering){&filter, (size_t)page.limit, rows}, error) &&
+           e2b_page_respond(call, &page, g_steal_pointer(&rows), detail_of_row);
 }
 
 static bool get_sandbox(ApiCall *call, GError **error)

@@ -62,15 +62,20 @@ static json_t *read_log(const ApiCall *call, const char *since, GError **error)
     if (!sandbox || !e2b_query_int(call, since, 0, INT64_MAX, &start, error) ||
         !e2b_query_int(call, "limit", 0, INT32_MAX, &limit, error))
         return NULL;
-    g_autoptr(GPtrArray) operations = operation_list_from(sandbox->core->id, 1, error);
-    json_t *entries = operations ? json_array() : NULL;
-    for (guint i = 0; entries && i < operations->len; i++) {
-        const Operation *operation = operations->pdata[i];
-        if (operation->completed_at && operation->completed_at / MILLISECONDS(1) >= start &&
-            json_array_size(entries) < (size_t)limit)
-            json_array_append_new(entries, log_entry(operation));
+    size_t most = (size_t)MIN(limit, LOG_LINES_MAX);
+    auto_json json_t *entries = json_array();
+    for (int64_t position = 1; json_array_size(entries) < most;) {
+        g_autoptr(GPtrArray) operations = operation_list_from(sandbox->core->id, position, error);
+        if (!operations || operations->len == 0)
+            return operations ? g_steal_pointer(&entries) : NULL;
+        for (guint i = 0; i < operations->len && json_array_size(entries) < most; i++) {
+            const Operation *operation = operations->pdata[i];
+            position = operation->position + 1;
+            if (operation->completed_at && operation->completed_at / MILLISECONDS(1) >= start)
+                json_array_append_new(entries, log_entry(operation));
+        }
     }
-    return entries;
+    return g_steal_pointer(&entries);
 }
 
 static bool get_logs(ApiCall *call, GError **error)

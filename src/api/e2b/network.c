@@ -10,6 +10,8 @@
 #include <string.h>
 
 #define ALL_TRAFFIC "0.0.0.0/0"
+/* Three times what two full lists need, unless the denied ranges overlap each other. */
+#define COMPARISONS_MAX (4 << 20)
 #define PLACEHOLDER "${e2b."
 #define SECRET_PLACEHOLDER PLACEHOLDER "secrets."
 
@@ -45,27 +47,30 @@ static GPtrArray *read_list(const json_t *network, const char *key, bool *ret_ha
 }
 
 /* For E2B an allow beats a deny, and for us a deny wins. So this denies what is left of the range
- * without the allowed ones, by halving it. It stops once the list is too long to be admitted. */
-static void deny_rest(json_t *deny, Destination range, const GPtrArray *allow)
+ * without the allowed ones, by halving it. It fails once the list is too long to be admitted, or
+ * the comparisons are used up. */
+static bool deny_rest(json_t *deny, Destination range, const GPtrArray *allow, int64_t *comparisons)
 {
-    bool overlaps = false;
+    if ((*comparisons -= allow->len) < 0 || json_array_size(deny) > POLICY_MAX_DESTINATIONS)
+        return false;
+    g_autoptr(GPtrArray) inside = g_ptr_array_new();
     for (guint i = 0; i < allow->len; i++) {
         const Destination *allowed = allow->pdata[i];
         if (!is_range(allowed) || allowed->port_count > 0)
             continue;
         if (allowed->range.length <= range.range.length &&
             address_range_contains(&allowed->range, &range.range.base))
-            return;
-        overlaps |= address_range_contains(&range.range, &allowed->range.base);
+            return true;
+        if (address_range_contains(&range.range, &allowed->range.base))
+            g_ptr_array_add(inside, allow->pdata[i]);
     }
-    if (!overlaps || json_array_size(deny) > POLICY_MAX_DESTINATIONS) {
-        json_array_append_new(deny, destination_to_json(&range));
-        return;
-    }
+    if (inside->len == 0)
+        return json_array_append_new(deny, destination_to_json(&range)) == 0;
     int bit = range.range.length++;
-    deny_rest(deny, range, allow);
-    range.range.base.bytes[bit / 8] |= (uint8_t)(0x80U >> (unsigned)(bit % 8));
-    deny_rest(deny, range, allow);
+    Destination upper = range;
+    upper.range.base.bytes[bit / 8] |= (uint8_t)(0x80U >> (unsigned)(bit % 8));
+    return deny_rest(deny, range, inside, comparisons) &&
+           deny_rest(deny, upper, inside, comparisons);
 }
 
 static json_t *read_egress(const json_t *network, bool has_internet, GError **error)
@@ -79,16 +84,19 @@ static json_t *read_egress(const json_t *network, bool has_internet, GError **er
     if (denies_all && !allows_all)
         return json_pack("{s:s, s:o}", "default_action", "deny", "allow",
                          destinations_to_json(allow));
-    json_t *denied = json_array();
+    auto_json json_t *denied = json_array();
+    int64_t comparisons = COMPARISONS_MAX;
     for (guint i = 0; i < deny->len; i++) {
         const Destination *entry = deny->pdata[i];
-        if (is_range(entry))
-            deny_rest(denied, *entry, allow);
-        else
+        if (!is_range(entry)) {
             json_array_append_new(denied, destination_to_json(entry));
+        } else if (!deny_rest(denied, *entry, allow, &comparisons)) {
+            error_set(error, ERROR_INVALID, "`allowOut` cuts `denyOut` into too many ranges");
+            return NULL;
+        }
     }
     const GPtrArray *ceiling = network_ceiling();
-    return json_pack("{s:s, s:o, s:o}", "default_action", ceiling->len > 0 ? "deny" : "allow",
+    return json_pack("{s:s, s:o, s:O}", "default_action", ceiling->len > 0 ? "deny" : "allow",
                      "allow", destinations_to_json(ceiling), "deny", denied);
 }
 
@@ -208,7 +216,7 @@ json_t *e2b_network_policy(const Caller *caller, const json_t *network, bool has
                   : NULL;
 }
 
-bool e2b_network_check_ingress(const json_t *network, GError **error)
+bool e2b_network_check_ingress(const json_t *network, const HttpHead *request, GError **error)
 {
     bool is_public = false;
     const char *host = NULL;
@@ -218,7 +226,7 @@ bool e2b_network_check_ingress(const json_t *network, GError **error)
         return false;
     if (host && (strlen(host) > UINT8_MAX || !http_is_header_value(host)))
         return fail_field(error, "maskRequestHost", "`maskRequestHost` is not a host");
-    return !is_public || e2b_allows_public_ports() ||
+    return !is_public || e2b_allows_public_ports(request) ||
            fail(error, ERROR_FORBIDDEN,
                 "`allowPublicTraffic` needs the operator's consent, --e2b-public-ports");
 }

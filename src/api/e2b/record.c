@@ -9,17 +9,20 @@
 #include "control/seal.h"
 #include "store/store.h"
 
+#include <string.h>
+
 #define ID_BYTES 16
 #define TOKEN_BYTES 32
-#define SELECT_LIVE                                                                                \
-    "SELECT e.* FROM e2b_sandboxes e JOIN sandboxes s ON s.id = e.sandbox_id"                      \
-    " WHERE s.deleted_at IS NULL"
+#define SETTINGS_BYTES_MAX (128 << 10) /* each request for the sandbox reads them */
+#define LIST_BATCH 200
+#define FROM_LIVE                                                                                  \
+    " FROM e2b_sandboxes e JOIN sandboxes s ON s.id = e.sandbox_id WHERE s.deleted_at IS NULL"
 
 static bool has_consent;
 
 const Setting e2b_settings[] = {
     {"e2b-public-ports", SETTING_BOOL, &has_consent,
-     "Off loopback too, let whoever knows an E2B sandbox's id reach its ports"},
+     "Off loopback or through a proxy too, let whoever knows an E2B sandbox's id reach its ports"},
     {0},
 };
 
@@ -41,6 +44,13 @@ char *e2b_id_new(void)
 bool e2b_id_is_valid(const char *id)
 {
     return hex_decode(id, (char[ID_BYTES]){0}, ID_BYTES);
+}
+
+bool e2b_check_settings(const json_t *settings, GError **error)
+{
+    return json_dumpb(settings, NULL, 0, JSON_COMPACT) <= SETTINGS_BYTES_MAX ||
+           fail(error, ERROR_INVALID, "`templateID` and `network` are over %d bytes of JSON",
+                SETTINGS_BYTES_MAX);
 }
 
 bool e2b_sandbox_insert(const char *id, const char *sandbox_id, const json_t *settings,
@@ -135,7 +145,7 @@ E2bSandbox *e2b_sandbox_of(const ApiCall *call, GError **error)
 E2bSandbox *e2b_sandbox_search(bool (*accepts)(const char *token, void *data), void *data,
                                GError **error)
 {
-    auto_json json_t *rows = store_rows(SQL(SELECT_LIVE), error);
+    auto_json json_t *rows = store_rows(SQL("SELECT e.id, e.tokens_sealed" FROM_LIVE), error);
     for (size_t i = 0; i < json_array_size(rows); i++) {
         const json_t *row = json_array_get(rows, i);
         auto_json json_t *tokens = tokens_of(row, error);
@@ -147,25 +157,50 @@ E2bSandbox *e2b_sandbox_search(bool (*accepts)(const char *token, void *data), v
     return rows ? fail_not_found(error) : NULL;
 }
 
-GPtrArray *e2b_sandbox_list(const Caller *caller, GError **error)
+/* By our id, for the stretch of ids that `cores` covers. */
+static json_t *rows_for(const Caller *caller, const GPtrArray *cores, GError **error)
 {
+    const char *first = ((const Sandbox *)cores->pdata[0])->id;
+    const char *last = ((const Sandbox *)cores->pdata[cores->len - 1])->id;
+    bool rises = strcmp(first, last) < 0;
     auto_json json_t *rows = store_rows(
-        SQL(SELECT_LIVE " AND s.organization_id = $1", SQL_TEXT(caller->organization_id)), error);
-    g_autoptr(GPtrArray) cores = rows ? sandbox_list(caller, NULL, INT32_MAX, error) : NULL;
-    if (!cores)
-        return NULL;
-    auto_json json_t *by_core = json_object();
+        SQL("SELECT e.*" FROM_LIVE " AND s.organization_id = $1 AND s.id BETWEEN $2 AND $3",
+            SQL_TEXT(caller->organization_id), SQL_TEXT(rises ? first : last),
+            SQL_TEXT(rises ? last : first)),
+        error);
+    json_t *by_core = rows ? json_object() : NULL;
     for (size_t i = 0; i < json_array_size(rows); i++)
         json_object_set(by_core, json_get_string(json_array_get(rows, i), "sandbox_id"),
                         json_array_get(rows, i));
-    GPtrArray *list = g_ptr_array_new_with_free_func((GDestroyNotify)e2b_sandbox_free);
-    for (guint i = 0; i < cores->len; i++) {
-        const Sandbox *core = cores->pdata[i];
-        json_t *row = json_object_get(by_core, core->id);
-        if (row && core->settled != STATE_CREATING && !is_gone(core))
-            g_ptr_array_add(list, sandbox_from_row(row, g_steal_pointer(&cores->pdata[i])));
+    return by_core;
+}
+
+bool e2b_sandbox_each(const Caller *caller, const char *after_id, bool is_oldest_first,
+                      bool (*visit)(const E2bSandbox *sandbox, void *data), void *data,
+                      GError **error)
+{
+    for (g_autofree char *position = g_strdup(after_id);;) {
+        g_autoptr(GPtrArray) cores =
+            is_oldest_first ? sandbox_list_oldest_first(caller, position, LIST_BATCH, error)
+                            : sandbox_list(caller, position, LIST_BATCH, error);
+        if (!cores || cores->len == 0)
+            return cores != NULL;
+        auto_json json_t *rows = rows_for(caller, cores, error);
+        if (!rows)
+            return false;
+        for (guint i = 0; i < cores->len; i++) {
+            const Sandbox *core = cores->pdata[i];
+            g_free(position);
+            position = g_strdup(core->id);
+            json_t *row = json_object_get(rows, core->id);
+            if (!row || core->settled == STATE_CREATING || is_gone(core))
+                continue;
+            g_autoptr(E2bSandbox) sandbox =
+                sandbox_from_row(row, g_steal_pointer(&cores->pdata[i]));
+            if (!visit(sandbox, data))
+                return true;
+        }
     }
-    return list;
 }
 
 bool e2b_sandbox_is_running(const E2bSandbox *sandbox)
@@ -174,15 +209,26 @@ bool e2b_sandbox_is_running(const E2bSandbox *sandbox)
            sandbox_is_set_aside(sandbox->core);
 }
 
-bool e2b_allows_public_ports(void)
+/* A proxy in front of a loopback listener brings in the world. */
+static bool is_forwarded(const HttpHead *request)
 {
-    return has_consent || listener_is_on_loopback();
+    for (size_t i = 0; i < request->header_count; i++) {
+        g_autofree char *name = g_ascii_strdown(request->headers[i].name, -1);
+        if (g_str_equal(name, "forwarded") || g_str_has_prefix(name, "x-forwarded-"))
+            return true;
+    }
+    return false;
 }
 
-bool e2b_sandbox_is_public(const E2bSandbox *sandbox)
+bool e2b_allows_public_ports(const HttpHead *request)
+{
+    return has_consent || (listener_is_on_loopback() && !is_forwarded(request));
+}
+
+bool e2b_sandbox_is_public(const E2bSandbox *sandbox, const HttpHead *request)
 {
     const json_t *network = json_object_get(sandbox->settings, "network");
-    return e2b_allows_public_ports() &&
+    return e2b_allows_public_ports(request) &&
            !json_is_false(json_object_get(network, "allowPublicTraffic"));
 }
 
@@ -197,10 +243,11 @@ json_t *e2b_sandbox_to_json(const E2bSandbox *sandbox, const HttpExchange *excha
 {
     g_autofree char *domain = preview_domain(exchange);
     json_t *json = identity_of(sandbox);
-    json_object_update_new(
-        json, json_pack("{s:s, s:s, s:s?}", "domain", domain, "envdAccessToken",
-                        sandbox->envd_token, "trafficAccessToken",
-                        e2b_sandbox_is_public(sandbox) ? NULL : sandbox->traffic_token));
+    json_object_update_new(json, json_pack("{s:s, s:s, s:s?}", "domain", domain, "envdAccessToken",
+                                           sandbox->envd_token, "trafficAccessToken",
+                                           e2b_sandbox_is_public(sandbox, exchange->request)
+                                               ? NULL
+                                               : sandbox->traffic_token));
     return json;
 }
 

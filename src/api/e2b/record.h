@@ -18,6 +18,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(E2bSandbox, e2b_sandbox_free)
 char *e2b_id_new(void);
 bool e2b_id_is_valid(const char *id);
 
+bool e2b_check_settings(const json_t *settings, GError **error);
 /* Makes its tokens. */
 bool e2b_sandbox_insert(const char *id, const char *sandbox_id, const json_t *settings,
                         GError **error);
@@ -31,14 +32,17 @@ E2bSandbox *e2b_sandbox_of(const ApiCall *call, GError **error);
 /* The one whose envd token `accepts` takes, or ERROR_NOT_FOUND. */
 E2bSandbox *e2b_sandbox_search(bool (*accepts)(const char *token, void *data), void *data,
                                GError **error);
-/* Of E2bSandbox, without tokens, newest first. */
-GPtrArray *e2b_sandbox_list(const Caller *caller, GError **error);
+/* Shows `visit` the caller's, without tokens, until it returns false. It starts after the one with
+ * our id `after_id`, unless that is NULL. */
+bool e2b_sandbox_each(const Caller *caller, const char *after_id, bool is_oldest_first,
+                      bool (*visit)(const E2bSandbox *sandbox, void *data), void *data,
+                      GError **error);
 
 /* As the client sees it: running, or else paused. */
 bool e2b_sandbox_is_running(const E2bSandbox *sandbox);
-/* Whether ports may go without a token here. */
-bool e2b_allows_public_ports(void);
-bool e2b_sandbox_is_public(const E2bSandbox *sandbox);
+/* Whether ports may go without a token, for one who comes the way that `request` did. */
+bool e2b_allows_public_ports(const HttpHead *request);
+bool e2b_sandbox_is_public(const E2bSandbox *sandbox, const HttpHead *request);
 
 /* E2B's Sandbox, with the tokens; and its Detail, without them. */
 json_t *e2b_sandbox_to_json(const E2bSandbox *sandbox, const HttpExchange *exchange);

@@ -5,6 +5,8 @@
 #include "base/id.h"
 #include "control/egress/credential.h"
 
+#define LIST_BATCH 128
+
 static json_t *secret_to_json(const json_t *row)
 {
     return json_pack("{s:s, s:s, s:I, s:O, s:o, s:o}", "secretID", json_get_string(row, "id"),
@@ -15,7 +17,7 @@ static json_t *secret_to_json(const json_t *row)
                      api_time(json_get_int(row, "updated_at")));
 }
 
-/* Takes `rows`. */
+/* Removes the others from `rows`, and returns that. */
 static json_t *only_shared(json_t *rows)
 {
     for (size_t i = json_array_size(rows); i-- > 0;)
@@ -55,14 +57,28 @@ static bool create_secret(ApiCall *call, GError **error)
     return respond(call, 201, credential_create(&call->caller, &spec, error));
 }
 
+/* More than the page's limit, if there are so many. */
+static json_t *read_page(const Caller *caller, const E2bPage *page, GError **error)
+{
+    auto_json json_t *shared = json_array();
+    for (g_autofree char *position = g_strdup(page->token);
+         json_array_size(shared) <= (size_t)page->limit;) {
+        auto_json json_t *rows = credential_list(caller, NULL, position, LIST_BATCH, error);
+        size_t count = json_array_size(rows);
+        if (count == 0)
+            return rows ? g_steal_pointer(&shared) : NULL;
+        g_free(position);
+        position = g_strdup(json_get_string(json_array_get(rows, count - 1), "id"));
+        json_array_extend(shared, only_shared(rows));
+    }
+    return g_steal_pointer(&shared);
+}
+
 static bool list_secrets(ApiCall *call, GError **error)
 {
     g_auto(E2bPage) page = {0};
     return e2b_page_read(call, &page, error) &&
-           e2b_page_respond(
-               call, &page,
-               only_shared(credential_list(&call->caller, NULL, page.token, INT32_MAX, error)),
-               secret_to_json);
+           e2b_page_respond(call, &page, read_page(&call->caller, &page, error), secret_to_json);
 }
 
 static json_t *find(const ApiCall *call, GError **error)

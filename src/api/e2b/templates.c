@@ -75,9 +75,8 @@ static bool delete_template(ApiCall *call, GError **error)
 {
     const char *name = api_parameter(call, "template");
     auto_json json_t *snapshots = e2b_snapshots_named(&call->caller, name, NULL, NULL, error);
-    g_autoptr(Release) namesake = json_array_size(snapshots) > 0
-                                      ? template_resolve(call->caller.organization_id, name, NULL)
-                                      : NULL;
+    auto_json json_t *namesake =
+        json_array_size(snapshots) > 0 ? catalog_get(&call->caller, name, NULL) : NULL;
     if (namesake)
         return fail(error, ERROR_CONFLICT,
                     "both a template and a snapshot have this name; delete the snapshot by its id");
@@ -125,7 +124,7 @@ static bool read_tagging(const ApiCall *call, const char *key, TemplateReference
     const char *name = NULL;
     return json_read_string(call->body, key, JSON_REQUIRED, &name, error) &&
            json_read_array(call->body, "tags", JSON_REQUIRED, ret_tags, error) &&
-           e2b_name_parse(name, ret_reference, error);
+           catalog_check_tags(*ret_tags, error) && e2b_name_parse(name, ret_reference, error);
 }
 
 static const char *tag_at(const json_t *tags, size_t index)

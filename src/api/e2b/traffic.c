@@ -17,6 +17,7 @@
 #define PORT_HEADER "E2b-Sandbox-Port"
 #define TRAFFIC_TOKEN_HEADER "E2b-Traffic-Access-Token"
 #define ENV_HEADER "Space-Env"
+#define TOKENLESS_BODY_MAX 16384
 
 typedef struct {
     HttpExchange *http;
@@ -42,7 +43,10 @@ static bool prepare_for_interpreter(HttpHead *request, const E2bSandbox *sandbox
 {
     g_autofree char *path = http_request_path(request);
     if (needs_no_envd_token(path))
-        return true;
+        return (request->body_size != HTTP_SIZE_CHUNKED &&
+                request->body_size <= TOKENLESS_BODY_MAX) ||
+               fail(error, ERROR_TOO_LARGE, "this needs a Content-Length of at most %d",
+                    TOKENLESS_BODY_MAX);
     auto_json json_t *variables = envd_check_token(request, sandbox, error)
                                       ? command_environment(sandbox->core->id, error)
                                       : NULL;
@@ -82,7 +86,7 @@ static bool serve_port(const Visit *visit, const E2bSandbox *sandbox, GError **e
     Port port = {sandbox->core->id, visit->port};
     g_autofree char *key = port_key(port);
     g_autoptr(Ingress) ingress = ingress_begin(visit->http, key);
-    if (!e2b_sandbox_is_public(sandbox) &&
+    if (!e2b_sandbox_is_public(sandbox, request) &&
         !tokens_are_equal(http_header_get(request, TRAFFIC_TOKEN_HEADER), sandbox->traffic_token))
         return fail(error, ERROR_FORBIDDEN,
                     "this sandbox's ports need its token in " TRAFFIC_TOKEN_HEADER);

@@ -69,7 +69,6 @@ static bool start_build(ApiCall *call, GError **error)
     spec.start_command = recipe.start_command;
     spec.ready_command = recipe.ready_command;
     spec.network_policy = json_is_object(policy) ? policy : NULL;
-    spec.denies_by_default = true;
     spec.logins = logins;
     auto_json json_t *build =
         build_submit(&call->caller, &spec, g_steal_pointer(&recipe.plan), error);
@@ -135,12 +134,14 @@ static bool stream_log(ApiCall *call, int64_t position, GError **error)
         return false;
     for (;;) {
         auto_json json_t *batch = read_log(call, &position, LOG_WAIT, error);
+        if (!batch || !api_check_still_admitted(call, error))
+            return false;
         const json_t *lines = json_object_get(batch, "lines");
         if (json_get_bool(batch, "finished"))
             return sse_send_json(call->http, "build", NULL, json_object_get(batch, "build"),
                                  error) &&
                    http_respond_end(call->http, error);
-        if (!batch || (json_array_size(lines) == 0 && !sse_keep_alive(call->http, error)))
+        if (json_array_size(lines) == 0 && !sse_keep_alive(call->http, error))
             return false;
         for (size_t i = 0; i < json_array_size(lines); i++)
             if (!sse_send_json(call->http, "line", NULL, json_array_get(lines, i), error))

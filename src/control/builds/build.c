@@ -17,7 +17,6 @@
 
 #define TOPIC_CANCELLATION "build-cancellation"
 #define OPEN_BUILDS_MAX 32
-#define TAGS_MAX 32
 #define LOG_LINES_AT_ONCE "1000"
 #define SELECT_BUILDS                                                                              \
     "SELECT b.*, t.name AS template FROM builds b JOIN templates t ON t.id = b.template_id"        \
@@ -156,7 +155,7 @@ static json_t *policy_for(const BuildSpec *spec, const json_t *template)
     if (spec->network_policy || own)
         return json_deep_copy(spec->network_policy ? spec->network_policy : own);
     return json_pack("{s:{s:s}}", "egress", "default_action",
-                     spec->denies_by_default ? "deny" : "allow");
+                     spec->is_open_by_default ? "allow" : "deny");
 }
 
 static void keep_spec(Builder *builder, const BuildSpec *spec, const json_t *template)
@@ -180,12 +179,8 @@ static void keep_spec(Builder *builder, const BuildSpec *spec, const json_t *tem
 
 static bool check_spec(const BuildSpec *spec, GError **error)
 {
-    if (json_array_size(spec->tags) > TAGS_MAX)
-        return fail(error, ERROR_INVALID, "a build may publish at most %d tags", TAGS_MAX);
-    for (size_t i = 0; i < json_array_size(spec->tags); i++)
-        if (!catalog_check_tag(json_string_value(json_array_get(spec->tags, i)), error))
-            return false;
-    return catalog_check_description(spec->description, error) &&
+    return catalog_check_tags(spec->tags, error) &&
+           catalog_check_description(spec->description, error) &&
            fields_check_shape(spec->shape, error);
 }
 

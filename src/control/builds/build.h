@@ -22,10 +22,10 @@ typedef struct {
     Shape shape;             /* of its sandboxes, and the release's default */
     const char *description; /* becomes the template's */
     const char *start_command, *ready_command;
-    json_t *network_policy; /* in normal form; else the template's */
-    bool denies_by_default; /* with neither, it reaches nothing; else all public addresses */
-    json_t *logins;         /* {registry: {username, password}} */
-    bool is_forced;         /* runs each command anew */
+    json_t *network_policy;  /* in normal form; else the template's */
+    bool is_open_by_default; /* with neither: public addresses under the ceiling, not nothing */
+    json_t *logins;          /* {registry: {username, password}} */
+    bool is_forced;          /* runs each command anew */
 } BuildSpec;
 
 /* Fails the builds that the last process left, and starts collecting garbage. */

@@ -60,7 +60,7 @@ int64_t workpiece_disk_mib(const Workpiece *workpiece);
 bool step_apply(Builder *builder, size_t stage_index, const Step *step, Workpiece *workpiece,
                 GError **error);
 /* Gives `arguments` those that an ARG step declares. */
-bool step_declare(const Builder *builder, const Step *step, json_t *arguments, const json_t *env,
+bool step_declare(Builder *builder, const Step *step, json_t *arguments, const json_t *env,
                   GError **error);
 
 /* publish.c. Makes the release and completes the build, in one transaction. */

@@ -4,6 +4,7 @@
 #include "control/builds/workshop.h"
 #include "control/catalog.h"
 #include "control/cluster/archives.h"
+#include "control/command.h"
 #include "control/node.h"
 #include "rpc/image_methods.h"
 #include "store/store.h"
@@ -140,12 +141,22 @@ static bool store_image(const Publication *publication, GError **error)
     return id != NULL;
 }
 
+/* Every command inherits them, so with any that it refuses the release would be of no use. */
+static bool check_settings(const json_t *settings, GError **error)
+{
+    return command_check(&(Command){.arguments = (const char *[]){"true", NULL},
+                                    .env = json_object_get(settings, "env"),
+                                    .user = json_get_string(settings, "user"),
+                                    .cwd = json_get_string(settings, "workdir")},
+                         error);
+}
+
 bool publish(Builder *builder, const Workpiece *result, GError **error)
 {
     const BuildSpec *spec = &builder->spec;
     g_auto(Publication) publication = {builder, result, .shape = result->shape};
     builder->place = "finalize";
-    if (!fields_check_env(json_object_get(result->settings, "env"), error) ||
+    if (!check_settings(result->settings, error) ||
         !(publication.image = final_image(&publication, error)))
         return false;
     const char *content =

@@ -26,6 +26,8 @@ static json_t *variables_of(const json_t *arguments, const json_t *env)
 
 static char *expand_as(Turn *turn, const char *word, WordSyntax syntax, GError **error)
 {
+    if (!builder_check(turn->builder, error))
+        return NULL;
     g_autofree char *text =
         word_expand(word, syntax, turn->builder->plan->escape, turn->variables, error);
     if (!text)
@@ -103,6 +105,20 @@ static bool advance(Turn *turn, json_t *disk)
     return disk != NULL;
 }
 
+/* As in Docker, these need no ARG, and stay out of the cache's key. */
+static void add_proxy_arguments(const Plan *plan, json_t *env)
+{
+    static const char *const names[] = {"http_proxy", "https_proxy", "ftp_proxy",
+                                        "all_proxy",  "no_proxy",    NULL};
+    const char *name = NULL;
+    json_t *value = NULL;
+    json_object_foreach (plan->arguments, name, value) {
+        g_autofree char *lower = g_ascii_strdown(name, -1);
+        if (g_strv_contains(names, lower) && !json_object_get(env, name))
+            json_object_set(env, name, value);
+    }
+}
+
 static bool apply_run(Turn *turn, GError **error)
 {
     const Step *step = turn->step;
@@ -120,6 +136,7 @@ static bool apply_run(Turn *turn, GError **error)
     json_t *inputs = json_pack("[O, O?]", command, policy);
     if (!try_cache(turn, inputs, turn->workpiece->is_forced, &key, error))
         return false;
+    add_proxy_arguments(turn->builder->plan, turn->variables);
     return !key || advance(turn, workshop_run(turn->builder, turn->workpiece, command,
                                               step->is_offline, key, error));
 }
@@ -240,7 +257,7 @@ static bool apply_copy(Turn *turn, GError **error)
     return !key || advance(turn, edit_into_cache(turn->builder, key, &edit, error));
 }
 
-bool step_declare(const Builder *builder, const Step *step, json_t *arguments, const json_t *env,
+bool step_declare(Builder *builder, const Step *step, json_t *arguments, const json_t *env,
                   GError **error)
 {
     const Plan *plan = builder->plan;
@@ -258,7 +275,7 @@ bool step_declare(const Builder *builder, const Step *step, json_t *arguments, c
         json_t *chosen = value ? value : json_object_get(builder->globals, pair[0]);
         if (chosen)
             json_object_set(arguments, pair[0], chosen);
-        if (!fields_check_env(arguments, error))
+        if (!fields_check_env(arguments, error) || !builder_check(builder, error))
             return false;
     }
     return true;

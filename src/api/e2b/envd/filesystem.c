@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 
 #define SERVICE "/filesystem.Filesystem/"
-#define EVENTS_MAX 100000 /* in one answer; an honest agent stays far below */
+#define EVENTS_BYTES_MAX ((size_t)16 << 20) /* in one answer */
 
 /* A link has the type of what it leads to, if that is there. */
 static const char *type_of(const FileInfo *info)
@@ -196,18 +196,24 @@ static json_t *use_watcher(const ConnectCall *call, const json_t *watcher, KeptA
         files_kept_watch(&place, flags, (uint64_t)json_get_int(watcher, "id"), action, error);
     auto_json json_t *changes = json_array();
     AgentWait wait = {deadline_in(AGENT_REPLY_TIMEOUT)};
-    while (kept) {
+    for (size_t size = 0; kept;) {
         g_auto(WatchEvent) event = {0};
         if (!files_watch_next(kept, &wait, &event, error))
             return NULL;
         if (event.type == WATCH_ENDED)
             return g_steal_pointer(&changes);
-        if (event.type == WATCH_IDLE || json_array_size(changes) == EVENTS_MAX) {
+        if (event.type == WATCH_IDLE) {
             agent_fail_protocol(error);
             return NULL;
         }
-        if (json_array_append_new(changes, change_to_json(&event, error)) < 0)
+        json_t *change = change_to_json(&event, error);
+        if (json_array_append_new(changes, change) < 0)
             return NULL;
+        if ((size += json_dumpb(change, NULL, 0, JSON_COMPACT)) > EVENTS_BYTES_MAX) {
+            error_set(error, ERROR_CAPACITY, "the changes are over %zu MiB, and have been lost",
+                      EVENTS_BYTES_MAX >> 20);
+            return NULL;
+        }
     }
     return NULL;
 }
@@ -232,7 +238,8 @@ static json_t *use_named_watcher(const ConnectCall *call, KeptAction action, GEr
         return NULL;
     g_autoptr(GBytes) text = base64_decode(id, NULL);
     auto_json json_t *watcher =
-        text ? json_parse(g_bytes_get_data(text, NULL), g_bytes_get_size(text), NULL) : NULL;
+        text ? json_parse_untrusted(g_bytes_get_data(text, NULL), g_bytes_get_size(text), NULL)
+             : NULL;
     return use_watcher(call, watcher, action, error);
 }
 

@@ -8,6 +8,8 @@
 
 #define WRONG "invalid signature"
 #define REST_AFTER_MISS 9 /* times as long as the search took */
+#define TARGET_BYTES_MAX 16384
+#define SEARCHES_MAX 256 /* that run or wait */
 
 typedef struct {
     char *path, *user, *signature, *expiration;
@@ -34,6 +36,9 @@ static bool read_claim(const HttpHead *request, Claim *claim, GError **error)
     if (!claim->signature)
         return fail(error, ERROR_UNAUTHORIZED, "this needs the sandbox's token, or a signature");
     gint64 seconds = INT64_MAX;
+    /* A search hashes these once for each sandbox. */
+    if (strlen(request->target) > TARGET_BYTES_MAX)
+        return fail(error, ERROR_INVALID, "a signed URL has at most %d bytes", TARGET_BYTES_MAX);
     /* A colon in either could move the borders between the signed parts. */
     if ((claim->user && strchr(claim->user, ':')) ||
         (claim->expiration &&
@@ -76,13 +81,26 @@ static E2bSandbox *search(Claim *claim, GError **error)
     return sandbox;
 }
 
+/* Each that waits has one of the API's connections, and the rest are for those who have a key. */
+static E2bSandbox *queue_search(Claim *claim, GError **error)
+{
+    static int searches;
+    E2bSandbox *sandbox = NULL;
+    if (g_atomic_int_add(&searches, 1) < SEARCHES_MAX)
+        sandbox = search(claim, error);
+    else
+        error_set(error, ERROR_RATE_LIMITED, "%d signed URLs wait to be checked", SEARCHES_MAX);
+    g_atomic_int_add(&searches, -1);
+    return sandbox;
+}
+
 E2bSandbox *signature_find_sandbox(const HttpHead *request, GError **error)
 {
     g_auto(Claim) claim = {0};
     if (!read_claim(request, &claim, error))
         return NULL;
     g_autoptr(GError) cause = NULL;
-    E2bSandbox *sandbox = search(&claim, &cause);
+    E2bSandbox *sandbox = queue_search(&claim, &cause);
     if (error_is(cause, ERROR_NOT_FOUND))
         error_set(error, ERROR_UNAUTHORIZED, WRONG);
     else if (cause)

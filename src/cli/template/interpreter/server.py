@@ -24,6 +24,8 @@ PORT = 49999
 HOME = "/home/user"
 START_SECONDS = 600
 KEEP_ALIVE_SECONDS = 5
+# Making one takes no token, and each is a process.
+CONTEXTS_MAX = 16
 COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 FORMATS = {
     "text/plain": "text",
@@ -175,12 +177,17 @@ class Context:
 
 contexts: dict[str, Context] = {}
 defaults: dict[str, Context] = {}
+starting: set[Context] = set()
 making_default = asyncio.Lock()
 
 
 async def add_context(language: str, cwd: str) -> Context:
     context = Context(language, cwd)
-    await context.start()
+    starting.add(context)
+    try:
+        await context.start()
+    finally:
+        starting.remove(context)
     contexts[context.id] = context
     return context
 
@@ -268,6 +275,8 @@ class Contexts(Handler):
         self.reply([context.describe() for context in contexts.values()])
 
     async def post(self) -> None:
+        if len(contexts) + len(starting) >= CONTEXTS_MAX:
+            raise Refusal(429, f"a sandbox has at most {CONTEXTS_MAX} contexts; remove some")
         language = self.field("language", "python").lower()
         context = await add_context(language, os.path.join(HOME, self.field("cwd", HOME)))
         self.reply(context.describe())
