@@ -108,7 +108,7 @@ static bool fail_as_told(Frame *frame, GError **error)
     error_set(error, code_for_errno(number), "%s%s",
               number == ENOSYS ? "the sandbox's agent is too old for this; stop and start it: "
                                : "",
-              text);
+              text[0] ? text : "the sandbox's agent gave no reason");
     const char *name = strerrorname_np((int)(number & 0xffff));
     if (name)
         error_add_detail(error, "errno", name);
