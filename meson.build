@@ -38,6 +38,7 @@ subdir('src/api')
 subdir('src/worker')
 subdir('src/cli')
 subdir('tests/unit')
+subdir('tests/fuzz')
 
 # Declared here so that it is built as build/space. It is installed in a folder of its own, where
 # Firecracker can lie beside it.

@@ -1,0 +1,32 @@
+# Each fuzz_<name>.c becomes a libFuzzer program under `scripts/test fuzz`. In any other build it is
+# a unit test, which replays corpus/<name>.
+fuzz_targets = {
+  'agent': {'deps': [control_dep],
+            'replaces': ['guest_close', 'guest_explain', 'guest_open', 'guest_stream']},
+  'dns': {'deps': [gateway_parts_dep, cc.find_library('resolv')]},
+  'dockerfile': {'deps': [template_model_dep]},
+  'greeting': {'deps': [gateway_parts_dep]},
+  'http': {'deps': [gateway_parts_dep]},
+  'policy': {'deps': [model_dep, network_model_dep]},
+  'rpc': {'deps': [gateway_parts_dep], 'sources': files('../../src/api/e2b/envd/connect.c')},
+  'snapshot': {'deps': [worker_dep, cluster_dep],
+               'replaces': ['bucket_data_key', 'bucket_get', 'file_read', 'file_read_json', 'ioctl',
+                            'state_dir']},
+  'upload': {'deps': [http_dep, tar_dep]},
+  'websocket': {'deps': [gateway_parts_dep], 'replaces': ['random_bytes']},
+}
+
+is_fuzzing = get_option('sanitize').contains('fuzzer-no-link')
+fuzz_lib = static_library('fuzz', 'fuzz.c', is_fuzzing ? [] : 'replay.c', dependencies: base_dep,
+                          build_by_default: false)
+
+foreach name, target : fuzz_targets
+  link_args = is_fuzzing ? ['-fsanitize=fuzzer'] : []
+  foreach function : target.get('replaces', [])
+    link_args += '-Wl,--wrap=' + function
+  endforeach
+  program = executable('fuzz_' + name, 'fuzz_@0@.c'.format(name), target.get('sources', []),
+                       dependencies: target['deps'], link_whole: fuzz_lib, link_args: link_args,
+                       build_by_default: false)
+  test('fuzz_' + name, program, args: meson.current_source_dir() / 'corpus' / name, timeout: 120)
+endforeach
