@@ -1,5 +1,9 @@
+/* A ucontext only starts a coroutine. Later switches are jumps, which unlike swapcontext make no
+ * system call. The fortified longjmp would refuse to go to another stack. */
+#undef _FORTIFY_SOURCE
 #include "gateway/coroutine.h"
 
+#include <setjmp.h>
 #include <sys/mman.h>
 #include <ucontext.h>
 
@@ -14,11 +18,13 @@
 #define STACK_SIZE ((size_t)1 << 20)
 #define GUARD_SIZE ((size_t)64 << 10)
 
-/* One side of a switch. All but `registers` is for the sanitizers. */
+/* One side of a switch. */
 typedef struct {
-    ucontext_t registers;
     const void *stack;
     size_t stack_size;
+    bool has_paused; /* so `registers` is set */
+    sigjmp_buf registers;
+    /* For the sanitizers. */
     void *fake_stack, *tsan_fiber;
     bool has_returned;
 } Side;
@@ -32,41 +38,12 @@ struct Coroutine {
 
 static _Thread_local Coroutine *running;
 
-#ifdef __SANITIZE_ADDRESS__
-static void arrive(Side *here, Side *from)
-{
-    __sanitizer_finish_switch_fiber(here->fake_stack, &from->stack, &from->stack_size);
-}
-
-/* ASan complains of any swapcontext, however well it is announced. */
-static void switch_sides(Side *here, Side *there)
-{
-    volatile bool has_left = false;
-    getcontext(&here->registers);
-    if (!has_left) {
-        has_left = true;
-        __sanitizer_start_switch_fiber(here->has_returned ? NULL : &here->fake_stack, there->stack,
-                                       there->stack_size);
-        setcontext(&there->registers);
-    }
-    arrive(here, there);
-}
-#else
 static void arrive(G_GNUC_UNUSED Side *here, G_GNUC_UNUSED Side *from)
 {
-}
-
-static void switch_sides(Side *here, Side *there)
-{
-#ifdef __SANITIZE_THREAD__
-    here->tsan_fiber = __tsan_get_current_fiber();
-    if (!there->tsan_fiber)
-        there->tsan_fiber = __tsan_create_fiber(0);
-    __tsan_switch_to_fiber(there->tsan_fiber, 0);
+#ifdef __SANITIZE_ADDRESS__
+    __sanitizer_finish_switch_fiber(here->fake_stack, &from->stack, &from->stack_size);
 #endif
-    swapcontext(&here->registers, &there->registers);
 }
-#endif
 
 static void begin(void)
 {
@@ -77,13 +54,36 @@ static void begin(void)
     coroutine_pause();
 }
 
-static void prepare(Side *side, char *stack)
+static void start(const Side *side)
 {
-    getcontext(&side->registers);
-    side->registers.uc_stack = (stack_t){.ss_sp = stack, .ss_size = STACK_SIZE};
-    side->stack = stack;
-    side->stack_size = STACK_SIZE;
-    makecontext(&side->registers, begin, 0);
+    /* Not on the stack, where ASan would go on guarding a frame that never returned. */
+    static _Thread_local ucontext_t context;
+    getcontext(&context);
+    context.uc_stack = (stack_t){.ss_sp = (void *)side->stack, .ss_size = side->stack_size};
+    makecontext(&context, begin, 0);
+    setcontext(&context);
+}
+
+static void switch_sides(Side *here, Side *there)
+{
+    here->has_paused = true;
+    if (sigsetjmp(here->registers, false)) {
+        arrive(here, there);
+        return;
+    }
+#ifdef __SANITIZE_ADDRESS__
+    __sanitizer_start_switch_fiber(here->has_returned ? NULL : &here->fake_stack, there->stack,
+                                   there->stack_size);
+#endif
+#ifdef __SANITIZE_THREAD__
+    here->tsan_fiber = __tsan_get_current_fiber();
+    if (!there->tsan_fiber)
+        there->tsan_fiber = __tsan_create_fiber(0);
+    __tsan_switch_to_fiber(there->tsan_fiber, 0);
+#endif
+    if (there->has_paused)
+        siglongjmp(there->registers, 1);
+    start(there);
 }
 
 Coroutine *coroutine_new(void (*run)(void *data), void *data)
@@ -93,10 +93,9 @@ Coroutine *coroutine_new(void (*run)(void *data), void *data)
     if (mapping == MAP_FAILED)
         return NULL;
     g_autoptr(Coroutine) coroutine = g_new(Coroutine, 1);
-    *coroutine = (Coroutine){run, data, mapping};
+    *coroutine = (Coroutine){run, data, mapping, {mapping + GUARD_SIZE, STACK_SIZE}};
     if (mprotect(mapping + GUARD_SIZE, STACK_SIZE, PROT_READ | PROT_WRITE) < 0)
         return NULL;
-    prepare(&coroutine->inside, mapping + GUARD_SIZE);
     return g_steal_pointer(&coroutine);
 }
 

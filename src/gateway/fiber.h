@@ -3,7 +3,7 @@
  *
  * A fiber is linear code whose deadline_poll lets the other fibers run. It must wait in no other
  * way, and hold no lock meanwhile. The thread that started it sleeps, and wakes to do the work that
- * would hold up the others. */
+ * would hold up the others. A new descriptor may come only from such work. */
 #pragma once
 
 #include "base/error.h"

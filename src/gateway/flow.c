@@ -194,10 +194,20 @@ static void set_route(Flow *flow, const char *name)
     flow->route.address = implied ? NULL : &flow->dialled;
 }
 
+/* A verdict depends on the rules and the route alone, and a connection's requests repeat both. */
+static bool is_allowed_already(const Flow *flow, const char *name)
+{
+    return flow->verdict.is_allowed && !flow->is_cut && flow->rules.policy == current.policy &&
+           flow->rules.site == current.site && name && !flow->route.is_unnamed &&
+           g_str_equal(name, flow->name);
+}
+
 bool flow_decide(Flow *flow, const char *name)
 {
     g_autoptr(Stream) dropped = NULL;
     SCOPE_LOCK(&lock);
+    if (is_allowed_already(flow, name))
+        return true;
     char last_name[sizeof flow->name];
     g_strlcpy(last_name, flow->name, sizeof last_name);
     bool was_by_name = flow->verdict.is_by_name;

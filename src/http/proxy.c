@@ -341,6 +341,10 @@ bool http_proxy(HttpExchange *exchange, Stream *upstream, const HttpProxy *proxy
 
 bool http_upstream_is_usable(Stream *upstream)
 {
+    if (!stream_has_pending(upstream) &&
+        poll(&(struct pollfd){stream_fd(upstream), POLLIN}, 1, 0) == 0)
+        return true;
+    /* TLS has messages of its own, such as tickets. */
     char byte = 0;
     short events = 0;
     return stream_try_read(upstream, &byte, 1, &events, NULL) < 0 && events != 0;

@@ -124,21 +124,35 @@ UNIT_TEST(waits_end_as_those_of_poll_do)
     gather(time_out);
 }
 
-/* The first socket stays armed after its wait, and open under another number. */
+static bool replace_socket(void *data, G_GNUC_UNUSED GError **error)
+{
+    Actor *actor = data;
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM, 0, ends) < 0)
+        return false;
+    auto_fd int end = ends[0];
+    stream_free(actor->peer);
+    actor->peer = stream_new(ends[1]);
+    return dup2(end, stream_fd(actor->own)) >= 0;
+}
+
+static bool is_quiet(int fd, short events)
+{
+    return deadline_wait_fd(deadline_in(MILLISECONDS(20)), fd, events) == 0;
+}
+
+/* The first socket stays open under another number, and has hung up. */
 static void reuse_descriptor(void *data)
 {
     Actor *actor = data;
     int fd = stream_fd(actor->own);
-    int quiet[2];
-    deadline_wait_fd(deadline_in(MILLISECONDS(20)), fd, POLLIN);
     auto_fd int first = dup(fd);
-    actor->is_well = pipe(quiet) == 0 && dup2(quiet[0], fd) == fd && tell(actor->peer) &&
-                     deadline_wait_fd(deadline_in(MILLISECONDS(20)), fd, POLLIN) == 0;
-    close(quiet[0]);
-    close(quiet[1]);
+    actor->is_well = is_quiet(fd, POLLIN) && fiber_run_aside(replace_socket, actor, NULL) &&
+                     is_quiet(fd, POLLIN) && tell(actor->peer) && is_quiet(fd, POLLRDHUP) &&
+                     deadline_wait_fd(PATIENCE, fd, POLLIN) == POLLIN;
 }
 
-UNIT_TEST(an_earlier_sockets_event_wakes_nobody)
+UNIT_TEST(only_the_event_that_is_waited_for_ends_a_wait)
 {
     Actor actor;
     actor_start(&actor, reuse_descriptor);
@@ -152,7 +166,7 @@ int main(void)
         cmocka_unit_test(work_aside_holds_up_nobody),
         cmocka_unit_test(a_busy_fiber_gives_way),
         cmocka_unit_test(waits_end_as_those_of_poll_do),
-        cmocka_unit_test(an_earlier_sockets_event_wakes_nobody),
+        cmocka_unit_test(only_the_event_that_is_waited_for_ends_a_wait),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
