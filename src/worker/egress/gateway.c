@@ -67,6 +67,8 @@ static bool attach(const Gateway *gateway, GError **error)
 
 static bool launch(Gateway *gateway, GError **error)
 {
+    /* Before GLib 2.76, its own allocator keeps pages that malloc_trim cannot give back. */
+    static const char *const environment[] = {"G_SLICE=always-malloc", NULL};
     g_clear_pointer(&gateway->jail, jail_free);
     g_auto(GatewaySockets) sockets = GATEWAY_SOCKETS_INIT;
     if (!gateway_sockets_make(gateway->network_fd, &sockets, error))
@@ -75,6 +77,7 @@ static bool launch(Gateway *gateway, GError **error)
                                            .title = "space-gateway",
                                            .bundle = bundle,
                                            .arguments = (const char *const[]){NULL},
+                                           .environment = environment,
                                            .network_fd = gateway->network_fd,
                                            .limits = {MEMORY_LIMIT, MAX_TASKS, CPU_PERCENT},
                                            .file_size_max = GATEWAY_MAX_FILE_SIZE,
