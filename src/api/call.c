@@ -89,6 +89,12 @@ bool api_respond(ApiCall *call, int status, json_t *body)
     return true;
 }
 
+bool api_respond_empty(ApiCall *call, int status)
+{
+    http_respond(call->http, status, NULL, NULL, 0);
+    return true;
+}
+
 json_t *api_time(int64_t time)
 {
     g_autofree char *text = time ? clock_format(time) : NULL;

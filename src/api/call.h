@@ -56,6 +56,8 @@ json_t *api_idempotent(const ApiCall *call, StoreDurability durability, Idempote
 
 /* Takes `body` and returns true. NULL returns false, so a result can be passed straight in. */
 bool api_respond(ApiCall *call, int status, json_t *body);
+/* Returns true. */
+bool api_respond_empty(ApiCall *call, int status);
 /* RFC 3339; null for 0. */
 json_t *api_time(int64_t time);
 /* For a stream, before it sends more: fails if the caller's key has been revoked meanwhile. */

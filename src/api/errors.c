@@ -78,9 +78,8 @@ void api_error_respond(HttpExchange *exchange, const GError *error, ApiPlane pla
                        const char *request_id)
 {
     int status = form_of(error, plane).status;
-    const char *retry_after = error_detail(error, OVERRIDE "retry_after");
-    if (retry_after || ((status == 429 || status == 503) && is_retryable(error)))
-        http_header_set(exchange->response, "Retry-After", retry_after ? retry_after : "1");
+    if ((status == 429 || status == 503) && is_retryable(error))
+        http_header_set(exchange->response, "Retry-After", "1");
     if (status == 401)
         http_header_set(exchange->response, "WWW-Authenticate", "Bearer");
 
@@ -92,15 +91,10 @@ void api_error_respond(HttpExchange *exchange, const GError *error, ApiPlane pla
     http_respond_json(exchange, status, body);
 }
 
-static void override_number(GError **error, const char *key, int number)
-{
-    g_autofree char *text = g_strdup_printf("%d", number);
-    error_add_detail(error, key, text);
-}
-
 void api_error_set_status(GError **error, int status)
 {
-    override_number(error, OVERRIDE "status", status);
+    g_autofree char *text = g_strdup_printf("%d", status);
+    error_add_detail(error, OVERRIDE "status", text);
 }
 
 void api_error_set_code(GError **error, const char *code)
@@ -111,9 +105,4 @@ void api_error_set_code(GError **error, const char *code)
 void api_error_set_retryable(GError **error, bool is_retryable)
 {
     error_add_detail(error, OVERRIDE "retryable", is_retryable ? "true" : "false");
-}
-
-void api_error_set_retry_after(GError **error, int seconds)
-{
-    override_number(error, OVERRIDE "retry_after", seconds);
 }

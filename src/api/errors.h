@@ -20,4 +20,3 @@ void api_error_respond(HttpExchange *exchange, const GError *error, ApiPlane pla
 void api_error_set_status(GError **error, int status);
 void api_error_set_code(GError **error, const char *code);
 void api_error_set_retryable(GError **error, bool is_retryable);
-void api_error_set_retry_after(GError **error, int seconds);

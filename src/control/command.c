@@ -36,17 +36,10 @@ static bool check_text(const char *field, const char *text, size_t max_size, GEr
     return true;
 }
 
-static bool is_windows_path(const char *path)
-{
-    return path && (g_str_has_prefix(path, "\\\\") ||
-                    (g_ascii_isalpha(path[0]) && path[1] == ':' && strchr("/\\", path[2])));
-}
-
 bool command_check(const Command *command, GError **error)
 {
-    if (is_windows_path(command->cwd))
-        return fail_field(error, "cwd", "`cwd` is a Windows path, but the sandbox runs Linux");
-    return check_arguments(command->arguments, error) && fields_check_env(command->env, error) &&
+    return fields_refuse_windows_path("cwd", command->cwd, error) &&
+           check_arguments(command->arguments, error) && fields_check_env(command->env, error) &&
            check_text("cwd", command->cwd, PATH_BYTES_MAX, error) &&
            check_text("user", command->user, NAME_BYTES_MAX, error) &&
            check_text("tag", command->tag, NAME_BYTES_MAX, error) &&

@@ -6,6 +6,8 @@
 #include "control/agent.h"
 #include "wire/process.h"
 
+#define PROCESS_SIGNAL_MAX 64
+
 /* Offsets and chunk numbers stay below this. */
 #define PROCESS_OFFSET_MAX (UINT64_C(1) << 52)
 

@@ -81,6 +81,15 @@ bool fields_check_shape(Shape shape, GError **error)
     return true;
 }
 
+bool fields_refuse_windows_path(const char *field, const char *path, GError **error)
+{
+    bool is_windows =
+        path && (g_str_has_prefix(path, "\\\\") ||
+                 (g_ascii_isalpha(path[0]) && path[1] == ':' && strchr("/\\", path[2])));
+    return !is_windows ||
+           fail_field(error, field, "`%s` is a Windows path, but the sandbox runs Linux", field);
+}
+
 bool fields_check_name(const char *name, GError **error)
 {
     return !name || strlen(name) <= NAME_BYTES_MAX ||

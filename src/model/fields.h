@@ -17,7 +17,8 @@ Shape shape_fill(Shape shape, Shape defaults);
 bool shape_read(const json_t *object, Shape *ret, GError **error);
 
 bool fields_check_shape(Shape shape, GError **error);
-/* These three accept NULL. */
+/* These four accept NULL. */
+bool fields_refuse_windows_path(const char *field, const char *path, GError **error);
 bool fields_check_name(const char *name, GError **error);
 bool fields_check_env(const json_t *env, GError **error);
 bool fields_check_metadata(const json_t *metadata, GError **error);

@@ -122,7 +122,7 @@ static bool upload_files(ApiCall *call, GError **error)
     CacheUser user = {json_get_string(grant, "organization_id"), json_get_string(grant, "node_id")};
     auto_json json_t *blob =
         blob_store(&user, json_get_string(grant, "blob"), api_relay_blob, call->http, error);
-    return blob && e2b_respond_empty(call, 200);
+    return blob && api_respond_empty(call, 200);
 }
 
 /* A buildID is our id without its prefix. */
@@ -169,7 +169,7 @@ static bool start_build(ApiCall *call, GError **error)
     if (!reservation)
         return false;
     if (json_get_string(reservation, "started")) /* the SDKs retry */
-        return e2b_respond_empty(call, 202);
+        return api_respond_empty(call, 202);
     const json_t *request = json_object_get(reservation, "request_json");
     auto_json json_t *logins = read_logins(body, error);
     BuildSpec spec = {
@@ -191,7 +191,7 @@ static bool start_build(ApiCall *call, GError **error)
         spec.ready_command = json_get_string(parent->row, "ready_command");
     }
     auto_json json_t *build = plan ? build_submit(&call->caller, &spec, plan, error) : NULL;
-    return build && e2b_respond_empty(call, 202);
+    return build && api_respond_empty(call, 202);
 }
 
 static json_t *log_entries(const json_t *lines)

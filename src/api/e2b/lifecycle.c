@@ -26,7 +26,7 @@ static E2bSandbox *running_sandbox_of(const ApiCall *call, ErrorCode code, GErro
 static bool kill_sandbox(ApiCall *call, GError **error)
 {
     g_autoptr(E2bSandbox) sandbox = e2b_sandbox_of(call, error);
-    return sandbox && act(sandbox, VERB_DELETE, error) && e2b_respond_empty(call, 204);
+    return sandbox && act(sandbox, VERB_DELETE, error) && api_respond_empty(call, 204);
 }
 
 static bool set_timeout(ApiCall *call, GError **error)
@@ -34,7 +34,7 @@ static bool set_timeout(ApiCall *call, GError **error)
     int64_t lifetime = 0;
     g_autoptr(E2bSandbox) sandbox = running_sandbox_of(call, ERROR_NOT_FOUND, error);
     return sandbox && e2b_read_timeout(call, &lifetime, error) &&
-           expiry_set(sandbox->core->id, lifetime, error) && e2b_respond_empty(call, 204);
+           expiry_set(sandbox->core->id, lifetime, error) && api_respond_empty(call, 204);
 }
 
 static bool pause_sandbox(ApiCall *call, GError **error)
@@ -43,7 +43,7 @@ static bool pause_sandbox(ApiCall *call, GError **error)
     g_autoptr(E2bSandbox) sandbox = running_sandbox_of(call, ERROR_CONFLICT, error);
     return sandbox && json_read_bool(call->body, "memory", JSON_OPTIONAL, &keeps_memory, error) &&
            act(sandbox, keeps_memory ? VERB_SUSPEND : VERB_STOP, error) &&
-           e2b_respond_empty(call, 204);
+           api_respond_empty(call, 204);
 }
 
 static bool resume(const E2bSandbox *sandbox, bool keeps_memory, GError **error)
@@ -110,7 +110,7 @@ static bool update_network(ApiCall *call, GError **error)
     note_network(sandbox->settings, call->body, has_internet);
     return e2b_check_settings(sandbox->settings, error) &&
            e2b_await(enqueue_network(call, sandbox, has_internet, error), error) &&
-           e2b_sandbox_store_settings(sandbox, error) && e2b_respond_empty(call, 204);
+           e2b_sandbox_store_settings(sandbox, error) && api_respond_empty(call, 204);
 }
 
 const Route e2b_lifecycle_routes[] = {

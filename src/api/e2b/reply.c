@@ -7,7 +7,7 @@
 #define PAGE_SIZE_DEFAULT 100
 #define PAGE_SIZE_MAX 1000
 
-int e2b_error_status(const GError *error)
+static int status_of(const GError *error)
 {
     if (g_strcmp0(error_detail(error, "errno"), "ENOSPC") == 0)
         return 507;
@@ -22,8 +22,7 @@ int e2b_error_status(const GError *error)
 
 json_t *e2b_error_to_json(const GError *error)
 {
-    return json_pack("{s:i, s:o}", "code", e2b_error_status(error), "message",
-                     json_text(error->message));
+    return json_pack("{s:i, s:o}", "code", status_of(error), "message", json_text(error->message));
 }
 
 void e2b_respond_error(HttpExchange *exchange, const GError *error)
@@ -35,13 +34,7 @@ void e2b_respond_error(HttpExchange *exchange, const GError *error)
     if (error_is(error, ERROR_QUOTA))
         http_header_set(exchange->response, "Should-Retry", "false");
     auto_json json_t *body = e2b_error_to_json(error);
-    http_respond_json(exchange, e2b_error_status(error), body);
-}
-
-bool e2b_respond_empty(ApiCall *call, int status)
-{
-    http_respond(call->http, status, NULL, NULL, 0);
-    return true;
+    http_respond_json(exchange, status_of(error), body);
 }
 
 bool e2b_refuse_fields(const json_t *object, const char *const *fields, GError **error)

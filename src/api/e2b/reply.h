@@ -8,12 +8,9 @@
 #define E2B_ENVD_VERSION "0.6.4"
 #define E2B_OPERATION_TIMEOUT MINUTES(10)
 
-int e2b_error_status(const GError *error);
 /* {code: <status>, message} */
 json_t *e2b_error_to_json(const GError *error);
 void e2b_respond_error(HttpExchange *exchange, const GError *error);
-/* Returns true. */
-bool e2b_respond_empty(ApiCall *call, int status);
 
 /* ERROR_INVALID if `object` has one of the NULL-terminated `fields`. An empty list is none. */
 bool e2b_refuse_fields(const json_t *object, const char *const *fields, GError **error);

@@ -107,7 +107,7 @@ static bool delete_secret(ApiCall *call, GError **error)
 {
     auto_json json_t *old = find(call, error);
     return old && credential_delete(&call->caller, json_get_string(old, "id"), error) &&
-           e2b_respond_empty(call, 204);
+           api_respond_empty(call, 204);
 }
 
 const Route e2b_secret_routes[] = {

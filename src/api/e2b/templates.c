@@ -85,12 +85,12 @@ static bool delete_template(ApiCall *call, GError **error)
                              error))
             return false;
     if (!snapshots || json_array_size(snapshots) > 0)
-        return snapshots && e2b_respond_empty(call, 204);
+        return snapshots && api_respond_empty(call, 204);
     if (id_is_valid(name, "snap_") || strpbrk(name, ":@"))
         return fail(error, ERROR_NOT_FOUND, "no such snapshot");
     TemplateReference reference;
     return e2b_name_parse(name, &reference, error) &&
-           catalog_delete(&call->caller, reference.name, error) && e2b_respond_empty(call, 204);
+           catalog_delete(&call->caller, reference.name, error) && api_respond_empty(call, 204);
 }
 
 static bool refuse_publishing(G_GNUC_UNUSED ApiCall *call, GError **error)
@@ -163,7 +163,7 @@ static bool remove_tags(ApiCall *call, GError **error)
     for (size_t i = 0; transaction && i < json_array_size(tags); i++)
         if (!catalog_untag(&call->caller, reference.name, tag_at(tags, i), error))
             return false;
-    return transaction && store_commit(transaction, error) && e2b_respond_empty(call, 204);
+    return transaction && store_commit(transaction, error) && api_respond_empty(call, 204);
 }
 
 const Route e2b_template_routes[] = {

@@ -202,11 +202,8 @@ static bool post_message(ApiCall *call, GError **error)
 static bool end_session(ApiCall *call, GError **error)
 {
     Workspace workspace;
-    if (!admit(call, error) || !find_workspace(call, &workspace, error) ||
-        !workspace_close(workspace, error))
-        return false;
-    http_respond(call->http, 204, NULL, NULL, 0);
-    return true;
+    return admit(call, error) && find_workspace(call, &workspace, error) &&
+           workspace_close(workspace, error) && api_respond_empty(call, 204);
 }
 
 /* They ask for the API key themselves, after they have checked the origin. */

@@ -110,10 +110,7 @@ static bool rotate_credential(ApiCall *call, GError **error)
 
 static bool delete_credential(ApiCall *call, GError **error)
 {
-    if (!credential_delete(&call->caller, id_of(call), error))
-        return false;
-    http_respond(call->http, 204, NULL, NULL, 0);
-    return true;
+    return credential_delete(&call->caller, id_of(call), error) && api_respond_empty(call, 204);
 }
 
 static bool refuse_reference(G_GNUC_UNUSED ApiCall *call, GError **error)

@@ -40,10 +40,8 @@ static bool list_keys(ApiCall *call, GError **error)
 
 static bool revoke_key(ApiCall *call, GError **error)
 {
-    if (!auth_revoke_key(&call->caller, api_parameter(call, "key_id"), error))
-        return false;
-    http_respond(call->http, 204, NULL, NULL, 0);
-    return true;
+    return auth_revoke_key(&call->caller, api_parameter(call, "key_id"), error) &&
+           api_respond_empty(call, 204);
 }
 
 static bool refuse_login(G_GNUC_UNUSED ApiCall *call, GError **error)

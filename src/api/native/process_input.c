@@ -10,7 +10,6 @@
 /* To close with the client's frames unread would reset the connection, and lose it the last events.
  */
 #define LINGER_TIME SECONDS(30)
-#define SIGNAL_MAX 64
 
 struct ProcessInput {
     WebSocket *socket;
@@ -86,7 +85,7 @@ static bool handle_signal(ProcessInput *input, const json_t *frame, GError **err
 {
     int64_t signal = 0;
     g_autoptr(GError) cause = NULL;
-    return json_read_int(frame, "signal", JSON_REQUIRED, 1, SIGNAL_MAX, &signal, error) &&
+    return json_read_int(frame, "signal", JSON_REQUIRED, 1, PROCESS_SIGNAL_MAX, &signal, error) &&
            (process_signal(input->sandbox_id, input->process, (int)signal, SIGNAL_GROUP, &cause) ||
             excuse(cause, error));
 }

@@ -5,8 +5,6 @@
 
 #include <string.h>
 
-#define SIGNAL_MAX 64
-
 static ProcessSelector selector_of(const ApiCall *call)
 {
     return (ProcessSelector){api_parameter(call, "process_id")};
@@ -84,7 +82,8 @@ static bool signal_process(ApiCall *call, GError **error)
     g_autoptr(Sandbox) sandbox = api_sandbox(call, error);
     int64_t signal = 0;
     return sandbox &&
-           json_read_int(call->body, "signal", JSON_REQUIRED, 1, SIGNAL_MAX, &signal, error) &&
+           json_read_int(call->body, "signal", JSON_REQUIRED, 1, PROCESS_SIGNAL_MAX, &signal,
+                         error) &&
            process_signal(sandbox->id, selector_of(call), (int)signal, SIGNAL_GROUP, error) &&
            respond_ok(call);
 }

@@ -34,10 +34,8 @@ static bool sign_in(ApiCall *call, GError **error)
 
 static bool sign_out(ApiCall *call, GError **error)
 {
-    if (!sign_in_end(api_bearer_token(call->http->request), error))
-        return false;
-    http_respond(call->http, 204, NULL, NULL, 0);
-    return true;
+    return sign_in_end(api_bearer_token(call->http->request), error) &&
+           api_respond_empty(call, 204);
 }
 
 const Route sign_in_routes[] = {

@@ -60,10 +60,8 @@ static bool get_snapshot(ApiCall *call, GError **error)
 static bool delete_snapshot(ApiCall *call, GError **error)
 {
     auto_json json_t *row = find_snapshot(call, error);
-    if (!row || !snapshot_delete(&call->caller, json_get_string(row, "id"), error))
-        return false;
-    http_respond(call->http, 204, NULL, NULL, 0);
-    return true;
+    return row && snapshot_delete(&call->caller, json_get_string(row, "id"), error) &&
+           api_respond_empty(call, 204);
 }
 
 const Route snapshot_routes[] = {

@@ -56,12 +56,6 @@ static bool respond_with(ApiCall *call, int status, const char *name, GError **e
     return row && api_respond(call, status, template_to_json(row));
 }
 
-static bool respond_empty(ApiCall *call)
-{
-    http_respond(call->http, 204, NULL, NULL, 0);
-    return true;
-}
-
 static bool list_templates(ApiCall *call, GError **error)
 {
     g_auto(Page) page = {0};
@@ -136,14 +130,15 @@ static bool update_template(ApiCall *call, GError **error)
 
 static bool delete_template(ApiCall *call, GError **error)
 {
-    return catalog_delete(&call->caller, api_parameter(call, "name"), error) && respond_empty(call);
+    return catalog_delete(&call->caller, api_parameter(call, "name"), error) &&
+           api_respond_empty(call, 204);
 }
 
 static bool delete_tag(ApiCall *call, GError **error)
 {
     return catalog_untag(&call->caller, api_parameter(call, "name"), api_parameter(call, "tag"),
                          error) &&
-           respond_empty(call);
+           api_respond_empty(call, 204);
 }
 
 static bool tag_release(ApiCall *call, GError **error)
@@ -159,7 +154,7 @@ static bool tag_release(ApiCall *call, GError **error)
 static bool delete_release(ApiCall *call, GError **error)
 {
     return catalog_delete_release(&call->caller, api_parameter(call, "release_id"), error) &&
-           respond_empty(call);
+           api_respond_empty(call, 204);
 }
 
 const Route template_routes[] = {

@@ -17,10 +17,7 @@ static bool check_plain(const char *key, const char *path, GError **error)
     if (has_control(path))
         return fail_field(error, key, "`%s` holds a control character; send it as `%s_base64`", key,
                           key);
-    if (g_str_has_prefix(path, "\\\\") ||
-        (g_ascii_isalpha(path[0]) && path[1] == ':' && strchr("/\\", path[2])))
-        return fail_field(error, key, "`%s` is a Windows path, but the sandbox runs Linux", key);
-    return true;
+    return fields_refuse_windows_path(key, path, error);
 }
 
 static char *decode_path(const char *twin, const char *encoded, GError **error)
