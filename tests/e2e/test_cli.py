@@ -181,8 +181,11 @@ def test_env_files_as_editors_save_them(cli, sandbox, tmp_path):
     path.write_bytes("\ufeffA=1\r\n\r\n# note\r\n  B=two words\r\nC".encode())
     show = ["exec", "--env-file", path, sandbox.id, "sh", "-c", 'printf %s "$A|$B|$C"']
     assert cli(*show, env={"C": "ours"}).stdout == "1|two words|ours"
-    path.write_text("A=1\nexport B=2\n")
-    assert "line 2" in cli(*show, status=125).stderr
+    for line in ("export B=2", 'B="2"', "B='2'", "B=2 # note", "B=2 "):
+        path.write_text(f"A=1\n{line}\n")
+        assert "line 2" in cli(*show, status=125).stderr
+    path.write_text("A=\nB=\"\nC=it's#1\n")
+    assert cli(*show).stdout == "|\"|it's#1"
     path.write_text("A=é\n", encoding="utf-16")
     assert cli(*show).stdout == "é||"
     path.write_text("A=1\nB=é\n", encoding="cp1252")

@@ -119,16 +119,28 @@ bool idle_policy_add(json_t *request, const char *key, GError **error)
            json_object_set_new(request, key, idle_policy("6h", "suspend", error)) == 0;
 }
 
+/* Docker would keep these in the value, while a shell and Compose would not. */
+static bool is_ambiguous(const char *value)
+{
+    const char *last = value + strlen(value) - (*value != '\0');
+    return (last > value && *value == *last && strchr("\"'", *value)) || g_ascii_isspace(*last) ||
+           strstr(value, " #") || strstr(value, "\t#");
+}
+
 static bool add_env_line(json_t *env, char *line, GError **error)
 {
     if (!*g_strchug(line) || *line == '#')
         return true;
+    const char *sign = strchr(line, '=');
+    if (sign && is_ambiguous(sign + 1))
+        return fail(error, ERROR_INVALID,
+                    "write the value with no quotes around it, and no comment or blanks after it; "
+                    "if they belong to it, give it with -e");
     if (strcspn(line, " \t") < strcspn(line, "="))
         return fail(error, ERROR_INVALID, "a variable's name cannot hold a space");
     return usage_add_pairs(env, (char *[]){line, NULL}, true, error);
 }
 
-/* As docker reads it: a value is taken as it stands, quotes included. */
 static bool add_env_file(json_t *env, const char *path, GError **error)
 {
     size_t size = 0;
