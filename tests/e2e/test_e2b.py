@@ -14,7 +14,7 @@ import pytest
 
 from support import Sandbox, wait_until
 from support.e2b import STREAM, Rest, envelope
-from support.secrets import as_user
+from support.secrets import as_user, store_secret
 
 FORM = "multipart/form-data; boundary=edge"
 EVERY_ADDRESS = [f"8.0.{number // 256}.{number % 256}" for number in range(1024)]
@@ -364,6 +364,8 @@ def test_the_log_and_the_secrets_go_past_one_batch(api):
     names = [f"secret-{number}" for number in range(130)]
     for name in names:
         assert rest("POST", "/secrets", {"name": name, "value": "a-long-value"}).status == 201
+    for number in range(3):
+        store_secret(member, f"personal-{number}", scope="user")
     first = rest("GET", "/secrets?limit=128")
     last = rest("GET", f"/secrets?nextToken={first.headers['X-Next-Token']}")
     assert [each["name"] for each in first.json + last.json] == names[::-1]

@@ -5,7 +5,7 @@
 #include "base/id.h"
 #include "control/egress/credential.h"
 
-#define LIST_BATCH 128
+#define LIST_BATCH_MIN 100
 
 static json_t *secret_to_json(const json_t *row)
 {
@@ -63,7 +63,8 @@ static json_t *read_page(const Caller *caller, const E2bPage *page, GError **err
     auto_json json_t *shared = json_array();
     for (g_autofree char *position = g_strdup(page->token);
          json_array_size(shared) <= (size_t)page->limit;) {
-        auto_json json_t *rows = credential_list(caller, NULL, position, LIST_BATCH, error);
+        auto_json json_t *rows =
+            credential_list(caller, NULL, position, MAX(page->limit + 1, LIST_BATCH_MIN), error);
         size_t count = json_array_size(rows);
         if (count == 0)
             return rows ? g_steal_pointer(&shared) : NULL;
