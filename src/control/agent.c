@@ -11,6 +11,7 @@ struct AgentCall {
     Guest *guest;
     FrameWriter output;
     FrameBuffer input;
+    Deadline reply_limit;
 };
 
 AgentCall *agent_open(const char *sandbox_id, GuestUse use, GError **error)
@@ -20,6 +21,7 @@ AgentCall *agent_open(const char *sandbox_id, GuestUse use, GError **error)
         return NULL;
     AgentCall *call = g_new0(AgentCall, 1);
     call->guest = guest;
+    call->reply_limit = DEADLINE_NEVER;
     return call;
 }
 
@@ -191,9 +193,15 @@ AgentOutcome agent_await(AgentCall *call, Frame *ret, AgentWait *wait, GError **
     return AGENT_FAILED;
 }
 
+void agent_limit_reply(AgentCall *call)
+{
+    call->reply_limit = deadline_in(AGENT_REPLY_TIMEOUT);
+}
+
 bool agent_receive(AgentCall *call, Frame *ret, Deadline deadline, GError **error)
 {
-    AgentOutcome outcome = agent_await(call, ret, &(AgentWait){deadline}, error);
+    AgentWait wait = {MIN(deadline, call->reply_limit)};
+    AgentOutcome outcome = agent_await(call, ret, &wait, error);
     return outcome == AGENT_FRAME || (outcome == AGENT_QUIET && fail_silent(error));
 }
 

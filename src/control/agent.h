@@ -35,6 +35,10 @@ FrameWriter *agent_begin(AgentCall *call, uint32_t type);
 /* Sends the frames that have been begun. The three that receive do this first. */
 bool agent_flush(AgentCall *call, Deadline deadline, GError **error);
 
+/* For a reply of many frames that is gathered before the client hears of it: they all share one
+ * AGENT_REPLY_TIMEOUT from now, so that a trickle cannot hold the thread for days. */
+void agent_limit_reply(AgentCall *call);
+
 /* The next frame, which is good until the one after it is asked for. */
 bool agent_receive(AgentCall *call, Frame *ret, Deadline deadline, GError **error);
 /* The same within AGENT_REPLY_TIMEOUT, and it must have this type. */

@@ -142,12 +142,17 @@ static bool probe(const Sandbox *sandbox, GError **error)
                      error);
 }
 
+static bool needs_probe(const Sandbox *sandbox, const char *reason, Activity recent)
+{
+    return sandbox->state == STATE_RUNNING && !is_due(expiry_step(sandbox)) &&
+           is_due(step_for(reason, sandbox, recent));
+}
+
 static bool probe_if_due(const char *sandbox_id, const char *reason, GError **error)
 {
     Activity recent = hold_activity(sandbox_id);
     g_autoptr(Sandbox) sandbox = sandbox_load(sandbox_id, error);
-    return sandbox && (sandbox->state != STATE_RUNNING || is_due(expiry_step(sandbox)) ||
-                       !is_due(step_for(reason, sandbox, recent)) || probe(sandbox, error));
+    return sandbox && (!needs_probe(sandbox, reason, recent) || probe(sandbox, error));
 }
 
 /* Queues the step for `reason` if it is due; else *ret_operation stays NULL. */
@@ -174,13 +179,24 @@ static bool check(const char *sandbox_id, const char *reason, Operation **ret_op
     return true;
 }
 
-static void check_own_policy(void *data, G_GNUC_UNUSED void *pool_data)
+static void *check_own_policy(void *data)
 {
     g_autofree char *sandbox_id = data;
     g_autoptr(GError) error = NULL;
     g_autoptr(Operation) operation = NULL;
     if (!check(sandbox_id, REASON_IDLE, &operation, &error))
         log_warning("%s: cannot apply its idle policy: %s", sandbox_id, error->message);
+    return NULL;
+}
+
+/* A check that asks a guest gets a thread of its own, so that silent guests hold up no other. */
+static void start_check(void *sandbox_id, G_GNUC_UNUSED void *pool_data)
+{
+    Activity recent = hold_activity(sandbox_id);
+    g_autoptr(Sandbox) sandbox = sandbox_load(sandbox_id, NULL);
+    if (!sandbox || !needs_probe(sandbox, REASON_IDLE, recent) ||
+        !thread_start("idle-probe", check_own_policy, sandbox_id, NULL))
+        check_own_policy(sandbox_id);
 }
 
 /* Moving the time on claims the look, so that no other process takes it too. */
@@ -217,8 +233,7 @@ static void *tick_forever(void *checks)
 bool idle_start(GError **error)
 {
     return thread_start("idle", tick_forever,
-                        g_thread_pool_new(check_own_policy, NULL, CHECKING_THREADS, FALSE, NULL),
-                        error);
+                        g_thread_pool_new(start_check, NULL, CHECKING_THREADS, FALSE, NULL), error);
 }
 
 Sandbox *idle_set_timeout(const char *sandbox_id, int64_t timeout, GError **error)

@@ -5,6 +5,7 @@
 #define USER_MAX 256
 #define LATEST_TIME SECONDS(253402300799) /* the end of the year 9999 */
 #define LIST_BYTES_MAX ((size_t)32 << 20)
+#define STRING_OVERHEAD 40 /* what even an empty one takes in memory */
 
 bool files_check_path(const char *path, GError **error)
 {
@@ -125,6 +126,7 @@ FileInfo *files_stat(const FilePlace *place, GError **error)
 static bool gather_entries(AgentCall *call, GPtrArray *entries, bool *ret_is_cut, GError **error)
 {
     size_t size = 0;
+    agent_limit_reply(call);
     for (Frame reply; files_receive(call, &reply, error);) {
         if (reply.type != REPLY_ENTRY)
             return reply.type == REPLY_OK || agent_fail_protocol(error);
@@ -139,6 +141,7 @@ static bool gather_entries(AgentCall *call, GPtrArray *entries, bool *ret_is_cut
         FileInfo *info = file_info_get(&reply, error);
         if (!info)
             return false;
+        size += (size_t)g_strv_length(info->metadata) * STRING_OVERHEAD;
         g_ptr_array_add(entries, info);
     }
     return false;

@@ -6,11 +6,14 @@
 #include <sys/stat.h>
 
 #define GATHER_SIZE ((size_t)64 << 10)
+/* Only a write shows that the client has gone, so a trickle is not gathered for long. */
+#define GATHER_TIME SECONDS(1)
 
 typedef struct {
     FileSink sink;
     void *data;
     GString *gathered; /* headers and small files, which are not worth a write each */
+    Deadline flush_at;
     GError *failure;
 } Output;
 
@@ -21,6 +24,7 @@ static bool flush_output(Output *output)
                    (gathered->len == 0 ||
                     output->sink(gathered->str, gathered->len, output->data, &output->failure));
     g_string_truncate(gathered, 0);
+    output->flush_at = deadline_in(GATHER_TIME);
     return is_good;
 }
 
@@ -28,7 +32,9 @@ static la_ssize_t on_write(G_GNUC_UNUSED Archive *archive, void *data, const voi
                            size_t size)
 {
     Output *output = data;
-    if (output->gathered->len + size > GATHER_SIZE && !flush_output(output))
+    bool is_due =
+        output->gathered->len + size > GATHER_SIZE || deadline_poll_ms(output->flush_at) == 0;
+    if (is_due && !flush_output(output))
         return -1;
     if (size <= GATHER_SIZE)
         g_string_append_len(output->gathered, bytes, (gssize)size);
@@ -93,7 +99,7 @@ bool files_read_tar(const FilePlace *place, unsigned flags, FileSink sink, void 
         return false;
     frame_put_u32(fields, flags);
     g_autoptr(GString) gathered = g_string_new(NULL);
-    Output output = {sink, data, gathered};
+    Output output = {sink, data, gathered, deadline_in(GATHER_TIME)};
     Archive *archive = tar_writer_new(on_write, &output);
     bool is_good = write_members(call, archive, error) && flush_output(&output);
     if (output.failure) {

@@ -56,6 +56,7 @@ static bool append(const void *bytes, size_t size, void *text, G_GNUC_UNUSED GEr
 GBytes *file_reader_gather(FileReader *reader, GError **error)
 {
     g_autoptr(GString) text = g_string_new(NULL);
+    agent_limit_reply(reader->call);
     return file_reader_drain(reader, append, text, error)
                ? g_string_free_to_bytes(g_steal_pointer(&text))
                : NULL;

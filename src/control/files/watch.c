@@ -89,6 +89,7 @@ void changes_free(Changes *changes)
 static bool gather_changes(AgentCall *call, Changes *changes, GError **error)
 {
     Frame reply;
+    agent_limit_reply(call);
     for (size_t size = 0; files_receive(call, &reply, error);) {
         size += reply.unread_size;
         if (reply.type == REPLY_OK) {
