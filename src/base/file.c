@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #define JSON_FILE_MAX ((size_t)16 << 20)
 
@@ -84,6 +85,15 @@ bool file_replace(const char *path, const void *data, size_t size, mode_t mode, 
         return true;
     unlink(draft);
     return false;
+}
+
+bool file_ensure(const char *path, const void *data, size_t size, mode_t mode, GError **error)
+{
+    size_t present_size = 0;
+    g_autofree char *present = file_read(path, size, &present_size, NULL);
+    if (!present || present_size != size || memcmp(present, data, size) != 0)
+        return file_replace(path, data, size, mode, error);
+    return chmod(path, mode) == 0 || fail_errno(error, "cannot set the mode of %s", path);
 }
 
 bool file_replace_json(const char *path, const json_t *value, GError **error)

@@ -19,6 +19,8 @@ bool file_write_all(int fd, const void *data, size_t size, GError **error);
 bool file_write(const char *path, const void *data, size_t size, mode_t mode, GError **error);
 /* Atomic and durable: after a crash the path has the old contents or the new. */
 bool file_replace(const char *path, const void *data, size_t size, mode_t mode, GError **error);
+/* The same, but one that is right already is left alone, so that this works on a full disk. */
+bool file_ensure(const char *path, const void *data, size_t size, mode_t mode, GError **error);
 bool file_replace_json(const char *path, const json_t *value, GError **error);
 /* fsync of a file or a directory. */
 bool file_sync(const char *path, GError **error);

@@ -56,12 +56,12 @@ static bool announce_url(GError **error)
     g_autofree char *certificate = listener_certificate();
     g_autofree char *certificate_path = state_path("tls.crt");
     if (certificate &&
-        !file_replace(certificate_path, certificate, strlen(certificate), 0644, error))
+        !file_ensure(certificate_path, certificate, strlen(certificate), 0644, error))
         return false;
     g_autofree char *url = g_strdup_printf("%s://%s\n", certificate ? "https" : "http", address);
     g_autofree char *path = state_path("url");
     log_info("listening on %s", address);
-    return file_replace(path, url, strlen(url), 0644, error);
+    return file_ensure(path, url, strlen(url), 0644, error);
 }
 
 /* One that is given goes to the state directory too, for the local CLI. */
@@ -72,8 +72,8 @@ static char *settle_admin_token(GError **error)
     if (!database_read_admin_token(&given, error))
         return NULL;
     if (given)
-        return file_replace(path, given, strlen(given), 0600, error) ? g_steal_pointer(&given)
-                                                                     : NULL;
+        return file_ensure(path, given, strlen(given), 0600, error) ? g_steal_pointer(&given)
+                                                                    : NULL;
     g_autofree char *digits = random_hex(TOKEN_BYTES);
     g_autofree char *fresh = g_strconcat("e2b_", digits, NULL);
     return state_dir_remember("admin.token", fresh, error);

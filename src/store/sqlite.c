@@ -23,12 +23,14 @@ static GAsyncQueue *readers;
 
 static bool fail_sqlite(const Connection *connection, GError **error)
 {
-    if (sqlite3_errcode(connection->database) == SQLITE_BUSY)
+    int code = sqlite3_errcode(connection->database);
+    if (code == SQLITE_BUSY)
         return fail(error, ERROR_UNAVAILABLE, "database: another program has locked it");
-    return fail(error,
-                sqlite3_errcode(connection->database) == SQLITE_FULL ? ERROR_CAPACITY
-                                                                     : ERROR_INTERNAL,
-                "database: %s", sqlite3_errmsg(connection->database));
+    /* SQLite calls it an I/O error when it is the log's index that cannot grow. */
+    if (code == SQLITE_FULL ||
+        (code == SQLITE_IOERR && sqlite3_system_errno(connection->database) == ENOSPC))
+        return fail(error, ERROR_CAPACITY, "database: its disk is full");
+    return fail(error, ERROR_INTERNAL, "database: %s", sqlite3_errmsg(connection->database));
 }
 
 static bool run_script(void *data, const char *script, GError **error)

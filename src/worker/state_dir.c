@@ -33,7 +33,7 @@ bool state_dir_open(GError **error)
     g_autofree char *digest = g_compute_checksum_for_string(G_CHECKSUM_SHA256, identity, -1);
     g_strlcpy(instance, digest, sizeof instance);
     g_autofree char *path = state_path("instance");
-    return file_write(path, instance, strlen(instance), 0644, error);
+    return file_ensure(path, instance, strlen(instance), 0644, error);
 }
 
 const char *state_dir(void)

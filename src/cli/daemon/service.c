@@ -28,9 +28,7 @@ bool service_share_token(const char *token, GError **error)
         return fail(error, ERROR_INVALID, "there is no group `%s`; make it with groupadd",
                     group_name);
     g_autofree char *line = g_strconcat(token, "\n", NULL);
-    g_autofree char *present = file_read(path, strlen(line), NULL, NULL);
-    /* Left alone if it is right, so that the daemon can start on a full disk. */
-    if (g_strcmp0(present, line) != 0 && !file_replace(path, line, strlen(line), 0600, error))
+    if (!file_ensure(path, line, strlen(line), 0600, error))
         return false;
     return (chown(path, 0, group->gr_gid) == 0 && chmod(path, 0640) == 0) ||
            fail_errno(error, "cannot give %s to the group `%s`", path, group_name);

@@ -1,11 +1,13 @@
 #include "worker/jail/bundle.h"
 
+#include "base/cleanup.h"
 #include "base/tool.h"
 #include "worker/digest.h"
 #include "worker/state_dir.h"
 #include "worker/storage.h"
 
 #include <string.h>
+#include <sys/mman.h>
 
 #define LOADER "lib/ld-linux-x86-64.so.2"
 /* A bundle's file of this name is loaded before its program. */
@@ -41,15 +43,29 @@ static bool add_libraries(GTree *sources, const char *program, GError **error)
     return true;
 }
 
-static bool find_sources(const BundleFile *files, const Draft *scratch, GTree *sources,
-                         GError **error)
+/* Gives it a path that takes no disk, so that the daemon can start on a full one. The path lasts
+ * as long as the descriptor, which is added to `held`. */
+static char *hold_in_memory(const EmbeddedFile *file, GArray *held, GError **error)
+{
+    int fd = memfd_create("bundle", MFD_CLOEXEC);
+    if (fd < 0) {
+        error_set_errno(error, "cannot make a file in memory");
+        return NULL;
+    }
+    g_array_append_val(held, fd);
+    return file_write_all(fd, file->data, file->size, error)
+               ? g_strdup_printf("/proc/%d/fd/%d", getpid(), fd)
+               : NULL;
+}
+
+static bool find_sources(const BundleFile *files, GArray *held, GTree *sources, GError **error)
 {
     for (const BundleFile *file = files; file->name; file++) {
-        char *path = file->embedded ? path_join(scratch, file->name) : g_strdup(file->path);
-        g_tree_replace(sources, g_strdup(file->name), path);
-        if (file->embedded &&
-            !file_write(path, file->embedded->data, file->embedded->size, 0755, error))
+        char *path =
+            file->embedded ? hold_in_memory(file->embedded, held, error) : g_strdup(file->path);
+        if (!path)
             return false;
+        g_tree_replace(sources, g_strdup(file->name), path);
         bool is_code = g_str_equal(file->name, "program") || g_str_has_suffix(file->name, ".so");
         if (is_code && !add_libraries(sources, path, error))
             return false;
@@ -89,8 +105,9 @@ static bool copy_sources(GTree *sources, const char *folder, GError **error)
 char *bundle_make(const BundleFile *files, GError **error)
 {
     g_autoptr(GTree) sources = g_tree_new_full(compare_names, NULL, g_free, g_free);
-    g_autoptr(Draft) scratch = draft_new(error);
-    if (!scratch || !find_sources(files, scratch, sources, error))
+    g_autoptr(GArray) held = g_array_new(FALSE, FALSE, sizeof(int));
+    g_array_set_clear_func(held, (GDestroyNotify)fd_clear);
+    if (!find_sources(files, held, sources, error))
         return NULL;
     g_autofree char *digest = digest_sources(sources, error);
     if (!digest)

@@ -253,12 +253,8 @@ char *kernel_make_initramfs(const char *kernel, GError **error)
     }
     add_member(archive, "TRAILER!!!", 0, "", 0);
 
-    /* Left alone if it is right, so that the daemon can start on a full disk. */
     g_autofree char *path = pool_path("initramfs");
-    g_autofree char *digest = digest_bytes(archive->str, archive->len);
-    g_autofree char *present = digest_file(path, NULL);
-    return g_strcmp0(digest, present) == 0 ||
-                   file_replace(path, archive->str, archive->len, 0444, error)
-               ? g_steal_pointer(&digest)
+    return file_ensure(path, archive->str, archive->len, 0444, error)
+               ? digest_bytes(archive->str, archive->len)
                : NULL;
 }
