@@ -13,8 +13,9 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
-from support import ROOT, host, wait_until
+from support import ROOT, wait_until
 from support.actor import Actor
+from support.footprint import belongings
 
 SEED = os.environ.get("SPACE_TEST_SEED", "1")
 CRASH_POINTS = sorted(
@@ -26,27 +27,6 @@ CRASH_POINTS = sorted(
 )
 # Every operation passes these.
 COMMON_POINTS = [point for point in CRASH_POINTS if point.startswith(("operation-", "record-"))]
-
-
-def belongings(daemon):
-    """All that a sandbox or a snapshot could leave behind on the host."""
-    worker = daemon.child("worker")
-    held = []
-    for descriptor in (worker.proc / "fd").iterdir():
-        with contextlib.suppress(FileNotFoundError):
-            held.append(os.readlink(descriptor))
-    files = (
-        os.path.join(top, name)
-        for top, *kinds in os.walk(daemon.state_dir / "pool")
-        for name in itertools.chain(*kinds)
-    )
-    return {
-        *daemon.jailed(),
-        *host.cgroups_of(daemon.instance),
-        *host.mounts_under(daemon.state_dir),
-        *files,
-        *(target for target in held if re.match(r"(net|mnt|pid|user):|.*\(deleted\)$", target)),
-    }
 
 
 @contextlib.contextmanager

@@ -9,7 +9,9 @@ import pytest
 
 from support import host, wait_until
 from support.e2b import Rest
+from support.secrets import HOST
 from support.store import copy_state
+from support.witness import WAIT, Witness
 
 MIB = 1 << 20
 
@@ -96,6 +98,30 @@ def test_a_damaged_disk_is_not_used(daemon, fresh_sandbox):
         assert "disk is damaged" in failure_of(fresh_sandbox, action)["message"]
 
 
+def test_a_damaged_checkpoint_is_refused_and_costs_the_sandbox_nothing(daemon, api, fresh_sandbox):
+    snapshot = fresh_sandbox.act("checkpoint")["result"]["snapshot_id"]
+    folder = daemon.state_dir / "pool/snapshots" / snapshot
+    witness = Witness.of(fresh_sandbox, "later")
+    uses = [
+        ("/v1/sandboxes", {"template": snapshot}),
+        (f"{witness.path}:rollback", {"snapshot_name": snapshot}),
+    ]
+    for name, damage in [
+        ("manifest.json", lambda path: os.truncate(path, 40)),
+        ("state", lambda path: os.truncate(path, 0)),
+        ("memory", os.unlink),
+        ("disk", lambda path: os.truncate(path, MIB)),
+    ]:
+        host.run("cp", "--reflink", folder / name, folder / "whole")
+        damage(folder / name)
+        for path, body in uses:
+            failure = api.post(path, body, headers=WAIT)["operation"]["terminal_error"]
+            assert "is damaged" in failure["message"] and name.split(".")[0] in failure["message"]
+        (folder / "whole").replace(folder / name)
+    assert witness.read() == "later"
+    api.delete(f"/v1/snapshots/{snapshot}")
+
+
 def test_snapshots_go_when_nothing_needs_them(daemon, make_sandbox):
     sandbox = make_sandbox()
     sandbox.act("suspend")
@@ -167,6 +193,67 @@ def test_a_suspend_on_a_full_disk_leaves_the_sandbox_running(make_cramped_daemon
     sandbox.act("wake")
     assert sandbox.sh("cat /dev/shm/note; wc -c </dev/shm/filler") == f"after\n{40 * MIB}"
     sandbox.delete()
+
+
+@contextlib.contextmanager
+def filled(folder):
+    with (folder / "ballast").open("wb", buffering=0) as ballast:
+        host.run("sync", "-f", folder)
+        for size in (1 << power for power in range(31, 9, -1)):
+            with contextlib.suppress(OSError):
+                for _ in range(8):
+                    os.posix_fallocate(ballast.fileno(), ballast.seek(0, os.SEEK_END), size)
+        yield
+    (folder / "ballast").unlink()
+    host.run("sync", "-f", folder)
+
+
+@pytest.mark.slow
+def test_a_full_disk_under_the_database_loses_nothing_acknowledged(make_cramped_daemon):
+    daemon = make_cramped_daemon(16)
+    api, witness = daemon.api, Witness.of(daemon.api.create(), "kept")
+    acknowledged = set()
+
+    def store(name):
+        secret = {"name": name, "value": "v" * 8000, "allowed_hosts": [HOST]}
+        response = api.request("POST", "/v1/credentials", secret)
+        if response.status == 201:
+            acknowledged.add(name)
+        return response
+
+    def stored():
+        return {secret["name"] for secret in api.items("/v1/credentials")}
+
+    store("before")
+    with filled(daemon.state_dir):
+        refusal = next(r for r in (store(f"n{n}") for n in range(1000)) if r.status != 201)
+        assert (refusal.status, refusal.json["code"]) == (503, "capacity_unavailable")
+        assert "disk is full" in refusal.json["message"]
+        assert (stored(), witness.get()["state"]) == (acknowledged, "running")
+        daemon.kill()
+        daemon.launch()
+        assert daemon.process.wait(host.TIMEOUT) == 1
+        assert "space.db: database: its disk is full" in daemon.log()
+    daemon.start()
+    assert store("after").status == 201
+    assert (stored(), witness.read()) == (acknowledged, "kept")
+    daemon.cli("audit", "verify")
+    witness.delete()
+
+
+@pytest.mark.long
+def test_a_daemon_starts_on_a_full_pool_so_that_sandboxes_can_be_deleted(make_cramped_daemon):
+    daemon = make_cramped_daemon(16)
+    witness, unwanted = Witness.of(daemon.api.create(), "kept"), daemon.api.create()
+    for sandbox in (witness, unwanted):
+        sandbox.act("suspend")
+    with filled(daemon.state_dir / "pool"):
+        daemon.restart()
+        assert failure_of(witness, "wake")["reason"] == "node_disk_capacity"
+        unwanted.delete()
+    witness.act("wake")
+    assert witness.read() == "kept"
+    witness.delete()
 
 
 def test_a_guest_that_takes_the_reserve_is_suspended_and_its_neighbour_is_not(make_cramped_daemon):
