@@ -20,7 +20,7 @@ typedef struct {
 static GMutex lock;
 static int spool_fd = -1;
 static int64_t spool_size;
-static bool is_broken = true;
+static _Atomic bool is_broken = true; /* each request reads it, without the lock */
 /* From the text of each record of this second to how often it has come again. */
 static GTree *repeats;
 static int64_t unwritten_denials;
@@ -79,7 +79,6 @@ void audit_set_spool(int fd)
 
 bool audit_is_working(void)
 {
-    SCOPE_LOCK(&lock);
     return !is_broken;
 }
 

@@ -16,6 +16,7 @@ typedef struct {
     char *server_name; /* of terminated TLS; else NULL */
     Mask *mask;        /* every secret that this connection has carried */
     bool is_denial_recorded;
+    char *own_host; /* server_name with the flow's port, or NULL */
 } Session;
 
 bool web_read_name(const char *text, size_t size, char **ret_name, GError **error)
@@ -79,6 +80,14 @@ static void report_missing_secret(const Flow *flow, HttpExchange *exchange, cons
                       error->message);
 }
 
+/* True if Host is the TLS server name, spelled as write_host would. Nearly every one is. */
+static bool has_own_host(const Session *session, const HttpHead *request)
+{
+    const char *header = http_header_get(request, "Host");
+    return session->server_name && header &&
+           (g_str_equal(header, session->server_name) || g_str_equal(header, session->own_host));
+}
+
 static bool read_host(const HttpHead *request, char **ret_name, int *ret_port, GError **error)
 {
     const char *header = http_header_get(request, "Host");
@@ -108,7 +117,8 @@ static bool admit(Session *session, HttpExchange *exchange)
     g_autoptr(GError) error = NULL;
     g_autofree char *name = NULL;
     int port = 0;
-    if (!read_host(exchange->request, &name, &port, &error)) {
+    bool is_own = has_own_host(session, exchange->request);
+    if (!is_own && !read_host(exchange->request, &name, &port, &error)) {
         refuse(session, exchange, "bad_name", error->message);
         return false;
     }
@@ -117,6 +127,8 @@ static bool admit(Session *session, HttpExchange *exchange)
         return false;
     }
     session->is_denial_recorded = false;
+    if (is_own)
+        return true;
     if (session->server_name && g_strcmp0(name, session->server_name) != 0) {
         g_autofree char *detail = g_strdup_printf(
             "the request is for %s, which is not the TLS server name", name ? name : "no name");
@@ -213,7 +225,9 @@ void web_serve(Flow *flow, bool is_terminated)
 {
     g_autofree char *server_name = is_terminated ? g_strdup(flow->route.name) : NULL;
     g_autoptr(Mask) mask = mask_new();
-    Session session = {flow, server_name, mask,
+    g_autofree char *own_host =
+        server_name ? g_strdup_printf("%s:%d", server_name, flow->route.port) : NULL;
+    Session session = {flow, server_name, mask, .own_host = own_host,
                        .is_denial_recorded = is_terminated && flow->was_denied};
     flow->protocol = is_terminated ? "https" : "http";
     fiber_run(serve_requests, &session);

@@ -17,6 +17,7 @@ typedef struct {
     bool has_ended; /* all of it is in `pending`, or sent */
     GString *staged;
     char *buffer;
+    size_t buffer_size;
     const char *pending; /* into `staged` or `buffer` */
     size_t pending_size;
     struct pollfd wait; /* fd is -1 unless it is blocked */
@@ -107,14 +108,24 @@ static bool run_filter(Relay *relay, const char **bytes, size_t *size, GError **
     return true;
 }
 
+/* A small body gets a small buffer, which the allocator has at hand without a lock. */
+static void flow_make_buffer(Flow *flow)
+{
+    if (flow->buffer)
+        return;
+    uint64_t announced = flow->body->remaining;
+    flow->buffer_size = announced > 0 ? MIN(announced, BUFFER_SIZE) : BUFFER_SIZE;
+    flow->buffer = g_malloc(flow->buffer_size);
+}
+
 /* Reads some of the body, and queues it behind what is staged. */
 static bool flow_fill(Relay *relay, Flow *flow, GError **error)
 {
     ssize_t count = 0;
     if (!http_body_is_done(flow->body)) {
         short events = 0;
-        flow->buffer = flow->buffer ? flow->buffer : g_malloc(BUFFER_SIZE);
-        count = http_body_try_read(flow->body, flow->buffer, BUFFER_SIZE, &events, error);
+        flow_make_buffer(flow);
+        count = http_body_try_read(flow->body, flow->buffer, flow->buffer_size, &events, error);
         if (count < 0)
             return flow->pending_size > 0 ? events != 0 : flow_block(flow, flow->from, events);
     }
@@ -168,6 +179,7 @@ static bool start_tunnel(Relay *relay, GError **error)
     relay->exchange->body = http_body_until_close(relay->up.from);
     relay->response_body = http_body_until_close(relay->down.from);
     relay->up.is_chunked = false;
+    g_clear_pointer(&relay->up.buffer, g_free);
     return flow_start(relay, &relay->up, &relay->exchange->body, error) &&
            flow_start(relay, &relay->down, &relay->response_body, error);
 }
