@@ -28,5 +28,7 @@ foreach name, target : fuzz_targets
   program = executable('fuzz_' + name, 'fuzz_@0@.c'.format(name), target.get('sources', []),
                        dependencies: target['deps'], link_whole: fuzz_lib, link_args: link_args,
                        build_by_default: false)
-  test('fuzz_' + name, program, args: meson.current_source_dir() / 'corpus' / name, timeout: 120)
+  if not is_fuzzing
+    test('fuzz_' + name, program, args: meson.current_source_dir() / 'corpus' / name, timeout: 120)
+  endif
 endforeach
