@@ -164,6 +164,8 @@ void confine_and_exec(const Confinement *plan)
     set_limit(RLIMIT_CORE, 0);
     set_limit(RLIMIT_FSIZE, spec->file_size_max);
     set_limit(RLIMIT_NOFILE, spec->open_files_max);
+    /* Guest memory cannot use huge pages, and they would round each small buffer up to 2 MiB. */
+    must(prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0) == 0, "turn huge pages off");
     drop_privileges(uid, spec->has_tun);
 
     sigset_t no_signals;
