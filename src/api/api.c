@@ -22,6 +22,7 @@
 #include "control/snapshot.h"
 #include "store/replica.h"
 
+#include <malloc.h>
 #include <openssl/crypto.h>
 #include <signal.h>
 
@@ -44,10 +45,16 @@ const Setting *const api_setting_tables[] = {
 };
 // clang-format on
 
-static HttpServer server = {.handle = router_dispatch};
+/* Each has a thread, and up to three descriptors. */
+#define CONNECTIONS_MAX 8192
+#define TRIM_SECONDS 10
+
+static HttpServer server = {.handle = router_dispatch, .max_connections = CONNECTIONS_MAX};
 
 bool api_prepare(const ApiLaunch *launch, GError **error)
 {
+    /* Small freed blocks would pin the top of each thread's arena, where no trim reaches. */
+    mallopt(M_MXFAST, 0);
     /* Other threads are still at work when the process exits. */
     OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL);
     if (!listener_prepare(launch->listener, error) || !preview_check_settings(error) ||
@@ -84,7 +91,9 @@ bool api_run(const ApiLaunch *launch, GError **error)
     sigset_t signals;
     sigemptyset(&signals);
     sigaddset(&signals, SIGTERM);
-    sigwait(&signals, &(int){0});
+    /* The allocator would keep what a burst of connections took. */
+    while (sigtimedwait(&signals, NULL, &(struct timespec){.tv_sec = TRIM_SECONDS}) < 0)
+        malloc_trim(0);
     bool is_stored = audit_flush(error) && hold_store_activity(error);
     replica_leave();
     return is_stored;

@@ -118,8 +118,24 @@ static bool prepare(char **argv, GError **error)
                                      : prepare_api(error);
 }
 
+/* Before 2.76, GLib's slice allocator keeps about 20 KiB of each thread in a burst of connections.
+ * It reads its setting before main, so the program starts over. If that fails, it only goes on. */
+static void avoid_slice_allocator(char **argv)
+{
+    if (!glib_check_version(2, 76, 0) || g_getenv("G_SLICE"))
+        return;
+    g_autofree char *program = g_file_read_link("/proc/self/exe", NULL);
+    g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
+    g_strv_builder_add(builder, "space");
+    g_strv_builder_addv(builder, (const char **)argv);
+    g_auto(GStrv) command = g_strv_builder_end(builder);
+    if (program && g_setenv("G_SLICE", "always-malloc", TRUE))
+        execv(program, command);
+}
+
 int verb_serve(char **argv)
 {
+    avoid_slice_allocator(argv);
     g_autoptr(GError) error = NULL;
     if (!daemon_load_settings(NULL,
                               "Usage: space serve [OPTIONS]\n\nRuns the daemon, after `space init` "
