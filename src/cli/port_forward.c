@@ -41,7 +41,7 @@ static json_t *current_session(Forward *forward, GError **error)
         forward->session_time = clock_now();
         forward->session = client_call(forward->client, "POST", path, request, error);
     }
-    return json_incref(forward->session);
+    return json_deep_copy(forward->session);
 }
 
 static bool carry(const Visitor *visitor, GError **error)
