@@ -9,6 +9,8 @@ import os
 import re
 import socket
 import subprocess
+import time
+from collections import Counter
 
 import pytest
 
@@ -163,13 +165,16 @@ for n in range(60000):
     peer.sendto(b"\0\7\1\0\0\1" + bytes(6) + name + b"\0\1\0\1", ("10.11.0.1", 53))
     if n == 1000:
         print(flush=True)'"""
-    allowed = policy("*.example.org")
+    allowed, start = policy("*.example.org"), time.monotonic()
     with beside(world_daemon, neighbour, script, network_policy=allowed) as (hog, stream):
         assert Result.collect(stream).exit_code == 0
-        records = len(list(hog.api.items(f"/v1/audit?sandbox_id={hog.id}&limit=1000")))
+        records = hog.api.items(f"/v1/audit?sandbox_id={hog.id}&limit=1000")
+        kinds, seconds = Counter(record["kind"] for record in records), time.monotonic() - start
         peak = kib(world_daemon.gateway(hog.id), "VmHWM")
-        print(f"gateway: {peak} KiB, {records} audit records")
-        assert 0 < records < 3000 and (host.SANITIZED or peak < 32 << 10)
+        print(f"gateway: {peak} KiB, audit records in {seconds:.0f} s: {kinds}")
+        # The rations of docs/limits.md, and a record each second that counts the other denials.
+        assert 0 < kinds["deny"] <= 2000 + 3 * seconds and kinds["allow"] <= 2000 + 200 * seconds
+        assert host.SANITIZED or peak < 32 << 10
         assert not world.resolver.asked("example.org") and not world.resolver.asked("example.net")
 
 
