@@ -14,8 +14,13 @@ src_include = include_directories('src')
 if get_option('sanitize') != ''
   sanitize_args = ['-fsanitize=' + get_option('sanitize'), '-fno-sanitize-recover=all',
                    '-fno-omit-frame-pointer']
+  sanitize_deps = []
+  if get_option('sanitize') == 'thread'
+    subdir('tests/tsan')
+  endif
   host_dep = declare_dependency(compile_args: sanitize_args + '-DSPACE_SANITIZED',
-                                link_args: sanitize_args, include_directories: src_include)
+                                link_args: sanitize_args, include_directories: src_include,
+                                dependencies: sanitize_deps)
 else
   host_dep = declare_dependency(
     compile_args: get_option('optimization') == '0' ? [] : ['-D_FORTIFY_SOURCE=2'],

@@ -15,7 +15,7 @@ static const char allowed_calls[] =
     "rt_sigaction rt_sigprocmask rt_sigreturn restart_syscall exit exit_group "
     "clock_gettime gettimeofday time clock_nanosleep getrandom getpid gettid tgkill"
 #ifdef SPACE_SANITIZED
-    " open openat readlink pipe pipe2 sigaltstack sched_getaffinity prlimit64"
+    " open openat readlink pipe pipe2 sigaltstack sched_getaffinity prlimit64 nanosleep"
 #endif
     ;
 

@@ -9,7 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#ifdef SPACE_SANITIZED
+#ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/lsan_interface.h>
 #endif
 
@@ -25,7 +25,7 @@ void supervisor_play(const Role *role)
     g_autoptr(GError) error = NULL;
     if (!role->run(&error))
         log_error("%s", error->message);
-#ifdef SPACE_SANITIZED
+#ifdef __SANITIZE_ADDRESS__
     __lsan_do_leak_check();
 #endif
     /* Other threads still run, so the libraries must not be torn down. */

@@ -13,7 +13,7 @@ from typing import TypeVar
 ROOT = Path(__file__).resolve().parents[3]
 BUILD = Path(os.environ.get("SPACE_TEST_BUILD", ROOT / "build"))
 SPACE = BUILD / "space"
-SANITIZED = BUILD.name == "build-sanitize"
+SANITIZED = BUILD.name in ("build-sanitize", "build-tsan")
 # The runtime that every daemon is told to use, or None to let it choose.
 RUNTIME = os.environ.get("SPACE_TEST_RUNTIME")
 USES_POSTGRES = "SPACE_TEST_POSTGRES" in os.environ

@@ -1,4 +1,4 @@
-"""Finds the reports of ASan, LSan and UBSan in what our processes print."""
+"""Finds the reports of ASan, LSan, TSan and UBSan in what our processes print."""
 
 import contextlib
 import re
@@ -7,7 +7,10 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import BinaryIO
 
-_REPORT = re.compile(r"(ERROR|SUMMARY): \w+Sanitizer|Sanitizer:DEADLYSIGNAL|:\d+: runtime error: ")
+_REPORT = re.compile(
+    r"(ERROR|FATAL|SUMMARY): \w+Sanitizer|WARNING: ThreadSanitizer|Sanitizer:DEADLYSIGNAL"
+    r"|:\d+: runtime error: "
+)
 
 
 def find(text: str) -> str | None:
