@@ -63,14 +63,25 @@ static bool is_in_bytes(const char *value)
     return value && take_text(&value, UNIT);
 }
 
+/* Its range says which bytes to change, so a wider one would destroy others. */
+static bool is_write(const HttpHead *request)
+{
+    static const char *const methods[] = {"PUT", "PATCH", "DELETE", NULL};
+    return g_strv_contains(methods, request->method);
+}
+
 RangeCut range_widen(HttpHead *request, size_t margin)
 {
     RangeCut cut = {(int64_t)margin, .is_head = g_str_equal(request->method, "HEAD"),
                     .last = INT64_MAX, .suffix = UNKNOWN};
     for (size_t i = 0; i < G_N_ELEMENTS(range_headers); i++) {
         const char *value = http_header_get(request, range_headers[i]);
-        if (!is_in_bytes(value))
+        if (!value || (!is_in_bytes(value) && http_header_count(request, range_headers[i]) == 1))
             continue;
+        if (is_write(request)) {
+            cut.is_asked = true;
+            continue;
+        }
         http_header_remove(request, range_headers[i]);
         if (cut.is_asked || !read_range(&cut, value))
             continue;

@@ -13,7 +13,8 @@ typedef struct {
     int64_t to_skip, to_keep; /* of the response's body */
 } RangeCut;
 
-/* A byte range that is not one plain interval is dropped, so the server sends everything. */
+/* A byte range that is not one plain interval is dropped, so the server sends everything.
+ * That of a write stays as it is. */
 RangeCut range_widen(HttpHead *request, size_t margin);
 /* Fits the head to what the guest will get. Fails for a part that lacks its margin. */
 bool range_narrow(RangeCut *cut, HttpHead *response, GError **error);

@@ -25,14 +25,21 @@ static void scene_clear(Scene *scene)
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Scene, scene_clear)
 
+static void ask_by(Scene *scene, const char *method, const char *first, const char *second)
+{
+    *scene = (Scene){mask_new(), .request = http_request_new(method, "/")};
+    mask_add(scene->mask, SECRET);
+    if (first)
+        http_header_add(scene->request, "Range", first);
+    if (second)
+        http_header_add(scene->request, "Range", second);
+    echo_guard(&scene->guard, scene->mask, scene->request, &scene->proxy);
+}
+
 /* Returns the Range that the server gets. */
 static const char *ask(Scene *scene, const char *range)
 {
-    *scene = (Scene){mask_new(), .request = http_request_new("GET", "/")};
-    mask_add(scene->mask, SECRET);
-    if (range)
-        http_header_add(scene->request, "Range", range);
-    echo_guard(&scene->guard, scene->mask, scene->request, &scene->proxy);
+    ask_by(scene, "GET", range, NULL);
     return http_header_get(scene->request, "Range");
 }
 
@@ -123,6 +130,21 @@ UNIT_TEST(a_part_without_its_margins_is_cut_or_refused)
     assert_false(answer_with(&several, "Content-Type", "multipart/byteranges; boundary=a"));
 }
 
+UNIT_TEST(a_write_keeps_its_range)
+{
+    g_auto(Scene) scene = {0};
+    ask_by(&scene, "PUT", "bytes=41-43", NULL);
+    assert_string_equal(http_header_get(scene.request, "Range"), "bytes=41-43");
+    assert_null(answer(&scene, 41, 43));
+}
+
+UNIT_TEST(a_byte_range_cannot_hide_behind_another_unit)
+{
+    g_auto(Scene) scene = {0};
+    ask_by(&scene, "GET", "items=0-1", "bytes=41-43");
+    assert_null(http_header_get(scene.request, "Range"));
+}
+
 UNIT_TEST(pages_of_a_list_pass_unchanged)
 {
     g_auto(Scene) scene = {0};
@@ -138,6 +160,8 @@ int main(void)
         cmocka_unit_test(a_range_past_the_end_stays_unsatisfiable),
         cmocka_unit_test(other_byte_ranges_are_not_passed_on),
         cmocka_unit_test(a_part_without_its_margins_is_cut_or_refused),
+        cmocka_unit_test(a_write_keeps_its_range),
+        cmocka_unit_test(a_byte_range_cannot_hide_behind_another_unit),
         cmocka_unit_test(pages_of_a_list_pass_unchanged),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
