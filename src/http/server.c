@@ -29,9 +29,10 @@ static void linger(Stream *stream)
     stream_end_writing(stream);
     Deadline deadline = deadline_in(LINGER_TIME);
     char discarded[4096];
+    /* The empty poll lets other fibers run, as reading a fast upload never waits. */
     while (deadline_poll_ms(deadline) > 0 &&
            stream_read(stream, discarded, sizeof discarded, deadline, NULL) > 0)
-        continue;
+        deadline_poll(NULL, 0, 0);
 }
 
 static void refuse_malformed(const HttpServer *server, Stream *stream, const GError *error)
