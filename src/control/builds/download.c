@@ -79,8 +79,9 @@ static curl_socket_t open_socket(void *data, G_GNUC_UNUSED curlsocktype purpose,
                                  struct curl_sockaddr *peer)
 {
     Transfer *transfer = data;
+    /* A second look-up may find a public address, which must not lead round the proxy. */
     if (transfer->uses_proxy || transfer->request->may_be_private ||
-        is_elsewhere_and_public(&peer->addr))
+        (!upstream_proxy()->origin && is_elsewhere_and_public(&peer->addr)))
         return socket(peer->family, peer->socktype | SOCK_CLOEXEC, peer->protocol);
     transfer->has_denied_address = true;
     return CURL_SOCKET_BAD;
