@@ -1,6 +1,8 @@
 #include "base/log.h"
 #include "cli/daemon/options.h"
 #include "cli/verbs.h"
+#include "cluster/settings.h"
+#include "worker/cluster/lease.h"
 #include "worker/settings.h"
 #include "worker/setup.h"
 #include "worker/state_dir.h"
@@ -17,6 +19,8 @@ static const Setting settings[] = {
 static bool init(GError **error)
 {
     pid_t daemon = 0;
+    if (cluster_role_is("worker"))
+        lease_require();
     if (state_dir_lock(STATE_LOCK_DAEMON, &daemon, error))
         return worker_init(refreshes, error);
     if (!daemon || refreshes || worker_settings.kernel || !setup_is_done())

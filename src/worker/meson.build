@@ -21,6 +21,7 @@ worker_deps = [base_dep, http_dep, model_dep, rpc_dep, wire_dep, dependency('lib
 worker_dep = declare_dependency(
   link_with: static_library('worker', embedded_sources, files(
     'capacity.c',
+    'cluster/fence.c',
     'cluster/folder.c',
     'cluster/lease.c',
     'cluster/moving.c',

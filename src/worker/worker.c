@@ -6,6 +6,7 @@
 #include "base/socket.h"
 #include "base/thread.h"
 #include "base/tool.h"
+#include "worker/cluster/fence.h"
 #include "worker/cluster/folder.h"
 #include "worker/cluster/lease.h"
 #include "worker/cluster/moving.h"
@@ -47,10 +48,10 @@ static bool set_up_host(bool refreshes, GError **error)
 /* Adoption comes before the boot, so that the boot's VM is not taken for an orphan. */
 static bool set_up(bool refreshes, bool *ret_knows_all, GError **error)
 {
-    if (!set_up_host(refreshes, error) || !gateways_prepare(error))
+    if (!set_up_host(refreshes, error) || !gateways_prepare(error) || !fence_remove(error))
         return false;
     *ret_knows_all = sandboxes_adopt();
-    if (!setup_seed_base(node.seed_image, error))
+    if ((lease_is_required() && !fence_start(error)) || !setup_seed_base(node.seed_image, error))
         return false;
     if (*ret_knows_all)
         setup_collect();

@@ -25,9 +25,14 @@ void lease_require(void)
     lease_end = 0;
 }
 
+bool lease_is_required(void)
+{
+    return lease_end != DEADLINE_NEVER;
+}
+
 bool lease_has_lapsed(void)
 {
-    return is_surrendered || (lease_end != DEADLINE_NEVER && deadline_poll_ms(lease_end) == 0);
+    return is_surrendered || deadline_poll_ms(lease_end) == 0;
 }
 
 static void apply_lease(const char *id)

@@ -8,6 +8,7 @@ extern const RpcMethod lease_methods[];
 
 /* From now on guests need a lease, which there is none of yet. Call it before adoption. */
 void lease_require(void);
+bool lease_is_required(void);
 bool lease_start(GError **error);
 bool lease_has_lapsed(void);
 /* Gives it up, and returns once the guests are paused. */

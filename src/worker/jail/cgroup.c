@@ -104,10 +104,15 @@ bool cgroups_open(GError **error)
     return !is_v2() || enable_controllers(error);
 }
 
+/* The first hierarchy's group is made first and removed last. */
+char *cgroups_folder(void)
+{
+    return group_path(hierarchies()[0], "", NULL);
+}
+
 char **cgroups_list(void)
 {
-    /* The first hierarchy's group is made first and removed last. */
-    g_autofree char *folder = group_path(hierarchies()[0], "", NULL);
+    g_autofree char *folder = cgroups_folder();
     g_auto(GStrv) names = directory_list(folder);
     g_autoptr(GStrvBuilder) groups = g_strv_builder_new();
     for (char **name = names; *name; name++) {
@@ -139,6 +144,19 @@ bool cgroup_make(const char *name, const CgroupLimits *limits, GError **error)
                         error) &&
            write_number(name, "pids.max", limits->tasks, error) &&
            cgroup_set_cpu(name, limits->cpu_percent, error);
+}
+
+bool cgroup_make_for(const char *name, pid_t pid, GError **error)
+{
+    g_autofree char *number = g_strdup_printf("%d", pid);
+    for (const char *const *hierarchy = hierarchies(); *hierarchy; hierarchy++) {
+        g_autofree char *folder = group_path(*hierarchy, name, NULL);
+        g_autofree char *members = path_join(folder, "cgroup.procs");
+        if (!directory_make(folder, 0755, error) ||
+            !file_write(members, number, strlen(number), 0, error))
+            return false;
+    }
+    return true;
 }
 
 bool cgroup_remove(const char *name, GError **error)

@@ -19,12 +19,15 @@ typedef struct {
 const char *cgroups_missing_controller(void);
 /* Makes the instance's folders, and fails if a controller is missing. */
 bool cgroups_open(GError **error);
-/* The names of the instance's groups. */
+/* A folder that has each of the instance's groups, and their names. */
+char *cgroups_folder(void);
 char **cgroups_list(void);
 /* Ends every process of the instance, and removes its folders. */
 bool cgroups_remove_all(GError **error);
 
 bool cgroup_make(const char *name, const CgroupLimits *limits, GError **error);
+/* Makes a group with no limits, and moves a process of our own there. */
+bool cgroup_make_for(const char *name, pid_t pid, GError **error);
 /* Kills what is in it. A missing group is fine. */
 bool cgroup_remove(const char *name, GError **error);
 bool cgroup_set_cpu(const char *name, int64_t cpu_percent, GError **error);

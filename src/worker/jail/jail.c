@@ -146,6 +146,11 @@ void jail_kill(const Jail *jail)
     pidfd_send_signal(jail->pid_fd, SIGKILL, NULL, 0);
 }
 
+void jail_continue(const Jail *jail)
+{
+    pidfd_send_signal(jail->pid_fd, SIGCONT, NULL, 0);
+}
+
 void jail_free(Jail *jail)
 {
     if (!jail)

@@ -43,6 +43,8 @@ Jail *jail_start(const JailSpec *spec, GError **error);
 Jail *jail_adopt(const char *name, GError **error);
 /* Asks for the process's end without waiting. */
 void jail_kill(const Jail *jail);
+/* Lets the process go on if a signal has stopped it. */
+void jail_continue(const Jail *jail);
 /* Ends the process, waits, and removes the cgroup. */
 void jail_free(Jail *jail);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Jail, jail_free)

@@ -35,6 +35,7 @@ static bool take_over_vm(HeldSandbox *sandbox, GError **error)
     g_autoptr(GError) problem = NULL;
     if (!sandbox_network_apply(sandbox, &problem))
         log_warning("%s has no network: %s", sandbox->id, problem->message);
+    jail_continue(sandbox->vm->jail); /* see cluster/fence.h */
     claim_resume(sandbox);
     /* On a thread, so that one guest that hangs holds up no other. */
     if (thread_start("settle", settle, sandbox_ref(sandbox), error))
