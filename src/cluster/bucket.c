@@ -127,7 +127,9 @@ static GByteArray *try_request(Bucket *bucket, const Request *request, GError **
     /* Completing an upload can fail after its status has gone out. */
     bool may_be_error = status >= 300 || g_str_equal(request->method, "POST");
     g_autofree char *fault = may_be_error ? find_element(reply, "Code") : NULL;
-    if (status < 300 && !fault)
+    /* S3 deletes what is not there without complaint, but not every server that is like it. */
+    bool is_gone = g_str_equal(request->method, "DELETE") && g_strcmp0(fault, "NoSuchKey") == 0;
+    if ((status < 300 && !fault) || is_gone)
         return g_steal_pointer(&reply);
     g_autofree char *name = g_utf8_make_valid(fault ? fault : "", -1);
     bool will_pass = status < 300 || status >= 500 || status == 408 || status == 429 ||
@@ -202,13 +204,15 @@ static bool begin_parts(Upload *upload, GError **error)
     return id || fail(error, ERROR_PROTOCOL, "the S3 server gave no id for the upload");
 }
 
+/* Some servers insist that all parts but the last have one size. */
 static bool send_part(Upload *upload, GError **error)
 {
     if (!upload->id && !begin_parts(upload, error))
         return false;
     int number = ++upload->part_count;
     g_autofree char *query = g_strdup_printf("partNumber=%d&uploadId=%s", number, upload->id);
-    Request request = {"PUT", upload->key, query, upload->pending->data, upload->pending->len};
+    guint size = MIN(upload->pending->len, PART_SIZE);
+    Request request = {"PUT", upload->key, query, upload->pending->data, size};
     if (!run(upload->bucket, &request, error))
         return false;
     struct curl_header *tag = NULL;
@@ -216,15 +220,16 @@ static bool send_part(Upload *upload, GError **error)
         return fail(error, ERROR_PROTOCOL, "the S3 server gave no ETag for a part");
     g_string_append_printf(upload->parts, "<Part><PartNumber>%d</PartNumber><ETag>%s</ETag></Part>",
                            number, tag->value);
-    g_byte_array_set_size(upload->pending, 0);
+    g_byte_array_remove_range(upload->pending, 0, size);
     return true;
 }
 
 bool upload_add(Upload *upload, const GByteArray *data, GError **error)
 {
-    if (upload->pending->len >= PART_SIZE && !send_part(upload, error))
-        return false;
     g_byte_array_append(upload->pending, data->data, data->len);
+    while (upload->pending->len > PART_SIZE)
+        if (!send_part(upload, error))
+            return false;
     return true;
 }
 
