@@ -23,11 +23,13 @@ static _Atomic Deadline lease_end;
 static GMutex lock;
 static char *api_fingerprint; /* NULL until it has joined */
 static json_t *bucket_settings;
+static char *ready_path; /* a file from its first lease on, for a probe */
 
 typedef struct {
     Stream *api;
     size_t turn; /* among --join */
     int64_t period;
+    Deadline leaves_at; /* DEADLINE_NEVER until it is told to stop */
 } Heart;
 
 bool heartbeat_has_lease(void)
@@ -51,6 +53,8 @@ Bucket *heartbeat_open_bucket(GError **error)
 bool heartbeat_prepare(const LinkLaunch *launch, GError **error)
 {
     link_launch = launch;
+    ready_path = path_join(launch->data_dir, "ready");
+    unlink(ready_path);
     g_autofree char *pin_path = path_join(launch->data_dir, "cluster.pin");
     if (file_exists(pin_path) && !(api_fingerprint = file_read(pin_path, FILE_MAX, NULL, error)))
         return false;
@@ -133,6 +137,8 @@ static bool take_lease(const json_t *grant, Deadline until, GError **error)
         call_worker(WORKER_NODE_RENEW, json_pack("{s:I}", "until", (json_int_t)until), error);
     if (!renewed)
         return false;
+    if (!heartbeat_has_lease())
+        file_write(ready_path, "", 0, 0600, NULL);
     SCOPE_LOCK(&lock);
     json_decref(bucket_settings);
     bucket_settings = json_deep_copy(json_object_get(grant, "bucket"));
@@ -148,6 +154,7 @@ static bool beat(Heart *heart, json_t *report, GError **error)
     g_autofree char *own_address = socket_local_address(link_launch->listener);
     json_object_set_new(report, "port", json_string(strrchr(own_address, ':') + 1));
     json_object_set_new(report, "address", json_text(cluster_settings.advertise));
+    json_object_set_new(report, "is_leaving", json_boolean(heart->leaves_at != DEADLINE_NEVER));
     if (heartbeat_has_lease())
         json_object_del(report, "sandboxes");
     /* The lease counts from before the api hears of it, so it ends here first. */
@@ -156,25 +163,30 @@ static bool beat(Heart *heart, json_t *report, GError **error)
     if (!grant)
         return false;
     int64_t lease = MILLISECONDS(json_get_int(grant, "lease_ms"));
-    heart->period = lease / BEATS_PER_LEASE;
+    heart->period = heart->leaves_at == DEADLINE_NEVER ? lease / BEATS_PER_LEASE : RETRY_PAUSE;
+    if (json_get_bool(grant, "may_leave"))
+        heart->leaves_at = 0;
     return take_lease(grant, sent_at + lease, error);
 }
 
-/* False once it is time to end. */
-static bool rest(int64_t time)
+/* False once it is time to end. The worker is stopped after the link, so it can drain meanwhile. */
+static bool rest(Heart *heart, int64_t time)
 {
     sigset_t endings;
     sigemptyset(&endings);
     sigaddset(&endings, SIGTERM);
     struct timespec timeout = {time / SECONDS(1), time % SECONDS(1) * 1000};
-    return sigtimedwait(&endings, NULL, &timeout) < 0;
+    if (sigtimedwait(&endings, NULL, &timeout) > 0)
+        heart->leaves_at = deadline_in(SECONDS(cluster_settings.drain_seconds));
+    return heart->leaves_at == DEADLINE_NEVER ||
+           (deadline_poll_ms(heart->leaves_at) > 0 && heartbeat_has_lease());
 }
 
 bool heartbeat_run(GError **error)
 {
-    Heart heart = {0};
+    Heart heart = {.leaves_at = DEADLINE_NEVER};
     g_autofree char *last_complaint = NULL;
-    for (int64_t pause = 0; rest(pause);) {
+    for (int64_t pause = 0; rest(&heart, pause);) {
         g_autoptr(GError) cause = NULL;
         /* A first set-up keeps the worker busy for minutes. */
         auto_json json_t *report = call_worker(WORKER_NODE_REPORT, NULL, NULL);
@@ -192,5 +204,6 @@ bool heartbeat_run(GError **error)
         last_complaint = cause ? g_strdup(cause->message) : NULL;
     }
     stream_free(heart.api);
+    unlink(ready_path);
     return true;
 }

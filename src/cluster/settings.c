@@ -17,6 +17,8 @@ const Setting cluster_setting_table[] = {
     {"join", SETTING_LIST, &cluster_settings.join, "For a worker: the HOST:PORT of an api"},
     {"advertise", SETTING_STRING, &cluster_settings.advertise,
      "For a worker: the HOST:PORT that apis reach it at (default: where it calls from)"},
+    {"drain-seconds", SETTING_INT, &cluster_settings.drain_seconds,
+     "For a worker: for how long it may move its sandboxes away when it is told to stop", 0, 86400},
     {"lease-seconds", SETTING_INT, &cluster_settings.lease_seconds,
      "For an api: for how long a worker that is cut off keeps its guests running", 3, 3600},
     {"s3-url", SETTING_STRING, &cluster_settings.s3_url,

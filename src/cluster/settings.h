@@ -10,6 +10,7 @@ typedef struct {
     /* A worker's. */
     char **join;
     const char *advertise;
+    int64_t drain_seconds;
     /* An api's. */
     int64_t lease_seconds;
     const char *s3_url, *s3_region, *s3_access_key, *s3_secret_key;

@@ -8,17 +8,23 @@
  * of its epoch there, so an older copy can be told from the true one. */
 #pragma once
 
+#include "base/clock.h"
+
 #define GENERATION_SHIFT 32
+/* For a call that moves files to or from the bucket. */
+#define ARCHIVE_TIMEOUT HOURS(6)
 
 /* From a worker's link to an api, over TLS. */
 
 /* {node_id, proof} -> {proof}. Each side proves that it has the join token, and from then on knows
  * the other by its key. */
 #define API_NODE_JOIN "node.join"
-/* {info: Info, port, [address], [sandboxes: [id]]} -> {lease_ms, bucket: Bucket, stale}
+/* {info: Info, port, [address], [sandboxes: [id]], is_leaving}
+ * -> {lease_ms, bucket: Bucket, stale, may_leave}
  * A worker without a lease must list its sandboxes, else this is ERROR_CONFLICT. `stale` then has
  * the parameters of a sandbox.evict for each that is no longer its own. A worker that is unknown
- * is ERROR_NOT_FOUND; one that was removed, ERROR_FORBIDDEN. */
+ * is ERROR_NOT_FOUND; one that was removed, ERROR_FORBIDDEN. One that is leaving is drained,
+ * and `may_leave` once it is empty or no other worker could take a sandbox. */
 #define API_NODE_HEARTBEAT "node.heartbeat"
 
 /* From the link to its worker. */

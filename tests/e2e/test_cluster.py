@@ -43,6 +43,7 @@ def servers(store):
 def fleet(servers, postgres, make_module_daemon):
     env = postgres.new_database(SERVICES) | servers.env()
     api_flags = ["--role", "api", "--allow-plain-http", "--lease-seconds", LEASE_SECONDS]
+    api_flags += ["--replica-lease-seconds", "8"]
     replicas = [Host(make_module_daemon(*api_flags, env=env, start=False), n) for n in (2, 3)]
     flags = ["--role", "worker", "--join", ",".join(f"{r.address}:7400" for r in replicas)]
     workers = [Worker(make_module_daemon(*flags, start=False), n) for n in (4, 5)]
@@ -230,6 +231,44 @@ def test_a_partition_never_runs_a_sandbox_twice(cluster):
     assert (taken.read(), left.read()) == ("older", "left")
 
 
+def test_guests_stop_with_a_daemon_that_is_killed(cluster):
+    first = cluster.workers[0]
+    (sandbox,) = witnesses(cluster, first, "kept")
+    vmm = first.daemon.vmm(sandbox.id)
+    first.daemon.kill()
+    wait_until(lambda: "stopped" in vmm.status()["State"], "the VMM to be stopped")
+    first.daemon.launch()
+    wait_until(lambda: "stopped" not in vmm.status()["State"], "the VMM to be adopted")
+    wait_until(lambda: (first.daemon.state_dir / "api/ready").exists(), "a lease")
+    cluster.wait_for(first, "ready")
+    sandbox.wait_for_state("running")
+    assert sandbox.read() == "kept"
+
+
+def test_a_replica_dies_in_mid_move(cluster):
+    first, second = cluster.workers
+    (sandbox,) = witnesses(cluster, first, "moved")
+    sandbox.act("suspend")
+    other, doomed = (replica.daemon for replica in cluster.replicas)
+    # With the other away, each try at the move falls to the one that is to die.
+    other.stop()
+    try:
+        doomed.crash_at("move-assigned")
+        with contextlib.suppress(ConnectionError):
+            doomed.api.post(f"/v1/nodes/{first.id}:drain")
+        doomed.wait_for_crash()
+        doomed.crash_at("move-imported")
+        doomed.wait_for_crash()
+    finally:
+        other.start()
+    try:
+        sandbox.act("wake")
+    finally:
+        cluster.cli("node", "undrain", first.id)
+    assert (sandbox.read(), first.has(sandbox), second.has(sandbox)) == ("moved", False, True)
+    doomed.wait_ready()
+
+
 def test_the_servers_restart(cluster, postgres):
     first, second = cluster.workers
     stored, running = witnesses(cluster, first, "stored", "running")
@@ -298,6 +337,21 @@ def test_strangers_get_nothing(cluster, tmp_path):
     joining = {"node_id": worker.id, "proof": "0" * 64}
     assert b"different join tokens" in call_as_stranger(api, identity, "node.join", joining)
     assert worker.daemon.child("link").status()["CapEff"] == "0" * 16
+
+
+def test_a_worker_drains_before_it_stops(cluster):
+    first, second = cluster.workers
+    first.daemon.stop()
+    first.daemon.env["SPACE_DRAIN_SECONDS"] = "600"
+    first.daemon.launch()
+    del first.daemon.env["SPACE_DRAIN_SECONDS"]
+    cluster.wait_for(first, "ready")
+    (sandbox,) = witnesses(cluster, first, "moved")
+    assert first.daemon.stop() == 0
+    assert (sandbox.read(), second.has(sandbox)) == ("moved", True)
+    first.daemon.launch()
+    cluster.wait_for(first, "ready")
+    wait_until(lambda: not first.has(sandbox), "the old copy to go")
 
 
 def test_a_worker_restarts_and_is_removed(cluster):

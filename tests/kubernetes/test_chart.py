@@ -75,4 +75,14 @@ def test_a_sandbox_runs_a_command(node, store):
         node.kubectl("rollout", "status", f"--timeout={host.TIMEOUT}s", workload)
     api = Api(f"http://{service}:8080", token)
     with api.create() as sandbox:
-        assert sandbox.sh("echo $((6 * 7))") == "42"
+        assert sandbox.sh("echo $((6 * 7)) | tee /dev/shm/answer") == "42"
+
+        # With no other worker to drain to, the next pod adopts it.
+        (before,) = api.items("/v1/nodes")
+        node.kubectl("rollout", "restart", "daemonset/space-worker")
+        node.kubectl("rollout", "status", f"--timeout={host.TIMEOUT}s", "daemonset/space-worker")
+        path = f"/v1/nodes/{before['node_id']}"
+        host.wait_until(lambda: api.get(path)["state"] == "ready", "the worker")
+        assert api.get(path)["address"] != before["address"]
+        sandbox.wait_for_state("running")
+        assert sandbox.sh("cat /dev/shm/answer") == "42"

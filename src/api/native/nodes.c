@@ -17,7 +17,8 @@ static const char *state_of(const json_t *row)
         return "lost";
     if (!node_wait_ready(json_get_string(row, "id"), 0, NULL))
         return "unreachable";
-    return json_get_int(row, "is_draining") ? "draining" : "ready";
+    return json_get_int(row, "is_draining") || json_get_int(row, "is_leaving") ? "draining"
+                                                                               : "ready";
 }
 
 static json_t *node_to_json(const json_t *row)

@@ -9,7 +9,6 @@
 #include <string.h>
 
 #define IMAGE_PREFIX "sha256:"
-#define TRANSFER_TIMEOUT HOURS(6)
 /* Then it starts afresh, so that what was overwritten long ago can be collected. */
 #define DEPTH_MAX 8
 
@@ -113,7 +112,7 @@ static char *finish(Making *making, GError **error)
 {
     auto_json json_t *params = json_pack("{s:s, s:s, s:O}", "name", making->name, "archive_id",
                                          making->id, "parents", making->parents);
-    RpcRequest put = {WORKER_ARCHIVE_PUT, params, deadline_in(TRANSFER_TIMEOUT)};
+    RpcRequest put = {WORKER_ARCHIVE_PUT, params, deadline_in(ARCHIVE_TIMEOUT)};
     auto_json json_t *result = node_request(making->node_id, &put, error);
     auto_json json_t *row =
         result ? store_find("archive",
@@ -198,7 +197,7 @@ static json_t *params_for(const json_t *archive)
 static bool get(const char *node_id, json_t *params, GError **error)
 {
     auto_json json_t *taken = params;
-    RpcRequest request = {WORKER_ARCHIVE_GET, taken, deadline_in(TRANSFER_TIMEOUT)};
+    RpcRequest request = {WORKER_ARCHIVE_GET, taken, deadline_in(ARCHIVE_TIMEOUT)};
     auto_json json_t *result = taken ? node_request(node_id, &request, error) : NULL;
     return result != NULL;
 }
@@ -251,6 +250,14 @@ static bool fetch(const char *node_id, const char *name, const json_t *makers, G
     return archive && get(node_id, archives_pave(node_id, archive, error), error);
 }
 
+bool archives_note_copy(const char *node_id, const char *name, GError **error)
+{
+    return store_run(
+        SQL("INSERT INTO copies (name, node_id) VALUES ($1, $2) ON CONFLICT DO NOTHING",
+            SQL_TEXT(name), SQL_TEXT(node_id)),
+        error);
+}
+
 bool archives_deliver(const char *node_id, const char *name, GError **error)
 {
     g_autoptr(Turn) turn = turn_take(name, node_id);
@@ -263,8 +270,5 @@ bool archives_deliver(const char *node_id, const char *name, GError **error)
     auto_json json_t *makers = find_makers(name, node_id, error);
     bool is_maker = g_strcmp0(json_get_string(json_array_get(makers, 0), "node_id"), node_id) == 0;
     return makers && (is_maker || fetch(node_id, name, makers, error)) &&
-           store_run(
-               SQL("INSERT INTO copies (name, node_id) VALUES ($1, $2) ON CONFLICT DO NOTHING",
-                   SQL_TEXT(name), SQL_TEXT(node_id)),
-               error);
+           archives_note_copy(node_id, name, error);
 }

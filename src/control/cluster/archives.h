@@ -18,5 +18,7 @@ const char *archives_machine(const json_t *archive);
 
 /* Gets what the archive needs to the node, and returns the parameters with which to fetch it. */
 json_t *archives_pave(const char *node_id, const json_t *archive, GError **error);
+/* Records that the node has the image or snapshot. */
+bool archives_note_copy(const char *node_id, const char *name, GError **error);
 /* Sees to it that the node has the image or snapshot, storing it first if need be. */
 bool archives_deliver(const char *node_id, const char *name, GError **error);

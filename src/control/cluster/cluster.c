@@ -5,6 +5,7 @@
 #include "cluster/bucket.h"
 #include "cluster/peer.h"
 #include "cluster/settings.h"
+#include "control/cluster/archives.h"
 #include "control/cluster/collector.h"
 #include "control/cluster/roster.h"
 #include "control/cluster/warden.h"
@@ -23,6 +24,7 @@
 #define JOIN_TIMEOUT SECONDS(10)
 
 static char *data_key;
+static GRegex *digest_pattern;
 
 int64_t cluster_lease(void)
 {
@@ -126,18 +128,17 @@ static json_t *find_stale(const char *node_id, const json_t *ids, GError **error
     return g_steal_pointer(&stale);
 }
 
-/* Locks the row, so that no sandbox is taken from a worker while it comes back. */
 static json_t *note_beat(const RpcCall *call, GError **error)
 {
     const json_t *info = json_object_get(call->params, "info");
     const char *seed = json_get_string(info, "seed_image");
-    if (seed && !g_regex_match_simple("^sha256:[0-9a-f]{64}\\z", seed, 0, 0))
+    if (seed && !g_regex_match(digest_pattern, seed, 0, NULL))
         seed = NULL;
     auto_json json_t *row = store_find(
         "worker",
         SQL("UPDATE nodes SET beat = beat + 1, seen_at = $2, info_json = $3,"
             " seed_image = $4 WHERE fingerprint = $1"
-            " RETURNING id, address, is_lost, is_removed",
+            " RETURNING id, address, seed_image, is_lost, is_leaving, is_removed",
             SQL_TEXT(call->context), SQL_INT(clock_now()), SQL_JSON(info), SQL_TEXT(seed)),
         error);
     if (json_get_int(row, "is_removed"))
@@ -149,30 +150,51 @@ static json_t *note_beat(const RpcCall *call, GError **error)
     return NULL;
 }
 
-static bool welcome(const json_t *row, const char *address, GError **error)
+static bool note_contact(const json_t *row, const char *address, bool is_leaving, GError **error)
 {
-    if (!json_get_int(row, "is_lost") && g_strcmp0(json_get_string(row, "address"), address) == 0)
+    if (!json_get_int(row, "is_lost") && json_get_int(row, "is_leaving") == is_leaving &&
+        g_strcmp0(json_get_string(row, "address"), address) == 0)
         return true;
     const char *id = json_get_string(row, "id");
-    log_info("the worker %s is at %s", id, address);
+    log_info("the worker %s is at %s%s", id, address, is_leaving ? ", and is leaving" : "");
     store_notify(TOPIC_NODES, "");
-    return store_run(SQL("UPDATE nodes SET is_lost = 0, address = $2 WHERE id = $1", SQL_TEXT(id),
-                         SQL_TEXT(address)),
-                     error);
+    return store_run(
+        SQL("UPDATE nodes SET is_lost = 0, address = $2, is_leaving = $3 WHERE id = $1",
+            SQL_TEXT(id), SQL_TEXT(address), SQL_INT(is_leaving)),
+        error);
+}
+
+static bool note_seed(const json_t *row, GError **error)
+{
+    g_autofree char *name = archives_name(NULL, json_get_string(row, "seed_image"));
+    return !name || archives_note_copy(json_get_string(row, "id"), name, error);
+}
+
+static bool may_leave(const char *node_id)
+{
+    auto_json json_t *left = warden_find_sandbox_on(node_id, NULL);
+    return left &&
+           (json_object_size(left) == 0 || !roster_could_place(&(Demand){.not_on = node_id}));
 }
 
 static json_t *heartbeat(RpcCall *call, GError **error)
 {
     const json_t *ids = json_object_get(call->params, "sandboxes");
+    bool is_leaving = json_get_bool(call->params, "is_leaving");
     g_autofree char *address = address_of(call);
     /* If a power cut undid a return, its sandboxes could be started elsewhere as they run. */
     g_autoptr(Transaction) transaction = store_begin(ids ? STORE_DURABLE : STORE_LAZY, error);
     auto_json json_t *row = transaction ? note_beat(call, error) : NULL;
-    auto_json json_t *stale = row ? find_stale(json_get_string(row, "id"), ids, error) : NULL;
-    if (!stale || !welcome(row, address, error) || !store_commit(transaction, error))
+    const char *id = json_get_string(row, "id");
+    auto_json json_t *stale = row ? find_stale(id, ids, error) : NULL;
+    if (!stale || (ids && !note_seed(row, error)) ||
+        !note_contact(row, address, is_leaving, error) || !store_commit(transaction, error))
         return NULL;
-    return json_pack("{s:I, s:o, s:O}", "lease_ms", (json_int_t)(cluster_lease() / MILLISECONDS(1)),
-                     "bucket", cluster_bucket(), "stale", stale);
+    /* Not at the first asking, since a sandbox may be placed there until the news has spread. */
+    return json_pack("{s:I, s:o, s:O, s:b}", "lease_ms",
+                     (json_int_t)(cluster_lease() / MILLISECONDS(1)), "bucket", cluster_bucket(),
+                     "stale", stale, "may_leave",
+                     is_leaving && json_get_int(row, "is_leaving") && may_leave(id));
 }
 
 static bool is_member(const char *fingerprint)
@@ -199,6 +221,7 @@ static void serve_worker(Stream *connection, const char *fingerprint)
 
 bool cluster_start(int listener, GError **error)
 {
+    digest_pattern = g_regex_new("^sha256:[0-9a-f]{64}\\z", 0, 0, NULL);
     return load_keys(error) && warden_start(error) && collector_start(error) &&
            peer_serve(listener, serve_worker, error);
 }

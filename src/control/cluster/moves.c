@@ -1,13 +1,12 @@
 #include "control/cluster/moves.h"
 
+#include "base/crash_point.h"
 #include "base/log.h"
 #include "control/cluster/archives.h"
 #include "control/cluster/roster.h"
 #include "control/node.h"
 #include "rpc/cluster_methods.h"
 #include "store/store.h"
-
-#define TRANSFER_TIMEOUT HOURS(6)
 
 static bool is_at_rest(SandboxState state)
 {
@@ -83,12 +82,11 @@ static json_t *find_source(const char *source, GError **error)
     return archives_find(name, error);
 }
 
-/* Locking the old node's row keeps it from coming back meanwhile. */
+/* Inside the transaction, so that the old node cannot come back meanwhile. */
 static bool check_may_leave(const char *node_id, bool is_lost, GError **error)
 {
-    auto_json json_t *row = store_row(
-        SQL("UPDATE nodes SET beat = beat WHERE id = $1 RETURNING is_lost", SQL_TEXT(node_id)),
-        error);
+    auto_json json_t *row =
+        store_row(SQL("SELECT is_lost FROM nodes WHERE id = $1", SQL_TEXT(node_id)), error);
     if (!row || !is_lost || json_get_int(row, "is_lost"))
         return row != NULL;
     error_set(error, ERROR_UNAVAILABLE, "the worker is coming back");
@@ -109,13 +107,13 @@ static bool assign(Job *job, const char *source, bool is_lost, GError **error)
     g_autoptr(Transaction) transaction = target ? store_begin(STORE_DURABLE, error) : NULL;
     if (!transaction || !check_may_leave(sandbox->node_id, is_lost, error) ||
         !store_run(SQL("UPDATE sandboxes SET node_id = $2, generation = generation + 1,"
-                       " arriving_from = $3 WHERE id = $1",
+                       " arriving_from = $3, left_node_id = node_id WHERE id = $1",
                        SQL_TEXT(sandbox->id), SQL_TEXT(target), SQL_TEXT(source)),
                    error) ||
         !store_commit(transaction, error))
         return false;
     log_info("%s: moves from %s to %s", sandbox->id, sandbox->node_id, target);
-    json_object_set_new(job->notes, "left_node_id", json_string(sandbox->node_id));
+    crash_point("move-assigned");
     return reload(job, error);
 }
 
@@ -126,6 +124,13 @@ void moves_evict(const json_t *row, const char *node_id)
                           json_pack("{s:s, s:I}", "sandbox_id", json_get_string(row, "id"),
                                     "generation", (json_int_t)json_get_int(row, "generation")),
                           NULL));
+}
+
+static void evict_old_copy(const Sandbox *sandbox)
+{
+    const char *node_id = json_get_string(sandbox->row, "left_node_id");
+    if (node_id)
+        moves_evict(sandbox->row, node_id);
 }
 
 static json_t *import_params(const Sandbox *sandbox, const char *source, GError **error)
@@ -150,18 +155,21 @@ static bool arrive(Job *job, GError **error)
     if (!source)
         return true;
     auto_json json_t *params = import_params(sandbox, source, error);
-    RpcRequest request = {WORKER_SANDBOX_IMPORT, params, deadline_in(TRANSFER_TIMEOUT)};
+    RpcRequest request = {WORKER_SANDBOX_IMPORT, params, deadline_in(ARCHIVE_TIMEOUT)};
     auto_json json_t *status = params ? node_request(sandbox->node_id, &request, error) : NULL;
-    if (!status || !store_run(SQL("UPDATE sandboxes SET arriving_from = NULL WHERE id = $1",
-                                  SQL_TEXT(sandbox->id)),
-                              error))
+    if (!status)
+        return false;
+    crash_point("move-imported");
+    evict_old_copy(sandbox);
+    if (!store_run(SQL("UPDATE sandboxes SET arriving_from = NULL, left_node_id = NULL"
+                       " WHERE id = $1",
+                       SQL_TEXT(sandbox->id)),
+                   error))
         return false;
     if (sandbox->settled == STATE_FAILED) {
         json_decref(job->status);
         job->status = g_steal_pointer(&status);
     }
-    if (json_get_string(job->notes, "left_node_id"))
-        moves_evict(sandbox->row, json_get_string(job->notes, "left_node_id"));
     return reload(job, error);
 }
 
@@ -274,8 +282,10 @@ static bool store_outcome(Job *job, GError **error)
 
 bool moves_perform(Job *job, const JobKind *kind, GError **error)
 {
-    if (job->operation->verb == VERB_DELETE)
+    if (job->operation->verb == VERB_DELETE) {
+        evict_old_copy(job->sandbox);
         return kind->perform(job, error);
+    }
     return settle_place(job, error) && arrive(job, error) && deliver_source(job, error) &&
            perform_where_room_is(job, kind, error) && store_outcome(job, error);
 }

@@ -60,7 +60,7 @@ static Deadline take_row(const json_t *row, bool is_after_gap)
     Member *member = member_for(json_get_string(row, "id"));
     bool has_beaten = member->beat != json_get_int(row, "beat");
     member->beat = json_get_int(row, "beat");
-    member->is_draining = json_get_int(row, "is_draining");
+    member->is_draining = json_get_int(row, "is_draining") || json_get_int(row, "is_leaving");
     if (has_beaten)
         take_info(member, json_object_get(row, "info_json"));
     if (has_beaten || is_after_gap)
@@ -87,6 +87,12 @@ json_t *roster_refresh(int64_t silence, GError **error)
             node_update(json_get_string(row, "id"), &contact);
     }
     return silent;
+}
+
+int64_t roster_size(void)
+{
+    SCOPE_LOCK(&lock);
+    return members ? g_tree_nnodes(members) : 0;
 }
 
 bool roster_is_draining(const char *node_id)

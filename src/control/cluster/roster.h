@@ -10,6 +10,7 @@
  * measured here, so clocks need not agree, and a time in which the store was down does not count.
  */
 json_t *roster_refresh(int64_t silence, GError **error);
+int64_t roster_size(void);
 bool roster_is_draining(const char *node_id);
 
 typedef struct {

@@ -13,6 +13,9 @@
 
 #define ROUNDS_PER_LEASE 6
 #define ROUND_MAX SECONDS(2)
+/* In microseconds. A round reads every worker, so a fleet that joins must not start one for each.
+ */
+#define REST_PER_WORKER 250
 #define MOVES_AT_ONCE 4 /* from each worker */
 #define RETRY_PAUSE SECONDS(30)
 
@@ -87,7 +90,7 @@ static bool drain_all(GError **error)
     auto_json json_t *rows = store_rows(
         SQL("SELECT id, (SELECT count(DISTINCT s.id) FROM operations o JOIN sandboxes s"
             " ON s.id = o.sandbox_id WHERE o.completed_at IS NULL AND s.node_id = nodes.id) AS busy"
-            " FROM nodes WHERE is_draining = 1 AND is_lost = 0"),
+            " FROM nodes WHERE (is_draining = 1 OR is_leaving = 1) AND is_lost = 0"),
         error);
     for (size_t i = 0; i < json_array_size(rows); i++) {
         const json_t *row = json_array_get(rows, i);
@@ -138,6 +141,7 @@ static void *tend_forever(void *node_changes)
         if (was_well && !is_well)
             log_warning("cannot tend the workers: %s", error->message);
         was_well = is_well;
+        g_usleep(MIN(roster_size() * REST_PER_WORKER, period));
     }
     return NULL;
 }
@@ -159,6 +163,14 @@ bool warden_set_draining(const char *node_id, bool is_draining, GError **error)
     return row != NULL;
 }
 
+json_t *warden_find_sandbox_on(const char *node_id, GError **error)
+{
+    return store_row(SQL("SELECT id FROM sandboxes WHERE node_id = $1 AND deleted_at IS NULL"
+                         " AND state <> 'failed' LIMIT 1",
+                         SQL_TEXT(node_id)),
+                     error);
+}
+
 bool warden_remove(const char *node_id, GError **error)
 {
     g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
@@ -169,12 +181,7 @@ bool warden_remove(const char *node_id, GError **error)
                                      SQL_TEXT(node_id)),
                                  error)
                     : NULL;
-    auto_json json_t *left = row ? store_row(SQL("SELECT id FROM sandboxes WHERE node_id = $1"
-                                                 " AND deleted_at IS NULL AND state <> 'failed'"
-                                                 " LIMIT 1",
-                                                 SQL_TEXT(node_id)),
-                                             error)
-                                 : NULL;
+    auto_json json_t *left = row ? warden_find_sandbox_on(node_id, error) : NULL;
     if (json_object_size(left) > 0 && !json_get_int(row, "is_lost"))
         return fail(error, ERROR_CONFLICT, "the node still has sandboxes; drain it first");
     store_notify(TOPIC_NODES, "");

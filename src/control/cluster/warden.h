@@ -2,7 +2,7 @@
  * resting sandboxes stored. Every replica runs it, and each step is safe to do twice. */
 #pragma once
 
-#include "base/error.h"
+#include "base/json.h"
 
 bool warden_start(GError **error);
 /* Each worker builds a seed of its own. The template is one of them, while any worker has that. */
@@ -10,5 +10,7 @@ bool warden_review_seed(GError **error);
 
 /* A missing or removed node is ERROR_NOT_FOUND. */
 bool warden_set_draining(const char *node_id, bool is_draining, GError **error);
+/* One that has not failed, or an empty object. */
+json_t *warden_find_sandbox_on(const char *node_id, GError **error);
 /* Bars a worker for good. One that is not lost must have no sandboxes, else ERROR_CONFLICT. */
 bool warden_remove(const char *node_id, GError **error);

@@ -10,7 +10,6 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-#define TRANSFER_TIMEOUT HOURS(6)
 #define DESCRIPTOR_TIMEOUT MINUTES(1)
 /* A name, or one in a folder; neither begins with a dot. */
 #define FILE_PATTERN "^(\\w[\\w.+-]*/)?\\w[\\w.+-]*\\z"
@@ -63,7 +62,7 @@ static json_t *run(Transfer transfer, const char *method, json_t *params, GError
     if (fd < 0)
         return NULL;
     g_autoptr(Stream) link = transfer.link = stream_new(fd);
-    RpcRequest request = {method, params, deadline_in(TRANSFER_TIMEOUT), pass_file, &transfer};
+    RpcRequest request = {method, params, deadline_in(ARCHIVE_TIMEOUT), pass_file, &transfer};
     json_t *result = rpc_call(link, &request, error);
     if (transfer.failure) {
         g_clear_error(error);

@@ -27,7 +27,3 @@ tolerations: {{ toJson (index . 1).tolerations }}
 - {{ printf "--%s=%s" $name (ternary (toString $value) (toJson $value) (kindIs "string" $value)) | quote }}
 {{- end }}
 {{- end }}
-
-{{- define "space.nodeCommand" -}}
-SPACE_API_URL=http://{{ (index . 0).Release.Name }}:8080 SPACE_API_TOKEN=$(cat /run/keys/admin-token) space node {{ index . 1 }} $(cat /var/lib/space/node-id)
-{{- end }}

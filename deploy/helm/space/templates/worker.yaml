@@ -3,6 +3,8 @@ kind: DaemonSet
 metadata:
   name: {{ .Release.Name }}-worker
 spec:
+  # Until every api has reached a new worker, the next could not drain to it.
+  minReadySeconds: 5
   selector:
     matchLabels: {{- include "space.labels" (list . "worker") | nindent 6 }}
   template:
@@ -10,7 +12,7 @@ spec:
       labels: {{- include "space.labels" (list . "worker") | nindent 8 }}
     spec:
       {{- include "space.pod" (list . .Values.worker) | nindent 6 }}
-      terminationGracePeriodSeconds: {{ .Values.worker.drainSeconds }}
+      terminationGracePeriodSeconds: {{ add .Values.worker.drainSeconds 30 }}
       # With this, and with the pool mounted on the node, sandboxes outlive the container.
       hostPID: true
       containers:
@@ -24,6 +26,7 @@ spec:
             - --join={{ .Release.Name }}:7400
             - --cluster-listen=0.0.0.0:7400
             - --advertise=$(POD_IP):7400
+            - --drain-seconds={{ int .Values.worker.drainSeconds }}
             - --log-json
             {{- if .Values.worker.allowEmulation }}
             - --allow-emulation
@@ -36,34 +39,24 @@ spec:
             {{- include "space.secretVariable" (list . "join-token") | nindent 12 }}
           ports:
             - {name: cluster, containerPort: 7400}
-          # Its first start fetches a kernel and builds the seed template. Until it has joined and
-          # takes sandboxes again, a rollout must not go on to the next node.
+          # Its first start fetches a kernel and builds the seed template. Until it has joined, a
+          # rollout must not go on to the next node.
           startupProbe:
-            exec: {command: [sh, -c, {{ include "space.nodeCommand" (list . "undrain") | quote }}]}
+            exec: {command: [test, -e, /var/lib/space/api/ready]}
             periodSeconds: 5
             timeoutSeconds: 30
             failureThreshold: 360
           livenessProbe:
             tcpSocket: {port: cluster}
             timeoutSeconds: 10
-          lifecycle:
-            preStop:
-              exec: {command: [sh, -c, {{ include "space.nodeCommand" (list . "drain") | quote }}]}
           resources: {{ toJson .Values.worker.resources }}
           securityContext:
             privileged: true
           volumeMounts:
             - {name: state, mountPath: /var/lib/space, mountPropagation: Bidirectional}
             - {name: devices, mountPath: /dev}
-            - {name: keys, mountPath: /run/keys, readOnly: true}
       volumes:
         - name: state
           hostPath: {path: {{ .Values.worker.stateDir | quote }}, type: DirectoryOrCreate}
         - name: devices
           hostPath: {path: /dev}
-        - name: keys
-          secret:
-            secretName: {{ .Values.secretName | quote }}
-            defaultMode: 0400
-            items:
-              - {key: admin-token, path: admin-token}
