@@ -2,17 +2,19 @@
 
 One real api serves real HTTP requests. Each worker joins, keeps its lease and answers over TLS as a
 real one does, but it makes no VM, answers at once, and has no dialer to attend. They share this
-process and this machine's CPUs with the api and the clients.
+process with the clients, and this machine's CPUs with the api and the database, which is on disk.
 
-Usage: scripts/bench fleet [--postgres] [--creates N] [WORKERS...]
+Usage: scripts/bench fleet [--store postgres|sqlite] [--seconds N] [WORKERS...]
 """
 
 import argparse
 import asyncio
+import asyncio.sslproto
 import contextlib
 import hashlib
 import hmac
 import json
+import os
 import resource
 import secrets
 import ssl
@@ -30,10 +32,12 @@ from support.postgres import Postgres
 
 API_PORT = 7400
 CLIENTS = 16
-JOINS_AT_ONCE = 20
+DISK = "/var/cache"  # a real one, since a create waits for the database's fsync
+JOINS_AT_ONCE = 50
 JOIN_TOKEN = secrets.token_hex(32)
 SEED = "sha256:" + "5" * 64
 SHAPE = {"vcpu": 2, "memory_mib": 1024, "disk_mib": 8192}
+STORES = ("postgres", "sqlite")
 # Nothing is stored, since every worker has the seed and no sandbox rests.
 UNUSED_BUCKET = "--s3-url=http://127.0.0.1:9/none --s3-access-key=none --s3-secret-key=none"
 
@@ -48,13 +52,23 @@ def send(writer: asyncio.StreamWriter, **message: Any) -> None:
     writer.write(struct.pack("<I", len(text)) + text)
 
 
+def make_identities(folder: Path, count: int) -> list[Path]:
+    """Certificates of one key that differ in their name. The api goes by their digests alone."""
+    key, blank = folder / "key.pem", "x" * 16
+    request = f"req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN={blank}"
+    model = ssl.PEM_cert_to_DER_cert(host.run("openssl", *request.split(), "-keyout", key))
+    paths = [folder / f"{number:016}" for number in range(count)]
+    for path in paths:
+        certificate = model.replace(blank.encode(), path.name.encode())
+        path.write_text(key.read_text() + ssl.DER_cert_to_PEM_cert(certificate))
+    return paths
+
+
 class Worker:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, identity: Path) -> None:
         self.id = f"node_{uuid.uuid4()}"
-        self.identity = folder / f"{self.id}.pem"
-        request = "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=space"
-        host.run("openssl", *request.split(), "-keyout", self.identity, "-out", self.identity)
-        pem = self.identity.read_text()
+        self.identity = identity
+        pem = identity.read_text()
         certificate = ssl.PEM_cert_to_DER_cert(pem[pem.index(ssl.PEM_HEADER) :])
         self.fingerprint = hashlib.sha256(certificate).hexdigest()
         self.is_watched = asyncio.Event()
@@ -116,13 +130,12 @@ class Worker:
                 await asyncio.sleep(reply["result"]["lease_ms"] / 6000)
 
 
-async def create_many(daemon: Daemon, count: int, times: list[float]) -> None:
+async def create_many(daemon: Daemon, end: float, times: list[float]) -> None:
     """One after another, each until its operation has succeeded."""
     port = int(daemon.url.rpartition(":")[2])
     reader, writer = await asyncio.open_connection("127.0.0.1", port)
     body = '{"template":"seed"}'
-    for _ in range(count):
-        start = time.perf_counter()
+    while (start := time.perf_counter()) < end:
         writer.write(
             f"POST /v1/sandboxes HTTP/1.1\r\nHost: 127.0.0.1\r\nPrefer: wait=60\r\n"
             f"Authorization: Bearer {daemon.api.token}\r\nIdempotency-Key: {uuid.uuid4()}\r\n"
@@ -140,7 +153,17 @@ def count_ready(daemon: Daemon) -> int:
     return Counter(node["state"] for node in daemon.api.items("/v1/nodes?limit=100"))["ready"]
 
 
-async def measure(daemon: Daemon, workers: list[Worker], creates: int) -> None:
+def cpu_ticks() -> Counter[str]:
+    """What this run's processes have used so far, by their names."""
+    used: Counter[str] = Counter()
+    for process in host.processes():
+        with contextlib.suppress(OSError):
+            fields = (process.proc / "stat").read_text().rpartition(") ")[2].split()
+            used[process.name] += int(fields[11]) + int(fields[12])
+    return used
+
+
+async def measure(daemon: Daemon, workers: list[Worker], seconds: float) -> None:
     tasks = []
     # A few at a time, or the handshakes would keep this one process from its heartbeats.
     for first in range(0, len(workers), JOINS_AT_ONCE):
@@ -151,47 +174,59 @@ async def measure(daemon: Daemon, workers: list[Worker], creates: int) -> None:
                 await worker.is_watched.wait()
     await asyncio.to_thread(host.wait_until, lambda: count_ready(daemon) == len(workers), "joins")
     times: list[float] = []
-    start = time.perf_counter()
-    await asyncio.gather(*(create_many(daemon, creates // CLIENTS, times) for _ in range(CLIENTS)))
+    before, start = cpu_ticks(), time.perf_counter()
+    await asyncio.gather(*(create_many(daemon, start + seconds, times) for _ in range(CLIENTS)))
     rate = len(times) / (time.perf_counter() - start)
+    used = cpu_ticks() - before
     assert not any(task.done() for task in tasks), "a worker lost its lease"
+    scale = 1000 / os.sysconf("SC_CLK_TCK") / len(times)
+    costs = "".join(f"{used[name] * scale:10.2f}" for name in ("space-api", "postgres", "python"))
     loads = [len(worker.statuses) for worker in workers]
     memory = int(daemon.child("api").status()["VmRSS"].split()[0]) // 1024
     print(
-        f"{len(workers):8}{rate:11.0f}{rig.median(times):11.1f}{rig.p90(times):9.1f}"
+        f"{len(workers):8}{rate:11.0f}{rig.median(times):11.1f}{rig.p90(times):9.1f}{costs}"
         f"{f'{min(loads)}-{max(loads)}':>13}{memory:9}",
         flush=True,
     )
+    for task in tasks:
+        task.cancel()
     daemon.stop()
 
 
-def run(worker_count: int, creates: int, env: dict[str, str]) -> None:
-    # On a real disk, since a create waits for the database's fsync.
-    with tempfile.TemporaryDirectory(dir="/var/cache") as name:
+def run(worker_count: int, seconds: float, env: dict[str, str]) -> None:
+    with tempfile.TemporaryDirectory(dir=DISK) as name:
         folder = Path(name)
-        workers = [Worker(folder) for _ in range(worker_count)]
-        flags = f"--role=api --cluster-listen=127.0.0.1:{API_PORT} --max-sandboxes={creates}"
+        workers = [Worker(identity) for identity in make_identities(folder, worker_count)]
+        flags = f"--role=api --cluster-listen=127.0.0.1:{API_PORT} --max-sandboxes=1000000"
         env = env | {"SPACE_JOIN_TOKEN": JOIN_TOKEN}
         daemon = Daemon(folder, folder / "state", f"{flags} {UNUSED_BUCKET}".split(), env)
         with contextlib.closing(daemon):
-            asyncio.run(measure(daemon.start(), workers, creates))
+            asyncio.run(measure(daemon.start(), workers, seconds))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workers", type=int, nargs="*", default=[10, 100, 1000])
-    parser.add_argument("--creates", type=int, default=2000)
-    parser.add_argument("--postgres", action="store_true", help="needs `scripts/setup postgres`")
+    parser.add_argument("--seconds", type=float, default=8, help="for each row")
+    parser.add_argument("--store", choices=STORES, help="only this one")
     options = parser.parse_args()
+    # By default each of several thousand connections would fill a buffer of 256 KiB.
+    asyncio.sslproto.SSLProtocol.max_size = 4096
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    store = "PostgreSQL, its files in memory" if options.postgres else "SQLite"
-    print(f"\nSIMULATED workers; one api on {store}; {CLIENTS} clients\n")
-    print(" workers  creates/s  median ms   p90 ms  each worker  api MiB")
-    with contextlib.ExitStack() as cleanup:
-        server = options.postgres and cleanup.enter_context(contextlib.closing(Postgres())).start()
-        for count in options.workers:
-            run(count, options.creates, server.new_database() if server else {})
+    for store in [options.store] if options.store else STORES:
+        print(f"\nSIMULATED workers; one api on {store}; {CLIENTS} clients\n")
+        print(f"{'':39}{'CPU ms for each create':>30}")
+        print(
+            " workers  creates/s  median ms   p90 ms       api  postgres simulator"
+            "  each worker  api MiB"
+        )
+        with contextlib.ExitStack() as cleanup:
+            server = None
+            if store == "postgres":
+                server = cleanup.enter_context(contextlib.closing(Postgres(DISK).start()))
+            for count in options.workers:
+                run(count, options.seconds, server.new_database() if server else {})
 
 
 if __name__ == "__main__":

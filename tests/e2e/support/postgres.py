@@ -15,9 +15,9 @@ from support import host
 class Postgres:
     """It listens on every address of the tests' namespace, and asks for a password."""
 
-    def __init__(self) -> None:
+    def __init__(self, parent: str = "/run/space-tests") -> None:
         self.programs = max(Path("/usr/lib/postgresql").glob("*/bin/initdb")).parent
-        self.folder = Path(tempfile.mkdtemp(prefix="postgres-", dir="/run/space-tests"))
+        self.folder = Path(tempfile.mkdtemp(prefix="postgres-", dir=parent))
         self.password = secrets.token_hex(16)
         self.process: subprocess.Popen[bytes] | None = None
         with socket.create_server(("127.0.0.1", 0)) as probe:
