@@ -13,12 +13,28 @@ spec:
     spec:
       {{- include "space.pod" (list . .Values.worker) | nindent 6 }}
       terminationGracePeriodSeconds: {{ add .Values.worker.drainSeconds 30 }}
-      # With this, and with the pool mounted on the node, sandboxes outlive the container.
+      # With this, and with the node's own mounts and cgroups, sandboxes outlive the container.
       hostPID: true
       containers:
         - name: worker
           image: {{ .Values.image | quote }}
           imagePullPolicy: {{ .Values.imagePullPolicy }}
+          # On cgroup v1 a sandbox gets groups of its own in four hierarchies. In the others it would
+          # stay in the container's, and be killed with it.
+          command:
+            - sh
+            - -ec
+            - |
+              if [ ! -e /sys/fs/cgroup/cgroup.controllers ]; then
+                for members in /sys/fs/cgroup/*/cgroup.procs; do
+                  case $members in
+                    */pids/* | */memory/* | */cpu/* | *cpuacct*) ;;
+                    *) echo 0 > "$members" ;;
+                  esac
+                done
+              fi
+              exec space "$@"
+            - sh
           args:
             - serve
             - --role=worker
@@ -55,8 +71,11 @@ spec:
           volumeMounts:
             - {name: state, mountPath: /var/lib/space, mountPropagation: Bidirectional}
             - {name: devices, mountPath: /dev}
+            - {name: cgroups, mountPath: /sys/fs/cgroup}
       volumes:
         - name: state
           hostPath: {path: {{ .Values.worker.stateDir | quote }}, type: DirectoryOrCreate}
         - name: devices
           hostPath: {path: /dev}
+        - name: cgroups
+          hostPath: {path: /sys/fs/cgroup}
