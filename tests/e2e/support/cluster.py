@@ -30,6 +30,7 @@ class S3:
         self.secret = secrets.token_hex(16)
         self.filer = Api(f"http://{SERVICES}:8888", None)
         self.process: subprocess.Popen[bytes] | None = None
+        self._has_bucket = False
         key = {"accessKey": "space", "secretKey": self.secret}
         identity = {"name": "space", "credentials": [key], "actions": ["Admin", "Read", "Write"]}
         (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
@@ -54,8 +55,9 @@ class S3:
     def _takes_objects(self) -> bool:
         assert self.process
         assert self.process.poll() is None, (self.folder / "log").read_text()[-3000:]
-        self.send("PUT", "")
-        return self.send("PUT", "/probe", b"probe") and self.send("DELETE", "/probe")
+        # An object put first would make a plain folder, which SeaweedFS may remove when empty.
+        self._has_bucket = self._has_bucket or self.send("PUT", "") or self.send("GET", "")
+        return self._has_bucket and self.send("PUT", "/probe", b"probe")
 
     def send(self, method: str, path: str, body: bytes = b"") -> bool:
         signing = ["--aws-sigv4", "aws:amz:us-east-1:s3", "-u", f"space:{self.secret}"]
