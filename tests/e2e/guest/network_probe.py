@@ -172,5 +172,8 @@ def attempt(name, args, kwargs):
 
 
 while True:
-    with open("/root/probe.in") as calls, open("/root/probe.out", "w") as answers:
-        answers.write(repr(attempt(*ast.literal_eval(calls.read()))))
+    # Closed before the answer, or the next call could go into a pipe that is about to be.
+    with open("/root/probe.in") as calls:
+        call = ast.literal_eval(calls.read())
+    with open("/root/probe.out", "w") as answers:
+        answers.write(repr(attempt(*call)))

@@ -93,7 +93,7 @@ def run_in_emulated_host(command: str) -> bool:
             "HOME": "/root",
             "LANG": "C.UTF-8",
             "PYTHONPYCACHEPREFIX": bytecode,
-            "PYTEST_ADDOPTS": "--color=no --timeout=3600",
+            "PYTEST_ADDOPTS": "--color=no --timeout=1200",
             "SPACE_TEST_TIMEOUT": "600",
         }
         main = MAIN.format(
