@@ -37,7 +37,6 @@ JOINS_AT_ONCE = 50
 JOIN_TOKEN = secrets.token_hex(32)
 SEED = "sha256:" + "5" * 64
 SHAPE = {"vcpu": 2, "memory_mib": 1024, "disk_mib": 8192}
-STORES = ("postgres", "sqlite")
 # Nothing is stored, since every worker has the seed and no sandbox rests.
 UNUSED_BUCKET = "--s3-url=http://127.0.0.1:9/none --s3-access-key=none --s3-secret-key=none"
 
@@ -208,25 +207,24 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workers", type=int, nargs="*", default=[10, 100, 1000])
     parser.add_argument("--seconds", type=float, default=8, help="for each row")
-    parser.add_argument("--store", choices=STORES, help="only this one")
+    parser.add_argument("--store", choices=("postgres", "sqlite"), default="postgres")
     options = parser.parse_args()
     # By default each of several thousand connections would fill a buffer of 256 KiB.
     asyncio.sslproto.SSLProtocol.max_size = 4096
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    for store in [options.store] if options.store else STORES:
-        print(f"\nSIMULATED workers; one api on {store}; {CLIENTS} clients\n")
-        print(f"{'':39}{'CPU ms for each create':>30}")
-        print(
-            " workers  creates/s  median ms   p90 ms       api  postgres simulator"
-            "  each worker  api MiB"
-        )
-        with contextlib.ExitStack() as cleanup:
-            server = None
-            if store == "postgres":
-                server = cleanup.enter_context(contextlib.closing(Postgres(DISK).start()))
-            for count in options.workers:
-                run(count, options.seconds, server.new_database() if server else {})
+    print(f"\nSIMULATED workers; one api on {options.store}; {CLIENTS} clients\n")
+    print(f"{'':39}{'CPU ms for each create':>30}")
+    print(
+        " workers  creates/s  median ms   p90 ms       api  postgres simulator"
+        "  each worker  api MiB"
+    )
+    with contextlib.ExitStack() as cleanup:
+        server = None
+        if options.store == "postgres":
+            server = cleanup.enter_context(contextlib.closing(Postgres(DISK).start()))
+        for count in options.workers:
+            run(count, options.seconds, server.new_database() if server else {})
 
 
 if __name__ == "__main__":
