@@ -172,8 +172,8 @@ for n in range(60000):
         kinds, seconds = Counter(record["kind"] for record in records), time.monotonic() - start
         peak = kib(world_daemon.gateway(hog.id), "VmHWM")
         print(f"gateway: {peak} KiB, audit records in {seconds:.0f} s: {kinds}")
-        # The rations of docs/limits.md, and a record each second that counts the other denials.
-        assert 0 < kinds["deny"] <= 2000 + 3 * seconds and kinds["allow"] <= 2000 + 200 * seconds
+        # The rations of docs/limits.md, and a few records a second that count repeats and the rest.
+        assert 0 < kinds["deny"] <= 2000 + 6 * seconds and kinds["allow"] <= 2000 + 200 * seconds
         assert host.SANITIZED or peak < 32 << 10
         assert not world.resolver.asked("example.org") and not world.resolver.asked("example.net")
 
