@@ -81,8 +81,9 @@ def boot(share: Path, disk: Path, init: str, timeout: float) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         socket = Path(scratch, "virtiofs")
         initramfs = _make_initramfs(Path(scratch), init)
+        # On a busy machine the kernel would find its timer too slow, and panic.
         command_line = (
-            "console=ttyS0 quiet loglevel=3 panic=-1 mitigations=off norandmaps "
+            "console=ttyS0 quiet loglevel=3 panic=-1 mitigations=off norandmaps no_timer_check "
             f"tsc=reliable tsc_early_khz={_tsc_khz()}"
         )
         options = {
