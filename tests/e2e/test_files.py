@@ -400,7 +400,8 @@ def test_the_right_directories_are_watched_after_events_were_lost(files):
         files.sandbox.sh(f"echo {usual} >{limit}")
     files.sh("mkdir two/new; mv one/old one/moved; mv one/leaving left")
     assert files.do("modified")["overflowed"]
-    watches = files.sandbox.sh("cat /proc/1/fdinfo/*")
+    # The agent is closing this command's own descriptors meanwhile.
+    watches = files.sandbox.sh("cat /proc/1/fdinfo/* || :")
     inodes = files.sandbox.sh(f"cd {files.dir}; stat -c %i two/new one/moved left").split()
     assert [f" ino:{int(inode):x} " in watches for inode in inodes] == [True, True, False]
     files.do("changes_disable")
