@@ -88,7 +88,8 @@ def boot(share: Path, disk: Path, init: str, timeout: float) -> None:
         )
         options = {
             "-machine": "q35,memory-backend=memory",
-            "-accel": "tcg,tb-size=512",
+            # With a thread for each CPU, the kernel can lock up where it has patched its own code.
+            "-accel": "tcg,tb-size=512,thread=single",
             "-cpu": "EPYC,+svm,+npt",
             "-smp": "2",
             "-m": "8G",
