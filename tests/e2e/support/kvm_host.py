@@ -88,10 +88,10 @@ def boot(share: Path, disk: Path, init: str, timeout: float) -> None:
         )
         options = {
             "-machine": "q35,memory-backend=memory",
-            # With a thread for each CPU, the kernel can lock up where it has patched its own code.
-            "-accel": "tcg,tb-size=512,thread=single",
+            "-accel": "tcg,tb-size=512",
             "-cpu": "EPYC,+svm,+npt",
-            "-smp": "2",
+            # With two, the kernel can lock up where it has patched its own code.
+            "-smp": "1",
             "-m": "8G",
             "-object": "memory-backend-memfd,id=memory,size=8G,share=on",
             "-chardev": f"socket,id=virtiofs,path={socket}",
