@@ -2,9 +2,9 @@
 
 #include "base/log.h"
 #include "base/thread.h"
+#include "control/agent.h"
 #include "control/expiry.h"
 #include "control/hold.h"
-#include "control/node.h"
 #include "control/process.h"
 #include "store/store.h"
 
@@ -99,14 +99,18 @@ bool idle_confirm(const Operation *operation, GError **error)
            fail(error, ERROR_CONFLICT, "the sandbox is no longer idle");
 }
 
+/* By the guest's own count: on a crowded host, one that is busy may get little of the CPU. */
 static bool uses_cpu(const Sandbox *sandbox)
 {
-    auto_json json_t *before = sandbox_call(sandbox, WORKER_SANDBOX_STATS, NULL);
+    GuestMetrics before, after;
+    if (!agent_metrics(sandbox->id, &before, NULL))
+        return true;
     g_usleep(CPU_SAMPLE_TIME);
-    auto_json json_t *after = sandbox_call(sandbox, WORKER_SANDBOX_STATS, NULL);
-    return before &&
-           json_get_int(after, "cpu_usage_usec") - json_get_int(before, "cpu_usage_usec") >
-               CPU_SAMPLE_TIME * BUSY_CPU_PERCENT / 100;
+    if (!agent_metrics(sandbox->id, &after, NULL))
+        return true;
+    double busy = (double)(after.cpu_busy_ms - before.cpu_busy_ms);
+    double idle = (double)(after.cpu_idle_ms - before.cpu_idle_ms);
+    return busy * after.cpu_count * 100 >= (busy + idle) * BUSY_CPU_PERCENT;
 }
 
 static bool watches_cpu(const IdlePolicy *policy)
