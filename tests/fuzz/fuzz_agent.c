@@ -171,8 +171,11 @@ static bool append(const void *bytes, size_t size, void *log, G_GNUC_UNUSED GErr
 /* Whatever the guest says, the client gets a whole tar with no way out of its folder. */
 static bool read_tree(GString *log, GError **error)
 {
-    if (!files_read_tar(&place, 0, append, log, error))
+    if (!files_read_tar(&place, 0, append, log, error)) {
+        /* How much went out before the error depends on when the guest paused. */
+        g_string_truncate(log, 0);
         return false;
+    }
     FuzzInput tar = fuzz_input_of(log, SIZE_MAX);
     g_autoptr(TarReader) reader = tar_reader_new(fuzz_read, &tar, error);
     for (ArchiveEntry *entry = NULL; reader && tar_reader_next(reader, &entry, error) && entry;) {
