@@ -210,6 +210,10 @@ int main(void)
     g_autofree char *folder = g_dir_make_tmp("space-spool-XXXXXX", NULL);
     if (chdir(folder) < 0)
         return 1;
+    /* It forks, so it comes before any thread that could be holding a lock. */
+    const struct CMUnitTest forking[] = {cmocka_unit_test(a_confined_gateway_cannot_aim_a_socket)};
+    int failures = cmocka_run_group_tests(forking, NULL, NULL);
+
     appended = json_array();
     stalled = g_async_queue_new();
     released = g_async_queue_new();
@@ -220,13 +224,12 @@ int main(void)
         thread_start("api", play_api, stream_new(ends[1]), NULL);
     }
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_confined_gateway_cannot_aim_a_socket),
         cmocka_unit_test(the_dialer_checks_each_dial_again),
         cmocka_unit_test(a_gateway_leases_only_what_its_policy_names),
         cmocka_unit_test(a_sandbox_occupies_one_connection_to_the_api),
         cmocka_unit_test(a_record_keeps_its_id_until_the_api_has_it),
     };
-    int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    failures += cmocka_run_group_tests(tests, NULL, NULL);
     tree_remove(folder, NULL);
     return failures;
 }
