@@ -17,8 +17,9 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
-from direct import Agent, frame, inside_network, read_frame
+from direct import Agent, inside_network, read_frame
 from support import Daemon, host
+from support.mocks import frame
 
 FICLONE, TUNSETIFF, TAP_FLAGS = 0x40049409, 0x400454CA, 0x5002
 REQUEST_ACTIVITY = 0x207

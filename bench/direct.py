@@ -12,25 +12,13 @@ from pathlib import Path
 from typing import BinaryIO
 
 from support import Daemon
+from support.mocks import AGENT_ADDRESS, frame, text, texts
 
-ADDRESS = ("10.12.0.2", 1024)
 MAGIC, VERSION, KIND_REQUEST = 0x47415053, 1, 1
 REPLY_ERROR, REQUEST_SPAWN, REPLY_OUTPUT, REPLY_EXITED = 2, 0x200, 0x281, 0x282
 FRAME_DATA, FRAME_END, REQUEST_READ, REQUEST_WRITE, FRAME_PUT = 3, 4, 0x302, 0x303, 0x340
 OUTPUT_HEADER_SIZE = 20
 FILE_CHUNK_SIZE = (256 << 10) - 8
-
-
-def text(value: str) -> bytes:
-    return struct.pack("<I", len(value.encode())) + value.encode() + b"\0"
-
-
-def texts(*values: str) -> bytes:
-    return struct.pack("<I", len(values)) + b"".join(map(text, values))
-
-
-def frame(kind: int, payload: bytes = b"") -> bytes:
-    return struct.pack("<II", len(payload), kind) + payload
 
 
 def read_frame(stream: BinaryIO) -> tuple[int, bytes]:
@@ -51,7 +39,7 @@ class Agent:
         self.preamble = struct.pack("<IHH", MAGIC, VERSION, KIND_REQUEST) + bytes.fromhex(token)
 
     def send(self, request: bytes) -> socket.socket:
-        connection = socket.create_connection(ADDRESS, timeout=120)
+        connection = socket.create_connection(AGENT_ADDRESS, timeout=120)
         connection.settimeout(None)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         connection.sendall(self.preamble + request)
