@@ -105,6 +105,7 @@ def test_layers_apply_in_order_with_whiteouts(daemon, tmp_path):
         *(file(f"many/old-{number}") for number in range(500)),
         file("linked", "shared"),
         hard_link("link", "linked"),
+        file("renamed", "moved"),
         folder("usr/lib"),
         symlink("lib", "usr/lib"),
     )
@@ -113,6 +114,8 @@ def test_layers_apply_in_order_with_whiteouts(daemon, tmp_path):
         file("opaque/sub/new"),
         file("opaque/.wh..wh..opq"),
         file("opaque/later"),
+        hard_link("usr/moved", "renamed"),
+        file(".wh.renamed"),
         folder("swap", 0o2750, uid=70000, gid=70001),
         file("was-folder", "now a file", 0o4755, pax_headers={"SCHILY.xattr.user.note": "kept"}),
         file("lib/through-link"),
@@ -143,6 +146,7 @@ def test_layers_apply_in_order_with_whiteouts(daemon, tmp_path):
     assert list(disk.ls("/opaque/sub")) == ["new"]
     assert list(disk.ls("/usr/lib")) == ["through-link"]
     assert disk.read("/link") == "shared"
+    assert disk.read("/usr/moved") == "moved"
     assert disk.read("/holes") == "\0" * (1 << 20) + "end"
     assert decomposed in disk.ls("/names")
     assert "01:03" in disk.ask("stat /names/null")

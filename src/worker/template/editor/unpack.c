@@ -12,7 +12,7 @@
 typedef struct {
     Unpacking how;
     struct archive *reader;
-    GHashTable *made; /* inodes from this archive, which its own whiteouts leave alone */
+    GHashTable *made; /* the names from this archive, which its own whiteouts leave alone */
 } Unpacker;
 
 struct archive *unpack_new_reader(void)
@@ -37,6 +37,12 @@ static bool check_read(struct archive *reader, int status)
     return status != ARCHIVE_EOF;
 }
 
+/* By name and not by inode, since a hard link can give a lower layer's file a new name. */
+static char *name_key(Inode folder, const char *name)
+{
+    return g_strdup_printf("%u/%s", folder, name);
+}
+
 static bool hide(Unpacker *unpacker, Inode folder, const char *name, int depth);
 
 /* True if anything is left. */
@@ -56,7 +62,8 @@ static bool hide(Unpacker *unpacker, Inode folder, const char *name, int depth)
     Disk *disk = unpacker->how.disk;
     Inode inode = disk_lookup(disk, folder, name);
     bool is_kept = disk_is_folder(disk, inode) && hide_contents(unpacker, inode, depth);
-    is_kept |= g_hash_table_contains(unpacker->made, GUINT_TO_POINTER(inode));
+    g_autofree char *key = name_key(folder, name);
+    is_kept |= g_hash_table_contains(unpacker->made, key);
     if (!is_kept)
         disk_remove(disk, folder, name);
     return is_kept;
@@ -127,7 +134,7 @@ static char *full_path(const Unpacker *unpacker, const char *path)
     return g_build_filename(unpacker->how.destination, clean, NULL);
 }
 
-static Inode add_hard_link(Unpacker *unpacker, const Place *place, const char *target)
+static void add_hard_link(Unpacker *unpacker, const Place *place, const char *target)
 {
     Disk *disk = unpacker->how.disk;
     g_autofree char *path = full_path(unpacker, target);
@@ -141,30 +148,31 @@ static Inode add_hard_link(Unpacker *unpacker, const Place *place, const char *t
         reply_with_error("it is a hard link to `%s`, which is not a file", target);
     if (!disk_lookup(disk, place->folder, place->name))
         disk_link(disk, place->folder, place->name, inode);
-    return inode;
 }
 
-static Inode add_entry(Unpacker *unpacker, const char *path, struct archive_entry *entry)
+static void add_entry(Unpacker *unpacker, const char *path, struct archive_entry *entry)
 {
     Disk *disk = unpacker->how.disk;
     Owner owner = unpacker->how.owner ? *unpacker->how.owner : (Owner){0};
     Place place = path_locate(disk, DISK_ROOT, path, PATH_MAKE_PARENTS, owner);
-    if (archive_entry_hardlink(entry))
-        return add_hard_link(unpacker, &place, archive_entry_hardlink(entry));
+    g_hash_table_add(unpacker->made, name_key(place.folder, place.name));
+    if (archive_entry_hardlink(entry)) {
+        add_hard_link(unpacker, &place, archive_entry_hardlink(entry));
+        return;
+    }
     g_auto(Node) node = describe(unpacker, entry);
     /* ADD goes through a link to a folder, such as /lib; a layer replaces it. */
     Inode present = S_ISDIR(node.mode) && !unpacker->how.is_layer ? path_find(disk, DISK_ROOT, path)
                                                                   : place.inode;
     if (S_ISDIR(node.mode) && disk_is_folder(disk, present)) {
         node_describe(disk, present, &node);
-        return present;
+        return;
     }
     if (place.inode)
         disk_remove(disk, place.folder, place.name);
     Inode inode = node_create(disk, place.folder, place.name, &node);
     if (S_ISREG(node.mode))
         write_contents(unpacker, inode, entry);
-    return inode;
 }
 
 static void unpack_entry(Unpacker *unpacker, struct archive_entry *entry)
@@ -179,12 +187,12 @@ static void unpack_entry(Unpacker *unpacker, struct archive_entry *entry)
     if (unpacker->how.is_layer && g_str_has_prefix(name, WHITEOUT))
         apply_whiteout(unpacker, path, name);
     else if (!g_str_has_suffix(path, "/")) /* the destination itself stays as it is */
-        g_hash_table_add(unpacker->made, GUINT_TO_POINTER(add_entry(unpacker, path, entry)));
+        add_entry(unpacker, path, entry);
 }
 
 void unpack(struct archive *reader, const Unpacking *unpacking)
 {
-    g_autoptr(GHashTable) made = g_hash_table_new(NULL, NULL);
+    g_autoptr(GHashTable) made = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     Unpacker unpacker = {*unpacking, reader, made};
     struct archive_entry *entry = NULL;
     while (check_read(reader, archive_read_next_header(reader, &entry)))
