@@ -60,7 +60,11 @@ static bool take_member(Contents *contents, struct archive *reader, struct archi
 static bool take_members(Contents *contents, struct archive *reader, const char *path,
                          GError **error)
 {
-    archive_read_support_filter_all(reader);
+    /* Not all that the library knows: for some it would run another program on the file. */
+    archive_read_support_filter_gzip(reader);
+    archive_read_support_filter_zstd(reader);
+    archive_read_support_filter_xz(reader);
+    archive_read_support_filter_bzip2(reader);
     archive_read_support_format_tar(reader);
     if (!file_exists(path))
         return fail(error, ERROR_NOT_FOUND, "there is no such file");
