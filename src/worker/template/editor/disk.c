@@ -7,6 +7,10 @@
 #define ENTRIES_MAX 4000000
 #define DEPTH_MAX 512
 
+/* Since a disk was last opened. */
+static int entry_count;
+static uint64_t byte_count;
+
 void disk_check(errcode_t status)
 {
     if (status == EXT2_ET_BLOCK_ALLOC_FAIL)
@@ -19,11 +23,17 @@ void disk_check(errcode_t status)
 
 void disk_count_entry(int depth)
 {
-    static int count;
-    if (++count > ENTRIES_MAX)
+    if (++entry_count > ENTRIES_MAX)
         reply_with_error("there are over %d files", ENTRIES_MAX);
     if (depth > DEPTH_MAX)
         reply_with_error("folders are nested over %d deep", DEPTH_MAX);
+}
+
+void disk_count_bytes(Disk *disk, size_t size)
+{
+    byte_count += size;
+    if (byte_count / DISK_BLOCK_SIZE > ext2fs_blocks_count(disk->super))
+        disk_check(EXT2_ET_BLOCK_ALLOC_FAIL);
 }
 
 /* Images do not have one, and COPY must not find one in its context. */
@@ -37,6 +47,8 @@ static void remove_lost_and_found(Disk *disk)
 
 Disk *disk_open(int fd, bool is_writable)
 {
+    entry_count = 0;
+    byte_count = 0;
     initialize_ext2_error_table();
     g_autofree char *name = g_strdup_printf("%d", fd);
     Disk *disk = NULL;

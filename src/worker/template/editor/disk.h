@@ -17,6 +17,8 @@ typedef ext2_ino_t Inode; /* 0 for none */
 void disk_check(errcode_t status);
 /* Counts an entry, and ends the editor past the limits on entries and on their depth. */
 void disk_count_entry(int depth);
+/* Counts bytes to be written against the disk's size. Zeros take no room, but they take time. */
+void disk_count_bytes(Disk *disk, size_t size);
 
 Disk *disk_open(int fd, bool is_writable);
 void disk_close(Disk *disk);

@@ -1,11 +1,14 @@
-editor_exe = executable('space-disk-editor', files(
-  'copy.c',
-  'disk.c',
-  'main.c',
-  'node.c',
-  'owner.c',
-  'path.c',
-  'reply.c',
-  'survey.c',
-  'unpack.c',
-), dependencies: [base_dep, dependency('ext2fs'), dependency('com_err'), dependency('libarchive')])
+editor_deps = [base_dep, dependency('ext2fs'), dependency('com_err'), dependency('libarchive')]
+editor_parts_dep = declare_dependency(
+  link_with: static_library('editor_parts', files(
+    'copy.c',
+    'disk.c',
+    'node.c',
+    'owner.c',
+    'path.c',
+    'survey.c',
+    'unpack.c',
+  ), dependencies: editor_deps),
+  dependencies: editor_deps)
+editor_exe = executable('space-disk-editor', files('main.c', 'reply.c'),
+                        dependencies: editor_parts_dep)

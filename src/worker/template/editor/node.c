@@ -198,15 +198,6 @@ ext2_file_t node_begin_writing(Disk *disk, Inode inode)
     return file;
 }
 
-/* Zeros take no room, but they take time, so they count against the disk's size too. */
-static void count_bytes(ext2_file_t file, size_t size)
-{
-    static uint64_t total;
-    total += size;
-    if (total / DISK_BLOCK_SIZE > ext2fs_blocks_count(ext2fs_file_get_fs(file)->super))
-        disk_check(EXT2_ET_BLOCK_ALLOC_FAIL);
-}
-
 static void check_size(uint64_t size)
 {
     if (size > FILE_BYTES_MAX)
@@ -217,7 +208,7 @@ void node_write_piece(void *file, const void *piece, size_t size, uint64_t offse
 {
     static const char zeros[DISK_BLOCK_SIZE];
     check_size(offset);
-    count_bytes(file, size);
+    disk_count_bytes(ext2fs_file_get_fs(file), size);
     for (size_t done = 0, part = 0; done < size; done += part) {
         const char *bytes = (const char *)piece + done;
         part = MIN(size - done, DISK_BLOCK_SIZE - (offset + done) % DISK_BLOCK_SIZE);
