@@ -36,9 +36,14 @@ static int64_t disk_reserve(void)
     return MIB(worker_settings.disk_reserve_mib) + atomic_load(&unsaved_bytes);
 }
 
+int64_t capacity_spare_disk(void)
+{
+    return storage_space().free - disk_reserve();
+}
+
 bool capacity_has_disk(void)
 {
-    return storage_space().free >= disk_reserve();
+    return capacity_spare_disk() >= 0;
 }
 
 static bool refuse(GError **error, const char *reason)

@@ -14,6 +14,8 @@ void capacity_adjust(int64_t memory_mib);
 int64_t capacity_host_memory(void);
 /* True if the host has `factor` times its headroom available. */
 bool capacity_has_headroom(int factor);
+/* The free bytes beyond the reserve; negative once that is being used. */
+int64_t capacity_spare_disk(void);
 bool capacity_has_disk(void);
 /* The same, failing with ERROR_CAPACITY. */
 bool capacity_check_disk(GError **error);

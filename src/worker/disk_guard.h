@@ -3,5 +3,6 @@
  * that loses nothing, whereas a full pool would fail every guest's writes. */
 #pragma once
 
-/* Call it on each tick. It waits for no sandbox. */
-void disk_guard_look(void);
+#include "base/error.h"
+
+bool disk_guard_start(GError **error);

@@ -73,7 +73,6 @@ static void clear_away(void)
 static void look_after_host(void)
 {
     capacity_measure();
-    disk_guard_look();
     warm_tend();
     if (capacity_has_headroom(1))
         return;
@@ -101,5 +100,6 @@ bool housekeeping_start(bool collects, GError **error)
 {
     collects_snapshots = collects;
     housekeeping_kick();
-    return storage_start_growing(error) && thread_start("housekeeping", run, NULL, error);
+    return storage_start_growing(error) && disk_guard_start(error) &&
+           thread_start("housekeeping", run, NULL, error);
 }

@@ -14,6 +14,7 @@ from support.store import copy_state
 from support.witness import WAIT, Witness
 
 MIB = 1 << 20
+FILL = "dd if=/dev/zero of=file bs=1M count=8 oflag=direct,append conv=notrunc status=none"
 
 
 def saved(daemon, sandbox):
@@ -146,7 +147,9 @@ def make_cramped_daemon(make_filesystem, make_daemon, prepared_state):
         cleanup.callback(host.run, "umount", "--lazy", state_dir / "pool")
 
         def make(reserve_mib):
-            daemon = make_daemon("--disk-reserve-mib", reserve_mib, state_dir=state_dir)
+            # Slow enough that a reserve this small outlasts a stall of the worker.
+            flags = ("--disk-reserve-mib", reserve_mib, "--disk-mib-per-second", 32)
+            daemon = make_daemon(*flags, state_dir=state_dir)
             cleanup.callback(daemon.stop)
             return daemon
 
@@ -259,8 +262,7 @@ def test_a_daemon_starts_on_a_full_pool_so_that_sandboxes_can_be_deleted(make_cr
 def test_a_guest_that_takes_the_reserve_is_suspended_and_its_neighbour_is_not(make_cramped_daemon):
     daemon = make_cramped_daemon(512)
     writer, neighbour = daemon.api.create(), daemon.api.create()
-    fill = "dd if=/dev/zero of=file bs=1M count=8 oflag=direct,append conv=notrunc status=none"
-    job = ["sh", "-c", f"while {fill}; do sleep 0.1; done"]
+    job = ["sh", "-c", f"while {FILL}; do :; done"]
     with only_free(daemon, 500):
         assert failure_of(neighbour, "checkpoint")["reason"] == "node_disk_capacity"
         started = daemon.api.post(f"{writer.path}/commands", {"command": job, "detach": True})
@@ -275,15 +277,30 @@ def test_a_guest_that_takes_the_reserve_is_suspended_and_its_neighbour_is_not(ma
 
 
 @pytest.mark.slow
+def test_a_guest_cannot_take_the_reserve_by_not_answering(make_cramped_daemon):
+    daemon = make_cramped_daemon(512)
+    writer = daemon.api.create()
+    fall_silent = "(cd /sys/fs/cgroup; mkdir x; echo 1 >x/cgroup.procs; echo 1 >x/cgroup.freeze)"
+    job = [
+        "sh",
+        "-c",
+        f"for i in 1 2 3 4; do {FILL}; done; {fall_silent}; while :; do {FILL}; done",
+    ]
+    with only_free(daemon, 500):
+        daemon.api.post(f"{writer.path}/commands", {"command": job, "detach": True, "user": "root"})
+        writer.wait_for_state("suspended")
+    assert f"{writer.id} did not write out its files" in daemon.log()
+    writer.delete()
+
+
+@pytest.mark.slow
 def test_a_pause_stops_the_timeout_of_one_that_the_disk_guard_suspended(make_cramped_daemon):
     daemon = make_cramped_daemon(512)
     rest = Rest(daemon.api)
-    fill = (
-        "while dd if=/dev/zero of=file bs=1M count=8 oflag=direct,append conv=notrunc; do :; done"
-    )
+    job = ["sh", "-c", f"while {FILL}; do :; done"]
     with rest.sandbox() as box, only_free(daemon, 500):
         (writer,) = daemon.sandboxes()
-        daemon.api.post(f"{writer.path}/commands", {"command": ["sh", "-c", fill], "detach": True})
+        daemon.api.post(f"{writer.path}/commands", {"command": job, "detach": True})
         writer.wait_for_state("suspended")
         assert rest("GET", box.path).json["state"] == "running"
         assert writer.get()["expires_at"]

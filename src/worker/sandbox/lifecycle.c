@@ -9,7 +9,6 @@
 #include "worker/sandbox/launch.h"
 #include "worker/sandbox/record.h"
 
-#define SYNC_TIMEOUT SECONDS(60)
 #define SHUTDOWN_TIMEOUT SECONDS(60)
 #define SET_CLOCK_TIMEOUT SECONDS(15)
 
@@ -20,13 +19,13 @@ void sandbox_set_conflict(const Sandbox *sandbox, const char *changed, GError **
     error_add_detail(error, "state", sandbox_state_name(sandbox->state));
 }
 
-bool sandbox_quiesce(HeldSandbox *sandbox, bool must_answer, GError **error)
+bool sandbox_quiesce(HeldSandbox *sandbox, int64_t timeout, bool must_answer, GError **error)
 {
     if (sandbox->is_fenced)
         sandbox_carry_on(sandbox);
     /* So that the disk alone has every file, should the memory ever be lost. */
     g_autoptr(GError) problem = NULL;
-    if (!agent_ask(sandbox->vm, LINK_KIND_SYNC, SYNC_TIMEOUT, &problem))
+    if (!agent_ask(sandbox->vm, LINK_KIND_SYNC, timeout, &problem))
         log_warning("%s did not write out its files: %s", sandbox->id, problem->message);
     sandbox_end_phase(sandbox, "sync");
     if (problem && must_answer)
@@ -62,7 +61,7 @@ bool sandbox_pause(HeldSandbox *sandbox, GError **error)
 {
     if (sandbox->state != SANDBOX_RUNNING)
         return sandbox->state == SANDBOX_PAUSED || sandbox_refuse(sandbox, "paused", error);
-    if (sandbox_quiesce(sandbox, false, error) &&
+    if (sandbox_quiesce(sandbox, SYNC_TIMEOUT, false, error) &&
         record_commit(sandbox, SANDBOX_PAUSED, sandbox->snapshot, error))
         return true;
     sandbox_carry_on(sandbox);

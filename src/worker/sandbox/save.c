@@ -49,10 +49,11 @@ static bool save_memory(HeldSandbox *sandbox, const Draft *draft, GError **error
 
 /* Leaves the guest paused, also on failure. A guest that does not answer cannot fend off a suspend,
  * but a copy of it could lack files, or run before it has its own identity. */
-static bool capture_vm(HeldSandbox *sandbox, bool has_memory, bool is_copy, const Draft *draft,
-                       GError **error)
+static bool capture_vm(HeldSandbox *sandbox, bool has_memory, bool is_copy, int64_t sync_timeout,
+                       const Draft *draft, GError **error)
 {
-    if (sandbox->state == SANDBOX_RUNNING && !sandbox_quiesce(sandbox, is_copy, error))
+    if (sandbox->state == SANDBOX_RUNNING &&
+        !sandbox_quiesce(sandbox, sync_timeout, is_copy, error))
         return false;
     bool is_captured = (!has_memory || save_memory(sandbox, draft, error)) &&
                        capture_file(sandbox->folder, "disk", draft, error);
@@ -82,6 +83,11 @@ static void remove_disk(const Sandbox *sandbox)
 
 bool sandbox_suspend(HeldSandbox *sandbox, GError **error)
 {
+    return sandbox_suspend_within(sandbox, SYNC_TIMEOUT, error);
+}
+
+bool sandbox_suspend_within(HeldSandbox *sandbox, int64_t sync_timeout, GError **error)
+{
     if (sandbox->state == SANDBOX_SUSPENDED)
         return true;
     if (!sandbox_has_vm_state(sandbox))
@@ -91,7 +97,7 @@ bool sandbox_suspend(HeldSandbox *sandbox, GError **error)
         return false;
     g_autofree char *id = id_new("sleep_");
     Manifest manifest = describe(sandbox, true);
-    g_autoptr(Snapshot) snapshot = capture_vm(sandbox, true, false, draft, error)
+    g_autoptr(Snapshot) snapshot = capture_vm(sandbox, true, false, sync_timeout, draft, error)
                                        ? publish(sandbox, draft, id, &manifest, false, error)
                                        : NULL;
     if (!snapshot || !record_commit(sandbox, SANDBOX_SUSPENDED, snapshot, error)) {
@@ -108,7 +114,7 @@ static Snapshot *checkpoint_vm(HeldSandbox *sandbox, const Draft *draft, const c
                                bool has_memory, GError **error)
 {
     Manifest manifest = describe(sandbox, has_memory);
-    bool is_captured = capture_vm(sandbox, has_memory, true, draft, error);
+    bool is_captured = capture_vm(sandbox, has_memory, true, SYNC_TIMEOUT, draft, error);
     sandbox_carry_on(sandbox);
     g_autoptr(Snapshot) snapshot =
         is_captured ? publish(sandbox, draft, id, &manifest, true, error) : NULL;

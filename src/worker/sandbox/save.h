@@ -4,6 +4,8 @@
 #include "worker/sandbox/sandbox.h"
 
 bool sandbox_suspend(HeldSandbox *sandbox, GError **error);
+/* What the guest has not written out after `sync_timeout` is saved in its memory only. */
+bool sandbox_suspend_within(HeldSandbox *sandbox, int64_t sync_timeout, GError **error);
 /* Returns the snapshot also if it already exists. */
 Snapshot *sandbox_checkpoint(HeldSandbox *sandbox, const char *snapshot_id, bool is_disk_only,
                              GError **error);
