@@ -8,6 +8,7 @@ agent_exe = executable('space-agent', wire_sources, files(
     'files/read.c',
     'files/request.c',
     'files/tracker.c',
+    'files/unsynced.c',
     'files/walk.c',
     'files/watch.c',
     'files/watcher.c',

@@ -4,20 +4,10 @@
 #include <limits.h>
 #include <stdatomic.h>
 #include <string.h>
-#include <sys/fsuid.h>
 #include <sys/xattr.h>
 
 #define ATTRIBUTES_SIZE_MAX 8192
-
-/* Each step down from root costs the thread its capabilities, and so a privileged request's. */
-static void use_root(const Draft *draft, bool is_wanted)
-{
-    int saved = errno;
-    setfsuid(is_wanted ? 0 : draft->request->user.uid);
-    if (!is_wanted && draft->request->is_privileged)
-        user_override_permissions();
-    errno = saved;
-}
+#define WRITE_BACK_SIZE ((off_t)8 << 20)
 
 static void choose_name(Draft *draft)
 {
@@ -66,13 +56,13 @@ static bool open_replacement(Draft *draft, int old)
         return false;
     /* The right to write to the file is all that it takes, so root does the rest. */
     draft->needs_root = true;
-    use_root(draft, true);
+    file_use_root(draft->request, true);
     bool is_good = open_temporary(draft, 0600) &&
                    fchown(draft->fd, draft->old.st_uid, draft->old.st_gid) == 0 &&
                    fchmod(draft->fd, draft->old.st_mode & ACCESSPERMS) == 0;
     if (is_good)
         copy_attributes(old, draft->fd);
-    use_root(draft, false);
+    file_use_root(draft->request, false);
     return is_good;
 }
 
@@ -117,6 +107,9 @@ bool draft_write(Draft *draft, const void *data, size_t size)
         done += (size_t)count;
         draft->written += count;
     }
+    /* The disk works while the rest arrives, so that the sync at the end has little left to do. */
+    if (draft->written % WRITE_BACK_SIZE < (off_t)size)
+        sync_file_range(draft->fd, 0, 0, SYNC_FILE_RANGE_WRITE);
     return true;
 }
 
@@ -129,23 +122,34 @@ static bool put_in_place(Draft *draft)
     }
     /* A program cannot be run while it is open for writing. */
     close_fd(&draft->fd);
-    use_root(draft, draft->needs_root);
+    file_use_root(draft->request, draft->needs_root);
     return renameat(draft->directory, draft->temporary_name, draft->directory, draft->name) == 0;
 }
 
-bool draft_commit(Draft *draft)
+/* Unlike fsync this costs no flush: the one that commits the rename covers the contents too. */
+static bool write_out(int fd)
 {
-    if (draft->way == DRAFT_CREATES || draft->way == DRAFT_REPLACES) {
+    return sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE_AND_WAIT) == 0;
+}
+
+bool draft_commit(Draft *draft, Unsynced *unsynced)
+{
+    bool is_renamed = draft->way == DRAFT_CREATES || draft->way == DRAFT_REPLACES;
+    if (is_renamed) {
+        /* A crash must not leave an empty file in the old one's place. And a request's only file
+         * gets no syncfs. */
+        if ((draft->way == DRAFT_REPLACES || unsynced->count == 0) && !write_out(draft->fd))
+            return false;
         /* Only root may link a descriptor. The user's rights were checked when it was opened. */
-        use_root(draft, true);
+        file_use_root(draft->request, true);
         bool is_placed = put_in_place(draft);
-        use_root(draft, false);
+        file_use_root(draft->request, false);
         if (!is_placed)
             return false;
     }
     draft->temporary_name[0] = '\0';
     close_fd(&draft->fd);
-    return true;
+    return unsynced_add(unsynced, draft->directory, is_renamed ? "." : draft->name);
 }
 
 /* Unless something else has been appended meanwhile, which would be lost with it. */
@@ -163,9 +167,9 @@ void draft_done(Draft *draft)
     if (draft->fd >= 0 && draft->way == DRAFT_APPENDS)
         take_back_appended(draft);
     if (draft->temporary_name[0]) {
-        use_root(draft, true);
+        file_use_root(draft->request, true);
         unlinkat(draft->directory, draft->temporary_name, 0);
-        use_root(draft, false);
+        file_use_root(draft->request, false);
     }
     close_fd(&draft->fd);
     errno = saved;

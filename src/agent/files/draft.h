@@ -2,7 +2,7 @@
  * the old one in one step. Failures leave their cause in errno. */
 #pragma once
 
-#include "agent/files/request.h"
+#include "agent/files/unsynced.h"
 
 #include <sys/stat.h>
 
@@ -40,4 +40,5 @@ typedef enum {
 /* Fill in `directory`, `name` and `request` first, with `fd` -1. */
 bool draft_open(Draft *draft, DraftUse use);
 bool draft_write(Draft *draft, const void *data, size_t size);
-bool draft_commit(Draft *draft);
+/* It is durable once `unsynced` has been flushed. */
+bool draft_commit(Draft *draft, Unsynced *unsynced);

@@ -1,6 +1,7 @@
 /* The requests that deal in names, not contents. */
 #include "agent/files/request.h"
 #include "agent/files/requests.h"
+#include "agent/files/unsynced.h"
 #include "agent/files/walk.h"
 
 #include <fcntl.h>
@@ -62,7 +63,9 @@ void serve_mkdir(Connection *connection, Frame *frame)
         return;
     bool is_new =
         (!(flags & FILE_PARENTS) || make_parents(request.path)) && mkdir(request.path, 0755) == 0;
-    if (!is_new && (errno != EEXIST || !(is_directory(request.path) || fail_with(EEXIST))))
+    bool is_there =
+        is_new || (errno == EEXIST && (is_directory(request.path) || fail_with(EEXIST)));
+    if (!is_there || !sync_name(&request, request.path))
         file_fail(&request, "make the directory", request.path);
     else if (entry_reply(&request, request.path))
         frame_put_u32(reply_ok(connection), is_new);
@@ -100,9 +103,10 @@ void serve_remove(Connection *connection, Frame *frame)
     if (!request_is_sound(connection, frame))
         return;
     Walk walk = {remove_one, remove_emptied, &(Removal){connection}};
-    if (remove(request.path) == 0 || errno == ENOENT ||
-        (errno == ENOTEMPTY && (flags & FILE_RECURSIVE) &&
-         walk_directory(&walk, request.path, O_NOFOLLOW) && rmdir(request.path) == 0))
+    bool is_gone = remove(request.path) == 0 || errno == ENOENT ||
+                   (errno == ENOTEMPTY && (flags & FILE_RECURSIVE) &&
+                    walk_directory(&walk, request.path, O_NOFOLLOW) && rmdir(request.path) == 0);
+    if (is_gone && sync_name(&request, request.path))
         reply_ok(connection);
     else
         file_fail(&request, "remove", walk.path[0] ? walk.path : request.path);
@@ -121,7 +125,7 @@ void serve_rename(Connection *connection, Frame *frame)
     if (!new_path || lstat(request.path, &status) < 0)
         file_fail(&request, "rename", request.path);
     else if (((flags & FILE_PARENTS) && !make_parents(new_path)) ||
-             rename(request.path, new_path) < 0)
+             rename(request.path, new_path) < 0 || !sync_name(&request, new_path))
         file_fail(&request, "rename it to", new_path);
     else
         entry_reply(&request, new_path);

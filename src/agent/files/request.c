@@ -4,6 +4,7 @@
 #include <libgen.h>
 #include <limits.h>
 #include <string.h>
+#include <sys/fsuid.h>
 #include <sys/vfs.h>
 #include <sys/xattr.h>
 
@@ -29,6 +30,16 @@ bool file_request_begin(FileRequest *request, Connection *connection, Frame *fra
     return (request->path && user_act_as(&request->user) &&
             (!request->is_privileged || user_override_permissions())) ||
            file_fail(request, "use", path);
+}
+
+/* Each step down from root costs the thread its capabilities, and so a privileged request's. */
+void file_use_root(const FileRequest *request, bool is_wanted)
+{
+    int saved = errno;
+    setfsuid(is_wanted ? 0 : request->user.uid);
+    if (!is_wanted && request->is_privileged)
+        user_override_permissions();
+    errno = saved;
 }
 
 bool file_fail(const FileRequest *request, const char *verb, const char *path)

@@ -28,6 +28,8 @@ void file_request_done(FileRequest *request);
 
 /* Reads the user and the path, and acts as that user. On failure this has replied. */
 bool file_request_begin(FileRequest *request, Connection *connection, Frame *frame);
+/* Acts as root, or as the request's user again. Keeps errno. */
+void file_use_root(const FileRequest *request, bool is_wanted);
 /* Replies with errno as "cannot <verb> <path>: ...". Returns false. */
 bool file_fail(const FileRequest *request, const char *verb, const char *path);
 

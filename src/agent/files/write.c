@@ -34,6 +34,7 @@ typedef struct {
     uint32_t flags;
     int root; /* of a tree */
     Unfinished *unfinished;
+    Unsynced unsynced;
     char *path; /* of the file in hand */
 } Upload;
 
@@ -44,6 +45,7 @@ static void upload_done(Upload *upload)
         free(upload->unfinished);
     }
     close_fd(&upload->root);
+    close_fd(&upload->unsynced.fd);
     free(upload->path);
     file_request_done(&upload->request);
 }
@@ -76,7 +78,7 @@ static bool receive_file(Upload *upload, const Put *put, int directory, const ch
         return false;
     for (Frame frame; connection_receive(upload->request.connection, &frame);) {
         if (frame.type == FRAME_END)
-            return set_properties(draft.fd, put) && draft_commit(&draft);
+            return set_properties(draft.fd, put) && draft_commit(&draft, &upload->unsynced);
         if (frame.type != FRAME_DATA)
             break;
         if (!draft_write(&draft, frame.unread, frame.unread_size))
@@ -211,9 +213,11 @@ static bool put_member(Upload *upload, const Put *put)
     if (parent < 0)
         return false;
     if (S_ISLNK(put->mode) || (put->flags & PUT_HARD_LINK))
-        return put_link(upload, put, parent, leaf);
-    return S_ISDIR(put->mode) ? put_directory(upload, put, parent, leaf)
-                              : receive_file(upload, put, parent, leaf);
+        return put_link(upload, put, parent, leaf) && unsynced_add(&upload->unsynced, parent, ".");
+    if (S_ISDIR(put->mode))
+        return put_directory(upload, put, parent, leaf) &&
+               unsynced_add(&upload->unsynced, parent, ".");
+    return receive_file(upload, put, parent, leaf);
 }
 
 static bool put_one(Upload *upload, Frame *frame)
@@ -249,12 +253,21 @@ static bool open_root(Upload *upload)
         return true;
     if (!(upload->flags & FILE_PARENTS) || make_directories(path, 0755))
         upload->root = open(path, DIRECTORY_FLAGS);
-    return upload->root >= 0 || file_fail(&upload->request, "write to", path);
+    return (upload->root >= 0 && unsynced_add(&upload->unsynced, upload->root, ".")) ||
+           file_fail(&upload->request, "write to", path);
+}
+
+static bool finish(Upload *upload)
+{
+    return finish_directories(upload) &&
+           (unsynced_flush(&upload->unsynced) ||
+            file_fail(&upload->request, "write", upload->path ? upload->path : "a file"));
 }
 
 static bool receive_all(Connection *connection, Frame *frame)
 {
     __attribute__((cleanup(upload_done))) Upload upload = {.root = -1};
+    upload.unsynced = (Unsynced){&upload.request, -1};
     if (!file_request_begin(&upload.request, connection, frame))
         return false;
     upload.flags = frame_get_u32(frame);
@@ -262,7 +275,7 @@ static bool receive_all(Connection *connection, Frame *frame)
         return false;
     while (connection_receive(connection, frame)) {
         if (frame->type == FRAME_END) {
-            if (finish_directories(&upload))
+            if (finish(&upload))
                 frame_put_string(reply_ok(connection), upload.path);
             return true;
         }
