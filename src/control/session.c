@@ -10,6 +10,8 @@
 #include <string.h>
 
 #define TOKEN_BYTES 32
+#define SESSIONS_MAX 4096    /* of a sandbox */
+#define FORGOTTEN_AT_ONCE 64 /* so that few creates pay for the search */
 
 static const struct {
     const char *name, *id_prefix;
@@ -92,6 +94,49 @@ static Session *with_token(Session *session, const char *token)
     return session;
 }
 
+static json_t *forget_spent(const char *sandbox_id, GError **error)
+{
+    return store_rows(SQL("DELETE FROM sessions WHERE id IN (SELECT id FROM sessions"
+                          " WHERE sandbox_id = $1 AND (state IN ('closed', 'failed', 'revoked')"
+                          " OR (state <> 'open' AND token_expires_at < $2))"
+                          " ORDER BY created_at LIMIT $3) RETURNING id",
+                          SQL_TEXT(sandbox_id), SQL_INT(clock_now()), SQL_INT(FORGOTTEN_AT_ONCE)),
+                      error);
+}
+
+/* Those of ports and of detached commands stay open for good, so they must be able to go too. */
+static json_t *forget_oldest_open(const char *sandbox_id, GError **error)
+{
+    return store_rows(SQL("DELETE FROM sessions WHERE id IN (SELECT id FROM sessions"
+                          " WHERE sandbox_id = $1 AND token_expires_at < $2"
+                          " ORDER BY created_at LIMIT 1) RETURNING id",
+                          SQL_TEXT(sandbox_id), SQL_INT(clock_now())),
+                      error);
+}
+
+static bool make_room(const char *sandbox_id, GError **error)
+{
+    auto_json json_t *row = store_row(
+        SQL("SELECT count(*) AS count FROM sessions WHERE sandbox_id = $1", SQL_TEXT(sandbox_id)),
+        error);
+    if (!row || json_get_int(row, "count") < SESSIONS_MAX)
+        return row != NULL;
+    auto_json json_t *spent = forget_spent(sandbox_id, error);
+    if (!spent || json_array_size(spent) > 0)
+        return spent != NULL;
+    auto_json json_t *oldest = forget_oldest_open(sandbox_id, error);
+    if (!oldest)
+        return false;
+    if (json_array_size(oldest) == 0)
+        return fail(error, ERROR_RATE_LIMITED,
+                    "the sandbox has %d sessions in use; revoke some, or wait for their tokens to "
+                    "expire",
+                    SESSIONS_MAX);
+    /* A stream must not outlast the row by which it is revoked. */
+    store_notify(TOPIC_SESSION, json_get_string(json_array_get(oldest, 0), "id"));
+    return true;
+}
+
 Session *session_create(const Sandbox *sandbox, const SessionSpec *spec, GError **error)
 {
     if (!guest_admit(sandbox, kinds[spec->kind].use, error))
@@ -102,8 +147,11 @@ Session *session_create(const Sandbox *sandbox, const SessionSpec *spec, GError 
         return NULL;
     g_autofree char *token = make_token();
     g_autofree char *hash = auth_hash_token(token);
+    g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
+    if (!transaction || !make_room(sandbox->id, error))
+        return NULL;
     int64_t now = clock_now();
-    json_t *row = store_row(
+    auto_json json_t *row = store_row(
         SQL("INSERT INTO sessions (id, sandbox_id, kind, state, target_json, secret_sealed,"
             " token_hash, token_expires_at, created_at, updated_at, expires_at)"
             " VALUES ($1, $2, $3, 'pending', $4, $5, $6, $7, $8, $8, $9) RETURNING *",
@@ -111,7 +159,9 @@ Session *session_create(const Sandbox *sandbox, const SessionSpec *spec, GError 
             SQL_JSON(spec->target), SQL_TEXT(sealed), SQL_TEXT(hash),
             SQL_INT(now + SESSION_TOKEN_LIFETIME), SQL_INT(now), SQL_INT(now + SESSION_LIFETIME)),
         error);
-    return with_token(session_from_row(row, error), token);
+    return row && store_commit(transaction, error)
+               ? with_token(session_from_row(json_incref(row), error), token)
+               : NULL;
 }
 
 Session *session_renew(const char *id, GError **error)

@@ -12,6 +12,7 @@ import threading
 import pytest
 
 from support import TIMEOUT, Result
+from support.secrets import database
 
 
 class Client:
@@ -80,6 +81,44 @@ def test_a_token_opens_only_its_own_session(sandbox, fresh_sandbox):
 
     fresh_sandbox.delete()
     assert refusal(sandbox, foreign, foreign["attach"]["token"]) == (404, "not_found")
+
+
+def test_a_sandbox_has_a_limit_of_sessions(daemon, sandbox, fresh_sandbox):
+    def one_more():
+        path = f"{fresh_sandbox.path}/process-sessions"
+        return fresh_sandbox.api.request("POST", path, {"command": ["true"]})
+
+    def change(statement, session):
+        with database(daemon) as store:
+            store.execute(statement, [session["id"]])
+
+    def exists(session):
+        path = f"{fresh_sandbox.path}/sessions/{session['id']}"
+        return fresh_sandbox.api.request("GET", path).status == 200
+
+    streaming, unused, ended = (create(fresh_sandbox, "sleep", "600") for _ in range(3))
+    change(
+        "WITH RECURSIVE n(i) AS (SELECT 5 UNION ALL SELECT i + 1 FROM n WHERE i < 4096)"
+        " INSERT INTO sessions (id, sandbox_id, kind, state, token_hash, token_expires_at,"
+        " created_at, updated_at, expires_at) SELECT id || i, sandbox_id, kind, state, '',"
+        " expires_at, created_at, updated_at, expires_at FROM sessions, n WHERE id = ?",
+        unused,
+    )
+    with attach(fresh_sandbox, streaming) as client:
+        client.until("process_started")
+        assert one_more().status == 201
+        refused = one_more()
+        assert refused.status == 429 and "4096 sessions" in refused.json["message"]
+        assert create(sandbox, "true")["state"] == "pending"
+
+        expire = "UPDATE sessions SET token_expires_at = 1 WHERE id = ?"
+        change(expire, streaming)
+        change(expire, unused)
+        fresh_sandbox.api.delete(f"{fresh_sandbox.path}/sessions/{ended['id']}")
+        assert [one_more().status for _ in range(2)] == [201, 201]
+        assert [exists(each) for each in (streaming, unused, ended)] == [True, False, False]
+        assert [one_more().status for _ in range(2)] == [201, 429]
+        assert client.until("closed")["reason"] == "revoked"
 
 
 def test_replaced_and_expired_tokens_are_refused(sandbox, daemon):
