@@ -70,7 +70,7 @@ json_t *api_error_to_json(const GError *error, ApiPlane plane)
         if (!g_str_has_prefix(key, OVERRIDE))
             json_array_append_new(details, json_pack("{s:s, s:O}", "key", key, "value", value));
     return json_pack("{s:s, s:o, s:b, s:O*}", "code", api_error_code(error, plane), "message",
-                     json_text(error->message), "retryable", is_retryable(error), "details",
+                     error_public_message(error), "retryable", is_retryable(error), "details",
                      plane == PLANE_MANAGEMENT || json_array_size(details) > 0 ? details : NULL);
 }
 

@@ -1,6 +1,7 @@
 #include "base/error.h"
 
 #include "base/json.h"
+#include "base/log.h"
 
 #include <errno.h>
 
@@ -97,10 +98,33 @@ const char *error_detail(const GError *error, const char *key)
     return json_get_string(error_details(error), key);
 }
 
+static GRegex *host_folders;
+
+void error_hide_state_dir(const char *path)
+{
+    g_autofree char *escaped = g_regex_escape_string(path, -1);
+    /* The other two are the ways to a jail's files and to its cgroups. */
+    g_autofree char *pattern = g_strdup_printf(
+        "(%s(?=/(pool|api|run)\\b)|/proc/self/fd/\\d+|/sys/fs/cgroup(/[\\w,]+)?/space)"
+        "(/[\\w.:-]+)*/",
+        escaped);
+    host_folders = g_regex_new(pattern, G_REGEX_RAW, 0, NULL);
+}
+
+json_t *error_public_message(const GError *error)
+{
+    g_autofree char *shown =
+        host_folders ? g_regex_replace_literal(host_folders, error->message, -1, 0, "", 0, NULL)
+                     : NULL;
+    if (shown && !g_str_equal(shown, error->message))
+        log_info("%s", error->message);
+    return json_text(shown ? shown : error->message);
+}
+
 json_t *error_to_json(const GError *error)
 {
     return json_pack("{s:s, s:o, s:O*}", "code", code_names[error_code(error)], "message",
-                     json_text(error->message), "details", error_details(error));
+                     error_public_message(error), "details", error_details(error));
 }
 
 void error_set_from_json(GError **error, const json_t *json)

@@ -108,6 +108,7 @@ static bool prepare(char **argv, GError **error)
         return false;
     raise_descriptor_limit();
     crash_point_init();
+    error_hide_state_dir(state_dir());
     api.data_dir = state_path("api");
     api.worker_socket = has_worker ? path_join(run, "worker.sock") : NULL;
     if (!directory_make(run, 0755, error) ||

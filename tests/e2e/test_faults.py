@@ -60,6 +60,17 @@ def test_a_vmm_that_dies_in_a_checkpoint_spoils_no_earlier_one(daemon, api, fres
     api.delete(f"/v1/snapshots/{snapshot}")
 
 
+def test_errors_name_no_path_of_the_host(daemon, api, fresh_sandbox):
+    snapshot = fresh_sandbox.act("checkpoint", {"disk_only": True})["result"]["snapshot_id"]
+    manifest = daemon.state_dir / "pool/snapshots" / snapshot / "manifest.json"
+    os.truncate(manifest, 9)
+    operation = api.post("/v1/sandboxes", {"template": snapshot}, headers=WAIT)["operation"]
+    message = operation["terminal_error"]["message"]
+    assert "manifest.json" in message and "/" not in message
+    assert str(manifest) in daemon.log()
+    api.delete(f"/v1/snapshots/{snapshot}")
+
+
 @pytest.mark.long
 def test_a_gateway_that_hangs_is_replaced_at_the_next_policy(daemon, api, fresh_sandbox):
     hung = daemon.gateway(fresh_sandbox.id).pid

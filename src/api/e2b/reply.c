@@ -22,7 +22,8 @@ static int status_of(const GError *error)
 
 json_t *e2b_error_to_json(const GError *error)
 {
-    return json_pack("{s:i, s:o}", "code", status_of(error), "message", json_text(error->message));
+    return json_pack("{s:i, s:o}", "code", status_of(error), "message",
+                     error_public_message(error));
 }
 
 void e2b_respond_error(HttpExchange *exchange, const GError *error)

@@ -131,9 +131,10 @@ static void *run_build(void *data)
     }
     if (builder->place)
         error_prefix(&cause, "%s", builder->place);
-    build_log_error(builder->log, cause->message);
+    auto_json json_t *message = error_public_message(cause);
+    build_log_error(builder->log, json_string_value(message));
     g_autoptr(GError) error = NULL;
-    if (!record_failure(id, builder, cause->message, &error))
+    if (!record_failure(id, builder, json_string_value(message), &error))
         log_error("%s: cannot record its failure: %s", id, error->message);
     return NULL;
 }
