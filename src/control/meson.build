@@ -53,6 +53,7 @@ control_dep = declare_dependency(
     'node.c',
     'operation.c',
     'organization.c',
+    'overdue.c',
     'pool.c',
     'port.c',
     'process.c',

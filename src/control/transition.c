@@ -3,6 +3,7 @@
 #include "control/job.h"
 #include "control/lifecycle.h"
 #include "control/node.h"
+#include "control/overdue.h"
 #include "store/store.h"
 
 static const char *const methods[] = {
@@ -30,8 +31,12 @@ static Operation *join_or_enqueue_wake(const char *sandbox_id, GError **error)
 Operation *lifecycle_act(const Sandbox *sandbox, Verb verb, GError **error)
 {
     g_assert(verb == VERB_DELETE || (verb >= VERB_PAUSE && verb <= VERB_KILL));
-    return verb == VERB_WAKE ? join_or_enqueue_wake(sandbox->id, error)
-                             : operation_enqueue(sandbox->id, verb, NULL, NULL, error);
+    if (verb == VERB_WAKE)
+        return join_or_enqueue_wake(sandbox->id, error);
+    Operation *operation = operation_enqueue(sandbox->id, verb, NULL, NULL, error);
+    if (operation && verb == VERB_DELETE)
+        overdue_watch(operation);
+    return operation;
 }
 
 static bool perform_transition(Job *job, GError **error)

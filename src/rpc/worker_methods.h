@@ -48,6 +48,8 @@
 #define WORKER_SANDBOX_START "sandbox.start"
 /* {sandbox_id} -> {}, also if there is no such sandbox. */
 #define WORKER_SANDBOX_DELETE "sandbox.delete"
+/* {sandbox_id} -> {}. Kills its VMM, if it has one, without waiting for a call in progress. */
+#define WORKER_SANDBOX_END_VMM "sandbox.end_vmm"
 /* {sandbox_id, snapshot_id, [disk_only]} -> Snapshot. From any state, which stays as it is; a
  * stopped sandbox gives a disk-only snapshot. The caller picks the id ("snap_" and a UUID). A fork
  * is a checkpoint, a create from it for each child, and a snapshot.delete.

@@ -73,6 +73,15 @@ static json_t *handle_delete(RpcCall *call, GError **error)
     return id && (!sandbox || sandbox_delete(sandbox, error)) ? json_object() : NULL;
 }
 
+static json_t *handle_end_vmm(RpcCall *call, GError **error)
+{
+    const char *id = read_sandbox_id(call, error);
+    if (!id)
+        return NULL;
+    registry_kill_vmm(id);
+    return json_object();
+}
+
 static json_t *describe_snapshot(const Snapshot *snapshot)
 {
     const Manifest *manifest = &snapshot->manifest;
@@ -179,6 +188,7 @@ const RpcMethod sandbox_methods[] = {
     {WORKER_SANDBOX_KILL, handle_kill},
     {WORKER_SANDBOX_START, handle_start},
     {WORKER_SANDBOX_DELETE, handle_delete},
+    {WORKER_SANDBOX_END_VMM, handle_end_vmm},
     {WORKER_SANDBOX_CHECKPOINT, handle_checkpoint},
     {WORKER_SANDBOX_ROLLBACK, handle_rollback},
     {WORKER_SANDBOX_SET_CPU, handle_set_cpu},

@@ -94,6 +94,23 @@ def test_nonsense_on_the_control_socket_stops_that_sandbox(own, neighbour, tmp_p
         check_is_lost(linking.sandbox, own.api.wait(accepted, None))
 
 
+@pytest.mark.slow
+def test_a_delete_ends_a_silent_vmm_unless_a_checkpoint_needs_it(own):
+    def ask_then_delete(action):
+        sandbox = own.api.create()
+        vmm = own.vmm(sandbox.id).pid
+        os.kill(vmm, signal.SIGSTOP)
+        return vmm, own.api.post(f"{sandbox.path}:{action}"), own.api.delete(sandbox.path)
+
+    needed, checkpoint, patient = ask_then_delete("checkpoint")
+    _, suspend, hasty = ask_then_delete("suspend")
+    own.api.wait(hasty)
+    assert "timed out" not in own.api.wait(suspend, "failed")["terminal_error"]["message"]
+    os.kill(needed, signal.SIGCONT)
+    own.api.delete(f"/v1/snapshots/{own.api.wait(checkpoint)['result']['snapshot_id']}")
+    own.api.wait(patient)
+
+
 @pytest.mark.long
 def test_a_silent_vmm_is_given_up(own, neighbour):
     with mock_vmms(own, neighbour, 2) as (asked, unasked):

@@ -3,9 +3,14 @@
 #include "base/cleanup.h"
 #include "worker/events.h"
 
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/pidfd.h>
+
 typedef struct {
     Sandbox *sandbox;
     json_t *status; /* NULL while it is being created */
+    int vmm_fd;     /* a pidfd, or -1 */
 } Entry;
 
 static GMutex lock;
@@ -16,6 +21,7 @@ static void entry_free(void *data)
     Entry *entry = data;
     sandbox_unref(entry->sandbox);
     json_decref(entry->status);
+    fd_clear(&entry->vmm_fd);
     g_free(entry);
 }
 
@@ -49,7 +55,7 @@ bool registry_add(HeldSandbox *sandbox)
     if (g_hash_table_contains(table(), sandbox->id))
         return false;
     Entry *entry = g_new0(Entry, 1);
-    entry->sandbox = sandbox_ref(sandbox);
+    *entry = (Entry){sandbox_ref(sandbox), .vmm_fd = -1};
     return g_hash_table_insert(table(), g_strdup(sandbox->id), entry);
 }
 
@@ -59,6 +65,9 @@ void registry_publish(HeldSandbox *sandbox)
     Entry *entry = g_hash_table_lookup(table(), sandbox->id);
     if (!entry || entry->sandbox != sandbox)
         return;
+    fd_clear(&entry->vmm_fd);
+    if (sandbox->vm && sandbox_has_vm_state(sandbox))
+        entry->vmm_fd = fcntl(sandbox->vm->jail->pid_fd, F_DUPFD_CLOEXEC, 0);
     if (entry->status || sandbox->state != SANDBOX_DELETED) {
         json_decref(entry->status);
         entry->status = sandbox_status(sandbox);
@@ -66,6 +75,14 @@ void registry_publish(HeldSandbox *sandbox)
     }
     if (sandbox->state == SANDBOX_DELETED)
         g_hash_table_remove(table(), sandbox->id);
+}
+
+void registry_kill_vmm(const char *id)
+{
+    SCOPE_LOCK(&lock);
+    const Entry *entry = g_hash_table_lookup(table(), id);
+    if (entry && entry->vmm_fd >= 0)
+        pidfd_send_signal(entry->vmm_fd, SIGKILL, NULL, 0);
 }
 
 json_t *registry_statuses(void)

@@ -10,5 +10,7 @@ bool registry_add(HeldSandbox *sandbox);
 /* Tells watchers its status, and forgets it once it is deleted. Ignores one that was never added.
  */
 void registry_publish(HeldSandbox *sandbox);
+/* Kills the VMM that it had when it was last published, without waiting for its lock. */
+void registry_kill_vmm(const char *id);
 /* The last published status of each, without waiting for any. */
 json_t *registry_statuses(void);
