@@ -11,6 +11,7 @@
 #define PAUSE_MAX SECONDS(4)
 #define STALL_SECONDS 30L
 #define PART_SIZE (16U << 20) /* 10,000 of them make an object */
+#define TAIL_SIZE 64U
 #define REPLY_MAX (512U << 20)
 
 struct Bucket {
@@ -227,23 +228,40 @@ static bool send_part(Upload *upload, GError **error)
 bool upload_add(Upload *upload, const GByteArray *data, GError **error)
 {
     g_byte_array_append(upload->pending, data->data, data->len);
-    while (upload->pending->len > PART_SIZE)
+    while (upload->pending->len >= PART_SIZE + TAIL_SIZE)
         if (!send_part(upload, error))
             return false;
     return true;
+}
+
+/* A completion whose reply was lost is refused when it is sent again, as the upload is gone. What
+ * is stored is sealed, so its last bytes tell it from an earlier object of that name. */
+static bool has_arrived(const Upload *upload, const uint8_t tail[TAIL_SIZE], uint64_t end)
+{
+    g_autofree char *range = g_strdup_printf("%" PRIu64 "-%" PRIu64, end - TAIL_SIZE, end - 1);
+    g_autoptr(GByteArray) found =
+        try_request(upload->bucket, &(Request){"GET", upload->key, .range = range}, NULL);
+    return found && found->len == TAIL_SIZE && memcmp(found->data, tail, TAIL_SIZE) == 0;
 }
 
 bool upload_finish(Upload *upload, GError **error)
 {
     if (!upload->id)
         return bucket_put(upload->bucket, upload->key, upload->pending, error);
-    if (!send_part(upload, error))
-        return false;
+    uint64_t end = (uint64_t)upload->part_count * PART_SIZE + upload->pending->len;
+    uint8_t tail[TAIL_SIZE];
+    memcpy(tail, upload->pending->data + upload->pending->len - TAIL_SIZE, TAIL_SIZE);
+    while (upload->pending->len > 0)
+        if (!send_part(upload, error))
+            return false;
     g_autofree char *query = g_strconcat("uploadId=", upload->id, NULL);
     g_string_append(upload->parts, "</CompleteMultipartUpload>");
-    if (!run(upload->bucket,
-             &(Request){"POST", upload->key, query, upload->parts->str, upload->parts->len}, error))
+    Request request = {"POST", upload->key, query, upload->parts->str, upload->parts->len};
+    g_autoptr(GError) cause = NULL;
+    if (!run(upload->bucket, &request, &cause) && !has_arrived(upload, tail, end)) {
+        g_propagate_error(error, g_steal_pointer(&cause));
         return false;
+    }
     g_clear_pointer(&upload->id, g_free);
     return true;
 }

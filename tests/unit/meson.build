@@ -4,6 +4,7 @@ unit_deps = [cmocka_dep, declare_dependency(include_directories: '.')]
 unit_tests = {}
 
 subdir('base')
+subdir('cluster')
 subdir('control')
 subdir('gateway')
 subdir('http')

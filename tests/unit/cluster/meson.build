@@ -1,0 +1,1 @@
+unit_tests += {'bucket': {'sources': files('test_bucket.c'), 'deps': [cluster_dep]}}
