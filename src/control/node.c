@@ -22,6 +22,7 @@ typedef struct {
     NodeContact contact;
     Stream *watch; /* NULL while it cannot be reached */
     bool is_ready;
+    bool has_thread; /* a remote one's ends while it is lost */
     GQueue connections;
 } Node;
 
@@ -237,12 +238,13 @@ static bool pass_on_event(json_t *event, void *data)
     return true;
 }
 
-static NodeContact await_contact(const Node *node)
+/* False if it is lost, and then its thread must end. */
+static bool get_contact(Node *node, NodeContact *ret)
 {
     SCOPE_LOCK(&lock);
-    while (node->contact.is_lost)
-        g_cond_wait(&changed, &lock);
-    return node->contact;
+    *ret = node->contact;
+    node->has_thread = !ret->is_lost;
+    return node->has_thread;
 }
 
 static bool begin_watch(Node *node, const NodeContact *contact, const char *id, Stream *connection)
@@ -256,13 +258,12 @@ static bool begin_watch(Node *node, const NodeContact *contact, const char *id, 
 }
 
 /* Returns when the worker is out of reach: false if it never was in reach. */
-static bool watch_once(Node *node, GError **error)
+static bool watch_once(Node *node, const NodeContact *contact, GError **error)
 {
-    NodeContact contact = await_contact(node);
-    g_autoptr(Stream) connection = dial(&contact, error);
+    g_autoptr(Stream) connection = dial(contact, error);
     RpcRequest ask = {WORKER_NODE_INFO, NULL, deadline_in(CALL_TIMEOUT)};
     auto_json json_t *info = connection ? rpc_call(connection, &ask, error) : NULL;
-    if (!begin_watch(node, &contact, json_get_string(info, "node_id"), connection))
+    if (!begin_watch(node, contact, json_get_string(info, "node_id"), connection))
         return false;
     if (node_watcher.on_connect(info, error)) {
         RpcRequest watch = {WORKER_NODE_WATCH, NULL, DEADLINE_NEVER, pass_on_event, node};
@@ -275,13 +276,14 @@ static bool watch_once(Node *node, GError **error)
     return true;
 }
 
-static void *watch_forever(void *data)
+static void *watch_until_lost(void *data)
 {
     Node *node = data;
-    for (bool has_complained = !remotes;;
+    NodeContact contact;
+    for (bool has_complained = !remotes; get_contact(node, &contact);
          g_usleep(remotes ? REMOTE_RECONNECT_PAUSE : RECONNECT_PAUSE)) {
         g_autoptr(GError) error = NULL;
-        if ((watch_once(node, &error) || !has_complained) && error) {
+        if ((watch_once(node, &contact, &error) || !has_complained) && error) {
             log_warning("out of touch with the worker %s: %s", node->id, error->message);
             has_complained = true;
         }
@@ -293,16 +295,15 @@ void node_update(const char *node_id, const NodeContact *contact)
 {
     SCOPE_LOCK(&lock);
     Node *node = find(node_id);
-    if (node && contact_equal(contact, &node->contact))
-        return;
+    bool has_changed = !node || !contact_equal(contact, &node->contact);
     if (!node) {
         node = g_memdup2(&(Node){g_intern_string(node_id)}, sizeof *node);
-        if (!thread_start("node-watch", watch_forever, node, NULL)) {
-            g_free(node);
-            return;
-        }
         g_tree_insert(remotes, (void *)node->id, node);
     }
+    if (!node->has_thread && !contact->is_lost)
+        node->has_thread = thread_start("node-watch", watch_until_lost, node, NULL);
+    if (!has_changed)
+        return;
     node->contact = *contact;
     node->contact.address = g_intern_string(contact->address);
     node->contact.fingerprint = g_intern_string(contact->fingerprint);
@@ -313,7 +314,7 @@ bool node_start(const char *socket_path, const NodeWatcher *watcher, GError **er
 {
     node_watcher = *watcher;
     local_socket = g_intern_string(socket_path);
-    return thread_start("node-watch", watch_forever, &local, error);
+    return thread_start("node-watch", watch_until_lost, &local, error);
 }
 
 void node_expect_remote(const NodeWatcher *watcher)

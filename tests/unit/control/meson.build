@@ -1,4 +1,4 @@
-foreach name : ['audit_chain', 'history', 'model', 'router', 'seal', 'store']
+foreach name : ['audit_chain', 'history', 'model', 'node', 'router', 'seal', 'store']
   unit_tests += {name: {'sources': files('test_@0@.c'.format(name)), 'deps': [api_dep]}}
 endforeach
 unit_tests += {'agent_replies': {
