@@ -25,6 +25,8 @@ spec:
             - sh
             - -ec
             - |
+              rm -f /var/lib/space/api/ready
+              touch /run/space-started
               if [ ! -e /sys/fs/cgroup/cgroup.controllers ]; then
                 for members in /sys/fs/cgroup/*/cgroup.procs; do
                   case $members in
@@ -56,9 +58,10 @@ spec:
           ports:
             - {name: cluster, containerPort: 7400}
           # Its first start fetches a kernel and builds the seed template. Until it has joined, a
-          # rollout must not go on to the next node.
+          # rollout must not go on to the next node. A container that was killed leaves `ready` on
+          # the node, so that counts only once this one has removed the old.
           startupProbe:
-            exec: {command: [test, -e, /var/lib/space/api/ready]}
+            exec: {command: [test, -e, /run/space-started, -a, -e, /var/lib/space/api/ready]}
             periodSeconds: 5
             timeoutSeconds: 30
             failureThreshold: 360
