@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #define CONFIG_FILE_MAX ((size_t)1 << 20)
 
@@ -19,6 +20,7 @@ typedef struct {
     const Setting *const *tables;
     GPtrArray *seen;
     bool skips_unknown;
+    bool is_public; /* a file that everyone can read */
 } Source;
 
 static void source_done(Source *source)
@@ -85,6 +87,12 @@ static bool set_value(Source *source, const Setting *setting, const char *text, 
     g_assert_not_reached();
 }
 
+/* In a URL, or in libpq's other form. */
+static bool has_password(const char *value)
+{
+    return g_regex_match_simple("://[^/@:]*:[^/@]+@|\\bpassword\\s*=", value, G_REGEX_RAW, 0);
+}
+
 static bool apply_line(Source *source, char *line, GError **error)
 {
     if (!*line || *line == '#' || *line == ';')
@@ -101,6 +109,10 @@ static bool apply_line(Source *source, char *line, GError **error)
     char *value = g_strstrip(equals + 1);
     if (strstr(value, " #") || strstr(value, "\t#") || *value == '"' || *value == '\'')
         return fail(error, ERROR_INVALID, "write the value with no quotes and no comment after it");
+    if (source->is_public && (setting->is_secret || has_password(value)))
+        return fail(error, ERROR_INVALID,
+                    "%s holds a secret, and everyone can read this file; give it as a variable",
+                    setting->name);
     return set_value(source, setting, value, error);
 }
 
@@ -140,7 +152,11 @@ static bool apply_file(const Setting *const *tables, const char *named_path, GEr
         return true;
     size_t size = 0;
     g_autofree char *text = file_read(path, CONFIG_FILE_MAX, &size, error);
-    return text && (config_apply_text(tables, text, size, error) || fail_prefix(error, "%s", path));
+    g_auto(Source) source = {tables, g_ptr_array_new()};
+    struct stat status;
+    source.is_public =
+        stat(path, &status) == 0 && S_ISREG(status.st_mode) && (status.st_mode & S_IROTH);
+    return text && (apply_text(&source, text, size, error) || fail_prefix(error, "%s", path));
 }
 
 static bool apply_environment(const Setting *const *tables, GError **error)

@@ -23,6 +23,7 @@ typedef struct {
     void *value;
     const char *help;
     int64_t min, max;
+    bool is_secret; /* refused in a config file that everyone can read, as any password is */
 } Setting;
 
 /* Applies the config file (--config, SPACE_CONFIG, or the default if it exists), the environment

@@ -13,7 +13,7 @@ const Setting cluster_setting_table[] = {
     {"cluster-listen", SETTING_STRING, &cluster_settings.listen,
      "With a role: the address and port for mutual TLS"},
     {"join-token", SETTING_STRING, &cluster_settings.join_token,
-     "With a role: the secret that lets a worker join"},
+     "With a role: the secret that lets a worker join", .is_secret = true},
     {"join", SETTING_LIST, &cluster_settings.join, "For a worker: the HOST:PORT of an api"},
     {"advertise", SETTING_STRING, &cluster_settings.advertise,
      "For a worker: the HOST:PORT that apis reach it at (default: where it calls from)"},
@@ -25,7 +25,8 @@ const Setting cluster_setting_table[] = {
      "For an api: the bucket, as https://HOST/BUCKET[/PREFIX]"},
     {"s3-region", SETTING_STRING, &cluster_settings.s3_region, "The bucket's region"},
     {"s3-access-key", SETTING_STRING, &cluster_settings.s3_access_key, "The bucket's key id"},
-    {"s3-secret-key", SETTING_STRING, &cluster_settings.s3_secret_key, "The bucket's secret key"},
+    {"s3-secret-key", SETTING_STRING, &cluster_settings.s3_secret_key, "The bucket's secret key",
+     .is_secret = true},
     {0},
 };
 

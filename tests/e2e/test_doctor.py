@@ -58,3 +58,15 @@ def test_a_misspelt_key_names_its_line(tmp_path):
     config = tmp_path / "space.conf"
     config.write_text("# a comment\nlisen = 127.0.0.1:1\n")
     assert "line 2: unknown key `lisen`" in Cli()("doctor", "--config", config, status=1).stderr
+
+
+@pytest.mark.parametrize(
+    "line", ["join-token = hidden", "s3-secret-key = hidden", "egress-proxy = http://a:hidden@b:1"]
+)
+def test_a_secret_is_refused_in_a_file_that_everyone_can_read(tmp_path, line):
+    config = tmp_path / "space.conf"
+    config.write_text(f"{line}\nlisen = 127.0.0.1:1\n")
+    for mode, complaint in [(0o644, "everyone can read"), (0o640, "line 2: unknown key")]:
+        config.chmod(mode)
+        said = Cli()("doctor", "--config", config, status=1).stderr
+        assert complaint in said and "hidden" not in said
