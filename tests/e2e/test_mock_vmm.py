@@ -96,14 +96,15 @@ def test_nonsense_on_the_control_socket_stops_that_sandbox(own, neighbour, tmp_p
 
 @pytest.mark.slow
 def test_a_delete_ends_a_silent_vmm_unless_a_checkpoint_needs_it(own):
-    def ask_then_delete(action):
-        sandbox = own.api.create()
+    def ask_then_delete(sandbox, action):
         vmm = own.vmm(sandbox.id).pid
         os.kill(vmm, signal.SIGSTOP)
         return vmm, own.api.post(f"{sandbox.path}:{action}"), own.api.delete(sandbox.path)
 
-    needed, checkpoint, patient = ask_then_delete("checkpoint")
-    _, suspend, hasty = ask_then_delete("suspend")
+    first, second = own.api.create(), own.api.create()
+    assert [each.sh(["echo", "up"]) for each in (first, second)] == ["up", "up"]
+    needed, checkpoint, patient = ask_then_delete(first, "checkpoint")
+    _, suspend, hasty = ask_then_delete(second, "suspend")
     own.api.wait(hasty)
     assert "timed out" not in own.api.wait(suspend, "failed")["terminal_error"]["message"]
     os.kill(needed, signal.SIGCONT)
