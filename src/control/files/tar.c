@@ -47,9 +47,12 @@ static la_ssize_t on_write(G_GNUC_UNUSED Archive *archive, void *data, const voi
 static bool is_sound_member(const FileInfo *info)
 {
     g_autofree char *name = tar_clean_name(info->path);
-    return name && info->path[0] != '/' &&
-           (S_ISREG(info->mode) || S_ISDIR(info->mode) ||
-            (S_ISLNK(info->mode) && info->link_target));
+    if (!name || info->path[0] == '/')
+        return false;
+    /* Readers take a name that ends in a slash for a directory's, and its content for headers. */
+    return S_ISDIR(info->mode) ||
+           (name[0] && !g_str_has_suffix(info->path, "/") &&
+            (S_ISREG(info->mode) || (S_ISLNK(info->mode) && info->link_target)));
 }
 
 static bool write_header(Archive *archive, Frame *frame, int64_t *ret_size, GError **error)
