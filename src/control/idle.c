@@ -163,6 +163,8 @@ static bool probe_if_due(const char *sandbox_id, const char *reason, GError **er
 static bool check(const char *sandbox_id, const char *reason, Operation **ret_operation,
                   GError **error)
 {
+    /* What falls due after this may not have been probed, or the probe's answer may be stale. */
+    int64_t began_at = clock_now();
     if (!probe_if_due(sandbox_id, reason, error))
         return false;
     g_autoptr(Transaction) transaction = store_begin(STORE_LAZY, error);
@@ -171,7 +173,7 @@ static bool check(const char *sandbox_id, const char *reason, Operation **ret_op
         return false;
     IdleStep step = step_for(reason, sandbox, hold_activity(sandbox_id));
     bool is_own_policy = g_str_equal(reason, REASON_IDLE);
-    if (!is_due(step) || json_get_string(sandbox->row, "pending_verb"))
+    if (step.time > began_at || json_get_string(sandbox->row, "pending_verb"))
         return !is_own_policy ||
                (schedule(sandbox_id, step.time, error) && store_commit(transaction, error));
     g_autoptr(Operation) operation = operation_enqueue(

@@ -1,11 +1,14 @@
 """Suspending and waking: on request, and by idle policies."""
 
 import base64
+import socket
 import time
 
 import pytest
 
 from support import wait_until
+from support.mocks import mock_agent
+from support.secrets import database
 from support.witness import WAIT, Witness
 
 COUNTER = "i=0; while :; do i=$((i + 1)); echo $i; sleep 0.2; done"
@@ -99,6 +102,25 @@ def test_an_unwatched_command_is_activity(api, make_sandbox):
     assert api.post(f"{sandbox.path}:set_timeout", {"timeout": "1h"})["expires_at"] is None
     assert sandbox.get()["state"] == "suspended"
     assert float(sandbox.sh("cat /tmp/ended")) < suspended_by - 1
+
+
+@pytest.mark.slow
+def test_a_slow_database_makes_no_busy_sandbox_idle(daemon, make_sandbox):
+    sandbox, looks = make_sandbox(idle_timeout="1h"), []
+
+    def hang_up(connection):
+        """That counts as busy. The first time, noting it takes longer than the timeout."""
+        if not looks:
+            with database(daemon) as other_program:
+                other_program.execute("BEGIN IMMEDIATE")
+                connection.shutdown(socket.SHUT_RDWR)
+                time.sleep(1.5)
+        looks.append(connection)
+
+    with mock_agent(daemon, sandbox, hang_up):
+        sandbox.api.post(f"{sandbox.path}:set_timeout", {"timeout": "1s"})
+        wait_until(lambda: len(looks) > 1, "a second look")
+        assert sandbox.get()["state"] == "running"
 
 
 def test_stages_follow_each_other(api, fresh_sandbox):
