@@ -85,18 +85,24 @@ void interrupt_set_cancel_path(const char *path)
     cancel_path = g_strdup(path);
 }
 
+static bool signal_locked(Client *client, int number)
+{
+    auto_json json_t *request = json_pack("{si}", "signal", number);
+    return signal_path && client_do(client, "POST", signal_path, request, NULL);
+}
+
 bool interrupt_signal_process(Client *client, int number)
 {
     SCOPE_LOCK(&lock);
-    auto_json json_t *request = json_pack("{si}", "signal", number);
-    return signal_path && client_do(client, "POST", signal_path, request, NULL);
+    return signal_locked(client, number);
 }
 
 G_NORETURN static void give_up(Client *client, int number)
 {
     terminal_restore();
-    interrupt_signal_process(client, SIGKILL);
+    /* Before the kill, or the main thread could see the process end, and exit with its status. */
     g_mutex_lock(&lock);
+    signal_locked(client, SIGKILL);
     if (cancel_path)
         client_do(client, "POST", cancel_path, NULL, NULL);
     g_autoptr(GError) error = NULL;
