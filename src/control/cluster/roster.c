@@ -70,7 +70,9 @@ static Deadline take_row(const json_t *row, bool is_after_gap)
 
 json_t *roster_refresh(int64_t silence, GError **error)
 {
+    static GMutex reading; /* so that an older reading never replaces a newer one */
     static Deadline last_read_at;
+    SCOPE_LOCK(&reading);
     auto_json json_t *rows = store_rows(SQL("SELECT * FROM nodes"), error);
     Deadline now = deadline_in(0);
     bool is_after_gap = now - last_read_at > silence / 2;

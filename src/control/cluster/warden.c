@@ -160,6 +160,9 @@ bool warden_set_draining(const char *node_id, bool is_draining, GError **error)
             SQL_TEXT(node_id), SQL_INT(is_draining)),
         error);
     store_notify(TOPIC_NODES, "");
+    /* The caller's next create must not get ahead of that news. */
+    if (row)
+        find_lost(NULL);
     return row != NULL;
 }
 
