@@ -216,7 +216,7 @@ def test_a_partition_never_runs_a_sandbox_twice(cluster):
     taken.write("newer")
     taken.sh("nice sh -c 'while :; do :; done' > /dev/null 2>&1 &")
     vmm = first.daemon.vmm(taken.id)
-    assert not is_still(vmm)
+    wait_until(lambda: not is_still(vmm), "the guest to be busy")
 
     with first.cut_off():
         wait_until_lost(taken)

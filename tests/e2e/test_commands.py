@@ -147,6 +147,7 @@ def test_a_stream_resumes_after_an_event(sandbox):
     handle = create(sandbox, "trap 'echo two >&2; exit' USR1; echo one; sleep 600 & wait")
     with events(sandbox, handle) as stream:
         first = stream.until("stdout")
+    sandbox.wait_until_detached(handle["session_id"])
     sandbox.api.post(process_path(sandbox, handle) + ":signal", {"signal": signal.SIGUSR1})
     output = [event for event in events(sandbox, handle, after=first.id) if event.id]
     assert [(e.type, e.data["seq"], decoded(e)) for e in output] == [("stderr", 2, b"two\n")]
@@ -190,6 +191,7 @@ def test_processes_are_listed_signalled_and_read_without_following(sandbox):
     job = create(sandbox, "echo so far; exec sleep 601")
     with events(sandbox, job) as stream:
         stream.until("stdout")
+    sandbox.wait_until_detached(job["session_id"])
 
     def listed(query=""):
         processes = sandbox.api.items(f"{sandbox.path}/processes?limit=7{query}")

@@ -14,6 +14,7 @@ pytestmark = pytest.mark.slow
 
 MARKUP = "<img src=x onerror=alert(1)><b>\"'&amp;"
 FETCH = "curl -sm 20 -o /dev/null -w '%{{http_code}}' http://{}/"
+SLOW_TIMERS = "{ const set = setTimeout; setTimeout = (f, ms, ...a) => set(f, ms * 100, ...a) }"
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +29,8 @@ def guest(daemon_in_world):
 
 
 @pytest.fixture(scope="module")
-def browser():
+def browser(world):
+    """After the world: Chromium aborts its requests when it hears that the network has changed."""
     with launch() as launched:
         yield launched
 
@@ -58,6 +60,7 @@ def test_a_link_signs_in_once_and_a_viewer_only_looks(browser, daemon_in_world, 
     assert page.get_by_role("button", name=re.compile("New sandbox|Actions")).count() == 0
 
     second_tab = viewer.context.new_page()
+    second_tab.add_init_script(SLOW_TIMERS)  # it gives the first tab half a second to answer
     second_tab.goto(page.url)
     second_tab.get_by_text(MARKUP).wait_for()
     second_tab.close()
@@ -101,12 +104,15 @@ def test_the_terminal_shows_text_and_keeps_its_shell(console, guest):
     console.go(f"sandboxes/{guest.id}/terminal")
     console.run(r"kept=$((6*7)); printf '\e[38;2;255;200;0m%s\e[0m\n' \<img\ é$kept\>")
     output = console.page.get_by_text("<img é42>")
-    assert output.evaluate("span => getComputedStyle(span).color") == "rgb(255, 200, 0)"
+    # A span that the screen has replaced meanwhile has no style.
+    color = wait_until(lambda: output.evaluate("span => getComputedStyle(span).color"), "a color")
+    assert color == "rgb(255, 200, 0)"
     console.page.keyboard.press("Control+.")
     assert console.page.locator(":focus").inner_text() == "New shell"
     console.page.reload()
     console.run("head -c 6M /dev/zero; echo flooded$kept")
     console.see("flooded42")
+    console.page.get_by_text("Connected", exact=True).wait_for()  # again, if it fell behind
     console.press("Suspend")
     console.see("Press Enter to connect again")
     console.press("Wake")
@@ -167,10 +173,11 @@ def test_checkpoints_and_copies_form_a_tree(console, guest):
     console.answer("Checkpoint", Label="<i>saved")
     console.press("Fork")
     console.answer("Fork")
+    console.row("Fork", "running")  # which redraws the rows
     console.choose(console.row("<i>saved"), "New sandbox from this")
     console.answer("Create", Name="restored", Allowed_hosts="pip, *.example.com")
     console.go("snapshots")
-    console.row("restored")
+    console.row("restored", "running")
     rows = console.page.locator("tbody tr").all()
     tree = [(row.locator(".branch").count(), row.locator("td").nth(1).inner_text()) for row in rows]
     assert tree == [(0, "Sandbox"), (1, "Checkpoint"), (2, "From checkpoint"), (1, "Fork")]

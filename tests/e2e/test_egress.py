@@ -107,9 +107,22 @@ def test_the_web_ports_need_a_name(probe, world):
 
 @pytest.mark.slow
 def test_a_slow_request_line_is_not_taken_for_other_tcp(probe, world):
-    probe.set_policy(f"{GOOD}:8080")
-    assert probe.trickle(GOOD, 8080, b"G", request(BAD)[1:]) == b""
-    assert world.web.requests == []
+    received = []
+
+    def listen(peer):
+        received.append(peer.recv(4096))
+        try:
+            received.append(peer.recv(4096))
+        except ConnectionResetError:
+            received.append(b"")
+
+    world.serve_tcp(8081, listen)
+    probe.set_policy(f"{GOOD}:8081")
+    flow = probe.connect(GOOD, 8081)
+    probe.send(flow, b"G")
+    wait_until(lambda: received, "the gateway to stop holding it back")
+    assert probe.ask(flow, request(BAD)[1:]) == b""
+    assert wait_until(lambda: received[1:], "the connection's end") == [b""]
 
 
 def test_udp_passes_only_by_address(probe, world):

@@ -88,12 +88,17 @@ def test_a_dead_gateway_lets_nothing_out_and_is_replaced(probe, world, world_dae
         flow, [("lookup", A), ("datagram", REAL, 7000, b"x"), ("connect", REAL, 7000)]
     )
     worker = world_daemon.child("worker")
+    vmm, gateway = world_daemon.vmm(probe.sandbox.id), world_daemon.gateway(probe.sandbox.id)
     with probe.sandbox.start("cat /root/probe.later", user="root") as later:
         later.until("process_started")
         world.forget()
         os.kill(worker.pid, signal.SIGSTOP)
         try:
-            os.kill(world_daemon.gateway(probe.sandbox.id).pid, signal.SIGKILL)
+            # Its sockets close one by one, and what reaches one of the last gets no answer at all.
+            os.kill(vmm.pid, signal.SIGSTOP)
+            os.kill(gateway.pid, signal.SIGKILL)
+            wait_until(lambda: all(p.pid != gateway.pid for p in host.processes()), "its end")
+            os.kill(vmm.pid, signal.SIGCONT)
             answers = ast.literal_eval(Result.collect(later).text)
         finally:
             os.kill(worker.pid, signal.SIGCONT)

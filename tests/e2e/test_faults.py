@@ -85,12 +85,17 @@ def test_a_gateway_that_hangs_is_replaced_at_the_next_policy(daemon, api, fresh_
 @contextlib.contextmanager
 def leaving_no_connection(daemon):
     api = daemon.child("api")
-    before = len(descriptors(api))
+
+    def held():
+        """Not the database's files, which each of its few readers opens at its first use."""
+        return sum("/space.db" not in target for target in descriptors(api))
+
+    before = held()
     with growing_at_most(api, 32):
         yield
     wait_until(lambda: thread_count(api, "http") == 0, "every connection's thread to end")
     # It keeps up to 8 connections to the worker.
-    wait_until(lambda: len(descriptors(api)) <= before + 8, "their descriptors to be closed")
+    wait_until(lambda: held() <= before + 8, "their descriptors to be closed")
 
 
 @pytest.fixture(scope="module")

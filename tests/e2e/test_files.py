@@ -336,14 +336,15 @@ def test_tar_needs_no_program_in_the_guest(fresh_sandbox):
 
 def test_watch(files):
     def watch(**body):
-        return files.api.post(f"{files.sandbox.path}/file-watch-sessions", body)["attach"]
+        return files.api.post(f"{files.sandbox.path}/file-watch-sessions", body)
 
     def change(stream):
         data = stream.until("file_event").data
         return data["kind"], data["path"].removeprefix(f"{files.dir}/")
 
     files.put("old/f", b"1", "&parents=true")
-    attach = watch(path=files.dir, recursive=True)
+    session = watch(path=files.dir, recursive=True)
+    attach = session["attach"]
     client = files.api.with_token(attach["token"])
     with client.events(attach["events_url"]) as stream:
         assert next(stream).type == "attached"
@@ -353,13 +354,14 @@ def test_watch(files):
         assert [change(stream) for _ in range(4)][:2] == [("renamed", "old"), ("created", "new")]
         files.sh("chmod 600 new/f; rm new/f")
         assert [change(stream), change(stream)] == [("chmod", "new/f"), ("removed", "new/f")]
+    files.sandbox.wait_until_detached(session["id"])
     with client.events(attach["events_url"], headers={"Last-Event-ID": "7"}) as stream:
         assert stream.until("resync_required").id == "8"
         files.do("remove", path=files.dir, recursive=True)
         assert [change(stream), change(stream)] == [("removed", "new"), ("removed", files.dir)]
         assert stream.until("closed").data["reason"] == "backend_closed"
 
-    attach = watch(path="/home/user")
+    attach = watch(path="/home/user")["attach"]
     with files.api.with_token(attach["token"]).websocket(attach["url"]) as channel:
         assert json.loads(channel.recv())["type"] == "attached"
         channel.send('{"type": "heartbeat", "seq": 3}')

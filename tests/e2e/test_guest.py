@@ -84,7 +84,9 @@ def test_modules_load_on_demand(sandbox):
     assert {"overlay", "tun"} <= set(loaded.split())
 
 
-def test_each_sandbox_has_its_own_identity_and_the_right_time(sandbox, fresh_sandbox):
+def test_each_sandbox_has_its_own_identity_and_the_right_time(sandbox, make_sandbox):
+    before, fresh_sandbox = time.time(), make_sandbox()
+    assert before - 2 < float(fresh_sandbox.sh("date +%s.%N")) < time.time() + 2
     facts = "hostname; cat /etc/machine-id; od -An -N16 -tx8 /dev/urandom"
     for one, other in zip(sandbox.sh(facts).split(), fresh_sandbox.sh(facts).split(), strict=True):
         assert one != other
@@ -92,8 +94,6 @@ def test_each_sandbox_has_its_own_identity_and_the_right_time(sandbox, fresh_san
         "127.0.1.1",
         fresh_sandbox.sh("hostname"),
     ]
-    before = time.time()
-    assert before - 2 < float(fresh_sandbox.sh("date +%s.%N")) < time.time() + 2
 
 
 def test_no_workload_runs_in_a_fork_before_it_has_its_identity(fresh_sandbox, api, cli):

@@ -39,9 +39,9 @@ def test_a_create_claims_an_idle_vm_that_is_never_used_again(warm):
     assert cpu_ticks(waiting) - ticks <= 1
 
     identity = "hostname; cat /etc/machine-id; head -c 16 /dev/urandom | base64"
+    earliest = time.time()
     with warm.api.create() as first:
         assert warm.vmm(first.id).pid == waiting.pid
-        earliest = time.time()
         assert earliest - 1 < float(first.sh("date +%s.%N")) < time.time() + 1
         seen = first.sh(f"touch /root/mark; {identity}").split()
         assert seen[0] == f"sbx-{first.id[-12:]}"

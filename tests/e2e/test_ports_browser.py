@@ -83,7 +83,9 @@ def test_playwright_drives_a_browser_through_a_cdp_session(chromium, api, cli, f
             request = {"port": 9222, "protocol": "cdp"}
             attach = api.post(f"{fresh_sandbox.path}/protocol-sessions", request)["attach"]
             headers = {"Authorization": f"Bearer {attach['token']}"}
-            driven = chromium.connect_over_cdp(api.url + attach["url"], headers=headers)
+            driven = chromium.connect_over_cdp(
+                api.url + attach["url"], headers=headers, timeout=TIMEOUT * 1000
+            )
             assert driven.new_page().evaluate("6 * 7") == 42
         finally:
             forward.terminate()

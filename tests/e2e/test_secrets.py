@@ -9,7 +9,7 @@ import uuid
 
 import pytest
 
-from support import wait_until
+from support import TIMEOUT, wait_until
 from support.api import Sandbox
 from support.secrets import (
     HOST,
@@ -174,7 +174,7 @@ def test_a_worker_gets_only_what_its_own_sandboxes_use(world, daemon, api, guest
     assert ask(world, guest)[1] == stored["value"]
     script = f"echo ready; until curl -sS https://{HOST}/ | grep 'no credential'; do :; done"
     change = f"UPDATE sandboxes SET {column} = ? WHERE id = ?"
-    with database(daemon) as opened, guest.start(f'timeout 30 sh -c "{script}"') as asking:
+    with database(daemon) as opened, guest.start(script, timeout=f"{TIMEOUT:g}s") as asking:
         asking.until("stdout")
         query = f"SELECT {column} FROM sandboxes WHERE id = ?"
         (before,) = opened.execute(query, (guest.id,)).fetchone()

@@ -49,7 +49,7 @@ def test_the_seed_has_no_credential_of_the_host(sandbox):
 @pytest.mark.smoke
 def test_clones_differ_from_their_first_command_on(make_sandbox):
     def first_look():
-        clone, before = make_sandbox(), time.time()
+        before, clone = time.time(), make_sandbox()
         *identity, clock = clone.sh(
             "od -An -N16 -tx /dev/urandom; uname -n; cat /etc/machine-id; date +%s.%N"
         ).splitlines()

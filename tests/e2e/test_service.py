@@ -74,6 +74,7 @@ def test_a_plain_filesystem_gets_a_btrfs_pool(make_filesystem, make_daemon, prep
 
     # As after a reboot, which leaves the pool unmounted.
     sandbox.act("suspend")
+    host.wait_until(lambda: not daemon.jailed(), "its processes to let go of the pool")
     daemon.stop()
     host.run("umount", pool)
     daemon.start()

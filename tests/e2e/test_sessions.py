@@ -10,6 +10,7 @@ import sqlite3
 import threading
 
 import pytest
+from websockets.exceptions import ConnectionClosedOK
 
 from support import TIMEOUT, Result
 from support.secrets import database
@@ -191,6 +192,7 @@ def test_a_token_can_come_as_first_frame_or_subprotocol(sandbox):
         client = Client(socket)
         client.send("attach", token=handle["token"])
         client.expect(b"hi\n")
+        client.until("closed")
     with anonymous.websocket(handle["url"], subprotocols=[handle["token"]]) as socket:
         assert socket.subprotocol == handle["token"]
         Client(socket).expect(b"hi\n")
@@ -214,8 +216,9 @@ def test_input_flows_while_output_does(sandbox):
 
 def test_input_that_is_never_read_costs_no_output(sandbox):
     with attach(sandbox, create(sandbox, "head", "-c", "3", stdin=True)) as client:
-        for _ in range(4):
-            client.type(b"abc" * 100_000)
+        with contextlib.suppress(ConnectionClosedOK):  # it may have ended already
+            for _ in range(4):
+                client.type(b"abc" * 100_000)
         assert client.until("process_exited")["exit_code"] == 0
         assert client.output == b"abc"
 

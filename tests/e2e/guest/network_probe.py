@@ -15,7 +15,6 @@ import ssl
 import struct
 import sys
 import threading
-import time
 
 TIMEOUT = 60
 # Which of these a reset raises depends on the versions of Python and OpenSSL.
@@ -35,9 +34,10 @@ def context(ca):
 
 def connect(host, port, tls=False, sni="", ca=None):
     """`sni` is the host unless given; None sends none. `ca` is PEM, "any", or the egress root."""
+    settings = tls and context(ca)  # first: it is slow, and a denied client has little time
     peer = socket.create_connection((host, port), TIMEOUT)
     if tls:
-        peer = context(ca).wrap_socket(peer, server_hostname=host if sni == "" else sni)
+        peer = settings.wrap_socket(peer, server_hostname=host if sni == "" else sni)
     number = next(numbers)
     connections[number] = peer
     return number
@@ -81,14 +81,6 @@ def talk(host, port, data, until=None, **options):
         return ask(number, data, until)
     finally:
         connections.pop(number).close()
-
-
-def trickle(host, port, first, rest):
-    """Sends the rest only after the gateway has stopped holding back the first part."""
-    number = connect(host, port)
-    send(number, first)
-    time.sleep(2)
-    return ask(number, rest)
 
 
 def issuer(host):

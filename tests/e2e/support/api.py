@@ -231,6 +231,11 @@ class Sandbox:
     def wait_for_state(self, state: str) -> None:
         wait_until(lambda: self.get()["state"] == state, f"{self.id} to be {state}")
 
+    def wait_until_detached(self, session_id: str) -> None:
+        """Until the server has noted that a client hung up, the next one is told to try again."""
+        path = f"{self.path}/sessions/{session_id}"
+        wait_until(lambda: self.api.get(path)["state"] != "open", "the session to be free")
+
     def act(self, action: str, json: Any = None) -> Any:
         """Runs an action such as "suspend" and returns its operation, which must succeed."""
         return self.api.wait(self.api.post(f"{self.path}:{action}", json))

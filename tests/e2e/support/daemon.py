@@ -107,7 +107,8 @@ class Daemon:
         """kill -9 of the supervisor and its children. Sandboxes keep running."""
         assert self.process
         self.process.send_signal(signal.SIGSTOP)
-        children = self.children()
+        # Not by name: one that has just been started has none yet.
+        children = [p for p in host.processes() if p.parent == self.process.pid]
         _kill(children)
         self.stop(signal.SIGKILL)
         pids = {child.pid for child in children}

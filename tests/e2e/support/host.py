@@ -86,8 +86,9 @@ def processes() -> list[Process]:
     for proc in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):
             head, _, tail = (proc / "stat").read_text(errors="replace").rpartition(") ")
-            state, parent = tail.split()[:2]
-            if state != "Z":
+            state, parent, *rest = tail.split()
+            # The first thread is a zombie while the others end, and they hold the sockets still.
+            if state != "Z" or int(rest[15]) > 1:
                 cgroups = (proc / "cgroup").read_text()
                 found.append(Process(int(proc.name), head.partition("(")[2], int(parent), cgroups))
     return found

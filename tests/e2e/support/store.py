@@ -85,11 +85,11 @@ def _mount() -> None:
 def _sweep() -> None:
     """Removes what killed runs left, and what no run has used for days."""
     for folder in (MOUNT / "runs").iterdir():
-        descriptor = os.open(folder, os.O_RDONLY)
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError), contextlib.ExitStack() as cleanup:
+            descriptor = os.open(folder, os.O_RDONLY)  # its run may just have removed it
+            cleanup.callback(os.close, descriptor)
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             _remove_run(folder)
-        os.close(descriptor)
     for folder in [*MOUNT.glob("seeds/*"), *MOUNT.glob("builds/*")]:
         if folder.stat().st_mtime < time.time() - UNUSED_SECONDS:
             shutil.rmtree(folder)

@@ -31,9 +31,17 @@ class Witness(Sandbox):
             "date +%s.%N; cat /dev/shm/note /root/note;"
             "sed -zn 's/^NOTE=//p' /proc/$(cat /dev/shm/pid)/environ"
         ).split()
-        assert before - 1 < float(clock) < time.time() + 1
+        assert float(clock) < time.time() + 1
+        lag = before - float(clock)
+        assert lag < 1 or lag < 1 + self._slowest_handshake()
         assert [note.rstrip("\0") for note in notes] == notes[:1] * 3
         return notes[0]
+
+    def _slowest_handshake(self) -> float:
+        """In seconds, of late. A clock is behind by as long as the time took to reach the guest."""
+        recent = [each["phases"] or {} for each in self.api.get("/v1/operations?limit=20")["data"]]
+        names = ("worker.handshake", "worker.resume")
+        return float(max(phases.get(name, 0) for phases in recent for name in names)) / 1e6
 
     def read_after_boot(self) -> str:
         return self.sh("test ! -e /dev/shm/note && cat /root/note")

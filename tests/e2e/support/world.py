@@ -203,12 +203,16 @@ class World:
         self._cleanup.callback(ip, "link delete to-world")
         for address in (self.HOST_ADDRESS, "192.168.77.1"):
             ip(f"address add {address}/24 dev to-world")
+        # An IPv6 address would appear seconds later, and Chromium then aborts its requests.
+        with contextlib.suppress(FileNotFoundError):
+            Path("/proc/sys/net/ipv6/conf/to-world/disable_ipv6").write_text("1")
         ip("link set to-world up")
         for address in (self.ADDRESS, self.OTHER_ADDRESS, self.PRIVATE_ADDRESS):
             ip(f"-n {NAMESPACE} address add {address}/24 dev eth0")
         ip(f"-n {NAMESPACE} address add {self.RESOLVER_ADDRESS}/24 dev eth0")
         ip(f"-n {NAMESPACE} link set eth0 up")
         ip(f"-n {NAMESPACE} link set lo up")
+        host.wait_until(lambda: "state UP" in host.run("ip", "link", "show", "to-world"), "a link")
         settings = self.folder / "resolv.conf"
         settings.write_text(f"nameserver {self.RESOLVER_ADDRESS}\nsearch corp.example.org\n")
         settings.chmod(0o644)
