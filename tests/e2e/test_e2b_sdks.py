@@ -140,6 +140,7 @@ def test_the_internet_is_open_until_it_is_closed(box, world):
 def test_a_template_from_an_image_with_a_start_command(e2b, registry, tmp_path):
     (tmp_path / "greeting.txt").write_text("hello")
     (tmp_path / "other.md").write_text("other")
+    (tmp_path / "profile").write_text("FROM_PROFILE=started\n")
     bash = images.file("bin/bash", '#!/bin/sh\nexec /bin/sh "$@"\n', 0o755)
     image = registry.push("tiny", images.Image([images.busybox_layer(), images.tar(bash)]))
     template = (
@@ -147,7 +148,8 @@ def test_a_template_from_an_image_with_a_start_command(e2b, registry, tmp_path):
         .from_image(image, username=images.USERNAME, password=images.PASSWORD)
         .set_envs({"PLACE": "$PATH:/more"})
         .copy("*.txt", "texts")
-        .set_start_cmd("cp texts/greeting.txt started; sleep 3600", "test -e started")
+        .copy("profile", ".profile")
+        .set_start_cmd("cp texts/greeting.txt ${FROM_PROFILE:?}; sleep 3600", "test -e started")
     )
     built = e2b.Template.build(template, "tiny:v1", memory_mb=512)
     assert e2b.Template.assign_tags("tiny:v1", "default").build_id == built.build_id
@@ -159,5 +161,7 @@ def test_a_template_from_an_image_with_a_start_command(e2b, registry, tmp_path):
         assert made.files.read("/home/user/started") == "other"
         assert made.files.get_info("texts/greeting.txt").owner == "user"
         assert made.commands.run("echo $PLACE").stdout.endswith(":/bin:/more\n")
+    with pytest.raises(e2b.BuildException, match=r"^step 2: .*stranger"):
+        e2b.Template.build(child.copy("other.md", "theirs", user="stranger"), "broken")
     with pytest.raises(e2b.BuildException, match="missing"):
         e2b.Template.build(e2b.Template().from_template("missing"), "broken")

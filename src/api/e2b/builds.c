@@ -216,6 +216,17 @@ static const char *status_of(const json_t *build)
     return json_object_get(build, "error") ? "error" : "ready";
 }
 
+/* NULL unless it has failed. The message starts with the place, which for a step is its number. */
+static json_t *reason_of(const json_t *build)
+{
+    const char *failure = json_get_string(build, "error");
+    const char *place = json_get_string(build, "error_place");
+    return failure
+               ? json_pack("{s:s+, s:s*}", "message",
+                           place && g_ascii_isdigit(*place) ? "step " : "", failure, "step", place)
+               : NULL;
+}
+
 static bool get_status(ApiCall *call, GError **error)
 {
     const char *id = api_parameter(call, "build");
@@ -227,15 +238,11 @@ static bool get_status(ApiCall *call, GError **error)
          !(build = build_read_log(&call->caller, json_get_string(reservation, "id"), offset, 0,
                                   error))))
         return false;
-    const char *failure = json_get_string(build, "error");
-    json_t *reason = failure ? json_pack("{s:s, s:s*}", "message", failure, "step",
-                                         json_get_string(build, "error_place"))
-                             : NULL;
-    return api_respond(call, 200,
-                       json_pack("{s:s, s:s, s:s, s:[], s:o, s:o*}", "templateID",
-                                 api_parameter(call, "template"), "buildID", id, "status",
-                                 status_of(build), "logs", "logEntries",
-                                 log_entries(json_object_get(build, "log")), "reason", reason));
+    return api_respond(
+        call, 200,
+        json_pack("{s:s, s:s, s:s, s:[], s:o, s:o*}", "templateID", api_parameter(call, "template"),
+                  "buildID", id, "status", status_of(build), "logs", "logEntries",
+                  log_entries(json_object_get(build, "log")), "reason", reason_of(build)));
 }
 
 const Route e2b_build_routes[] = {

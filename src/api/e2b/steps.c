@@ -97,7 +97,10 @@ static bool read_origin(Planner *planner, const Caller *caller, const json_t *bo
     if (template ? !start_from_template(planner, caller, template, error)
                  : !start_from_image(planner, image, error))
         return false;
-    step_add_word(add_own(planner->plan, STEP_SHELL, "SHELL /bin/bash -c", "/bin/bash"), "-c");
+    /* A login shell, as for commands: installers put their tools on the PATH in a profile. */
+    Step *shell = add_own(planner->plan, STEP_SHELL, "SHELL /bin/bash -l -c", "/bin/bash");
+    step_add_word(shell, "-l");
+    step_add_word(shell, "-c");
     return true;
 }
 
