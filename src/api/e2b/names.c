@@ -21,11 +21,12 @@ bool e2b_name_parse(const char *text, TemplateReference *ret, GError **error)
     return true;
 }
 
-static bool check_exists(const Caller *caller, const char *name, bool *ret, GError **error)
+/* A build takes its name at once, and may yet fail. Until it succeeds, the name hides nothing. */
+static bool check_is_built(const Caller *caller, const char *name, bool *ret, GError **error)
 {
     g_autoptr(GError) miss = NULL;
     auto_json json_t *template = catalog_get(caller, name, &miss);
-    *ret = template != NULL;
+    *ret = json_array_size(json_object_get(template, "releases")) > 0;
     return template || error_is(miss, ERROR_NOT_FOUND) ||
            fail(error, error_code(miss), "%s", miss->message);
 }
@@ -35,7 +36,7 @@ bool e2b_name_resolve(const Caller *caller, const char *text, TemplateReference 
 {
     bool is_own = true;
     if (!e2b_name_parse(text, ret, error) ||
-        (g_str_equal(ret->name, "base") && !check_exists(caller, ret->name, &is_own, error)))
+        (g_str_equal(ret->name, "base") && !check_is_built(caller, ret->name, &is_own, error)))
         return false;
     if (!is_own)
         g_strlcpy(ret->name, "seed", sizeof ret->name);
@@ -67,11 +68,11 @@ char *e2b_name_for_create(const Caller *caller, const char *text, GError **error
     if (id_is_valid(text, "snap_"))
         return g_strdup(text);
     TemplateReference reference;
-    bool exists = false;
+    bool is_built = false;
     if (!e2b_name_resolve(caller, text, &reference, error) ||
-        !check_exists(caller, reference.name, &exists, error))
+        !check_is_built(caller, reference.name, &is_built, error))
         return NULL;
-    if (exists)
+    if (is_built)
         return e2b_name_format(&reference);
     auto_json json_t *snapshots = e2b_snapshots_named(caller, text, NULL, NULL, error);
     if (snapshots && json_array_size(snapshots) == 0)
