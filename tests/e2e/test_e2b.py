@@ -13,7 +13,7 @@ from urllib.parse import urlencode
 import pytest
 
 from support import Sandbox, wait_until
-from support.e2b import STREAM, Rest, envelope
+from support.e2b import STREAM, Box, Rest, envelope
 from support.secrets import as_user, store_secret
 
 FORM = "multipart/form-data; boundary=edge"
@@ -349,6 +349,26 @@ def test_a_name_that_fits_a_template_and_a_snapshot_deletes_neither(api, rest, b
     assert api.request("GET", "/v1/templates/e2b-twin").status == 200
     assert rest("DELETE", "/templates/e2b-twin").status == 204
     assert api.request("GET", "/v1/templates/e2b-twin").status == 404
+
+
+def test_base_is_the_seed_until_a_build_of_that_name_succeeds(api):
+    rest = Rest(as_user(api, role="member", organization="e2b-own-base"))
+    assert rest("POST", "/v3/templates", {"name": "base"}).status == 202
+    assert rest("GET", "/templates/aliases/base").json["templateID"] == "seed"
+    with rest.sandbox() as box:
+        assert rest("GET", box.path).json["state"] == "running"
+
+
+def test_commands_learn_which_sandbox_they_are_in(rest):
+    with rest.sandbox(envVars={"E2B_TEAM_ID": "mine"}) as parent:
+        (forked,) = rest("POST", f"{parent.path}/fork", {"timeout": 3600}).json
+        child = Box(parent.api, forked["sandbox"])
+        try:
+            for box in (parent, child):
+                said = "$E2B_SANDBOX $E2B_SANDBOX_ID $E2B_TEMPLATE_ID $E2B_TEAM_ID"
+                assert box.sh(f'test "{said}" = "true {box.id} base mine"') == 0
+        finally:
+            rest("DELETE", child.path)
 
 
 def test_a_request_names_at_most_32_tags(rest):

@@ -67,6 +67,7 @@ def test_errors(box):
 
 
 def test_variables_of_the_sandbox_and_of_one_cell(box):
+    assert box.run_code("import os; os.environ['E2B_SANDBOX_ID']").text == box.sandbox_id
     code = "import os; os.environ['WHO']"
     assert box.run_code(code, envs={"WHO": "cell"}).text == "cell"
     assert box.run_code(code).text == "sandbox"

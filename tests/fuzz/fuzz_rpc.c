@@ -118,7 +118,8 @@ static void serve_connect(HttpExchange *exchange, G_GNUC_UNUSED void *data)
 {
     bool is_unary = g_str_equal(exchange->request->target, "/unary");
     ConnectMethod method = {"", is_unary ? echo_unary : NULL, is_unary ? NULL : echo_stream};
-    g_assert_true(connect_serve(exchange, &method, "sandbox", NULL));
+    E2bSandbox sandbox = {.core = &(Sandbox){.id = "sandbox"}};
+    g_assert_true(connect_serve(exchange, &method, &sandbox, NULL));
     g_assert_true(exchange->has_responded);
 }
 

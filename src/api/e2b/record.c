@@ -232,6 +232,22 @@ bool e2b_sandbox_is_public(const E2bSandbox *sandbox, const HttpHead *request)
            !json_is_false(json_object_get(network, "allowPublicTraffic"));
 }
 
+json_t *e2b_sandbox_identity_variables(const E2bSandbox *sandbox, GError **error)
+{
+    auto_json json_t *own = sandbox_env(sandbox->core, error);
+    if (!own)
+        return NULL;
+    json_t *variables =
+        json_pack("{s:s, s:s, s:s, s:s}", "E2B_SANDBOX", "true", "E2B_SANDBOX_ID", sandbox->id,
+                  "E2B_TEMPLATE_ID", json_get_string(sandbox->settings, "templateID"),
+                  "E2B_TEAM_ID", sandbox->core->organization_id);
+    const char *name = NULL;
+    json_t *value = NULL;
+    json_object_foreach (own, name, value)
+        json_object_del(variables, name);
+    return variables;
+}
+
 static json_t *identity_of(const E2bSandbox *sandbox)
 {
     const char *template = json_get_string(sandbox->settings, "templateID");

@@ -44,6 +44,10 @@ bool e2b_sandbox_is_running(const E2bSandbox *sandbox);
 bool e2b_allows_public_ports(const HttpHead *request);
 bool e2b_sandbox_is_public(const E2bSandbox *sandbox, const HttpHead *request);
 
+/* E2B_SANDBOX_ID and its kin, but for those that the sandbox's own variables set. They are not
+ * stored with those, which a fork or a snapshot would inherit. */
+json_t *e2b_sandbox_identity_variables(const E2bSandbox *sandbox, GError **error);
+
 /* E2B's Sandbox, with the tokens; and its Detail, without them. */
 json_t *e2b_sandbox_to_json(const E2bSandbox *sandbox, const HttpExchange *exchange);
 json_t *e2b_sandbox_to_detail(const E2bSandbox *sandbox);

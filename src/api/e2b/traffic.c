@@ -50,7 +50,8 @@ static bool prepare_for_interpreter(HttpHead *request, const E2bSandbox *sandbox
     auto_json json_t *variables = envd_check_token(request, sandbox, error)
                                       ? command_environment(sandbox->core->id, error)
                                       : NULL;
-    if (!variables)
+    if (!variables ||
+        json_object_update_new(variables, e2b_sandbox_identity_variables(sandbox, error)) < 0)
         return false;
     g_autofree char *text = json_format(variables);
     g_autofree char *encoded = g_base64_encode((const guchar *)text, strlen(text));

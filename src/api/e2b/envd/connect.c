@@ -194,10 +194,10 @@ static bool run_stream(ConnectCall *call, const ConnectMethod *method, GError **
     return true;
 }
 
-bool connect_serve(HttpExchange *exchange, const ConnectMethod *method, const char *sandbox_id,
+bool connect_serve(HttpExchange *exchange, const ConnectMethod *method, const E2bSandbox *sandbox,
                    GError **error)
 {
-    g_auto(ConnectCall) call = {exchange, sandbox_id};
+    g_auto(ConnectCall) call = {exchange, sandbox, sandbox->core->id};
     g_autoptr(GError) failure = NULL;
     if (method->unary ? run_unary(&call, method, &failure) : run_stream(&call, method, &failure))
         return true;

@@ -1,6 +1,7 @@
 /* The Connect protocol with its JSON codec: unary calls, and streams of enveloped messages. */
 #pragma once
 
+#include "api/e2b/record.h"
 #include "control/agent.h"
 #include "http/server.h"
 
@@ -8,10 +9,11 @@
 
 typedef struct {
     HttpExchange *http;
-    const char *sandbox_id;
-    char *user;      /* NULL for the default */
-    json_t *request; /* the first message */
-    int64_t timeout; /* 0 for none */
+    const E2bSandbox *sandbox;
+    const char *sandbox_id; /* the core's */
+    char *user;             /* NULL for the default */
+    json_t *request;        /* the first message */
+    int64_t timeout;        /* 0 for none */
     Deadline deadline;
     int64_t keep_alive_period;
 } ConnectCall;
@@ -24,7 +26,7 @@ typedef struct {
 } ConnectMethod;
 
 /* Reports a failure to the client itself, unless it is the sandbox's absence. */
-bool connect_serve(HttpExchange *exchange, const ConnectMethod *method, const char *sandbox_id,
+bool connect_serve(HttpExchange *exchange, const ConnectMethod *method, const E2bSandbox *sandbox,
                    GError **error);
 
 /* Takes `message`. */

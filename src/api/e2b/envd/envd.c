@@ -65,7 +65,7 @@ bool envd_serve(HttpExchange *exchange, const E2bSandbox *sandbox, GError **erro
         return false;
     const ConnectMethod *method = g_str_equal(request->method, "POST") ? find_method(path) : NULL;
     if (method)
-        return connect_serve(exchange, method, sandbox->core->id, error);
+        return connect_serve(exchange, method, sandbox, error);
     error_set(error, ERROR_NOT_FOUND, "no such route");
     error_add_detail(error, "resource", "route");
     return false;

@@ -104,9 +104,9 @@ static bool relay(ConnectCall *call, ProcessStream *stream, GError **error)
     return false;
 }
 
-/* `arguments` gets the array that the command points to. */
+/* Adds to `arguments` and `variables`, to which the command then points. */
 static bool read_program(const json_t *request, Command *command, GPtrArray *arguments,
-                         GError **error)
+                         json_t *variables, GError **error)
 {
     json_t *process = NULL;
     json_t *words = NULL;
@@ -127,7 +127,8 @@ static bool read_program(const json_t *request, Command *command, GPtrArray *arg
     }
     g_ptr_array_add(arguments, NULL);
     command->arguments = (const char *const *)arguments->pdata;
-    command->env = env;
+    json_object_update(variables, env);
+    command->env = variables;
     return true;
 }
 
@@ -135,7 +136,8 @@ static bool start(ConnectCall *call, GError **error)
 {
     Command command = {.user = call->user, .timeout = call->timeout, .has_stdin = true};
     g_autoptr(GPtrArray) arguments = g_ptr_array_new();
-    if (!read_program(call->request, &command, arguments, error) ||
+    auto_json json_t *variables = e2b_sandbox_identity_variables(call->sandbox, error);
+    if (!variables || !read_program(call->request, &command, arguments, variables, error) ||
         !read_size(call->request, &command.columns, &command.rows, error) ||
         !json_read_string(call->request, "tag", JSON_OPTIONAL, &command.tag, error) ||
         !json_read_bool(call->request, "stdin", JSON_OPTIONAL, &command.has_stdin, error))
