@@ -50,7 +50,9 @@ def test_operations_run_in_the_order_of_their_requests(api):
     path = f"/v1/sandboxes/{created['sandbox_id']}"
     with api.events(f"{path}/lifecycle-events") as stream:
         actions = ["pause", "suspend", "pause", "wake"]
-        queued = [*(api.post(f"{path}:{action}") for action in actions), api.delete(path)]
+        queued = [api.post(f"{path}:{action}") for action in actions]
+        api.wait(queued[-1])  # a delete would cut a slow one short
+        queued.append(api.delete(path))
         ends = [
             (event.data["operation_id"], event.type.removeprefix("operation."))
             for event in stream
