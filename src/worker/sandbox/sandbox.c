@@ -36,11 +36,16 @@ void sandbox_unref(Sandbox *sandbox)
     g_atomic_rc_box_release_full(sandbox, sandbox_done);
 }
 
+void sandbox_await_greeting(HeldSandbox *sandbox)
+{
+    if (sandbox->greeting && !errand_finish(g_steal_pointer(&sandbox->greeting), NULL))
+        jail_kill(sandbox->vm->jail);
+}
+
 HeldSandbox *sandbox_hold(Sandbox *sandbox)
 {
     g_mutex_lock(&sandbox->lock);
-    if (sandbox->greeting && !errand_finish(g_steal_pointer(&sandbox->greeting), NULL))
-        jail_kill(sandbox->vm->jail);
+    sandbox_await_greeting(sandbox);
     json_object_clear(sandbox->phases);
     sandbox->phase_start = g_get_monotonic_time();
     return sandbox;

@@ -61,6 +61,8 @@ Sandbox *sandbox_ref(Sandbox *sandbox);
 void sandbox_unref(Sandbox *sandbox);
 /* Turns a reference into a held one. */
 HeldSandbox *sandbox_hold(Sandbox *sandbox);
+/* Ends a guest whose greeting has failed or could not be begun. */
+void sandbox_await_greeting(HeldSandbox *sandbox);
 void sandbox_release(HeldSandbox *sandbox);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(HeldSandbox, sandbox_release)
 /* Changes the id and the folder's path; the caller moves the folder. */

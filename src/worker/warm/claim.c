@@ -7,6 +7,7 @@
 #include "worker/runtime/agent_link.h"
 #include "worker/sandbox/launch.h"
 #include "worker/sandbox/registry.h"
+#include "worker/template/base.h"
 
 /* In a sandbox's folder until its guest has the identity of its claim. */
 #define UNGREETED "ungreeted"
@@ -47,11 +48,6 @@ static bool sync_claim(void *data, GError **error)
     return sandbox_network_sync(sandbox, error) && file_sync(parent, error);
 }
 
-static bool unpause(void *vm, GError **error)
-{
-    return vm_set_paused(vm, false, error);
-}
-
 static bool hand_identity(const Sandbox *sandbox, GError **error)
 {
     g_autofree char *mark = path_join(sandbox->folder, UNGREETED);
@@ -78,7 +74,7 @@ static bool unpause_and_greet(void *data, GError **error)
 {
     const Sandbox *sandbox = data;
     /* If that fails, so does the greeting. */
-    unpause(sandbox->vm, NULL);
+    vm_set_paused(sandbox->vm, false, NULL);
     return greet(data, error);
 }
 
@@ -89,14 +85,23 @@ void claim_resume(HeldSandbox *sandbox)
         sandbox->greeting = errand_start(unpause_and_greet, sandbox);
 }
 
-/* Its workloads stay frozen until the greeting, so they never run without their policy. */
+static bool configure(void *sandbox, GError **error)
+{
+    return sandbox_network_apply(sandbox, error);
+}
+
+/* The greeting thaws the workloads, so it waits for their policy. A base has none. */
 static bool configure_and_greet(HeldSandbox *sandbox, GError **error)
 {
-    Errand *unpausing = errand_start(unpause, sandbox->vm);
-    bool is_configured = sandbox_network_apply(sandbox, error);
-    if (!errand_finish(unpausing, error) || !is_configured)
+    bool has_workloads = !g_str_has_prefix(sandbox->snapshot->id, BASE_PREFIX);
+    Errand *configuring = errand_start(configure, sandbox);
+    bool is_running = vm_set_paused(sandbox->vm, false, error);
+    if (is_running && !has_workloads)
+        sandbox->greeting = errand_start(greet, sandbox);
+    if (!errand_finish(configuring, error) || !is_running)
         return false;
-    sandbox->greeting = errand_start(greet, sandbox);
+    if (has_workloads)
+        sandbox->greeting = errand_start(greet, sandbox);
     return true;
 }
 
@@ -117,8 +122,7 @@ bool claim_make(HeldSandbox *sandbox, const char *warm_folder, GError **error)
     Errand *syncing = errand_start(sync_claim, sandbox);
     bool is_started = configure_and_greet(sandbox, error);
     if (!errand_finish(syncing, error) || !is_started) {
-        if (sandbox->greeting)
-            errand_finish(g_steal_pointer(&sandbox->greeting), NULL);
+        sandbox_await_greeting(sandbox);
         return false;
     }
     sandbox_end_phase(sandbox, "record");
