@@ -13,6 +13,8 @@
 #define CONTROL_TIMEOUT SECONDS(5)
 #define ANSWER_TIMEOUT SECONDS(120)
 #define MAX_QUEUED_ANSWERS 1024
+/* So that a flood of pings cannot hold a sender. */
+#define MAX_ANSWER_ROUNDS 4
 #define KEY_SIZE 16
 
 /* wslay only ever touches `input` and `output`, so no I/O happens under `lock`. */
@@ -130,8 +132,22 @@ static bool flush(WebSocket *socket, Deadline deadline, GError **error)
     return is_sent;
 }
 
-bool websocket_send(WebSocket *socket, WebSocketKind kind, const void *data, size_t size,
-                    Deadline deadline, GError **error)
+/* Sends the pong or close that the peer is owed. Waiting for a sender that is stalled could stall
+ * both peers, so if there is one, it does this when it is done. False if nothing was sent. */
+static bool send_answers(WebSocket *socket, Deadline deadline)
+{
+    g_mutex_lock(&socket->lock);
+    bool has_answer = wslay_event_want_write(socket->context);
+    g_mutex_unlock(&socket->lock);
+    if (!has_answer || !g_mutex_trylock(&socket->write_lock))
+        return false;
+    bool is_sent = flush(socket, deadline, NULL);
+    g_mutex_unlock(&socket->write_lock);
+    return is_sent;
+}
+
+static bool send_message(WebSocket *socket, WebSocketKind kind, const void *data, size_t size,
+                         Deadline deadline, GError **error)
 {
     SCOPE_LOCK(&socket->write_lock);
     g_mutex_lock(&socket->lock);
@@ -141,6 +157,16 @@ bool websocket_send(WebSocket *socket, WebSocketKind kind, const void *data, siz
     if (problem)
         return fail(error, ERROR_CLOSED, "the WebSocket is closed");
     return flush(socket, deadline, error);
+}
+
+bool websocket_send(WebSocket *socket, WebSocketKind kind, const void *data, size_t size,
+                    Deadline deadline, GError **error)
+{
+    if (!send_message(socket, kind, data, size, deadline, error))
+        return false;
+    for (int round = 0; round < MAX_ANSWER_ROUNDS && send_answers(socket, deadline); round++)
+        continue;
+    return true;
 }
 
 bool websocket_send_json(WebSocket *socket, const json_t *message, Deadline deadline,
@@ -180,13 +206,8 @@ static bool read_frames(WebSocket *socket, Deadline deadline, GError **error)
     if (wslay_event_recv(socket->context) != 0 ||
         wslay_event_get_queued_msg_count(socket->context) > MAX_QUEUED_ANSWERS)
         wslay_event_shutdown_read(socket->context);
-    bool has_answer = wslay_event_want_write(socket->context);
     g_mutex_unlock(&socket->lock);
-    /* Waiting for a sender that is stalled could stall both peers; its next flush will do. */
-    if (has_answer && g_mutex_trylock(&socket->write_lock)) {
-        flush(socket, deadline_in(ANSWER_TIMEOUT), NULL);
-        g_mutex_unlock(&socket->write_lock);
-    }
+    send_answers(socket, deadline_in(ANSWER_TIMEOUT));
     return true;
 }
 
@@ -277,6 +298,13 @@ WebSocket *websocket_accept(HttpExchange *exchange, const char *protocol, GError
                : NULL;
 }
 
+static bool is_protocol_offered(const HttpHead *request, const HttpHead *response)
+{
+    g_auto(GStrv) offered = websocket_protocols(request);
+    g_auto(GStrv) chosen = websocket_protocols(response);
+    return !chosen[0] || (!chosen[1] && g_strv_contains((const char *const *)offered, chosen[0]));
+}
+
 WebSocket *websocket_connect(Stream *stream, HttpHead *request, Deadline deadline,
                              HttpHead **ret_refusal, GError **error)
 {
@@ -293,6 +321,7 @@ WebSocket *websocket_connect(Stream *stream, HttpHead *request, Deadline deadlin
         return NULL;
     if (response->status == 101 && websocket_is_requested(response) &&
         !http_header_get(response, "Sec-WebSocket-Extensions") &&
+        is_protocol_offered(request, response) &&
         g_strcmp0(http_header_get(response, "Sec-WebSocket-Accept"), proof) == 0)
         return websocket_new(stream, false);
     error_set(error, ERROR_PROTOCOL, "the WebSocket handshake failed with status %d",

@@ -70,12 +70,62 @@ UNIT_TEST(bad_text_and_an_oversized_message_close_it)
     }
 }
 
+static void choose_chat(HttpExchange *exchange, G_GNUC_UNUSED void *data)
+{
+    websocket_free(websocket_accept(exchange, "chat", NULL));
+}
+
+UNIT_TEST(a_client_takes_only_a_subprotocol_that_it_offered)
+{
+    const char *offers[] = {"other", "other, chat"};
+    for (int i = 0; i < 2; i++) {
+        g_autoptr(Peer) peer = peer_serve((HttpServer){choose_chat});
+        g_autoptr(HttpHead) request = http_request_new("GET", "/");
+        http_header_add(request, "Host", "a");
+        http_header_add(request, "Sec-WebSocket-Protocol", offers[i]);
+        g_autoptr(WebSocket) socket = websocket_connect(peer->client, request, SOON, NULL, NULL);
+        assert_int_equal(socket != NULL, i);
+    }
+}
+
+static void *send_bulk(void *socket)
+{
+    g_autofree char *bulk = g_malloc0(WEBSOCKET_MAX_MESSAGE_SIZE);
+    websocket_send(socket, WEBSOCKET_BINARY, bulk, WEBSOCKET_MAX_MESSAGE_SIZE, SOON, NULL);
+    return NULL;
+}
+
+static void receive_while_sending(HttpExchange *exchange, void *received)
+{
+    g_autoptr(WebSocket) socket = websocket_accept(exchange, NULL, NULL);
+    GThread *sender = g_thread_new("sender", send_bulk, socket);
+    g_async_queue_push(received, websocket_receive(socket, NULL, SOON, NULL));
+    g_thread_join(sender);
+}
+
+UNIT_TEST(a_ping_during_a_stalled_send_is_answered_after_it)
+{
+    g_autoptr(GAsyncQueue) received = g_async_queue_new();
+    g_autoptr(Peer) peer = peer_serve((HttpServer){receive_while_sending, .data = received});
+    g_autoptr(WebSocket) socket = connect_to(peer);
+    peer_expect(peer->client, "\x82\x7f");
+    assert_true(websocket_send(socket, WEBSOCKET_PING, "p", 1, SOON, NULL));
+    assert_true(websocket_send(socket, WEBSOCKET_TEXT, "t", 1, SOON, NULL));
+    g_bytes_unref(g_async_queue_pop(received));
+    size_t size = sizeof(uint64_t) + WEBSOCKET_MAX_MESSAGE_SIZE;
+    g_autofree char *rest = g_malloc(size);
+    assert_true(stream_read_exact(peer->client, rest, size, SOON, NULL));
+    peer_expect(peer->client, "\x8a\x01p");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_handshake_is_that_of_rfc_6455),
         cmocka_unit_test(messages_come_back_whole),
         cmocka_unit_test(bad_text_and_an_oversized_message_close_it),
+        cmocka_unit_test(a_client_takes_only_a_subprotocol_that_it_offered),
+        cmocka_unit_test(a_ping_during_a_stalled_send_is_answered_after_it),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
