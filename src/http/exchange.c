@@ -80,6 +80,17 @@ GBytes *http_read_all(HttpExchange *exchange, size_t max_size, GError **error)
     return http_body_read_all(&exchange->body, max_size, idle_deadline(exchange), error);
 }
 
+static const char *present_date(void)
+{
+    static _Thread_local int64_t formatted_at = -1;
+    static _Thread_local char text[HTTP_DATE_SIZE];
+    int64_t now = clock_now() / SECONDS(1);
+    if (now != formatted_at)
+        http_date_format(now, text);
+    formatted_at = now;
+    return text;
+}
+
 bool http_exchange_commit(HttpExchange *exchange, HttpHead *response, GString *out, GError **error)
 {
     bool is_old = exchange->request->is_http_1_0;
@@ -94,6 +105,8 @@ bool http_exchange_commit(HttpExchange *exchange, HttpHead *response, GString *o
         exchange->must_close = true;
     if (response->status != 101 && (exchange->must_close || is_old))
         http_header_set(response, "Connection", exchange->must_close ? "close" : "keep-alive");
+    if (response->status != 101 && !http_header_get(response, "Date"))
+        http_header_add(response, "Date", present_date());
     if (!http_head_format(response, out, error))
         return false;
     if (exchange->on_response)
@@ -109,7 +122,10 @@ static bool commit_own(HttpExchange *exchange, int status, const char *content_t
     if (exchange->has_responded)
         return fail(error, ERROR_INTERNAL, "the request has been answered already");
     exchange->response->status = status;
-    exchange->response->body_size = size;
+    /* A 304's length would be taken for that of the copy that the client has. */
+    exchange->response->body_size = status == 304 ? HTTP_SIZE_ABSENT : size;
+    if (status == 401)
+        http_header_set(exchange->response, "WWW-Authenticate", "Bearer");
     if (content_type)
         http_header_set(exchange->response, "Content-Type", content_type);
     return http_exchange_commit(exchange, exchange->response, out, error);
@@ -201,7 +217,8 @@ bool http_respond_upgrade(HttpExchange *exchange, const char *protocol, GError *
 {
     http_header_set(exchange->response, "Connection", "Upgrade");
     http_header_set(exchange->response, "Upgrade", protocol);
-    return http_respond_start(exchange, 101, NULL, HTTP_SIZE_ABSENT, error) &&
+    return invite_body(exchange, error) &&
+           http_respond_start(exchange, 101, NULL, HTTP_SIZE_ABSENT, error) &&
            http_respond_end(exchange, error);
 }
 

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #define MAX_HOST_LENGTH 255
+#define SECONDS_PER_DAY 86400
 
 static HttpHead *head_new(void)
 {
@@ -209,6 +210,7 @@ const char *http_status_text(int status)
         {410, "Gone"},
         {412, "Precondition Failed"},
         {413, "Content Too Large"},
+        {414, "URI Too Long"},
         {415, "Unsupported Media Type"},
         {416, "Range Not Satisfiable"},
         {421, "Misdirected Request"},
@@ -225,6 +227,22 @@ const char *http_status_text(int status)
         if (texts[i].status == status)
             return texts[i].text;
     return "";
+}
+
+void http_date_format(int64_t seconds, char ret_text[HTTP_DATE_SIZE])
+{
+    static const char days[][4] = {"Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"};
+    static const char months[][4] = {"Jan", "Feb", "Mar", "Apr", "May", "Jun",
+                                     "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"};
+    /* Not gmtime, which opens the time zone's file: a gateway may not. */
+    GDate date = {0};
+    g_date_set_dmy(&date, 1, G_DATE_JANUARY, 1970);
+    g_date_add_days(&date, (guint)(seconds / SECONDS_PER_DAY));
+    int rest = (int)(seconds % SECONDS_PER_DAY);
+    g_snprintf(ret_text, HTTP_DATE_SIZE, "%s, %02d %s %d %02d:%02d:%02d GMT",
+               days[g_date_get_weekday(&date) - G_DATE_MONDAY], g_date_get_day(&date),
+               months[g_date_get_month(&date) - G_DATE_JANUARY], g_date_get_year(&date),
+               rest / 3600, rest / 60 % 60, rest % 60);
 }
 
 /* g_string_append_printf allocates, which shows on this path. */

@@ -8,6 +8,7 @@
 
 #define HTTP_MAX_HEAD_SIZE 65536
 #define HTTP_MAX_HEADERS 256
+#define HTTP_DATE_SIZE 30
 
 /* Values of body_size besides a count of bytes. */
 #define HTTP_SIZE_ABSENT (-1)  /* a request has no body; a response's runs until the close */
@@ -57,6 +58,8 @@ bool http_head_keeps_alive(const HttpHead *head);
 /* The protocol that the message asks or agrees to switch to, or NULL. */
 const char *http_head_upgrade(const HttpHead *head);
 const char *http_status_text(int status);
+/* Of a time since the epoch. */
+void http_date_format(int64_t seconds, char ret_text[HTTP_DATE_SIZE]);
 
 /* Appends the head as HTTP/1.1. Fails if a part of it could change the message's structure. */
 bool http_head_format(const HttpHead *head, GString *out, GError **error);
@@ -67,7 +70,8 @@ HttpHead *http_request_parse(const char *data, size_t size, GError **error);
 HttpHead *http_response_parse(const char *data, size_t size, GError **error);
 
 /* These read one head and leave what follows it in the stream. An oversized head is
- * ERROR_TOO_LARGE; an end of the stream, ERROR_CLOSED. */
+ * ERROR_TOO_LARGE, with the detail `part` if its target alone is; an end of the stream,
+ * ERROR_CLOSED. */
 HttpHead *http_request_read(Stream *stream, Deadline deadline, GError **error);
 HttpHead *http_response_read(Stream *stream, Deadline deadline, GError **error);
 /* The step that those repeat, for callers that cannot block. Gathers bytes in `partial`. Returns

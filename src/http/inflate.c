@@ -18,7 +18,8 @@ Inflater *inflater_new(HttpExchange *exchange, GError **error)
     g_autofree Inflater *inflater = g_new0(Inflater, 1);
     inflater->exchange = exchange;
     inflater->is_gzip = encoding && g_ascii_strcasecmp(encoding, "identity") != 0;
-    if (inflater->is_gzip && g_ascii_strcasecmp(encoding, "gzip") != 0)
+    if ((inflater->is_gzip && g_ascii_strcasecmp(encoding, "gzip") != 0) ||
+        http_header_count(exchange->request, "Content-Encoding") > 1)
         error_set(error, ERROR_INVALID, "the Content-Encoding must be gzip, or none");
     else if (inflater->is_gzip && inflateInit2(&inflater->zlib, GZIP_WINDOW_BITS) != Z_OK)
         error_set(error, ERROR_INTERNAL, "cannot start zlib");

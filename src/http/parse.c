@@ -8,11 +8,19 @@
 #define MAX_METHOD_LENGTH 32
 #define READ_SIZE 4096
 
+static bool fail_oversized(const char *data, GError **error)
+{
+    error_set(error, ERROR_TOO_LARGE, "the head is over %d bytes", HTTP_MAX_HEAD_SIZE);
+    if (!memchr(data, '\n', HTTP_MAX_HEAD_SIZE) && memchr(data, ' ', MAX_METHOD_LENGTH + 1))
+        error_add_detail(error, "part", "target");
+    return false;
+}
+
 /* Parsers disagree about bare CR and LF, NUL and folded lines, so none of them is let through. */
 static bool check_lines(const char *data, size_t size, GError **error)
 {
     if (size > HTTP_MAX_HEAD_SIZE)
-        return fail(error, ERROR_TOO_LARGE, "the head is over %d bytes", HTTP_MAX_HEAD_SIZE);
+        return fail_oversized(data, error);
     if (memchr(data, '\0', size))
         return fail(error, ERROR_PROTOCOL, "the head holds a NUL");
     const char *end = data + size;
@@ -76,12 +84,16 @@ static bool shorten_absolute_target(HttpHead *head, GError **error)
         return fail(error, ERROR_PROTOCOL, "the target is neither a path nor an HTTP URL");
     const char *authority = head->target + (is_https ? 8 : 7);
     size_t length = strcspn(authority, "/?");
+    if (head->is_http_1_0 && !http_header_get(head, "Host")) {
+        g_autofree char *implied = g_strndup(authority, length);
+        http_header_add(head, "Host", implied);
+    }
     const char *host = http_header_get(head, "Host");
     if (!host || strlen(host) != length || g_ascii_strncasecmp(host, authority, length) != 0)
         return fail(error, ERROR_PROTOCOL, "the target names another host than Host does");
     const char *rest = authority + length;
     g_autofree char *target = g_strconcat(*rest == '/' ? "" : "/", rest, NULL);
-    http_head_set_target(head, target);
+    http_head_set_target(head, !*rest && g_str_equal(head->method, "OPTIONS") ? "*" : target);
     return true;
 }
 
@@ -115,7 +127,7 @@ HttpHead *http_request_parse(const char *data, size_t size, GError **error)
     size_t skipped = strlen(method);
     bool is_good = http_tokenize(head, data + skipped, size - skipped, error) &&
                    check_headers(head, error) && take_framing(head, error) &&
-                   check_host(head, error) && check_target(head, error);
+                   check_target(head, error) && check_host(head, error);
     return is_good ? g_steal_pointer(&head) : NULL;
 }
 
@@ -145,8 +157,7 @@ static bool check_unfinished(const GString *partial, GError **error)
 {
     if (partial->len > 0 && !g_ascii_isalpha(partial->str[0]) && partial->str[0] != '\r')
         return fail(error, ERROR_PROTOCOL, "this is not HTTP");
-    return partial->len < HTTP_MAX_HEAD_SIZE ||
-           fail(error, ERROR_TOO_LARGE, "the head is over %d bytes", HTTP_MAX_HEAD_SIZE);
+    return partial->len < HTTP_MAX_HEAD_SIZE || fail_oversized(partial->str, error);
 }
 
 int http_head_try_gather(Stream *stream, GString *partial, short *ret_wait, GError **error)

@@ -42,7 +42,8 @@ static void refuse_malformed(const HttpServer *server, Stream *stream, const GEr
     g_autoptr(HttpHead) request = http_request_new("GET", "/");
     g_autoptr(HttpHead) response = http_response_new(0);
     HttpExchange exchange = {request, response, stream, .must_close = true, .server = server};
-    http_respond_text(&exchange, error_is(error, ERROR_TOO_LARGE) ? 431 : 400, "%s",
+    int status_if_large = error_detail(error, "part") ? 414 : 431;
+    http_respond_text(&exchange, error_is(error, ERROR_TOO_LARGE) ? status_if_large : 400, "%s",
                       error->message);
     linger(stream);
 }
@@ -75,12 +76,16 @@ static bool run_exchange(const HttpServer *server, Stream *stream, HttpHead *req
 static bool serve_request(const HttpServer *server, Stream *stream, Deadline idle_deadline)
 {
     if (!stream_has_pending(stream) &&
-        deadline_wait_fd(idle_deadline, stream_fd(stream), POLLIN) <= 0)
+        deadline_wait_fd(idle_deadline, stream_fd(stream), POLLIN) <= 0) {
+        stream_end_writing(stream); /* TLS says that it closes; after a cut response it does not */
         return false;
+    }
     g_autoptr(GError) error = NULL;
     g_autoptr(HttpHead) request = http_request_read(stream, request_deadline(server), &error);
     if (error_is(error, ERROR_PROTOCOL) || error_is(error, ERROR_TOO_LARGE))
         refuse_malformed(server, stream, error);
+    else if (!request)
+        stream_end_writing(stream);
     return request && run_exchange(server, stream, request);
 }
 

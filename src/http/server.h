@@ -37,7 +37,7 @@ typedef void (*HttpHandler)(HttpExchange *exchange, void *data);
 /* A field left 0 takes the default in brackets. */
 struct HttpServer {
     HttpHandler handle;
-    /* Optional: told of each malformed request, which has been answered with 400 or 431. */
+    /* Optional: told of each malformed request, which has been answered with a 4xx. */
     void (*on_malformed)(const GError *error, void *data);
     void *data;
     SSL_CTX *tls;            /* for http_serve */
@@ -64,7 +64,8 @@ ssize_t http_read(HttpExchange *exchange, void *buffer, size_t size, GError **er
 GBytes *http_read_all(HttpExchange *exchange, size_t max_size, GError **error);
 
 /* A whole response in one write. `content_type` may be NULL. For HEAD, bodies are dropped here
- * and below. Failure means that the client is gone, so there is nothing to report. */
+ * and below. Failure means that the client is gone, so there is nothing to report. A 401 asks for
+ * a bearer token. */
 void http_respond(HttpExchange *exchange, int status, const char *content_type, const void *body,
                   size_t size);
 void http_respond_json(HttpExchange *exchange, int status, const json_t *body);

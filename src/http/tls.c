@@ -211,7 +211,8 @@ static bool expect_host(SSL *ssl, const char *host)
 {
     if (g_hostname_is_ip_address(host))
         return X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(ssl), host);
-    SSL_set_hostflags(ssl, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
+    SSL_set_hostflags(ssl,
+                      X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS | X509_CHECK_FLAG_NEVER_CHECK_SUBJECT);
     /* To OpenSSL, an empty name means any host, and a leading dot any subdomain. */
     return host[0] && host[0] != '.' && SSL_set1_host(ssl, host) &&
            SSL_set_tlsext_host_name(ssl, host);

@@ -19,7 +19,14 @@ void peer_send(Stream *stream, const char *text)
 void peer_expect(Stream *stream, const char *text)
 {
     g_autofree char *received = g_malloc0(strlen(text) + 1);
-    stream_read_exact(stream, received, strlen(text), SOON, NULL);
+    for (size_t i = 0; text[i] && stream_read_exact(stream, &received[i], 1, SOON, NULL); i++) {
+        if (i > 0 && received[i - 1] == '\n' && received[i] == 'D' && text[i] != 'D') {
+            char rest[sizeof "ate: \r\n" - 1 + HTTP_DATE_SIZE - 1];
+            assert_true(stream_read_exact(stream, rest, sizeof rest, SOON, NULL));
+            assert_memory_equal(rest, "ate: ", strlen("ate: "));
+            stream_read_exact(stream, &received[i], 1, SOON, NULL);
+        }
+    }
     assert_string_equal(received, text);
 }
 

@@ -9,7 +9,7 @@
 
 void peer_pair(Stream **ret_one, Stream **ret_other);
 void peer_send(Stream *stream, const char *text);
-/* Reads as many bytes as `text` has, and compares. */
+/* Reads as many bytes as `text` has, and compares. A Date that it does not have is skipped. */
 void peer_expect(Stream *stream, const char *text);
 void peer_expect_end(Stream *stream);
 

@@ -168,6 +168,16 @@ UNIT_TEST(events_parse_across_any_border)
     assert_string_equal(notes->str, "<a|7|1\n2><message|-|3>");
 }
 
+UNIT_TEST(an_absolute_target_can_stand_for_the_host_or_the_server)
+{
+    const char *text = "OPTIONS http://a:81 HTTP/1.0\r\n\r\n";
+    g_autoptr(HttpHead) head = http_request_parse(text, strlen(text), NULL);
+    assert_string_equal(http_header_get(head, "Host"), "a:81");
+    assert_string_equal(head->target, "*");
+    text = "GET http://user@a/ HTTP/1.0\r\n\r\n";
+    assert_null(http_request_parse(text, strlen(text), NULL));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -180,6 +190,7 @@ int main(void)
         cmocka_unit_test(chunks_decode_and_leave_the_next_message),
         cmocka_unit_test(bad_chunks_are_refused),
         cmocka_unit_test(events_parse_across_any_border),
+        cmocka_unit_test(an_absolute_target_can_stand_for_the_host_or_the_server),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -192,6 +192,21 @@ UNIT_TEST(a_filter_rewrites_the_body)
     end(&scene);
 }
 
+UNIT_TEST(a_response_keeps_its_date_or_gets_one)
+{
+    Scene scene = {0};
+    begin(&scene, GET "\r\n" GET "\r\n");
+    peer_expect(scene.origin, GET "\r\n");
+    peer_send(scene.origin, OK "Date: Thu, 01 Jan 1970 00:00:00 GMT\r\nContent-Length: 0\r\n\r\n");
+    g_autoptr(HttpHead) dated = http_response_read(scene.client, SOON, NULL);
+    assert_int_equal(http_header_count(dated, "Date"), 1);
+    assert_non_null(strstr(http_header_get(dated, "Date"), "1970"));
+    peer_expect(scene.origin, GET "\r\n");
+    peer_send(scene.origin, OK "Content-Length: 0\r\n\r\n");
+    peer_expect(scene.client, OK "Date: ");
+    end(&scene);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -205,6 +220,7 @@ int main(void)
         cmocka_unit_test(a_client_that_leaves_ends_the_relay),
         cmocka_unit_test(no_request_follows_one_that_said_close),
         cmocka_unit_test(a_filter_rewrites_the_body),
+        cmocka_unit_test(a_response_keeps_its_date_or_gets_one),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

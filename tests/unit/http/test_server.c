@@ -1,11 +1,14 @@
 #include "peer.h"
 
 #include "http/client.h"
+#include "http/inflate.h"
 #include "http/sse.h"
 
 #include <netinet/in.h>
 #include <poll.h>
+#include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #define OK "HTTP/1.1 200 OK\r\n"
 
@@ -75,7 +78,11 @@ UNIT_TEST(streams_reach_old_and_new_clients_and_a_cut_one_shows)
 UNIT_TEST(bad_heads_are_refused_without_waiting)
 {
     g_autofree char *endless = g_strnfill(HTTP_MAX_HEAD_SIZE, 'a');
+    g_autofree char *long_target = g_strconcat("GET /", endless, NULL);
+    g_autofree char *long_header = g_strconcat("GET / HTTP/1.1\r\nX: ", endless, NULL);
     const char *cases[][2] = {
+        {long_target, "HTTP/1.1 414"},
+        {long_header, "HTTP/1.1 431"},
         {"GET / HTTP/1.1\nHost: a\n\n", "HTTP/1.1 400"},
         {"\x16\x03\x01", "HTTP/1.1 400"},
         {endless, "HTTP/1.1 431"},
@@ -92,6 +99,16 @@ UNIT_TEST(a_stalled_head_is_dropped)
     g_autoptr(Peer) peer = peer_serve((HttpServer){echo, .request_timeout = MILLISECONDS(200)});
     stream_write(peer->client, "GET", 3, SOON, NULL);
     peer_expect_end(peer->client);
+}
+
+/* On TLS, that sends the closing alert. */
+UNIT_TEST(the_server_ends_an_idle_connection_in_good_order)
+{
+    g_autoptr(Stream) client = NULL;
+    g_autoptr(Stream) served = NULL;
+    peer_pair(&client, &served);
+    http_serve_stream(&(HttpServer){echo, .request_timeout = MILLISECONDS(1)}, served);
+    peer_expect_end(client);
 }
 
 #define BULK_SIZE ((size_t)8 << 20)
@@ -164,6 +181,57 @@ UNIT_TEST(connections_are_capped)
     g_thread_join(thread);
 }
 
+UNIT_TEST(a_response_is_dated)
+{
+    char text[HTTP_DATE_SIZE];
+    http_date_format(0, text);
+    assert_string_equal(text, "Thu, 01 Jan 1970 00:00:00 GMT");
+    http_date_format(1709251199, text);
+    assert_string_equal(text, "Thu, 29 Feb 2024 23:59:59 GMT");
+    http_date_format(2208906123, text);
+    assert_string_equal(text, "Sat, 31 Dec 2039 01:02:03 GMT");
+
+    int64_t before = clock_now() / SECONDS(1);
+    g_autoptr(Peer) peer = peer_serve((HttpServer){echo});
+    peer_send(peer->client, "GET / HTTP/1.0\r\n\r\n");
+    g_autoptr(HttpHead) response = http_response_read(peer->client, SOON, NULL);
+    struct tm date = {0};
+    assert_non_null(strptime(http_header_get(response, "Date"), "%a, %d %b %Y %T GMT", &date));
+    assert_in_range(timegm(&date), before, clock_now() / SECONDS(1));
+}
+
+static void answer_as_asked(HttpExchange *exchange, G_GNUC_UNUSED void *data)
+{
+    int status = (int)strtol(exchange->request->target + 1, NULL, 10);
+    if (status == 101)
+        http_respond_upgrade(exchange, "x", NULL);
+    else
+        http_respond(exchange, status, NULL, NULL, 0);
+}
+
+UNIT_TEST(a_status_brings_the_headers_that_it_needs)
+{
+    g_autoptr(Peer) peer = peer_serve((HttpServer){answer_as_asked});
+    peer_send(peer->client, "GET /304 HTTP/1.1\r\nHost: a\r\n\r\n"
+                            "GET /401 HTTP/1.1\r\nHost: a\r\n\r\n"
+                            "GET /101 HTTP/1.1\r\nHost: a\r\nExpect: 100-continue\r\n\r\n");
+    peer_expect(peer->client,
+                "HTTP/1.1 304 Not Modified\r\n\r\n"
+                "HTTP/1.1 401 Unauthorized\r\nWWW-Authenticate: Bearer\r\nContent-Length: 0\r\n\r\n"
+                "HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 101");
+}
+
+UNIT_TEST(a_body_that_is_encoded_twice_is_refused)
+{
+    g_autoptr(HttpHead) request = http_request_new("PUT", "/");
+    HttpExchange exchange = {request};
+    http_header_add(request, "Content-Encoding", "gzip");
+    g_autoptr(Inflater) once = inflater_new(&exchange, NULL);
+    assert_non_null(once);
+    http_header_add(request, "Content-Encoding", "gzip");
+    assert_null(inflater_new(&exchange, NULL));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -172,9 +240,13 @@ int main(void)
         cmocka_unit_test(streams_reach_old_and_new_clients_and_a_cut_one_shows),
         cmocka_unit_test(bad_heads_are_refused_without_waiting),
         cmocka_unit_test(a_stalled_head_is_dropped),
+        cmocka_unit_test(the_server_ends_an_idle_connection_in_good_order),
         cmocka_unit_test(only_a_patient_response_waits_for_a_stalled_reader),
         cmocka_unit_test(a_handler_sees_its_client_leave),
         cmocka_unit_test(connections_are_capped),
+        cmocka_unit_test(a_response_is_dated),
+        cmocka_unit_test(a_status_brings_the_headers_that_it_needs),
+        cmocka_unit_test(a_body_that_is_encoded_twice_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

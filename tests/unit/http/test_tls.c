@@ -1,5 +1,6 @@
 #include "peer.h"
 
+#include "http/certificate.h"
 #include "http/tls.h"
 
 #include <openssl/x509v3.h>
@@ -10,17 +11,19 @@ typedef struct {
     Stream *stream;
 } Server;
 
-/* Gives the server a self-signed certificate for a.test. */
-static X509 *certify(SSL_CTX *context)
+/* Gives the server a self-signed certificate whose common name is a.test. */
+static X509 *certify(SSL_CTX *context, const char *names)
 {
     EVP_PKEY *key = EVP_EC_gen("P-256");
     X509 *certificate = X509_new();
+    X509_set_version(certificate, X509_VERSION_3);
     X509_NAME_add_entry_by_txt(X509_get_subject_name(certificate), "CN", MBSTRING_ASC,
                                (const unsigned char *)"a.test", -1, -1, 0);
     X509_set_issuer_name(certificate, X509_get_subject_name(certificate));
     X509_gmtime_adj(X509_getm_notBefore(certificate), -60);
     X509_gmtime_adj(X509_getm_notAfter(certificate), 3600);
     X509_set_pubkey(certificate, key);
+    assert_true(certificate_add_extension(certificate, certificate, NID_subject_alt_name, names));
     X509_sign(certificate, key, EVP_sha256());
     assert_true(SSL_CTX_use_cert_and_key(context, certificate, key, NULL, 1));
     EVP_PKEY_free(key);
@@ -43,11 +46,11 @@ static void *echo(void *data)
     return NULL;
 }
 
-static bool talk(const char *host, bool is_trusted, GError **error)
+static bool talk_to(const char *names, const char *host, bool is_trusted, GError **error)
 {
     g_autoptr(SSL_CTX) server_context = tls_server_context_new(NULL, NULL, NULL);
     g_autoptr(SSL_CTX) context = tls_client_context_new(NULL, NULL);
-    X509 *certificate = certify(server_context);
+    X509 *certificate = certify(server_context, names);
     if (is_trusted)
         X509_STORE_add_cert(SSL_CTX_get_cert_store(context), certificate);
     g_autoptr(Stream) stream = NULL;
@@ -66,6 +69,17 @@ static bool talk(const char *host, bool is_trusted, GError **error)
     stream_abort(stream);
     g_thread_join(thread);
     return is_connected;
+}
+
+static bool talk(const char *host, bool is_trusted, GError **error)
+{
+    return talk_to("DNS:a.test", host, is_trusted, error);
+}
+
+UNIT_TEST(a_common_name_vouches_for_no_host)
+{
+    assert_true(talk_to("IP:127.0.0.1", "127.0.0.1", true, NULL));
+    assert_false(talk_to("IP:127.0.0.1", "a.test", true, NULL));
 }
 
 UNIT_TEST(bytes_pass_and_a_half_close_too)
@@ -95,6 +109,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(bytes_pass_and_a_half_close_too),
         cmocka_unit_test(the_certificate_must_be_trusted_and_match),
+        cmocka_unit_test(a_common_name_vouches_for_no_host),
         cmocka_unit_test(a_missing_file_is_named),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
