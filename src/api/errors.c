@@ -80,8 +80,6 @@ void api_error_respond(HttpExchange *exchange, const GError *error, ApiPlane pla
     int status = form_of(error, plane).status;
     if ((status == 429 || status == 503) && is_retryable(error))
         http_header_set(exchange->response, "Retry-After", "1");
-    if (status == 401)
-        http_header_set(exchange->response, "WWW-Authenticate", "Bearer");
 
     auto_json json_t *body = api_error_to_json(error, plane);
     if (plane == PLANE_DATA)
