@@ -249,6 +249,27 @@ def test_streams_and_ranges(files):
     assert files.get("/proc/version").body.startswith(b"Linux version")
 
 
+def test_a_precondition_is_honoured_or_refused(files):
+    files.put("f", b"old")
+    old = files.get("f").headers["ETag"]
+    for listed in (old, f'"other", W/{old}', "*"):
+        known = files.get("f", If_None_Match=listed, Range="bytes=9-")
+        assert (known.status, known.headers["ETag"]) == (304, old)
+    for listed in (f'"other", {old}', "*"):
+        assert files.get("f", If_Match=listed).body == b"old"
+    assert files.get("f", If_Match=f"W/{old}").status == 412
+    assert files.get("/proc/version", If_Match=old).status == 412
+
+    files.put("f", b"newer")
+    assert files.get("f", If_Match=old, Range="bytes=9-").status == 412
+    packed = tar_of(("f", b"lost", {}))
+    for url in (files.url("f"), files.url("", leaf="tar")):
+        for name in ("If-Match", "If-None-Match", "If-Unmodified-Since"):
+            refused = files.api.request("PUT", url, body=packed, headers={name: "*"})
+            assert refused.status == 400 and name in refused.json["message"]
+    assert files.get("f", If_None_Match=old).body == b"newer"
+
+
 @pytest.mark.parametrize("query", ["", "&append=true"])
 def test_an_interrupted_write_leaves_the_old_file(files, query):
     def open_files():

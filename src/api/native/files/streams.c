@@ -109,6 +109,25 @@ static bool describe_range(HttpHead *response, const FileReader *reader, GError 
     return false;
 }
 
+/* `tag` is NULL for a file that has none. */
+static bool check_if_match(const HttpHead *request, const char *tag, GError **error)
+{
+    if (!http_header_get(request, "If-Match") || http_header_has_token(request, "If-Match", "*") ||
+        (tag && http_header_has_token(request, "If-Match", tag)))
+        return true;
+    error_set(error, ERROR_PRECONDITION, "the file is not the one that If-Match names");
+    api_error_set_status(error, 412);
+    return false;
+}
+
+static bool has_current_copy(const HttpHead *request, const char *tag)
+{
+    g_autofree char *weak = tag ? g_strconcat("W/", tag, NULL) : NULL;
+    return http_header_has_token(request, "If-None-Match", "*") ||
+           (tag && (http_header_has_token(request, "If-None-Match", tag) ||
+                    http_header_has_token(request, "If-None-Match", weak)));
+}
+
 static bool send_bytes(const void *bytes, size_t size, void *exchange, GError **error)
 {
     return http_write(exchange, bytes, size, error);
@@ -121,17 +140,24 @@ static bool get_content(ApiCall *call, GError **error)
     g_autoptr(FileReader) reader = read_target(call, &target, error)
                                        ? open_range(call, &target.place, &is_partial, error)
                                        : NULL;
+    g_autofree char *tag = reader && reader->size >= 0 ? tag_of(reader->info) : NULL;
+    if (!reader || !check_if_match(call->http->request, tag, error))
+        return false;
     HttpHead *response = call->http->response;
-    if (!reader || (is_partial && !describe_range(response, reader, error)))
+    bool is_known = has_current_copy(call->http->request, tag);
+    if (!is_known && is_partial && !describe_range(response, reader, error))
         return false;
     int64_t size = HTTP_SIZE_CHUNKED;
-    if (reader->size >= 0) {
-        g_autofree char *tag = tag_of(reader->info);
+    if (tag) {
         http_header_set(response, "ETag", tag);
         http_header_set(response, "Accept-Ranges", "bytes");
         size = is_head(call) ? reader->info->size : reader->size;
     }
     api_confine_response(call);
+    if (is_known) {
+        http_respond(call->http, 304, NULL, NULL, 0);
+        return true;
+    }
     return http_respond_start(call->http, is_partial ? 206 : 200, "application/octet-stream", size,
                               error) &&
            file_reader_drain(reader, send_bytes, call->http, error) &&
@@ -164,13 +190,20 @@ static bool refuse_header(const ApiCall *call, const char *name, GError **error)
            fail(error, ERROR_INVALID, "a file cannot be written with %s", name);
 }
 
+/* A workload could change the file between the check and the write. */
+static bool refuse_conditions(const ApiCall *call, GError **error)
+{
+    return refuse_header(call, "If-Match", error) && refuse_header(call, "If-None-Match", error) &&
+           refuse_header(call, "If-Unmodified-Since", error);
+}
+
 static bool put_content(ApiCall *call, GError **error)
 {
     g_auto(Target) target = {0};
     unsigned flags = 0;
     FilePut put = {0};
     if (!read_target(call, &target, error) || !refuse_header(call, "Content-Range", error) ||
-        !refuse_header(call, "Content-Encoding", error) ||
+        !refuse_header(call, "Content-Encoding", error) || !refuse_conditions(call, error) ||
         !read_flag(call, "parents", FILE_PARENTS, &flags, error) ||
         !read_flag(call, "append", PUT_APPEND, &put.flags, error) || !read_mode(call, &put, error))
         return false;
@@ -216,7 +249,7 @@ static bool put_tar(ApiCall *call, GError **error)
     g_auto(Target) target = {0};
     unsigned flags = 0;
     TarTotals totals;
-    return read_target(call, &target, error) &&
+    return read_target(call, &target, error) && refuse_conditions(call, error) &&
            read_flag(call, "parents", FILE_PARENTS, &flags, error) &&
            files_write_tar(&target.place, flags, receive_bytes, call->http, &totals, error) &&
            api_respond(call, 200,
