@@ -175,6 +175,26 @@ def test_a_compressed_docker_archive_with_linked_layers(daemon, tmp_path):
     )
 
 
+def test_an_archive_cannot_fill_the_temporary_folder(daemon, tmp_path):
+    def complaint(packed):
+        (tmp_path / "bomb").write_bytes(gzip.compress(packed))
+        reference = f"oci-archive:{tmp_path}/bomb"
+        return refusal(daemon, "bad", "--from", reference, env={"TMPDIR": str(small)})
+
+    small = tmp_path / "small"
+    small.mkdir()
+    huge = tarfile.TarInfo("huge")
+    huge.size = 65 << 30
+    host.run("mount", "-t", "tmpfs", "-o", "size=4M", "tmpfs", small)
+    try:
+        assert "over 64 GiB" in complaint(huge.tobuf() + bytes(1024))
+        members = [file(name, bytes(1 << 20)) for name in "abcd"]
+        assert "would fill the temporary folder" in complaint(tar(*members))
+        assert "index.json is missing" in complaint(tar(*members[:3]))
+    finally:
+        host.run("umount", small)
+
+
 def test_paths_in_a_layer_stay_inside_the_image(daemon, tmp_path):
     outside = tmp_path / "outside"
     outside.mkdir()

@@ -7,15 +7,19 @@
 #include <archive.h>
 #include <archive_entry.h>
 #include <string.h>
+#include <sys/statvfs.h>
 
 #define PIECE_SIZE 65536
 #define MEMBERS_MAX 10000
+#define UNPACKED_GIB_MAX 64
+#define UNPACKED_BYTES_MAX ((int64_t)UNPACKED_GIB_MAX << 30)
 
 typedef struct {
     Spool *spool;
     GHashTable *members; /* from absolute path to SpooledBlob */
     GHashTable *links;   /* from absolute path to absolute path */
     const char *wanted;  /* NAME, or NULL */
+    int64_t room;        /* the bytes that the spool may take */
 } Contents;
 
 char *image_archive_path(const char *reference)
@@ -33,6 +37,26 @@ static bool fail_reading(struct archive *reader, GError **error)
     return fail(error, ERROR_INVALID, "%s", cause ? cause : "the archive is damaged");
 }
 
+/* A tenth of what is free is left to others. Some filesystems do not tell their size. */
+static int64_t room_for(const Spool *spool)
+{
+    struct statvfs status;
+    if (fstatvfs(spool->fd, &status) < 0 || status.f_blocks == 0)
+        return INT64_MAX;
+    return (int64_t)(status.f_bavail / 10 * 9 * status.f_frsize);
+}
+
+static bool check_fits(const Contents *contents, int64_t size, GError **error)
+{
+    if (size > UNPACKED_BYTES_MAX - contents->spool->size)
+        return fail(error, ERROR_TOO_LARGE, "it unpacks to over %d GiB", UNPACKED_GIB_MAX);
+    return size <= contents->room - contents->spool->size ||
+           fail(error, ERROR_TOO_LARGE,
+                "it unpacks to over %" PRId64 " MiB, which would fill the temporary folder; "
+                "name a larger one in TMPDIR",
+                contents->room >> 20);
+}
+
 static bool take_member(Contents *contents, struct archive *reader, struct archive_entry *entry,
                         GError **error)
 {
@@ -48,10 +72,14 @@ static bool take_member(Contents *contents, struct archive *reader, struct archi
     }
     SpooledBlob *blob = g_new0(SpooledBlob, 1);
     g_hash_table_replace(contents->members, name, blob);
+    if (!check_fits(contents, archive_entry_size(entry), error))
+        return false;
+    /* Each piece too, since the holes of a sparse member can reach past its stated size. */
     char piece[PIECE_SIZE];
     for (la_ssize_t size; (size = archive_read_data(reader, piece, sizeof piece)) != 0;)
         if (size < 0 ? !fail_reading(reader, error)
-                     : !spool_write(contents->spool, piece, (size_t)size, error))
+                     : !check_fits(contents, size, error) ||
+                           !spool_write(contents->spool, piece, (size_t)size, error))
             return false;
     *blob = spool_end_blob(contents->spool);
     return true;
@@ -192,7 +220,8 @@ json_t *image_archive_upload(Client *client, const char *reference, GError **err
     const char *after_path = strchr(reference, ':') + 1 + strlen(path);
     g_autoptr(GHashTable) members = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
     g_autoptr(GHashTable) links = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
-    Contents contents = {spool, members, links, *after_path ? after_path + 1 : NULL};
+    Contents contents = {spool, members, links, *after_path ? after_path + 1 : NULL,
+                         room_for(spool)};
     struct archive *reader = archive_read_new();
     bool is_read = take_members(&contents, reader, path, error);
     archive_read_free(reader);
