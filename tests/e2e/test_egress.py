@@ -171,6 +171,14 @@ def test_the_guest_cannot_steer_a_name(probe, world):
     assert {address for address, _ in world.arrivals} == {REAL}
 
 
+def test_each_name_on_a_connection_goes_to_its_own_server(probe, world):
+    elsewhere = "elsewhere.example.com"
+    world.resolver.add(elsewhere, World.OTHER_ADDRESS)
+    probe.set_policy(GOOD, elsewhere)
+    probe.talk(GOOD, 80, request(GOOD, "/", "Connection: keep-alive") + request(elsewhere))
+    assert [seen.address for seen in world.web.requests] == [REAL, World.OTHER_ADDRESS]
+
+
 def test_inner_addresses_are_denied_after_resolution(probe, world):
     probe.set_policy("*.example.com", "0.0.0.0/0", default="allow", deny=[World.OTHER_ADDRESS])
     inner = {
@@ -228,6 +236,15 @@ def test_a_flow_that_went_unchecked_does_not_outlive_a_stricter_policy(probe, wo
     probe.set_policy(GOOD, default="allow", deny=[BAD])
     for flow in (passed, unread):
         assert b"HTTP" not in probe.ask(flow, request(BAD))
+    assert not world.web.seen(BAD)
+
+
+def test_turning_interception_on_closes_the_flows_that_went_without(probe, world):
+    probe.set_policy(GOOD, tls_interception="off")
+    flow = probe.connect(GOOD, 443, tls=True, ca="any")
+    assert status(probe.ask(flow, request(GOOD, "/", "Connection: x"), GOOD.encode())) == 200
+    probe.set_policy(GOOD)
+    assert probe.ask(flow, request(BAD)) == b""
     assert not world.web.seen(BAD)
 
 

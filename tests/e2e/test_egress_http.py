@@ -177,7 +177,8 @@ def test_a_secret_replaces_the_guests_header(probe, world, inject, credential):
     inject(credential_rule(value_format="bearer"))
     own = ("Authorization: a", "authorization: b", "Connection: close, Authorization")
     assert status(probe.https(HOST, "/x?key=1", *own, "X-Original-URL: /y", method="PATCH")) == 200
-    assert authorizations(world) == [[f"Bearer {SECRET}"]]
+    assert status(probe.https(HOST, "/", *own[:2])) == 200
+    assert authorizations(world) == [[f"Bearer {SECRET}"]] * 2
     assert "X-Original-URL" not in world.web.requests[0].headers
     (record,) = wait_until(lambda: probe.records(kind="inject", method="PATCH"))
     expected = {"rule": "credential:rule-443", "path": "/x", "credential_reference_id": credential}
@@ -213,6 +214,30 @@ def test_a_secret_goes_nowhere_else(probe, world, inject):
     ]
     assert [status(answer) for answer in answers] == [200] * 7
     assert authorizations(world) == [None] * 7
+
+
+def test_a_rule_for_one_place_brings_no_secret_of_another(probe, world, credential):
+    def plain_rule(name, port):
+        return {
+            "rule_id": name,
+            "destination": {"exact_host": name, "port": port},
+            "credential_header_bindings": [{"header_name": "X", "value_parts": [{"text": "x"}]}],
+        }
+
+    rules = [credential_rule(), plain_rule(OTHER, 443), plain_rule(HOST, 8443)]
+    probe.set_policy(f"{HOST}:443,8443", OTHER, network_credential_rules=rules)
+    assert status(probe.https(OTHER)) == status(probe.https(HOST, port=8443)) == 200
+    assert [seen.headers["X"] for seen in world.web.requests] == ["x", "x"]
+    assert authorizations(world) == [None, None]
+
+
+def test_a_new_policy_governs_the_next_request_of_an_open_connection(probe, world, inject):
+    inject()
+    flow = probe.connect(HOST, 443, tls=True)
+    assert status(probe.ask(flow, request(HOST, "/", "Connection: x"), HOST.encode())) == 200
+    inject(credential_rule())
+    assert status(probe.ask(flow, request(HOST))) == 200
+    assert authorizations(world) == [None, [SECRET]]
 
 
 def test_nothing_is_sent_to_a_server_that_does_not_verify(probe, world, inject):

@@ -1,14 +1,17 @@
 """A policy across everything that can happen to a sandbox, its gateway and the daemon."""
 
 import ast
+import json
 import os
 import signal
+import ssl
 import threading
 
 import pytest
 
 from support import TIMEOUT, Result, Sandbox, host, wait_until
-from support.egress import NXDOMAIN, SERVFAIL, Probe, policy, status
+from support.egress import NXDOMAIN, SERVFAIL, Probe, policy, request, status
+from support.secrets import database
 from support.world import World, echo
 
 A, B = "a.example.com", "b.example.com"
@@ -54,6 +57,21 @@ def test_a_rollback_keeps_the_newer_policy(probe):
     assert status(probe.http(A, at=REAL)) == 403
     assert probe.address_of("latest.example.org") != later
     assert status(probe.http(B)) == 200
+
+
+def test_a_worker_refuses_a_policy_that_is_older_than_its_own(world_daemon):
+    with world_daemon.api.create(network_policy=policy(B)) as sandbox:
+        path = world_daemon.state_dir / "pool/sandboxes" / sandbox.id / "network.json"
+        stored = json.loads(path.read_text())
+        stored["network"]["revision"] = 1 << 60
+        path.write_text(json.dumps(stored))
+        world_daemon.restart()
+        with database(world_daemon) as opened:
+            opened.execute("UPDATE sandboxes SET network_revision = 1 WHERE id = ?", [sandbox.id])
+        change = {"network_policy": {"mode": "set", "policy": policy(A)}}
+        failed = sandbox.api.wait(sandbox.api.patch(sandbox.path, change), expect="failed")
+        assert "later network policy" in str(failed)
+        assert sandbox.sh(f"getent hosts {A} || echo none") == "none"
 
 
 def test_while_the_daemon_is_down_open_flows_go_on_and_records_wait(probe, world, world_daemon):
@@ -142,6 +160,18 @@ def test_traffic_stops_while_records_cannot_be_kept(probe, world, small_spool_di
     wait_until(lambda: reaches(probe, REAL, 7000))
 
 
+def test_the_request_whose_record_fills_the_disk_does_not_pass(probe, world, small_spool_disk):
+    probe.set_policy("*.example.com")
+    filler = small_spool_disk / "filler"
+    with pytest.raises(OSError, match="No space"):
+        filler.write_bytes(bytes(1 << 16))
+    calls = [(REAL, 80, request(f"n{number}.example.com")) for number in range(10, 50)]
+    assert {status(answer) for answer in probe.many("talk", calls)} == {200, 403}
+    filler.unlink()
+    passed = {seen.host for seen in world.web.requests}
+    wait_until(lambda: passed <= {r.get("host") for r in probe.records(kind="allow")}, "records")
+
+
 @pytest.mark.skipif(host.SANITIZED, reason="sanitizers take memory of their own")
 def test_an_idle_gateway_is_small(probe, world_daemon):
     probe.set_policy(A)
@@ -163,13 +193,30 @@ def test_a_sandbox_from_the_pool_gets_its_own_policy(world, make_daemon):
     assert sandbox.sh(fetch).startswith(expected)
 
 
+def client_hello(name):
+    sent = ssl.MemoryBIO()
+    client = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).wrap_bio(ssl.MemoryBIO(), sent, False, name)
+    with pytest.raises(ssl.SSLWantReadError):
+        client.do_handshake()
+    return sent.read()
+
+
 @pytest.mark.slow
-def test_connections_are_capped_and_handshakes_have_deadlines(probe):
-    probe.set_policy(A)
+def test_connections_are_capped_and_handshakes_have_deadlines(probe, world):
+    world.serve_tcp(9446, lambda peer: peer.makefile("rb").read())
+    probe.set_policy(f"{A}:80,443,9446", f"{World.OTHER_ADDRESS}:443")
     address = probe.address_of(A)
+    probe.connect(A, 9446, tls=True)
+    mute_guest = probe.connect(A, 443)
+    probe.send(mute_guest, client_hello(A))
+    unfinished = probe.connect(World.OTHER_ADDRESS, 443)
+    probe.send(unfinished, client_hello(A)[:-1])
     flows = probe.many("connect", [(address, 443)] * 520)
     wait_until(lambda: probe.records(reason="too_many_connections"))
     assert probe.ask(flows[0], b"\x16\x03\x01") == probe.receive(flows[500]) == b""
+    assert probe.receive(mute_guest)[:1] == b"\x16"
+    assert probe.receive(unfinished) == b"" and (World.OTHER_ADDRESS, 443) not in world.arrivals
+    wait_until(lambda: probe.records(port=9446, reason="upstream_handshake_failed"))
     assert status(probe.http(A)) == 200
 
 

@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from support.builds import refusal
-from support.world import World
+from support.world import TYPE_A, World
 
 REGISTRY, STORAGE = "registry.example.com", "storage.example.com"
 NO_IMAGE = "no such image"
@@ -20,11 +20,11 @@ def pull(world, world_daemon):
     world.web.routes["/v2/"] = lambda request: request.reply(307, b"", moved)
     world.web.routes["/stored"] = lambda request: request.reply(404)
 
-    def pull_with(*flags):
+    def pull_with(*flags, registry=REGISTRY):
         world_daemon.flags = list(flags)
         world_daemon.restart()
         world.forget()
-        return refusal(world_daemon, "pulled", "--from", f"{REGISTRY}/app")
+        return refusal(world_daemon, "pulled", "--from", f"{registry}/app")
 
     return pull_with
 
@@ -61,3 +61,15 @@ def test_a_pull_goes_through_the_upstream_proxy(pull, world, world_daemon):
     assert [head.split()[1] for head in heads] == [f"{target}:443" for target in targets]
     assert all("Proxy-Authorization: Basic dXNlcjpwQHNz\r\n" in head for head in heads)
     assert not any("Proxy-Authorization" in seen.headers for seen in world.web.requests)
+
+
+def test_a_second_look_up_does_not_lead_round_the_proxy(pull, world):
+    world.resolver.rebind(REGISTRY, World.PRIVATE_ADDRESS, World.ADDRESS)
+    assert "--private-registry" in pull(f"--egress-proxy=http://{World.OTHER_ADDRESS}:3128")
+    assert world.resolver.queries.count((REGISTRY, TYPE_A)) >= 2
+    assert world.arrivals == []
+
+
+def test_the_hosts_own_public_address_counts_as_private(pull, world):
+    world.resolver.add("own.example.com", World.HOST_ADDRESS)
+    assert "--private-registry" in pull(registry="own.example.com")

@@ -50,9 +50,15 @@ class Resolver:
         self.default = default
         self.records: dict[str, list[str]] = {}
         self.queries: list[tuple[str, int]] = []
+        self._later_records: dict[str, list[str]] = {}
 
     def add(self, name: str, *addresses: str) -> None:
         self.records[name] = list(addresses)
+
+    def rebind(self, name: str, first: str, later: str) -> None:
+        """Only the next A query gets the first address."""
+        self.add(name, first)
+        self._later_records[name] = [later]
 
     def asked(self, text: str) -> bool:
         return any(text in name for name, _ in self.queries)
@@ -66,6 +72,8 @@ class Resolver:
         self.queries.append((name, kind))
         known = name.endswith(("example.com", "example.org"))
         addresses = self.records.get(name, [self.default] if known else [])
+        if kind == TYPE_A and name in self._later_records:
+            self.records[name] = self._later_records.pop(name)
         values = {
             TYPE_A: [socket.inet_aton(a) for a in addresses if ":" not in a],
             TYPE_AAAA: [socket.inet_pton(socket.AF_INET6, a) for a in addresses if ":" in a],

@@ -2,3 +2,7 @@ foreach name : ['dialer', 'fiber', 'parsers', 'policy', 'range', 'verdict']
   unit_tests += {'gateway_' + name: {'sources': files('test_@0@.c'.format(name)),
                                      'deps': [dialer_dep]}}
 endforeach
+unit_tests += {'gateway_limits': {
+  'sources': files('test_limits.c', '../../../src/gateway/audit.c', '../../../src/gateway/chores.c',
+                   '../../../src/gateway/names.c', '../../../src/gateway/uplink.c'),
+  'deps': [gateway_parts_dep]}}

@@ -119,6 +119,8 @@ UNIT_TEST(the_dialer_checks_each_dial_again)
 static const char policy_with_credential[] =
     "{'egress': {'default_action': 'deny', 'allow': [{'wildcard_domain': '*.a.test'}]},"
     " 'network_credential_rules': [{'rule_id': 'r', 'destination': {'exact_host': 'x.a.test'},"
+    " 'credential_header_bindings': [{'header_name': 'a', 'credential_name': 'T'}]},"
+    " {'rule_id': 'not allowed', 'destination': {'exact_host': 'b.test'},"
     " 'credential_header_bindings': [{'header_name': 'a', 'credential_name': 'T'}]}]}";
 
 UNIT_TEST(a_gateway_leases_only_what_its_policy_names)
@@ -130,6 +132,14 @@ UNIT_TEST(a_gateway_leases_only_what_its_policy_names)
     assert_string_equal(json_get_string(asked, "sandbox_id"), SANDBOX);
     assert_forbidden(channel, DIALER_LEASE, "{'host': 'x.a.test', 'credential_name': 'OTHER'}");
     assert_forbidden(channel, DIALER_LEASE, "{'host': 'y.a.test', 'credential_name': 'T'}");
+    assert_forbidden(channel, DIALER_LEASE, "{'host': 'b.test', 'credential_name': 'T'}");
+}
+
+/* The query lacks its type, so that no resolver would be asked even if it were let through. */
+UNIT_TEST(under_deny_a_gateway_cannot_query_an_allowed_name)
+{
+    g_autoptr(Channel) channel = play_gateway("gateway", policy_with_credential, NULL);
+    assert_forbidden(channel, DIALER_QUERY, "{'name': 'data.a.test'}");
 }
 
 static void *ask_for_certificate(void *channel)
@@ -159,6 +169,15 @@ UNIT_TEST(a_sandbox_occupies_one_connection_to_the_api)
 static const char *appended_id(size_t index)
 {
     return json_get_string(json_array_get(appended, index), "record_id");
+}
+
+UNIT_TEST(a_gateway_cannot_pile_up_spools)
+{
+    g_autoptr(Channel) channel = play_gateway("gateway", NULL, NULL);
+    g_autoptr(GError) error = NULL;
+    for (int i = 0; i < 10 && !error; i++)
+        json_decref(ask(channel, DIALER_OPEN_SPOOL, "{}", &error));
+    assert_true(error_is(error, ERROR_QUOTA));
 }
 
 UNIT_TEST(a_record_keeps_its_id_until_the_api_has_it)
@@ -226,7 +245,9 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_dialer_checks_each_dial_again),
         cmocka_unit_test(a_gateway_leases_only_what_its_policy_names),
+        cmocka_unit_test(under_deny_a_gateway_cannot_query_an_allowed_name),
         cmocka_unit_test(a_sandbox_occupies_one_connection_to_the_api),
+        cmocka_unit_test(a_gateway_cannot_pile_up_spools),
         cmocka_unit_test(a_record_keeps_its_id_until_the_api_has_it),
     };
     failures += cmocka_run_group_tests(tests, NULL, NULL);

@@ -139,6 +139,15 @@ UNIT_TEST(a_secret_is_masked_at_every_border)
     }
 }
 
+UNIT_TEST(a_secret_is_masked_in_json_that_leaves_slashes_alone)
+{
+    g_autoptr(Mask) mask = mask_new();
+    mask_add(mask, "a\"b/c");
+    char text[] = "<a\\\"b/c>";
+    mask_apply(mask, text, strlen(text));
+    assert_string_equal(text, "<******>");
+}
+
 UNIT_TEST(holding_back_says_nothing_of_the_secret)
 {
     static const char *const cases[][2] = {
@@ -194,6 +203,7 @@ int main(void)
         cmocka_unit_test(a_query_gives_only_its_question),
         cmocka_unit_test(damaged_input_is_survived),
         cmocka_unit_test(a_secret_is_masked_at_every_border),
+        cmocka_unit_test(a_secret_is_masked_in_json_that_leaves_slashes_alone),
         cmocka_unit_test(holding_back_says_nothing_of_the_secret),
         cmocka_unit_test(a_secret_is_masked_across_websocket_fragments),
         cmocka_unit_test(a_gateway_cannot_speak_for_another_sandbox),

@@ -43,9 +43,9 @@ static const char *ask(Scene *scene, const char *range)
     return http_header_get(scene->request, "Range");
 }
 
-static bool answer_with(Scene *scene, const char *name, const char *value)
+static bool answer_with(Scene *scene, int status, const char *name, const char *value)
 {
-    scene->response = http_response_new(206);
+    scene->response = http_response_new(status);
     http_header_add(scene->response, name, value);
     http_header_add(scene->response, "Content-MD5", "of the margins too");
     return scene->proxy.on_response(scene->response, scene->proxy.data, NULL);
@@ -55,7 +55,7 @@ static bool answer_with(Scene *scene, const char *name, const char *value)
 static char *answer(Scene *scene, int first, int last)
 {
     g_autofree char *said = g_strdup_printf("bytes %d-%d/%d", first, last, TOTAL);
-    if (!answer_with(scene, "Content-Range", said))
+    if (!answer_with(scene, 206, "Content-Range", said))
         return NULL;
     GString *out = g_string_new(NULL);
     for (int at = first; at <= last + 1; at++)
@@ -127,7 +127,32 @@ UNIT_TEST(a_part_without_its_margins_is_cut_or_refused)
     g_autofree char *body = answer(&capped, 0, 44);
     assert_true(*body && g_str_has_prefix(FILLER, body));
     ask(&several, NULL);
-    assert_false(answer_with(&several, "Content-Type", "multipart/byteranges; boundary=a"));
+    assert_false(answer_with(&several, 206, "Content-Type", "multipart/byteranges; boundary=a"));
+}
+
+UNIT_TEST(a_part_that_is_badly_described_is_refused)
+{
+    g_auto(Scene) as_whole = {0}, unlabelled = {0}, endless = {0}, cut_short = {0};
+    ask(&as_whole, "bytes=41-43");
+    assert_false(answer_with(&as_whole, 200, "Content-Range", "bytes 41-43/87"));
+    ask(&unlabelled, "bytes=41-43");
+    assert_false(answer_with(&unlabelled, 206, "Content-Type", "text/plain"));
+    ask(&endless, "bytes=-5");
+    assert_false(answer_with(&endless, 206, "Content-Range", "bytes 0-86/*"));
+    ask(&cut_short, "bytes=0-");
+    assert_true(answer_with(&cut_short, 206, "Content-Range", "bytes 0-86/87"));
+    g_autoptr(GString) out = g_string_new(NULL);
+    assert_false(cut_short.proxy.filter("", 0, out, cut_short.proxy.data, NULL));
+}
+
+UNIT_TEST(azures_range_is_widened_too)
+{
+    g_autoptr(HttpHead) request = http_request_new("GET", "/");
+    http_header_add(request, "Range", "bytes=0-1");
+    http_header_add(request, "x-ms-range", "bytes=41-43");
+    range_widen(request, 10);
+    assert_string_equal(http_header_get(request, "X-Ms-Range"), "bytes=31-53");
+    assert_null(http_header_get(request, "Range"));
 }
 
 UNIT_TEST(a_write_keeps_its_range)
@@ -149,7 +174,7 @@ UNIT_TEST(pages_of_a_list_pass_unchanged)
 {
     g_auto(Scene) scene = {0};
     assert_string_equal(ask(&scene, "items=10-19"), "items=10-19");
-    assert_true(answer_with(&scene, "Content-Range", "items 10-19/100"));
+    assert_true(answer_with(&scene, 206, "Content-Range", "items 10-19/100"));
     assert_false(scene.guard.range.is_cutting);
 }
 
@@ -160,6 +185,8 @@ int main(void)
         cmocka_unit_test(a_range_past_the_end_stays_unsatisfiable),
         cmocka_unit_test(other_byte_ranges_are_not_passed_on),
         cmocka_unit_test(a_part_without_its_margins_is_cut_or_refused),
+        cmocka_unit_test(a_part_that_is_badly_described_is_refused),
+        cmocka_unit_test(azures_range_is_widened_too),
         cmocka_unit_test(a_write_keeps_its_range),
         cmocka_unit_test(a_byte_range_cannot_hide_behind_another_unit),
         cmocka_unit_test(pages_of_a_list_pass_unchanged),

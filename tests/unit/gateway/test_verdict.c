@@ -101,6 +101,18 @@ UNIT_TEST(dialling_an_exempt_address_does_not_exempt_a_name)
     assert_true(judge(&rules, "a.com", "203.0.113.1", 443).is_intercepted);
 }
 
+UNIT_TEST(a_credential_follows_its_name_whatever_is_dialled)
+{
+    g_auto(NetworkRules) rules = rules_of(
+        "{'egress': {'default_action': 'allow'},"
+        " 'network_credential_rules': [{'rule_id': 'r', 'destination': {'exact_host': 'a.com'},"
+        " 'credential_header_bindings': [{'header_name': 'a', 'credential_name': 'T'}]}]}",
+        NULL);
+    Verdict verdict = judge(&rules, "a.com", "203.0.113.1", 443);
+    assert_true(verdict.is_allowed && verdict.is_by_name && verdict.is_intercepted);
+    assert_false(judge(&rules, "b.com", "203.0.113.1", 443).is_by_name);
+}
+
 UNIT_TEST(a_deny_beats_an_allow)
 {
     g_auto(NetworkRules) rules = rules_of(
@@ -242,6 +254,7 @@ int main(void)
         cmocka_unit_test(an_opened_range_does_not_open_the_host),
         cmocka_unit_test(a_domain_covers_its_ports_over_tcp),
         cmocka_unit_test(dialling_an_exempt_address_does_not_exempt_a_name),
+        cmocka_unit_test(a_credential_follows_its_name_whatever_is_dialled),
         cmocka_unit_test(a_deny_beats_an_allow),
         cmocka_unit_test(a_ceiling_binds_policies_and_traffic),
         cmocka_unit_test(denies_and_ceilings_only_take_away),

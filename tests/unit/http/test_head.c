@@ -36,8 +36,11 @@ UNIT_TEST(ambiguous_requests_are_refused)
         POST "Content-Length: 9223372036854775808\r\n\r\n",
         POST "Content-Length : 1\r\n\r\n",
         POST "Transfer-Encoding: gzip, chunked\r\n\r\n",
+        POST "Transfer-Encoding: chunked\r\nTransfer-Encoding: chunked\r\n\r\n",
+        POST "Transfer-Encoding: identity\r\nTransfer-Encoding: chunked\r\n\r\n",
         POST "Transfer-Encoding: identity\r\n\r\n",
         POST "X: 1\r\n folded\r\n\r\n",
+        POST "X: 1\r\n Y: 2\r\n\r\n",
         POST "X: 1\nY: 2\r\n\r\n",
         POST "X: 1\rY: 2\r\n\r\n",
         POST "X: \x01\r\n\r\n",
@@ -46,6 +49,7 @@ UNIT_TEST(ambiguous_requests_are_refused)
         POST "X\r\n\r\n",
         "POST / HTTP/1.0\r\nTransfer-Encoding: chunked\r\n\r\n",
         "CONNECT a:443 HTTP/1.1\r\nHost: a:443\r\n\r\n",
+        "CONNECT / HTTP/1.1\r\nHost: a\r\n\r\n",
         "GET http://b/ HTTP/1.1\r\nHost: a\r\n\r\n",
         "GET http://a@b/ HTTP/1.1\r\nHost: a\r\n\r\n",
         "GET ftp://a/ HTTP/1.1\r\nHost: a\r\n\r\n",
@@ -72,6 +76,17 @@ UNIT_TEST(the_count_of_headers_is_capped)
         g_autoptr(GError) error = NULL;
         g_autoptr(HttpHead) head = parse(text->str, &error);
         assert_int_equal(error_is(error, ERROR_TOO_LARGE), count > HTTP_MAX_HEADERS);
+    }
+}
+
+UNIT_TEST(the_size_of_a_head_is_capped)
+{
+    for (size_t size = HTTP_MAX_HEAD_SIZE; size <= HTTP_MAX_HEAD_SIZE + 1; size++) {
+        g_autofree char *value = g_strnfill(size - strlen(POST "X: \r\n\r\n"), 'x');
+        g_autofree char *text = g_strconcat(POST "X: ", value, "\r\n\r\n", NULL);
+        g_autoptr(GError) error = NULL;
+        g_autoptr(HttpHead) head = parse(text, &error);
+        assert_int_equal(error_is(error, ERROR_TOO_LARGE), size > HTTP_MAX_HEAD_SIZE);
     }
 }
 
@@ -184,6 +199,7 @@ int main(void)
         cmocka_unit_test(a_request_is_written_anew),
         cmocka_unit_test(ambiguous_requests_are_refused),
         cmocka_unit_test(the_count_of_headers_is_capped),
+        cmocka_unit_test(the_size_of_a_head_is_capped),
         cmocka_unit_test(a_value_cannot_add_a_header),
         cmocka_unit_test(hosts_split),
         cmocka_unit_test(queries_decode),
