@@ -1,5 +1,6 @@
 """The CLI's client verbs, used as a person or a script would."""
 
+import contextlib
 import hashlib
 import json
 import os
@@ -203,7 +204,7 @@ def relay_briefly(listener, server, cuts):
 
 
 def relay_one(near, server, cuts):
-    with near, socket.create_connection(server) as far:
+    with near, socket.create_connection(server) as far, contextlib.suppress(ConnectionError):
         passed = 0
         while passed < 200_000:
             source = select.select([near, far], [], [])[0][0]
