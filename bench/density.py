@@ -2,7 +2,9 @@
 
 import argparse
 import contextlib
+import os
 import sqlite3
+import time
 from pathlib import Path
 
 from bare import bare_vm, snapshot_of, vmm_command
@@ -90,6 +92,17 @@ def add_past_operations(daemon: Daemon) -> None:
     daemon.start()
 
 
+def measure_idle_load(samples: Samples, label: str) -> None:
+    def idle_seconds() -> float:
+        return float(Path("/proc/uptime").read_text().split()[1])
+
+    for _ in range(3):
+        before, start = idle_seconds(), time.monotonic()
+        rest()
+        idle_cores = (idle_seconds() - before) / (time.monotonic() - start)
+        samples[f"{label} cores in use between creates"].append((os.cpu_count() or 1) - idle_cores)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=20)
@@ -111,11 +124,18 @@ def main() -> None:
         add_past_operations(daemon)
         for _ in range(10):
             rest()
+        measure_idle_load(samples, "busy")
         for _ in range(rounds):
             space_bench(daemon, samples, "busy", "--measure=create")
         (pool,) = daemon.api.get("/v1/pools")["pools"]
         assert pool["hits"] == rounds, f"not every create on the busy host hit the pool: {pool}"
-    for name in [name for name in samples if "/" in name]:
+        # Tells the cost of guests' timers from that of the rows in the database.
+        for sandbox in daemon.sandboxes():
+            sandbox.act("pause")
+        measure_idle_load(samples, "paused")
+        for _ in range(rounds):
+            space_bench(daemon, samples, "paused", "--measure=create")
+    for name in [name for name in samples if "/" in name and ":" in name]:
         del samples[name]
     print_samples(samples)
     ours, bare = samples["sandbox, all processes, private MiB"], samples["bare VMM, private MiB"]
