@@ -127,9 +127,10 @@ static bool apply_text(Source *source, const char *text, size_t size, GError **e
     return true;
 }
 
-bool config_apply_text(const Setting *const *tables, const char *text, size_t size, GError **error)
+bool config_apply_text(const Setting *const *tables, const char *text, size_t size, bool is_public,
+                       GError **error)
 {
-    g_auto(Source) source = {tables, g_ptr_array_new()};
+    g_auto(Source) source = {tables, g_ptr_array_new(), .is_public = is_public};
     return apply_text(&source, text, size, error);
 }
 
@@ -152,11 +153,11 @@ static bool apply_file(const Setting *const *tables, const char *named_path, GEr
         return true;
     size_t size = 0;
     g_autofree char *text = file_read(path, CONFIG_FILE_MAX, &size, error);
-    g_auto(Source) source = {tables, g_ptr_array_new()};
     struct stat status;
-    source.is_public =
+    bool is_public =
         stat(path, &status) == 0 && S_ISREG(status.st_mode) && (status.st_mode & S_IROTH);
-    return text && (apply_text(&source, text, size, error) || fail_prefix(error, "%s", path));
+    return text && (config_apply_text(tables, text, size, is_public, error) ||
+                    fail_prefix(error, "%s", path));
 }
 
 static bool apply_environment(const Setting *const *tables, GError **error)

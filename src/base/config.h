@@ -32,5 +32,6 @@ bool config_load(const Setting *const *tables, const char *summary, char **argv,
 /* One string setting from the environment or the config file, for a client, which knows no tables.
  * NULL if it is not set or the file cannot be read. */
 const char *config_peek(const char *name);
-/* Applies the text of a config file. An error names the line. */
-bool config_apply_text(const Setting *const *tables, const char *text, size_t size, GError **error);
+/* Applies the text of a config file, which `is_public` if all can read it. Errors name the line. */
+bool config_apply_text(const Setting *const *tables, const char *text, size_t size, bool is_public,
+                       GError **error);
