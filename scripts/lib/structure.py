@@ -21,7 +21,8 @@ MAY_USE = {
     "worker": SHARED,
     "gateway": SHARED,
     "agent": {"wire"},
-    "cli": SHARED | {"cluster", "store", "control", "api", "worker", "gateway"},
+    "client": {"wire", "base", "http", "model"},
+    "cli": SHARED | {"client", "cluster", "store", "control", "api", "worker", "gateway"},
 }
 LIBC_ONLY = {"wire", "agent"}
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)')

@@ -11,15 +11,15 @@
 #include "control/builds/download.h"
 #include "control/builds/settings.h"
 #include "control/cluster/cluster.h"
-#include "control/create.h"
 #include "control/egress/authority.h"
 #include "control/egress/network.h"
-#include "control/hold.h"
-#include "control/idle.h"
-#include "control/reconcile.h"
-#include "control/retention.h"
-#include "control/runner.h"
-#include "control/snapshot.h"
+#include "control/guest/connection.h"
+#include "control/idle/idle.h"
+#include "control/idle/retention.h"
+#include "control/operation/create.h"
+#include "control/operation/reconcile.h"
+#include "control/operation/runner.h"
+#include "control/sandbox/snapshot.h"
 #include "store/replica.h"
 
 #include <malloc.h>
@@ -33,7 +33,7 @@ const Setting *const api_setting_tables[] = {
     create_settings,
     database_settings,
     e2b_settings,
-    hold_settings,
+    activity_settings,
     idle_settings,
     listener_settings,
     preview_settings,
@@ -94,7 +94,7 @@ bool api_run(const ApiLaunch *launch, GError **error)
     /* The allocator would keep what a burst of connections took. */
     while (sigtimedwait(&signals, NULL, &(struct timespec){.tv_sec = TRIM_SECONDS}) < 0)
         malloc_trim(0);
-    bool is_stored = audit_flush(error) && hold_store_activity(error);
+    bool is_stored = audit_flush(error) && activity_store(error);
     replica_leave();
     return is_stored;
 }

@@ -2,8 +2,8 @@
  * in routes.c, and a part of the description in openapi/. */
 #pragma once
 
-#include "control/idempotency.h"
-#include "control/sandbox.h"
+#include "control/operation/idempotency.h"
+#include "control/sandbox/sandbox.h"
 #include "http/server.h"
 #include "store/bus.h"
 

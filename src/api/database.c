@@ -1,7 +1,7 @@
 #include "api/database.h"
 
 #include "base/file.h"
-#include "control/seal.h"
+#include "control/seal/seal.h"
 #include "store/replica.h"
 #include "store/store.h"
 

@@ -1,7 +1,7 @@
 /* Putting a front end's management calls in the audit log. */
 #pragma once
 
-#include "control/auth.h"
+#include "control/tenancy/auth.h"
 #include "http/server.h"
 
 typedef struct {

@@ -1,6 +1,6 @@
-#include "cli/client/command.h"
-#include "cli/client/names.h"
+#include "cli/common/command.h"
 #include "cli/verbs.h"
+#include "client/names.h"
 
 static bool attach(Client *client, char **arguments, int *ret_status, GError **error)
 {

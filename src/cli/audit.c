@@ -1,8 +1,8 @@
 #include "base/tool.h"
-#include "cli/client/denials.h"
-#include "cli/client/names.h"
-#include "cli/client/usage.h"
+#include "cli/common/denials.h"
+#include "cli/common/usage.h"
 #include "cli/verbs.h"
+#include "client/names.h"
 #include "http/sse.h"
 
 #define SECONDS_LENGTH 19 /* of an RFC 3339 time, without the decimals */

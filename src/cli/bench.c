@@ -1,7 +1,7 @@
 #include "cli/bench/samples.h"
 #include "cli/bench/scenarios.h"
-#include "cli/client/new_sandbox.h"
-#include "cli/client/usage.h"
+#include "cli/common/new_sandbox.h"
+#include "cli/common/usage.h"
 #include "cli/verbs.h"
 
 #define BURST_SIZE_MAX 1000

@@ -1,5 +1,5 @@
-#include "cli/client/output.h"
-#include "cli/client/usage.h"
+#include "cli/common/output.h"
+#include "cli/common/usage.h"
 #include "cli/verbs.h"
 
 static gboolean only_prints;

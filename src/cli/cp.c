@@ -1,7 +1,7 @@
-#include "cli/client/copy.h"
-#include "cli/client/names.h"
-#include "cli/client/usage.h"
+#include "cli/common/copy.h"
+#include "cli/common/usage.h"
 #include "cli/verbs.h"
+#include "client/names.h"
 
 #include <string.h>
 

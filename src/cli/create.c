@@ -1,7 +1,7 @@
-#include "cli/client/egress.h"
-#include "cli/client/interrupt.h"
-#include "cli/client/new_sandbox.h"
-#include "cli/client/usage.h"
+#include "cli/common/egress.h"
+#include "cli/common/interrupt.h"
+#include "cli/common/new_sandbox.h"
+#include "cli/common/usage.h"
 #include "cli/verbs.h"
 
 static bool create(Client *client, G_GNUC_UNUSED char **arguments, GError **error)

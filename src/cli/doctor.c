@@ -1,5 +1,5 @@
 #include "base/log.h"
-#include "cli/client/output.h"
+#include "cli/common/output.h"
 #include "cli/daemon/host_checks.h"
 #include "cli/daemon/options.h"
 #include "cli/verbs.h"

@@ -1,6 +1,6 @@
-#include "cli/client/endpoint.h"
-#include "cli/client/usage.h"
+#include "cli/common/usage.h"
 #include "cli/verbs.h"
+#include "client/endpoint.h"
 
 static gboolean as_json;
 

@@ -1,7 +1,7 @@
-#include "cli/client/command.h"
-#include "cli/client/names.h"
-#include "cli/client/new_sandbox.h"
+#include "cli/common/command.h"
+#include "cli/common/new_sandbox.h"
 #include "cli/verbs.h"
+#include "client/names.h"
 
 bool command_exec(Client *client, const char *sandbox, char **words, int *ret_status,
                   GError **error)

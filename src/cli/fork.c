@@ -1,7 +1,7 @@
-#include "cli/client/names.h"
-#include "cli/client/operation.h"
-#include "cli/client/usage.h"
+#include "cli/common/usage.h"
 #include "cli/verbs.h"
+#include "client/names.h"
+#include "client/operation.h"
 
 static int count = 1;
 

@@ -1,4 +1,4 @@
-#include "cli/client/usage.h"
+#include "cli/common/usage.h"
 #include "cli/verbs.h"
 
 static bool show(Client *client, const char *id, G_GNUC_UNUSED const char *name,

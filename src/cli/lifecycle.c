@@ -1,7 +1,7 @@
 /* The verbs that only take sandboxes to another state. */
-#include "cli/client/operation.h"
-#include "cli/client/usage.h"
+#include "cli/common/usage.h"
 #include "cli/verbs.h"
+#include "client/operation.h"
 
 typedef struct {
     const char *verb, *method, *suffix, *summary;

@@ -1,7 +1,7 @@
-#include "cli/client/follow.h"
-#include "cli/client/names.h"
-#include "cli/client/usage.h"
+#include "cli/common/follow.h"
+#include "cli/common/usage.h"
 #include "cli/verbs.h"
+#include "client/names.h"
 
 #include <stdio.h>
 #include <unistd.h>

@@ -1,4 +1,4 @@
-#include "cli/client/usage.h"
+#include "cli/common/usage.h"
 #include "cli/verbs.h"
 
 static bool list(Client *client, G_GNUC_UNUSED char **arguments, GError **error)

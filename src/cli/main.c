@@ -1,4 +1,4 @@
-#include "cli/client/output.h"
+#include "cli/common/output.h"
 #include "cli/verbs.h"
 
 #include <stdio.h>

@@ -1,10 +1,10 @@
 #include "model/mcp.h"
-#include "cli/client/egress.h"
-#include "cli/client/mcp_bridge.h"
-#include "cli/client/names.h"
-#include "cli/client/new_sandbox.h"
-#include "cli/client/usage.h"
+#include "cli/common/egress.h"
+#include "cli/common/mcp_bridge.h"
+#include "cli/common/new_sandbox.h"
+#include "cli/common/usage.h"
 #include "cli/verbs.h"
+#include "client/names.h"
 
 static char **sandboxes;
 static gboolean keeps, prints_config;

@@ -1,4 +1,4 @@
-#include "cli/client/usage.h"
+#include "cli/common/usage.h"
 #include "cli/verbs.h"
 
 #define POLL_PERIOD MILLISECONDS(500)

@@ -1,5 +1,5 @@
-#include "cli/client/new_sandbox.h"
-#include "cli/client/usage.h"
+#include "cli/common/new_sandbox.h"
+#include "cli/common/usage.h"
 #include "cli/verbs.h"
 
 static json_t *set_size(Client *client, char **arguments, GError **error)

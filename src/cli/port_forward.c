@@ -1,10 +1,10 @@
 #include "base/cleanup.h"
 #include "base/socket.h"
 #include "base/thread.h"
-#include "cli/client/attach_socket.h"
-#include "cli/client/names.h"
-#include "cli/client/usage.h"
+#include "cli/common/usage.h"
 #include "cli/verbs.h"
+#include "client/attach_socket.h"
+#include "client/names.h"
 #include "http/tunnel.h"
 
 #include <netdb.h>

@@ -1,9 +1,9 @@
-#include "cli/client/command.h"
-#include "cli/client/copy.h"
-#include "cli/client/denials.h"
-#include "cli/client/egress.h"
-#include "cli/client/interrupt.h"
-#include "cli/client/new_sandbox.h"
+#include "cli/common/command.h"
+#include "cli/common/copy.h"
+#include "cli/common/denials.h"
+#include "cli/common/egress.h"
+#include "cli/common/interrupt.h"
+#include "cli/common/new_sandbox.h"
 #include "cli/verbs.h"
 
 static gboolean keeps, removes;

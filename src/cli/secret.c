@@ -1,6 +1,6 @@
-#include "cli/client/names.h"
-#include "cli/client/usage.h"
+#include "cli/common/usage.h"
 #include "cli/verbs.h"
+#include "client/names.h"
 #include "model/network/credential_rule.h"
 
 #include <stdio.h>

@@ -15,7 +15,7 @@
 #include "cli/daemon/supervisor.h"
 #include "cli/verbs.h"
 #include "cluster/settings.h"
-#include "control/node.h"
+#include "control/node/node.h"
 #include "worker/runtime/machine.h"
 #include "worker/state_dir.h"
 #include "worker/worker.h"
@@ -146,13 +146,13 @@ int verb_serve(char **argv)
     dialer_role_resume();
     if (!prepare(argv, &error))
         return daemon_report(error);
-    Role roles[] = {{"api", run_api},
-                    {"worker", run_worker, .hears_power_signal = true},
-                    {"dialer", dialer_role_run},
-                    {0}};
+    DaemonRole roles[] = {{"api", run_api},
+                          {"worker", run_worker, .hears_power_signal = true},
+                          {"dialer", dialer_role_run},
+                          {0}};
     if (cluster_role_is("worker"))
-        roles[0] = (Role){"link", link_role_run};
+        roles[0] = (DaemonRole){"link", link_role_run};
     if (cluster_role_is("api"))
-        roles[1] = (Role){0};
+        roles[1] = (DaemonRole){0};
     return supervisor_run(roles);
 }

@@ -1,5 +1,5 @@
-#include "cli/client/command.h"
-#include "cli/client/new_sandbox.h"
+#include "cli/common/command.h"
+#include "cli/common/new_sandbox.h"
 #include "cli/verbs.h"
 
 #include <unistd.h>

@@ -1,4 +1,4 @@
-#include "cli/client/usage.h"
+#include "cli/common/usage.h"
 #include "cli/verbs.h"
 
 static char *cell_seconds(const json_t *microseconds)

@@ -1,9 +1,9 @@
 #include "base/tool.h"
-#include "cli/client/egress.h"
-#include "cli/client/new_sandbox.h"
-#include "cli/client/operation.h"
-#include "cli/client/usage.h"
+#include "cli/common/egress.h"
+#include "cli/common/new_sandbox.h"
+#include "cli/common/usage.h"
 #include "cli/verbs.h"
+#include "client/operation.h"
 
 #define RACE_PATIENCE SECONDS(60)
 #define RACE_PAUSE MILLISECONDS(100)

@@ -1,7 +1,7 @@
 #include "control/metrics.h"
 
 #include "base/cleanup.h"
-#include "control/node.h"
+#include "control/node/node.h"
 #include "store/store.h"
 
 static const struct {

@@ -256,7 +256,7 @@ static bool adopt_upstream(Flow *flow, int fd, const char *peer, GError **error)
 
 static bool dial(Flow *flow, GError **error)
 {
-    const Route *route = &flow->route;
+    const EgressRoute *route = &flow->route;
     char text[ADDRESS_TEXT_SIZE];
     json_t *params = json_pack("{s:s*, s:s*, s:i, s:b, s:b, s:b}", "name", route->name, "address",
                                route->address ? address_format(route->address, text) : NULL, "port",

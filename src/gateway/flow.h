@@ -20,7 +20,7 @@ typedef struct {
     const char *protocol;      /* for records */
     bool is_upstream_verified; /* by a TLS handshake; cleared when the upstream goes */
     /* The last decision; changed only by the functions here. */
-    Route route;
+    EgressRoute route;
     Verdict verdict;
     NetworkRules rules;
 

@@ -4,7 +4,7 @@
 #include "base/tar.h"
 #include "control/files/tar.h"
 #include "control/files/watch.h"
-#include "control/process.h"
+#include "control/guest/process.h"
 
 #include <sys/stat.h>
 

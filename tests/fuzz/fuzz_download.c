@@ -10,7 +10,7 @@
 #include "api/ports/ingress.h"
 #include "base/cleanup.h"
 #include "base/file.h"
-#include "cli/client/unpack.h"
+#include "cli/common/unpack.h"
 #include "cli/template/image_archive.h"
 #include "control/builds/download.h"
 #include "control/builds/registry.h"

@@ -13,8 +13,8 @@ static void check_verdicts(NetworkPolicy *policy, NetworkPolicy *stored, const c
     g_autoptr(Destination) place = destination_from_text(where, NULL);
     if (!place || place->kind == DESTINATION_WILDCARD)
         return;
-    Route route = {place->pattern, place->pattern ? NULL : &place->range.base,
-                   place->port_count ? place->ports[0] : 443};
+    EgressRoute route = {place->pattern, place->pattern ? NULL : &place->range.base,
+                         place->port_count ? place->ports[0] : 443};
     Verdict one = verdict_for_route(&(NetworkRules){site, policy}, &route);
     Verdict other = verdict_for_route(&(NetworkRules){site, stored}, &route);
     g_assert_true(one.is_allowed == other.is_allowed && one.is_intercepted == other.is_intercepted);

@@ -7,9 +7,9 @@
 #include "base/id.h"
 #include "control/builds/blob.h"
 #include "control/builds/build.h"
-#include "control/catalog.h"
-#include "control/node.h"
-#include "control/seal.h"
+#include "control/node/node.h"
+#include "control/seal/seal.h"
+#include "control/template/catalog.h"
 #include "model/template/image_reference.h"
 #include "store/store.h"
 

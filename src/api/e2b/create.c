@@ -5,8 +5,8 @@
 #include "api/e2b/reply.h"
 #include "api/router.h"
 #include "base/tool.h"
-#include "control/guest.h"
-#include "control/lifecycle.h"
+#include "control/guest/guest.h"
+#include "control/operation/lifecycle.h"
 #include "store/store.h"
 
 #define LIFETIME MINUTES(5)

@@ -1,5 +1,5 @@
 /* Changing a sandbox. E2B's pause is our suspend or, without memory, our stop. */
-#include "control/lifecycle.h"
+#include "control/operation/lifecycle.h"
 #include "api/e2b/network.h"
 #include "api/e2b/record.h"
 #include "api/e2b/reply.h"

@@ -1,7 +1,7 @@
 /* Metrics and logs. Neither is activity, or wakes a sandbox. */
 #include "api/e2b/record.h"
 #include "api/e2b/reply.h"
-#include "control/agent.h"
+#include "control/guest/agent.h"
 
 #define SAMPLE_TIME MILLISECONDS(200)
 #define END_SLACK_SECONDS 5 /* a client's "until now" has passed by the time that we look */

@@ -1,8 +1,8 @@
 #include "api/e2b/names.h"
 
 #include "base/id.h"
-#include "control/catalog.h"
-#include "control/snapshot.h"
+#include "control/sandbox/snapshot.h"
+#include "control/template/catalog.h"
 
 #include <string.h>
 

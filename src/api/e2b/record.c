@@ -5,8 +5,8 @@
 #include "api/listener.h"
 #include "api/ports/preview.h"
 #include "base/id.h"
-#include "control/expiry.h"
-#include "control/seal.h"
+#include "control/sandbox/expiry.h"
+#include "control/seal/seal.h"
 #include "store/store.h"
 
 #include <string.h>

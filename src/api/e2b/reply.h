@@ -2,7 +2,7 @@
 #pragma once
 
 #include "api/call.h"
-#include "control/operation.h"
+#include "control/operation/operation.h"
 
 /* The lowest that opens every feature of the SDKs. */
 #define E2B_ENVD_VERSION "0.6.4"

@@ -2,8 +2,8 @@
 #include "api/e2b/names.h"
 #include "api/e2b/record.h"
 #include "api/e2b/reply.h"
-#include "control/lifecycle.h"
-#include "control/snapshot.h"
+#include "control/operation/lifecycle.h"
+#include "control/sandbox/snapshot.h"
 
 static json_t *snapshot_to_json(const json_t *row)
 {

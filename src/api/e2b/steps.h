@@ -2,7 +2,7 @@
 #pragma once
 
 #include "api/call.h"
-#include "control/template.h"
+#include "control/template/template.h"
 #include "model/template/plan.h"
 
 /* A Step.place or a Stage.place is what E2B calls the step: "base", or its number.

@@ -2,9 +2,9 @@
 #include "api/e2b/names.h"
 #include "api/e2b/reply.h"
 #include "base/id.h"
-#include "control/catalog.h"
-#include "control/snapshot.h"
-#include "control/template.h"
+#include "control/sandbox/snapshot.h"
+#include "control/template/catalog.h"
+#include "control/template/template.h"
 #include "store/store.h"
 
 #include <string.h>

@@ -7,7 +7,7 @@
 #include "api/ports/ingress.h"
 #include "api/ports/preview.h"
 #include "api/router.h"
-#include "control/command.h"
+#include "control/guest/command.h"
 
 #include <string.h>
 

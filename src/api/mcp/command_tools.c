@@ -1,7 +1,7 @@
 /* A command is never killed for taking long. The call returns what there is, and the guest keeps
  * the output for read_output. */
 #include "api/mcp/tools.h"
-#include "control/command.h"
+#include "control/guest/command.h"
 
 #include <string.h>
 

@@ -2,7 +2,7 @@
 
 #include "api/ports/preview.h"
 #include "base/embedded.h"
-#include "control/agent.h"
+#include "control/guest/agent.h"
 
 extern const EmbeddedFile mcp_files[];
 

@@ -1,7 +1,7 @@
 /* The tools. tools.json describes them to the model, and says which arguments each may have. */
 #pragma once
 
-#include "control/workspace.h"
+#include "control/workspace/workspace.h"
 #include "http/server.h"
 
 /* Clients refuse or cut a result of much more than 10 000 tokens. */

@@ -1,6 +1,6 @@
 /* POST /v1/sandboxes/{sandbox_id}:<action> */
 #include "api/native/operations.h"
-#include "control/lifecycle.h"
+#include "control/operation/lifecycle.h"
 
 #include <string.h>
 

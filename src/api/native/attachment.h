@@ -3,8 +3,8 @@
 #pragma once
 
 #include "api/call.h"
-#include "control/agent.h"
-#include "control/session.h"
+#include "control/guest/agent.h"
+#include "control/guest/session.h"
 #include "http/websocket.h"
 #include "store/claim.h"
 

@@ -5,8 +5,8 @@
 #include "control/builds/blob.h"
 #include "control/builds/build.h"
 #include "control/builds/garbage.h"
-#include "control/catalog.h"
-#include "control/node.h"
+#include "control/node/node.h"
+#include "control/template/catalog.h"
 #include "http/sse.h"
 #include "model/template/recipe.h"
 

@@ -1,7 +1,7 @@
 /* A command as the native API writes it. */
 #pragma once
 
-#include "control/command.h"
+#include "control/guest/command.h"
 
 typedef struct {
     Command command; /* it points into the JSON */

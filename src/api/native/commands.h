@@ -2,7 +2,7 @@
 #pragma once
 
 #include "api/call.h"
-#include "control/session.h"
+#include "control/guest/session.h"
 
 /* The contract's Command. NULL gives NULL. */
 json_t *api_command_to_json(const Session *session);

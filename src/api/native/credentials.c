@@ -1,6 +1,6 @@
 #include "api/page.h"
 #include "control/egress/credential.h"
-#include "control/reseal.h"
+#include "control/seal/reseal.h"
 #include "model/duration.h"
 
 static json_t *rate_limit_to_json(const json_t *row)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "api/call.h"
-#include "control/session.h"
+#include "control/guest/session.h"
 
 /* The session that {session_id} names, if the request's headers hold its token: as a bearer token
  * or as a WebSocket subprotocol. A token in the query is refused, since URLs end up in logs. */

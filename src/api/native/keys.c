@@ -1,5 +1,5 @@
 #include "api/page.h"
-#include "control/sign_in.h"
+#include "control/tenancy/sign_in.h"
 
 static json_t *key_to_json(const json_t *row)
 {

@@ -1,7 +1,7 @@
 /* Looking at a sandbox from outside. None of this is activity, or wakes it. */
 #include "api/call.h"
 #include "api/errors.h"
-#include "control/node.h"
+#include "control/node/node.h"
 #include "http/sse.h"
 #include "rpc/egress_methods.h"
 

@@ -1,6 +1,6 @@
 #include "api/page.h"
-#include "control/cluster/warden.h"
-#include "control/node.h"
+#include "control/cluster/monitor.h"
+#include "control/node/node.h"
 #include "store/store.h"
 
 #define INFO_TIMEOUT SECONDS(10)
@@ -82,14 +82,14 @@ static bool get_node(ApiCall *call, GError **error)
 static bool set_draining(ApiCall *call, GError **error)
 {
     const char *id = member_id(call, error);
-    return id && warden_set_draining(id, g_str_has_suffix(call->route->path, ":drain"), error) &&
+    return id && monitor_set_draining(id, g_str_has_suffix(call->route->path, ":drain"), error) &&
            get_node(call, error);
 }
 
 static bool remove_node(ApiCall *call, GError **error)
 {
     const char *id = member_id(call, error);
-    return id && warden_remove(id, error) &&
+    return id && monitor_remove(id, error) &&
            api_respond(call, 200, json_pack("{s:s}", "node_id", id));
 }
 

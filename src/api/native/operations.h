@@ -2,7 +2,7 @@
 #pragma once
 
 #include "api/call.h"
-#include "control/operation.h"
+#include "control/operation/operation.h"
 
 /* Runs inside the idempotency key's transaction. `sandbox` is NULL if the route names none. */
 typedef Operation *(*OperationRequest)(const ApiCall *call, const Sandbox *sandbox, GError **error);

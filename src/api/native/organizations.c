@@ -1,6 +1,6 @@
 #include "api/page.h"
 #include "base/id.h"
-#include "control/organization.h"
+#include "control/tenancy/organization.h"
 
 static json_t *organization_to_json(const json_t *row)
 {

@@ -1,5 +1,5 @@
 #include "api/call.h"
-#include "control/pool.h"
+#include "control/node/pool.h"
 
 static bool list_pools(ApiCall *call, GError **error)
 {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "api/call.h"
-#include "control/session.h"
+#include "control/guest/session.h"
 
 /* Serves /attach of a port session, as a TCP tunnel. */
 bool port_session_serve_tunnel(ApiCall *call, const Session *session, GError **error);

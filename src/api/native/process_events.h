@@ -3,7 +3,7 @@
 #pragma once
 
 #include "api/native/attachment.h"
-#include "control/command.h"
+#include "control/guest/command.h"
 
 bool process_events_serve(Attachment *attachment, GError **error);
 /* Whether server-sent events, which carry no input, can start this command. */

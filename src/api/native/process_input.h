@@ -3,7 +3,7 @@
 #pragma once
 
 #include "api/native/attachment.h"
-#include "control/process.h"
+#include "control/guest/process.h"
 
 typedef struct ProcessInput ProcessInput;
 

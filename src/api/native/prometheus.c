@@ -1,6 +1,6 @@
 #include "api/call.h"
 #include "control/metrics.h"
-#include "control/organization.h"
+#include "control/tenancy/organization.h"
 
 static bool get_metrics(ApiCall *call, GError **error)
 {

@@ -4,8 +4,8 @@
 #include "api/native/operations.h"
 #include "api/page.h"
 #include "control/egress/network.h"
-#include "control/idle.h"
-#include "control/lifecycle.h"
+#include "control/idle/idle.h"
+#include "control/operation/lifecycle.h"
 #include "model/duration.h"
 
 #include <string.h>

@@ -1,7 +1,7 @@
 /* Sandboxes in the native API's JSON. */
 #pragma once
 
-#include "control/sandbox.h"
+#include "control/sandbox/sandbox.h"
 
 json_t *sandbox_to_json(const Sandbox *sandbox);
 /* With null for each part that is not set. */

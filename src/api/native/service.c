@@ -1,7 +1,7 @@
 /* What anyone may ask about the service itself. */
 #include "api/call.h"
 #include "base/embedded.h"
-#include "control/node.h"
+#include "control/node/node.h"
 
 extern const EmbeddedFile openapi_parts[];
 

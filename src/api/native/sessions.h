@@ -2,7 +2,7 @@
 #pragma once
 
 #include "api/call.h"
-#include "control/session.h"
+#include "control/guest/session.h"
 
 /* For a ROUTE_KEYED call on {sandbox_id}. A replay gives the same session with a new token. */
 Session *api_session_create(const ApiCall *call, const SessionSpec *spec, GError **error);

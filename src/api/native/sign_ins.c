@@ -1,5 +1,5 @@
 #include "api/call.h"
-#include "control/sign_in.h"
+#include "control/tenancy/sign_in.h"
 
 #define SIGN_IN_BODY_MAX 4096 /* anyone may send one */
 

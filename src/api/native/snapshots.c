@@ -1,6 +1,6 @@
 #include "api/native/sandboxes.h"
 #include "api/page.h"
-#include "control/snapshot.h"
+#include "control/sandbox/snapshot.h"
 
 static json_t *snapshot_to_json(const json_t *row)
 {

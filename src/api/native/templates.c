@@ -3,8 +3,8 @@
 #include "api/native/sandboxes.h"
 #include "api/page.h"
 #include "base/tool.h"
-#include "control/catalog.h"
 #include "control/egress/network.h"
+#include "control/template/catalog.h"
 
 /* Takes `reference`. */
 static json_t *variant_to_json(json_t *reference, const json_t *release)

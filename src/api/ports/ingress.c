@@ -2,8 +2,8 @@
 
 #include "api/errors.h"
 #include "base/cleanup.h"
-#include "control/agent.h"
-#include "control/session.h"
+#include "control/guest/agent.h"
+#include "control/guest/session.h"
 #include "http/tunnel.h"
 
 #define IDLE_TIMEOUT HOURS(1)

@@ -7,7 +7,7 @@
  * Traffic wakes a sandbox whose policy allows it, and keeps it awake. */
 #pragma once
 
-#include "control/port.h"
+#include "control/guest/port.h"
 #include "http/proxy.h"
 
 #define INGRESS_MAX_CONNECTIONS 512 /* to one sandbox */

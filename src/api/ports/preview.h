@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/config.h"
-#include "control/port.h"
+#include "control/guest/port.h"
 #include "http/server.h"
 
 extern const Setting preview_settings[];

@@ -2,7 +2,7 @@
 
 #include "base/tool.h"
 #include "cli/bench/samples.h"
-#include "cli/client/operation.h"
+#include "client/operation.h"
 
 #include <string.h>
 

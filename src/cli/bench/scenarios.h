@@ -1,7 +1,7 @@
 /* What `space bench` can measure, all through the public API. */
 #pragma once
 
-#include "cli/client/client.h"
+#include "client/client.h"
 
 typedef struct {
     Client *client;

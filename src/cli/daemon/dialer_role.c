@@ -60,5 +60,5 @@ void dialer_role_resume(void)
     if (!number)
         return;
     listener = (int)g_ascii_strtoll(number, NULL, 10);
-    supervisor_play(&(Role){"dialer", serve});
+    supervisor_play(&(DaemonRole){"dialer", serve});
 }

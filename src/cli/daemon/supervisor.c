@@ -16,7 +16,7 @@
 #define EXIT_GAVE_UP 3
 #define RESTART_DELAY MILLISECONDS(100)
 
-void supervisor_play(const Role *role)
+void supervisor_play(const DaemonRole *role)
 {
     char title[16];
     g_snprintf(title, sizeof title, "space-%s", role->name);
@@ -32,7 +32,7 @@ void supervisor_play(const Role *role)
     _exit(error ? EXIT_GAVE_UP : EXIT_SUCCESS);
 }
 
-_Noreturn static void run_child(const Role *role, pid_t parent)
+_Noreturn static void run_child(const DaemonRole *role, pid_t parent)
 {
     /* The terminal's signals are the supervisor's to pass on. */
     setpgid(0, 0);
@@ -41,7 +41,7 @@ _Noreturn static void run_child(const Role *role, pid_t parent)
     supervisor_play(role);
 }
 
-static bool start(Role *role)
+static bool start(DaemonRole *role)
 {
     pid_t parent = getpid();
     role->pid = fork();
@@ -52,9 +52,9 @@ static bool start(Role *role)
     return role->pid > 0;
 }
 
-static bool restart_ended(Role *roles)
+static bool restart_ended(DaemonRole *roles)
 {
-    for (Role *role = roles; role->name; role++) {
+    for (DaemonRole *role = roles; role->name; role++) {
         int status = 0;
         if (waitpid(role->pid, &status, WNOHANG) != role->pid)
             continue;
@@ -70,10 +70,10 @@ static bool restart_ended(Role *roles)
     return true;
 }
 
-static bool stop_all(Role *roles, int ending)
+static bool stop_all(DaemonRole *roles, int ending)
 {
     bool all_ended_well = true;
-    for (Role *role = roles; role->name; role++) {
+    for (DaemonRole *role = roles; role->name; role++) {
         int status = 0;
         if (role->pid <= 0)
             continue;
@@ -84,7 +84,7 @@ static bool stop_all(Role *roles, int ending)
     return all_ended_well;
 }
 
-int supervisor_run(Role *roles)
+int supervisor_run(DaemonRole *roles)
 {
     sigset_t signals;
     sigemptyset(&signals);
@@ -96,7 +96,7 @@ int supervisor_run(Role *roles)
     (void)signal(SIGTTOU, SIG_IGN);
 
     bool is_well = true;
-    for (Role *role = roles; is_well && role->name; role++)
+    for (DaemonRole *role = roles; is_well && role->name; role++)
         is_well = start(role);
     int received = SIGCHLD;
     while (is_well && sigwait(&signals, &received) == 0 && received == SIGCHLD)

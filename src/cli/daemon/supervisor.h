@@ -13,9 +13,9 @@ typedef struct {
     bool hears_power_signal; /* else SIGPWR reaches it as SIGTERM */
 
     pid_t pid;
-} Role;
+} DaemonRole;
 
 /* Returns the daemon's exit status. Roles are stopped in the order given. */
-int supervisor_run(Role *roles);
+int supervisor_run(DaemonRole *roles);
 /* Runs the role in this process, and exits. For a child that has executed the program anew. */
-_Noreturn void supervisor_play(const Role *role);
+_Noreturn void supervisor_play(const DaemonRole *role);

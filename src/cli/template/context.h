@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cli/client/client.h"
+#include "client/client.h"
 
 /* Uploads the folder as a tar archive, less what the ignore file names, and returns the digest.
  * That file is <dockerfile>.dockerignore, or else .dockerignore in the folder. */

@@ -2,7 +2,7 @@
  * and the server gets its layers as blobs. */
 #pragma once
 
-#include "cli/client/client.h"
+#include "client/client.h"
 
 /* The FILE of such a reference; NULL for any other. */
 char *image_archive_path(const char *reference);

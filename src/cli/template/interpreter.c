@@ -1,8 +1,8 @@
 /* `space template interpreter`: the template that E2B's code-interpreter SDKs ask for. */
 #include "base/embedded.h"
-#include "cli/client/interrupt.h"
-#include "cli/client/new_sandbox.h"
-#include "cli/client/usage.h"
+#include "cli/common/interrupt.h"
+#include "cli/common/new_sandbox.h"
+#include "cli/common/usage.h"
 #include "cli/template/context.h"
 #include "cli/template/job.h"
 #include "cli/template/verbs.h"

@@ -1,7 +1,7 @@
 #include "cli/template/job.h"
 
 #include "base/log.h"
-#include "cli/client/interrupt.h"
+#include "cli/common/interrupt.h"
 #include "cli/template/image_archive.h"
 #include "cli/template/logins.h"
 #include "model/template/image_reference.h"

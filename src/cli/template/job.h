@@ -1,7 +1,7 @@
 /* Seeing a build through. */
 #pragma once
 
-#include "cli/client/client.h"
+#include "client/client.h"
 
 #define TEMPLATES_PATH "/admin/api/v1/templates"
 

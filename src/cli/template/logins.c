@@ -1,7 +1,7 @@
 #include "cli/template/logins.h"
 
 #include "base/file.h"
-#include "cli/client/usage.h"
+#include "cli/common/usage.h"
 #include "model/template/image_reference.h"
 
 #include <stdio.h>

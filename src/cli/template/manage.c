@@ -1,8 +1,8 @@
 /* `space template`, and its verbs other than build. */
 #include "base/tool.h"
-#include "cli/client/egress.h"
-#include "cli/client/new_sandbox.h"
-#include "cli/client/usage.h"
+#include "cli/common/egress.h"
+#include "cli/common/new_sandbox.h"
+#include "cli/common/usage.h"
 #include "cli/template/job.h"
 #include "cli/template/verbs.h"
 #include "cli/verbs.h"

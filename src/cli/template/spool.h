@@ -1,7 +1,7 @@
 /* A nameless temporary file that holds blobs until their digests are known and they are sent. */
 #pragma once
 
-#include "cli/client/client.h"
+#include "client/client.h"
 
 typedef struct {
     int64_t offset, size;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cli/client/client.h"
+#include "client/client.h"
 
 /* `space template build`. */
 int verb_template_build(char **argv);

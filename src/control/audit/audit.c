@@ -4,8 +4,8 @@
 #include "base/id.h"
 #include "base/log.h"
 #include "base/thread.h"
-#include "control/node.h"
-#include "control/sandbox.h"
+#include "control/node/node.h"
+#include "control/sandbox/sandbox.h"
 #include "rpc/egress_methods.h"
 #include "store/store.h"
 

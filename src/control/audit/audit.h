@@ -6,7 +6,7 @@
 
 #include "base/config.h"
 #include "control/audit/chain.h"
-#include "control/auth.h"
+#include "control/tenancy/auth.h"
 
 extern const Setting audit_settings[];
 

@@ -1,7 +1,7 @@
 #include "control/audit/chain.h"
 
 #include "base/clock.h"
-#include "control/seal.h"
+#include "control/seal/seal.h"
 #include "store/store.h"
 
 #define FORMAT_VERSION 1

@@ -2,7 +2,7 @@
 
 #include "base/id.h"
 #include "control/builds/settings.h"
-#include "control/node.h"
+#include "control/node/node.h"
 #include "model/template/manifest.h"
 #include "model/template/plan.h"
 #include "rpc/image_methods.h"

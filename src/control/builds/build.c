@@ -4,12 +4,12 @@
 #include "base/id.h"
 #include "base/log.h"
 #include "base/thread.h"
+#include "control/builds/build_sandbox.h"
 #include "control/builds/builder.h"
 #include "control/builds/garbage.h"
 #include "control/builds/settings.h"
-#include "control/builds/workshop.h"
-#include "control/catalog.h"
-#include "control/node.h"
+#include "control/node/node.h"
+#include "control/template/catalog.h"
 #include "store/replica.h"
 #include "store/store.h"
 
@@ -39,7 +39,7 @@ bool builder_check(void *data, GError **error)
 bool builder_release(const char *build_id, GError **error)
 {
     store_notify(TOPIC_BUILD, build_id);
-    return workshop_close(build_id, error) &&
+    return build_sandbox_close(build_id, error) &&
            store_run(SQL("DELETE FROM build_pins WHERE build_id = $1", SQL_TEXT(build_id)), error);
 }
 

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "base/clock.h"
-#include "control/auth.h"
+#include "control/tenancy/auth.h"
 #include "model/fields.h"
 #include "model/template/plan.h"
 

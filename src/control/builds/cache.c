@@ -1,7 +1,7 @@
 #include "control/builds/cache.h"
 
 #include "base/id.h"
-#include "control/node.h"
+#include "control/node/node.h"
 #include "model/template/plan.h"
 #include "rpc/image_methods.h"
 #include "store/store.h"

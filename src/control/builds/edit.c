@@ -1,6 +1,6 @@
 #include "control/builds/edit.h"
 
-#include "control/node.h"
+#include "control/node/node.h"
 #include "rpc/image_methods.h"
 
 #define SIZE_ESTIMATE_MIN (INT64_C(1) << 20)

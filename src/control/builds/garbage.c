@@ -3,8 +3,8 @@
 #include "base/log.h"
 #include "base/thread.h"
 #include "control/builds/settings.h"
-#include "control/node.h"
-#include "control/snapshot.h"
+#include "control/node/node.h"
+#include "control/sandbox/snapshot.h"
 #include "rpc/image_methods.h"
 #include "store/store.h"
 

@@ -2,7 +2,7 @@
 #include "control/builds/builder.h"
 #include "control/builds/edit.h"
 #include "control/builds/registry.h"
-#include "control/template.h"
+#include "control/template/template.h"
 #include "model/template_reference.h"
 
 #define DEFAULT_DISK_MIB 8192

@@ -1,11 +1,11 @@
 #include "base/id.h"
+#include "control/builds/build_sandbox.h"
 #include "control/builds/builder.h"
 #include "control/builds/edit.h"
-#include "control/builds/workshop.h"
-#include "control/catalog.h"
-#include "control/cluster/archives.h"
-#include "control/command.h"
-#include "control/node.h"
+#include "control/guest/command.h"
+#include "control/node/archives.h"
+#include "control/node/node.h"
+#include "control/template/catalog.h"
 #include "rpc/image_methods.h"
 #include "store/store.h"
 
@@ -125,9 +125,9 @@ static bool warm_up(Publication *publication, GError **error)
 {
     Builder *builder = publication->builder;
     builder->steps_run++;
-    publication->snapshot_id =
-        workshop_warm_up(builder, publication->result, json_get_string(publication->image, "id"),
-                         &publication->shape, error);
+    publication->snapshot_id = build_sandbox_warm_up(builder, publication->result,
+                                                     json_get_string(publication->image, "id"),
+                                                     &publication->shape, error);
     return publication->snapshot_id != NULL;
 }
 

@@ -1,7 +1,7 @@
 #include "control/builds/blob.h"
+#include "control/builds/build_sandbox.h"
 #include "control/builds/builder.h"
 #include "control/builds/edit.h"
-#include "control/builds/workshop.h"
 #include "model/template/words.h"
 
 #include <string.h>
@@ -126,7 +126,7 @@ static bool apply_run(Turn *turn, GError **error)
     auto_json json_t *words = expand_words(turn, WORDS_LITERAL, error);
     if (!words)
         return false;
-    auto_json json_t *command = workshop_command(settings, words, !step->is_argv);
+    auto_json json_t *command = build_sandbox_command(settings, words, !step->is_argv);
     json_object_set(command, "env", turn->variables);
     if (step->user)
         json_object_set_new(command, "user", json_text(step->user));
@@ -137,8 +137,8 @@ static bool apply_run(Turn *turn, GError **error)
     if (!try_cache(turn, inputs, turn->workpiece->is_forced, &key, error))
         return false;
     add_proxy_arguments(turn->builder->plan, turn->variables);
-    return !key || advance(turn, workshop_run(turn->builder, turn->workpiece, command,
-                                              step->is_offline, key, error));
+    return !key || advance(turn, build_sandbox_run(turn->builder, turn->workpiece, command,
+                                                   step->is_offline, key, error));
 }
 
 static json_t *open_upload(Turn *turn, const char *name, json_t *request, GError **error)

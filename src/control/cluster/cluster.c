@@ -5,11 +5,11 @@
 #include "cluster/bucket.h"
 #include "cluster/peer.h"
 #include "cluster/settings.h"
-#include "control/cluster/archives.h"
 #include "control/cluster/collector.h"
-#include "control/cluster/roster.h"
-#include "control/cluster/warden.h"
-#include "control/seal.h"
+#include "control/cluster/monitor.h"
+#include "control/node/archives.h"
+#include "control/node/roster.h"
+#include "control/seal/seal.h"
 #include "rpc/cluster_methods.h"
 #include "rpc/rpc.h"
 #include "store/store.h"
@@ -172,7 +172,7 @@ static bool note_seed(const json_t *row, GError **error)
 
 static bool may_leave(const char *node_id)
 {
-    auto_json json_t *left = warden_find_sandbox_on(node_id, NULL);
+    auto_json json_t *left = monitor_find_sandbox_on(node_id, NULL);
     return left &&
            (json_object_size(left) == 0 || !roster_could_place(&(Demand){.not_on = node_id}));
 }
@@ -222,6 +222,6 @@ static void serve_worker(Stream *connection, const char *fingerprint)
 bool cluster_start(int listener, GError **error)
 {
     digest_pattern = g_regex_new("^sha256:[0-9a-f]{64}\\z", 0, 0, NULL);
-    return load_keys(error) && warden_start(error) && collector_start(error) &&
+    return load_keys(error) && monitor_start(error) && collector_start(error) &&
            peer_serve(listener, serve_worker, error);
 }

@@ -4,7 +4,7 @@
 #include "base/thread.h"
 #include "cluster/archive.h"
 #include "control/cluster/cluster.h"
-#include "control/node.h"
+#include "control/node/node.h"
 #include "rpc/image_methods.h"
 #include "store/store.h"
 

@@ -2,7 +2,7 @@
 
 #include "base/id.h"
 #include "control/egress/nss.h"
-#include "control/seal.h"
+#include "control/seal/seal.h"
 #include "http/certificate.h"
 #include "http/tls.h"
 #include "store/store.h"

@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "base/id.h"
-#include "control/seal.h"
+#include "control/seal/seal.h"
 #include "model/network/credential_rule.h"
 #include "model/network/host_name.h"
 #include "store/store.h"

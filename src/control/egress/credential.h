@@ -5,7 +5,7 @@
  * organization and of its sandboxes, and their own; an admin sees other users' too. */
 #pragma once
 
-#include "control/sandbox.h"
+#include "control/sandbox/sandbox.h"
 
 #define CREDENTIAL_HOSTS_MAX 64
 #define CREDENTIAL_RATE_MAX 100000

@@ -2,7 +2,7 @@
 
 #include "control/egress/credential.h"
 #include "control/egress/network.h"
-#include "control/seal.h"
+#include "control/seal/seal.h"
 #include "store/store.h"
 
 #define LEASE_MS 2000

@@ -1,7 +1,7 @@
 /* The one way that a credential's value leaves the store: to the gateway of a sandbox. */
 #pragma once
 
-#include "control/sandbox.h"
+#include "control/sandbox/sandbox.h"
 #include "model/network/credential_rule.h"
 
 /* The result and the errors of API_SECRET_LEASE. */

@@ -2,7 +2,7 @@
 
 #include "base/log.h"
 #include "control/egress/trust.h"
-#include "control/node.h"
+#include "control/node/node.h"
 #include "model/network/site.h"
 #include "rpc/egress_methods.h"
 #include "store/store.h"

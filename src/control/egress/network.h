@@ -2,7 +2,7 @@
  * NULL stands for the one that denies everything. */
 #pragma once
 
-#include "control/job.h"
+#include "control/operation/job.h"
 #include "model/network/policy.h"
 
 /* Reads the ceiling and the profiles, before any thread starts. */

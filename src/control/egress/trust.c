@@ -2,9 +2,9 @@
 
 #include "base/file.h"
 #include "base/log.h"
-#include "control/agent.h"
 #include "control/egress/authority.h"
 #include "control/egress/network.h"
+#include "control/guest/agent.h"
 #include "store/store.h"
 #include "wire/trust.h"
 

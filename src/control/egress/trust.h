@@ -5,7 +5,7 @@
  * full disk, still runs commands, and the next one tries again. */
 #pragma once
 
-#include "control/sandbox.h"
+#include "control/sandbox/sandbox.h"
 
 /* Before a command in the VMM of `epoch`: installs the root if it is due, and adds to the object
  * `variables`, where what is set already stays. */

@@ -5,7 +5,7 @@
  * full disk, EUSERS for an unknown user. */
 #pragma once
 
-#include "control/agent.h"
+#include "control/guest/agent.h"
 #include "wire/files.h"
 
 #define FILE_PATH_MAX 4096

@@ -2,7 +2,7 @@
  * it cannot run inside a transaction as idempotency_run has it. */
 #pragma once
 
-#include "control/idempotency.h"
+#include "control/operation/idempotency.h"
 
 #define FILE_KEY_LIFETIME MINUTES(10) /* since its last use */
 

@@ -18,7 +18,7 @@
 
 typedef struct {
     const NetworkRules *rules;
-    const Route *route;
+    const EgressRoute *route;
     Deadline deadline;
     int fd;
     Address peer;
@@ -62,7 +62,7 @@ static int connect_directly(const Address *address, int port, bool is_udp, Deadl
 static int connect_checked(const Dial *dial, const Address *address, Deadline deadline,
                            GError **error)
 {
-    const Route *route = dial->route;
+    const EgressRoute *route = dial->route;
     char text[ADDRESS_TEXT_SIZE];
     bool is_own = false;
     if (!own_address_check(address, &is_own, error))
@@ -120,8 +120,8 @@ static void try_family(Dial *dial, int family)
             try_address(dial, &g_array_index(addresses, Address, i), i + 1 == addresses->len);
 }
 
-int dial_route(const NetworkRules *rules, const Route *route, bool is_by_name, char **ret_peer,
-               GError **error)
+int dial_route(const NetworkRules *rules, const EgressRoute *route, bool is_by_name,
+               char **ret_peer, GError **error)
 {
     Dial dial = {rules, route, deadline_in(DIAL_TIMEOUT), -1};
     if (is_by_name && upstream_proxy()->resolves_names && !route->is_udp)

@@ -26,7 +26,7 @@ static bool read_name(const json_t *params, const char *key, JsonNeed need, cons
            fail(error, ERROR_INVALID, "`%s` is not a name in its normal form", key);
 }
 
-static bool read_route(const json_t *params, Route *route, Address *address, GError **error)
+static bool read_route(const json_t *params, EgressRoute *route, Address *address, GError **error)
 {
     const char *address_text = NULL;
     int64_t port = 0;
@@ -45,8 +45,8 @@ static bool read_route(const json_t *params, Route *route, Address *address, GEr
 
 static json_t *dial(ChannelCall *call, GError **error)
 {
-    g_auto(Caller) caller = {0};
-    Route route = {0};
+    g_auto(GatewayPeer) caller = {0};
+    EgressRoute route = {0};
     Address address;
     if (!caller_of(call, &caller, error) || !read_route(call->params, &route, &address, error))
         return NULL;
@@ -65,7 +65,7 @@ static json_t *dial(ChannelCall *call, GError **error)
 /* Under `deny`, a name reaches the resolver only on the way to a connection. */
 static const char *read_lookup(const ChannelCall *call, GError **error)
 {
-    g_auto(Caller) caller = {0};
+    g_auto(GatewayPeer) caller = {0};
     const char *name = NULL;
     if (!caller_of(call, &caller, error) ||
         !read_name(call->params, "name", JSON_REQUIRED, &name, error))
@@ -110,7 +110,7 @@ static json_t *find_authorities(ChannelCall *call, GError **error)
 
 static json_t *issue(ChannelCall *call, GError **error)
 {
-    g_auto(Caller) caller = {0};
+    g_auto(GatewayPeer) caller = {0};
     const char *key = NULL;
     if (!caller_of(call, &caller, error) ||
         !json_read_string(call->params, "public_key_base64", JSON_REQUIRED, &key, error))
@@ -130,7 +130,7 @@ static bool may_lease(const NetworkRules *rules, const ValuePart *credential, co
     for (size_t i = 0; credential->kind != VALUE_PART_TEXT && i < list->len; i++) {
         const CredentialRule *rule = list->pdata[i];
         if (g_str_equal(rule->host, host) && credential_rule_uses(rule, credential) &&
-            verdict_for_route(rules, &(Route){host, .port = rule->port}).is_allowed)
+            verdict_for_route(rules, &(EgressRoute){host, .port = rule->port}).is_allowed)
             return true;
     }
     return false;
@@ -138,7 +138,7 @@ static bool may_lease(const NetworkRules *rules, const ValuePart *credential, co
 
 static json_t *lease(ChannelCall *call, GError **error)
 {
-    g_auto(Caller) caller = {0};
+    g_auto(GatewayPeer) caller = {0};
     const char *host = NULL;
     ValuePart credential;
     if (!caller_of(call, &caller, error) ||
@@ -157,7 +157,7 @@ static json_t *lease(ChannelCall *call, GError **error)
 
 static json_t *open_spool(ChannelCall *call, GError **error)
 {
-    g_auto(Caller) caller = {0};
+    g_auto(GatewayPeer) caller = {0};
     if (!caller_of(call, &caller, error) || !spool_check_backlog(caller.sandbox_id, error))
         return NULL;
     call->result_fd = spool_create(caller.sandbox_id, error);

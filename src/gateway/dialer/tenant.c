@@ -14,27 +14,27 @@
 typedef struct {
     char *name;
     Channel *channel;
-    Caller caller;
+    GatewayPeer caller;
     GMutex api_turn;
 } Tenant;
 
 static GMutex lock;
 static GHashTable *tenants; /* by the worker's names */
 
-void caller_clear(Caller *caller)
+void caller_clear(GatewayPeer *caller)
 {
     g_clear_pointer(&caller->sandbox_id, g_free);
     network_rules_clear(&caller->rules);
 }
 
-bool caller_of(const ChannelCall *call, Caller *caller, GError **error)
+bool caller_of(const ChannelCall *call, GatewayPeer *caller, GError **error)
 {
     Tenant *tenant = call->context;
     SCOPE_LOCK(&lock);
     if (!tenant->caller.sandbox_id)
         return fail(error, ERROR_UNAVAILABLE, "the gateway has no sandbox yet");
-    *caller = (Caller){g_strdup(tenant->caller.sandbox_id),
-                       network_rules_copy(&tenant->caller.rules), &tenant->api_turn};
+    *caller = (GatewayPeer){g_strdup(tenant->caller.sandbox_id),
+                            network_rules_copy(&tenant->caller.rules), &tenant->api_turn};
     return true;
 }
 
@@ -99,7 +99,7 @@ static Channel *set_rules(const char *name, const char *sandbox_id, const Networ
         return NULL;
     }
     caller_clear(&tenant->caller);
-    tenant->caller = (Caller){g_strdup(sandbox_id), network_rules_copy(rules)};
+    tenant->caller = (GatewayPeer){g_strdup(sandbox_id), network_rules_copy(rules)};
     return channel_ref(tenant->channel);
 }
 

@@ -20,9 +20,9 @@ typedef struct {
     char *sandbox_id;
     NetworkRules rules;
     GMutex *api_turn; /* for api_link_call; borrowed */
-} Caller;
+} GatewayPeer;
 
 /* Fails for a gateway that has no sandbox yet. */
-bool caller_of(const ChannelCall *call, Caller *caller, GError **error);
-void caller_clear(Caller *caller);
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Caller, caller_clear)
+bool caller_of(const ChannelCall *call, GatewayPeer *caller, GError **error);
+void caller_clear(GatewayPeer *caller);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(GatewayPeer, caller_clear)

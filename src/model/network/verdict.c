@@ -42,13 +42,13 @@ Verdict verdict_for_peer(const NetworkRules *rules, const Address *address, int 
     return entry ? verdict_new("denied", "deny:", entry) : verdict_new("allowed", "platform", NULL);
 }
 
-static bool lists(const GPtrArray *list, const Route *route)
+static bool lists(const GPtrArray *list, const EgressRoute *route)
 {
     return route->name &&
            destinations_find_name(list, route->name, route->port, UNLISTED_PORTS_ALL);
 }
 
-static bool may_intercept(const NetworkRules *rules, const Route *route)
+static bool may_intercept(const NetworkRules *rules, const EgressRoute *route)
 {
     if (rules->site->ceiling->len > 0 && !lists(rules->site->uninspected, route))
         return true;
@@ -57,19 +57,19 @@ static bool may_intercept(const NetworkRules *rules, const Route *route)
 }
 
 /* Domain rules never grant UDP, nor the web's ports to a flow that does not say its host. */
-static bool can_use_name(const Route *route)
+static bool can_use_name(const EgressRoute *route)
 {
     return route->name && !route->is_udp && !(route->is_unnamed && port_is_web(route->port));
 }
 
-static const Destination *find_grant(const GPtrArray *list, const Route *route)
+static const Destination *find_grant(const GPtrArray *list, const EgressRoute *route)
 {
     return can_use_name(route)
                ? destinations_find_name(list, route->name, route->port, UNLISTED_PORTS_WEB)
                : NULL;
 }
 
-static Verdict decide_by_name(const NetworkRules *rules, const Route *route,
+static Verdict decide_by_name(const NetworkRules *rules, const EgressRoute *route,
                               const Destination *entry)
 {
     bool has_ceiling = rules->site->ceiling->len > 0;
@@ -86,7 +86,7 @@ static Verdict decide_by_name(const NetworkRules *rules, const Route *route,
     return verdict;
 }
 
-static Verdict decide_by_address(const NetworkRules *rules, const Route *route)
+static Verdict decide_by_address(const NetworkRules *rules, const EgressRoute *route)
 {
     const GPtrArray *ceiling = rules->site->ceiling;
     const Destination *entry =
@@ -105,7 +105,7 @@ static Verdict decide_by_address(const NetworkRules *rules, const Route *route)
     return verdict.is_by_name ? decide_by_name(rules, route, NULL) : verdict;
 }
 
-static Verdict decide(const NetworkRules *rules, const Route *route)
+static Verdict decide(const NetworkRules *rules, const EgressRoute *route)
 {
     if (route->address) {
         Verdict verdict = verdict_for_peer(rules, route->address, route->port, false);
@@ -123,7 +123,7 @@ static Verdict decide(const NetworkRules *rules, const Route *route)
                                     : decide_by_address(rules, route);
 }
 
-Verdict verdict_for_route(const NetworkRules *rules, const Route *route)
+Verdict verdict_for_route(const NetworkRules *rules, const EgressRoute *route)
 {
     Verdict verdict = decide(rules, route);
     verdict.is_intercepted = (verdict.is_intercepted || !verdict.is_allowed) &&
@@ -166,7 +166,8 @@ static bool depends_on_name(const NetworkRules *rules, int port)
            has_name_with_port(rules->site->ceiling, port, UNLISTED_PORTS_WEB);
 }
 
-bool verdict_may_leave_unread(const NetworkRules *rules, const Route *route, const Verdict *verdict)
+bool verdict_may_leave_unread(const NetworkRules *rules, const EgressRoute *route,
+                              const Verdict *verdict)
 {
     if (port_is_web(route->port))
         return false;

@@ -22,7 +22,7 @@ typedef struct {
     int port;
     bool is_udp;
     bool is_unnamed; /* it gave no SNI or Host, so `name` is only that of the synthetic address */
-} Route;
+} EgressRoute;
 
 typedef struct {
     bool is_allowed;
@@ -35,7 +35,7 @@ typedef struct {
     const char *reason;
 } Verdict;
 
-Verdict verdict_for_route(const NetworkRules *rules, const Route *route);
+Verdict verdict_for_route(const NetworkRules *rules, const EgressRoute *route);
 /* For a DNS query. */
 Verdict verdict_for_lookup(const NetworkRules *rules, const char *name);
 /* For the address that an allowed route leads to, just before connecting. It can only deny. */
@@ -43,5 +43,5 @@ Verdict verdict_for_peer(const NetworkRules *rules, const Address *address, int 
                          bool is_hosts_own);
 /* Whether an allowed flow may carry HTTP whose Host goes unchecked: off the web's ports, where no
  * name could change the verdict or the policy exempts it. That lets through gRPC and the like. */
-bool verdict_may_leave_unread(const NetworkRules *rules, const Route *route,
+bool verdict_may_leave_unread(const NetworkRules *rules, const EgressRoute *route,
                               const Verdict *verdict);

@@ -140,7 +140,7 @@ static Snapshot *open_source(const RpcCall *call, GError **error)
     return fetch(call, reservation->folder, false, error) ? snapshot_open(id, error) : NULL;
 }
 
-static int64_t generation_of(const Sandbox *sandbox)
+static int64_t generation_of(const LocalSandbox *sandbox)
 {
     return sandbox->epoch >> GENERATION_SHIFT;
 }

@@ -23,7 +23,7 @@ void sandbox_network_begin(HeldSandbox *sandbox, json_t *network)
     sandbox->network = json_is_object(network) ? json_deep_copy(network) : NULL;
 }
 
-bool sandbox_network_write(const Sandbox *sandbox, const char *folder, GError **error)
+bool sandbox_network_write(const LocalSandbox *sandbox, const char *folder, GError **error)
 {
     if (!sandbox->network)
         return true;
@@ -33,7 +33,7 @@ bool sandbox_network_write(const Sandbox *sandbox, const char *folder, GError **
     return file_write(path, text, strlen(text), 0600, error);
 }
 
-bool sandbox_network_sync(const Sandbox *sandbox, GError **error)
+bool sandbox_network_sync(const LocalSandbox *sandbox, GError **error)
 {
     g_autofree char *path = path_join(sandbox->folder, NETWORK_FILE);
     return !sandbox->network || file_sync(path, error);

@@ -9,8 +9,8 @@ extern const RpcMethod sandbox_network_methods[];
 
 /* A new sandbox's Network, which may be NULL: kept in memory, written to `folder`, and synced. */
 void sandbox_network_begin(HeldSandbox *sandbox, json_t *network);
-bool sandbox_network_write(const Sandbox *sandbox, const char *folder, GError **error);
-bool sandbox_network_sync(const Sandbox *sandbox, GError **error);
+bool sandbox_network_write(const LocalSandbox *sandbox, const char *folder, GError **error);
+bool sandbox_network_sync(const LocalSandbox *sandbox, GError **error);
 /* One that cannot be read denies everything. */
 void sandbox_network_load(HeldSandbox *sandbox);
 /* Durably replaces it, unless it is older, and puts it in force. */

@@ -12,7 +12,7 @@
 #define SHUTDOWN_TIMEOUT SECONDS(60)
 #define SET_CLOCK_TIMEOUT SECONDS(15)
 
-void sandbox_set_conflict(const Sandbox *sandbox, const char *changed, GError **error)
+void sandbox_set_conflict(const LocalSandbox *sandbox, const char *changed, GError **error)
 {
     error_set(error, ERROR_CONFLICT, "a %s sandbox cannot be %s",
               sandbox_state_name(sandbox->state), changed);

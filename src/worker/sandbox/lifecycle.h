@@ -18,4 +18,4 @@ bool sandbox_quiesce(HeldSandbox *sandbox, int64_t timeout, bool must_answer, GE
 void sandbox_carry_on(HeldSandbox *sandbox);
 /* Fails with the conflict that a sandbox in its state cannot be `changed`. */
 #define sandbox_refuse(...) (sandbox_set_conflict(__VA_ARGS__), false)
-void sandbox_set_conflict(const Sandbox *sandbox, const char *changed, GError **error);
+void sandbox_set_conflict(const LocalSandbox *sandbox, const char *changed, GError **error);

@@ -33,7 +33,7 @@ bool record_commit(HeldSandbox *sandbox, SandboxState state, Snapshot *snapshot,
     return true;
 }
 
-bool record_exists(const Sandbox *sandbox)
+bool record_exists(const LocalSandbox *sandbox)
 {
     g_autofree char *path = path_join(sandbox->folder, RECORD);
     return file_exists(path) || errno != ENOENT;

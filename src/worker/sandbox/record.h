@@ -8,6 +8,6 @@
 bool record_commit(HeldSandbox *sandbox, SandboxState state, Snapshot *snapshot, GError **error);
 
 /* False for a sandbox whose creation was cut short. */
-bool record_exists(const Sandbox *sandbox);
+bool record_exists(const LocalSandbox *sandbox);
 /* Fills a new sandbox from its folder, and adopts its VM if that still runs. */
 bool record_load(HeldSandbox *sandbox, GError **error);

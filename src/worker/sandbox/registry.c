@@ -8,7 +8,7 @@
 #include <sys/pidfd.h>
 
 typedef struct {
-    Sandbox *sandbox;
+    LocalSandbox *sandbox;
     json_t *status; /* NULL while it is being created */
     int vmm_fd;     /* a pidfd, or -1 */
 } Entry;
@@ -32,7 +32,7 @@ static GHashTable *table(void)
     return entries;
 }
 
-static Sandbox *find(const char *id)
+static LocalSandbox *find(const char *id)
 {
     SCOPE_LOCK(&lock);
     Entry *entry = g_hash_table_lookup(table(), id);
@@ -41,7 +41,7 @@ static Sandbox *find(const char *id)
 
 HeldSandbox *registry_hold(const char *id, GError **error)
 {
-    Sandbox *found = find(id);
+    LocalSandbox *found = find(id);
     g_autoptr(HeldSandbox) sandbox = found ? sandbox_hold(found) : NULL;
     if (sandbox && sandbox->state != SANDBOX_DELETED)
         return g_steal_pointer(&sandbox);

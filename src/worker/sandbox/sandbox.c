@@ -6,7 +6,7 @@
 
 HeldSandbox *sandbox_new(const char *id)
 {
-    Sandbox *sandbox = g_atomic_rc_box_new0(Sandbox);
+    LocalSandbox *sandbox = g_atomic_rc_box_new0(LocalSandbox);
     g_mutex_init(&sandbox->lock);
     sandbox->state = SANDBOX_STOPPED;
     sandbox->phases = json_object();
@@ -14,14 +14,14 @@ HeldSandbox *sandbox_new(const char *id)
     return sandbox_hold(sandbox);
 }
 
-Sandbox *sandbox_ref(Sandbox *sandbox)
+LocalSandbox *sandbox_ref(LocalSandbox *sandbox)
 {
     return g_atomic_rc_box_acquire(sandbox);
 }
 
 static void sandbox_done(void *data)
 {
-    Sandbox *sandbox = data;
+    LocalSandbox *sandbox = data;
     sandbox_drop_vm(sandbox);
     snapshot_unref(sandbox->snapshot);
     json_decref(sandbox->phases);
@@ -31,7 +31,7 @@ static void sandbox_done(void *data)
     g_mutex_clear(&sandbox->lock);
 }
 
-void sandbox_unref(Sandbox *sandbox)
+void sandbox_unref(LocalSandbox *sandbox)
 {
     g_atomic_rc_box_release_full(sandbox, sandbox_done);
 }
@@ -42,7 +42,7 @@ void sandbox_await_greeting(HeldSandbox *sandbox)
         jail_kill(sandbox->vm->jail);
 }
 
-HeldSandbox *sandbox_hold(Sandbox *sandbox)
+HeldSandbox *sandbox_hold(LocalSandbox *sandbox)
 {
     g_mutex_lock(&sandbox->lock);
     sandbox_await_greeting(sandbox);
@@ -71,17 +71,17 @@ const char *sandbox_state_name(SandboxState state)
     return names[state];
 }
 
-bool sandbox_is_warm(const Sandbox *sandbox)
+bool sandbox_is_warm(const LocalSandbox *sandbox)
 {
     return g_str_has_prefix(sandbox->id, WARM_PREFIX);
 }
 
-bool sandbox_has_vm_state(const Sandbox *sandbox)
+bool sandbox_has_vm_state(const LocalSandbox *sandbox)
 {
     return sandbox->state == SANDBOX_RUNNING || sandbox->state == SANDBOX_PAUSED;
 }
 
-json_t *sandbox_status(const Sandbox *sandbox)
+json_t *sandbox_status(const LocalSandbox *sandbox)
 {
     return json_pack("{s:s, s:s, s:I, s:o, s:s, s:s, s:s, s:s*, s:I, s:o}", "sandbox_id",
                      sandbox->id, "state", sandbox_state_name(sandbox->state), "epoch",

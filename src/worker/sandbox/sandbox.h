@@ -50,17 +50,17 @@ typedef struct {
     bool is_admitted; /* its memory is counted */
     json_t *phases;
     int64_t phase_start;
-} Sandbox;
+} LocalSandbox;
 
 /* A reference that also holds the lock. */
-typedef Sandbox HeldSandbox;
+typedef LocalSandbox HeldSandbox;
 
 /* Stopped, with no folder yet, and known to nobody else. */
 HeldSandbox *sandbox_new(const char *id);
-Sandbox *sandbox_ref(Sandbox *sandbox);
-void sandbox_unref(Sandbox *sandbox);
+LocalSandbox *sandbox_ref(LocalSandbox *sandbox);
+void sandbox_unref(LocalSandbox *sandbox);
 /* Turns a reference into a held one. */
-HeldSandbox *sandbox_hold(Sandbox *sandbox);
+HeldSandbox *sandbox_hold(LocalSandbox *sandbox);
 /* Ends a guest whose greeting has failed or could not be begun. */
 void sandbox_await_greeting(HeldSandbox *sandbox);
 void sandbox_release(HeldSandbox *sandbox);
@@ -69,10 +69,10 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(HeldSandbox, sandbox_release)
 void sandbox_set_id(HeldSandbox *sandbox, const char *id);
 
 const char *sandbox_state_name(SandboxState state);
-bool sandbox_is_warm(const Sandbox *sandbox);
-bool sandbox_has_vm_state(const Sandbox *sandbox);
+bool sandbox_is_warm(const LocalSandbox *sandbox);
+bool sandbox_has_vm_state(const LocalSandbox *sandbox);
 /* The Status of rpc/worker_methods.h. */
-json_t *sandbox_status(const Sandbox *sandbox);
+json_t *sandbox_status(const LocalSandbox *sandbox);
 /* Notes how long it has been since the last phase ended, or since the lock was taken. */
 void sandbox_end_phase(HeldSandbox *sandbox, const char *name);
 void sandbox_set_snapshot(HeldSandbox *sandbox, Snapshot *snapshot);

@@ -13,7 +13,7 @@
 
 #include <string.h>
 
-static Manifest describe(const Sandbox *sandbox, bool has_memory)
+static Manifest describe(const LocalSandbox *sandbox, bool has_memory)
 {
     Manifest manifest = {sandbox->machine, sandbox->shape, .has_memory = has_memory};
     g_strlcpy(manifest.image, sandbox->image, sizeof manifest.image);
@@ -24,7 +24,7 @@ static Manifest describe(const Sandbox *sandbox, bool has_memory)
 }
 
 /* What the new snapshot shares with its parent is not read again, so it must be sound. */
-static const Snapshot *sound_parent(const Sandbox *sandbox)
+static const Snapshot *sound_parent(const LocalSandbox *sandbox)
 {
     const Snapshot *parent = sandbox->snapshot;
     return parent && snapshot_verify(parent, "memory", NULL) ? parent : NULL;
@@ -74,7 +74,7 @@ static Snapshot *publish(HeldSandbox *sandbox, const Draft *draft, const char *i
     return snapshot;
 }
 
-static void remove_disk(const Sandbox *sandbox)
+static void remove_disk(const LocalSandbox *sandbox)
 {
     g_autofree char *disk = path_join(sandbox->folder, "disk");
     unlink(disk);

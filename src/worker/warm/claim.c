@@ -16,7 +16,7 @@
 
 /* Goes once through all that a claim and a first command will do, so that their pages are mapped
  * and their code is translated. The second command takes the paths of one that is not the first. */
-static bool exercise(const Sandbox *sandbox, GError **error)
+static bool exercise(const LocalSandbox *sandbox, GError **error)
 {
     Vm *vm = sandbox->vm;
     return agent_await_handshake(vm, HANDSHAKE_TIMEOUT, error) &&
@@ -43,12 +43,12 @@ bool claim_prepare(HeldSandbox *sandbox, GError **error)
 
 static bool sync_claim(void *data, GError **error)
 {
-    const Sandbox *sandbox = data;
+    const LocalSandbox *sandbox = data;
     g_autofree char *parent = g_path_get_dirname(sandbox->folder);
     return sandbox_network_sync(sandbox, error) && file_sync(parent, error);
 }
 
-static bool hand_identity(const Sandbox *sandbox, GError **error)
+static bool hand_identity(const LocalSandbox *sandbox, GError **error)
 {
     g_autofree char *mark = path_join(sandbox->folder, UNGREETED);
     if (!agent_handshake(sandbox->vm, LINK_HANDSHAKE_NEW_IDENTITY, sandbox->id, HANDSHAKE_TIMEOUT,
@@ -61,7 +61,7 @@ static bool hand_identity(const Sandbox *sandbox, GError **error)
 /* A guest that does not take its identity must run nothing, so it is ended. */
 static bool greet(void *data, G_GNUC_UNUSED GError **error)
 {
-    Sandbox *sandbox = data;
+    LocalSandbox *sandbox = data;
     g_autoptr(GError) problem = NULL;
     if (!hand_identity(sandbox, &problem)) {
         log_warning("%s did not come out of its pool: %s", sandbox->id, problem->message);
@@ -72,7 +72,7 @@ static bool greet(void *data, G_GNUC_UNUSED GError **error)
 
 static bool unpause_and_greet(void *data, GError **error)
 {
-    const Sandbox *sandbox = data;
+    const LocalSandbox *sandbox = data;
     /* If that fails, so does the greeting. */
     vm_set_paused(sandbox->vm, false, NULL);
     return greet(data, error);

@@ -22,7 +22,7 @@
 
 typedef struct {
     Snapshot *source;
-    GQueue ready; /* of Sandbox */
+    GQueue ready; /* of LocalSandbox */
     int64_t filling, size, demand;
     int64_t cost; /* of one sandbox, in bytes */
     int64_t hits, misses;
@@ -103,7 +103,7 @@ static void scrap(void *sandbox)
     sandbox_scrap(held);
 }
 
-static Sandbox *make_warm(Snapshot *source, int64_t *ret_cost, GError **error)
+static LocalSandbox *make_warm(Snapshot *source, int64_t *ret_cost, GError **error)
 {
     g_autofree char *id = id_new(WARM_PREFIX);
     g_autoptr(HeldSandbox) sandbox = sandbox_new(id);
@@ -129,7 +129,7 @@ static bool fill_one(void)
 
     g_autoptr(GError) error = NULL;
     int64_t cost = 0;
-    Sandbox *sandbox = make_warm(pool->source, &cost, &error);
+    LocalSandbox *sandbox = make_warm(pool->source, &cost, &error);
     SCOPE_LOCK(&lock);
     pool->filling--;
     if (sandbox) {
@@ -239,11 +239,11 @@ void warm_tend(void)
     g_slist_free_full(take_surplus(false), scrap);
 }
 
-static Sandbox *pop_ready(Snapshot *source)
+static LocalSandbox *pop_ready(Snapshot *source)
 {
     SCOPE_LOCK(&lock);
     Pool *pool = pool_for(source);
-    Sandbox *sandbox = g_queue_pop_head(&pool->ready);
+    LocalSandbox *sandbox = g_queue_pop_head(&pool->ready);
     last_claim = g_get_monotonic_time();
     if (sandbox) {
         pool->hits++;
@@ -258,7 +258,7 @@ static Sandbox *pop_ready(Snapshot *source)
 
 HeldSandbox *warm_take(Snapshot *source)
 {
-    for (Sandbox *found; budget() > 0 && (found = pop_ready(source));) {
+    for (LocalSandbox *found; budget() > 0 && (found = pop_ready(source));) {
         g_autoptr(HeldSandbox) sandbox = sandbox_hold(found);
         if (sandbox->vm && !jail_has_ended(sandbox->vm->jail))
             return g_steal_pointer(&sandbox);

@@ -2,6 +2,6 @@ foreach name : ['audit_chain', 'history', 'model', 'node', 'router', 'seal', 'st
   unit_tests += {name: {'sources': files('test_@0@.c'.format(name)), 'deps': [api_dep]}}
 endforeach
 unit_tests += {'agent_replies': {
-  'sources': files('test_agent_replies.c', '../../../src/control/agent.c',
-                   '../../../src/control/process.c'),
+  'sources': files('test_agent_replies.c', '../../../src/control/guest/agent.c',
+                   '../../../src/control/guest/process.c'),
   'deps': [base_dep, wire_dep]}}

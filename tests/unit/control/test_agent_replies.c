@@ -3,7 +3,7 @@
 
 #include "base/cleanup.h"
 #include "base/file.h"
-#include "control/process.h"
+#include "control/guest/process.h"
 
 #include <sys/socket.h>
 

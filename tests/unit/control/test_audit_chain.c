@@ -3,7 +3,7 @@
 
 #include "base/id.h"
 #include "control/audit/chain.h"
-#include "control/seal.h"
+#include "control/seal/seal.h"
 #include "scratch.h"
 
 #include <string.h>

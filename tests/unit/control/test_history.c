@@ -1,8 +1,8 @@
 /* A long history must cost nothing. Work is counted in steps of SQLite's engine, not in time. */
 #include "unit.h"
 
-#include "control/lifecycle.h"
-#include "control/snapshot.h"
+#include "control/operation/lifecycle.h"
+#include "control/sandbox/snapshot.h"
 #include "scratch.h"
 
 #include <sqlite3.h>

@@ -1,7 +1,7 @@
 #include "unit.h"
 
 #include "base/file.h"
-#include "control/node.h"
+#include "control/node/node.h"
 
 static int count_watchers(void)
 {

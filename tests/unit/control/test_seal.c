@@ -1,6 +1,6 @@
 #include "unit.h"
 
-#include "control/seal.h"
+#include "control/seal/seal.h"
 #include "scratch.h"
 
 #include <string.h>

@@ -13,7 +13,7 @@ static Verdict judge(const NetworkRules *rules, const char *name, const char *di
 {
     Address address;
     assert_true(!dialled || address_parse(dialled, &address));
-    return verdict_for_route(rules, &(Route){name, dialled ? &address : NULL, port});
+    return verdict_for_route(rules, &(EgressRoute){name, dialled ? &address : NULL, port});
 }
 
 static bool reaches(const NetworkRules *rules, const char *text, int port, bool is_own)
@@ -87,9 +87,12 @@ UNIT_TEST(a_domain_covers_its_ports_over_tcp)
     assert_false(judge(&rules, "a.com", NULL, 22).is_allowed);
     assert_false(judge(&rules, "b.com", NULL, 443).is_allowed);
     assert_true(verdict_for_lookup(&rules, "b.com").is_allowed);
-    assert_true(verdict_for_route(&rules, &(Route){"b.com", NULL, 22, false, true}).is_allowed);
-    assert_false(verdict_for_route(&rules, &(Route){"a.com", NULL, 443, false, true}).is_allowed);
-    assert_false(verdict_for_route(&rules, &(Route){"b.com", NULL, 22, true, true}).is_allowed);
+    assert_true(
+        verdict_for_route(&rules, &(EgressRoute){"b.com", NULL, 22, false, true}).is_allowed);
+    assert_false(
+        verdict_for_route(&rules, &(EgressRoute){"a.com", NULL, 443, false, true}).is_allowed);
+    assert_false(
+        verdict_for_route(&rules, &(EgressRoute){"b.com", NULL, 22, true, true}).is_allowed);
 }
 
 UNIT_TEST(dialling_an_exempt_address_does_not_exempt_a_name)
@@ -178,11 +181,11 @@ static NetworkRules random_rules(GRand *random)
     return rules;
 }
 
-static Route random_route(GRand *random, Address *address)
+static EgressRoute random_route(GRand *random, Address *address)
 {
     address_parse(PICK(random, addresses), address);
-    Route route = {PICK(random, names), address, PICK(random, ports),
-                   g_rand_int_range(random, 0, 5) == 0};
+    EgressRoute route = {PICK(random, names), address, PICK(random, ports),
+                         g_rand_int_range(random, 0, 5) == 0};
     route.is_unnamed = route.is_udp || g_rand_boolean(random);
     if (g_rand_boolean(random))
         route.address = NULL;
@@ -198,7 +201,7 @@ UNIT_TEST(denies_and_ceilings_only_take_away)
     for (int round = 0; round < ROUNDS; round++) {
         g_auto(NetworkRules) rules = random_rules(random);
         Address address;
-        Route route = random_route(random, &address);
+        EgressRoute route = random_route(random, &address);
         bool was_allowed = verdict_for_route(&rules, &route).is_allowed;
         add_random(random, g_rand_boolean(random) ? rules.policy->deny : rules.site->ceiling);
         assert_true(was_allowed || !verdict_for_route(&rules, &route).is_allowed);
@@ -214,7 +217,7 @@ UNIT_TEST(a_ceiling_that_admits_a_policy_takes_nothing_from_it)
     for (int round = 0; round < 10 * ROUNDS; round++) {
         g_auto(NetworkRules) rules = random_rules(random);
         Address address;
-        Route route = random_route(random, &address);
+        EgressRoute route = random_route(random, &address);
         bool was_allowed = verdict_for_route(&rules, &route).is_allowed;
         add_random(random, rules.site->ceiling);
         if (was_allowed && rules.site->ceiling->len > 0 &&
@@ -235,7 +238,7 @@ UNIT_TEST(a_policy_judges_alike_after_a_round_trip)
         g_auto(NetworkRules) copy = {network_site_ref(rules.site),
                                      network_policy_from_json(json, NULL, NULL)};
         Address address;
-        Route route = random_route(random, &address);
+        EgressRoute route = random_route(random, &address);
         Verdict one = verdict_for_route(&rules, &route), other = verdict_for_route(&copy, &route);
         assert_string_equal(one.rule, other.rule);
         assert_int_equal(one.is_intercepted, other.is_intercepted);

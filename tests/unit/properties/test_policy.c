@@ -93,7 +93,7 @@ typedef struct {
     const Model *model;
     const NetworkRules *rules;
     const Place *name, *address;
-    Route route;
+    EgressRoute route;
     Verdict verdict;
 } Trial;
 
@@ -209,7 +209,7 @@ static bool is_denied(const Trial *trial)
 /* The name that a domain rule may grant, or 0. */
 static int usable_name(const Trial *trial)
 {
-    const Route *route = &trial->route;
+    const EgressRoute *route = &trial->route;
     return route->is_udp || (route->is_unnamed && is_web(route->port)) ? 0 : trial->name->bit;
 }
 
@@ -238,7 +238,7 @@ static void expect(const Trial *trial, bool holds)
     auto_json json_t *rules = json_pack("[o, o]", network_policy_to_json(trial->rules->policy),
                                         network_site_to_json(trial->rules->site));
     g_autofree char *text = json_format(rules);
-    const Route *route = &trial->route;
+    const EgressRoute *route = &trial->route;
     print_error("%s\nname %s, address %s, port %d, udp %d, unnamed %d: %s by %s\n", text,
                 route->name ? route->name : "none", route->address ? trial->address->text : "none",
                 route->port, route->is_udp, route->is_unnamed, trial->verdict.reason,
@@ -254,8 +254,9 @@ static int try_routes(GRand *random, const Model *model, const NetworkRules *rul
                        &addresses[i / G_N_ELEMENTS(names)]};
         Address address;
         assert_true(!trial.address->text || address_parse(trial.address->text, &address));
-        trial.route = (Route){trial.name->text, trial.address->text ? &address : NULL,
-                              ports[PICK(random, ports)], g_rand_int_range(random, 0, 5) == 0};
+        trial.route =
+            (EgressRoute){trial.name->text, trial.address->text ? &address : NULL,
+                          ports[PICK(random, ports)], g_rand_int_range(random, 0, 5) == 0};
         trial.route.is_unnamed =
             trial.route.is_udp || !trial.name->text || g_rand_int_range(random, 0, 4) == 0;
         trial.verdict = verdict_for_route(rules, &trial.route);

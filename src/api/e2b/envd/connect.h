@@ -2,7 +2,7 @@
 #pragma once
 
 #include "api/e2b/record.h"
-#include "control/agent.h"
+#include "control/guest/agent.h"
 #include "http/server.h"
 
 #define CONNECT_MESSAGE_MAX ((size_t)16 << 20)

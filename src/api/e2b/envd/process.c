@@ -1,7 +1,7 @@
 /* The service process.Process. */
 #include "api/e2b/envd/connect.h"
 #include "base/base64.h"
-#include "control/command.h"
+#include "control/guest/command.h"
 
 #include <signal.h>
 #include <string.h>

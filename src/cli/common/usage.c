@@ -1,0 +1,139 @@
+#include "cli/common/usage.h"
+
+#include "client/names.h"
+#include "model/duration.h"
+
+#include <stdio.h>
+
+ListingStyle listing_style;
+const GOptionEntry listing_options[] = {
+    OPTION_FLAG("json", 0, &listing_style.as_json, "Print JSON"),
+    OPTION_FLAG("quiet", 'q', &listing_style.is_quiet, "Print only the first column"),
+    {0},
+};
+
+static void drop_separator(char **arguments, bool ends_with_command)
+{
+    for (char **at = arguments; *at; at++) {
+        if (g_str_equal(*at, "--")) {
+            g_free(*at);
+            memmove(at, at + 1, (g_strv_length(at + 1) + 1) * sizeof *at);
+            return;
+        }
+        if (ends_with_command)
+            return;
+    }
+}
+
+/* GLib would turn the help's ellipsis into a question mark. */
+static void print_as_it_is(const char *text)
+{
+    (void)fputs(text, stdout);
+}
+
+static bool parse_options(const Usage *usage, char ***arguments, GError **error)
+{
+    g_autofree char *program = g_strconcat("space ", (*arguments)[0], NULL);
+    g_set_prgname(program);
+    g_set_print_handler(print_as_it_is);
+    g_autoptr(GOptionContext) context = g_option_context_new(usage->arguments);
+    g_option_context_set_summary(context, usage->summary);
+    g_option_context_set_strict_posix(context, usage->ends_with_command);
+    for (const GOptionEntry *const *table = usage->options; table && *table; table++)
+        g_option_context_add_main_entries(context, *table, NULL);
+    g_autoptr(GError) cause = NULL;
+    return g_option_context_parse_strv(context, arguments, &cause) ||
+           fail(error, ERROR_INVALID, "%s; see `%s --help`", cause->message, program);
+}
+
+char **usage_parse(const Usage *usage, char **argv, GError **error)
+{
+    g_auto(GStrv) words = g_strdupv(argv);
+    if (!parse_options(usage, &words, error))
+        return NULL;
+    drop_separator(words + 1, usage->ends_with_command);
+    int count = (int)g_strv_length(words + 1);
+    if (count >= usage->min_arguments &&
+        (count <= usage->max_arguments || usage->max_arguments == ANY_NUMBER))
+        return g_strdupv(words + 1);
+    error_set(error, ERROR_INVALID, "usage: space %s [OPTIONS] %s", argv[0], usage->arguments);
+    return NULL;
+}
+
+int usage_run(const Usage *usage, char **argv, VerbAction act)
+{
+    g_autoptr(GError) error = NULL;
+    g_auto(GStrv) arguments = usage_parse(usage, argv, &error);
+    if (!arguments) {
+        output_error(error);
+        return EXIT_USAGE;
+    }
+    g_autoptr(Client) client = client_new(&error);
+    if (!client || !act(client, arguments, &error))
+        return output_error(error);
+    if (fflush(stdout) == 0 && !ferror(stdout))
+        return 0;
+    if (errno != EPIPE)
+        output_note("cannot write the output: %s", g_strerror(errno));
+    return 1;
+}
+
+bool usage_for_each_sandbox(Client *client, char **names, SandboxAction act, void *data,
+                            GError **error)
+{
+    g_autoptr(GError) last = NULL;
+    for (char **name = names; *name; name++) {
+        g_autoptr(GError) cause = NULL;
+        g_autofree char *id = names_find_sandbox(client, *name, &cause);
+        if (id && act(client, id, *name, data, &cause))
+            continue;
+        if (id && names[1])
+            error_prefix(&cause, "%s", *name);
+        if (last)
+            output_error(last);
+        g_clear_error(&last);
+        last = g_steal_pointer(&cause);
+    }
+    if (!last)
+        return true;
+    g_propagate_error(error, g_steal_pointer(&last));
+    return false;
+}
+
+bool usage_parse_port(const char *text, int *ret, GError **error)
+{
+    guint64 port = 0;
+    if (!g_ascii_string_to_unsigned(text, 10, 1, UINT16_MAX, &port, NULL))
+        return fail(error, ERROR_INVALID, "\"%s\" is not a port from 1 to 65535", text);
+    *ret = (int)port;
+    return true;
+}
+
+bool usage_set_text(json_t *object, const char *key, const char *text, GError **error)
+{
+    return !text || json_object_set_new(object, key, json_string(text)) == 0 ||
+           fail(error, ERROR_INVALID, "the value of %s is not UTF-8", key);
+}
+
+bool usage_set_duration(json_t *object, const char *key, const char *text, GError **error)
+{
+    if (!text)
+        return true;
+    bool is_bare = text[strspn(text, "0123456789.")] == '\0';
+    g_autofree char *duration = g_strconcat(text, is_bare ? "s" : "", NULL);
+    int64_t length = 0;
+    return duration_parse(duration, &length, error) && usage_set_text(object, key, duration, error);
+}
+
+bool usage_add_pairs(json_t *object, char **pairs, bool inherits, GError **error)
+{
+    for (char **pair = pairs; pair && *pair; pair++) {
+        const char *sign = strchrnul(*pair, '=');
+        g_autofree char *key = g_strndup(*pair, (size_t)(sign - *pair));
+        if (!*key || (!*sign && !inherits))
+            return fail(error, ERROR_INVALID, "\"%s\" is not KEY=VALUE", *pair);
+        if (!usage_set_text(object, key, *sign ? sign + 1 : g_getenv(key), error))
+            return false;
+    }
+    return true;
+}

@@ -1,0 +1,48 @@
+/* The frame of a verb that talks to the API: its options, arguments, help and exit status. */
+#pragma once
+
+#include "cli/common/output.h"
+#include "client/client.h"
+
+#define ANY_NUMBER (-1)
+
+/* Entries of an options table. Values are taken as bytes, whatever the locale. */
+#define OPTION_FLAG(name, letter, value, help) {name, letter, 0, G_OPTION_ARG_NONE, value, help}
+#define OPTION_TEXT(name, letter, value, hint, help)                                               \
+    {name, letter, 0, G_OPTION_ARG_FILENAME, value, help, hint}
+#define OPTION_LIST(name, letter, value, hint, help)                                               \
+    {name, letter, 0, G_OPTION_ARG_FILENAME_ARRAY, value, help, hint}
+#define OPTION_TABLES(...) ((const GOptionEntry *const[]){__VA_ARGS__, NULL})
+
+/* --json and --quiet, and what they set. */
+extern const GOptionEntry listing_options[];
+extern ListingStyle listing_style;
+
+typedef struct {
+    const char *arguments; /* for the help, such as "SANDBOX..." */
+    const char *summary;
+    int min_arguments, max_arguments;
+    const GOptionEntry *const *options; /* or NULL */
+    bool ends_with_command;             /* options stop at the first argument */
+} Usage;
+
+/* The arguments that are not options. Prints the help and exits on --help. */
+char **usage_parse(const Usage *usage, char **argv, GError **error);
+
+typedef bool (*VerbAction)(Client *client, char **arguments, GError **error);
+/* Parses, connects, acts and reports. Returns the exit status. */
+int usage_run(const Usage *usage, char **argv, VerbAction act);
+
+/* Calls `act` for the sandbox that each of `names` stands for, going on after a failure. */
+typedef bool (*SandboxAction)(Client *client, const char *id, const char *name, void *data,
+                              GError **error);
+bool usage_for_each_sandbox(Client *client, char **names, SandboxAction act, void *data,
+                            GError **error);
+
+bool usage_parse_port(const char *text, int *ret, GError **error);
+/* Adds each KEY=VALUE to `object`. With `inherits`, a bare KEY takes our own variable's value. */
+bool usage_add_pairs(json_t *object, char **pairs, bool inherits, GError **error);
+/* Sets the member unless `text` is NULL. Text that is not UTF-8 is refused. */
+bool usage_set_text(json_t *object, const char *key, const char *text, GError **error);
+/* The same for a duration, where a bare number means seconds. */
+bool usage_set_duration(json_t *object, const char *key, const char *text, GError **error);

@@ -1,0 +1,285 @@
+#include "control/builds/build_sandbox.h"
+
+#include "control/audit/audit.h"
+#include "control/builds/edit.h"
+#include "control/guest/command.h"
+#include "control/node/node.h"
+#include "control/operation/lifecycle.h"
+#include "control/sandbox/snapshot.h"
+#include "rpc/image_methods.h"
+#include "store/store.h"
+
+#define DENIALS_SHOWN 20
+#define READY_TIMEOUT_MINUTES 10
+#define READY_PAUSE MILLISECONDS(200)
+#define START_GRACE SECONDS(3) /* with no ready command */
+
+json_t *build_sandbox_command(const json_t *settings, json_t *words, bool uses_shell)
+{
+    json_t *shell = json_object_get(settings, "shell");
+    json_t *arguments = json_array();
+    if (uses_shell) {
+        auto_json json_t *usual = json_pack("[s, s]", "/bin/sh", "-c");
+        json_array_extend(arguments, shell ? shell : usual);
+    }
+    json_array_extend(arguments, words);
+    const char *workdir = json_get_string(settings, "workdir");
+    return json_pack("{s:o, s:O, s:s, s:s*}", "arguments", arguments, "env",
+                     json_object_get(settings, "env"), "cwd", workdir ? workdir : "/", "user",
+                     json_get_string(settings, "user"));
+}
+
+/* `arguments` gets the array that the result points to. */
+static Command command_of(const json_t *json, GPtrArray *arguments)
+{
+    const json_t *words = json_object_get(json, "arguments");
+    for (size_t i = 0; i < json_array_size(words); i++)
+        g_ptr_array_add(arguments, (void *)json_string_value(json_array_get(words, i)));
+    g_ptr_array_add(arguments, NULL);
+    return (Command){.arguments = (const char *const *)arguments->pdata,
+                     .env = json_object_get(json, "env"),
+                     .user = json_get_string(json, "user"),
+                     .cwd = json_get_string(json, "cwd")};
+}
+
+/* NULL returns false. */
+static bool await(Builder *builder, const Operation *operation, GError **error)
+{
+    while (operation && builder_check(builder, error)) {
+        g_autoptr(Operation) now = operation_wait(operation->id, deadline_in(SECONDS(1)), error);
+        if (!now || now->completed_at)
+            return now && operation_wait_success(operation->id, 0, error);
+    }
+    return false;
+}
+
+static Operation *enqueue_create(Builder *builder, const Release *release, GError **error)
+{
+    const char *build_id = builder->cache.build_id;
+    auto_json json_t *metadata = json_pack("{s:s}", "build", build_id);
+    IdlePolicy never_idle = {0};
+    SandboxSpec spec = {.release = release, .metadata = metadata, .idle_policy = &never_idle};
+    g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
+    g_autoptr(Operation) operation =
+        transaction ? lifecycle_create(&builder->caller, &spec, error) : NULL;
+    bool is_queued = operation &&
+                     store_run(SQL("UPDATE builds SET sandbox_id = $2 WHERE id = $1",
+                                   SQL_TEXT(build_id), SQL_TEXT(operation->sandbox_id)),
+                               error) &&
+                     store_commit(transaction, error);
+    return is_queued ? g_steal_pointer(&operation) : NULL;
+}
+
+static Sandbox *open_sandbox(Builder *builder, Release release, GError **error)
+{
+    release.node_id = builder->cache.node_id;
+    g_autoptr(Operation) create = enqueue_create(builder, &release, error);
+    return await(builder, create, error) ? sandbox_load(create->sandbox_id, error) : NULL;
+}
+
+bool build_sandbox_close(const char *build_id, GError **error)
+{
+    g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
+    auto_json json_t *row =
+        transaction
+            ? store_row(SQL("SELECT s.id FROM builds b JOIN sandboxes s ON s.id = b.sandbox_id"
+                            " WHERE b.id = $1 AND s.deleted_at IS NULL",
+                            SQL_TEXT(build_id)),
+                        error)
+            : NULL;
+    const char *id = json_get_string(row, "id");
+    g_autoptr(Operation) deletion =
+        id ? operation_enqueue(id, VERB_DELETE, NULL, NULL, error) : NULL;
+    if (!row || (id && !deletion))
+        return false;
+    store_notify(TOPIC_SNAPSHOTS, "");
+    return store_run(SQL("UPDATE snapshots SET state = 'unused', env_sealed = NULL"
+                         " WHERE sandbox_id = (SELECT sandbox_id FROM builds WHERE id = $1)",
+                         SQL_TEXT(build_id)),
+                     error) &&
+           store_run(SQL("UPDATE builds SET sandbox_id = NULL WHERE id = $1", SQL_TEXT(build_id)),
+                     error) &&
+           store_commit(transaction, error);
+}
+
+static bool log_output(G_GNUC_UNUSED OutputChannel channel, const void *bytes, size_t size,
+                       void *data, GError **error)
+{
+    Builder *builder = data;
+    if (size > 0)
+        build_log_output(builder->log, bytes, size);
+    return builder_check(builder, error);
+}
+
+static bool check_exit(const ProcessExit *exit, const char *subject, GError **error)
+{
+    if (exit->signal)
+        return fail(error, ERROR_PRECONDITION, "%s was ended by signal %d%s", subject, exit->signal,
+                    exit->was_oom_killed ? ", for lack of memory" : "");
+    return exit->code == 0 ||
+           fail(error, ERROR_PRECONDITION, "%s exited with status %d", subject, exit->code);
+}
+
+/* The likely cause of a failure, which the command's own output seldom names. */
+static void log_denials(Builder *builder, const Sandbox *sandbox)
+{
+    AuditQuery query = {sandbox->id, "deny", .limit = DENIALS_SHOWN};
+    auto_json json_t *records = audit_catch_up(&builder->caller, sandbox->id, NULL)
+                                    ? audit_list(&builder->caller, &query, NULL)
+                                    : NULL;
+    auto_json json_t *shown = json_object();
+    for (size_t i = 0; i < json_array_size(records); i++) {
+        const json_t *record = json_array_get(records, i);
+        const char *host =
+            json_get_string(record, json_object_get(record, "host") ? "host" : "address");
+        if (!host || json_object_get(shown, host) ||
+            g_strcmp0(json_get_string(record, "reason"), "not_allowed") != 0)
+            continue;
+        json_object_set(shown, host, json_true());
+        g_autofree char *line =
+            g_strdup_printf("\nspace: the build's network policy denied %s; see --allow\n", host);
+        build_log_output(builder->log, line, strlen(line));
+    }
+}
+
+typedef struct {
+    Builder *builder;
+    const Sandbox *sandbox;
+    const json_t *base;
+} Capture;
+
+/* The editor's look finds a disk that later steps could not use, before the cache keeps it. */
+static json_t *capture(const char *id, void *data, GError **error)
+{
+    const Capture *job = data;
+    json_t *params = json_pack("{s:s, s:s}", "sandbox_id", job->sandbox->id, "image", id);
+    auto_json json_t *done = node_call(job->sandbox->node_id, WORKER_IMAGE_CAPTURE, params, error);
+    auto_json json_t *request = json_pack("{s:s}", "action", "measure");
+    auto_json json_t *reply =
+        done ? edit_run(job->builder, &(Edit){request, id}, NULL, error) : NULL;
+    return reply ? edit_facts(reply, job->base) : NULL;
+}
+
+json_t *build_sandbox_run(Builder *builder, const Workpiece *workpiece, const json_t *command,
+                          bool is_offline, const char *key, GError **error)
+{
+    Release release = {.image = json_get_string(workpiece->disk, "id"),
+                       .shape = workpiece->shape,
+                       .network_policy = is_offline ? NULL : builder->spec.network_policy,
+                       .is_cold = true};
+    release.shape.disk_mib = workpiece_disk_mib(workpiece);
+    g_autoptr(Sandbox) sandbox = open_sandbox(builder, release, error);
+    g_autoptr(GPtrArray) arguments = g_ptr_array_new();
+    Command to_run = command_of(command, arguments);
+    ProcessExit exit = {0};
+    if (!sandbox || !command_run(sandbox->id, &to_run, log_output, builder, &exit, error))
+        return NULL;
+    if (!check_exit(&exit, "the command", error)) {
+        log_denials(builder, sandbox);
+        return NULL;
+    }
+    g_autoptr(Operation) stop = lifecycle_act(sandbox, VERB_STOP, error);
+    Capture job = {builder, sandbox, workpiece->disk};
+    auto_json json_t *disk =
+        await(builder, stop, error) ? cache_make(&builder->cache, key, capture, &job, error) : NULL;
+    return disk && build_sandbox_close(builder->cache.build_id, error) ? g_steal_pointer(&disk)
+                                                                       : NULL;
+}
+
+typedef struct {
+    Builder *builder;
+    const char *sandbox_id;
+    const json_t *settings;
+    ProcessStream *service; /* NULL if there is none, or it has gone to the background */
+    GString *last_probe;    /* the start of the ready command's last output */
+} WarmUp;
+
+static json_t *shell_command(const WarmUp *warm_up, const char *text)
+{
+    auto_json json_t *words = json_pack("[s]", text);
+    return build_sandbox_command(warm_up->settings, words, true);
+}
+
+static bool start_service(WarmUp *warm_up, const char *text, GError **error)
+{
+    build_log_step(warm_up->builder->log, "starting: %.200s", text);
+    auto_json json_t *json = shell_command(warm_up, text);
+    g_autoptr(GPtrArray) arguments = g_ptr_array_new();
+    Command command = command_of(json, arguments);
+    command.is_service = true;
+    warm_up->service = command_start(warm_up->sandbox_id, &command, 0, error);
+    return warm_up->service != NULL;
+}
+
+/* Logs what the service says for so long, and fails if it does. */
+static bool watch_service(WarmUp *warm_up, int64_t duration, GError **error)
+{
+    AgentWait wait = {deadline_in(duration)};
+    while (warm_up->service && deadline_poll_ms(wait.deadline) > 0) {
+        ProcessEvent event;
+        if (!process_next(warm_up->service, &wait, &event, error))
+            return false;
+        if (event.type == PROCESS_OUTPUT)
+            build_log_output(warm_up->builder->log, event.bytes, event.size);
+        if (event.type != PROCESS_EXITED)
+            continue;
+        g_clear_pointer(&warm_up->service, process_stream_free);
+        if (!check_exit(&event.exit, "the start command", error))
+            return false;
+    }
+    g_usleep((gulong)MILLISECONDS(deadline_poll_ms(wait.deadline)));
+    return builder_check(warm_up->builder, error);
+}
+
+static bool keep_probe_output(G_GNUC_UNUSED OutputChannel channel, const void *bytes, size_t size,
+                              void *data, GError **error)
+{
+    WarmUp *warm_up = data;
+    if (size > 0 && warm_up->last_probe->len < 4096)
+        g_string_append_len(warm_up->last_probe, bytes, (gssize)size);
+    return watch_service(warm_up, warm_up->service ? MILLISECONDS(5) : 0, error);
+}
+
+static bool await_ready(WarmUp *warm_up, const char *text, GError **error)
+{
+    build_log_step(warm_up->builder->log, "waiting until this succeeds: %.200s", text);
+    auto_json json_t *json = shell_command(warm_up, text);
+    g_autoptr(GPtrArray) arguments = g_ptr_array_new();
+    Command command = command_of(json, arguments);
+    for (Deadline deadline = deadline_in(MINUTES(READY_TIMEOUT_MINUTES));
+         (command.timeout = MILLISECONDS(deadline_poll_ms(deadline))) > 0;) {
+        ProcessExit exit = {0};
+        g_string_truncate(warm_up->last_probe, 0);
+        if (!command_run(warm_up->sandbox_id, &command, keep_probe_output, warm_up, &exit, error) ||
+            !watch_service(warm_up, READY_PAUSE, error))
+            return false;
+        if (check_exit(&exit, "", NULL))
+            return true;
+    }
+    build_log_output(warm_up->builder->log, warm_up->last_probe->str, warm_up->last_probe->len);
+    return fail(error, ERROR_TIMEOUT, "the ready command did not succeed within %d minutes",
+                READY_TIMEOUT_MINUTES);
+}
+
+char *build_sandbox_warm_up(Builder *builder, const Workpiece *workpiece, const char *image,
+                            Shape *ret_shape, GError **error)
+{
+    const BuildSpec *spec = &builder->spec;
+    Release release = {
+        .image = image, .shape = workpiece->shape, .network_policy = spec->network_policy};
+    g_autoptr(Sandbox) sandbox = open_sandbox(builder, release, error);
+    if (!sandbox)
+        return NULL;
+    g_autoptr(GString) last_probe = g_string_new(NULL);
+    WarmUp warm_up = {builder, sandbox->id, workpiece->settings, .last_probe = last_probe};
+    bool is_ready = (!spec->start_command || start_service(&warm_up, spec->start_command, error)) &&
+                    (spec->ready_command ? await_ready(&warm_up, spec->ready_command, error)
+                                         : watch_service(&warm_up, START_GRACE, error));
+    process_stream_free(warm_up.service);
+    g_autoptr(Operation) checkpoint =
+        is_ready ? lifecycle_checkpoint(sandbox, NULL, false, error) : NULL;
+    if (!checkpoint || !await(builder, checkpoint, error))
+        return NULL;
+    *ret_shape = sandbox->shape;
+    return g_strdup(checkpoint->snapshot_id);
+}

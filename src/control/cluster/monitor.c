@@ -1,0 +1,192 @@
+#include "control/cluster/monitor.h"
+
+#include "base/log.h"
+#include "base/thread.h"
+#include "control/cluster/cluster.h"
+#include "control/node/node.h"
+#include "control/node/roster.h"
+#include "control/operation/moves.h"
+#include "control/operation/runner.h"
+#include "control/template/template.h"
+#include "store/bus.h"
+#include "store/store.h"
+
+#define ROUNDS_PER_LEASE 6
+#define ROUND_MAX SECONDS(2)
+/* In microseconds. A round reads every worker, so a fleet that joins must not start one for each.
+ */
+#define REST_PER_WORKER 250
+#define MOVES_AT_ONCE 4 /* from each worker */
+#define RETRY_PAUSE SECONDS(30)
+
+/* Of a sandbox `s` that nothing is being done to, and for which nothing has failed since $1. */
+#define IS_AT_PEACE                                                                                \
+    " s.deleted_at IS NULL AND s.id NOT IN (SELECT sandbox_id FROM builds"                         \
+    " WHERE sandbox_id IS NOT NULL) AND NOT EXISTS (SELECT 1 FROM operations o"                    \
+    " WHERE o.sandbox_id = s.id AND (o.completed_at IS NULL"                                       \
+    " OR (o.state = 'failed' AND o.completed_at > $1)))"
+
+/* Only if it has still not been heard of. */
+static bool declare_lost(const json_t *node, GError **error)
+{
+    const char *id = json_get_string(node, "id");
+    auto_json json_t *row =
+        store_row(SQL("UPDATE nodes SET is_lost = 1, generation = generation + 1"
+                      " WHERE id = $1 AND beat = $2 AND is_lost = 0 RETURNING id",
+                      SQL_TEXT(id), SQL_INT(json_get_int(node, "beat"))),
+                  error);
+    if (json_object_size(row) > 0) {
+        log_warning("the worker %s is lost", id);
+        store_notify(TOPIC_NODES, "");
+    }
+    return row != NULL;
+}
+
+/* Half a lease more than the worker has gives it time to pause its guests. */
+static bool find_lost(GError **error)
+{
+    auto_json json_t *silent = roster_refresh(cluster_lease() * 3 / 2, error);
+    for (size_t i = 0; i < json_array_size(silent); i++)
+        if (!declare_lost(json_array_get(silent, i), error))
+            return false;
+    return silent != NULL;
+}
+
+static bool report_stranded(GError **error)
+{
+    auto_json json_t *rows =
+        store_rows(SQL("SELECT s.id, s.node_id FROM sandboxes s WHERE s.node_id IN"
+                       " (SELECT id FROM nodes WHERE is_lost = 1) AND s.deleted_at IS NULL"
+                       " AND s.is_archived = 0 AND s.state <> 'failed' LIMIT 100"),
+                   error);
+    for (size_t i = 0; i < json_array_size(rows); i++) {
+        const json_t *row = json_array_get(rows, i);
+        if (node_is_lost(json_get_string(row, "node_id")))
+            runner_report(json_get_string(row, "id"), json_get_string(row, "node_id"),
+                          STATE_FAILED);
+    }
+    return rows != NULL;
+}
+
+static bool drain(const char *node_id, int64_t room, GError **error)
+{
+    auto_json json_t *rows =
+        store_rows(SQL("SELECT s.id FROM sandboxes s WHERE s.node_id = $2"
+                       " AND s.state <> 'failed' AND" IS_AT_PEACE " ORDER BY s.state, s.id",
+                       SQL_INT(clock_now() - RETRY_PAUSE), SQL_TEXT(node_id)),
+                   error);
+    for (size_t i = 0; i < json_array_size(rows) && room > 0; i++) {
+        bool is_queued = false;
+        if (!moves_enqueue(json_get_string(json_array_get(rows, i), "id"), node_id, &is_queued,
+                           error))
+            return false;
+        room -= is_queued;
+    }
+    return rows != NULL;
+}
+
+static bool drain_all(GError **error)
+{
+    auto_json json_t *rows = store_rows(
+        SQL("SELECT id, (SELECT count(DISTINCT s.id) FROM operations o JOIN sandboxes s"
+            " ON s.id = o.sandbox_id WHERE o.completed_at IS NULL AND s.node_id = nodes.id) AS busy"
+            " FROM nodes WHERE (is_draining = 1 OR is_leaving = 1) AND is_lost = 0"),
+        error);
+    for (size_t i = 0; i < json_array_size(rows); i++) {
+        const json_t *row = json_array_get(rows, i);
+        const char *id = json_get_string(row, "id");
+        if (node_wait_ready(id, 0, NULL) &&
+            !drain(id, MOVES_AT_ONCE - json_get_int(row, "busy"), error))
+            return false;
+    }
+    return rows != NULL;
+}
+
+/* Those that came to rest unasked, or while the bucket was down. */
+static bool store_resting(GError **error)
+{
+    auto_json json_t *rows =
+        store_rows(SQL("SELECT s.id, s.node_id FROM sandboxes s WHERE s.is_archived = 0"
+                       " AND s.state IN ('suspended', 'stopped') AND" IS_AT_PEACE " LIMIT $2",
+                       SQL_INT(clock_now() - RETRY_PAUSE), SQL_INT(MOVES_AT_ONCE)),
+                   error);
+    for (size_t i = 0; i < json_array_size(rows); i++) {
+        const json_t *row = json_array_get(rows, i);
+        if (node_wait_ready(json_get_string(row, "node_id"), 0, NULL) &&
+            !moves_enqueue_store(json_get_string(row, "id"), error))
+            return false;
+    }
+    return rows != NULL;
+}
+
+bool monitor_review_seed(GError **error)
+{
+    auto_json json_t *row = store_row(
+        SQL("SELECT seed_image FROM nodes WHERE is_lost = 0 AND seed_image IS NOT NULL"
+            " AND NOT EXISTS (SELECT 1 FROM templates t JOIN tags ON template_id = t.id"
+            " JOIN nodes n ON n.seed_image = digest WHERE organization_id = '' AND t.name = 'seed'"
+            " AND tags.name = 'latest' AND n.is_lost = 0) ORDER BY id LIMIT 1"),
+        error);
+    const char *image = json_get_string(row, "seed_image");
+    return row && (!image || template_register_seed(image, error));
+}
+
+static void *tend_forever(void *node_changes)
+{
+    int64_t period = MIN(cluster_lease() / ROUNDS_PER_LEASE, ROUND_MAX);
+    for (bool was_well = true;; subscription_wait(node_changes, deadline_in(period))) {
+        g_autoptr(GError) error = NULL;
+        bool is_well = find_lost(&error) && monitor_review_seed(&error) &&
+                       report_stranded(&error) && drain_all(&error) && store_resting(&error);
+        if (was_well && !is_well)
+            log_warning("cannot tend the workers: %s", error->message);
+        was_well = is_well;
+        g_usleep(MIN(roster_size() * REST_PER_WORKER, period));
+    }
+    return NULL;
+}
+
+bool monitor_start(GError **error)
+{
+    Subscription *node_changes = bus_subscribe(TOPIC_NODES, "", error);
+    return node_changes && thread_start("node-monitor", tend_forever, node_changes, error);
+}
+
+bool monitor_set_draining(const char *node_id, bool is_draining, GError **error)
+{
+    auto_json json_t *row = store_find(
+        "node",
+        SQL("UPDATE nodes SET is_draining = $2 WHERE id = $1 AND is_removed = 0 RETURNING id",
+            SQL_TEXT(node_id), SQL_INT(is_draining)),
+        error);
+    store_notify(TOPIC_NODES, "");
+    /* The caller's next create must not get ahead of that news. */
+    if (row)
+        find_lost(NULL);
+    return row != NULL;
+}
+
+json_t *monitor_find_sandbox_on(const char *node_id, GError **error)
+{
+    return store_row(SQL("SELECT id FROM sandboxes WHERE node_id = $1 AND deleted_at IS NULL"
+                         " AND state <> 'failed' LIMIT 1",
+                         SQL_TEXT(node_id)),
+                     error);
+}
+
+bool monitor_remove(const char *node_id, GError **error)
+{
+    g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
+    auto_json json_t *row =
+        transaction ? store_find("node",
+                                 SQL("UPDATE nodes SET is_removed = 1, is_draining = 1"
+                                     " WHERE id = $1 AND is_removed = 0 RETURNING is_lost",
+                                     SQL_TEXT(node_id)),
+                                 error)
+                    : NULL;
+    auto_json json_t *left = row ? monitor_find_sandbox_on(node_id, error) : NULL;
+    if (json_object_size(left) > 0 && !json_get_int(row, "is_lost"))
+        return fail(error, ERROR_CONFLICT, "the node still has sandboxes; drain it first");
+    store_notify(TOPIC_NODES, "");
+    return left && store_commit(transaction, error);
+}

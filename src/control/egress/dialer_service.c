@@ -1,0 +1,120 @@
+#include "control/egress/dialer_service.h"
+
+#include "base/base64.h"
+#include "base/cleanup.h"
+#include "base/log.h"
+#include "base/thread.h"
+#include "control/audit/audit.h"
+#include "control/egress/authority.h"
+#include "control/egress/lease.h"
+#include "control/node/node.h"
+#include "rpc/egress_methods.h"
+
+#define CONNECTION_COUNT 4
+#define ATTEND_TIMEOUT SECONDS(30)
+#define RETRY_PAUSE MILLISECONDS(200)
+
+static GMutex lock;
+static GSList *attended; /* an interned node id for each thread */
+
+static Sandbox *asking_sandbox(const RpcCall *call, GError **error)
+{
+    const char *id = NULL;
+    g_autoptr(Sandbox) sandbox =
+        json_read_string(call->params, "sandbox_id", JSON_REQUIRED, &id, error)
+            ? sandbox_load(id, error)
+            : NULL;
+    if (sandbox &&
+        (sandbox->settled == STATE_DELETED || !g_str_equal(sandbox->node_id, call->context))) {
+        error_set(error, ERROR_FORBIDDEN, "the sandbox is not on this worker");
+        return NULL;
+    }
+    return g_steal_pointer(&sandbox);
+}
+
+static json_t *issue(RpcCall *call, GError **error)
+{
+    const char *text = NULL;
+    g_autoptr(Sandbox) sandbox = asking_sandbox(call, error);
+    if (!sandbox ||
+        !json_read_string(call->params, "public_key_base64", JSON_REQUIRED, &text, error))
+        return NULL;
+    g_autoptr(GBytes) key = base64_decode(text, error);
+    g_autoptr(GBytes) der = key ? authority_issue(sandbox->id, key, error) : NULL;
+    if (!der)
+        return NULL;
+    g_autofree char *encoded = g_base64_encode(g_bytes_get_data(der, NULL), g_bytes_get_size(der));
+    return json_pack("{s:s, s:I}", "certificate_base64", encoded, "lease_ms",
+                     (json_int_t)(AUTHORITY_LEASE / MILLISECONDS(1)));
+}
+
+static json_t *lease(RpcCall *call, GError **error)
+{
+    const char *host = NULL;
+    ValuePart credential = {0};
+    g_autoptr(GError) cause = NULL;
+    g_autoptr(Sandbox) sandbox = asking_sandbox(call, &cause);
+    json_t *result = sandbox &&
+                             json_read_string(call->params, "host", JSON_REQUIRED, &host, &cause) &&
+                             value_part_from_json(call->params, &credential, &cause)
+                         ? lease_grant(sandbox, &credential, host, &cause)
+                         : NULL;
+    /* The guest reads the message. */
+    if (error_is(cause, ERROR_INTERNAL)) {
+        log_error("cannot lease a credential: %s", cause->message);
+        error_set(error, ERROR_UNAVAILABLE, "the credential cannot be read now");
+    } else if (cause) {
+        g_propagate_error(error, g_steal_pointer(&cause));
+    }
+    return result;
+}
+
+static json_t *append(RpcCall *call, GError **error)
+{
+    return audit_store_egress(call->context, json_object_get(call->params, "records"), error)
+               ? json_object()
+               : NULL;
+}
+
+/* False once the node is no longer ours. */
+static bool attend_once(const char *node_id)
+{
+    static const RpcMethod methods[] = {
+        {API_AUTHORITY_ISSUE, issue}, {API_SECRET_LEASE, lease}, {API_AUDIT_APPEND, append}, {0}};
+    int fd = -1;
+    g_autoptr(GError) error = NULL;
+    RpcRequest request = {WORKER_EGRESS_ATTEND, NULL, deadline_in(ATTEND_TIMEOUT), .ret_fd = &fd};
+    json_decref(node_request(node_id, &request, &error));
+    if (fd < 0) {
+        g_usleep(RETRY_PAUSE);
+        return !error_is(error, ERROR_NOT_FOUND);
+    }
+    g_autoptr(Stream) connection = stream_new(fd);
+    rpc_serve_connection(connection, (const RpcMethod *const[]){methods, NULL}, (void *)node_id);
+    g_usleep(RETRY_PAUSE);
+    return true;
+}
+
+static void *attend(void *node_id)
+{
+    while (attend_once(node_id))
+        ;
+    SCOPE_LOCK(&lock);
+    attended = g_slist_remove(attended, node_id);
+    return NULL;
+}
+
+bool dialer_service_start(const char *node_id, GError **error)
+{
+    void *id = (void *)g_intern_string(node_id);
+    SCOPE_LOCK(&lock);
+    int count = 0;
+    for (const GSList *entry = attended; entry; entry = entry->next)
+        count += entry->data == id;
+    for (; count < CONNECTION_COUNT; count++) {
+        if (!thread_start("attend", attend, id, error))
+            return false;
+        attended = g_slist_prepend(attended, id);
+    }
+    return true;
+}

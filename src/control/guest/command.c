@@ -1,0 +1,166 @@
+#include "control/guest/command.h"
+
+#include "base/id.h"
+#include "control/egress/trust.h"
+
+#include <string.h>
+
+#define ARGUMENT_BYTES_MAX 262144
+#define PATH_BYTES_MAX 4096
+#define NAME_BYTES_MAX 256
+/* The agent enforces a timeout, but it may have been replaced. */
+#define TIMEOUT_GRACE SECONDS(60)
+
+static bool check_arguments(const char *const *arguments, GError **error)
+{
+    size_t count = 0;
+    size_t size = 0;
+    for (; arguments && arguments[count]; count++)
+        size += strlen(arguments[count]);
+    if (count < 1 || count > PROCESS_ARGUMENTS_MAX)
+        return fail_field(error, "command", "`command` must have from 1 to %d strings",
+                          PROCESS_ARGUMENTS_MAX);
+    if (!arguments[0][0])
+        return fail_field(error, "command", "the first string of `command` is empty");
+    return size <= ARGUMENT_BYTES_MAX ||
+           fail_field(error, "command", "`command` is over %d bytes in all", ARGUMENT_BYTES_MAX);
+}
+
+static bool check_text(const char *field, const char *text, size_t max_size, GError **error)
+{
+    if (text && strlen(text) > max_size)
+        return fail_field(error, field, "`%s` is over %zu bytes", field, max_size);
+    for (; text && *text; text++)
+        if (g_ascii_iscntrl(*text))
+            return fail_field(error, field, "`%s` holds a control character", field);
+    return true;
+}
+
+bool command_check(const Command *command, GError **error)
+{
+    return fields_refuse_windows_path("cwd", command->cwd, error) &&
+           check_arguments(command->arguments, error) && fields_check_env(command->env, error) &&
+           check_text("cwd", command->cwd, PATH_BYTES_MAX, error) &&
+           check_text("user", command->user, NAME_BYTES_MAX, error) &&
+           check_text("tag", command->tag, NAME_BYTES_MAX, error) &&
+           (!(command->columns || command->rows) ||
+            process_check_size(command->columns, command->rows, error));
+}
+
+static json_t *inherit_variables(const Sandbox *sandbox, int64_t epoch, GError **error)
+{
+    json_t *variables = sandbox_env(sandbox, error);
+    if (variables)
+        trust_prepare(sandbox, epoch, variables);
+    return variables;
+}
+
+json_t *command_environment(const char *sandbox_id, GError **error)
+{
+    g_autoptr(AgentCall) call = agent_open(sandbox_id, GUEST_USE_COMMAND, error);
+    g_autoptr(Sandbox) sandbox = call ? sandbox_load(sandbox_id, error) : NULL;
+    return sandbox ? inherit_variables(sandbox, agent_epoch(call), error) : NULL;
+}
+
+static char **merge_variables(const Sandbox *sandbox, int64_t epoch, const json_t *overrides,
+                              GError **error)
+{
+    auto_json json_t *merged = inherit_variables(sandbox, epoch, error);
+    if (!merged)
+        return NULL;
+    json_object_update(merged, (json_t *)overrides);
+    if (json_object_size(merged) > PROCESS_VARIABLES_MAX) {
+        error_set(error, ERROR_INVALID, "the command would have over %d environment variables",
+                  PROCESS_VARIABLES_MAX);
+        return NULL;
+    }
+    char **variables = g_new0(char *, json_object_size(merged) + 1);
+    char **next = variables;
+    const char *name = NULL;
+    json_t *value = NULL;
+    json_object_foreach (merged, name, value)
+        *next++ = g_strconcat(name, "=", json_string_value(value), NULL);
+    return variables;
+}
+
+static const char *given_or(const char *text, const char *otherwise)
+{
+    return text && *text ? text : otherwise;
+}
+
+static ProcessStream *spawn(const char *sandbox_id, const Command *command, uint32_t flags,
+                            uint64_t offset, GError **error)
+{
+    if (!command_check(command, error))
+        return NULL;
+    g_autoptr(AgentCall) call = agent_open(sandbox_id, GUEST_USE_COMMAND, error);
+    /* Only now: until it has been made, a sandbox lacks its template's defaults. */
+    g_autoptr(Sandbox) sandbox = call ? sandbox_load(sandbox_id, error) : NULL;
+    g_auto(GStrv) variables =
+        sandbox ? merge_variables(sandbox, agent_epoch(call), command->env, error) : NULL;
+    if (!variables)
+        return NULL;
+    if (command->client && deadline_wait_fd(0, stream_fd(command->client), POLLRDHUP) > 0) {
+        error_set(error, ERROR_CLOSED, "the client has gone");
+        return NULL;
+    }
+
+    g_autofree char *id = command->id ? g_strdup(command->id) : id_new("proc_");
+    SpawnSpec spec = {
+        .id = id,
+        .flags = flags | (command->has_stdin ? SPAWN_STDIN : 0) |
+                 (command->columns ? SPAWN_TERMINAL : 0) |
+                 (command->is_service ? SPAWN_SERVICE : 0),
+        .timeout_ms = (uint64_t)(command->timeout + 999) / 1000,
+        .columns = (uint32_t)command->columns,
+        .rows = (uint32_t)command->rows,
+        .user = given_or(command->user, sandbox->default_user),
+        .cwd = given_or(command->cwd, sandbox->workdir),
+        .tag = command->tag,
+        .arguments = (const char **)command->arguments,
+        .variables = (const char **)variables,
+    };
+    FrameWriter *request = agent_begin(call, REQUEST_SPAWN);
+    spawn_spec_put(request, &spec);
+    frame_put_u64(request, offset);
+    return process_stream_new(g_steal_pointer(&call), error);
+}
+
+ProcessStream *command_start(const char *sandbox_id, const Command *command, uint64_t offset,
+                             GError **error)
+{
+    return spawn(sandbox_id, command, 0, offset, error);
+}
+
+bool command_start_detached(const char *sandbox_id, const Command *command, uint32_t *ret_pid,
+                            GError **error)
+{
+    g_autoptr(ProcessStream) stream = spawn(sandbox_id, command, SPAWN_DETACHED, 0, error);
+    if (stream && ret_pid)
+        *ret_pid = stream->pid;
+    return stream != NULL;
+}
+
+bool command_run(const char *sandbox_id, const Command *command, OutputFunc on_output, void *data,
+                 ProcessExit *ret_exit, GError **error)
+{
+    g_autoptr(ProcessStream) stream = command_start(sandbox_id, command, 0, error);
+    if (!stream)
+        return false;
+    Deadline limit =
+        command->timeout ? deadline_in(command->timeout + TIMEOUT_GRACE) : DEADLINE_NEVER;
+    for (bool goes_on = true; goes_on;) {
+        ProcessEvent event;
+        if (!process_next(stream, &(AgentWait){deadline_in(SECONDS(1))}, &event, error))
+            return false;
+        if (event.type == PROCESS_EXITED) {
+            *ret_exit = event.exit;
+            return true;
+        }
+        goes_on = deadline_poll_ms(limit) != 0
+                      ? on_output(event.channel, event.bytes, event.size, data, error)
+                      : fail(error, ERROR_TIMEOUT, "the command has outlived its timeout");
+    }
+    process_kill(sandbox_id, (ProcessSelector){stream->id}, NULL);
+    return false;
+}

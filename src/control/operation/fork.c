@@ -1,0 +1,129 @@
+/* A fork is a snapshot that nobody sees, and a create from it for each child. The children's ids
+ * are chosen with the request, so a second run finds the first one's. */
+#include "base/crash_point.h"
+#include "base/id.h"
+#include "control/egress/credential.h"
+#include "control/egress/network.h"
+#include "control/operation/create.h"
+#include "control/sandbox/snapshot.h"
+#include "store/store.h"
+
+Operation *lifecycle_fork(const Sandbox *sandbox, int64_t count, GError **error)
+{
+    if (count < 1 || count > FORK_COUNT_MAX) {
+        (void)fail_field(error, "count", "`count` must be from 1 to %d", FORK_COUNT_MAX);
+        return NULL;
+    }
+    g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
+    if (!transaction || !create_check_quota(sandbox->organization_id, count, error))
+        return NULL;
+    g_autofree char *snapshot_id = snapshot_insert_passing(sandbox, error);
+    if (!snapshot_id)
+        return NULL;
+    json_t *children = json_array();
+    for (int64_t i = 0; i < count; i++) {
+        g_autofree char *id = id_new("sbx_");
+        json_array_append_new(children, json_string(id));
+    }
+    g_autoptr(Operation) operation = operation_enqueue(
+        sandbox->id, VERB_FORK, json_pack("{s:o}", "children", children), snapshot_id, error);
+    return operation && store_commit(transaction, error) ? g_steal_pointer(&operation) : NULL;
+}
+
+static bool enqueue_child(const Job *job, const char *id, json_t *env, GError **error)
+{
+    const Sandbox *parent = job->sandbox;
+    IdlePolicy idle_policy = sandbox_idle_policy(parent);
+    Release release = {
+        .template = parent->template,
+        .digest = parent->template_digest,
+        .snapshot_id = job->operation->snapshot_id,
+        .env = env,
+        .auto_lifecycle = json_object_get(parent->row, "template_auto_lifecycle_json"),
+        .network_policy = network_template_default(parent),
+        .default_user = parent->default_user,
+        .workdir = parent->workdir,
+        .parent_id = parent->id,
+        .node_id = parent->node_id,
+    };
+    /* Enough for the first child to outlast the making of the last. */
+    Expiry expiry = expiry_of(parent);
+    expiry.lifetime = MAX(expiry.lifetime, EXPIRY_RENEWAL_MIN);
+    SandboxSpec spec = {.release = &release,
+                        .metadata = parent->metadata,
+                        .resources = parent->resources,
+                        .idle_policy = &idle_policy,
+                        .expiry = expiry,
+                        .network_policy = json_object_get(parent->row, "network_policy_json")};
+    g_autoptr(Operation) create =
+        create_enqueue(&(NewSandbox){id, parent->organization_id, parent->user_id, &spec}, error);
+    return create && credential_note_fork(parent->id, id, error);
+}
+
+static bool enqueue_children(const Job *job, const json_t *children, GError **error)
+{
+    auto_json json_t *env = sandbox_env(job->sandbox, error);
+    g_autoptr(Transaction) transaction = env ? store_begin(STORE_DURABLE, error) : NULL;
+    if (!transaction || !create_check_quota(job->sandbox->organization_id,
+                                            (int64_t)json_array_size(children), error))
+        return false;
+    for (size_t i = 0; i < json_array_size(children); i++)
+        if (!enqueue_child(job, json_string_value(json_array_get(children, i)), env, error))
+            return false;
+    return store_commit(transaction, error);
+}
+
+/* An empty object if the child has none. */
+static json_t *find_create(const json_t *child_id, GError **error)
+{
+    return store_row(SQL("SELECT id FROM operations WHERE sandbox_id = $1 AND position = 1",
+                         SQL_TEXT(json_string_value(child_id))),
+                     error);
+}
+
+static json_t *await_child(json_t *child_id)
+{
+    g_autoptr(GError) error = NULL;
+    auto_json json_t *create = find_create(child_id, &error);
+    return create && operation_wait_success(json_get_string(create, "id"), DEADLINE_NEVER, &error)
+               ? json_pack("{s:O}", "sandbox_id", child_id)
+               : json_pack("{s:o}", "error", error_to_json(error));
+}
+
+static bool perform_fork(Job *job, GError **error)
+{
+    const json_t *children = json_object_get(job->operation->params, "children");
+    auto_json json_t *earlier = find_create(json_array_get(children, 0), error);
+    if (!earlier)
+        return false;
+    if (json_object_size(earlier) == 0) {
+        if (!snapshot_take(job, error))
+            return false;
+        crash_point("fork-saved");
+        if (!enqueue_children(job, children, error))
+            return false;
+        crash_point("fork-children-queued");
+    }
+
+    json_t *results = json_array();
+    json_object_set_new(job->notes, "results", results);
+    bool has_child = false;
+    for (size_t i = 0; i < json_array_size(children); i++) {
+        json_t *result = await_child(json_array_get(children, i));
+        has_child = has_child || !json_object_get(result, "error");
+        json_array_append_new(results, result);
+    }
+    if (!has_child)
+        error_set_from_json(error, json_object_get(json_array_get(results, 0), "error"));
+    return has_child;
+}
+
+static bool record_fork(Job *job, G_GNUC_UNUSED bool has_succeeded, G_GNUC_UNUSED GError **error)
+{
+    json_decref(job->result);
+    job->result =
+        json_pack("{s:s, s:O*}", "type", "fork", "results", json_object_get(job->notes, "results"));
+    return true;
+}
+
+const JobKind fork_job = {perform_fork, record_fork};

@@ -1,0 +1,51 @@
+/* What clients may ask for, whichever API they speak. Each checks the request and queues an
+ * operation, inside the caller's transaction if there is one. None waits. */
+#pragma once
+
+#include "control/operation/operation.h"
+#include "control/sandbox/expiry.h"
+#include "control/template/template.h"
+
+typedef struct {
+    const char *template; /* a reference or a snapshot's id; a miss fails the operation */
+    /* The rest is optional. */
+    const Release *release; /* one that is at hand, in place of `template` */
+    const char *runtime;    /* its full name */
+    const char *name;
+    json_t *env, *metadata;
+    Shape resources;
+    const IdlePolicy *idle_policy;
+    json_t *network_policy; /* as a client wrote it */
+    Expiry expiry;          /* its forks get the same, afresh */
+} SandboxSpec;
+
+/* A create that fails leaves no sandbox. */
+Operation *lifecycle_create(const Caller *caller, const SandboxSpec *spec, GError **error);
+
+/* For the verbs that need no more said: delete, and pause to kill. A wake may be answered with one
+ * that is waiting already. */
+Operation *lifecycle_act(const Sandbox *sandbox, Verb verb, GError **error);
+
+/* What is NULL or 0 stays as it is. */
+typedef struct {
+    json_t *metadata;
+    Shape resources;
+    const IdlePolicy *idle_policy;
+    json_t *network_policy; /* from network_admit, and through network_check_change */
+} SandboxChange;
+
+Operation *lifecycle_update(const Sandbox *sandbox, const SandboxChange *change, GError **error);
+/* The idle policy that the sandbox would have had if its create had named none. */
+IdlePolicy lifecycle_inherited_idle_policy(const Sandbox *sandbox);
+
+/* `label` may be NULL. The operation's snapshot_id is that of the new snapshot. */
+Operation *lifecycle_checkpoint(const Sandbox *sandbox, const char *label, bool is_disk_only,
+                                GError **error);
+/* To the sandbox's own snapshot with this id, or its newest with this label. */
+Operation *lifecycle_rollback(const Sandbox *sandbox, const char *snapshot, bool restarts,
+                              GError **error);
+
+#define FORK_COUNT_MAX 100
+/* The result is {type: "fork", results: [{sandbox_id} or {error: as error_to_json}]}. The operation
+ * fails if no child could be made. */
+Operation *lifecycle_fork(const Sandbox *sandbox, int64_t count, GError **error);

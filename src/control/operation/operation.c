@@ -1,0 +1,224 @@
+#include "control/operation/operation.h"
+
+#include "base/id.h"
+#include "control/metrics.h"
+#include "store/bus.h"
+#include "store/store.h"
+
+#define TOPIC_COMPLETED "completed" /* by operation id */
+#define PENDING_MAX 64              /* for each sandbox */
+#define LIST_MAX 256
+
+/* Takes `row`; NULL gives NULL. */
+static Operation *operation_from_row(json_t *row)
+{
+    if (!row)
+        return NULL;
+    Operation operation = {
+        .row = row,
+        .id = json_get_string(row, "id"),
+        .sandbox_id = json_get_string(row, "sandbox_id"),
+        .position = json_get_int(row, "position"),
+        .verb = verb_from_name(json_get_string(row, "verb")),
+        .state = json_get_string(row, "state"),
+        .snapshot_id = json_get_string(row, "snapshot_id"),
+        .params = json_object_get(row, "params_json"),
+        .events = json_object_get(row, "events_json"),
+        .result = json_object_get(row, "result_json"),
+        .error = json_object_get(row, "error_json"),
+        .phases = json_object_get(row, "phases_json"),
+        .created_at = json_get_int(row, "created_at"),
+        .started_at = json_get_int(row, "started_at"),
+        .completed_at = json_get_int(row, "completed_at"),
+        .updated_at = json_get_int(row, "updated_at"),
+    };
+    return g_memdup2(&operation, sizeof operation);
+}
+
+void operation_free(Operation *operation)
+{
+    if (!operation)
+        return;
+    json_decref(operation->row);
+    g_free(operation);
+}
+
+static json_t *event_new(const char *type, int64_t time, const char *message)
+{
+    return json_pack("{s:s, s:I, s:o*}", "type", type, "at", (json_int_t)time, "message",
+                     message ? json_text(message) : NULL);
+}
+
+static void notify_change(const Operation *operation)
+{
+    store_notify(TOPIC_SANDBOX, operation->sandbox_id);
+    store_notify(TOPIC_SANDBOXES, json_get_string(operation->row, "organization_id"));
+}
+
+/* A delete always has room, unless one is waiting already. */
+static bool check_room(const char *sandbox_id, Verb verb, GError **error)
+{
+    auto_json json_t *pending =
+        store_row(SQL("SELECT count(*) AS count, count(*) FILTER (WHERE verb = 'delete') AS deletes"
+                      " FROM operations WHERE sandbox_id = $1 AND completed_at IS NULL",
+                      SQL_TEXT(sandbox_id)),
+                  error);
+    return pending &&
+           (json_get_int(pending, verb == VERB_DELETE ? "deletes" : "count") < PENDING_MAX ||
+            fail(error, ERROR_RATE_LIMITED, "the sandbox has %d operations waiting already",
+                 PENDING_MAX));
+}
+
+static Operation *insert(const char *sandbox_id, Verb verb, const json_t *params,
+                         const char *snapshot_id, GError **error)
+{
+    /* With `coalesce`, PostgreSQL cannot prefer an index of the live ones that it thinks empty. */
+    auto_json json_t *sandbox =
+        store_find("sandbox",
+                   SQL("UPDATE sandboxes SET operation_count = operation_count + 1"
+                       " WHERE id = $1 AND coalesce(deleted_at, 0) = 0"
+                       " RETURNING organization_id, operation_count",
+                       SQL_TEXT(sandbox_id)),
+                   error);
+    int64_t position = json_get_int(sandbox, "operation_count");
+    if (!sandbox || (position > PENDING_MAX && !check_room(sandbox_id, verb, error)))
+        return NULL;
+    int64_t now = clock_now();
+    g_autofree char *id = id_new("op_");
+    auto_json json_t *events = json_pack("[o]", event_new("created", now, NULL));
+    return operation_from_row(store_row(
+        SQL("INSERT INTO operations (id, organization_id, sandbox_id, position, verb, state,"
+            " snapshot_id, params_json, events_json, created_at, updated_at)"
+            " VALUES ($1, $2, $3, $4, $5, 'queued', $6, $7, $8, $9, $9) RETURNING *",
+            SQL_TEXT(id), SQL_TEXT(json_get_string(sandbox, "organization_id")),
+            SQL_TEXT(sandbox_id), SQL_INT(position), SQL_TEXT(verb_name(verb)),
+            SQL_TEXT(snapshot_id), SQL_JSON(params), SQL_JSON(events), SQL_INT(now)),
+        error));
+}
+
+Operation *operation_enqueue(const char *sandbox_id, Verb verb, json_t *params,
+                             const char *snapshot_id, GError **error)
+{
+    auto_json json_t *taken_params = params;
+    g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
+    g_autoptr(Operation) operation =
+        transaction ? insert(sandbox_id, verb, taken_params, snapshot_id, error) : NULL;
+    if (!operation)
+        return NULL;
+    store_notify(TOPIC_QUEUED, sandbox_id);
+    notify_change(operation);
+    return store_commit(transaction, error) ? g_steal_pointer(&operation) : NULL;
+}
+
+Operation *operation_get(const Caller *caller, const char *id, GError **error)
+{
+    if (!id_is_valid(id, "op_")) {
+        error_set(error, ERROR_INVALID, "an operation's id is `op_` and a UUID");
+        return NULL;
+    }
+    return operation_from_row(
+        store_find("operation",
+                   SQL("SELECT * FROM operations WHERE id = $1 AND organization_id = $2",
+                       SQL_TEXT(id), SQL_TEXT(caller->organization_id)),
+                   error));
+}
+
+static GPtrArray *list(Sql sql, GError **error)
+{
+    auto_json json_t *rows = store_rows(sql, error);
+    if (!rows)
+        return NULL;
+    GPtrArray *operations = g_ptr_array_new_with_free_func((GDestroyNotify)operation_free);
+    for (size_t i = 0; i < json_array_size(rows); i++)
+        g_ptr_array_add(operations, operation_from_row(json_incref(json_array_get(rows, i))));
+    return operations;
+}
+
+GPtrArray *operation_list_from(const char *sandbox_id, int64_t position, GError **error)
+{
+    return list(SQL("SELECT * FROM operations WHERE sandbox_id = $1 AND position >= $2"
+                    " ORDER BY position LIMIT $3",
+                    SQL_TEXT(sandbox_id), SQL_INT(position), SQL_INT(LIST_MAX)),
+                error);
+}
+
+GPtrArray *operation_list_pending(const char *sandbox_id, GError **error)
+{
+    return list(SQL("SELECT * FROM operations WHERE sandbox_id = $1 AND completed_at IS NULL"
+                    " ORDER BY position",
+                    SQL_TEXT(sandbox_id)),
+                error);
+}
+
+GPtrArray *operation_list(const Caller *caller, const char *verb, const char *before_id,
+                          int64_t limit, GError **error)
+{
+    return list(SQL("SELECT * FROM operations WHERE organization_id = $1 AND id < $2"
+                    " AND verb = coalesce($3, verb) ORDER BY id DESC LIMIT $4",
+                    SQL_TEXT(caller->organization_id),
+                    SQL_TEXT(before_id ? before_id : ID_AFTER_ALL), SQL_TEXT(verb), SQL_INT(limit)),
+                error);
+}
+
+Operation *operation_wait(const char *id, Deadline deadline, GError **error)
+{
+    g_autoptr(Subscription) completion = bus_subscribe(TOPIC_COMPLETED, id, error);
+    if (!completion)
+        return NULL;
+    for (bool may_wait = true;; may_wait = subscription_wait(completion, deadline)) {
+        g_autoptr(Operation) operation = operation_from_row(store_find(
+            "operation", SQL("SELECT * FROM operations WHERE id = $1", SQL_TEXT(id)), error));
+        if (!operation || operation->completed_at || !may_wait)
+            return g_steal_pointer(&operation);
+    }
+}
+
+bool operation_wait_success(const char *id, Deadline deadline, GError **error)
+{
+    g_autoptr(Operation) operation = operation_wait(id, deadline, error);
+    if (!operation)
+        return false;
+    if (!operation->completed_at)
+        return fail(error, ERROR_TIMEOUT, "timed out waiting for the sandbox's %s",
+                    verb_name(operation->verb));
+    if (operation->error)
+        error_set_from_json(error, operation->error);
+    return !operation->error;
+}
+
+bool operation_mark_running(Operation *operation, const char *event, const char *message,
+                            GError **error)
+{
+    int64_t now = clock_now();
+    if (!operation->started_at)
+        operation->started_at = now;
+    json_array_append_new(operation->events, event_new(event, now, message));
+    notify_change(operation);
+    return store_run(SQL("UPDATE operations SET state = 'running', events_json = $2,"
+                         " started_at = $3, updated_at = $4 WHERE id = $1",
+                         SQL_TEXT(operation->id), SQL_JSON(operation->events),
+                         SQL_INT(operation->started_at), SQL_INT(now)),
+                     error);
+}
+
+bool operation_complete(Operation *operation, const OperationOutcome *outcome, GError **error)
+{
+    int64_t now = clock_now();
+    const GError *failure = outcome->failure;
+    const char *bad_end = outcome->is_canceled ? "canceled" : "failed";
+    auto_json json_t *failure_json = failure ? error_to_json(failure) : NULL;
+    json_array_append_new(operation->events, failure ? event_new(bad_end, now, failure->message)
+                                                     : event_new("completed", now, NULL));
+    const char *end = failure ? bad_end : "succeeded";
+    metrics_observe(TIMING_OPERATION, now - operation->created_at, "verb=\"%s\",state=\"%s\"",
+                    verb_name(operation->verb), end);
+    store_notify(TOPIC_COMPLETED, operation->id);
+    notify_change(operation);
+    return store_run(SQL("UPDATE operations SET state = $2, events_json = $3, result_json = $4,"
+                         " error_json = $5, phases_json = $6, params_json = NULL,"
+                         " completed_at = $7, updated_at = $7 WHERE id = $1",
+                         SQL_TEXT(operation->id), SQL_TEXT(end), SQL_JSON(operation->events),
+                         SQL_JSON(outcome->result), SQL_JSON(failure_json),
+                         SQL_JSON(outcome->phases), SQL_INT(now)),
+                     error);
+}

@@ -1,0 +1,57 @@
+/* Operations: rows that say what is to happen to a sandbox. runner.h carries them out. */
+#pragma once
+
+#include "base/clock.h"
+#include "control/sandbox/sandbox.h"
+
+/* On the bus, by sandbox id: it has a new operation. */
+#define TOPIC_QUEUED "queued"
+
+/* A copy of its row, which owns what the members point to. */
+typedef struct {
+    json_t *row;
+    const char *id, *sandbox_id;
+    int64_t position; /* among the sandbox's, from 1 */
+    Verb verb;
+    const char *state;       /* queued, running, succeeded, failed or canceled */
+    const char *snapshot_id; /* or NULL. It is not collected before the operation is complete. */
+    json_t *params;          /* never a secret */
+    json_t *events;          /* [{type, at, [message]}] */
+    json_t *result;          /* once it has succeeded */
+    json_t *error;           /* once it has failed or been canceled; as error_to_json */
+    json_t *phases;          /* {name: microseconds}, once complete */
+    int64_t created_at, started_at, completed_at, updated_at; /* 0 until then */
+} Operation;
+
+void operation_free(Operation *operation);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Operation, operation_free)
+
+/* Puts it behind the sandbox's others, durably unless the caller's transaction is lazy. Takes
+ * `params`; that and `snapshot_id` may be NULL. A deleted sandbox is ERROR_NOT_FOUND. */
+Operation *operation_enqueue(const char *sandbox_id, Verb verb, json_t *params,
+                             const char *snapshot_id, GError **error);
+
+/* For a client: a malformed id is ERROR_INVALID; a foreign one, ERROR_NOT_FOUND. */
+Operation *operation_get(const Caller *caller, const char *id, GError **error);
+/* Of Operation, in order: the sandbox's from `position` on, or those that are not complete. */
+GPtrArray *operation_list_from(const char *sandbox_id, int64_t position, GError **error);
+GPtrArray *operation_list_pending(const char *sandbox_id, GError **error);
+/* Of Operation, newest first. `before_id` is NULL for the start, and `verb` for any. */
+GPtrArray *operation_list(const Caller *caller, const char *verb, const char *before_id,
+                          int64_t limit, GError **error);
+
+/* The operation as it is when it completes, or at the deadline. */
+Operation *operation_wait(const char *id, Deadline deadline, GError **error);
+/* Waits, and is true if it succeeded. Else sets its error, or ERROR_TIMEOUT. */
+bool operation_wait_success(const char *id, Deadline deadline, GError **error);
+
+/* For the runner, inside a transaction. Each adds an event; `message` may be NULL. */
+bool operation_mark_running(Operation *operation, const char *event, const char *message,
+                            GError **error);
+typedef struct {
+    const json_t *result; /* or NULL, with `failure` */
+    const GError *failure;
+    bool is_canceled;
+    const json_t *phases;
+} OperationOutcome;
+bool operation_complete(Operation *operation, const OperationOutcome *outcome, GError **error);

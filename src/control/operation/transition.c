@@ -1,0 +1,63 @@
+/* The operations that only move a sandbox from one state to another. */
+#include "control/node/node.h"
+#include "control/operation/job.h"
+#include "control/operation/lifecycle.h"
+#include "control/operation/moves.h"
+#include "control/operation/preempt.h"
+#include "store/store.h"
+
+static const char *const methods[] = {
+    [VERB_PAUSE] = WORKER_SANDBOX_PAUSE,  [VERB_SUSPEND] = WORKER_SANDBOX_SUSPEND,
+    [VERB_WAKE] = WORKER_SANDBOX_WAKE,    [VERB_RESUME] = WORKER_SANDBOX_WAKE,
+    [VERB_RESTORE] = WORKER_SANDBOX_WAKE, [VERB_START] = WORKER_SANDBOX_START,
+    [VERB_STOP] = WORKER_SANDBOX_STOP,    [VERB_KILL] = WORKER_SANDBOX_KILL,
+};
+
+/* Many requests may reach a sleeping sandbox at once, and one wake serves them all. */
+static Operation *join_or_enqueue_wake(const char *sandbox_id, GError **error)
+{
+    g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
+    g_autoptr(Sandbox) locked = transaction ? sandbox_lock(sandbox_id, error) : NULL;
+    g_autoptr(GPtrArray) pending = locked ? operation_list_pending(sandbox_id, error) : NULL;
+    if (!pending)
+        return NULL;
+    const Operation *last = pending->len > 0 ? pending->pdata[pending->len - 1] : NULL;
+    if (last && last->verb == VERB_WAKE)
+        return g_ptr_array_steal_index(pending, pending->len - 1);
+    g_autoptr(Operation) wake = operation_enqueue(sandbox_id, VERB_WAKE, NULL, NULL, error);
+    return wake && store_commit(transaction, error) ? g_steal_pointer(&wake) : NULL;
+}
+
+Operation *lifecycle_act(const Sandbox *sandbox, Verb verb, GError **error)
+{
+    g_assert(verb == VERB_DELETE || (verb >= VERB_PAUSE && verb <= VERB_KILL));
+    if (verb == VERB_WAKE)
+        return join_or_enqueue_wake(sandbox->id, error);
+    Operation *operation = operation_enqueue(sandbox->id, verb, NULL, NULL, error);
+    if (operation && verb == VERB_DELETE)
+        preempt_watch(operation);
+    return operation;
+}
+
+static bool perform_transition(Job *job, GError **error)
+{
+    /* What was last stored of a lost sandbox may be only its disk. */
+    return job_call(job, methods[moves_revives(job) ? VERB_START : job->operation->verb], NULL,
+                    error);
+}
+
+const JobKind transition_job = {perform_transition};
+
+static bool perform_delete(Job *job, GError **error)
+{
+    g_autoptr(GError) cause = NULL;
+    auto_json json_t *reply = sandbox_call(job->sandbox, WORKER_SANDBOX_DELETE, &cause);
+    if (!reply && !error_is(cause, ERROR_NOT_FOUND)) {
+        g_propagate_error(error, g_steal_pointer(&cause));
+        return false;
+    }
+    job->status = json_pack("{s:s}", "state", state_name(STATE_DELETED));
+    return true;
+}
+
+const JobKind delete_job = {perform_delete};

@@ -1,0 +1,31 @@
+/* Finding what a sandbox starts from. catalog.h manages templates, releases and tags. */
+#pragma once
+
+#include "control/tenancy/auth.h"
+#include "model/fields.h"
+
+/* What a new sandbox starts from. `row` owns what the members point to. */
+typedef struct {
+    json_t *row;
+    const char *template, *digest;
+    const char *image;       /* for the worker, unless there is a snapshot */
+    const char *snapshot_id; /* for the worker, or NULL */
+    Shape shape;             /* the default; with a snapshot, the only one */
+    bool is_cold;            /* the image is used once, so it is booted with no base snapshot */
+    /* Each may be NULL. */
+    json_t *env, *auto_lifecycle, *network_policy;
+    const char *default_user, *workdir;
+    const char *parent_id; /* of a sandbox's snapshot */
+    const char *node_id;   /* the one that has its files */
+} Release;
+
+/* Takes a row with the columns that the members are named after; NULL gives NULL. */
+Release *release_from_row(json_t *row);
+void release_free(Release *release);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Release, release_free)
+
+/* The organization's own template hides a shared one of the same name. No such template is
+ * ERROR_NOT_FOUND; no such release of it, ERROR_PRECONDITION. */
+Release *template_resolve(const char *organization_id, const char *text, GError **error);
+/* Makes `image` the latest release of the shared template `seed`. */
+bool template_register_seed(const char *image, GError **error);

@@ -1,0 +1,215 @@
+#include "control/tenancy/auth.h"
+
+#include "base/clock.h"
+#include "base/id.h"
+#include "control/tenancy/organization.h"
+#include "control/tenancy/sign_in.h"
+#include "model/fields.h"
+#include "store/store.h"
+
+#include <string.h>
+
+#define NAME_BYTES_MAX 128
+#define KEYS_MAX 1000 /* for each organization */
+#define FIRST_KEY_ID "key_00000000-0000-0000-0000-000000000000"
+#define SELECT_CALLER                                                                              \
+    "SELECT id, organization_id, user_id, role, (SELECT requests_per_second FROM organizations"    \
+    " WHERE id = organization_id) AS requests_per_second FROM api_keys WHERE token_hash = "
+#define SELECT_KEYS                                                                                \
+    "SELECT k.id, k.name, k.role, o.name AS organization, u.name AS user_name, k.created_at"       \
+    " FROM api_keys k JOIN organizations o ON o.id = k.organization_id"                            \
+    " JOIN users u ON u.id = k.user_id"
+
+static const char *const role_names[] = {
+    [ROLE_VIEWER] = "viewer",
+    [ROLE_MEMBER] = "member",
+    [ROLE_ADMIN] = "admin",
+    [ROLE_OPERATOR] = "operator",
+};
+
+const char *role_name(Role role)
+{
+    return role_names[role];
+}
+
+Role role_from_name(const char *name)
+{
+    for (Role role = ROLE_VIEWER; role <= ROLE_OPERATOR; role++)
+        if (g_strcmp0(role_names[role], name) == 0)
+            return role;
+    return ROLE_NONE;
+}
+
+char *auth_hash_token(const char *token)
+{
+    return g_compute_checksum_for_string(G_CHECKSUM_SHA256, token, -1);
+}
+
+/* Copies the id of the row that `sql` returns. */
+static bool read_id(Sql sql, char ret_id[ID_SIZE], GError **error)
+{
+    auto_json json_t *row = store_find("owner", sql, error);
+    return row && g_strlcpy(ret_id, json_get_string(row, "id"), ID_SIZE);
+}
+
+/* Replaces the parts of `owner` that `spec` names, making them if they are new. */
+static bool find_owner(const KeySpec *spec, Caller *owner, GError **error)
+{
+    g_autofree char *organization_id = id_new("org_");
+    g_autofree char *user_id = id_new("usr_");
+    const char *user = spec->organization && !spec->user ? "admin" : spec->user;
+    if (spec->organization &&
+        !read_id(SQL("INSERT INTO organizations (id, name, created_at) VALUES ($1, $2, $3)"
+                     " ON CONFLICT (name) DO UPDATE SET name = $2 RETURNING id",
+                     SQL_TEXT(organization_id), SQL_TEXT(spec->organization), SQL_INT(clock_now())),
+                 owner->organization_id, error))
+        return false;
+    return !user ||
+           read_id(SQL("INSERT INTO users (id, organization_id, name, created_at)"
+                       " VALUES ($1, $2, $3, $4)"
+                       " ON CONFLICT (organization_id, name) DO UPDATE SET name = $3 RETURNING id",
+                       SQL_TEXT(user_id), SQL_TEXT(owner->organization_id), SQL_TEXT(user),
+                       SQL_INT(clock_now())),
+                   owner->user_id, error);
+}
+
+static json_t *insert_key(const char *id, Caller owner, const KeySpec *spec, const char *token,
+                          GError **error)
+{
+    g_autofree char *hash = auth_hash_token(token);
+    if (!find_owner(spec, &owner, error))
+        return NULL;
+    auto_json json_t *keys =
+        store_row(SQL("SELECT count(*) AS count FROM api_keys WHERE organization_id = $1",
+                      SQL_TEXT(owner.organization_id)),
+                  error);
+    if (!keys ||
+        !(json_get_int(keys, "count") < KEYS_MAX ||
+          fail(error, ERROR_QUOTA, "an organization may have %d API keys", KEYS_MAX)) ||
+        !store_run(SQL("INSERT INTO api_keys"
+                       " (id, token_hash, organization_id, user_id, name, role, created_at)"
+                       " VALUES ($1, $2, $3, $4, $5, $6, $7)",
+                       SQL_TEXT(id), SQL_TEXT(hash), SQL_TEXT(owner.organization_id),
+                       SQL_TEXT(owner.user_id), SQL_TEXT(spec->name),
+                       SQL_TEXT(role_name(spec->role)), SQL_INT(clock_now())),
+                   error))
+        return NULL;
+    return store_find("API key", SQL(SELECT_KEYS " WHERE k.id = $1", SQL_TEXT(id)), error);
+}
+
+bool auth_bootstrap(const char *token, GError **error)
+{
+    g_autofree char *hash = auth_hash_token(token);
+    g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
+    if (!transaction)
+        return false;
+    auto_json json_t *key =
+        store_row(SQL("UPDATE api_keys SET token_hash = $2 WHERE id = $1 RETURNING id",
+                      SQL_TEXT(FIRST_KEY_ID), SQL_TEXT(hash)),
+                  error);
+    if (key && json_object_size(key) == 0) {
+        json_decref(key);
+        KeySpec spec = {"admin.token", FIRST_ORGANIZATION, "admin", ROLE_OPERATOR};
+        key = insert_key(FIRST_KEY_ID, (Caller){0}, &spec, token, error);
+    }
+    return key && store_commit(transaction, error);
+}
+
+static json_t *find_key(const char *token, GError **error)
+{
+    g_autofree char *hash = auth_hash_token(token);
+    if (g_str_has_prefix(token, SIGN_IN_TOKEN_PREFIX))
+        return store_row(SQL(SELECT_CALLER "(SELECT key_hash FROM sign_ins"
+                                           " WHERE sign_ins.id = $1 AND sign_ins.expires_at > $2)",
+                             SQL_TEXT(hash), SQL_INT(clock_now())),
+                         error);
+    return store_row(SQL(SELECT_CALLER "$1", SQL_TEXT(hash)), error);
+}
+
+bool auth_identify(const char *token, Caller *ret, GError **error)
+{
+    if (!token)
+        return fail(error, ERROR_UNAUTHORIZED, "the request has no API key");
+    auto_json json_t *key = find_key(token, error);
+    if (!key)
+        return false;
+    if (json_object_size(key) == 0)
+        return fail(error, ERROR_UNAUTHORIZED, "the API key is not valid");
+    g_strlcpy(ret->key_id, json_get_string(key, "id"), ID_SIZE);
+    g_strlcpy(ret->organization_id, json_get_string(key, "organization_id"), ID_SIZE);
+    g_strlcpy(ret->user_id, json_get_string(key, "user_id"), ID_SIZE);
+    ret->role = role_from_name(json_get_string(key, "role"));
+    ret->requests_per_second = json_get_int(key, "requests_per_second");
+    return true;
+}
+
+bool auth_admit(const char *token, Caller *ret, GError **error)
+{
+    return auth_identify(token, ret, error) &&
+           (ret->requests_per_second == 0 || ret->role == ROLE_OPERATOR ||
+            organization_admit(ret->organization_id, ret->requests_per_second, error));
+}
+
+bool auth_require(const Caller *caller, Role role, GError **error)
+{
+    return caller->role >= role ||
+           fail(error, ERROR_FORBIDDEN, "this needs an API key with the role `%s`",
+                role_name(role));
+}
+
+bool auth_check_name(const char *field, const char *name, GError **error)
+{
+    return !name || (*name && strlen(name) <= NAME_BYTES_MAX) ||
+           fail_field(error, field, "`%s` must have 1 to %d bytes", field, NAME_BYTES_MAX);
+}
+
+json_t *auth_create_key(const Caller *caller, const KeySpec *spec, GError **error)
+{
+    if (!auth_require(caller, spec->organization ? ROLE_OPERATOR : MAX(spec->role, ROLE_ADMIN),
+                      error) ||
+        !auth_check_name("name", spec->name, error) ||
+        !auth_check_name("user", spec->user, error) ||
+        !auth_check_name("organization", spec->organization, error))
+        return NULL;
+    g_autofree char *id = id_new("key_");
+    /* The form that the E2B SDKs insist on. */
+    g_autofree char *secret = random_hex(32);
+    g_autofree char *token = g_strconcat("e2b_", secret, NULL);
+    g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
+    auto_json json_t *key = transaction ? insert_key(id, *caller, spec, token, error) : NULL;
+    if (!key || !store_commit(transaction, error))
+        return NULL;
+    json_object_set_new(key, "token", json_string(token));
+    return g_steal_pointer(&key);
+}
+
+json_t *auth_list_keys(const Caller *caller, const char *before_id, int64_t limit, GError **error)
+{
+    return store_rows(SQL(SELECT_KEYS " WHERE ($1 = 1 OR k.organization_id = $2) AND k.id < $3"
+                                      " ORDER BY k.id DESC LIMIT $4",
+                          SQL_INT(caller->role == ROLE_OPERATOR), SQL_TEXT(caller->organization_id),
+                          SQL_TEXT(before_id ? before_id : ID_AFTER_ALL), SQL_INT(limit)),
+                      error);
+}
+
+bool auth_revoke_key(const Caller *caller, const char *key_id, GError **error)
+{
+    if (!id_is_valid(key_id, "key_"))
+        return fail(error, ERROR_INVALID, "a key's id is `key_` and a UUID");
+    if (g_str_equal(key_id, caller->key_id))
+        return fail(error, ERROR_CONFLICT, "a key cannot revoke itself");
+    g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
+    if (!transaction)
+        return false;
+    auto_json json_t *key = store_find("API key",
+                                       SQL("DELETE FROM api_keys WHERE id = $1 AND ($2 = 1 OR "
+                                           "organization_id = $3) RETURNING role",
+                                           SQL_TEXT(key_id), SQL_INT(caller->role == ROLE_OPERATOR),
+                                           SQL_TEXT(caller->organization_id)),
+                                       error);
+    return key && auth_require(caller, role_from_name(json_get_string(key, "role")), error) &&
+           (!g_str_equal(key_id, FIRST_KEY_ID) ||
+            fail(error, ERROR_CONFLICT,
+                 "to replace this key, remove admin.token and restart the daemon")) &&
+           store_commit(transaction, error);
+}

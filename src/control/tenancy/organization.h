@@ -1,0 +1,19 @@
+/* Organizations and their limits. One is a row of {id, name, max_sandboxes, max_snapshots,
+ * requests_per_second, sandbox_count, snapshot_count, user_count, created_at}. */
+#pragma once
+
+#include "control/tenancy/auth.h"
+
+/* `limits` has any of the three as a number, or as null for the default. For operators. */
+json_t *organization_create(const char *name, const json_t *limits, GError **error);
+json_t *organization_set_limits(const char *id, const json_t *limits, GError **error);
+/* An operator sees all, and anyone else their own. */
+json_t *organization_list(const Caller *caller, const char *before_id, int64_t limit,
+                          GError **error);
+/* Adds 1 or -1 to the count of its owner, in the transaction that makes or deletes the sandbox. */
+bool organization_count_sandbox(const char *sandbox_id, int change, GError **error);
+/* Whether the caller is in the organization of the first API key. */
+bool organization_require_first(const Caller *caller, GError **error);
+
+/* Counts a request. ERROR_RATE_LIMITED once this process has served a second's worth too soon. */
+bool organization_admit(const char *id, int64_t requests_per_second, GError **error);
