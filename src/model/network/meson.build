@@ -5,6 +5,7 @@ network_model_dep = declare_dependency(
     'destination.c',
     'host_name.c',
     'policy.c',
+    'request_verdict.c',
     'site.c',
     'upstream_proxy.c',
     'verdict.c',
