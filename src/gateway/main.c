@@ -2,15 +2,15 @@
  * rpc/gateway_methods.h and denies everything until the dialer brings it a policy. */
 #include "base/log.h"
 #include "base/thread.h"
-#include "gateway/chores.h"
 #include "gateway/confine.h"
-#include "gateway/flow.h"
-#include "gateway/lease.h"
-#include "gateway/names.h"
+#include "gateway/net/chores.h"
+#include "gateway/net/flow.h"
+#include "gateway/net/names.h"
+#include "gateway/net/uplink.h"
+#include "gateway/secret/lease.h"
 #include "gateway/tcp.h"
-#include "gateway/trust.h"
+#include "gateway/tls/trust.h"
 #include "gateway/udp.h"
-#include "gateway/uplink.h"
 
 #include <malloc.h>
 #include <poll.h>

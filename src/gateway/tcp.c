@@ -9,10 +9,10 @@
 #include "gateway/tcp.h"
 
 #include "base/thread.h"
-#include "gateway/dns.h"
-#include "gateway/greeting.h"
-#include "gateway/intercept.h"
-#include "gateway/web.h"
+#include "gateway/dns/dns.h"
+#include "gateway/http/web.h"
+#include "gateway/tls/greeting.h"
+#include "gateway/tls/intercept.h"
 
 #include <netinet/in.h>
 #include <poll.h>

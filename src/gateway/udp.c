@@ -2,9 +2,9 @@
 
 #include "base/cleanup.h"
 #include "base/thread.h"
-#include "gateway/datagram.h"
-#include "gateway/dns.h"
-#include "gateway/flow.h"
+#include "gateway/dns/dns.h"
+#include "gateway/net/datagram.h"
+#include "gateway/net/flow.h"
 
 #include <poll.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 /* A guest's DNS queries and the gateway's replies, checked against the C library's parser. */
 #include "fuzz.h"
 
-#include "gateway/dns_message.h"
+#include "gateway/dns/message.h"
 #include "model/network/host_name.h"
 
 /* The name that the policy is asked about is the one that the reply answers. */

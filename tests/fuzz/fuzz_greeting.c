@@ -1,7 +1,7 @@
 /* The first bytes of a guest's connection, checked against what real servers make of them. */
 #include "fuzz.h"
 
-#include "gateway/greeting.h"
+#include "gateway/tls/greeting.h"
 #include "http/head.h"
 
 #include <openssl/err.h>

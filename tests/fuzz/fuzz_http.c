@@ -1,7 +1,7 @@
 /* HTTP heads and bodies, as the server, the client and the proxy read them; gzip; SSE; ranges. */
 #include "fuzz.h"
 
-#include "gateway/echo.h"
+#include "gateway/secret/echo.h"
 #include "http/inflate.h"
 #include "http/proxy.h"
 #include "http/sse.h"

@@ -2,7 +2,7 @@
 #include "fuzz.h"
 
 #include "base/id.h"
-#include "gateway/mask.h"
+#include "gateway/secret/mask.h"
 #include "http/websocket.h"
 #include "model/network/credential_rule.h"
 

@@ -3,6 +3,6 @@ foreach name : ['dialer', 'fiber', 'parsers', 'policy', 'range', 'verdict']
                                      'deps': [dialer_dep]}}
 endforeach
 unit_tests += {'gateway_limits': {
-  'sources': files('test_limits.c', '../../../src/gateway/audit.c', '../../../src/gateway/chores.c',
-                   '../../../src/gateway/names.c', '../../../src/gateway/uplink.c'),
+  'sources': files('test_limits.c', '../../../src/gateway/net/audit.c', '../../../src/gateway/net/chores.c',
+                   '../../../src/gateway/net/names.c', '../../../src/gateway/net/uplink.c'),
   'deps': [gateway_parts_dep]}}

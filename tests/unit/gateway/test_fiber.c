@@ -2,7 +2,7 @@
 
 #include "base/cleanup.h"
 #include "base/stream.h"
-#include "gateway/fiber.h"
+#include "gateway/net/fiber.h"
 
 #include <poll.h>
 #include <sys/socket.h>

@@ -2,8 +2,8 @@
 #include "unit.h"
 
 #include "base/clock.h"
-#include "gateway/audit.h"
-#include "gateway/names.h"
+#include "gateway/net/audit.h"
+#include "gateway/net/names.h"
 
 #include <sys/mman.h>
 

@@ -1,9 +1,9 @@
 #include "unit.h"
 
 #include "gateway/dialer/record.h"
-#include "gateway/dns_message.h"
-#include "gateway/greeting.h"
-#include "gateway/mask.h"
+#include "gateway/dns/message.h"
+#include "gateway/secret/mask.h"
+#include "gateway/tls/greeting.h"
 #include "http/tls.h"
 
 #include <string.h>

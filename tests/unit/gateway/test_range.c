@@ -1,6 +1,6 @@
 #include "unit.h"
 
-#include "gateway/echo.h"
+#include "gateway/secret/echo.h"
 
 #include <string.h>
 

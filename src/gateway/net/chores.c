@@ -1,4 +1,4 @@
-#include "gateway/chores.h"
+#include "gateway/net/chores.h"
 
 #include "base/cleanup.h"
 

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "base/stream.h"
-#include "gateway/audit.h"
+#include "gateway/net/audit.h"
 #include "model/network/host_name.h"
 #include "model/network/verdict.h"
 

@@ -1,8 +1,8 @@
-#include "gateway/intercept.h"
+#include "gateway/tls/intercept.h"
 
-#include "gateway/certificates.h"
-#include "gateway/fiber.h"
-#include "gateway/trust.h"
+#include "gateway/net/fiber.h"
+#include "gateway/tls/certificates.h"
+#include "gateway/tls/trust.h"
 
 #define HANDSHAKE_TIMEOUT SECONDS(20)
 

@@ -1,10 +1,10 @@
-#include "gateway/dns.h"
+#include "gateway/dns/dns.h"
 
-#include "gateway/audit.h"
-#include "gateway/dns_message.h"
-#include "gateway/flow.h"
-#include "gateway/names.h"
-#include "gateway/uplink.h"
+#include "gateway/dns/message.h"
+#include "gateway/net/audit.h"
+#include "gateway/net/flow.h"
+#include "gateway/net/names.h"
+#include "gateway/net/uplink.h"
 #include "model/network/host_name.h"
 
 #include <string.h>

@@ -1,6 +1,6 @@
-#include "gateway/mask.h"
+#include "gateway/secret/mask.h"
 
-#include "gateway/cursor.h"
+#include "gateway/net/cursor.h"
 
 #include <string.h>
 

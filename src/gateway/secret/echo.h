@@ -1,8 +1,8 @@
 /* Keeps the secrets that a connection has carried out of the responses on it. */
 #pragma once
 
-#include "gateway/mask.h"
-#include "gateway/range.h"
+#include "gateway/secret/mask.h"
+#include "gateway/secret/range.h"
 #include "http/proxy.h"
 
 /* For one exchange. Needs no cleanup. */

@@ -1,9 +1,9 @@
-#include "gateway/audit.h"
+#include "gateway/net/audit.h"
 
 #include "base/cleanup.h"
-#include "gateway/chores.h"
-#include "gateway/text_tree.h"
-#include "gateway/uplink.h"
+#include "gateway/net/chores.h"
+#include "gateway/net/text_tree.h"
+#include "gateway/net/uplink.h"
 
 #include <string.h>
 

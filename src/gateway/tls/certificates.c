@@ -1,8 +1,8 @@
-#include "gateway/certificates.h"
+#include "gateway/tls/certificates.h"
 
 #include "base/cleanup.h"
-#include "gateway/text_tree.h"
-#include "gateway/uplink.h"
+#include "gateway/net/text_tree.h"
+#include "gateway/net/uplink.h"
 #include "http/certificate.h"
 
 #include <string.h>

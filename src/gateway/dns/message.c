@@ -1,6 +1,6 @@
-#include "gateway/dns_message.h"
+#include "gateway/dns/message.h"
 
-#include "gateway/cursor.h"
+#include "gateway/net/cursor.h"
 
 #include <string.h>
 

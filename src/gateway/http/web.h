@@ -1,7 +1,7 @@
 /* HTTP from the guest. Each request is decided by itself, and written anew for the upstream. */
 #pragma once
 
-#include "gateway/flow.h"
+#include "gateway/net/flow.h"
 
 /* `is_terminated` says that the guest's TLS ends here, so every Host must be the flow's name. */
 void web_serve(Flow *flow, bool is_terminated);

@@ -1,9 +1,9 @@
-#include "gateway/flow.h"
+#include "gateway/net/flow.h"
 
 #include "base/cleanup.h"
-#include "gateway/chores.h"
-#include "gateway/names.h"
-#include "gateway/uplink.h"
+#include "gateway/net/chores.h"
+#include "gateway/net/names.h"
+#include "gateway/net/uplink.h"
 
 #include <linux/tcp.h>
 #include <netinet/in.h>

@@ -1,9 +1,9 @@
-#include "gateway/web.h"
+#include "gateway/http/web.h"
 
-#include "gateway/echo.h"
-#include "gateway/fiber.h"
-#include "gateway/inject.h"
-#include "gateway/intercept.h"
+#include "gateway/net/fiber.h"
+#include "gateway/secret/echo.h"
+#include "gateway/secret/inject.h"
+#include "gateway/tls/intercept.h"
 
 #include <string.h>
 

@@ -1,8 +1,8 @@
-#include "gateway/lease.h"
+#include "gateway/secret/lease.h"
 
 #include "base/cleanup.h"
-#include "gateway/chores.h"
-#include "gateway/uplink.h"
+#include "gateway/net/chores.h"
+#include "gateway/net/uplink.h"
 
 #include <string.h>
 

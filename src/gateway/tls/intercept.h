@@ -1,7 +1,7 @@
 /* The two TLS sessions of a terminated flow. */
 #pragma once
 
-#include "gateway/flow.h"
+#include "gateway/net/flow.h"
 
 /* Shakes hands with the guest as the flow's name. */
 bool intercept_accept(Flow *flow, GError **error);

@@ -1,4 +1,4 @@
-#include "gateway/range.h"
+#include "gateway/secret/range.h"
 
 #include <inttypes.h>
 #include <string.h>

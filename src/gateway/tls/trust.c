@@ -1,8 +1,8 @@
-#include "gateway/trust.h"
+#include "gateway/tls/trust.h"
 
 #include "base/cleanup.h"
-#include "gateway/text_tree.h"
-#include "gateway/uplink.h"
+#include "gateway/net/text_tree.h"
+#include "gateway/net/uplink.h"
 
 #define MAX_CACHED 64
 #define MAX_CHAIN_LENGTH 16

@@ -1,4 +1,4 @@
-#include "gateway/datagram.h"
+#include "gateway/net/datagram.h"
 
 #include "rpc/gateway_methods.h"
 

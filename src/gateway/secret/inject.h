@@ -1,8 +1,8 @@
 /* Applies the credential rules to a request. */
 #pragma once
 
-#include "gateway/flow.h"
-#include "gateway/mask.h"
+#include "gateway/net/flow.h"
+#include "gateway/secret/mask.h"
 #include "http/head.h"
 
 /* Sets the headers that the flow's rules give this request, records that, and adds the secrets to

@@ -8,12 +8,12 @@
  * A descriptor stays in the loop's epoll set between waits, until it reports what nobody waits for.
  * The loop does not learn when one is closed. But a fiber gets new ones only on its own thread, so
  * what the loop knows of them holds for one visit. */
-#include "gateway/fiber.h"
+#include "gateway/net/fiber.h"
 
 #include "base/cleanup.h"
 #include "base/clock.h"
 #include "base/thread.h"
-#include "gateway/coroutine.h"
+#include "gateway/net/coroutine.h"
 
 #include <poll.h>
 #include <sys/epoll.h>

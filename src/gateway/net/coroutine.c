@@ -1,7 +1,7 @@
 /* A ucontext only starts a coroutine. Later switches are jumps, which unlike swapcontext make no
  * system call. The fortified longjmp would refuse to go to another stack. */
 #undef _FORTIFY_SOURCE
-#include "gateway/coroutine.h"
+#include "gateway/net/coroutine.h"
 
 #include <setjmp.h>
 #include <sys/mman.h>

@@ -1,4 +1,4 @@
-#include "gateway/echo.h"
+#include "gateway/secret/echo.h"
 
 #include <string.h>
 

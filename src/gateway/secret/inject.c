@@ -1,6 +1,6 @@
-#include "gateway/inject.h"
+#include "gateway/secret/inject.h"
 
-#include "gateway/lease.h"
+#include "gateway/secret/lease.h"
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
-#include "gateway/uplink.h"
+#include "gateway/net/uplink.h"
 
 #include "base/cleanup.h"
-#include "gateway/fiber.h"
+#include "gateway/net/fiber.h"
 
 #define CALL_TIMEOUT SECONDS(60)
 

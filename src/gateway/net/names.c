@@ -1,4 +1,4 @@
-#include "gateway/names.h"
+#include "gateway/net/names.h"
 
 #include "base/cleanup.h"
 #include "model/network/host_name.h"

@@ -1,6 +1,6 @@
-#include "gateway/greeting.h"
+#include "gateway/tls/greeting.h"
 
-#include "gateway/cursor.h"
+#include "gateway/net/cursor.h"
 
 #include <string.h>
 
