@@ -123,46 +123,63 @@ int socket_accept(int listener)
 }
 
 typedef struct {
-    char byte;
-    struct iovec vector;
-    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
-    struct msghdr header;
-} Carrier;
+    _Alignas(struct cmsghdr) char bytes[CMSG_SPACE(SOCKET_MAX_FDS * sizeof(int))];
+} Rights;
 
-static struct cmsghdr *carrier_init(Carrier *carrier)
+static ssize_t try_send(int socket, const char *text, const int *fds, size_t fd_count)
 {
-    *carrier = (Carrier){
-        .byte = ' ',
-        .vector = {&carrier->byte, 1},
-        .header = {.msg_iov = &carrier->vector,
-                   .msg_iovlen = 1,
-                   .msg_control = carrier->control,
-                   .msg_controllen = CMSG_LEN(sizeof(int))},
-    };
-    return (struct cmsghdr *)carrier->control;
+    /* A gateway may not call sendmsg. */
+    if (fd_count == 0)
+        return send(socket, text, strlen(text), MSG_NOSIGNAL | MSG_DONTWAIT);
+    size_t size = fd_count * sizeof *fds;
+    Rights rights = {0};
+    struct msghdr message = {.msg_iov = &(struct iovec){(char *)text, strlen(text)},
+                             .msg_iovlen = 1,
+                             .msg_control = rights.bytes,
+                             .msg_controllen = CMSG_SPACE(size)};
+    struct cmsghdr *header = (struct cmsghdr *)rights.bytes;
+    *header = (struct cmsghdr){CMSG_LEN(size), SOL_SOCKET, SCM_RIGHTS};
+    memcpy(CMSG_DATA(header), fds, size);
+    return sendmsg(socket, &message, MSG_NOSIGNAL | MSG_DONTWAIT);
+}
+
+bool socket_send_packet(int socket, const char *text, const int *fds, size_t fd_count,
+                        Deadline deadline, GError **error)
+{
+    g_assert(fd_count <= SOCKET_MAX_FDS);
+    while (try_send(socket, text, fds, fd_count) < 0)
+        if (errno != EAGAIN || deadline_wait_fd(deadline, socket, POLLOUT) <= 0)
+            return fail(error, ERROR_UNAVAILABLE, "cannot send: %s", g_strerror(errno));
+    return true;
+}
+
+bool socket_receive_packet(int socket, void *buffer, size_t size, int *ret_fds, size_t fd_count)
+{
+    g_assert(fd_count <= SOCKET_MAX_FDS);
+    Rights rights;
+    struct msghdr message = {.msg_iov = &(struct iovec){buffer, size},
+                             .msg_iovlen = 1,
+                             .msg_control = rights.bytes,
+                             .msg_controllen = CMSG_LEN(fd_count * sizeof *ret_fds)};
+    ssize_t count = recvmsg(socket, &message, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
+    const struct cmsghdr *header = count < 0 ? NULL : CMSG_FIRSTHDR(&message);
+    if (header && header->cmsg_type == SCM_RIGHTS)
+        memcpy(ret_fds, CMSG_DATA(header), header->cmsg_len - CMSG_LEN(0));
+    return count == (ssize_t)size;
 }
 
 bool socket_send_fd(int socket, int fd, Deadline deadline, GError **error)
 {
-    Carrier carrier;
-    struct cmsghdr *rights = carrier_init(&carrier);
-    *rights = (struct cmsghdr){CMSG_LEN(sizeof fd), SOL_SOCKET, SCM_RIGHTS};
-    memcpy(CMSG_DATA(rights), &fd, sizeof fd);
-    return (deadline_wait_fd(deadline, socket, POLLOUT) > 0 &&
-            sendmsg(socket, &carrier.header, MSG_NOSIGNAL | MSG_DONTWAIT) == 1) ||
+    return socket_send_packet(socket, " ", &fd, 1, deadline, NULL) ||
            fail(error, ERROR_CLOSED, "the peer did not take the descriptor");
 }
 
 int socket_receive_fd(int socket, Deadline deadline, GError **error)
 {
-    Carrier carrier;
-    struct cmsghdr *rights = carrier_init(&carrier);
     int fd = -1;
-    if (deadline_wait_fd(deadline, socket, POLLIN) > 0 &&
-        recvmsg(socket, &carrier.header, MSG_CMSG_CLOEXEC | MSG_DONTWAIT) == 1 &&
-        rights->cmsg_type == SCM_RIGHTS && rights->cmsg_len == CMSG_LEN(sizeof fd))
-        memcpy(&fd, CMSG_DATA(rights), sizeof fd);
-    else
+    if (deadline_wait_fd(deadline, socket, POLLIN) > 0)
+        socket_receive_packet(socket, &(char){0}, 1, &fd, 1);
+    if (fd < 0)
         error_set(error, ERROR_PROTOCOL, "the descriptor did not arrive");
     return fd;
 }

@@ -24,6 +24,13 @@ bool socket_connect(int fd, const struct sockaddr *address, socklen_t size, Dead
  * Returns -1 once the listener has been shut down. */
 int socket_accept(int listener);
 
+#define SOCKET_MAX_FDS 2
+/* Sends `text` in one piece over a Unix socket, with descriptors that it borrows. */
+bool socket_send_packet(int socket, const char *text, const int *fds, size_t fd_count,
+                        Deadline deadline, GError **error);
+/* Reads `size` bytes that have arrived. Descriptors that came with them are the caller's, even
+ * after a failure, and the rest of `ret_fds` is left alone. */
+bool socket_receive_packet(int socket, void *buffer, size_t size, int *ret_fds, size_t fd_count);
 /* Pass a descriptor over a Unix socket, on one byte of its own: a space. */
 bool socket_send_fd(int socket, int fd, Deadline deadline, GError **error);
 int socket_receive_fd(int socket, Deadline deadline, GError **error);

@@ -22,7 +22,7 @@
 /* Relay buffers are taken and freed for each request; below this, that costs no system call. */
 #define HEAP_SLACK (4 << 20)
 
-static json_t *configure(ChannelCall *call, GError **error)
+static json_t *configure(RpcCall *call, GError **error)
 {
     g_auto(NetworkRules) rules = {
         network_site_from_json(json_object_get(call->params, "site"), error)};
@@ -40,18 +40,18 @@ static json_t *configure(ChannelCall *call, GError **error)
     return json_object();
 }
 
-static json_t *stats(G_GNUC_UNUSED ChannelCall *call, G_GNUC_UNUSED GError **error)
+static json_t *stats(G_GNUC_UNUSED RpcCall *call, G_GNUC_UNUSED GError **error)
 {
     return flows_stats();
 }
 
-static json_t *settle(G_GNUC_UNUSED ChannelCall *call, G_GNUC_UNUSED GError **error)
+static json_t *settle(G_GNUC_UNUSED RpcCall *call, G_GNUC_UNUSED GError **error)
 {
     audit_settle();
     return json_object();
 }
 
-static const ChannelMethod methods[] = {
+static const RpcMethod methods[] = {
     {GATEWAY_CONFIGURE, configure},
     {GATEWAY_STATS, stats},
     {GATEWAY_SETTLE, settle},

@@ -1,6 +1,5 @@
 rpc_dep = declare_dependency(
   link_with: static_library('rpc', files(
-    'channel.c',
     'rpc.c',
   ), dependencies: base_dep),
   dependencies: base_dep)

@@ -15,14 +15,14 @@
 
 static NetworkSite *site;
 
-static json_t *attach(ChannelCall *call, GError **error)
+static json_t *attach(RpcCall *call, GError **error)
 {
     return tenant_attach(json_get_string(call->params, "gateway"), g_steal_fd(&call->fds[0]), error)
                ? json_object()
                : NULL;
 }
 
-static json_t *configure(ChannelCall *call, GError **error)
+static json_t *configure(RpcCall *call, GError **error)
 {
     g_auto(NetworkRules) rules = {
         network_site_ref(site),
@@ -34,31 +34,31 @@ static json_t *configure(ChannelCall *call, GError **error)
                : NULL;
 }
 
-static json_t *stats(ChannelCall *call, G_GNUC_UNUSED GError **error)
+static json_t *stats(RpcCall *call, G_GNUC_UNUSED GError **error)
 {
     return tenant_stats(json_get_string(call->params, "gateway"));
 }
 
-static json_t *settle(ChannelCall *call, G_GNUC_UNUSED GError **error)
+static json_t *settle(RpcCall *call, G_GNUC_UNUSED GError **error)
 {
     tenant_settle(json_get_string(call->params, "gateway"));
     return json_object();
 }
 
-static json_t *attend(ChannelCall *call, G_GNUC_UNUSED GError **error)
+static json_t *attend(RpcCall *call, G_GNUC_UNUSED GError **error)
 {
     api_link_add(g_steal_fd(&call->fds[0]));
     return json_object();
 }
 
-static json_t *flush_audit(ChannelCall *call, GError **error)
+static json_t *flush_audit(RpcCall *call, GError **error)
 {
     const char *sandbox_id = json_get_string(call->params, "sandbox_id");
     tenants_settle(sandbox_id);
     return spools_ship(sandbox_id, error) ? json_object() : NULL;
 }
 
-static const ChannelMethod methods[] = {
+static const RpcMethod methods[] = {
     {DIALER_ATTACH, attach},
     {DIALER_CONFIGURE, configure},
     {DIALER_STATS, stats},

@@ -43,7 +43,7 @@ static bool read_route(const json_t *params, EgressRoute *route, Address *addres
            fail(error, ERROR_INVALID, "`address` is not an address");
 }
 
-static json_t *dial(ChannelCall *call, GError **error)
+static json_t *dial(RpcCall *call, GError **error)
 {
     g_auto(GatewayPeer) caller = {0};
     EgressRoute route = {0};
@@ -63,7 +63,7 @@ static json_t *dial(ChannelCall *call, GError **error)
 }
 
 /* Under `deny`, a name reaches the resolver only on the way to a connection. */
-static const char *read_lookup(const ChannelCall *call, GError **error)
+static const char *read_lookup(const RpcCall *call, GError **error)
 {
     g_auto(GatewayPeer) caller = {0};
     const char *name = NULL;
@@ -76,7 +76,7 @@ static const char *read_lookup(const ChannelCall *call, GError **error)
     return verdict_enforce(&verdict, name, error) ? name : NULL;
 }
 
-static json_t *resolve(ChannelCall *call, GError **error)
+static json_t *resolve(RpcCall *call, GError **error)
 {
     const char *name = read_lookup(call, error);
     g_autoptr(GArray) addresses = name ? resolver_find(name, AF_INET, error) : NULL;
@@ -90,7 +90,7 @@ static json_t *resolve(ChannelCall *call, GError **error)
     return json_pack("{s:o}", "addresses", texts);
 }
 
-static json_t *query(ChannelCall *call, GError **error)
+static json_t *query(RpcCall *call, GError **error)
 {
     const char *name = read_lookup(call, error);
     int64_t type = 0;
@@ -100,7 +100,7 @@ static json_t *query(ChannelCall *call, GError **error)
     return reply ? json_pack("{s:s}", "reply_base64", reply) : NULL;
 }
 
-static json_t *find_authorities(ChannelCall *call, GError **error)
+static json_t *find_authorities(RpcCall *call, GError **error)
 {
     const char *subject = NULL;
     return json_read_string(call->params, "name_base64", JSON_REQUIRED, &subject, error)
@@ -108,7 +108,7 @@ static json_t *find_authorities(ChannelCall *call, GError **error)
                : NULL;
 }
 
-static json_t *issue(ChannelCall *call, GError **error)
+static json_t *issue(RpcCall *call, GError **error)
 {
     g_auto(GatewayPeer) caller = {0};
     const char *key = NULL;
@@ -136,7 +136,7 @@ static bool may_lease(const NetworkRules *rules, const ValuePart *credential, co
     return false;
 }
 
-static json_t *lease(ChannelCall *call, GError **error)
+static json_t *lease(RpcCall *call, GError **error)
 {
     g_auto(GatewayPeer) caller = {0};
     const char *host = NULL;
@@ -155,7 +155,7 @@ static json_t *lease(ChannelCall *call, GError **error)
                          error);
 }
 
-static json_t *open_spool(ChannelCall *call, GError **error)
+static json_t *open_spool(RpcCall *call, GError **error)
 {
     g_auto(GatewayPeer) caller = {0};
     if (!caller_of(call, &caller, error) || !spool_check_backlog(caller.sandbox_id, error))
@@ -164,7 +164,7 @@ static json_t *open_spool(ChannelCall *call, GError **error)
     return call->result_fd < 0 ? NULL : json_object();
 }
 
-const ChannelMethod gateway_requests[] = {
+const RpcMethod gateway_requests[] = {
     {DIALER_DIAL, dial},
     {DIALER_RESOLVE, resolve},
     {DIALER_QUERY, query},

@@ -1,6 +1,6 @@
 /* All that a gateway may ask of the dialer. Each call is checked against the rules anew. */
 #pragma once
 
-#include "rpc/channel.h"
+#include "rpc/rpc.h"
 
-extern const ChannelMethod gateway_requests[];
+extern const RpcMethod gateway_requests[];

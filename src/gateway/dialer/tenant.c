@@ -27,7 +27,7 @@ void caller_clear(GatewayPeer *caller)
     network_rules_clear(&caller->rules);
 }
 
-bool caller_of(const ChannelCall *call, GatewayPeer *caller, GError **error)
+bool caller_of(const RpcCall *call, GatewayPeer *caller, GError **error)
 {
     Tenant *tenant = call->context;
     SCOPE_LOCK(&lock);
@@ -115,8 +115,8 @@ bool tenant_configure(const char *name, const char *sandbox_id, const NetworkRul
     auto_json json_t *params =
         json_pack("{s:o, s:o}", "policy", network_policy_to_json(rules->policy), "site",
                   network_site_to_json(rules->site));
-    ChannelRequest request = {GATEWAY_CONFIGURE, params, deadline_in(CONFIGURE_TIMEOUT),
-                              (int[]){names_fd, spool_fd}, spool_fd < 0 ? 1 : 2};
+    RpcRequest request = {GATEWAY_CONFIGURE, params, deadline_in(CONFIGURE_TIMEOUT),
+                          .fds = (int[]){names_fd, spool_fd}, .fd_count = spool_fd < 0 ? 1 : 2};
     g_autoptr(GError) cause = NULL;
     auto_json json_t *result = channel_call(channel, &request, &cause);
     /* A gateway's words go no further: the worker would have to read them. */
@@ -131,9 +131,9 @@ static json_t *ask(const char *name, const char *method)
     const Tenant *tenant = find_tenant(name, NULL);
     g_autoptr(Channel) channel = tenant ? channel_ref(tenant->channel) : NULL;
     g_mutex_unlock(&lock);
-    return channel ? channel_call(channel,
-                                  &(ChannelRequest){method, NULL, deadline_in(ASK_TIMEOUT)}, NULL)
-                   : NULL;
+    return channel
+               ? channel_call(channel, &(RpcRequest){method, NULL, deadline_in(ASK_TIMEOUT)}, NULL)
+               : NULL;
 }
 
 json_t *tenant_stats(const char *name)

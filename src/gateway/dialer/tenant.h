@@ -3,8 +3,8 @@
 #pragma once
 
 #include "model/network/verdict.h"
-#include "rpc/channel.h"
 #include "rpc/gateway_methods.h"
+#include "rpc/rpc.h"
 
 /* Takes `fd`. */
 bool tenant_attach(const char *name, int fd, GError **error);
@@ -23,6 +23,6 @@ typedef struct {
 } GatewayPeer;
 
 /* Fails for a gateway that has no sandbox yet. */
-bool caller_of(const ChannelCall *call, GatewayPeer *caller, GError **error);
+bool caller_of(const RpcCall *call, GatewayPeer *caller, GError **error);
 void caller_clear(GatewayPeer *caller);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(GatewayPeer, caller_clear)

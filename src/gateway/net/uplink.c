@@ -8,7 +8,7 @@
 static GMutex lock;
 static Channel *current;
 
-void uplink_replace(int fd, const ChannelMethod *methods)
+void uplink_replace(int fd, const RpcMethod *methods)
 {
     SCOPE_LOCK(&lock);
     if (current)
@@ -20,7 +20,7 @@ void uplink_replace(int fd, const ChannelMethod *methods)
 
 typedef struct {
     Channel *channel;
-    ChannelRequest request;
+    RpcRequest request;
     json_t *result;
 } Call;
 

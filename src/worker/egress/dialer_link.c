@@ -36,7 +36,9 @@ json_t *dialer_link_call(const char *method, json_t *params, int fd, GError **er
 {
     auto_json json_t *owned = params;
     return channel_call(
-        dialer, &(ChannelRequest){method, owned, deadline_in(CALL_TIMEOUT), &fd, fd >= 0}, error);
+        dialer,
+        &(RpcRequest){method, owned, deadline_in(CALL_TIMEOUT), .fds = &fd, .fd_count = fd >= 0},
+        error);
 }
 
 /* The worker keeps neither end, so no secret and no record passes through it. */

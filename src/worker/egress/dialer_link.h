@@ -1,7 +1,6 @@
 /* The worker's channel to the dialer, and the api's methods that only pass through it. */
 #pragma once
 
-#include "rpc/channel.h"
 #include "rpc/rpc.h"
 
 extern const RpcMethod dialer_link_methods[];

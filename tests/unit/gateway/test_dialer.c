@@ -58,14 +58,14 @@ static void *play_api(void *data)
     return NULL;
 }
 
-static json_t *agree(G_GNUC_UNUSED ChannelCall *call, G_GNUC_UNUSED GError **error)
+static json_t *agree(G_GNUC_UNUSED RpcCall *call, G_GNUC_UNUSED GError **error)
 {
     return json_object();
 }
 
 static Channel *play_gateway(const char *name, const char *policy, const char *site)
 {
-    static const ChannelMethod methods[] = {{GATEWAY_CONFIGURE, agree}, {0}};
+    static const RpcMethod methods[] = {{GATEWAY_CONFIGURE, agree}, {0}};
     int ends[2];
     assert_int_equal(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends), 0);
     Channel *channel = channel_start(
@@ -79,7 +79,7 @@ static Channel *play_gateway(const char *name, const char *policy, const char *s
 static json_t *ask(Channel *channel, const char *method, const char *params, GError **error)
 {
     auto_json json_t *json = quoted_json(params);
-    return channel_call(channel, &(ChannelRequest){method, json, deadline_in(SECONDS(60))}, error);
+    return channel_call(channel, &(RpcRequest){method, json, deadline_in(SECONDS(60))}, error);
 }
 
 static void assert_forbidden(Channel *channel, const char *method, const char *params)
