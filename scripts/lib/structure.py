@@ -47,6 +47,8 @@ WRITES = {
     "control/builds/cache": {"build_files", "build_pins"},
     "control/builds/log": {"build_logs"},
     "control/cluster/cluster": {"nodes"},
+    "control/e2b/record": {"e2b_sandboxes"},
+    "control/e2b/reservation": {"e2b_builds"},
     "control/egress/authority": {"authorities"},
     "control/egress/credential": {"credentials", "narrowed_names"},
     "control/egress/lease": {"credential_uses"},

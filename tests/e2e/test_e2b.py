@@ -340,6 +340,36 @@ def test_forks_outlast_their_making_and_are_listed_in_pages(api, rest):
         assert rest("DELETE", f"/sandboxes/{ids[1]}").status == 204
 
 
+@pytest.mark.slow
+def test_a_crash_leaves_the_sdk_what_the_core_has(make_daemon):
+    daemon = make_daemon()
+    rest = Rest(daemon.api)
+
+    def cut_short(point, method, path, body):
+        daemon.crash_at(point)
+        with pytest.raises(ConnectionError):
+            rest(method, path, body)
+        assert daemon.has_crashed()
+        daemon.wait_ready()
+        operations = "/v1/operations"
+        wait_until(lambda: all(each["completed_at"] for each in daemon.api.items(operations)))
+        return rest("GET", "/v2/sandboxes?order=asc").json
+
+    request = {"templateID": "base", "timeout": 3600}
+    (parent,) = cut_short("operation-accepted", "POST", "/v2/sandboxes", request)
+    path = f"/sandboxes/{parent['sandboxID']}"
+    for number, point in enumerate(["operation-performed", "operation-recorded"]):
+        network = {"denyOut": [f"203.0.113.{number}"]}
+        (parent,) = cut_short(point, "PUT", f"{path}/network", network)
+        assert policy_of(daemon.api, {})["egress"]["deny"] == [{"ip": f"203.0.113.{number}"}]
+        assert parent.get("network") == network
+    for count, point in enumerate(["fork-saved", "fork-children-queued"], 2):
+        listed = cut_short(point, "POST", f"{path}/fork", {"timeout": 86400})
+        assert len(listed) == len(daemon.sandboxes()) == count
+        assert listed[-1]["network"] == network
+        assert seconds_until(listed[-1]["endAt"]) > 80000
+
+
 def test_a_name_that_fits_a_template_and_a_snapshot_deletes_neither(api, rest, box):
     made = rest("POST", f"{box.path}/snapshots", {"name": "e2b-twin", "memory": False}).json
     assert rest("POST", "/v3/templates", {"name": "e2b-twin"}).status == 202

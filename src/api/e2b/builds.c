@@ -7,11 +7,11 @@
 #include "base/id.h"
 #include "control/builds/blob.h"
 #include "control/builds/build.h"
+#include "control/e2b/reservation.h"
 #include "control/node/node.h"
 #include "control/seal/seal.h"
 #include "control/template/catalog.h"
 #include "model/template/image_reference.h"
-#include "store/store.h"
 
 #include <string.h>
 
@@ -42,24 +42,6 @@ static bool read_shape(const json_t *body, Shape *ret, GError **error)
            fields_check_shape(*ret, error);
 }
 
-static bool reserve(const Caller *caller, const char *name, const char *id, const json_t *request,
-                    GError **error)
-{
-    g_autoptr(GError) cause = NULL;
-    if (!catalog_create(caller, name, &(TemplateChange){0}, &cause) &&
-        !error_is(cause, ERROR_CONFLICT))
-        return fail(error, error_code(cause), "%s", cause->message);
-    g_autoptr(Transaction) transaction = store_begin(STORE_LAZY, error);
-    auto_json json_t *template = transaction ? catalog_lock(caller, name, error) : NULL;
-    return template &&
-           store_run(SQL("INSERT INTO e2b_builds (id, template_id, request_json, created_at)"
-                         " VALUES ($1, $2, $3, $4)",
-                         SQL_TEXT(id), SQL_TEXT(json_get_string(template, "id")), SQL_JSON(request),
-                         SQL_INT(clock_now())),
-                     error) &&
-           store_commit(transaction, error);
-}
-
 static bool request_build(ApiCall *call, GError **error)
 {
     const char *text = json_get_string(call->body, "alias"); /* as older SDKs call it */
@@ -72,9 +54,8 @@ static bool request_build(ApiCall *call, GError **error)
         return false;
     const char *name = reference.name;
     g_autofree char *id = id_new(BUILD_ID_PREFIX);
-    auto_json json_t *request =
-        json_pack("{s:O, s:o}", "tags", tags, "shape", shape_to_json(shape));
-    return reserve(&call->caller, name, id, request, error) &&
+    E2bReservation reservation = {.build_id = id, .tags = tags, .shape = shape};
+    return e2b_reservation_add(&call->caller, name, &reservation, error) &&
            api_respond(call, 202,
                        json_pack("{s:s, s:s, s:[s], s:[s], s:O, s:b}", "templateID", name,
                                  "buildID", id + strlen(BUILD_ID_PREFIX), "names", name, "aliases",
@@ -126,17 +107,10 @@ static bool upload_files(ApiCall *call, GError **error)
 }
 
 /* A buildID is our id without its prefix. */
-static json_t *find_reservation(const ApiCall *call, GError **error)
+static bool find_reservation(const ApiCall *call, E2bReservation *ret, GError **error)
 {
     g_autofree char *id = g_strconcat(BUILD_ID_PREFIX, api_parameter(call, "build"), NULL);
-    return store_find(
-        "build",
-        SQL("SELECT e.id, e.request_json, b.id AS started FROM e2b_builds e"
-            " JOIN templates t ON t.id = e.template_id LEFT JOIN builds b ON b.id = e.id"
-            " WHERE e.id = $1 AND t.organization_id = $2 AND t.name = $3",
-            SQL_TEXT(id), SQL_TEXT(call->caller.organization_id),
-            SQL_TEXT(api_parameter(call, "template"))),
-        error);
+    return e2b_reservation_find(&call->caller, api_parameter(call, "template"), id, ret, error);
 }
 
 static json_t *read_logins(const json_t *body, GError **error)
@@ -165,17 +139,18 @@ static json_t *read_logins(const json_t *body, GError **error)
 static bool start_build(ApiCall *call, GError **error)
 {
     const json_t *body = call->body;
-    auto_json json_t *reservation = find_reservation(call, error);
-    if (!reservation)
+    g_auto(E2bReservation) reservation = {0};
+    if (!find_reservation(call, &reservation, error))
         return false;
-    if (json_get_string(reservation, "started")) /* the SDKs retry */
+    if (reservation.has_started) /* the SDKs retry */
         return api_respond_empty(call, 202);
-    const json_t *request = json_object_get(reservation, "request_json");
     auto_json json_t *logins = read_logins(body, error);
-    BuildSpec spec = {
-        api_parameter(call, "template"),  json_get_string(reservation, "id"),
-        json_object_get(request, "tags"), shape_from_json(json_object_get(request, "shape")),
-        .is_open_by_default = true,       .logins = logins};
+    BuildSpec spec = {.template = api_parameter(call, "template"),
+                      .id = reservation.build_id,
+                      .tags = reservation.tags,
+                      .shape = reservation.shape,
+                      .is_open_by_default = true,
+                      .logins = logins};
     for (size_t i = 0; i < json_array_size(spec.tags); i++)
         json_array_set_new(
             spec.tags, i,
@@ -231,12 +206,12 @@ static bool get_status(ApiCall *call, GError **error)
 {
     const char *id = api_parameter(call, "build");
     int64_t offset = 0;
-    auto_json json_t *reservation = find_reservation(call, error);
+    g_auto(E2bReservation) reservation = {0};
     auto_json json_t *build = NULL;
-    if (!reservation || !e2b_query_int(call, "logsOffset", 0, INT32_MAX, &offset, error) ||
-        (json_get_string(reservation, "started") &&
-         !(build = build_read_log(&call->caller, json_get_string(reservation, "id"), offset, 0,
-                                  error))))
+    if (!find_reservation(call, &reservation, error) ||
+        !e2b_query_int(call, "logsOffset", 0, INT32_MAX, &offset, error) ||
+        (reservation.has_started &&
+         !(build = build_read_log(&call->caller, reservation.build_id, offset, 0, error))))
         return false;
     return api_respond(
         call, 200,

@@ -1,8 +1,8 @@
 /* New sandboxes: from a template, and as forks. */
 #include "api/e2b/names.h"
 #include "api/e2b/network.h"
-#include "api/e2b/record.h"
 #include "api/e2b/reply.h"
+#include "api/e2b/sandbox.h"
 #include "api/router.h"
 #include "base/tool.h"
 #include "control/guest/guest.h"
@@ -31,49 +31,43 @@ static bool read_lifecycle(const ApiCall *call, Expiry *expiry, IdlePolicy *poli
            fail(error, ERROR_INVALID, "`autoResume` needs `autoPauseMemory`");
 }
 
-/* Returns the settings for its record. */
-static json_t *read_request(const ApiCall *call, SandboxSpec *spec, GError **error)
+static bool read_request(const ApiCall *call, SandboxSpec *spec, E2bSettings *settings,
+                         GError **error)
 {
     const json_t *body = call->body;
-    const char *template = NULL;
-    json_t *network = NULL;
-    bool has_internet = true;
-    if (!e2b_refuse_fields(body, ARGV("volumeMounts", "mcp", "iam"), error) ||
-        !json_read_string(body, "templateID", JSON_REQUIRED, &template, error) ||
-        !json_read_object(body, "metadata", JSON_OPTIONAL, &spec->metadata, error) ||
-        !json_read_object(body, "envVars", JSON_OPTIONAL, &spec->env, error) ||
-        !json_read_bool(body, "allow_internet_access", JSON_OPTIONAL, &has_internet, error) ||
-        !json_read_object(body, "network", JSON_OPTIONAL, &network, error) ||
-        !e2b_network_check_ingress(network, call->http->request, error))
-        return NULL;
-    auto_json json_t *settings = json_pack("{s:s, s:b, s:O*}", "templateID", template,
-                                           "allowInternetAccess", has_internet, "network", network);
-    return e2b_check_settings(settings, error) ? g_steal_pointer(&settings) : NULL;
+    return e2b_refuse_fields(body, ARGV("volumeMounts", "mcp", "iam"), error) &&
+           json_read_string(body, "templateID", JSON_REQUIRED, &settings->template, error) &&
+           json_read_object(body, "metadata", JSON_OPTIONAL, &spec->metadata, error) &&
+           json_read_object(body, "envVars", JSON_OPTIONAL, &spec->env, error) &&
+           json_read_bool(body, "allow_internet_access", JSON_OPTIONAL, &settings->has_internet,
+                          error) &&
+           json_read_object(body, "network", JSON_OPTIONAL, &settings->network, error) &&
+           e2b_network_check_ingress(settings->network, call->http->request, error);
 }
 
-/* Returns {id, operation_id}. */
+/* Returns {operation_id}. */
 static json_t *enqueue(void *data, GError **error)
 {
     const ApiCall *call = data;
-    g_autofree char *id = e2b_id_new();
     IdlePolicy idle_policy = {0};
     SandboxSpec spec = {.idle_policy = &idle_policy};
-    auto_json json_t *settings = read_request(call, &spec, error);
-    if (!settings || !read_lifecycle(call, &spec.expiry, &idle_policy, error))
+    E2bSettings settings = {.has_internet = true};
+    if (!read_request(call, &spec, &settings, error) ||
+        !read_lifecycle(call, &spec.expiry, &idle_policy, error))
         return NULL;
+    auto_json json_t *encoded = e2b_settings_encode(&settings, error);
     g_autofree char *template =
-        e2b_name_for_create(&call->caller, json_get_string(settings, "templateID"), error);
+        encoded ? e2b_name_for_create(&call->caller, settings.template, error) : NULL;
     g_autoptr(Transaction) transaction = template ? store_begin(STORE_DURABLE, error) : NULL;
-    auto_json json_t *policy =
-        transaction ? e2b_network_policy(&call->caller, json_object_get(settings, "network"),
-                                         json_get_bool(settings, "allowInternetAccess"), error)
-                    : NULL;
+    auto_json json_t *policy = transaction ? e2b_network_policy(&call->caller, settings.network,
+                                                                settings.has_internet, error)
+                                           : NULL;
     spec.template = template;
     spec.network_policy = policy;
+    spec.hook = (Hook){E2B_HOOK_CREATE, encoded};
     g_autoptr(Operation) create = policy ? lifecycle_create(&call->caller, &spec, error) : NULL;
-    return create && e2b_sandbox_insert(id, create->sandbox_id, settings, error) &&
-                   store_commit(transaction, error)
-               ? json_pack("{s:s, s:s}", "id", id, "operation_id", create->id)
+    return create && store_commit(transaction, error)
+               ? json_pack("{s:s}", "operation_id", create->id)
                : NULL;
 }
 
@@ -87,64 +81,57 @@ static json_t *enqueue_once(ApiCall *call, GError **error)
                : NULL;
 }
 
-static bool create_sandbox(ApiCall *call, GError **error)
+static Operation *await_result(const char *operation_id, GError **error)
 {
-    auto_json json_t *queued = enqueue_once(call, error);
-    if (!queued || !operation_wait_success(json_get_string(queued, "operation_id"),
-                                           deadline_in(E2B_OPERATION_TIMEOUT), error))
-        return false;
-    json_object_update(call->parameters, queued);
-    g_autoptr(E2bSandbox) sandbox = e2b_sandbox_of(call, error);
-    return sandbox && api_respond(call, 201, e2b_sandbox_to_json(sandbox, call->http));
-}
-
-/* `result` is one of a fork's. The child has its parent's settings, and tokens of its own. */
-static E2bSandbox *adopt_child(const E2bSandbox *parent, const json_t *result, int64_t lifetime,
-                               GError **error)
-{
-    const char *sandbox_id = json_get_string(result, "sandbox_id");
-    if (!sandbox_id) {
-        error_set_from_json(error, json_object_get(result, "error"));
-        return NULL;
-    }
-    g_autofree char *id = e2b_id_new();
-    g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
-    return transaction && e2b_sandbox_insert(id, sandbox_id, parent->settings, error) &&
-                   expiry_set(sandbox_id, lifetime, error) && store_commit(transaction, error)
-               ? e2b_sandbox_load(id, error)
+    return operation_wait_success(operation_id, deadline_in(E2B_OPERATION_TIMEOUT), error)
+               ? operation_wait(operation_id, 0, error)
                : NULL;
 }
 
-static json_t *run_fork(const E2bSandbox *parent, int64_t count, GError **error)
+static bool create_sandbox(ApiCall *call, GError **error)
 {
-    if (!guest_admit(parent->core, GUEST_USE_ACCESS, error))
-        return NULL;
-    g_autoptr(Operation) queued = lifecycle_fork(parent->core, count, error);
-    g_autoptr(Operation) done =
-        queued && operation_wait_success(queued->id, deadline_in(E2B_OPERATION_TIMEOUT), error)
-            ? operation_wait(queued->id, 0, error)
-            : NULL;
-    return done ? json_incref(json_object_get(done->result, "results")) : NULL;
+    auto_json json_t *queued = enqueue_once(call, error);
+    g_autoptr(Operation) create =
+        queued ? await_result(json_get_string(queued, "operation_id"), error) : NULL;
+    if (!create)
+        return false;
+    /* For the audit log. */
+    json_object_update(call->parameters, queued);
+    json_object_set_new(call->parameters, "sandbox_id", json_string(create->sandbox_id));
+    g_autoptr(E2bSandbox) sandbox = e2b_sandbox_load_by_core(create->sandbox_id, error);
+    return sandbox && api_respond(call, 201, e2b_sandbox_to_json(sandbox, call->http));
+}
+
+static json_t *fork_result_to_json(const ApiCall *call, const json_t *result)
+{
+    g_autoptr(GError) failure = NULL;
+    const char *sandbox_id = json_get_string(result, "sandbox_id");
+    g_autoptr(E2bSandbox) child =
+        sandbox_id ? e2b_sandbox_load_by_core(sandbox_id, &failure) : NULL;
+    if (child)
+        return json_pack("{s:o}", "sandbox", e2b_sandbox_to_json(child, call->http));
+    if (!sandbox_id)
+        error_set_from_json(&failure, json_object_get(result, "error"));
+    return json_pack("{s:o}", "error", e2b_error_to_json(failure));
 }
 
 static bool fork_sandbox(ApiCall *call, GError **error)
 {
-    int64_t count = 1;
     int64_t lifetime = OLD_LIFETIME;
+    ForkSpec spec = {.count = 1, .lifetime = &lifetime, .hook = {E2B_HOOK_FORK}};
     g_autoptr(E2bSandbox) parent = e2b_sandbox_of(call, error);
     if (!parent || !e2b_read_timeout(call, &lifetime, error) ||
-        !json_read_int(call->body, "count", JSON_OPTIONAL, 1, FORKS_MAX, &count, error))
+        !json_read_int(call->body, "count", JSON_OPTIONAL, 1, FORKS_MAX, &spec.count, error) ||
+        !guest_admit(parent->core, GUEST_USE_ACCESS, error))
         return false;
-    auto_json json_t *results = run_fork(parent, count, error);
-    json_t *items = results ? json_array() : NULL;
-    for (size_t i = 0; i < json_array_size(results); i++) {
-        g_autoptr(GError) failure = NULL;
-        g_autoptr(E2bSandbox) child =
-            adopt_child(parent, json_array_get(results, i), lifetime, &failure);
-        json_array_append_new(
-            items, child ? json_pack("{s:o}", "sandbox", e2b_sandbox_to_json(child, call->http))
-                         : json_pack("{s:o}", "error", e2b_error_to_json(failure)));
-    }
+    g_autoptr(Operation) queued = lifecycle_fork(parent->core, &spec, error);
+    g_autoptr(Operation) done = queued ? await_result(queued->id, error) : NULL;
+    if (!done)
+        return false;
+    const json_t *results = json_object_get(done->result, "results");
+    json_t *items = json_array();
+    for (size_t i = 0; i < json_array_size(results); i++)
+        json_array_append_new(items, fork_result_to_json(call, json_array_get(results, i)));
     return api_respond(call, 201, items);
 }
 

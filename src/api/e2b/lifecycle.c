@@ -1,8 +1,8 @@
 /* Changing a sandbox. E2B's pause is our suspend or, without memory, our stop. */
 #include "control/operation/lifecycle.h"
 #include "api/e2b/network.h"
-#include "api/e2b/record.h"
 #include "api/e2b/reply.h"
+#include "api/e2b/sandbox.h"
 #include "base/tool.h"
 #include "control/egress/network.h"
 #include "store/store.h"
@@ -73,44 +73,39 @@ static bool connect_sandbox(ApiCall *call, GError **error)
            api_respond(call, was_running ? 200 : 201, e2b_sandbox_to_json(sandbox, call->http));
 }
 
-static Operation *enqueue_network(const ApiCall *call, const E2bSandbox *sandbox, bool has_internet,
-                                  GError **error)
+static Operation *enqueue_network(const ApiCall *call, const E2bSandbox *sandbox,
+                                  const E2bSettings *settings, GError **error)
 {
-    g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
+    auto_json json_t *encoded = e2b_settings_encode(settings, error);
+    g_autoptr(Transaction) transaction = encoded ? store_begin(STORE_DURABLE, error) : NULL;
     auto_json json_t *asked =
-        transaction ? e2b_network_policy(&call->caller, call->body, has_internet, error) : NULL;
+        transaction ? e2b_network_policy(&call->caller, call->body, settings->has_internet, error)
+                    : NULL;
     auto_json json_t *policy = asked ? network_admit(asked, error) : NULL;
     if (!policy || !network_check_change(&call->caller, sandbox->core, policy, error))
         return NULL;
-    g_autoptr(Operation) update =
-        lifecycle_update(sandbox->core, &(SandboxChange){.network_policy = policy}, error);
+    SandboxChange change = {.network_policy = policy, .hook = {E2B_HOOK_UPDATE, encoded}};
+    g_autoptr(Operation) update = lifecycle_update(sandbox->core, &change, error);
     return update && store_commit(transaction, error) ? g_steal_pointer(&update) : NULL;
-}
-
-/* The members that concern the way in stay as they were. */
-static void note_network(json_t *settings, const json_t *body, bool has_internet)
-{
-    json_t *network = json_object();
-    json_object_update(network, json_object_get(settings, "network"));
-    for (const char *const *key = ARGV("allowOut", "denyOut", "rules"); *key; key++) {
-        json_object_del(network, *key);
-        json_object_set(network, *key, json_object_get(body, *key));
-    }
-    json_object_set_new(settings, "network", network);
-    json_object_set_new(settings, "allowInternetAccess", json_boolean(has_internet));
 }
 
 static bool update_network(ApiCall *call, GError **error)
 {
-    bool has_internet = true;
     g_autoptr(E2bSandbox) sandbox = running_sandbox_of(call, ERROR_CONFLICT, error);
-    if (!sandbox ||
-        !json_read_bool(call->body, "allow_internet_access", JSON_OPTIONAL, &has_internet, error))
+    if (!sandbox)
         return false;
-    note_network(sandbox->settings, call->body, has_internet);
-    return e2b_check_settings(sandbox->settings, error) &&
-           e2b_await(enqueue_network(call, sandbox, has_internet, error), error) &&
-           e2b_sandbox_store_settings(sandbox, error) && api_respond_empty(call, 204);
+    /* The members that concern the way in stay as they were. */
+    auto_json json_t *network = json_object();
+    json_object_update(network, sandbox->settings.network);
+    for (const char *const *key = ARGV("allowOut", "denyOut", "rules"); *key; key++) {
+        json_object_del(network, *key);
+        json_object_set(network, *key, json_object_get(call->body, *key));
+    }
+    E2bSettings settings = {sandbox->settings.template, .has_internet = true, network};
+    return json_read_bool(call->body, "allow_internet_access", JSON_OPTIONAL,
+                          &settings.has_internet, error) &&
+           e2b_await(enqueue_network(call, sandbox, &settings, error), error) &&
+           api_respond_empty(call, 204);
 }
 
 const Route e2b_lifecycle_routes[] = {

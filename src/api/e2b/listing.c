@@ -1,6 +1,6 @@
 /* Describing and finding sandboxes. */
-#include "api/e2b/record.h"
 #include "api/e2b/reply.h"
+#include "api/e2b/sandbox.h"
 
 typedef struct {
     bool wants_running, wants_paused, is_ascending;
@@ -92,7 +92,7 @@ static bool matches(const Filter *filter, const E2bSandbox *sandbox)
     return (e2b_sandbox_is_running(sandbox) ? filter->wants_running : filter->wants_paused) &&
            sandbox->core->created_at >= filter->started_after &&
            (!filter->template || g_strcmp0(filter->template, sandbox->core->template) == 0 ||
-            g_str_equal(filter->template, json_get_string(sandbox->settings, "templateID")));
+            g_str_equal(filter->template, sandbox->settings.template));
 }
 
 static json_t *detail_of_row(const json_t *row)

@@ -1,6 +1,6 @@
 /* Metrics and logs. Neither is activity, or wakes a sandbox. */
-#include "api/e2b/record.h"
 #include "api/e2b/reply.h"
+#include "api/e2b/sandbox.h"
 #include "control/guest/agent.h"
 
 #define SAMPLE_TIME MILLISECONDS(200)

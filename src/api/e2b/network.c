@@ -1,7 +1,7 @@
 #include "api/e2b/network.h"
 
-#include "api/e2b/record.h"
 #include "api/e2b/reply.h"
+#include "api/e2b/sandbox.h"
 #include "api/e2b/secrets.h"
 #include "base/tool.h"
 #include "control/egress/credential.h"

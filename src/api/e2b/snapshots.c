@@ -1,7 +1,7 @@
 /* E2B's snapshots are our checkpoints, with the name as their label. templates.c deletes them. */
 #include "api/e2b/names.h"
-#include "api/e2b/record.h"
 #include "api/e2b/reply.h"
+#include "api/e2b/sandbox.h"
 #include "control/operation/lifecycle.h"
 #include "control/sandbox/snapshot.h"
 

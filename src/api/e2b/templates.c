@@ -2,6 +2,7 @@
 #include "api/e2b/names.h"
 #include "api/e2b/reply.h"
 #include "base/id.h"
+#include "control/builds/build.h"
 #include "control/sandbox/snapshot.h"
 #include "control/template/catalog.h"
 #include "control/template/template.h"
@@ -28,12 +29,7 @@ static json_t *build_id_of(const json_t *release)
     const char *id = json_get_string(release, "id");
     if (!id)
         return json_string("00000000-0000-0000-0000-000000000000");
-    auto_json json_t *build =
-        store_row(SQL("SELECT id FROM builds WHERE template_id = $1 AND release_id = $2"
-                      " ORDER BY id DESC LIMIT 1",
-                      SQL_TEXT(json_get_string(release, "template_id")), SQL_TEXT(id)),
-                  NULL);
-    const char *found = json_get_string(build, "id");
+    g_autofree char *found = build_id_of_release(json_get_string(release, "template_id"), id);
     return json_string(strchr(found ? found : id, '_') + 1);
 }
 

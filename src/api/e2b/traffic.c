@@ -62,8 +62,7 @@ static bool prepare_for_interpreter(HttpHead *request, const E2bSandbox *sandbox
 
 static void mask_host(HttpHead *request, const E2bSandbox *sandbox, uint16_t port)
 {
-    const char *mask =
-        json_get_string(json_object_get(sandbox->settings, "network"), "maskRequestHost");
+    const char *mask = json_get_string(sandbox->settings.network, "maskRequestHost");
     const char *original = http_header_get(request, "Host");
     if (!mask || !*mask || !original)
         return;

@@ -244,6 +244,16 @@ json_t *build_get(const Caller *caller, const char *id, GError **error)
                       error);
 }
 
+char *build_id_of_release(const char *template_id, const char *release_id)
+{
+    auto_json json_t *build =
+        store_row(SQL("SELECT id FROM builds WHERE template_id = $1 AND release_id = $2"
+                      " ORDER BY id DESC LIMIT 1",
+                      SQL_TEXT(template_id), SQL_TEXT(release_id)),
+                  NULL);
+    return g_strdup(json_get_string(build, "id"));
+}
+
 json_t *build_list(const Caller *caller, const char *template, const char *before_id, int64_t limit,
                    GError **error)
 {

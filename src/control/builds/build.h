@@ -34,6 +34,8 @@ bool builds_start(GError **error);
 /* Takes `plan`. Not inside a transaction. */
 json_t *build_submit(const Caller *caller, const BuildSpec *spec, Plan *plan, GError **error);
 json_t *build_get(const Caller *caller, const char *id, GError **error);
+/* The newest build that gave this release, or NULL. */
+char *build_id_of_release(const char *template_id, const char *release_id);
 /* Newest first. `before_id` is NULL for the start. */
 json_t *build_list(const Caller *caller, const char *template, const char *before_id, int64_t limit,
                    GError **error);

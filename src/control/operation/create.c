@@ -95,7 +95,8 @@ static bool insert_row(const NewSandbox *sandbox, GError **error)
 Operation *create_enqueue(const NewSandbox *sandbox, GError **error)
 {
     const Release *release = sandbox->spec->release;
-    if (!insert_row(sandbox, error) || !expiry_insert(sandbox->id, sandbox->spec->expiry, error))
+    if (!insert_row(sandbox, error) || !expiry_insert(sandbox->id, sandbox->spec->expiry, error) ||
+        !hook_run(sandbox->spec->hook, sandbox->id, error))
         return NULL;
     json_t *params =
         release->snapshot_id

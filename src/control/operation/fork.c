@@ -8,8 +8,9 @@
 #include "control/sandbox/snapshot.h"
 #include "store/store.h"
 
-Operation *lifecycle_fork(const Sandbox *sandbox, int64_t count, GError **error)
+Operation *lifecycle_fork(const Sandbox *sandbox, const ForkSpec *spec, GError **error)
 {
+    int64_t count = spec->count;
     if (count < 1 || count > FORK_COUNT_MAX) {
         (void)fail_field(error, "count", "`count` must be from 1 to %d", FORK_COUNT_MAX);
         return NULL;
@@ -25,8 +26,11 @@ Operation *lifecycle_fork(const Sandbox *sandbox, int64_t count, GError **error)
         g_autofree char *id = id_new("sbx_");
         json_array_append_new(children, json_string(id));
     }
-    g_autoptr(Operation) operation = operation_enqueue(
-        sandbox->id, VERB_FORK, json_pack("{s:o}", "children", children), snapshot_id, error);
+    json_t *params = json_pack("{s:o, s:o*, s:o*}", "children", children, "lifetime",
+                               spec->lifetime ? json_integer(*spec->lifetime) : NULL, "hook",
+                               hook_to_json(spec->hook));
+    g_autoptr(Operation) operation =
+        operation_enqueue(sandbox->id, VERB_FORK, params, snapshot_id, error);
     return operation && store_commit(transaction, error) ? g_steal_pointer(&operation) : NULL;
 }
 
@@ -54,6 +58,7 @@ static bool enqueue_child(const Job *job, const char *id, json_t *env, GError **
                         .resources = parent->resources,
                         .idle_policy = &idle_policy,
                         .expiry = expiry,
+                        .hook = hook_from_json(json_object_get(job->operation->params, "hook")),
                         .network_policy = json_object_get(parent->row, "network_policy_json")};
     g_autoptr(Operation) create =
         create_enqueue(&(NewSandbox){id, parent->organization_id, parent->user_id, &spec}, error);
@@ -118,8 +123,14 @@ static bool perform_fork(Job *job, GError **error)
     return has_child;
 }
 
-static bool record_fork(Job *job, G_GNUC_UNUSED bool has_succeeded, G_GNUC_UNUSED GError **error)
+static bool record_fork(Job *job, G_GNUC_UNUSED bool has_succeeded, GError **error)
 {
+    const json_t *lifetime = json_object_get(job->operation->params, "lifetime");
+    const json_t *children = json_object_get(job->operation->params, "children");
+    for (size_t i = 0; lifetime && i < json_array_size(children); i++)
+        if (!expiry_set(json_string_value(json_array_get(children, i)),
+                        json_integer_value(lifetime), error))
+            return false;
     json_decref(job->result);
     job->result =
         json_pack("{s:s, s:O*}", "type", "fork", "results", json_object_get(job->notes, "results"));

@@ -2,6 +2,7 @@
  * operation, inside the caller's transaction if there is one. None waits. */
 #pragma once
 
+#include "control/operation/hook.h"
 #include "control/operation/operation.h"
 #include "control/sandbox/expiry.h"
 #include "control/template/template.h"
@@ -17,6 +18,7 @@ typedef struct {
     const IdlePolicy *idle_policy;
     json_t *network_policy; /* as a client wrote it */
     Expiry expiry;          /* its forks get the same, afresh */
+    Hook hook;              /* runs as the row is made */
 } SandboxSpec;
 
 /* A create that fails leaves no sandbox. */
@@ -32,6 +34,7 @@ typedef struct {
     Shape resources;
     const IdlePolicy *idle_policy;
     json_t *network_policy; /* from network_admit, and through network_check_change */
+    Hook hook;              /* runs as the change is recorded */
 } SandboxChange;
 
 Operation *lifecycle_update(const Sandbox *sandbox, const SandboxChange *change, GError **error);
@@ -46,6 +49,13 @@ Operation *lifecycle_rollback(const Sandbox *sandbox, const char *snapshot, bool
                               GError **error);
 
 #define FORK_COUNT_MAX 100
+typedef struct {
+    int64_t count;
+    /* The rest is optional. */
+    const int64_t *lifetime; /* in place of the parent's; it counts from the fork's end */
+    Hook hook;               /* runs as each child's row is made */
+} ForkSpec;
+
 /* The result is {type: "fork", results: [{sandbox_id} or {error: as error_to_json}]}. The operation
  * fails if no child could be made. */
-Operation *lifecycle_fork(const Sandbox *sandbox, int64_t count, GError **error);
+Operation *lifecycle_fork(const Sandbox *sandbox, const ForkSpec *spec, GError **error);

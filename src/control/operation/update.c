@@ -28,10 +28,11 @@ Operation *lifecycle_update(const Sandbox *sandbox, const SandboxChange *change,
     if (!fields_check_metadata(change->metadata, error) ||
         !check_resources(sandbox, change->resources, error))
         return NULL;
-    json_t *params =
-        json_pack("{s:O*, s:O*, s:I, s:o*}", "network_policy", change->network_policy, "metadata",
-                  change->metadata, "vcpu", (json_int_t)change->resources.vcpu, "auto_lifecycle",
-                  change->idle_policy ? idle_policy_to_json(change->idle_policy) : NULL);
+    json_t *params = json_pack(
+        "{s:O*, s:O*, s:I, s:o*, s:o*}", "network_policy", change->network_policy, "metadata",
+        change->metadata, "vcpu", (json_int_t)change->resources.vcpu, "auto_lifecycle",
+        change->idle_policy ? idle_policy_to_json(change->idle_policy) : NULL, "hook",
+        hook_to_json(change->hook));
     return operation_enqueue(sandbox->id, VERB_UPDATE, params, NULL, error);
 }
 
@@ -60,6 +61,7 @@ static bool record_update(Job *job, bool has_succeeded, GError **error)
     if (!has_succeeded)
         return true;
     return network_record_update(job, error) &&
+           hook_run(hook_from_json(json_object_get(params, "hook")), job->sandbox->id, error) &&
            store_run(SQL("UPDATE sandboxes SET metadata_json = coalesce($2, metadata_json),"
                          " auto_lifecycle_json = coalesce($3, auto_lifecycle_json),"
                          " resources_json = $4, idle_check_at = $5, updated_at = $5 WHERE id = $1",

@@ -1,7 +1,7 @@
 /* The Connect protocol with its JSON codec: unary calls, and streams of enveloped messages. */
 #pragma once
 
-#include "api/e2b/record.h"
+#include "api/e2b/sandbox.h"
 #include "control/guest/agent.h"
 #include "http/server.h"
 

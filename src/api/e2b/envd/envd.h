@@ -1,7 +1,7 @@
 /* What E2B's daemon in the guest offers. Here the api serves it, through the agent. */
 #pragma once
 
-#include "api/e2b/record.h"
+#include "api/e2b/sandbox.h"
 
 #define ENVD_TOKEN_HEADER "X-Access-Token"
 

@@ -1,7 +1,7 @@
 /* Signed URLs for /files. A signature is a hash of the request and the sandbox's envd token. */
 #pragma once
 
-#include "api/e2b/record.h"
+#include "api/e2b/sandbox.h"
 
 /* A signature that is missing, wrong or expired is ERROR_UNAUTHORIZED. */
 bool signature_check(const HttpHead *request, const E2bSandbox *sandbox, GError **error);

@@ -1,9 +1,5 @@
-#include "api/e2b/record.h"
+#include "control/e2b/record.h"
 
-#include "api/e2b/front.h"
-#include "api/e2b/reply.h"
-#include "api/listener.h"
-#include "api/ports/preview.h"
 #include "base/id.h"
 #include "control/sandbox/expiry.h"
 #include "control/seal/seal.h"
@@ -18,14 +14,6 @@
 #define FROM_LIVE                                                                                  \
     " FROM e2b_sandboxes e JOIN sandboxes s ON s.id = e.sandbox_id WHERE s.deleted_at IS NULL"
 
-static bool has_consent;
-
-const Setting e2b_settings[] = {
-    {"e2b-public-ports", SETTING_BOOL, &has_consent,
-     "Off loopback or through a proxy too, let whoever knows an E2B sandbox's id reach its ports"},
-    {0},
-};
-
 void e2b_sandbox_free(E2bSandbox *sandbox)
 {
     if (!sandbox)
@@ -36,26 +24,33 @@ void e2b_sandbox_free(E2bSandbox *sandbox)
     g_free(sandbox);
 }
 
-char *e2b_id_new(void)
-{
-    return random_hex(ID_BYTES);
-}
-
 bool e2b_id_is_valid(const char *id)
 {
     return hex_decode(id, (char[ID_BYTES]){0}, ID_BYTES);
 }
 
-bool e2b_check_settings(const json_t *settings, GError **error)
+json_t *e2b_settings_encode(const E2bSettings *settings, GError **error)
 {
-    return json_dumpb(settings, NULL, 0, JSON_COMPACT) <= SETTINGS_BYTES_MAX ||
-           fail(error, ERROR_INVALID, "`templateID` and `network` are over %d bytes of JSON",
-                SETTINGS_BYTES_MAX);
+    auto_json json_t *json =
+        json_pack("{s:s, s:b, s:O*}", "templateID", settings->template, "allowInternetAccess",
+                  settings->has_internet, "network", settings->network);
+    if (json_dumpb(json, NULL, 0, JSON_COMPACT) <= SETTINGS_BYTES_MAX)
+        return g_steal_pointer(&json);
+    error_set(error, ERROR_INVALID, "`templateID` and `network` are over %d bytes of JSON",
+              SETTINGS_BYTES_MAX);
+    return NULL;
 }
 
-bool e2b_sandbox_insert(const char *id, const char *sandbox_id, const json_t *settings,
-                        GError **error)
+static E2bSettings decode_settings(const json_t *json)
 {
+    return (E2bSettings){json_get_string(json, "templateID"),
+                         json_get_bool(json, "allowInternetAccess"),
+                         json_object_get(json, "network")};
+}
+
+bool e2b_on_create(const char *sandbox_id, const json_t *data, GError **error)
+{
+    g_autofree char *id = random_hex(ID_BYTES);
     g_autofree char *envd = random_hex(TOKEN_BYTES);
     g_autofree char *traffic = random_hex(TOKEN_BYTES);
     auto_json json_t *tokens = json_pack("{s:s, s:s}", "envd", envd, "traffic", traffic);
@@ -63,14 +58,26 @@ bool e2b_sandbox_insert(const char *id, const char *sandbox_id, const json_t *se
     return sealed &&
            store_run(SQL("INSERT INTO e2b_sandboxes (id, sandbox_id, tokens_sealed, settings_json)"
                          " VALUES ($1, $2, $3, $4)",
-                         SQL_TEXT(id), SQL_TEXT(sandbox_id), SQL_TEXT(sealed), SQL_JSON(settings)),
+                         SQL_TEXT(id), SQL_TEXT(sandbox_id), SQL_TEXT(sealed), SQL_JSON(data)),
                      error);
 }
 
-bool e2b_sandbox_store_settings(const E2bSandbox *sandbox, GError **error)
+/* The settings are read now: an update may have run since the fork was asked for. */
+bool e2b_on_fork(const char *sandbox_id, G_GNUC_UNUSED const json_t *data, GError **error)
 {
-    return store_run(SQL("UPDATE e2b_sandboxes SET settings_json = $2 WHERE id = $1",
-                         SQL_TEXT(sandbox->id), SQL_JSON(sandbox->settings)),
+    auto_json json_t *parent =
+        store_find("sandbox",
+                   SQL("SELECT settings_json FROM e2b_sandboxes"
+                       " WHERE sandbox_id = (SELECT parent_id FROM sandboxes WHERE id = $1)",
+                       SQL_TEXT(sandbox_id)),
+                   error);
+    return parent && e2b_on_create(sandbox_id, json_object_get(parent, "settings_json"), error);
+}
+
+bool e2b_on_update(const char *sandbox_id, const json_t *data, GError **error)
+{
+    return store_run(SQL("UPDATE e2b_sandboxes SET settings_json = $2 WHERE sandbox_id = $1",
+                         SQL_TEXT(sandbox_id), SQL_JSON(data)),
                      error);
 }
 
@@ -88,7 +95,7 @@ static E2bSandbox *sandbox_from_row(json_t *row, Sandbox *core)
 {
     E2bSandbox sandbox = {.row = json_incref(row),
                           .id = json_get_string(row, "id"),
-                          .settings = json_object_get(row, "settings_json"),
+                          .settings = decode_settings(json_object_get(row, "settings_json")),
                           .core = core};
     return g_memdup2(&sandbox, sizeof sandbox);
 }
@@ -112,12 +119,9 @@ static void *fail_not_found(GError **error)
     return NULL;
 }
 
-E2bSandbox *e2b_sandbox_load(const char *id, GError **error)
+static E2bSandbox *load(Sql sql, GError **error)
 {
-    if (!e2b_id_is_valid(id))
-        return fail_not_found(error);
-    auto_json json_t *row = store_find(
-        "sandbox", SQL("SELECT * FROM e2b_sandboxes WHERE id = $1", SQL_TEXT(id)), error);
+    auto_json json_t *row = store_find("sandbox", sql, error);
     Sandbox *core = row ? sandbox_load(json_get_string(row, "sandbox_id"), error) : NULL;
     if (!core)
         return NULL;
@@ -130,16 +134,17 @@ E2bSandbox *e2b_sandbox_load(const char *id, GError **error)
     return sandbox->tokens ? g_steal_pointer(&sandbox) : NULL;
 }
 
-E2bSandbox *e2b_sandbox_of(const ApiCall *call, GError **error)
+E2bSandbox *e2b_sandbox_load(const char *id, GError **error)
 {
-    g_autoptr(E2bSandbox) sandbox = e2b_sandbox_load(api_parameter(call, "id"), error);
-    if (!sandbox)
-        return NULL;
-    if (!g_str_equal(sandbox->core->organization_id, call->caller.organization_id))
-        return fail_not_found(error);
-    /* For the audit log. */
-    json_object_set_new(call->parameters, "sandbox_id", json_string(sandbox->core->id));
-    return g_steal_pointer(&sandbox);
+    return e2b_id_is_valid(id)
+               ? load(SQL("SELECT * FROM e2b_sandboxes WHERE id = $1", SQL_TEXT(id)), error)
+               : fail_not_found(error);
+}
+
+E2bSandbox *e2b_sandbox_load_by_core(const char *sandbox_id, GError **error)
+{
+    return load(SQL("SELECT * FROM e2b_sandboxes WHERE sandbox_id = $1", SQL_TEXT(sandbox_id)),
+                error);
 }
 
 E2bSandbox *e2b_sandbox_search(bool (*accepts)(const char *token, void *data), void *data,
@@ -201,87 +206,4 @@ bool e2b_sandbox_each(const Caller *caller, const char *after_id, bool is_oldest
                 return true;
         }
     }
-}
-
-bool e2b_sandbox_is_running(const E2bSandbox *sandbox)
-{
-    return state_destination(sandbox->core->state) == STATE_RUNNING ||
-           sandbox_is_set_aside(sandbox->core);
-}
-
-/* A proxy in front of a loopback listener brings in the world. */
-static bool is_forwarded(const HttpHead *request)
-{
-    for (size_t i = 0; i < request->header_count; i++) {
-        g_autofree char *name = g_ascii_strdown(request->headers[i].name, -1);
-        if (g_str_equal(name, "forwarded") || g_str_has_prefix(name, "x-forwarded-"))
-            return true;
-    }
-    return false;
-}
-
-bool e2b_allows_public_ports(const HttpHead *request)
-{
-    return has_consent || (listener_is_on_loopback() && !is_forwarded(request));
-}
-
-bool e2b_sandbox_is_public(const E2bSandbox *sandbox, const HttpHead *request)
-{
-    const json_t *network = json_object_get(sandbox->settings, "network");
-    return e2b_allows_public_ports(request) &&
-           !json_is_false(json_object_get(network, "allowPublicTraffic"));
-}
-
-json_t *e2b_sandbox_identity_variables(const E2bSandbox *sandbox, GError **error)
-{
-    auto_json json_t *own = sandbox_env(sandbox->core, error);
-    if (!own)
-        return NULL;
-    json_t *variables =
-        json_pack("{s:s, s:s, s:s, s:s}", "E2B_SANDBOX", "true", "E2B_SANDBOX_ID", sandbox->id,
-                  "E2B_TEMPLATE_ID", json_get_string(sandbox->settings, "templateID"),
-                  "E2B_TEAM_ID", sandbox->core->organization_id);
-    const char *name = NULL;
-    json_t *value = NULL;
-    json_object_foreach (own, name, value)
-        json_object_del(variables, name);
-    return variables;
-}
-
-static json_t *identity_of(const E2bSandbox *sandbox)
-{
-    const char *template = json_get_string(sandbox->settings, "templateID");
-    return json_pack("{s:s, s:s, s:s, s:s, s:s}", "sandboxID", sandbox->id, "templateID", template,
-                     "alias", template, "clientID", "space", "envdVersion", E2B_ENVD_VERSION);
-}
-
-json_t *e2b_sandbox_to_json(const E2bSandbox *sandbox, const HttpExchange *exchange)
-{
-    g_autofree char *domain = preview_domain(exchange);
-    json_t *json = identity_of(sandbox);
-    json_object_update_new(json, json_pack("{s:s, s:s, s:s?}", "domain", domain, "envdAccessToken",
-                                           sandbox->envd_token, "trafficAccessToken",
-                                           e2b_sandbox_is_public(sandbox, exchange->request)
-                                               ? NULL
-                                               : sandbox->traffic_token));
-    return json;
-}
-
-json_t *e2b_sandbox_to_detail(const E2bSandbox *sandbox)
-{
-    const Sandbox *core = sandbox->core;
-    json_t *json = identity_of(sandbox);
-    json_object_update(json, sandbox->settings);
-    json_object_update_new(
-        json,
-        json_pack("{s:o, s:o, s:s, s:I, s:I, s:I, s:O, s:[], s:{s:s, s:b}}", "startedAt",
-                  api_time(core->created_at), "endAt",
-                  api_time(expiry_time(core) ? expiry_time(core) : core->updated_at), "state",
-                  e2b_sandbox_is_running(sandbox) ? "running" : "paused", "cpuCount",
-                  (json_int_t)core->shape.vcpu, "memoryMB", (json_int_t)core->shape.memory_mib,
-                  "diskSizeMB", (json_int_t)core->shape.disk_mib, "metadata", core->metadata,
-                  "volumeMounts", "lifecycle", "onTimeout",
-                  expiry_of(core).target == STATE_DELETED ? "kill" : "pause", "autoResume",
-                  sandbox_idle_policy(core).wakes_on_access));
-    return json;
 }
