@@ -39,17 +39,19 @@
 /* From paused or suspended. Memory that this host cannot restore is ERROR_PRECONDITION with
  * reason=snapshot_unusable, and the sandbox stays suspended. */
 #define WORKER_SANDBOX_WAKE "sandbox.wake"
+#define REASON_SNAPSHOT_UNUSABLE "snapshot_unusable"
 /* From any state to stopped, keeping only the disk: stop lets the guest shut down, kill does not.
  */
 #define WORKER_SANDBOX_STOP "sandbox.stop"
 #define WORKER_SANDBOX_KILL "sandbox.kill"
-/* To running. Boots the disk if stopped, or if suspended with memory that cannot be restored here;
- * else as wake. */
+/* To running. Boots the disk if stopped; else as wake. */
 #define WORKER_SANDBOX_START "sandbox.start"
 /* {sandbox_id} -> {}, also if there is no such sandbox. */
 #define WORKER_SANDBOX_DELETE "sandbox.delete"
 /* {sandbox_id} -> {}. Kills its VMM, if it has one, without waiting for a call in progress. */
 #define WORKER_SANDBOX_END_VMM "sandbox.end_vmm"
+/* The same only if that call is stuck. It must be asked every second or so to find that out. */
+#define WORKER_SANDBOX_END_STUCK_VMM "sandbox.end_stuck_vmm"
 /* {sandbox_id, snapshot_id, [disk_only]} -> Snapshot. From any state, which stays as it is; a
  * stopped sandbox gives a disk-only snapshot. The caller picks the id ("snap_" and a UUID). A fork
  * is a checkpoint, a create from it for each child, and a snapshot.delete.
@@ -79,5 +81,7 @@
 
 /* {} -> {snapshots: [Snapshot]}: the checkpoints that have not been deleted. */
 #define WORKER_SNAPSHOT_LIST "snapshot.list"
+/* {snapshot_id} -> Snapshot, with the `provenance` that its checkpoint call had. */
+#define WORKER_SNAPSHOT_STATUS "snapshot.status"
 /* {snapshot_id} -> {}, also if there is none. Its files go once no sandbox needs them. */
 #define WORKER_SNAPSHOT_DELETE "snapshot.delete"

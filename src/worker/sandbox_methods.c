@@ -8,6 +8,7 @@
 #include "worker/sandbox/lifecycle.h"
 #include "worker/sandbox/registry.h"
 #include "worker/sandbox/save.h"
+#include "worker/snapshot/provenance.h"
 
 static const char *read_sandbox_id(const RpcCall *call, GError **error)
 {
@@ -37,10 +38,20 @@ static json_t *handle_create(RpcCall *call, GError **error)
     return sandbox ? sandbox_status(sandbox) : NULL;
 }
 
+static json_t *handle_status(RpcCall *call, GError **error)
+{
+    g_autoptr(HeldSandbox) sandbox = method_hold_sandbox(call, error);
+    if (!sandbox)
+        return NULL;
+    json_t *status = sandbox_status(sandbox);
+    json_object_set_new(status, "provenance", provenance_read(sandbox->folder));
+    return status;
+}
+
 static json_t *change(RpcCall *call, bool (*apply)(HeldSandbox *, GError **), GError **error)
 {
     g_autoptr(HeldSandbox) sandbox = method_hold_sandbox(call, error);
-    return sandbox && (!apply || apply(sandbox, error)) ? sandbox_status(sandbox) : NULL;
+    return sandbox && apply(sandbox, error) ? sandbox_status(sandbox) : NULL;
 }
 
 static bool stop_gracefully(HeldSandbox *sandbox, GError **error)
@@ -58,7 +69,6 @@ static bool stop_at_once(HeldSandbox *sandbox, GError **error)
     {                                                                                              \
         return change(call, apply, error);                                                         \
     }
-DEFINE_CHANGE(handle_status, NULL)
 DEFINE_CHANGE(handle_pause, sandbox_pause)
 DEFINE_CHANGE(handle_suspend, sandbox_suspend)
 DEFINE_CHANGE(handle_wake, sandbox_wake)
@@ -82,6 +92,15 @@ static json_t *handle_end_vmm(RpcCall *call, GError **error)
     return json_object();
 }
 
+static json_t *handle_end_stuck_vmm(RpcCall *call, GError **error)
+{
+    const char *id = read_sandbox_id(call, error);
+    if (!id)
+        return NULL;
+    registry_kill_stuck_vmm(id);
+    return json_object();
+}
+
 static json_t *describe_snapshot(const Snapshot *snapshot)
 {
     const Manifest *manifest = &snapshot->manifest;
@@ -95,7 +114,8 @@ static json_t *handle_checkpoint(RpcCall *call, GError **error)
     const char *id = read_snapshot_id(call, error);
     g_autoptr(HeldSandbox) sandbox = id ? method_hold_sandbox(call, error) : NULL;
     g_autoptr(Snapshot) snapshot =
-        sandbox ? sandbox_checkpoint(sandbox, id, json_get_bool(call->params, "disk_only"), error)
+        sandbox ? sandbox_checkpoint(sandbox, id, json_get_bool(call->params, "disk_only"),
+                                     json_object_get(call->params, "provenance"), error)
                 : NULL;
     if (!snapshot)
         return NULL;
@@ -169,6 +189,18 @@ static json_t *handle_snapshot_list(G_GNUC_UNUSED RpcCall *call, G_GNUC_UNUSED G
     return json_pack("{s:o}", "snapshots", list);
 }
 
+static json_t *handle_snapshot_status(RpcCall *call, GError **error)
+{
+    const char *id = read_snapshot_id(call, error);
+    g_autoptr(Snapshot) snapshot = id ? snapshot_open(id, error) : NULL;
+    if (!snapshot || !(snapshot_is_retained(snapshot) ||
+                       fail(error, ERROR_NOT_FOUND, "snapshot %s has been deleted", id)))
+        return NULL;
+    json_t *result = describe_snapshot(snapshot);
+    json_object_set_new(result, "provenance", provenance_read(snapshot->folder));
+    return result;
+}
+
 static json_t *handle_snapshot_delete(RpcCall *call, GError **error)
 {
     const char *id = read_snapshot_id(call, error);
@@ -189,6 +221,7 @@ const RpcMethod sandbox_methods[] = {
     {WORKER_SANDBOX_START, handle_start},
     {WORKER_SANDBOX_DELETE, handle_delete},
     {WORKER_SANDBOX_END_VMM, handle_end_vmm},
+    {WORKER_SANDBOX_END_STUCK_VMM, handle_end_stuck_vmm},
     {WORKER_SANDBOX_CHECKPOINT, handle_checkpoint},
     {WORKER_SANDBOX_ROLLBACK, handle_rollback},
     {WORKER_SANDBOX_SET_CPU, handle_set_cpu},
@@ -196,6 +229,7 @@ const RpcMethod sandbox_methods[] = {
     {WORKER_SANDBOX_STATS, handle_stats},
     {WORKER_SANDBOX_CONSOLE, handle_console},
     {WORKER_SNAPSHOT_LIST, handle_snapshot_list},
+    {WORKER_SNAPSHOT_STATUS, handle_snapshot_status},
     {WORKER_SNAPSHOT_DELETE, handle_snapshot_delete},
     {0},
 };

@@ -108,3 +108,17 @@ def test_pools_stay_empty_while_the_host_is_short_of_memory(make_daemon):
         assert sandbox.sh("echo hi") == "hi"
         assert pool(daemon)["ready"] == 0
         assert daemon.jailed() == daemon.jailed(sandbox.id)
+
+
+def test_a_refused_create_leaves_the_pool_alone(make_daemon):
+    lines = Path("/proc/meminfo").read_text().splitlines()
+    total_mib = next(int(x.split()[1]) for x in lines if x.startswith("MemTotal")) >> 10
+    daemon = make_daemon("--warm-memory-percent=10", "--warm-min=1", "--overcommit-percent=1")
+    (waiting,) = warm_vms(daemon, 1)
+    memory_mib = pool(daemon)["shape"]["memory_mib"]
+    for _ in range(total_mib // 100 // memory_mib):
+        daemon.api.create()
+        (waiting,) = warm_vms(daemon, 1)
+    operation = daemon.api.wait(daemon.api.post("/v1/sandboxes", {"template": "seed"}), "failed")
+    assert operation["terminal_error"]["reason"] == "node_memory_capacity"
+    assert [vmm.pid for vmm in warm_vms(daemon, 1)] == [waiting.pid]

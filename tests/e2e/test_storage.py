@@ -69,8 +69,33 @@ def test_memory_that_cannot_be_restored_is_kept_and_the_disk_still_boots(daemon,
     assert fresh_sandbox.sh("cat /dev/shm/file; echo late >>/root/file") == "in memory"
     fresh_sandbox.act("suspend")
     flip_a_byte(saved(daemon, fresh_sandbox) / "memory")
+    failure = failure_of(fresh_sandbox, "start")
+    assert failure["reason"] == "snapshot_unusable"
+    assert "To give up its memory and boot its disk, stop it" in failure["message"]
+    assert fresh_sandbox.get()["state"] == "suspended"
+    fresh_sandbox.act("stop")
     fresh_sandbox.act("start")
     assert fresh_sandbox.sh("cat /root/file; ls /dev/shm") == "never synced\nlate"
+
+
+def test_a_restore_that_fails_once_loses_no_memory(api, daemon, fresh_sandbox):
+    fresh_sandbox.sh("echo in memory >/dev/shm/file")
+    fresh_sandbox.act("suspend")
+    folder = saved(daemon, fresh_sandbox)
+    # The file passes for whole, so it is the VMM that fails.
+    state, stamps = folder / "state", folder / "stamps.json"
+    whole = state.read_bytes()
+    state.write_bytes(bytes(len(whole)))
+    inode, (seconds, nanos) = state.stat().st_ino, divmod(state.stat().st_ctime_ns, 10**9)
+    stamp = {"state": f"{inode} {seconds}.{nanos}"}
+    stamps.write_text(json.dumps(json.loads(stamps.read_text()) | stamp))
+
+    operation = api.wait(api.post(f"{fresh_sandbox.path}:start"), "failed")
+    assert operation["terminal_error_code"] == "service_unavailable"
+    assert "stays suspended, so try again" in operation["terminal_error"]["message"]
+    state.write_bytes(whole)
+    fresh_sandbox.act("start")
+    assert fresh_sandbox.sh("cat /dev/shm/file") == "in memory"
 
 
 def test_a_snapshot_says_what_it_needs_of_the_host(make_daemon):

@@ -10,6 +10,7 @@
 #include "worker/sandbox/create.h"
 #include "worker/sandbox/registry.h"
 #include "worker/sandbox/save.h"
+#include "worker/snapshot/provenance.h"
 #include "worker/state_dir.h"
 #include "worker/template/image.h"
 
@@ -178,7 +179,8 @@ static json_t *import(const json_t *params, Snapshot *source, GError **error)
     }
     sandbox->epoch = json_get_int(params, "generation") << GENERATION_SHIFT;
     sandbox_network_begin(sandbox, json_object_get(params, "network"));
-    if (sandbox_make_home(sandbox, &source->manifest, error)) {
+    if (sandbox_make_home(sandbox, &source->manifest, error) &&
+        provenance_write(sandbox->folder, json_object_get(params, "provenance"), error)) {
         if (json_get_int(params, "vcpu") > 0)
             sandbox->cpu_quota = json_get_int(params, "vcpu");
         if (sandbox_rollback(sandbox, source, error))

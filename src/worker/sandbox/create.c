@@ -8,6 +8,7 @@
 #include "worker/runtime/runtime.h"
 #include "worker/sandbox/launch.h"
 #include "worker/sandbox/registry.h"
+#include "worker/snapshot/provenance.h"
 #include "worker/state_dir.h"
 #include "worker/template/base.h"
 #include "worker/template/image.h"
@@ -95,10 +96,21 @@ static bool boot_image(HeldSandbox *sandbox, GError **error)
            launch_boot(sandbox, &machine, error);
 }
 
+static bool start_new(HeldSandbox *sandbox, Snapshot *source, const char *warm_folder,
+                      GError **error)
+{
+    if (warm_folder)
+        return claim_make(sandbox, warm_folder, error);
+    return source ? sandbox_clone(sandbox, source, error) : boot_image(sandbox, error);
+}
+
 /* `source` is NULL to boot the image. */
 static HeldSandbox *create_from(const char *id, const Manifest *manifest, Snapshot *source,
-                                bool is_pooled, json_t *network, GError **error)
+                                bool is_pooled, const json_t *params, GError **error)
 {
+    /* Before a warm sandbox is taken, since one that has been claimed cannot go back. */
+    if (!launch_reserve(manifest->shape.memory_mib, error))
+        return NULL;
     g_autoptr(HeldSandbox) sandbox = is_pooled ? warm_take(source) : NULL;
     bool is_warm = sandbox != NULL;
     if (!is_warm)
@@ -107,6 +119,7 @@ static HeldSandbox *create_from(const char *id, const Manifest *manifest, Snapsh
     g_autofree char *earlier_folder = g_strdup(sandbox->folder);
     sandbox_set_id(sandbox, id);
     take_description(sandbox, manifest);
+    sandbox->is_admitted = true;
     if (!registry_add(sandbox)) {
         /* A repeat of this call got there first. */
         sandbox_set_id(sandbox, earlier_id);
@@ -114,11 +127,11 @@ static HeldSandbox *create_from(const char *id, const Manifest *manifest, Snapsh
             sandbox_scrap(sandbox);
         return registry_hold(id, error);
     }
-    sandbox_network_begin(sandbox, network);
-    if (is_warm ? claim_make(sandbox, earlier_folder, error)
-                : launch_admit(sandbox, error) &&
-                      (source ? sandbox_clone(sandbox, source, error) : boot_image(sandbox, error)))
+    sandbox_network_begin(sandbox, json_object_get(params, "network"));
+    if (start_new(sandbox, source, is_warm ? earlier_folder : NULL, error) &&
+        provenance_write(sandbox->folder, json_object_get(params, "provenance"), error))
         return g_steal_pointer(&sandbox);
+    sandbox_await_greeting(sandbox);
     sandbox_scrap(sandbox);
     return NULL;
 }
@@ -127,23 +140,24 @@ HeldSandbox *sandbox_create(const char *id, const json_t *params, GError **error
 {
     json_t *network = json_object_get(params, "network");
     g_autoptr(HeldSandbox) existing = registry_hold(id, NULL);
-    /* A power cut during the first call may have kept the sandbox and lost its policy. */
+    /* A crash during the first call may have kept the sandbox and lost these two. */
     if (existing)
-        return existing->network || !json_is_object(network) ||
-                       sandbox_network_set(existing, network, error)
+        return provenance_write(existing->folder, json_object_get(params, "provenance"), error) &&
+                       (existing->network || !json_is_object(network) ||
+                        sandbox_network_set(existing, network, error))
                    ? g_steal_pointer(&existing)
                    : NULL;
     Manifest wanted;
     if (json_get_bool(params, "cold"))
         return read_image_source(params, &wanted, error)
-                   ? create_from(id, &wanted, NULL, false, network, error)
+                   ? create_from(id, &wanted, NULL, false, params, error)
                    : NULL;
     g_autoptr(Snapshot) source = sandbox_find_source(params, error);
     if (!source)
         return NULL;
     bool is_pooled = source->manifest.has_memory &&
                      (g_str_has_prefix(source->id, BASE_PREFIX) || json_get_bool(params, "pooled"));
-    return create_from(id, &source->manifest, source, is_pooled, network, error);
+    return create_from(id, &source->manifest, source, is_pooled, params, error);
 }
 
 static void forget(HeldSandbox *sandbox)

@@ -16,11 +16,16 @@
 #include <sched.h>
 #include <string.h>
 
-bool launch_admit(HeldSandbox *sandbox, GError **error)
+bool launch_reserve(int64_t memory_mib, GError **error)
 {
     if (!capacity_has_headroom(1))
         warm_give_way();
-    sandbox->is_admitted = sandbox->is_admitted || capacity_admit(sandbox->shape.memory_mib, error);
+    return capacity_admit(memory_mib, error);
+}
+
+bool launch_admit(HeldSandbox *sandbox, GError **error)
+{
+    sandbox->is_admitted = sandbox->is_admitted || launch_reserve(sandbox->shape.memory_mib, error);
     return sandbox->is_admitted;
 }
 
@@ -117,10 +122,12 @@ static bool launch(HeldSandbox *sandbox, const Machine *machine, Snapshot *snaps
     bool is_running = is_prepared && run_guest(sandbox, snapshot, error);
     if (is_prepared && !is_running) {
         vm_abandon(&sandbox->vm, sandbox->folder, error);
-        /* A start gives up memory that is blamed, which must not come of a host that is slow. */
-        if (snapshot && error && !error_is(*error, ERROR_CAPACITY) &&
-            !error_is(*error, ERROR_TIMEOUT))
-            snapshot_blame(error);
+        /* Its files were found whole, so the cause lies with the host and may pass. */
+        if (snapshot && error && !error_is(*error, ERROR_CAPACITY)) {
+            (*error)->domain = SPACE_ERROR;
+            (*error)->code = ERROR_UNAVAILABLE;
+            error_prefix(error, "the saved memory was not restored");
+        }
     }
     is_running = errand_finish(syncing, error) && is_running;
     sandbox->machine = *machine;

@@ -5,9 +5,11 @@
 
 #define HANDSHAKE_TIMEOUT SECONDS(90)
 
-/* Counts its memory, giving up warm sandboxes first if the host is short. */
+/* Counts that much memory, giving up warm sandboxes first if the host is short. */
+bool launch_reserve(int64_t memory_mib, GError **error);
+/* The same for a sandbox, unless its memory is counted already. */
 bool launch_admit(HeldSandbox *sandbox, GError **error);
-/* Restores `snapshot` on a new copy of its disk. A fault of the memory is blamed on it. */
+/* Restores `snapshot` on a new copy of its disk. */
 bool launch_restore(HeldSandbox *sandbox, Snapshot *snapshot, GError **error);
 /* Boots the disk in its folder on `machine`. */
 bool launch_boot(HeldSandbox *sandbox, const Machine *machine, GError **error);

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/log.h"
+#include "rpc/worker_methods.h"
 #include "worker/cluster/lease.h"
 #include "worker/egress/sandbox_network.h"
 #include "worker/housekeeping.h"
@@ -68,10 +69,28 @@ bool sandbox_pause(HeldSandbox *sandbox, GError **error)
     return false;
 }
 
+/* Whatever fails, the saved memory stays. Only a stop, a rollback or a delete gives it up. */
+static bool restore(HeldSandbox *sandbox, GError **error)
+{
+    if (!launch_admit(sandbox, error))
+        return false;
+    g_autoptr(GError) cause = NULL;
+    if (launch_restore(sandbox, sandbox->snapshot, &cause))
+        return true;
+    bool is_lasting = g_strcmp0(error_detail(cause, "reason"), REASON_SNAPSHOT_UNUSABLE) == 0;
+    g_autofree char *message = cause->message;
+    cause->message = g_strdup_printf(
+        "%s. The sandbox stays suspended%s stop it and then start it", message,
+        is_lasting ? ". To give up its memory and boot its disk,"
+                   : ", so try again. If it never wakes, you can give up its memory:");
+    g_propagate_error(error, g_steal_pointer(&cause));
+    return false;
+}
+
 bool sandbox_wake(HeldSandbox *sandbox, GError **error)
 {
     if (sandbox->state == SANDBOX_SUSPENDED)
-        return launch_admit(sandbox, error) && launch_restore(sandbox, sandbox->snapshot, error);
+        return restore(sandbox, error);
     if (sandbox->state != SANDBOX_PAUSED)
         return sandbox->state == SANDBOX_RUNNING ||
                sandbox_refuse(sandbox, "woken, only started", error);
@@ -91,18 +110,8 @@ static bool take_disk_from_snapshot(HeldSandbox *sandbox, GError **error)
 
 bool sandbox_start(HeldSandbox *sandbox, GError **error)
 {
-    if (sandbox->state != SANDBOX_STOPPED) {
-        g_autoptr(GError) cause = NULL;
-        if (sandbox_wake(sandbox, &cause))
-            return true;
-        if (!snapshot_is_blamed(cause)) {
-            g_propagate_error(error, g_steal_pointer(&cause));
-            return false;
-        }
-        log_warning("booting the disk of %s, as %s", sandbox->id, cause->message);
-        if (!take_disk_from_snapshot(sandbox, error))
-            return false;
-    }
+    if (sandbox->state != SANDBOX_STOPPED)
+        return sandbox_wake(sandbox, error);
     bool is_running = launch_admit(sandbox, error) &&
                       launch_boot(sandbox, machine_successor(&sandbox->machine), error);
     housekeeping_kick();

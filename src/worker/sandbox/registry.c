@@ -2,6 +2,7 @@
 
 #include "base/cleanup.h"
 #include "worker/events.h"
+#include "worker/sandbox/progress.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -11,6 +12,8 @@ typedef struct {
     LocalSandbox *sandbox;
     json_t *status; /* NULL while it is being created */
     int vmm_fd;     /* a pidfd, or -1 */
+    pid_t vmm_pid;
+    Progress progress;
 } Entry;
 
 static GMutex lock;
@@ -66,8 +69,10 @@ void registry_publish(HeldSandbox *sandbox)
     if (!entry || entry->sandbox != sandbox)
         return;
     fd_clear(&entry->vmm_fd);
-    if (sandbox->vm && sandbox_has_vm_state(sandbox))
+    if (sandbox->vm && sandbox_has_vm_state(sandbox)) {
         entry->vmm_fd = fcntl(sandbox->vm->jail->pid_fd, F_DUPFD_CLOEXEC, 0);
+        entry->vmm_pid = sandbox->vm->jail->pid;
+    }
     if (entry->status || sandbox->state != SANDBOX_DELETED) {
         json_decref(entry->status);
         entry->status = sandbox_status(sandbox);
@@ -82,6 +87,15 @@ void registry_kill_vmm(const char *id)
     SCOPE_LOCK(&lock);
     const Entry *entry = g_hash_table_lookup(table(), id);
     if (entry && entry->vmm_fd >= 0)
+        pidfd_send_signal(entry->vmm_fd, SIGKILL, NULL, 0);
+}
+
+void registry_kill_stuck_vmm(const char *id)
+{
+    SCOPE_LOCK(&lock);
+    Entry *entry = g_hash_table_lookup(table(), id);
+    if (entry && entry->vmm_fd >= 0 &&
+        progress_has_stalled(&entry->progress, entry->sandbox->holder, entry->vmm_pid))
         pidfd_send_signal(entry->vmm_fd, SIGKILL, NULL, 0);
 }
 

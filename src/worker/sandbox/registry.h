@@ -12,5 +12,7 @@ bool registry_add(HeldSandbox *sandbox);
 void registry_publish(HeldSandbox *sandbox);
 /* Kills the VMM that it had when it was last published, without waiting for its lock. */
 void registry_kill_vmm(const char *id);
+/* The same only if the holder of its lock is stuck, which it takes several calls to find. */
+void registry_kill_stuck_vmm(const char *id);
 /* The last published status of each, without waiting for any. */
 json_t *registry_statuses(void);

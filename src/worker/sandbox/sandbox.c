@@ -4,6 +4,8 @@
 #include "worker/runtime/runtime.h"
 #include "worker/state_dir.h"
 
+#include <unistd.h>
+
 HeldSandbox *sandbox_new(const char *id)
 {
     LocalSandbox *sandbox = g_atomic_rc_box_new0(LocalSandbox);
@@ -45,6 +47,7 @@ void sandbox_await_greeting(HeldSandbox *sandbox)
 HeldSandbox *sandbox_hold(LocalSandbox *sandbox)
 {
     g_mutex_lock(&sandbox->lock);
+    sandbox->holder = gettid();
     sandbox_await_greeting(sandbox);
     json_object_clear(sandbox->phases);
     sandbox->phase_start = g_get_monotonic_time();
@@ -53,6 +56,7 @@ HeldSandbox *sandbox_hold(LocalSandbox *sandbox)
 
 void sandbox_release(HeldSandbox *sandbox)
 {
+    sandbox->holder = 0;
     g_mutex_unlock(&sandbox->lock);
     sandbox_unref(sandbox);
 }

@@ -30,6 +30,7 @@ typedef enum {
 
 typedef struct {
     GMutex lock;
+    _Atomic pid_t holder; /* the thread that has the lock, or 0; anyone may read it */
     char *id;
     char *folder;
     SandboxState state;

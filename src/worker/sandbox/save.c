@@ -10,6 +10,7 @@
 #include "worker/sandbox/record.h"
 #include "worker/sandbox/registry.h"
 #include "worker/snapshot/capture.h"
+#include "worker/snapshot/provenance.h"
 
 #include <string.h>
 
@@ -152,13 +153,13 @@ static Snapshot *checkpoint_stopped(HeldSandbox *sandbox, const Draft *draft, co
 }
 
 Snapshot *sandbox_checkpoint(HeldSandbox *sandbox, const char *snapshot_id, bool is_disk_only,
-                             GError **error)
+                             json_t *provenance, GError **error)
 {
     Snapshot *existing = snapshot_open(snapshot_id, NULL);
     if (existing)
         return existing;
     g_autoptr(Draft) draft = capacity_check_disk(error) ? draft_new(error) : NULL;
-    if (!draft)
+    if (!draft || !provenance_write(draft, provenance, error))
         return NULL;
     if (sandbox_has_vm_state(sandbox))
         return checkpoint_vm(sandbox, draft, snapshot_id, !is_disk_only, error);

@@ -5,6 +5,7 @@
 #include "base/id.h"
 #include "base/log.h"
 #include "base/tool.h"
+#include "rpc/worker_methods.h"
 #include "worker/snapshot/checksums.h"
 #include "worker/state_dir.h"
 
@@ -224,11 +225,13 @@ bool snapshot_clone_disk(const Snapshot *snapshot, const char *path, GError **er
 
 bool snapshot_check_restorable(const Snapshot *snapshot, GError **error)
 {
-    if (check_readable(snapshot, error) &&
-        machine_check_usable(&snapshot->manifest.machine, error) &&
-        snapshot_verify(snapshot, "state", error) && snapshot_verify(snapshot, "memory", error))
+    g_autoptr(GError) cause = NULL;
+    if (check_readable(snapshot, &cause) &&
+        machine_check_usable(&snapshot->manifest.machine, &cause) &&
+        snapshot_verify(snapshot, "state", &cause) && snapshot_verify(snapshot, "memory", &cause))
         return true;
-    snapshot_blame(error);
+    error_set(error, ERROR_PRECONDITION, "the saved memory cannot be restored: %s", cause->message);
+    error_add_detail(error, "reason", REASON_SNAPSHOT_UNUSABLE);
     return false;
 }
 
@@ -245,20 +248,6 @@ void snapshot_prefetch(const Snapshot *snapshot)
         posix_fadvise(fd, start, end - start, POSIX_FADV_WILLNEED);
         left -= end - start;
     }
-}
-
-void snapshot_blame(GError **error)
-{
-    if (!error)
-        return;
-    g_autoptr(GError) cause = g_steal_pointer(error);
-    error_set(error, ERROR_PRECONDITION, "the saved memory cannot be restored: %s", cause->message);
-    error_add_detail(error, "reason", "snapshot_unusable");
-}
-
-bool snapshot_is_blamed(const GError *error)
-{
-    return error && g_strcmp0(error_detail(error, "reason"), "snapshot_unusable") == 0;
 }
 
 /* Only a sure absence of the mark may get a snapshot collected. */

@@ -51,9 +51,6 @@ bool snapshot_clone_disk(const Snapshot *snapshot, const char *path, GError **er
 bool snapshot_check_restorable(const Snapshot *snapshot, GError **error);
 /* Starts reading the memory that its guest had used into the page cache, up to a limit. */
 void snapshot_prefetch(const Snapshot *snapshot);
-/* Marks an error that means that the memory cannot be restored here. */
-void snapshot_blame(GError **error);
-bool snapshot_is_blamed(const GError *error);
 
 bool snapshot_is_retained(const Snapshot *snapshot);
 /* The ids of those that are retained. */

@@ -116,15 +116,11 @@ bool claim_make(HeldSandbox *sandbox, const char *warm_folder, GError **error)
         return false;
     }
     crash_point("warm-renamed");
-    if (!launch_admit(sandbox, error))
-        return false;
     sandbox_end_phase(sandbox, "claim");
     Errand *syncing = errand_start(sync_claim, sandbox);
     bool is_started = configure_and_greet(sandbox, error);
-    if (!errand_finish(syncing, error) || !is_started) {
-        sandbox_await_greeting(sandbox);
+    if (!errand_finish(syncing, error) || !is_started)
         return false;
-    }
     sandbox_end_phase(sandbox, "record");
     registry_publish(sandbox);
     return true;
