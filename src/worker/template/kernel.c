@@ -199,8 +199,7 @@ char *kernel_import(const char *path, GError **error)
 static const char fetch_script[] =
     "set -e; mkdir -p lists/partial\n"
     "apt() { tool=$1; shift; apt-$tool -q -o Dir::State::Lists=\"$PWD/lists\" \\\n"
-    "  -o Dir::Cache=\"$PWD\" -o APT::LocalSandbox::User=root -o Acquire::Languages=none \"$@\"; "
-    "}\n"
+    "  -o Dir::Cache=\"$PWD\" -o APT::Sandbox::User=root -o Acquire::Languages=none \"$@\"; }\n"
     "apt get update >&2 || true\n"
     "package=$(apt cache depends " DEBIAN_KERNEL " | sed -n 's/^ *Depends: \\(linux-.*\\)/\\1/p')\n"
     "[ -n \"$package\" ] || { echo 'apt has no " DEBIAN_KERNEL "; use --kernel' >&2; exit 1; }\n"
