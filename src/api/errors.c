@@ -1,6 +1,7 @@
 #include "api/errors.h"
 
 #include "base/json.h"
+#include "base/public_error.h"
 
 /* Overrides travel among the error's details, under keys that clients are not shown. */
 #define OVERRIDE "http."

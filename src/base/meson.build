@@ -11,6 +11,7 @@ base_dep = declare_dependency(
     'id.c',
     'json.c',
     'log.c',
+    'public_error.c',
     'socket.c',
     'stream.c',
     'text_lines.c',

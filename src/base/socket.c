@@ -2,6 +2,8 @@
 
 #include "base/cleanup.h"
 #include "base/file.h"
+#include "base/log.h"
+#include "base/thread.h"
 
 #include <fcntl.h>
 #include <netdb.h>
@@ -53,16 +55,30 @@ int socket_connect_unix(const char *path, GError **error)
 typedef struct addrinfo AddressInfo;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(AddressInfo, freeaddrinfo)
 
-int socket_listen_tcp(const char *address, GError **error)
+static AddressInfo *resolve(const char *host, int port, GError **error)
+{
+    g_autofree char *service = g_strdup_printf("%d", port);
+    AddressInfo *found = NULL;
+    int problem = getaddrinfo(host, service, &(AddressInfo){.ai_socktype = SOCK_STREAM}, &found);
+    if (problem)
+        error_set(error, ERROR_UNAVAILABLE, "cannot resolve %s: %s", host, gai_strerror(problem));
+    return found;
+}
+
+char *socket_address_split(const char *address, int *ret_port)
 {
     g_autofree char *uri = g_strconcat("tcp://", address, NULL);
     g_autofree char *host = NULL;
-    int port = -1;
-    g_uri_split_network(uri, G_URI_FLAGS_NONE, NULL, &host, &port, NULL);
-    g_autofree char *service = g_strdup_printf("%d", port);
-    g_autoptr(AddressInfo) found = NULL;
-    if (!host || port < 0 || strchr(address, '/') ||
-        getaddrinfo(host, service, &(AddressInfo){.ai_socktype = SOCK_STREAM}, &found) != 0) {
+    g_uri_split_network(uri, G_URI_FLAGS_NONE, NULL, &host, ret_port, NULL);
+    return host && *ret_port >= 0 ? g_steal_pointer(&host) : NULL;
+}
+
+int socket_listen_tcp(const char *address, GError **error)
+{
+    int port = 0;
+    g_autofree char *host = strchr(address, '/') ? NULL : socket_address_split(address, &port);
+    g_autoptr(AddressInfo) found = host ? resolve(host, port, NULL) : NULL;
+    if (!found) {
         error_set(error, ERROR_INVALID, "`%s` is not an address such as 127.0.0.1:8080", address);
         return -1;
     }
@@ -105,6 +121,22 @@ bool socket_connect(int fd, const struct sockaddr *address, socklen_t size, Dead
     return true;
 }
 
+int socket_connect_host(const char *host, int port, Deadline deadline, int64_t try_timeout,
+                        GError **error)
+{
+    g_autoptr(AddressInfo) found = resolve(host, port, error);
+    for (const AddressInfo *one = found; one; one = one->ai_next) {
+        GError **if_last = one->ai_next ? NULL : error;
+        auto_fd int fd = socket(one->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+        if (fd < 0)
+            error_set_errno(if_last, "cannot make a socket");
+        else if (socket_connect(fd, one->ai_addr, one->ai_addrlen,
+                                MIN(deadline, deadline_in(try_timeout)), if_last))
+            return g_steal_fd(&fd);
+    }
+    return -1;
+}
+
 int socket_accept(int listener)
 {
     for (;;) {
@@ -117,9 +149,48 @@ int socket_accept(int listener)
             if (deadline_wait_fd(DEADLINE_NEVER, listener, POLLIN) & POLLHUP)
                 return -1;
         } else if (errno != EINTR && errno != ECONNABORTED) {
-            g_usleep(MILLISECONDS(20));
+            g_usleep(MILLISECONDS(20)); /* nothing tells when a descriptor is free again */
         }
     }
+}
+
+typedef struct {
+    int fd;
+    ConnectionHandler serve;
+    void *data;
+} Service;
+
+static void *serve_accepted(void *data)
+{
+    g_autofree Service *accepted = data;
+    g_autoptr(Stream) connection = stream_new(accepted->fd);
+    accepted->serve(connection, accepted->data);
+    return NULL;
+}
+
+static void *accept_all(void *data)
+{
+    g_autofree Service *listener = data;
+    for (int fd; (fd = socket_accept(listener->fd)) >= 0;) {
+        Service *accepted = g_memdup2(listener, sizeof *listener);
+        accepted->fd = fd;
+        g_autoptr(GError) error = NULL;
+        if (!thread_start("connection", serve_accepted, accepted, &error)) {
+            log_warning("dropped a connection: %s", error->message);
+            close(fd);
+            g_free(accepted);
+        }
+    }
+    return NULL;
+}
+
+bool socket_serve(int listener, ConnectionHandler serve, void *data, GError **error)
+{
+    Service *service = g_memdup2(&(Service){listener, serve, data}, sizeof *service);
+    if (thread_start("accept", accept_all, service, error))
+        return true;
+    g_free(service);
+    return false;
 }
 
 typedef struct {

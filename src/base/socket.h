@@ -1,8 +1,7 @@
 /* Making sockets. All are close-on-exec and non-blocking; failure is -1. */
 #pragma once
 
-#include "base/clock.h"
-#include "base/error.h"
+#include "base/stream.h"
 
 #include <sys/socket.h>
 
@@ -13,16 +12,24 @@ int socket_connect_unix(const char *path, GError **error);
 
 /* `address` is "HOST:PORT", with an IPv6 address in brackets. Port 0 picks a free one. */
 int socket_listen_tcp(const char *address, GError **error);
+/* The host of an address in that form, or NULL. */
+char *socket_address_split(const char *address, int *ret_port);
 /* In that form: where this host reaches a TCP listener. */
 char *socket_local_address(int listener);
 
 /* Connects `fd`, a non-blocking TCP socket, and turns Nagle's algorithm off. */
 bool socket_connect(int fd, const struct sockaddr *address, socklen_t size, Deadline deadline,
                     GError **error);
+/* Tries each of the host's addresses in turn, for at most `try_timeout` each. */
+int socket_connect_host(const char *host, int port, Deadline deadline, int64_t try_timeout,
+                        GError **error);
 
 /* Waits for the next connection, riding out passing faults such as a full descriptor table.
  * Returns -1 once the listener has been shut down. */
 int socket_accept(int listener);
+/* From now on calls `serve` on a thread for each connection, until the listener is shut down. */
+typedef void (*ConnectionHandler)(Stream *connection, void *data);
+bool socket_serve(int listener, ConnectionHandler serve, void *data, GError **error);
 
 #define SOCKET_MAX_FDS 2
 /* Sends `text` in one piece over a Unix socket, with descriptors that it borrows. */

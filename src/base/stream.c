@@ -46,7 +46,7 @@ void stream_set_layer(Stream *stream, const StreamLayer *operations, void *layer
     stream->layer = layer;
 }
 
-static ssize_t plain_result(ssize_t count, short events, short *ret_wait, GError **error)
+ssize_t stream_socket_result(ssize_t count, short events, short *ret_wait, GError **error)
 {
     if (count < 0 && (errno == EAGAIN || errno == EINTR))
         *ret_wait = events;
@@ -66,7 +66,8 @@ ssize_t stream_try_read(Stream *stream, void *buffer, size_t size, short *ret_wa
     }
     if (stream->operations)
         return stream->operations->read(stream->layer, buffer, size, ret_wait, error);
-    return plain_result(recv(stream->fd, buffer, size, MSG_DONTWAIT), POLLIN, ret_wait, error);
+    return stream_socket_result(recv(stream->fd, buffer, size, MSG_DONTWAIT), POLLIN, ret_wait,
+                                error);
 }
 
 ssize_t stream_try_write(Stream *stream, const void *data, size_t size, short *ret_wait,
@@ -75,8 +76,8 @@ ssize_t stream_try_write(Stream *stream, const void *data, size_t size, short *r
     *ret_wait = 0;
     if (stream->operations)
         return stream->operations->write(stream->layer, data, size, ret_wait, error);
-    return plain_result(send(stream->fd, data, size, MSG_DONTWAIT | MSG_NOSIGNAL), POLLOUT,
-                        ret_wait, error);
+    return stream_socket_result(send(stream->fd, data, size, MSG_DONTWAIT | MSG_NOSIGNAL), POLLOUT,
+                                ret_wait, error);
 }
 
 static bool wait_for(Stream *stream, short events, Deadline deadline, GError **error)

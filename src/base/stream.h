@@ -21,6 +21,9 @@ typedef struct {
     void (*free)(void *layer);
 } StreamLayer;
 
+/* Turns the count and errno of a recv or send into what those return. */
+ssize_t stream_socket_result(ssize_t count, short events, short *ret_wait, GError **error);
+
 /* Takes `fd`. */
 Stream *stream_new(int fd);
 void stream_free(Stream *stream);

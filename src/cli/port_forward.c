@@ -1,13 +1,12 @@
 #include "base/cleanup.h"
 #include "base/socket.h"
-#include "base/thread.h"
 #include "cli/common/usage.h"
 #include "cli/verbs.h"
 #include "client/attach_socket.h"
 #include "client/names.h"
 #include "http/tunnel.h"
 
-#include <netdb.h>
+#include <netinet/in.h>
 #include <netinet/tcp.h>
 
 /* A token lasts five minutes. */
@@ -18,16 +17,10 @@ typedef struct {
     Client *client;
     char *sandbox_id;
     int port;
-    int listener;
     GMutex lock; /* for `client`'s requests, and the two below */
     json_t *session;
     int64_t session_time;
 } Forward;
-
-typedef struct {
-    Forward *forward;
-    Stream *stream;
-} Visitor;
 
 static char *address;
 
@@ -44,68 +37,36 @@ static json_t *current_session(Forward *forward, GError **error)
     return json_deep_copy(forward->session);
 }
 
-static bool carry(const Visitor *visitor, GError **error)
+static bool carry(Forward *forward, Stream *visitor, GError **error)
 {
-    auto_json json_t *session = current_session(visitor->forward, error);
+    auto_json json_t *session = current_session(forward, error);
     const char *id = json_get_string(session, "id");
     if (!id)
         return session && fail(error, ERROR_PROTOCOL, "the server named no session");
     const char *token = json_get_string(json_object_get(session, "attach"), "token");
     g_auto(AttachSocket) attached = {0};
-    return attach_socket_open(visitor->forward->client, id, token, "?half_close=true", &attached,
-                              error) &&
-           tunnel_run(attached.socket, visitor->stream, TUNNEL_CLIENT, error);
+    return attach_socket_open(forward->client, id, token, "?half_close=true", &attached, error) &&
+           tunnel_run(attached.socket, visitor, TUNNEL_CLIENT, error);
 }
 
-static void *serve_visitor(void *data)
+static void serve_visitor(Stream *visitor, void *forward)
 {
-    g_autofree Visitor *visitor = data;
+    setsockopt(stream_fd(visitor), IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     g_autoptr(GError) error = NULL;
-    if (!carry(visitor, &error))
+    if (!carry(forward, visitor, &error))
         output_error(error);
-    stream_free(visitor->stream);
-    return NULL;
 }
 
-static void *accept_visitors(void *data)
+static char *join_address(const char *host, const char *port)
 {
-    Forward *forward = data;
-    for (int fd; (fd = socket_accept(forward->listener)) >= 0;) {
-        setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
-        Visitor *visitor = g_new(Visitor, 1);
-        *visitor = (Visitor){forward, stream_new(fd)};
-        if (!thread_start("visitor", serve_visitor, visitor, NULL))
-            serve_visitor(visitor);
-    }
-    return NULL;
+    return g_strdup_printf(strchr(host, ':') ? "[%s]:%s" : "%s:%s", host, port);
 }
 
-static int listen_on(const char *host, const char *port, GError **error)
+static void announce(const char *host, int listener, int port)
 {
-    struct addrinfo hints = {AI_NUMERICHOST | AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
-    struct addrinfo *found = NULL;
-    if (getaddrinfo(host, port, &hints, &found) != 0) {
-        error_set(error, ERROR_INVALID, "\"%s\" is not an IP address", host);
-        return -1;
-    }
-    auto_fd int fd = socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    bool listens =
-        (fd >= 0 && setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) == 0 &&
-         bind(fd, found->ai_addr, found->ai_addrlen) == 0 && listen(fd, SOMAXCONN) == 0) ||
-        fail_errno(error, "cannot listen on port %s of %s", port, host);
-    freeaddrinfo(found);
-    return listens ? g_steal_fd(&fd) : -1;
-}
-
-static void announce(const char *host, const Forward *forward)
-{
-    struct sockaddr_storage bound;
-    socklen_t size = sizeof bound;
-    char port[NI_MAXSERV] = "";
-    getsockname(forward->listener, (struct sockaddr *)&bound, &size);
-    getnameinfo((struct sockaddr *)&bound, size, NULL, 0, port, sizeof port, NI_NUMERICSERV);
-    g_autofree char *line = g_strdup_printf(strchr(host, ':') ? "[%s]:%s -> %d" : "%s:%s -> %d",
-                                            host, port, forward->port);
+    g_autofree char *reached = socket_local_address(listener);
+    g_autofree char *bound = join_address(host, strrchr(reached, ':') + 1);
+    g_autofree char *line = g_strdup_printf("%s -> %d", bound, port);
     output_line(line);
 }
 
@@ -118,14 +79,17 @@ static bool start_forward(Client *client, const char *sandbox_id, const char *pa
         (!g_str_equal(local, "0") && !usage_parse_port(local, &(int){0}, error)))
         return false;
     const char *host = address ? address : "127.0.0.1";
-    int listener = listen_on(host, local, error);
+    if (!g_hostname_is_ip_address(host))
+        return fail(error, ERROR_INVALID, "\"%s\" is not an IP address", host);
+    g_autofree char *wanted = join_address(host, local);
+    int listener = socket_listen_tcp(wanted, error);
     if (listener < 0)
         return false;
     Forward *forward = g_new(Forward, 1);
-    *forward = (Forward){client_copy(client), g_strdup(sandbox_id), port, listener};
+    *forward = (Forward){client_copy(client), g_strdup(sandbox_id), port};
     g_mutex_init(&forward->lock);
-    announce(host, forward);
-    return thread_start("listener", accept_visitors, forward, error);
+    announce(host, listener, port);
+    return socket_serve(listener, serve_visitor, forward, error);
 }
 
 static bool forward_ports(Client *client, char **arguments, GError **error)

@@ -5,6 +5,7 @@
 #include "base/crash_point.h"
 #include "base/id.h"
 #include "base/log.h"
+#include "base/public_error.h"
 #include "base/socket.h"
 #include "base/thread.h"
 #include "cli/daemon/dialer_role.h"

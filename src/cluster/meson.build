@@ -4,7 +4,6 @@ cluster_dep = declare_dependency(
     'archive.c',
     'bucket.c',
     'cipher.c',
-    'heartbeat.c',
     'link.c',
     'peer.c',
     'settings.c',

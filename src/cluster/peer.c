@@ -1,14 +1,11 @@
 #include "cluster/peer.h"
 
-#include "base/cleanup.h"
 #include "base/id.h"
-#include "base/log.h"
 #include "base/socket.h"
-#include "base/thread.h"
 #include "cluster/settings.h"
+#include "http/certificate.h"
 #include "http/tls.h"
 
-#include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <openssl/pem.h>
@@ -21,29 +18,19 @@
 #define SILENCE_SECONDS 15
 #define PROBE_SECONDS 5
 
-typedef struct addrinfo AddressInfo;
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(AddressInfo, freeaddrinfo)
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(BIO, BIO_free)
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(EVP_PKEY, EVP_PKEY_free)
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(X509, X509_free)
-
 static SSL_CTX *context;
 static char own_fingerprint[FINGERPRINT_SIZE];
+static PeerHandler handler;
 static _Atomic int handshake_count;
 
 char *peer_make_identity(GError **error)
 {
     g_autoptr(EVP_PKEY) key = EVP_EC_gen("P-256");
-    g_autoptr(X509) made = X509_new();
+    g_autoptr(X509) made = key ? certificate_new("space", key, NULL) : NULL;
     g_autoptr(BIO) pem = BIO_new(BIO_s_mem());
-    if (!key || !made || !pem ||
-        !X509_NAME_add_entry_by_NID(X509_get_subject_name(made), NID_commonName, MBSTRING_UTF8,
-                                    (const uint8_t *)"space", -1, -1, 0) ||
-        !X509_set_issuer_name(made, X509_get_subject_name(made)) ||
-        !X509_gmtime_adj(X509_getm_notBefore(made), 0) ||
+    if (!made || !pem || !X509_gmtime_adj(X509_getm_notBefore(made), 0) ||
         !ASN1_TIME_set_string(X509_getm_notAfter(made), "99991231235959Z") ||
-        !X509_set_pubkey(made, key) || !X509_sign(made, key, EVP_sha256()) ||
-        !PEM_write_bio_X509(pem, made) ||
+        !X509_sign(made, key, EVP_sha256()) || !PEM_write_bio_X509(pem, made) ||
         !PEM_write_bio_PrivateKey(pem, key, NULL, NULL, 0, NULL, NULL)) {
         tls_fail(error, ERROR_INTERNAL, "cannot make a key");
         return NULL;
@@ -116,22 +103,12 @@ static bool shake_hands(Stream *connection, void (*set_side)(SSL *), char *ret_f
 
 static Stream *connect_tcp(const char *address, GError **error)
 {
-    g_autofree char *uri = g_strconcat("tcp://", address, NULL);
-    g_autofree char *host = NULL;
-    int port = -1;
-    g_uri_split_network(uri, G_URI_FLAGS_NONE, NULL, &host, &port, NULL);
-    g_autofree char *service = g_strdup_printf("%d", port);
-    g_autoptr(AddressInfo) found = NULL;
-    if (!host || port <= 0 ||
-        getaddrinfo(host, service, &(AddressInfo){.ai_socktype = SOCK_STREAM}, &found) != 0)
-        error_set(error, ERROR_UNAVAILABLE, "it is not a HOST:PORT that resolves");
-    for (const AddressInfo *one = found; one; one = one->ai_next) {
-        auto_fd int fd = socket(one->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-        if (socket_connect(fd, one->ai_addr, one->ai_addrlen, deadline_in(CONNECT_TIMEOUT),
-                           one->ai_next ? NULL : error))
-            return stream_new(g_steal_fd(&fd));
-    }
-    return NULL;
+    int port = 0;
+    g_autofree char *host = socket_address_split(address, &port);
+    if (!host)
+        error_set(error, ERROR_UNAVAILABLE, "it is not a HOST:PORT");
+    int fd = host ? socket_connect_host(host, port, DEADLINE_NEVER, CONNECT_TIMEOUT, error) : -1;
+    return fd < 0 ? NULL : stream_new(fd);
 }
 
 Stream *peer_connect(const char *address, char ret_fingerprint[FINGERPRINT_SIZE], GError **error)
@@ -143,41 +120,20 @@ Stream *peer_connect(const char *address, char ret_fingerprint[FINGERPRINT_SIZE]
     return NULL;
 }
 
-typedef struct {
-    int fd;
-    PeerHandler serve;
-} Service;
-
-static void *serve_one(void *data)
+static void serve_peer(Stream *connection, G_GNUC_UNUSED void *data)
 {
-    g_autofree Service *service = data;
-    g_autoptr(Stream) connection = stream_new(service->fd);
     char fingerprint[FINGERPRINT_SIZE];
-    bool is_known = shake_hands(connection, SSL_set_accept_state, fingerprint, NULL);
+    bool is_known = ++handshake_count <= HANDSHAKES_MAX &&
+                    shake_hands(connection, SSL_set_accept_state, fingerprint, NULL);
     handshake_count--;
     if (is_known)
-        service->serve(connection, fingerprint);
-    return NULL;
-}
-
-static void *accept_forever(void *data)
-{
-    g_autofree Service *listener = data;
-    for (int fd; (fd = socket_accept(listener->fd)) >= 0;) {
-        Service *service = g_memdup2(&(Service){fd, listener->serve}, sizeof *service);
-        if (++handshake_count > HANDSHAKES_MAX || !thread_start("peer", serve_one, service, NULL)) {
-            handshake_count--;
-            close(fd);
-            g_free(service);
-        }
-    }
-    return NULL;
+        handler(connection, fingerprint);
 }
 
 bool peer_serve(int listener, PeerHandler serve, GError **error)
 {
-    return thread_start("peers", accept_forever,
-                        g_memdup2(&(Service){listener, serve}, sizeof(Service)), error);
+    handler = serve;
+    return socket_serve(listener, serve_peer, NULL, error);
 }
 
 static char *prove(const char *role, const char *prover, const char *verifier)

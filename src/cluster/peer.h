@@ -14,7 +14,7 @@ bool peer_use_identity(const char *pem, GError **error);
 
 /* Both give the other side's fingerprint, which the caller must check. `address` is HOST:PORT. */
 Stream *peer_connect(const char *address, char ret_fingerprint[FINGERPRINT_SIZE], GError **error);
-/* Calls `serve` on a thread for each connection whose handshake succeeds. */
+/* Calls `serve` on a thread for each connection whose handshake succeeds. Runs once. */
 typedef void (*PeerHandler)(Stream *connection, const char *fingerprint);
 bool peer_serve(int listener, PeerHandler serve, GError **error);
 /* For a connection that is to carry a guest's stream, whose reader may stall for long. */

@@ -1,10 +1,7 @@
 #include "http/client.h"
 
-#include "base/cleanup.h"
 #include "base/socket.h"
 #include "http/tls.h"
-
-#include <netdb.h>
 
 static bool is_https(GUri *uri)
 {
@@ -18,31 +15,6 @@ static GUri *parse_url(const char *url, GError **error)
         return g_steal_pointer(&uri);
     error_set(error, ERROR_INVALID, "\"%s\" is not an http or https URL", url);
     return NULL;
-}
-
-static Stream *connect_address(const struct addrinfo *address, Deadline deadline, GError **error)
-{
-    auto_fd int fd = socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    bool is_connected = (fd >= 0 || fail_errno(error, "cannot make a socket")) &&
-                        socket_connect(fd, address->ai_addr, address->ai_addrlen, deadline, error);
-    return is_connected ? stream_new(g_steal_fd(&fd)) : NULL;
-}
-
-static Stream *connect_host(const char *host, int port, Deadline deadline, GError **error)
-{
-    g_autofree char *service = g_strdup_printf("%d", port);
-    struct addrinfo *addresses = NULL;
-    int problem =
-        getaddrinfo(host, service, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &addresses);
-    if (problem) {
-        error_set(error, ERROR_UNAVAILABLE, "cannot resolve %s: %s", host, gai_strerror(problem));
-        return NULL;
-    }
-    Stream *stream = NULL;
-    for (const struct addrinfo *address = addresses; address && !stream; address = address->ai_next)
-        stream = connect_address(address, deadline, address->ai_next ? NULL : error);
-    freeaddrinfo(addresses);
-    return stream;
 }
 
 static bool secure(Stream *stream, const char *host, const char *pinned_path, Deadline deadline,
@@ -65,7 +37,8 @@ Stream *http_connect_pinned(const char *url, const char *certificate_path, Deadl
         return NULL;
     int default_port = is_https(uri) ? 443 : 80;
     int port = g_uri_get_port(uri) > 0 ? g_uri_get_port(uri) : default_port;
-    g_autoptr(Stream) stream = connect_host(g_uri_get_host(uri), port, deadline, error);
+    int fd = socket_connect_host(g_uri_get_host(uri), port, deadline, DEADLINE_NEVER, error);
+    g_autoptr(Stream) stream = fd < 0 ? NULL : stream_new(fd);
     if (stream && is_https(uri) &&
         !secure(stream, g_uri_get_host(uri), certificate_path, deadline, error))
         return NULL;

@@ -1,7 +1,5 @@
 #include "http/head.h"
 
-#include "http/tokenizer.h"
-
 #include <string.h>
 
 #define MAX_HOST_LENGTH 255

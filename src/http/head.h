@@ -43,6 +43,8 @@ size_t http_header_count(const HttpHead *head, const char *name);
 /* True if a header of this name lists `token` among its comma-separated values. */
 bool http_header_has_token(const HttpHead *head, const char *name, const char *token);
 void http_header_add(HttpHead *head, const char *name, const char *value);
+/* Adds a header whose strings the head already owns. */
+void http_header_append_owned(HttpHead *head, const char *name, const char *value);
 /* Replaces all headers of this name. */
 void http_header_set(HttpHead *head, const char *name, const char *value);
 void http_header_remove(HttpHead *head, const char *name);

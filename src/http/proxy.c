@@ -2,8 +2,6 @@
  * most one buffer, and reads only when that has been sent: this is the back-pressure. */
 #include "http/proxy.h"
 
-#include "http/exchange.h"
-
 #include <poll.h>
 #include <string.h>
 

@@ -79,12 +79,12 @@ bool http_respond_start(HttpExchange *exchange, int status, const char *content_
 bool http_write(HttpExchange *exchange, const void *data, size_t size, GError **error);
 bool http_respond_end(HttpExchange *exchange, GError **error);
 
+/* For a proxy. Makes `response`, with its status and body_size, the exchange's final one: settles
+ * its framing and Connection for this client, and appends it to `out`. */
+bool http_exchange_commit(HttpExchange *exchange, HttpHead *response, GString *out, GError **error);
+
 /* Sends 101. Until the handler returns, exchange->stream then carries `protocol`. */
 bool http_respond_upgrade(HttpExchange *exchange, const char *protocol, GError **error);
 
 /* Never blocks. To wait for it with other things, poll stream_fd for POLLRDHUP. */
 bool http_client_is_gone(const HttpExchange *exchange);
-/* Waits until `source` has something to read or has ended. ERROR_CLOSED if the client goes
- * first; ERROR_TIMEOUT at the deadline. */
-bool http_wait_readable(const HttpExchange *exchange, const Stream *source, Deadline deadline,
-                        GError **error);

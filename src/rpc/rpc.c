@@ -1,7 +1,7 @@
 #include "rpc/rpc.h"
 
 #include "base/cleanup.h"
-#include "base/log.h"
+#include "base/public_error.h"
 #include "base/socket.h"
 #include "base/thread.h"
 
@@ -207,31 +207,15 @@ void rpc_serve_connection(Stream *connection, const RpcMethod *const *tables, vo
         ;
 }
 
-typedef struct {
-    int fd;
-    const RpcMethod *const *tables;
-    void *context;
-} Accepted;
-
-static void *serve_accepted(void *data)
+static void serve_accepted(Stream *connection, void *data)
 {
-    g_autofree Accepted *accepted = data;
-    g_autoptr(Stream) connection = stream_new(accepted->fd);
-    rpc_serve_connection(connection, accepted->tables, accepted->context);
-    return NULL;
+    const RpcServer *server = data;
+    rpc_serve_connection(connection, server->tables, server->context);
 }
 
-void rpc_serve(int listener, const RpcMethod *const *tables, void *context)
+bool rpc_serve(int listener, const RpcServer *server, GError **error)
 {
-    for (int fd; (fd = socket_accept(listener)) >= 0;) {
-        Accepted *accepted = g_memdup2(&(Accepted){fd, tables, context}, sizeof *accepted);
-        g_autoptr(GError) error = NULL;
-        if (!thread_start("rpc", serve_accepted, accepted, &error)) {
-            log_warning("dropped a call: %s", error->message);
-            close(fd);
-            g_free(accepted);
-        }
-    }
+    return socket_serve(listener, serve_accepted, (void *)server, error);
 }
 
 /* ---- Over a channel. One thread reads it, and wakes a Waiter for each answer or starts a Job for

@@ -64,8 +64,12 @@ bool rpc_serve_call(Stream *connection, const RpcMethod *const *tables, void *co
                     RpcLimit limit);
 /* Answers calls from the NULL-terminated `tables` until the peer leaves. */
 void rpc_serve_connection(Stream *connection, const RpcMethod *const *tables, void *context);
-/* The same on a thread for each connection, until `listener` is shut down. */
-void rpc_serve(int listener, const RpcMethod *const *tables, void *context);
+typedef struct {
+    const RpcMethod *const *tables;
+    void *context;
+} RpcServer;
+/* From now on does the same for each connection to `listener`. `server` must last for ever. */
+bool rpc_serve(int listener, const RpcServer *server, GError **error);
 
 typedef struct Channel Channel;
 

@@ -2,7 +2,6 @@
 
 #include "base/cleanup.h"
 #include "store/postgres.h"
-#include "store/replica.h"
 
 #define RETRY_PAUSE MILLISECONDS(50)
 
@@ -12,10 +11,16 @@ struct Claim {
     bool has_row;
 };
 
+static const char *owner; /* this replica; NULL on SQLite */
 static GMutex lock;
 static GCond freed;
 static GHashTable *held; /* by key, from before its row is made until after that is removed */
 static int64_t last_number;
+
+void claims_share(const char *replica_id)
+{
+    owner = replica_id;
+}
 
 static bool fail_taken(const char *key, GError **error)
 {
@@ -39,13 +44,14 @@ static Claim *take_here(const char *key, Deadline deadline, GError **error)
     return claim;
 }
 
+/* Polls: to announce each release would cost every operation a turn in the writers' queue. */
 static bool take_row(Claim *claim, Deadline deadline, GError **error)
 {
     for (;; g_usleep(RETRY_PAUSE)) {
         auto_json json_t *rows = postgres_run_apart(
             SQL("INSERT INTO claims (id, replica_id, number) VALUES ($1, $2, $3) ON CONFLICT (id)"
                 " DO UPDATE SET number = $3 WHERE claims.replica_id = $2 RETURNING id",
-                SQL_TEXT(claim->key), SQL_TEXT(replica_id()), SQL_INT(claim->number)),
+                SQL_TEXT(claim->key), SQL_TEXT(owner), SQL_INT(claim->number)),
             error);
         claim->has_row = json_array_size(rows) > 0;
         if (!rows || claim->has_row)
@@ -58,8 +64,7 @@ static bool take_row(Claim *claim, Deadline deadline, GError **error)
 Claim *claim_take(const char *key, Deadline deadline, GError **error)
 {
     g_autoptr(Claim) claim = take_here(key, deadline, error);
-    return claim && (!replica_id() || take_row(claim, deadline, error)) ? g_steal_pointer(&claim)
-                                                                        : NULL;
+    return claim && (!owner || take_row(claim, deadline, error)) ? g_steal_pointer(&claim) : NULL;
 }
 
 void claim_free(Claim *claim)
@@ -67,12 +72,12 @@ void claim_free(Claim *claim)
     if (!claim)
         return;
     if (claim->has_row)
-        json_decref(postgres_run_apart(
-            SQL("DELETE FROM claims WHERE id = $1 AND replica_id = $2"
-                " AND number = $3"
-                " RETURNING set_config('synchronous_commit', 'off', true)",
-                SQL_TEXT(claim->key), SQL_TEXT(replica_id()), SQL_INT(claim->number)),
-            NULL));
+        json_decref(
+            postgres_run_apart(SQL("DELETE FROM claims WHERE id = $1 AND replica_id = $2"
+                                   " AND number = $3"
+                                   " RETURNING set_config('synchronous_commit', 'off', true)",
+                                   SQL_TEXT(claim->key), SQL_TEXT(owner), SQL_INT(claim->number)),
+                               NULL));
     SCOPE_LOCK(&lock);
     g_hash_table_remove(held, claim->key);
     g_cond_broadcast(&freed);
@@ -100,7 +105,7 @@ bool claims_drop_stale(GError **error)
     auto_json json_t *rows = postgres_run_apart(
         SQL("DELETE FROM claims WHERE replica_id = $1 AND number <= $2"
             " AND number NOT IN (SELECT json_array_elements_text($3::json)::bigint)",
-            SQL_TEXT(replica_id()), SQL_INT(last), SQL_JSON(numbers)),
+            SQL_TEXT(owner), SQL_INT(last), SQL_JSON(numbers)),
         error);
     return rows != NULL;
 }

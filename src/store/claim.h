@@ -13,5 +13,7 @@ Claim *claim_take(const char *key, Deadline deadline, GError **error);
 void claim_free(Claim *claim);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Claim, claim_free)
 
-/* For replica.c: removes this replica's rows that a lost connection has left behind. */
+/* For replica.c. From now on each claim is a row of that replica. */
+void claims_share(const char *replica_id);
+/* Removes this replica's rows that a lost connection has left behind. */
 bool claims_drop_stale(GError **error);

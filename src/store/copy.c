@@ -1,5 +1,5 @@
 /* From SQLite to PostgreSQL, table by table, in one transaction. */
-#include "store/driver.h"
+#include "store/store.h"
 
 #define BATCH_ROWS 500
 

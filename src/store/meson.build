@@ -22,7 +22,6 @@ migrations = custom_target('migrations', output: 'migrations.c',
 store_deps = [base_dep, dependency('sqlite3', version: '>=3.35'), dependency('libpq', version: '>=14')]
 store_dep = declare_dependency(
   link_with: static_library('store', migrations, files(
-    'batch.c',
     'bus.c',
     'claim.c',
     'copy.c',

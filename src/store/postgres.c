@@ -6,7 +6,6 @@
 #include "store/postgres.h"
 
 #include "base/clock.h"
-#include "store/driver.h"
 
 #include <poll.h>
 

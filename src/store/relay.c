@@ -3,7 +3,6 @@
 #include "base/log.h"
 #include "base/thread.h"
 #include "store/bus.h"
-#include "store/driver.h"
 #include "store/postgres.h"
 
 #include <poll.h>

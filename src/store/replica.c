@@ -26,16 +26,6 @@ static Deadline lease_end = DEADLINE_NEVER;
 static Deadline may_judge_at; /* after an outage, the others get a lease's time to come back too */
 static _Atomic bool is_leaving;
 
-const char *replica_id(void)
-{
-    return own_id;
-}
-
-static void pause_for_a_round(void)
-{
-    g_usleep(SECONDS(lease_seconds) / RENEWALS_PER_LEASE);
-}
-
 static bool renew(GError **error)
 {
     Deadline end = deadline_in(SECONDS(lease_seconds));
@@ -85,7 +75,7 @@ static void *repeat_forever(void *data)
 {
     const ReplicaSweep *sweep = data;
     for (bool was_well = true;;) {
-        pause_for_a_round();
+        g_usleep(SECONDS(lease_seconds) / RENEWALS_PER_LEASE);
         g_autoptr(GError) error = NULL;
         bool is_well = (*sweep)(&error);
         if (was_well && !is_well)
@@ -111,6 +101,7 @@ bool replica_join(GError **error)
                    error))
         return false;
     postgres_fence(own_id);
+    claims_share(own_id);
     return relay_start(error) && replica_repeat(renew, error) && replica_repeat(tidy, error);
 }
 

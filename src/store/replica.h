@@ -16,5 +16,3 @@ void replica_await_lease(void);
 /* Runs `sweep` every few seconds on a thread of its own, to take up what others have left. */
 typedef bool (*ReplicaSweep)(GError **error);
 bool replica_repeat(ReplicaSweep sweep, GError **error);
-/* NULL on SQLite. */
-const char *replica_id(void);

@@ -2,7 +2,7 @@
  * busy handler; readers have connections of their own, and never wait for an fsync. */
 #include "base/cleanup.h"
 #include "base/file.h"
-#include "store/driver.h"
+#include "store/store.h"
 
 #include <fcntl.h>
 #include <sqlite3.h>

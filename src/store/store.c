@@ -1,12 +1,192 @@
 #include "store/store.h"
 
+#include "base/cleanup.h"
 #include "base/embedded.h"
-#include "store/batch.h"
 #include "store/bus.h"
 
 #include <string.h>
 
-extern const EmbeddedFile store_migrations[];
+/* PostgreSQL slows down every reader once a transaction has had 64 savepoints. */
+#define MEMBERS_MAX 16
+/* For how long the first member may be kept waiting for more to join. */
+#define GATHERING_MAX MILLISECONDS(10)
+
+/* ---- Batches. The writers of this process take turns, in order of arrival. One that ends while
+ * another waits leaves the database's transaction open for it, so that they share one commit and
+ * one fsync.
+ *
+ * Each member after the first has a savepoint, so it fails alone unless the commit fails. None goes
+ * on before the batch has ended, and nobody outside sees their work until then. */
+
+/* Each member has a reference. */
+typedef struct {
+    void *connection;
+    StoreDurability durability;
+    Deadline closes_at;
+    int member_count;
+    json_t *messages;
+    GError *failure;
+    /* Under the lock: */
+    bool has_ended;
+    GCond ended;
+} Batch;
+
+typedef struct {
+    StoreDurability durability;
+    bool has_turn;
+    Batch *batch; /* NULL if it must begin one */
+    GCond called;
+} Waiter;
+
+static const StoreDriver *driver;
+static GMutex lock;
+static GQueue waiters;
+static bool is_taken;
+
+static void clear_batch(void *data)
+{
+    Batch *batch = data;
+    json_decref(batch->messages);
+    g_clear_error(&batch->failure);
+    g_cond_clear(&batch->ended);
+}
+
+static void batch_unref(Batch *batch)
+{
+    g_atomic_rc_box_release_full(batch, clear_batch);
+}
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Batch, batch_unref)
+
+/* Call with the lock held. */
+static void pass_turn(Batch *batch)
+{
+    Waiter *next = g_queue_pop_head(&waiters);
+    is_taken = next != NULL;
+    if (!next)
+        return;
+    next->has_turn = true;
+    next->batch = batch ? g_atomic_rc_box_acquire(batch) : NULL;
+    g_cond_signal(&next->called);
+}
+
+/* SQLite fixes the durability at the start, so a new batch gets what any who wait will need. */
+static void await_turn(Waiter *waiter)
+{
+    SCOPE_LOCK(&lock);
+    g_cond_init(&waiter->called);
+    g_queue_push_tail(&waiters, waiter);
+    if (!is_taken)
+        pass_turn(NULL);
+    while (!waiter->has_turn)
+        g_cond_wait(&waiter->called, &lock);
+    g_cond_clear(&waiter->called);
+    for (const GList *link = waiters.head; link && !waiter->batch; link = link->next)
+        if (((const Waiter *)link->data)->durability == STORE_DURABLE)
+            waiter->durability = STORE_DURABLE;
+}
+
+static Batch *begin(StoreDurability durability, GError **error)
+{
+    void *connection = driver->begin(durability, error);
+    if (!connection) {
+        SCOPE_LOCK(&lock);
+        pass_turn(NULL);
+        return NULL;
+    }
+    Batch *batch = g_atomic_rc_box_new(Batch);
+    *batch = (Batch){connection, durability, deadline_in(GATHERING_MAX), 1, json_array()};
+    g_cond_init(&batch->ended);
+    return batch;
+}
+
+static bool flush(const Batch *batch, GError **error)
+{
+    return !driver->flush || driver->flush(batch->connection, error);
+}
+
+static bool run_rollback(const Batch *batch, const char *script)
+{
+    flush(batch, NULL);
+    return driver->run_script(batch->connection, script, NULL);
+}
+
+static bool commit(const Batch *batch, GError **error)
+{
+    return (!driver->publish || json_array_size(batch->messages) == 0 ||
+            driver->publish(batch->connection, batch->messages, error)) &&
+           driver->send(batch->connection, SQL("COMMIT"), error) && flush(batch, error);
+}
+
+static void end(Batch *batch)
+{
+    if (batch->failure || !commit(batch, &batch->failure))
+        run_rollback(batch, "ROLLBACK");
+    driver->release(batch->connection);
+    if (!batch->failure && !store_is_shared())
+        bus_deliver_all(batch->messages);
+    SCOPE_LOCK(&lock);
+    batch->has_ended = true;
+    g_cond_broadcast(&batch->ended);
+    pass_turn(NULL);
+}
+
+/* True once a later member has ended the batch. */
+static bool leave_to_next(Batch *batch)
+{
+    SCOPE_LOCK(&lock);
+    const Waiter *next = g_queue_peek_head(&waiters);
+    if (!next || batch->failure || batch->member_count >= MEMBERS_MAX ||
+        deadline_poll_ms(batch->closes_at) == 0 ||
+        (next->durability == STORE_DURABLE && batch->durability != STORE_DURABLE))
+        return false;
+    pass_turn(batch);
+    while (!batch->has_ended)
+        g_cond_wait(&batch->ended, &lock);
+    return true;
+}
+
+/* After a full disk SQLite has rolled back all of it, unasked, and so has no savepoint. */
+static void batch_undo(Batch *batch)
+{
+    g_autoptr(Batch) left = batch;
+    if (left->member_count == 1 || !run_rollback(left, "ROLLBACK TO member; RELEASE member"))
+        error_set(&left->failure, ERROR_UNAVAILABLE, "database: the transaction was rolled back");
+    if (!leave_to_next(left))
+        end(left);
+}
+
+/* Waits for this thread's turn, which lasts until batch_keep or batch_undo. */
+static Batch *batch_join(StoreDurability durability, GError **error)
+{
+    Waiter waiter = {durability};
+    await_turn(&waiter);
+    Batch *batch = waiter.batch;
+    if (!batch)
+        return begin(waiter.durability, error);
+    batch->member_count++;
+    if (driver->send(batch->connection, SQL("SAVEPOINT member"), error))
+        return batch;
+    batch_undo(batch);
+    return NULL;
+}
+
+/* Returns once the turn's work is committed and `messages` are on their way. */
+static bool batch_keep(Batch *batch, json_t *messages, GError **error)
+{
+    if ((batch->member_count > 1 &&
+         !driver->send(batch->connection, SQL("RELEASE member"), error)) ||
+        !flush(batch, error)) {
+        batch_undo(batch);
+        return false;
+    }
+    g_autoptr(Batch) left = batch;
+    json_array_extend(left->messages, messages);
+    if (!leave_to_next(left))
+        end(left);
+    return !left->failure || fail(error, error_code(left->failure), "%s", left->failure->message);
+}
+
+/* ---- Transactions and statements. */
 
 struct Transaction {
     Transaction *outer;
@@ -15,7 +195,6 @@ struct Transaction {
     bool is_open;
 };
 
-static const StoreDriver *driver;
 static _Thread_local Transaction *innermost;
 /* A statement has failed. It may have been sent long before, so no inner rollback can mend that. */
 static _Thread_local bool is_doomed;
@@ -42,16 +221,14 @@ static bool check_not_doomed(GError **error)
 
 static bool send_inside(Sql sql, GError **error)
 {
-    is_doomed =
-        !check_not_doomed(error) || !driver->send(batch_connection(innermost->batch), sql, error);
+    is_doomed = !check_not_doomed(error) || !driver->send(innermost->batch->connection, sql, error);
     return !is_doomed;
 }
 
 static json_t *run_inside(Sql sql, GError **error)
 {
-    json_t *rows = check_not_doomed(error)
-                       ? driver->run(batch_connection(innermost->batch), sql, error)
-                       : NULL;
+    json_t *rows =
+        check_not_doomed(error) ? driver->run(innermost->batch->connection, sql, error) : NULL;
     is_doomed = !rows;
     return rows;
 }
@@ -183,12 +360,13 @@ json_t *store_find(const char *noun, Sql sql, GError **error)
     return json_incref(json_array_get(rows, 0));
 }
 
+extern const EmbeddedFile store_migrations[];
+
 static bool apply_migration(const EmbeddedFile *migration, GError **error)
 {
     auto_json json_t *rows = store_rows(
         SQL("INSERT INTO migrations (name) VALUES ($1)", SQL_TEXT(migration->name)), error);
-    return (rows &&
-            driver->run_script(batch_connection(innermost->batch), migration->data, error)) ||
+    return (rows && driver->run_script(innermost->batch->connection, migration->data, error)) ||
            fail_prefix(error, "migration %s", migration->name);
 }
 

@@ -29,6 +29,7 @@ static const RpcMethod *const method_tables[] = {
     image_methods, lease_methods,   moving_methods,          NULL};
 
 static Node node;
+static const RpcServer server = {method_tables, &node};
 static int listener = -1;
 
 /* A first set-up takes minutes and can be repeated, so SIGTERM may cut it short. */
@@ -72,12 +73,6 @@ bool worker_init(bool refreshes, GError **error)
     return *jails || cgroup_remove("", error);
 }
 
-static void *serve(G_GNUC_UNUSED void *data)
-{
-    rpc_serve(listener, method_tables, &node);
-    return NULL;
-}
-
 static void *apply_pool_sizes(G_GNUC_UNUSED void *data)
 {
     warm_sizes_apply(node.seed_image);
@@ -117,7 +112,7 @@ bool worker_run(const char *socket_path, uid_t api_uid, const char *dialer_socke
         !set_up(false, &knows_all, error) || !housekeeping_start(knows_all, error) ||
         (link_socket && !lease_start(error)) || !warm_start(error) ||
         !thread_start("pool-sizes", apply_pool_sizes, NULL, error) ||
-        !open_socket(socket_path, api_uid, error) || !thread_start("serve", serve, NULL, error))
+        !open_socket(socket_path, api_uid, error) || !rpc_serve(listener, &server, error))
         return false;
 
     int ending = 0;

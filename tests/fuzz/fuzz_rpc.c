@@ -4,6 +4,7 @@
 
 #include "api/e2b/envd/connect.h"
 #include "api/e2b/envd/envd.h"
+#include "base/public_error.h"
 #include "gateway/dialer/record.h"
 #include "rpc/rpc.h"
 

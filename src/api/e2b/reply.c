@@ -2,6 +2,7 @@
 
 #include "api/errors.h"
 #include "base/log.h"
+#include "base/public_error.h"
 
 #define TIMEOUT_SECONDS_MAX ((int64_t)365 * 24 * 3600)
 #define PAGE_SIZE_DEFAULT 100

@@ -3,6 +3,7 @@
 #include "base/cleanup.h"
 #include "base/id.h"
 #include "base/log.h"
+#include "base/public_error.h"
 #include "base/thread.h"
 #include "control/builds/build_sandbox.h"
 #include "control/builds/builder.h"

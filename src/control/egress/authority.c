@@ -20,9 +20,6 @@ static EVP_PKEY *root_key;
 static char *root_pem;
 static GBytes *nss_database;
 
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(BIO, BIO_free)
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(EVP_PKEY, EVP_PKEY_free)
-
 /* Without an issuer it is a root. */
 static X509 *make_authority(const char *name, EVP_PKEY *key, X509 *issuer)
 {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/clock.h"
+#include "base/public_error.h"
 #include "control/sandbox/sandbox.h"
 
 /* On the bus, by sandbox id: it has a new operation. */

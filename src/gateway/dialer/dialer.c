@@ -1,7 +1,6 @@
 #include "gateway/dialer/dialer.h"
 
 #include "base/cleanup.h"
-#include "base/thread.h"
 #include "gateway/dialer/api_link.h"
 #include "gateway/dialer/authorities.h"
 #include "gateway/dialer/spool.h"
@@ -81,14 +80,6 @@ static json_t *open_channel(RpcCall *call, GError **error)
     return channel ? json_object() : NULL;
 }
 
-static void *serve(void *listener)
-{
-    static const RpcMethod table[] = {{DIALER_OPEN_CHANNEL, open_channel}, {0}};
-    static const RpcMethod *const tables[] = {table, NULL};
-    rpc_serve(GPOINTER_TO_INT(listener), tables, NULL);
-    return NULL;
-}
-
 bool dialer_read_settings(GError **error)
 {
     site = network_site_from_settings(error);
@@ -104,10 +95,12 @@ bool dialer_prepare(GError **error)
 
 bool dialer_run(int listener, const char *spool_path, GError **error)
 {
+    static const RpcMethod table[] = {{DIALER_OPEN_CHANNEL, open_channel}, {0}};
+    static const RpcMethod *const tables[] = {table, NULL};
+    static const RpcServer server = {tables};
     if (chdir(spool_path) < 0)
         return fail_errno(error, "cannot enter %s", spool_path);
-    if (!spools_start_shipping(error) ||
-        !thread_start("serve", serve, GINT_TO_POINTER(listener), error))
+    if (!spools_start_shipping(error) || !rpc_serve(listener, &server, error))
         return false;
     sigset_t ending;
     sigemptyset(&ending);

@@ -136,21 +136,19 @@ UNIT_TEST(only_a_patient_response_waits_for_a_stalled_reader)
     }
 }
 
-static void wait_on_silence(HttpExchange *exchange, void *ret_error)
+static void await_departure(HttpExchange *exchange, void *ret_is_gone)
 {
-    g_autoptr(Stream) silent = NULL;
-    g_autoptr(Stream) other = NULL;
-    peer_pair(&silent, &other);
-    http_wait_readable(exchange, silent, SOON, ret_error);
+    deadline_wait_fd(SOON, stream_fd(exchange->stream), POLLRDHUP);
+    *(bool *)ret_is_gone = http_client_is_gone(exchange);
 }
 
 UNIT_TEST(a_handler_sees_its_client_leave)
 {
-    g_autoptr(GError) error = NULL;
-    Peer *peer = peer_serve((HttpServer){wait_on_silence, .data = &error});
+    bool is_gone = false;
+    Peer *peer = peer_serve((HttpServer){await_departure, .data = &is_gone});
     peer_send(peer->client, "GET / HTTP/1.1\r\nHost: a\r\n\r\n");
     peer_free(peer);
-    assert_true(error_is(error, ERROR_CLOSED));
+    assert_true(is_gone);
 }
 
 static void *serve_one_at_a_time(void *listener)
