@@ -16,6 +16,7 @@
 #include "control/guest/connection.h"
 #include "control/idle/idle.h"
 #include "control/idle/retention.h"
+#include "control/idle/uptime.h"
 #include "control/operation/create.h"
 #include "control/operation/reconcile.h"
 #include "control/operation/runner.h"
@@ -68,9 +69,9 @@ static bool start_core(const ApiLaunch *launch, GError **error)
 {
     if (!launch->worker_socket)
         node_expect_remote(&reconcile_watcher);
-    return database_open(launch->data_dir, error) && auth_bootstrap(launch->admin_token, error) &&
-           authority_start(error) && audit_start(error) && runner_start(error) &&
-           retention_start(error) &&
+    return database_open(launch->data_dir, error) && uptime_beat(error) &&
+           auth_bootstrap(launch->admin_token, error) && authority_start(error) &&
+           audit_start(error) && runner_start(error) && retention_start(error) &&
            (launch->worker_socket ? node_start(launch->worker_socket, &reconcile_watcher, error)
                                   : cluster_start(launch->cluster_listener, error)) &&
            idle_start(error) && builds_start(error);

@@ -45,6 +45,7 @@ control_dep = declare_dependency(
     'guest/session.c',
     'idle/idle.c',
     'idle/retention.c',
+    'idle/uptime.c',
     'metrics.c',
     'node/archives.c',
     'node/node.c',

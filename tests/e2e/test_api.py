@@ -367,3 +367,16 @@ def test_a_body_that_needs_no_key_is_small(api):
     assert (
         api.with_token(None).request("POST", "/v1/sign-ins", {"ticket": "t" * 4096}).status == 413
     )
+
+
+def test_sandboxes_are_listed_by_state(api, sandbox, fresh_sandbox):
+    def listed(state):
+        return {item["id"]: item["state"] for item in api.items(f"/v1/sandboxes?limit=1&{state}")}
+
+    fresh_sandbox.act("pause")
+    paused = listed("state=paused")
+    assert fresh_sandbox.id in paused and set(paused.values()) == {"paused"}
+    assert {sandbox.id, fresh_sandbox.id} <= set(listed("state=running,paused"))
+    for wrong in ("", "Paused", "paused,"):
+        refusal = api.request("GET", f"/v1/sandboxes?state={wrong}")
+        assert refusal.status == 400 and "`state`" in refusal.json["message"]

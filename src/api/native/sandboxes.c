@@ -10,6 +10,8 @@
 
 #include <string.h>
 
+#define FILTER_BATCH 200
+
 /* The contract's fields of a create or a PATCH that we do not implement. */
 static const char *const refused_fields[] = {"volume_mounts", NULL};
 
@@ -221,19 +223,44 @@ static bool get_sandbox(ApiCall *call, GError **error)
     return sandbox && api_respond(call, 200, sandbox_to_json(sandbox));
 }
 
+/* A bit for each state that `?state=` names; without it, for every state. */
+static bool read_states(const ApiCall *call, unsigned *ret, GError **error)
+{
+    g_autofree char *text = NULL;
+    if (!http_request_query(call->http->request, "state", &text, error))
+        return false;
+    *ret = text ? 0 : ~0U;
+    g_auto(GStrv) names = g_strsplit(text ?: "", ",", -1);
+    for (char **name = names; *name; name++)
+        *ret |= 1U << state_from_name(*name);
+    return !text || (*ret && !(*ret & 1U << STATE_NONE)) ||
+           fail_field(error, "state", "`state` must be states, such as `paused,suspended`");
+}
+
 static bool list_sandboxes(ApiCall *call, GError **error)
 {
     g_auto(Page) page = {0};
-    if (!page_read(call, "sandboxes", &page, error))
+    unsigned states = 0;
+    if (!page_read(call, "sandboxes", &page, error) || !read_states(call, &states, error))
         return false;
-    g_autoptr(GPtrArray) sandboxes =
-        sandbox_list(&call->caller, page.position, page.limit + 1, error);
-    if (!sandboxes)
-        return false;
-    json_t *items = json_array();
-    for (guint i = 0; i < sandboxes->len; i++)
-        json_array_append_new(items, sandbox_to_json(sandboxes->pdata[i]));
-    return page_respond(call, &page, items, "id");
+    size_t wanted = (size_t)page.limit + 1;
+    size_t batch = states == ~0U ? wanted : MAX(wanted, FILTER_BATCH);
+    auto_json json_t *items = json_array();
+    for (bool has_more = true; has_more && json_array_size(items) < wanted;) {
+        g_autoptr(GPtrArray) sandboxes =
+            sandbox_list(&call->caller, page.position, (int64_t)batch, error);
+        if (!sandboxes)
+            return false;
+        has_more = sandboxes->len == batch;
+        for (guint i = 0; i < sandboxes->len && json_array_size(items) < wanted; i++) {
+            const Sandbox *sandbox = sandboxes->pdata[i];
+            if (states & 1U << sandbox->state)
+                json_array_append_new(items, sandbox_to_json(sandbox));
+            g_free(page.position);
+            page.position = g_strdup(sandbox->id);
+        }
+    }
+    return page_respond(call, &page, g_steal_pointer(&items), "id");
 }
 
 static json_t *set_timeout_once(void *data, GError **error)

@@ -4,6 +4,7 @@
 #include "base/id.h"
 #include "base/log.h"
 #include "base/thread.h"
+#include "control/idle/uptime.h"
 #include "control/node/node.h"
 #include "control/sandbox/sandbox.h"
 #include "rpc/egress_methods.h"
@@ -238,7 +239,7 @@ json_t *audit_list(const Caller *caller, const AuditQuery *query, GError **error
 
 bool audit_prune(GError **error)
 {
-    ChainLimits limits = {clock_now() - audit_days * HOURS(24), audit_max_records};
+    ChainLimits limits = {uptime_ago(audit_days * HOURS(24)), audit_max_records};
     auto_json json_t *chains = store_rows(SQL("SELECT id FROM audit_chains"), error);
     for (size_t i = 0; i < json_array_size(chains); i++)
         if (!chain_prune(json_get_string(json_array_get(chains, i), "id"), limits, error))

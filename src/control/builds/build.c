@@ -9,6 +9,7 @@
 #include "control/builds/builder.h"
 #include "control/builds/garbage.h"
 #include "control/builds/settings.h"
+#include "control/idle/uptime.h"
 #include "control/node/node.h"
 #include "control/template/catalog.h"
 #include "store/replica.h"
@@ -330,7 +331,7 @@ static bool fail_abandoned(GError **error)
 static bool drop_half_made_files(GError **error)
 {
     int64_t horizon = store_is_shared()
-                          ? clock_now() - MINUTES(build_settings.timeout_minutes) - HOURS(24)
+                          ? uptime_ago(MINUTES(build_settings.timeout_minutes) + HOURS(24))
                           : INT64_MAX;
     return store_run(
         SQL("UPDATE build_files SET state = 'unused' WHERE state = 'making' AND used_at < $1",

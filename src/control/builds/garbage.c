@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/thread.h"
 #include "control/builds/settings.h"
+#include "control/idle/uptime.h"
 #include "control/node/node.h"
 #include "control/sandbox/snapshot.h"
 #include "rpc/image_methods.h"
@@ -18,9 +19,10 @@
     " AND NOT EXISTS (SELECT 1 FROM operations o WHERE o.completed_at IS NULL"                     \
     " AND o.params_json LIKE '%' || build_files.id || '%')"
 
-static bool forget_releases(int64_t now, GError **error)
+static bool forget_releases(GError **error)
 {
-    int64_t horizon = now - build_settings.untagged_days * HOURS(24);
+    int64_t now = clock_now();
+    int64_t horizon = uptime_ago(build_settings.untagged_days * HOURS(24));
     store_notify(TOPIC_SNAPSHOTS, "");
     return store_run(SQL("UPDATE releases SET used_at = $1 WHERE used_at < $2 AND (EXISTS"
                          " (SELECT 1 FROM tags t WHERE t.template_id = releases.template_id"
@@ -32,15 +34,15 @@ static bool forget_releases(int64_t now, GError **error)
            store_run(SQL("DELETE FROM releases WHERE used_at < $1", SQL_INT(horizon)), error);
 }
 
-static bool trim_cache(int64_t now, GError **error)
+static bool trim_cache(GError **error)
 {
     return store_run(SQL("UPDATE build_files SET state = 'unused' WHERE id IN (SELECT id FROM"
                          " (SELECT id, used_at, sum(size_bytes) OVER"
                          " (PARTITION BY organization_id ORDER BY used_at DESC, id) AS total"
                          " FROM build_files WHERE state = 'ready' AND" IS_NOT_NEEDED ") AS spare"
                          " WHERE used_at < $1 AND (used_at < $2 OR total > $3))",
-                         SQL_INT(now - UPLOAD_GRACE),
-                         SQL_INT(now - build_settings.cache_days * HOURS(24)),
+                         SQL_INT(uptime_ago(UPLOAD_GRACE)),
+                         SQL_INT(uptime_ago(build_settings.cache_days * HOURS(24))),
                          SQL_INT(build_settings.cache_mib << 20)),
                      error);
 }
@@ -77,13 +79,12 @@ static bool remove_unused(const char *organization_id, int64_t *ret_bytes, GErro
 
 static bool collect(GError **error)
 {
-    int64_t now = clock_now();
     int64_t bytes = 0;
     g_autoptr(Transaction) transaction = store_begin(STORE_LAZY, error);
-    return transaction && forget_releases(now, error) && trim_cache(now, error) &&
-           store_run(
-               SQL("DELETE FROM builds WHERE completed_at < $1", SQL_INT(now - BUILD_LIFETIME)),
-               error) &&
+    return transaction && forget_releases(error) && trim_cache(error) &&
+           store_run(SQL("DELETE FROM builds WHERE completed_at < $1",
+                         SQL_INT(uptime_ago(BUILD_LIFETIME))),
+                     error) &&
            store_commit(transaction, error) && remove_unused(NULL, &bytes, error);
 }
 

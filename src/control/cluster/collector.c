@@ -4,6 +4,7 @@
 #include "base/thread.h"
 #include "cluster/archive.h"
 #include "control/cluster/cluster.h"
+#include "control/idle/uptime.h"
 #include "control/node/node.h"
 #include "rpc/image_methods.h"
 #include "store/store.h"
@@ -21,14 +22,14 @@
 
 static bool mark_unused(GError **error)
 {
-    int64_t now = clock_now();
     return store_run(
         SQL("UPDATE archives SET state = 'unused' WHERE (state = 'creating' AND touched_at < $2)"
             " OR (state = 'ready' AND touched_at < $1 AND name NOT IN " NAMES_IN_USE
             " AND NOT EXISTS (SELECT 1 FROM archive_needs WHERE needed_id = archives.id)"
             " AND NOT EXISTS (SELECT 1 FROM sandboxes s WHERE s.id = archives.sandbox_id"
             " AND s.deleted_at IS NULL AND s.archive_id = archives.id))",
-            SQL_INT(now - GRACE_LEASES * cluster_lease()), SQL_INT(now - UPLOAD_LIFETIME)),
+            SQL_INT(uptime_ago(GRACE_LEASES * cluster_lease())),
+            SQL_INT(uptime_ago(UPLOAD_LIFETIME))),
         error);
 }
 

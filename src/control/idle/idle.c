@@ -5,6 +5,7 @@
 #include "control/guest/agent.h"
 #include "control/guest/connection.h"
 #include "control/guest/process.h"
+#include "control/idle/uptime.h"
 #include "control/sandbox/expiry.h"
 #include "store/store.h"
 
@@ -57,8 +58,12 @@ static IdleStep lagged_step(const char *reason, const Sandbox *sandbox, Activity
     bool is_own = g_str_equal(reason, REASON_IDLE);
     IdlePolicy policy = is_own ? sandbox_idle_policy(sandbox)
                                : idle_policy_simple(SECONDS(evict_after_seconds), STATE_SUSPENDED);
-    IdleStep step =
-        idle_policy_step(&policy, sandbox->settled, clocks_of(sandbox, recent).since, clock_now());
+    Clocks clocks = clocks_of(sandbox, recent);
+    /* An outage brings no sandbox nearer to losing its memory or its disk. */
+    for (IdleStage *stage = policy.stages; stage < policy.stages + policy.stage_count; stage++)
+        if (stage->target >= STATE_STOPPED)
+            stage->after += uptime_lost_since(clocks.since[stage->clock]);
+    IdleStep step = idle_policy_step(&policy, sandbox->settled, clocks.since, clock_now());
     if (step.time != INT64_MAX)
         step.time += lag;
     IdleStep expiry = expiry_step(sandbox);
@@ -227,7 +232,7 @@ static void *tick_forever(void *checks)
 {
     for (Deadline next_checks = 0;; g_usleep(ACTIVITY_STORE_PERIOD)) {
         g_autoptr(GError) error = NULL;
-        if (activity_store(&error) &&
+        if (uptime_beat(&error) && activity_store(&error) &&
             (deadline_poll_ms(next_checks) > 0 || start_due_checks(checks, &error)))
             continue;
         log_warning("cannot apply idle policies: %s", error->message);

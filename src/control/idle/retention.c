@@ -4,6 +4,7 @@
 #include "base/thread.h"
 #include "control/audit/audit.h"
 #include "control/files/replay.h"
+#include "control/idle/uptime.h"
 #include "control/sandbox/snapshot.h"
 #include "control/workspace/workspace.h"
 #include "store/bus.h"
@@ -44,9 +45,9 @@ static bool forget(Sql sql, GError **error)
 static bool forget_old_rows(GError **error)
 {
     int64_t now = clock_now();
-    int64_t horizon = now - history_days * HOURS(24);
-    return FORGET("idempotency_keys", "created_at", now - IDEMPOTENCY_LIFETIME) &&
-           FORGET("file_keys", "used_at", now - FILE_KEY_LIFETIME) &&
+    int64_t horizon = uptime_ago(history_days * HOURS(24));
+    return FORGET("idempotency_keys", "created_at", uptime_ago(IDEMPOTENCY_LIFETIME)) &&
+           FORGET("file_keys", "used_at", uptime_ago(FILE_KEY_LIFETIME)) &&
            FORGET("sessions", "expires_at", now) && FORGET("port_passes", "expires_at", now) &&
            FORGET("e2b_builds", "created_at", horizon) && FORGET("sign_ins", "expires_at", now) &&
            FORGET("operations", "completed_at", horizon) && workspace_expire(error) &&

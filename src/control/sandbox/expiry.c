@@ -45,6 +45,15 @@ bool expiry_extend(const char *sandbox_id, int64_t lifetime, GError **error)
     return move(sandbox_id, lifetime, false, error);
 }
 
+bool expiry_postpone(int64_t set_before, int64_t delay, GError **error)
+{
+    return store_run(SQL("UPDATE sandboxes SET expires_at = expires_at + $2"
+                         " WHERE deleted_at IS NULL AND expiry_target <> 'suspended'"
+                         " AND expires_at - lifetime < $1",
+                         SQL_INT(set_before), SQL_INT(delay)),
+                     error);
+}
+
 bool expiry_insert(const char *sandbox_id, Expiry expiry, GError **error)
 {
     return !expiry.target ||
@@ -67,7 +76,8 @@ bool expiry_settle(const Sandbox *before, SandboxState state, const char *reason
     if (before->settled != STATE_CREATING)
         expiry.lifetime = MAX(expiry.lifetime, EXPIRY_RENEWAL_MIN);
     return expiry_time(before) ||
-           store_run(SQL("UPDATE sandboxes SET expires_at = $2 WHERE id = $1", SQL_TEXT(before->id),
-                         SQL_INT(clock_now() + expiry.lifetime)),
+           store_run(SQL("UPDATE sandboxes SET expires_at = $2, lifetime = $3 WHERE id = $1",
+                         SQL_TEXT(before->id), SQL_INT(clock_now() + expiry.lifetime),
+                         SQL_INT(expiry.lifetime)),
                      error);
 }

@@ -23,6 +23,8 @@ IdleStep expiry_step(const Sandbox *sandbox);
 /* Both count from now, for a sandbox that has an expiry. The second never brings it nearer. */
 bool expiry_set(const char *sandbox_id, int64_t lifetime, GError **error);
 bool expiry_extend(const char *sandbox_id, int64_t lifetime, GError **error);
+/* After an outage: puts off each expiry that would stop or delete, if it was set before then. */
+bool expiry_postpone(int64_t set_before, int64_t delay, GError **error);
 
 /* Inside the transactions that make the sandbox, and that record its coming to rest. */
 bool expiry_insert(const char *sandbox_id, Expiry expiry, GError **error);

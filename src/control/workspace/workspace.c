@@ -3,6 +3,7 @@
 #include "base/id.h"
 #include "control/egress/credential.h"
 #include "control/egress/network.h"
+#include "control/idle/uptime.h"
 #include "control/sandbox/snapshot.h"
 #include "control/seal/seal.h"
 #include "store/store.h"
@@ -158,7 +159,7 @@ bool workspace_expire(GError **error)
     auto_json json_t *rows =
         store_rows(SQL("SELECT id, organization_id, key_id FROM workspaces WHERE used_at < $1"
                        " ORDER BY used_at LIMIT 1000",
-                       SQL_INT(clock_now() - WORKSPACE_LIFETIME)),
+                       SQL_INT(uptime_ago(WORKSPACE_LIFETIME))),
                    error);
     for (size_t i = 0; i < json_array_size(rows); i++) {
         const json_t *row = json_array_get(rows, i);
