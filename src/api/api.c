@@ -1,6 +1,7 @@
 #include "api/api.h"
 
 #include "api/database.h"
+#include "api/description.h"
 #include "api/e2b/front.h"
 #include "api/listener.h"
 #include "api/ports/preview.h"
@@ -62,6 +63,7 @@ bool api_prepare(const ApiLaunch *launch, GError **error)
         !download_prepare(error) || !network_load_settings(error))
         return false;
     server.tls = listener_tls();
+    description_document(); /* so that the first request does not wait for it */
     return database_prepare(error);
 }
 

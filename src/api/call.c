@@ -1,5 +1,6 @@
 #include "api/call.h"
 
+#include "api/description.h"
 #include "api/errors.h"
 #include "http/sse.h"
 
@@ -54,8 +55,9 @@ bool api_read_json(ApiCall *call, size_t max_size, GError **error)
         return false;
     size_t mark = size > 0 && g_str_has_prefix(text, "\ufeff") ? strlen("\ufeff") : 0;
     call->body = json_parse_untrusted(text + mark, size - mark, error);
-    return call->body && (json_is_object(call->body) ||
-                          fail(error, ERROR_SHAPE, "the body must be a JSON object"));
+    if (call->body && !json_is_object(call->body))
+        return fail(error, ERROR_SHAPE, "the body must be a JSON object");
+    return call->body && description_check_body(call->route, call->body, error);
 }
 
 bool api_refuse_fields(const json_t *object, const char *const *fields, GError **error)

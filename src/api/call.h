@@ -1,5 +1,6 @@
 /* A request to the native API, and what its handlers share. A feature is a table of routes, listed
- * in routes.c, and a part of the description in openapi/. */
+ * in routes.c, and a part of the description in openapi/. A request may hold only the fields and
+ * query parameters that the description names; see description.h. */
 #pragma once
 
 #include "control/operation/idempotency.h"

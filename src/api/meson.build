@@ -32,6 +32,7 @@ api_dep = declare_dependency(
     'call.c',
     'console.c',
     'database.c',
+    'description.c',
     'e2b/builds.c',
     'e2b/create.c',
     'e2b/envd/connect.c',

@@ -1,5 +1,6 @@
 #include "api/router.h"
 
+#include "api/description.h"
 #include "api/errors.h"
 #include "api/journal.h"
 #include "base/id.h"
@@ -10,6 +11,7 @@
 
 #define REQUEST_ID_MAX 128
 #define IDEMPOTENCY_KEY_MAX 1024
+#define UNWANTED_BODY_MAX 4096
 
 static bool logs_requests;
 static _Thread_local Deadline request_began;
@@ -98,6 +100,20 @@ bool router_check_idempotency_key(const HttpHead *request, GError **error)
     return true;
 }
 
+/* Clients send `{}` or `null` for no body, under any Content-Type. */
+static bool refuse_body(ApiCall *call, GError **error)
+{
+    g_autoptr(GBytes) bytes = http_read_all(call->http, UNWANTED_BODY_MAX, NULL);
+    size_t size = 0;
+    const char *text = bytes ? g_bytes_get_data(bytes, &size) : NULL;
+    if (bytes && size == 0)
+        return true;
+    auto_json json_t *body = text ? json_loadb(text, size, JSON_DECODE_ANY, NULL) : NULL;
+    if (json_is_object(body))
+        return description_check_body(call->route, body, error);
+    return json_is_null(body) || fail(error, ERROR_INVALID, "this route takes no body");
+}
+
 static bool admit(ApiCall *call, GError **error)
 {
     const Route *route = call->route;
@@ -107,8 +123,11 @@ static bool admit(ApiCall *call, GError **error)
         return false;
     if ((route->flags & ROUTE_KEYED) && !router_check_idempotency_key(request, error))
         return false;
-    return !(route->flags & (ROUTE_JSON | ROUTE_OPTIONAL_JSON)) ||
-           api_read_json(call, API_BODY_MAX, error);
+    if (!description_check_query(call, error))
+        return false;
+    if (route->flags & (ROUTE_JSON | ROUTE_OPTIONAL_JSON))
+        return api_read_json(call, API_BODY_MAX, error);
+    return !description_forbids_body(route) || refuse_body(call, error);
 }
 
 static char *request_id_of(const HttpHead *request)

@@ -65,6 +65,6 @@ static bool update(Client *client, char **names, GError **error)
 int verb_update(char **argv)
 {
     const Usage usage = {"SANDBOX...", "Changes the settings that are given, and no others.", 1,
-                         ANY_NUMBER, OPTION_TABLES(sandbox_setting_options, egress_options)};
+                         ANY_NUMBER, OPTION_TABLES(sandbox_update_options, egress_options)};
     return usage_run(&usage, argv, update);
 }

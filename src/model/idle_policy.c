@@ -83,6 +83,9 @@ static bool parse_condition_set(const char *name, const json_t *set, IdlePolicy 
     const char *source = condition_sets[clock].source;
     if (g_strcmp0(json_get_string(set, "kind"), kind) != 0)
         return fail(error, ERROR_INVALID, "the `kind` of %s must be `%s`", name, kind);
+    const char *foreign = source ? "max_guest_idle_extension" : "activity_source";
+    if (json_object_get(set, foreign) && !json_is_null(json_object_get(set, foreign)))
+        return fail(error, ERROR_INVALID, "%s takes no `%s`", name, foreign);
     if (!source)
         return duration_read(set, "max_guest_idle_extension", JSON_OPTIONAL,
                              &policy->max_guest_extension, error);

@@ -110,7 +110,7 @@ def test_data_plane_errors_are_nested(api):
         (b"[]", "application/json", 422),
         (b" " * (2 * 2**20 + 1), "application/json", 413),
         (
-            b'\xef\xbb\xbf{"template":\r\n"none", "unknown": 1}',
+            b'\xef\xbb\xbf{"template":\r\n"none"}',
             "Application/JSON; charset=utf-8",
             202,
         ),

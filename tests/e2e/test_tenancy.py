@@ -92,6 +92,14 @@ def assert_alike(ask, things, what):
     return foreign
 
 
+def body_for(document, operation):
+    """The part of BODY that a native route takes."""
+    content = operation.get("requestBody", {}).get("content", {})
+    schema = content.get("application/json", {}).get("schema", {})
+    schema = document["components"]["schemas"].get(schema.get("$ref", "").split("/")[-1], schema)
+    return {name: BODY[name] for name in schema.get("properties", ()) if name in BODY}
+
+
 def answer(client, method, path, body=BODY):
     """The status and any JSON; for an operation, how it ended."""
     body = body if method in ("POST", "PUT", "PATCH") else None
@@ -104,31 +112,36 @@ def answer(client, method, path, body=BODY):
 
 
 def test_every_native_route(api, stranger, things):
-    statuses = []
-    for template, methods in api.get("/openapi.json")["paths"].items():
+    statuses, document = [], api.get("/openapi.json")
+    for template, methods in document["paths"].items():
         for method in map(str.upper, methods.keys() - {"parameters"}):
             if not set(re.findall(r"{(\w+)}", template)) - PLAIN.keys():
                 continue
-            said = assert_alike(
-                lambda ids, m=method, t=template: answer(stranger, m, t.format(**ids, **PLAIN)),
-                things,
-                (method, template),
-            )
+            body = body_for(document, methods[method.lower()])
+
+            def ask(ids, method=method, template=template, body=body):
+                return answer(stranger, method, template.format(**ids, **PLAIN), body)
+
+            said = assert_alike(ask, things, (method, template))
             statuses.append(int(said[:3]))
             assert statuses[-1] >= 400 or '"data":[]' in said, (method, template, said)
     assert statuses.count(404) > 60
 
 
 def test_foreign_ids_under_a_sandbox_of_ones_own(api, stranger, things):
+    document = api.get("/openapi.json")
     with stranger.create() as own:
-        for template, methods in api.get("/openapi.json")["paths"].items():
+        for template, methods in document["paths"].items():
             path = template.replace("{sandbox_id}", own.id)
             if path == template or not re.search("{(snapshot|session|process)_id}", path):
                 continue
             for method in map(str.upper, methods.keys() - {"parameters"}):
-                said = assert_alike(
-                    lambda ids, m=method, p=path: answer(stranger, m, p.format(**ids)), things, path
-                )
+                body = body_for(document, methods[method.lower()])
+
+                def ask(ids, method=method, path=path, body=body):
+                    return answer(stranger, method, path.format(**ids), body)
+
+                said = assert_alike(ask, things, path)
                 assert said.startswith("4"), (method, path, said)
 
 
@@ -210,7 +223,7 @@ def test_quotas_are_each_organizations_own(cli, api):
     )
     with tenant.create() as sandbox:
         for path in ("/v1/sandboxes", f"{sandbox.path}:fork", f"{sandbox.path}:checkpoint"):
-            refused = tenant.request("POST", path, {"template": "seed"})
+            refused = tenant.request("POST", path, {} if ":" in path else {"template": "seed"})
             assert (refused.status, refused.json["code"]) == (429, "quota_exceeded")
         (own,) = tenant.items("/v1/organizations")
         assert (own["name"], own["sandbox_count"], own["user_count"]) == (name, 1, 1)

@@ -1,6 +1,7 @@
 /* The Model Context Protocol over streamable HTTP. Each request gets one JSON answer, and the
  * server never speaks first, so any replica can serve any request of a session. */
 #include "api/call.h"
+#include "api/description.h"
 #include "api/errors.h"
 #include "api/mcp/tools.h"
 #include "base/id.h"
@@ -35,9 +36,6 @@ static bool check_origin(const HttpExchange *http, GError **error)
 
 static bool admit(ApiCall *call, GError **error)
 {
-    if (strchr(call->http->request->target, '?'))
-        return fail(error, ERROR_INVALID, "/mcp takes no query; its settings go in the header %s",
-                    MCP_SETTINGS_HEADER);
     return check_origin(call->http, error) &&
            auth_admit(api_bearer_token(call->http->request), &call->caller, error) &&
            auth_require(&call->caller, ROLE_MEMBER, error);
@@ -69,6 +67,7 @@ static char *open_workspace(const ApiCall *call, GError **error)
         (json_is_object(settings) || fail(error, ERROR_INVALID, "it is no JSON object")) &&
         json_check_members(settings, members, error) &&
         json_read_object(settings, "create", JSON_OPTIONAL, &spec.create, error) &&
+        description_check_fields("CreateSandbox", spec.create, error) &&
         json_read_array(settings, "secrets", JSON_OPTIONAL, &spec.secrets, error) &&
         json_read_array(settings, "sandboxes", JSON_OPTIONAL, &spec.given, error) &&
         json_read_bool(settings, "keep", JSON_OPTIONAL, &spec.keeps, error);

@@ -31,8 +31,13 @@ static bool checkpoint(ApiCall *call, GError **error)
 
 static Operation *request_rollback(const ApiCall *call, const Sandbox *sandbox, GError **error)
 {
-    const char *snapshot = json_get_string(call->body, "snapshot_id");
+    const char *snapshot = NULL;
     bool restarts = false;
+    if (!json_read_string(call->body, "snapshot_id", JSON_OPTIONAL, &snapshot, error))
+        return NULL;
+    if (snapshot && json_get_string(call->body, "snapshot_name") &&
+        !fail_field(error, "snapshot_id", "give `snapshot_name` or `snapshot_id`, not both"))
+        return NULL;
     return json_read_string(call->body, "snapshot_name", snapshot ? JSON_OPTIONAL : JSON_REQUIRED,
                             &snapshot, error) &&
                    json_read_bool(call->body, "auto_restart", JSON_OPTIONAL, &restarts, error)

@@ -36,8 +36,7 @@ static json_t *read_logins(const json_t *body, GError **error)
         json_t *login = json_array_get(list, i);
         const char *registry = NULL;
         const char *text = NULL;
-        if (!json_check_members(login, ARGV("registry", "username", "password"), error) ||
-            !json_read_string(login, "registry", JSON_REQUIRED, &registry, error) ||
+        if (!json_read_string(login, "registry", JSON_REQUIRED, &registry, error) ||
             !json_read_string(login, "username", JSON_REQUIRED, &text, error) ||
             !json_read_string(login, "password", JSON_REQUIRED, &text, error))
             return NULL;
@@ -55,10 +54,7 @@ static bool start_build(ApiCall *call, GError **error)
     g_auto(Recipe) recipe = {0};
     auto_json json_t *policy = NULL;
     auto_json json_t *logins = NULL;
-    if (!json_check_members(
-            body, ARGV("recipe", "force", "publish_tags", "network_policy", "registry_credentials"),
-            error) ||
-        !json_read_object(body, "recipe", JSON_REQUIRED, &recipe_json, error) ||
+    if (!json_read_object(body, "recipe", JSON_REQUIRED, &recipe_json, error) ||
         !json_read_bool(body, "force", JSON_OPTIONAL, &spec.is_forced, error) ||
         !json_read_array(body, "publish_tags", JSON_OPTIONAL, &spec.tags, error) ||
         !api_read_template_policy(body, &policy, error) || !(logins = read_logins(body, error)) ||

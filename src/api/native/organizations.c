@@ -46,8 +46,6 @@ static bool update_organization(ApiCall *call, GError **error)
     const char *id = api_parameter(call, "organization_id");
     if (!id_is_valid(id, "org_"))
         return fail(error, ERROR_INVALID, "an organization's id is `org_` and a UUID");
-    if (!api_refuse_fields(call->body, (const char *const[]){"name", NULL}, error))
-        return false;
     auto_json json_t *row = organization_set_limits(id, call->body, error);
     return row && api_respond(call, 200, organization_to_json(row));
 }

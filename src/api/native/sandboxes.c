@@ -158,8 +158,11 @@ static bool read_policy_change(const json_t *body, const char *key, PolicyChange
         return false;
     const char *mode = json_get_string(change, "mode");
     ret->inherits = g_strcmp0(mode, "inherit_template_default") == 0;
-    if (!change || ret->inherits)
+    if (!change)
         return true;
+    if (ret->inherits)
+        return api_refuse_fields(change, (const char *const[]){"policy", NULL}, error) ||
+               fail_prefix(error, "`%s` with `inherit_template_default`", key);
     if (g_strcmp0(mode, "set") != 0)
         return fail(error, ERROR_SHAPE, "`%s.mode` must be `set` or `inherit_template_default`",
                     key);

@@ -1,9 +1,6 @@
 /* What anyone may ask about the service itself. */
-#include "api/call.h"
-#include "base/embedded.h"
+#include "api/description.h"
 #include "control/node/node.h"
-
-extern const EmbeddedFile openapi_parts[];
 
 static bool get_health(ApiCall *call, G_GNUC_UNUSED GError **error)
 {
@@ -17,15 +14,9 @@ static bool get_readiness(ApiCall *call, GError **error)
            (!store_is_shared() || store_run(SQL("SELECT 1"), error)) && get_health(call, error);
 }
 
-static bool get_openapi(ApiCall *call, GError **error)
+static bool get_openapi(ApiCall *call, G_GNUC_UNUSED GError **error)
 {
-    auto_json json_t *document = json_pack("{s:{s:s}}", "info", "version", SPACE_VERSION);
-    for (const EmbeddedFile *file = openapi_parts; file->name; file++) {
-        auto_json json_t *part = json_parse(file->data, file->size, NULL);
-        if (json_object_update_recursive(document, part) < 0)
-            return fail(error, ERROR_INTERNAL, "%s is not a JSON object", file->name);
-    }
-    return api_respond(call, 200, g_steal_pointer(&document));
+    return api_respond(call, 200, json_incref(description_document()));
 }
 
 const Route service_routes[] = {

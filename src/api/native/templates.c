@@ -112,19 +112,13 @@ static bool apply_body(const ApiCall *call, ChangeFunc apply, const char *name, 
 static bool create_template(ApiCall *call, GError **error)
 {
     const char *name = NULL;
-    return json_check_members(
-               call->body, ARGV("name", "description", "default_auto_lifecycle", "network_policy"),
-               error) &&
-           json_read_string(call->body, "name", JSON_REQUIRED, &name, error) &&
+    return json_read_string(call->body, "name", JSON_REQUIRED, &name, error) &&
            apply_body(call, catalog_create, name, error) && respond_with(call, 201, name, error);
 }
 
 static bool update_template(ApiCall *call, GError **error)
 {
-    return json_check_members(call->body,
-                              ARGV("description", "default_auto_lifecycle", "network_policy"),
-                              error) &&
-           apply_body(call, catalog_update, api_parameter(call, "name"), error) &&
+    return apply_body(call, catalog_update, api_parameter(call, "name"), error) &&
            get_template(call, error);
 }
 
@@ -145,8 +139,7 @@ static bool tag_release(ApiCall *call, GError **error)
 {
     const char *id = api_parameter(call, "release_id");
     const char *tag = NULL;
-    return json_check_members(call->body, ARGV("tag"), error) &&
-           json_read_string(call->body, "tag", JSON_REQUIRED, &tag, error) &&
+    return json_read_string(call->body, "tag", JSON_REQUIRED, &tag, error) &&
            catalog_tag(&call->caller, id, tag, error) &&
            api_respond(call, 200, json_pack("{s:s, s:s}", "release_id", id, "tag", tag));
 }

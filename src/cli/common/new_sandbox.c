@@ -21,6 +21,7 @@ static struct {
 #define MEMORY_OPTION                                                                              \
     OPTION_TEXT("memory", 'm', &given.memory, "SIZE", "Memory, such as 512M or 2G")
 #define DISK_OPTION OPTION_TEXT("disk", 0, &given.disk, "SIZE", "Disk size, such as 20G")
+#define LABEL_OPTION OPTION_LIST("label", 'l', &given.labels, "KEY=VALUE", "Set a metadata entry")
 #define IDLE_OPTIONS                                                                               \
     OPTION_TEXT("idle-timeout", 0, &given.idle_timeout, "TIME",                                    \
                 "Such as 30m, or never (default: 6h)"),                                            \
@@ -37,12 +38,8 @@ const GOptionEntry new_sandbox_options[] = {
 };
 
 const GOptionEntry sandbox_setting_options[] = {
-    CPUS_OPTION,
-    MEMORY_OPTION,
-    OPTION_LIST("label", 'l', &given.labels, "KEY=VALUE", "Set a metadata entry"),
-    IDLE_OPTIONS,
-    {0},
-};
+    CPUS_OPTION, MEMORY_OPTION, LABEL_OPTION, IDLE_OPTIONS, {0}};
+const GOptionEntry sandbox_update_options[] = {CPUS_OPTION, LABEL_OPTION, IDLE_OPTIONS, {0}};
 
 const GOptionEntry shape_options[] = {CPUS_OPTION, MEMORY_OPTION, DISK_OPTION, {0}};
 const GOptionEntry idle_options[] = {IDLE_OPTIONS, {0}};

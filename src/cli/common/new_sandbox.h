@@ -7,6 +7,8 @@
 extern const GOptionEntry new_sandbox_options[];
 /* --cpus, --memory, --label, --idle-timeout and --idle-action. */
 extern const GOptionEntry sandbox_setting_options[];
+/* The same without --memory, which cannot be changed. */
+extern const GOptionEntry sandbox_update_options[];
 /* --cpus, --memory and --disk alone. */
 extern const GOptionEntry shape_options[];
 /* --idle-timeout and --idle-action alone. */

@@ -1,11 +1,9 @@
 #include "unit.h"
 
+#include "api/description.h"
 #include "api/router.h"
-#include "base/embedded.h"
 
 #include <string.h>
-
-extern const EmbeddedFile openapi_parts[];
 
 /* `expected` is the parameters as JSON, or NULL for no match. */
 static void check_match(const char *pattern, const char *path, const char *expected)
@@ -29,16 +27,6 @@ UNIT_TEST(patterns_match_whole_paths)
         check_match("/a/{id}", misses[i], NULL);
 }
 
-static json_t *read_description(void)
-{
-    json_t *document = json_object();
-    for (const EmbeddedFile *file = openapi_parts; file->name; file++) {
-        auto_json json_t *part = json_parse(file->data, file->size, NULL);
-        assert_int_equal(json_object_update_recursive(document, part), 0);
-    }
-    return document;
-}
-
 /* Routes that only refuse, or that take any method or any path, cannot be described. */
 static bool needs_description(const Route *route)
 {
@@ -49,7 +37,7 @@ static bool needs_description(const Route *route)
 
 UNIT_TEST(every_route_is_described)
 {
-    auto_json json_t *document = read_description();
+    const json_t *document = description_document();
     const json_t *paths = json_object_get(document, "paths");
     g_autoptr(GString) missing = g_string_new(NULL);
     for (const Route *const *table = route_tables; *table; table++) {
@@ -80,7 +68,7 @@ static bool is_served(const char *method, const char *path)
 
 UNIT_TEST(every_described_route_is_served)
 {
-    auto_json json_t *document = read_description();
+    const json_t *document = description_document();
     g_autoptr(GString) missing = g_string_new(NULL);
     const char *path = NULL, *method = NULL;
     json_t *methods = NULL, *operation = NULL;
