@@ -56,6 +56,7 @@ WRITES = {
     "control/files/replay": {"file_keys"},
     "control/guest/port": {"port_exposures", "port_passes"},
     "control/guest/session": {"sessions"},
+    "control/idle/uptime": {"uptime_spans"},
     "control/node/archives": {"archives", "archive_needs", "copies"},
     "control/operation/idempotency": {"idempotency_keys"},
     "control/operation/operation": {"operations"},
