@@ -39,12 +39,12 @@ def test_metrics(api, sandbox):
 
 def test_json_logs_carry_request_ids(make_daemon):
     daemon = make_daemon("--log-json", "--log-requests")
-    daemon.api.get("/v1/sandboxes?cursor=&hunter2", headers={"X-Request-Id": "mine"})
+    daemon.api.get("/v1/credentials?name=hunter2", headers={"X-Request-Id": "mine"})
     e2b = daemon.api.request("GET", "/sandboxes/hunter2")
     lines = [json.loads(line) for line in daemon.log().splitlines()]
     assert {"serve", "api"} <= {line["process"] for line in lines}
     by_request = {line.get("request_id"): line for line in lines}
-    assert (by_request["mine"]["route"], by_request["mine"]["status"]) == ("/v1/sandboxes", 200)
+    assert (by_request["mine"]["route"], by_request["mine"]["status"]) == ("/v1/credentials", 200)
     assert by_request[e2b.headers["X-Request-Id"]]["status"] == e2b.status
     assert "hunter2" not in daemon.log()
 
