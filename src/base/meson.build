@@ -1,3 +1,5 @@
+embed = find_program('embed.py')
+
 base_deps = [host_dep, dependency('glib-2.0', version: '>=2.74', include_type: 'system'),
              dependency('jansson'), dependency('threads')]
 base_dep = declare_dependency(

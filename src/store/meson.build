@@ -1,5 +1,3 @@
-embed = find_program('../base/embed.py')
-
 # Applied in this order. A released one never changes.
 migrations = custom_target('migrations', output: 'migrations.c',
                            command: [embed, '@OUTPUT@', 'store_migrations', '@INPUT@'], input: files(

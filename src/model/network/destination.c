@@ -4,12 +4,15 @@
 
 #include <string.h>
 
+#define SSH_PORT 22
+
 static const char *const members[] = {
     [DESTINATION_IP] = "ip",
     [DESTINATION_CIDR] = "cidr",
     [DESTINATION_DOMAIN] = "domain",
     [DESTINATION_WILDCARD] = "wildcard_domain",
     "ports",
+    ACTION_RULE_MEMBERS,
     NULL,
 };
 
@@ -20,8 +23,11 @@ bool port_is_web(int port)
 
 void destination_free(Destination *destination)
 {
-    if (destination)
-        g_free(destination->pattern);
+    if (!destination)
+        return;
+    g_free(destination->pattern);
+    action_rule_free(destination->limit);
+    g_free(destination->label);
     g_free(destination);
 }
 
@@ -80,11 +86,39 @@ static bool read_ports(Destination *destination, const json_t *json, GError **er
     return true;
 }
 
+static bool read_limit(Destination *destination, const json_t *json, GError **error)
+{
+    if (!action_rule_from_json(json, &destination->limit, error))
+        return false;
+    if (!destination->limit)
+        return true;
+    if (!destination->pattern)
+        return fail(error, ERROR_INVALID,
+                    "only a name can be limited to some requests: TLS to an address is not opened");
+    if (destination_has_port(destination, SSH_PORT, UNLISTED_PORTS_WEB))
+        return fail(error, ERROR_INVALID,
+                    "port 22 cannot be limited to some requests: SSH hides them, so use HTTPS");
+    destination->label = destination_to_text(destination);
+    return true;
+}
+
+void destination_make_grant(Destination *destination)
+{
+    if (!destination->limit || destination->limit->access != ACCESS_WRITE)
+        return;
+    destination->limit->access = ACCESS_ANY;
+    g_clear_pointer(&destination->label, g_free);
+    if (destination->limit->paths)
+        destination->label = destination_to_text(destination);
+    else
+        g_clear_pointer(&destination->limit, action_rule_free);
+}
+
 Destination *destination_from_json(const json_t *json, GError **error)
 {
     g_autoptr(Destination) destination = g_new0(Destination, 1);
     return json_check_members(json, members, error) && read_target(destination, json, error) &&
-                   read_ports(destination, json, error)
+                   read_ports(destination, json, error) && read_limit(destination, json, error)
                ? g_steal_pointer(&destination)
                : NULL;
 }
@@ -137,6 +171,58 @@ Destination *destination_from_text(const char *text, GError **error)
     return set_target(destination, target, error) ? g_steal_pointer(&destination) : NULL;
 }
 
+/* Takes `more`, which may be NULL. */
+static json_t *extend_host(const char *text, size_t size, json_t *more, GError **error)
+{
+    auto_json json_t *taken = more;
+    g_autofree char *host_text = g_strndup(text, size);
+    g_autoptr(Destination) host = destination_from_text(host_text, error);
+    if (!host)
+        return NULL;
+    auto_json json_t *json = destination_to_json(host);
+    json_object_update(json, taken);
+    g_autoptr(Destination) checked = destination_from_json(json, error);
+    return checked ? destination_to_json(checked) : NULL;
+}
+
+static size_t host_size(const char *text)
+{
+    size_t size = strcspn(text, "/");
+    g_autofree char *start = g_strndup(text, size);
+    bool is_range = address_parse(start + (start[0] == '['), &(Address){0});
+    return is_range || strstr(text, "://") ? strlen(text) : size;
+}
+
+json_t *destination_json_from_place(const char *text, json_t *more, GError **error)
+{
+    size_t size = host_size(text);
+    if (!more)
+        more = json_object();
+    if (text[size]) {
+        g_autofree char *pattern = path_pattern_below(text + size);
+        json_object_set_new(more, "paths", json_pack("[o]", json_text(pattern)));
+    }
+    return extend_host(text, size, more, error);
+}
+
+json_t *destination_json_from_push(const char *text, GError **error)
+{
+    size_t size = strcspn(text, "/");
+    if (!text[size] || strstr(text, "://")) {
+        error_set(error, ERROR_INVALID, "`%.253s` is not HOST/REPOSITORY[:REF]", text);
+        return NULL;
+    }
+    g_auto(GStrv) halves = g_strsplit(text + size, ":", 2);
+    g_auto(GStrv) names = halves[1] ? g_strsplit(halves[1], ",", -1) : NULL;
+    json_t *refs = names ? json_array() : NULL;
+    for (char **name = names; name && *name; name++)
+        json_array_append_new(refs, json_text(*name));
+    return extend_host(
+        text, size,
+        json_pack("{s:{s:o, s:o*}}", "push", "repository", json_text(halves[0]), "refs", refs),
+        error);
+}
+
 static char *format_target(const Destination *destination)
 {
     char text[ADDRESS_TEXT_SIZE];
@@ -152,7 +238,10 @@ json_t *destination_to_json(const Destination *destination)
     json_t *ports = destination->port_count > 0 ? json_array() : NULL;
     for (size_t i = 0; i < destination->port_count; i++)
         json_array_append_new(ports, json_integer(destination->ports[i]));
-    return json_pack("{s:s, s:o*}", members[destination->kind], target, "ports", ports);
+    json_t *json = json_pack("{s:s, s:o*}", members[destination->kind], target, "ports", ports);
+    if (destination->limit)
+        action_rule_add_to_json(destination->limit, json);
+    return json;
 }
 
 char *destination_to_text(const Destination *destination)
@@ -163,6 +252,8 @@ char *destination_to_text(const Destination *destination)
         g_string_printf(text, "[%s]", target);
     for (size_t i = 0; i < destination->port_count; i++)
         g_string_append_printf(text, "%c%d", i == 0 ? ':' : ',', destination->ports[i]);
+    if (destination->limit)
+        action_rule_add_to_text(destination->limit, text);
     return g_string_free(text, FALSE);
 }
 
@@ -206,14 +297,41 @@ json_t *destinations_to_json(const GPtrArray *list)
 }
 
 /* A look-up is allowed if some port is, and denied only if all are. */
+bool destination_has_name(const Destination *destination, const char *name, int port,
+                          UnlistedPorts unlisted)
+{
+    return destination->pattern && host_pattern_matches(destination->pattern, name) &&
+           ((port == PORT_ANY && unlisted == UNLISTED_PORTS_WEB) ||
+            destination_has_port(destination, port, unlisted));
+}
+
+bool destinations_overlap(const Destination *grant, const Destination *other)
+{
+    if (!grant->pattern || !other->pattern ||
+        !(host_pattern_matches(grant->pattern, other->pattern) ||
+          host_pattern_matches(other->pattern, grant->pattern)))
+        return false;
+    for (size_t i = 0; i < other->port_count; i++)
+        if (destination_has_port(grant, other->ports[i], UNLISTED_PORTS_WEB))
+            return true;
+    return other->port_count == 0;
+}
+
 const Destination *destinations_find_name(const GPtrArray *list, const char *name, int port,
                                           UnlistedPorts unlisted)
 {
+    for (size_t i = 0; i < list->len; i++)
+        if (destination_has_name(list->pdata[i], name, port, unlisted))
+            return list->pdata[i];
+    return NULL;
+}
+
+const Destination *destinations_find_whole(const GPtrArray *list, const char *name, int port,
+                                           UnlistedPorts unlisted)
+{
     for (size_t i = 0; i < list->len; i++) {
         const Destination *entry = list->pdata[i];
-        if (entry->pattern && host_pattern_matches(entry->pattern, name) &&
-            ((port == PORT_ANY && unlisted == UNLISTED_PORTS_WEB) ||
-             destination_has_port(entry, port, unlisted)))
+        if (!entry->limit && destination_has_name(entry, name, port, unlisted))
             return entry;
     }
     return NULL;
@@ -244,11 +362,16 @@ static bool covers_target(const Destination *outer, const Destination *inner)
 static bool cover_port(const GPtrArray *list, const Destination *inner, int port,
                        UnlistedPorts unlisted)
 {
-    for (size_t i = 0; i < list->len; i++)
-        if (covers_target(list->pdata[i], inner) &&
-            destination_has_port(list->pdata[i], port, unlisted))
+    g_autoptr(GPtrArray) limits = g_ptr_array_new();
+    for (size_t i = 0; i < list->len; i++) {
+        const Destination *outer = list->pdata[i];
+        if (!covers_target(outer, inner) || !destination_has_port(outer, port, unlisted))
+            continue;
+        if (!outer->limit)
             return true;
-    return false;
+        g_ptr_array_add(limits, outer->limit);
+    }
+    return inner->limit && action_rules_cover(limits, inner->limit);
 }
 
 bool destinations_cover(const GPtrArray *list, const Destination *inner, UnlistedPorts unlisted)

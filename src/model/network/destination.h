@@ -1,11 +1,12 @@
 /* One entry of an allow, deny or exemption list.
  *
  * JSON: one of {"ip"}, {"cidr"}, {"domain"} or {"wildcard_domain"}, with optional "ports".
+ *       A name may also have the members of an ActionRule, and is then "limited".
  * Text: `example.com`, `*.example.com`, `203.0.113.7`, `10.0.0.0/8` or `[2001:db8::1]`, with
  * optional `:port`. */
 #pragma once
 
-#include "base/json.h"
+#include "model/network/action_rule.h"
 #include "model/network/address.h"
 
 #define DESTINATION_MAX_PORTS 64
@@ -25,6 +26,8 @@ typedef struct {
     AddressRange range; /* of the address kinds */
     uint16_t ports[DESTINATION_MAX_PORTS];
     size_t port_count;
+    ActionRule *limit; /* NULL: it holds all traffic */
+    char *label;       /* of a limited one: its text */
 } Destination;
 
 /* What a domain with no ports covers. An address with none always covers all. */
@@ -37,22 +40,35 @@ bool port_is_web(int port);
 
 Destination *destination_from_json(const json_t *json, GError **error);
 Destination *destination_from_text(const char *text, GError **error);
+/* The JSON for HOST[:PORT][/PATH], which holds that path and all below it. Takes `more`, an
+ * object of further members, which may be NULL. */
+json_t *destination_json_from_place(const char *text, json_t *more, GError **error);
+/* The same for HOST[:PORT]/REPOSITORY[:REF[,REF...]]. */
+json_t *destination_json_from_push(const char *text, GError **error);
 void destination_free(Destination *destination);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Destination, destination_free)
 json_t *destination_to_json(const Destination *destination);
-/* Several ports are parted by commas, which is for people to read. */
+/* With several ports or a limit, it is only for people to read. */
 char *destination_to_text(const Destination *destination);
 
 bool destination_has_port(const Destination *destination, int port, UnlistedPorts unlisted);
+bool destination_has_name(const Destination *destination, const char *name, int port,
+                          UnlistedPorts unlisted);
+/* For one that grants: whoever may write may read too, so `access: "write"` sets no limit. */
+void destination_make_grant(Destination *destination);
+/* Whether some name and port lie both in `grant` and in `other`, which does not grant. */
+bool destinations_overlap(const Destination *grant, const Destination *other);
 
 /* Lists are arrays that own their Destinations. */
 GPtrArray *destinations_new(void);
 /* Adds the NULL-terminated `texts`, which may be NULL. */
 bool destinations_add_texts(GPtrArray *list, char *const *texts, GError **error);
 json_t *destinations_to_json(const GPtrArray *list);
-/* These return the first entry that matches, or NULL. */
+/* These return the first entry that matches, or NULL. The second skips the limited ones. */
 const Destination *destinations_find_name(const GPtrArray *list, const char *name, int port,
                                           UnlistedPorts unlisted);
+const Destination *destinations_find_whole(const GPtrArray *list, const char *name, int port,
+                                           UnlistedPorts unlisted);
 const Destination *destinations_find_address(const GPtrArray *list, const Address *address,
                                              int port);
 /* True if the list matches everything that `inner` does. */

@@ -1,68 +1,127 @@
 #include "model/network/policy.h"
 
+#include "model/network/profile.h"
+
 #include <string.h>
 
-static bool add_destination(GPtrArray *list, const json_t *json, GError **error)
+typedef enum {
+    LIST_ALLOW,
+    LIST_DENY,
+    LIST_EXEMPTIONS,
+} ListKind;
+
+typedef struct {
+    NetworkPolicy *policy;
+    const json_t *profiles;
+} Reader;
+
+/* The gateway must see each request for a limited destination. */
+static bool check_intercepted(const NetworkPolicy *policy, const Destination *entry, GError **error)
 {
+    if (!policy->intercepts_tls)
+        return fail(error, ERROR_INVALID,
+                    "`%.300s` is a rule for requests, so it needs `tls_interception` to be \"on\"",
+                    entry->label);
+    for (guint i = 0; i < policy->exemptions->len; i++)
+        if (destinations_overlap(entry, policy->exemptions->pdata[i]))
+            return fail(error, ERROR_INVALID,
+                        "`%.300s` is a rule for requests, so it cannot be in "
+                        "`tls_interception_exemptions` too",
+                        entry->label);
+    return true;
+}
+
+static bool add_destination(NetworkPolicy *policy, ListKind kind, const json_t *json,
+                            GError **error)
+{
+    GPtrArray *list = (GPtrArray *[]){policy->allow, policy->deny, policy->exemptions}[kind];
     if (list->len == POLICY_MAX_DESTINATIONS)
         return fail(error, ERROR_INVALID, "a list may have at most %d destinations",
                     POLICY_MAX_DESTINATIONS);
     Destination *destination = destination_from_json(json, error);
-    if (destination)
-        g_ptr_array_add(list, destination);
-    return destination;
+    if (!destination)
+        return false;
+    g_ptr_array_add(list, destination);
+    if (kind == LIST_ALLOW)
+        destination_make_grant(destination);
+    if (destination->limit && kind == LIST_EXEMPTIONS)
+        return fail(error, ERROR_INVALID, "an exemption is of a whole host, not of some requests");
+    return !destination->limit || check_intercepted(policy, destination, error);
 }
 
-static bool add_entry(GPtrArray *list, const json_t *entry, const json_t *profiles, GError **error)
+static bool add_entry(const Reader *reader, ListKind kind, const json_t *entry, GError **error)
 {
     const char *name = json_get_string(entry, "profile");
     if (!name)
-        return add_destination(list, entry, error);
+        return add_destination(reader->policy, kind, entry, error);
     if (!json_check_members(entry, (const char *const[]){"profile", NULL}, error))
         return false;
-    const json_t *profile = json_object_get(profiles, name);
-    if (!profile)
-        return fail(error, ERROR_INVALID, "there is no profile `%.64s`", name);
-    for (size_t i = 0; i < json_array_size(profile); i++)
-        if (!add_destination(list, json_array_get(profile, i), error))
-            return false;
-    return true;
+    auto_json json_t *profile = profile_expand(reader->profiles, name, kind == LIST_ALLOW, error);
+    for (size_t i = 0; i < json_array_size(profile); i++) {
+        g_autoptr(GError) cause = NULL;
+        if (add_destination(reader->policy, kind, json_array_get(profile, i), &cause))
+            continue;
+        if (!strstr(cause->message, "tls_interception"))
+            return fail(error, error_code(cause), "%s", cause->message);
+        return fail(error, ERROR_INVALID, "%s; the profile `%.*s" PROFILE_WRITE "` has whole hosts",
+                    cause->message, (int)strcspn(name, ":"), name);
+    }
+    return profile;
 }
 
-static bool read_list(GPtrArray *list, const json_t *object, const char *key,
-                      const json_t *profiles, GError **error)
+static bool read_list(const Reader *reader, ListKind kind, const json_t *object, const char *key,
+                      GError **error)
 {
     json_t *entries = NULL;
     if (!json_read_array(object, key, JSON_OPTIONAL, &entries, error))
         return false;
     for (size_t i = 0; i < json_array_size(entries); i++)
-        if (!add_entry(list, json_array_get(entries, i), profiles, error))
+        if (!add_entry(reader, kind, json_array_get(entries, i), error))
             return fail_prefix(error, "%s[%zu]", key, i);
     return true;
 }
 
-static bool read_choice(const json_t *object, const char *key, JsonNeed need, const char *yes,
-                        const char *no, bool *ret, GError **error)
+static bool read_interception(const Reader *reader, const json_t *json, GError **error)
 {
-    const char *value = *ret ? yes : no;
-    if (!json_read_string(object, key, need, &value, error))
+    const char *value = "on";
+    if (!json_read_string(json, "tls_interception", JSON_OPTIONAL, &value, error))
         return false;
-    *ret = g_str_equal(value, yes);
-    return *ret || g_str_equal(value, no) ||
-           fail(error, ERROR_SHAPE, "`%s` must be \"%s\" or \"%s\"", key, yes, no);
+    reader->policy->intercepts_tls = g_str_equal(value, "on");
+    if (!reader->policy->intercepts_tls && !g_str_equal(value, "off"))
+        return fail(error, ERROR_SHAPE, "`tls_interception` must be \"on\" or \"off\"");
+    return read_list(reader, LIST_EXEMPTIONS, json, "tls_interception_exemptions", error);
 }
 
-static bool read_egress(NetworkPolicy *policy, const json_t *json, const json_t *profiles,
-                        GError **error)
+static const char *default_action(const NetworkPolicy *policy)
+{
+    if (policy->asks)
+        return "ask";
+    return policy->allows_by_default ? "allow" : "deny";
+}
+
+static bool read_default_action(NetworkPolicy *policy, const json_t *egress, GError **error)
+{
+    const char *value = NULL;
+    if (!json_read_string(egress, "default_action", JSON_REQUIRED, &value, error))
+        return false;
+    policy->allows_by_default = g_str_equal(value, "allow");
+    policy->asks = g_str_equal(value, "ask");
+    if (!g_str_equal(value, default_action(policy)))
+        return fail(error, ERROR_SHAPE, "`default_action` must be \"allow\", \"deny\" or \"ask\"");
+    return !policy->asks || policy->intercepts_tls ||
+           fail(error, ERROR_INVALID,
+                "`default_action` \"ask\" needs `tls_interception` to be \"on\"");
+}
+
+static bool read_egress(const Reader *reader, const json_t *json, GError **error)
 {
     static const char *const members[] = {"default_action", "allow", "deny", NULL};
     json_t *egress = NULL;
     return json_read_object(json, "egress", JSON_REQUIRED, &egress, error) &&
            json_check_members(egress, members, error) &&
-           read_choice(egress, "default_action", JSON_REQUIRED, "allow", "deny",
-                       &policy->allows_by_default, error) &&
-           read_list(policy->allow, egress, "allow", profiles, error) &&
-           read_list(policy->deny, egress, "deny", profiles, error);
+           read_default_action(reader->policy, egress, error) &&
+           read_list(reader, LIST_ALLOW, egress, "allow", error) &&
+           read_list(reader, LIST_DENY, egress, "deny", error);
 }
 
 static bool add_credential_rule(NetworkPolicy *policy, const json_t *json, GError **error)
@@ -106,16 +165,21 @@ static bool check_size(const NetworkPolicy *policy, GError **error)
 static bool read_policy(NetworkPolicy *policy, const json_t *json, const json_t *profiles,
                         GError **error)
 {
+    static const char *const members[] = {"version",
+                                          "egress",
+                                          "tls_interception",
+                                          "tls_interception_exemptions",
+                                          "network_credential_rules",
+                                          NULL};
     const char *version = "v1";
     if (!json_read_string(json, "version", JSON_OPTIONAL, &version, error))
         return false;
     if (!g_str_equal(version, "v1"))
         return fail(error, ERROR_SHAPE, "`version` must be \"v1\"");
-    return read_egress(policy, json, profiles, error) &&
-           read_choice(json, "tls_interception", JSON_OPTIONAL, "on", "off",
-                       &policy->intercepts_tls, error) &&
-           read_list(policy->exemptions, json, "tls_interception_exemptions", profiles, error) &&
-           read_credential_rules(policy, json, error) && check_size(policy, error);
+    const Reader reader = {policy, profiles};
+    return json_check_members(json, members, error) && read_interception(&reader, json, error) &&
+           read_egress(&reader, json, error) && read_credential_rules(policy, json, error) &&
+           check_size(policy, error);
 }
 
 NetworkPolicy *network_policy_from_json(const json_t *json, const json_t *profiles, GError **error)
@@ -161,7 +225,7 @@ json_t *network_policy_to_json(const NetworkPolicy *policy)
         json_array_append_new(rules, json_deep_copy(rule->json));
     }
     return json_pack("{s:s, s:{s:s, s:o, s:o}, s:s, s:o*, s:o*}", "version", "v1", "egress",
-                     "default_action", policy->allows_by_default ? "allow" : "deny", "allow",
+                     "default_action", default_action(policy), "allow",
                      destinations_to_json(policy->allow), "deny",
                      destinations_to_json(policy->deny), "tls_interception",
                      policy->intercepts_tls ? "on" : "off", "tls_interception_exemptions",

@@ -1,10 +1,13 @@
 /* A sandbox's network policy.
  *
- * {version="v1", egress: {default_action: allow|deny, allow=[Destination], deny=[Destination]},
+ * {version="v1", egress: {default_action: allow|deny|ask, allow=[Destination], deny=[Destination]},
  *  tls_interception="on"|"off", tls_interception_exemptions=[Destination],
  *  network_credential_rules=[Rule]}
  *
- * A list of destinations may also hold {"profile": name}, which parsing expands. */
+ * A list of destinations may also hold {"profile": name}, which parsing expands.
+ *
+ * A gateway refuses a policy with a member or a value that it does not know, and is then replaced.
+ * So whatever narrows a policy must lie inside `egress`, where released gateways look for those. */
 #pragma once
 
 #include "model/network/credential_rule.h"
@@ -17,13 +20,14 @@
 /* Counted, and never changed once made. */
 typedef struct {
     bool allows_by_default;
+    bool asks; /* a person decides the requests that no rule matches */
     bool intercepts_tls;
     GPtrArray *allow, *deny, *exemptions; /* of Destination */
     GPtrArray *credential_rules;          /* of CredentialRule */
 } NetworkPolicy;
 
-/* NULL or null gives the policy that denies everything. `profiles` maps names to arrays of
- * destinations, and may be NULL. */
+/* NULL or null gives the policy that denies everything. `profiles` is from profile.h, and
+ * may be NULL. */
 NetworkPolicy *network_policy_from_json(const json_t *json, const json_t *profiles, GError **error);
 NetworkPolicy *network_policy_ref(NetworkPolicy *policy);
 void network_policy_unref(NetworkPolicy *policy);

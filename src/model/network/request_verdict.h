@@ -1,10 +1,9 @@
 /* Whether one HTTP request may pass, and which secrets it gets. */
 #pragma once
 
-#include "model/network/request.h"
+#include "model/network/need.h"
+#include "model/network/override.h"
 #include "model/network/verdict.h"
-
-#define VERDICT_DETAIL_SIZE 320
 
 typedef enum {
     REQUEST_DENIED,
@@ -17,14 +16,28 @@ typedef enum {
 typedef struct {
     RequestOutcome outcome;
     char rule[VERDICT_RULE_SIZE]; /* as in a Verdict */
-    const char *reason;
-    char detail[VERDICT_DETAIL_SIZE]; /* of a denial, for people; may be empty */
+    const char *reason;           /* as in a Verdict, or unclear_request */
+    const char *detail;           /* of a denial, for people; may be NULL */
     size_t body_wanted;
     bool may_write; /* it is not known only to read */
+    /* What it does, or the part of that which no rule allows. */
+    NeedKind need;
+    char method[METHOD_MAX_LENGTH + 1];
+    char refs[NEED_TEXT_SIZE]; /* empty if they are unknown, or too many */
+    Dialect dialect;
     /* Bit i is set if the policy's credential rule i applies. */
     uint64_t credential_rules;
+    /* A secret is meant for where it goes, so the guest's own credentials must not go with it. */
+    bool drops_credentials;
 } RequestVerdict;
 
 /* `route_verdict` is what verdict_for_route gives for these rules and this route. */
 RequestVerdict verdict_for_request(const NetworkRules *rules, const EgressRoute *route,
                                    const Verdict *route_verdict, const EgressRequest *request);
+
+/* `path` is the request's, with no query. The result borrows from all three. */
+Need request_verdict_need(const RequestVerdict *verdict, const EgressRoute *route,
+                          const char *path);
+/* One line that names the request, the rule and, if an option would allow it, that. */
+char *request_verdict_explain(const RequestVerdict *verdict, const EgressRoute *route,
+                              const char *path);

@@ -1,10 +1,13 @@
 #include "model/network/site.h"
 
+#include "model/network/profile.h"
+
 #include <string.h>
 
 #define SITE_MAX_SIZE 65536
 
 static char **ceiling_texts, **uninspected_texts, **opened_texts, **profile_texts;
+static const char *profile_path;
 
 const Setting network_site_settings[] = {
     {"egress-ceiling", SETTING_LIST, (void *)&ceiling_texts,
@@ -15,49 +18,25 @@ const Setting network_site_settings[] = {
      "Private ranges that policies may reach; an address of this host needs its :port"},
     {"egress-profile", SETTING_LIST, (void *)&profile_texts,
      "A named list of destinations: NAME=DESTINATION DESTINATION ..."},
+    {"egress-profile-file", SETTING_STRING, (void *)&profile_path,
+     "A JSON file of profiles, whose destinations may be limited to some requests"},
     {0},
 };
 
-static char *const shipped_profiles[] = {
-    ("apt=deb.debian.org security.debian.org archive.ubuntu.com *.archive.ubuntu.com "
-     "security.ubuntu.com"),
-    ("github=github.com api.github.com codeload.github.com raw.githubusercontent.com "
-     "objects.githubusercontent.com release-assets.githubusercontent.com"),
-    "npm=registry.npmjs.org registry.yarnpkg.com",
-    "pip=pypi.org files.pythonhosted.org",
-    NULL,
-};
-
-static bool add_profile(json_t *profiles, const char *text, GError **error)
-{
-    g_auto(GStrv) halves = g_strsplit(text, "=", 2);
-    const char *name = halves[0] ? g_strstrip(halves[0]) : "";
-    if (!credential_name_is_valid(name) || strchr(name, '.') || !halves[1])
-        return fail(error, ERROR_INVALID, "`%.64s` is not NAME=DESTINATION DESTINATION ...", text);
-    g_auto(GStrv) words = g_strsplit_set(halves[1], " \t", -1);
-    g_autoptr(GPtrArray) list = destinations_new();
-    for (char **word = words; *word; word++)
-        if (**word && !destinations_add_texts(list, (char *[]){*word, NULL}, error))
-            return false;
-    json_object_set_new(profiles, name, destinations_to_json(list));
-    return list->len > 0 || fail(error, ERROR_INVALID, "the profile `%s` is empty", name);
-}
-
-static bool add_profiles(json_t *profiles, char *const *texts, GError **error)
-{
-    for (; texts && *texts; texts++)
-        if (!add_profile(profiles, *texts, error))
-            return fail_prefix(error, "egress-profile");
-    return true;
-}
-
 json_t *network_profiles_from_settings(GError **error)
 {
-    auto_json json_t *profiles = json_object();
-    return add_profiles(profiles, shipped_profiles, error) &&
-                   add_profiles(profiles, profile_texts, error)
-               ? g_steal_pointer(&profiles)
-               : NULL;
+    auto_json json_t *profiles = profiles_shipped();
+    if (profile_path && !profiles_add_file(profiles, profile_path, error)) {
+        error_prefix(error, "egress-profile-file");
+        return NULL;
+    }
+    for (char **text = profile_texts; text && *text; text++) {
+        if (!profiles_add_text(profiles, *text, error)) {
+            error_prefix(error, "egress-profile");
+            return NULL;
+        }
+    }
+    return g_steal_pointer(&profiles);
 }
 
 static NetworkSite *site_new(void)
@@ -67,16 +46,32 @@ static NetworkSite *site_new(void)
     return site;
 }
 
+static bool add_all(GPtrArray *list, const json_t *entries, GError **error)
+{
+    for (size_t i = 0; i < json_array_size(entries); i++) {
+        Destination *destination = destination_from_json(json_array_get(entries, i), error);
+        if (!destination)
+            return false;
+        destination_make_grant(destination);
+        g_ptr_array_add(list, destination);
+    }
+    return true;
+}
+
+static bool add_text(GPtrArray *list, char *text, const json_t *profiles, GError **error)
+{
+    if (!profiles || !profile_is_name(text))
+        return destinations_add_texts(list, (char *[]){text, NULL}, error);
+    auto_json json_t *profile = profile_expand(profiles, text, false, error);
+    return profile && add_all(list, profile, error);
+}
+
 static bool add_setting(GPtrArray *list, const char *setting, char *const *texts,
                         const json_t *profiles, GError **error)
 {
-    for (; texts && *texts; texts++) {
-        const json_t *profile = json_object_get(profiles, *texts);
-        for (size_t i = 0; i < json_array_size(profile); i++)
-            g_ptr_array_add(list, destination_from_json(json_array_get(profile, i), NULL));
-        if (!profile && !destinations_add_texts(list, (char *[]){*texts, NULL}, error))
+    for (; texts && *texts; texts++)
+        if (!add_text(list, *texts, profiles, error))
             return fail_prefix(error, "%s", setting);
-    }
     return true;
 }
 
@@ -88,6 +83,9 @@ static bool check_site(const NetworkSite *site, GError **error)
             return fail(error, ERROR_INVALID, "egress-open: `%s` is a name; give its addresses",
                         entry->pattern);
     }
+    for (size_t i = 0; i < site->uninspected->len; i++)
+        if (((const Destination *)site->uninspected->pdata[i])->limit)
+            return fail(error, ERROR_INVALID, "egress-uninspected takes only whole hosts");
     auto_json json_t *json = network_site_to_json(site);
     return json_dumpb(json, NULL, 0, JSON_COMPACT) <= SITE_MAX_SIZE ||
            fail(error, ERROR_INVALID, "the egress settings are over %d bytes", SITE_MAX_SIZE);
@@ -109,14 +107,7 @@ NetworkSite *network_site_from_settings(GError **error)
 
 static bool read_list(GPtrArray *list, const json_t *json, const char *key, GError **error)
 {
-    const json_t *entries = json_object_get(json, key);
-    for (size_t i = 0; i < json_array_size(entries); i++) {
-        Destination *destination = destination_from_json(json_array_get(entries, i), error);
-        if (!destination)
-            return false;
-        g_ptr_array_add(list, destination);
-    }
-    return true;
+    return add_all(list, json_object_get(json, key), error);
 }
 
 NetworkSite *network_site_from_json(const json_t *json, GError **error)
@@ -162,7 +153,7 @@ static bool check_covered(const GPtrArray *outer, const GPtrArray *inner, Unlist
         if (destinations_cover(outer, inner->pdata[i], unlisted))
             continue;
         g_autofree char *text = destination_to_text(inner->pdata[i]);
-        return fail(error, ERROR_FORBIDDEN, "`%s` %s", text, fault);
+        return fail(error, ERROR_FORBIDDEN, "`%.300s` %s", text, fault);
     }
     return true;
 }

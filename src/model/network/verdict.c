@@ -14,6 +14,7 @@ void network_rules_clear(NetworkRules *rules)
 static Verdict verdict_new(const char *reason, const char *rule, const Destination *entry)
 {
     Verdict verdict = {.is_allowed = g_str_equal(reason, "allowed"), .reason = reason};
+    verdict.is_granted_whole = verdict.is_allowed && !(entry && entry->limit);
     g_autofree char *text = entry ? destination_to_text(entry) : NULL;
     g_snprintf(verdict.rule, sizeof verdict.rule, "%s%s", rule, text ? text : "");
     return verdict;
@@ -21,8 +22,18 @@ static Verdict verdict_new(const char *reason, const char *rule, const Destinati
 
 static Verdict by_default(const NetworkPolicy *policy)
 {
-    return policy->allows_by_default ? verdict_new("allowed", "default_action:allow", NULL)
-                                     : verdict_new("not_allowed", "default_action:deny", NULL);
+    if (policy->allows_by_default)
+        return verdict_new("allowed", "default_action:allow", NULL);
+    return verdict_new("not_allowed", policy->asks ? "default_action:ask" : "default_action:deny",
+                       NULL);
+}
+
+static Verdict by_asking(void)
+{
+    return (Verdict){.is_allowed = true,
+                     .needs_approval = true,
+                     .rule = "default_action:ask",
+                     .reason = "allowed"};
 }
 
 static Verdict over_ceiling(void)
@@ -62,20 +73,48 @@ static bool can_use_name(const EgressRoute *route)
     return route->name && !route->is_udp && !(route->is_unnamed && port_is_web(route->port));
 }
 
+/* The exception: SSH on 443, to a whole host whose entry lists that port. */
+static const Destination *find_ssh_grant(const GPtrArray *list, const EgressRoute *route)
+{
+    for (guint i = 0; route->is_ssh && route->name && route->port == 443 && i < list->len; i++) {
+        const Destination *entry = list->pdata[i];
+        if (!entry->limit && entry->port_count > 0 &&
+            destination_has_name(entry, route->name, route->port, UNLISTED_PORTS_WEB))
+            return entry;
+    }
+    return NULL;
+}
+
 static const Destination *find_grant(const GPtrArray *list, const EgressRoute *route)
 {
-    return can_use_name(route)
-               ? destinations_find_name(list, route->name, route->port, UNLISTED_PORTS_WEB)
-               : NULL;
+    if (!can_use_name(route))
+        return find_ssh_grant(list, route);
+    const Destination *whole =
+        destinations_find_whole(list, route->name, route->port, UNLISTED_PORTS_WEB);
+    return whole ? whole
+                 : destinations_find_name(list, route->name, route->port, UNLISTED_PORTS_WEB);
+}
+
+static Verdict by_grant(const NetworkRules *rules, const EgressRoute *route,
+                        const Destination *entry)
+{
+    const NetworkPolicy *policy = rules->policy;
+    if (entry && !(entry->limit && policy->allows_by_default))
+        return verdict_new("allowed", "allow:", entry);
+    return policy->asks && can_use_name(route) && may_intercept(rules, route) ? by_asking()
+                                                                              : by_default(policy);
 }
 
 static Verdict decide_by_name(const NetworkRules *rules, const EgressRoute *route,
                               const Destination *entry)
 {
     bool has_ceiling = rules->site->ceiling->len > 0;
-    Verdict verdict = entry ? verdict_new("allowed", "allow:", entry) : by_default(rules->policy);
-    if (verdict.is_allowed && has_ceiling && !find_grant(rules->site->ceiling, route))
+    const Destination *bound = find_grant(rules->site->ceiling, route);
+    Verdict verdict = by_grant(rules, route, entry);
+    if (verdict.is_allowed && has_ceiling && !bound)
         return over_ceiling();
+    verdict.needs_requests =
+        verdict.is_allowed && (!verdict.is_granted_whole || (bound && bound->limit));
     /* Allowing the name would not lift these. */
     if (!verdict.is_allowed && !can_use_name(route))
         verdict.reason = route->is_udp ? "udp_to_name" : "no_host_name";
@@ -93,7 +132,8 @@ static Verdict decide_by_address(const NetworkRules *rules, const EgressRoute *r
         destinations_find_address(rules->policy->allow, route->address, route->port);
     Verdict verdict = entry ? verdict_new("allowed", "allow:", entry) : by_default(rules->policy);
     if (!verdict.is_allowed)
-        return verdict;
+        return rules->policy->asks && can_use_name(route) ? decide_by_name(rules, route, NULL)
+                                                          : verdict;
     if (ceiling->len > 0 && !destinations_find_address(ceiling, route->address, route->port))
         return rules->policy->allows_by_default && can_use_name(route)
                    ? decide_by_name(rules, route, NULL)
@@ -113,8 +153,8 @@ static Verdict decide(const NetworkRules *rules, const EgressRoute *route)
             return verdict;
     }
     const Destination *entry = route->name
-                                   ? destinations_find_name(rules->policy->deny, route->name,
-                                                            route->port, UNLISTED_PORTS_ALL)
+                                   ? destinations_find_whole(rules->policy->deny, route->name,
+                                                             route->port, UNLISTED_PORTS_ALL)
                                    : NULL;
     if (entry)
         return verdict_new("denied", "deny:", entry);
@@ -123,22 +163,45 @@ static Verdict decide(const NetworkRules *rules, const EgressRoute *route)
                                     : decide_by_address(rules, route);
 }
 
+/* Some of its requests are forbidden, so an allowed flow passes only if they can be seen. */
+static Verdict limit_by_denial(const NetworkRules *rules, const EgressRoute *route, Verdict verdict,
+                               const Destination *entry)
+{
+    if (!verdict.is_by_name && rules->policy->allows_by_default && can_use_name(route))
+        verdict = decide_by_name(rules, route, NULL);
+    if (!verdict.is_allowed)
+        return verdict;
+    if (!verdict.is_by_name || !can_use_name(route))
+        return verdict_new("denied", "deny:", entry);
+    verdict.needs_requests = true;
+    return verdict;
+}
+
 Verdict verdict_for_route(const NetworkRules *rules, const EgressRoute *route)
 {
     Verdict verdict = decide(rules, route);
-    verdict.is_intercepted = (verdict.is_intercepted || !verdict.is_allowed) &&
-                             can_use_name(route) && may_intercept(rules, route);
+    const Destination *entry = verdict.is_allowed && route->name
+                                   ? destinations_find_name(rules->policy->deny, route->name,
+                                                            route->port, UNLISTED_PORTS_ALL)
+                                   : NULL;
+    if (entry)
+        verdict = limit_by_denial(rules, route, verdict, entry);
+    verdict.is_intercepted =
+        verdict.needs_requests || ((verdict.is_intercepted || !verdict.is_allowed) &&
+                                   can_use_name(route) && may_intercept(rules, route));
     return verdict;
 }
 
 Verdict verdict_for_lookup(const NetworkRules *rules, const char *name)
 {
     const Destination *entry =
-        destinations_find_name(rules->policy->deny, name, PORT_ANY, UNLISTED_PORTS_ALL);
+        destinations_find_whole(rules->policy->deny, name, PORT_ANY, UNLISTED_PORTS_ALL);
     if (entry)
         return verdict_new("denied", "deny:", entry);
     entry = destinations_find_name(rules->policy->allow, name, PORT_ANY, UNLISTED_PORTS_WEB);
     Verdict verdict = entry ? verdict_new("allowed", "allow:", entry) : by_default(rules->policy);
+    if (!entry && rules->policy->asks)
+        verdict = by_asking();
     if (verdict.is_allowed && rules->site->ceiling->len > 0 &&
         !destinations_find_name(rules->site->ceiling, name, PORT_ANY, UNLISTED_PORTS_WEB))
         return over_ceiling();

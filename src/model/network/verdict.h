@@ -22,14 +22,21 @@ typedef struct {
     int port;
     bool is_udp;
     bool is_unnamed; /* it gave no SNI or Host, so `name` is only that of the synthetic address */
+    bool is_ssh;     /* its greeting is SSH's */
 } EgressRoute;
 
 typedef struct {
     bool is_allowed;
     bool is_by_name;     /* connect to what the name resolves to, not to the dialled address */
     bool is_intercepted; /* terminate TLS; for a denial, to say why */
+    /* Some requests may pass and others not. So the flow may carry nothing but HTTP, and may have
+     * no upstream until verdict_for_request has allowed a request. */
+    bool needs_requests;
+    bool
+        is_granted_whole; /* by `allow` or the default; `deny` and the ceiling may still limit it */
+    bool needs_approval;  /* no rule grants any of it */
     /* `allow:<destination>`, `deny:<destination>`, `default_action:allow`, `default_action:deny`,
-     * `ceiling` or `platform` */
+     * `default_action:ask`, `ceiling` or `platform` */
     char rule[VERDICT_RULE_SIZE];
     /* allowed, not_allowed, no_host_name, udp_to_name, denied, over_ceiling or private_address */
     const char *reason;

@@ -1,4 +1,4 @@
-foreach name : ['dialer', 'fiber', 'parsers', 'policy', 'range', 'verdict']
+foreach name : ['dialer', 'fiber', 'parsers', 'policy', 'range', 'requests', 'verdict']
   unit_tests += {'gateway_' + name: {'sources': files('test_@0@.c'.format(name)),
                                      'deps': [dialer_dep]}}
 endforeach

@@ -73,6 +73,37 @@ UNIT_TEST(bad_policies_are_refused_with_the_cause)
         {DENYING("'allow': [{'domain': 'a.com', 'ports': [65536]}]"), "ports"},
         {DENYING("'allow': [{'domain': 'a.com', 'ports': ['22']}]"), "ports"},
         {DENYING("'allow': [{'profile': 'none'}]"), "no profile"},
+        {DENYING("'allow': [{'profile': 'pip:read'}]"), "may end in :write"},
+        {"{'egress': {'default_action': 'deny'}, 'tls': 'off'}", "unknown field `tls`"},
+        {LIMITED("'access': 'readonly'"), "allow[0]: `access` must be"},
+        {LIMITED("'access': 'read', 'methods': ['GET']"), "two destinations"},
+        {LIMITED("'methods': []"), "1 to 256"},
+        {LIMITED("'methods': ['GET', 'P T']"), "allow[0]: methods[1]: `P T` is not a method"},
+        {LIMITED("'paths': '/a'"), "`paths`"},
+        {LIMITED("'paths': [1]"), "strings"},
+        {LIMITED("'paths': ['/a', 'b']"), "allow[0]: paths[1]: a path must start with `/`"},
+        {LIMITED("'paths': ['/a?b=c']"), "no query"},
+        {LIMITED("'paths': ['/a/../b']"), "dot segment"},
+        {LIMITED("'paths': ['/a//b']"), "`//`"},
+        {LIMITED("'paths': ['/a%']"), "bad escape"},
+        {LIMITED("'paths': ['/a**']"), "whole segment"},
+        {LIMITED("'push': {}"), "`repository` is required"},
+        {LIMITED("'push': {'repository': '/'}"), "such as acme/app"},
+        {LIMITED("'push': {'repository': 'a', 'ref': 'b'}"), "unknown field `ref`"},
+        {LIMITED("'push': {'repository': 'a', 'refs': ['b..c']}"), "push: refs[0]: `b..c`"},
+        {LIMITED("'push': {'repository': 'a'}, 'access': 'read'"), "of its own"},
+        {LIMITED("'access': 'read', 'ports': [22]"), "SSH"},
+        {DENYING("'allow': [{'ip': '1.2.3.4', 'access': 'read'}]"), "only a name"},
+        {"{'egress': {'default_action': 'ask'}, 'tls_interception': 'off'}", "needs `tls_"},
+        {"{'egress': {'default_action': 'deny', 'allow': [{'profile': 'github'}]},"
+         " 'tls_interception': 'off'}",
+         "`github:write`"},
+        {"{'egress': {'default_action': 'allow', 'deny': [{'domain': 'x.a.com', 'paths': ['/']}]},"
+         " 'tls_interception_exemptions': [{'wildcard_domain': '*.a.com'}]}",
+         "deny[0]: `x.a.com /` is a rule for requests"},
+        {"{'egress': {'default_action': 'deny'},"
+         " 'tls_interception_exemptions': [{'domain': 'a.com', 'access': 'read'}]}",
+         "whole host"},
         {"{'egress': {'default_action': 'deny'}, 'tls_interception': 'off',"
          " 'network_credential_rules': [" RULE("", TOKEN) "]}",
          "tls_interception"},
@@ -85,10 +116,11 @@ UNIT_TEST(bad_policies_are_refused_with_the_cause)
         {WITH_RULES(RULE("", BINDING("'header_name': 'a', 'value_parts': [{'text': 'a\\r\\nb'}]"))),
          "one line"},
     };
+    auto_json json_t *profiles = network_profiles_from_settings(NULL);
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
         auto_json json_t *json = quoted_json(cases[i][0]);
         g_autoptr(GError) error = NULL;
-        assert_null(network_policy_from_json(json, NULL, &error));
+        assert_null(network_policy_from_json(json, profiles, &error));
         if (!strstr(error->message, cases[i][1]))
             assert_string_equal(error->message, cases[i][1]);
     }
@@ -103,8 +135,8 @@ UNIT_TEST(the_normal_form_is_stable_and_states_interception)
     auto_json json_t *expected =
         quoted_json("{'version': 'v1', 'tls_interception': 'on', 'egress': {'default_action': "
                     "'deny', 'deny': [], 'allow': [{'domain': 'a.com', 'ports': [22]}, {'cidr': "
-                    "'10.0.0.0/8'}, {'ip': '1.2.3.4'}, {'domain': 'pypi.org'}, {'domain': "
-                    "'files.pythonhosted.org'}]}}");
+                    "'10.0.0.0/8'}, {'ip': '1.2.3.4'}, {'domain': 'pypi.org', 'access': 'read'}, "
+                    "{'domain': 'files.pythonhosted.org', 'access': 'read'}]}}");
     const json_t *inputs[] = {given, expected};
     for (size_t i = 0; i < G_N_ELEMENTS(inputs); i++) {
         g_autoptr(NetworkPolicy) policy = network_policy_from_json(inputs[i], profiles, NULL);
