@@ -53,6 +53,7 @@ WRITES = {
     "control/egress/credential": {"credentials", "narrowed_names"},
     "control/egress/lease": {"credential_uses"},
     "control/egress/nss": {"nssPublic"},
+    "control/egress/own_rules": {"own_rules"},
     "control/files/replay": {"file_keys"},
     "control/guest/port": {"port_exposures", "port_passes"},
     "control/guest/session": {"sessions"},

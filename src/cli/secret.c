@@ -11,6 +11,7 @@
 static struct {
     char **hosts;
     char *scope, *sandbox, *rate_limit;
+    gboolean goes_to_forks;
 } given;
 
 /* Never from an argument, which other users and the shell's history would see. */
@@ -65,7 +66,8 @@ static bool add(Client *client, char **arguments, GError **error)
 {
     g_autofree char *sandbox_id =
         given.sandbox ? names_find_sandbox(client, given.sandbox, error) : NULL;
-    auto_json json_t *request = json_object();
+    auto_json json_t *request =
+        json_pack("{s:o*}", "copy_to_forks", given.goes_to_forks ? json_true() : NULL);
     if ((given.sandbox && !sandbox_id) || !usage_set_text(request, "name", arguments[0], error) ||
         !usage_set_text(request, "scope", given.scope, error) ||
         !usage_set_text(request, "sandbox_id", sandbox_id, error) || !add_hosts(request, error) ||
@@ -149,7 +151,8 @@ static bool manage(Client *client, char **arguments, GError **error)
                    {"rm", remove_secret, 1},
                    {"rotate", rotate, 1},
                    {"rotate-master-key", rotate_master_key, 0}};
-    bool describes = given.hosts || given.scope || given.sandbox || given.rate_limit;
+    bool describes =
+        given.hosts || given.scope || given.sandbox || given.rate_limit || given.goes_to_forks;
     if (describes && !g_str_equal(arguments[0], "add"))
         return fail(error, ERROR_INVALID,
                     "hosts, scope and rate limit are fixed when a secret is added");
@@ -166,6 +169,8 @@ int verb_secret(char **argv)
         OPTION_LIST("host", 0, &given.hosts, "HOST", "A host or *.domain that it may be sent to"),
         OPTION_TEXT("scope", 0, &given.scope, "SCOPE", "organization (default) or user"),
         OPTION_TEXT("sandbox", 0, &given.sandbox, "SANDBOX", "Store it for this sandbox alone"),
+        OPTION_FLAG("copy-to-forks", 0, &given.goes_to_forks,
+                    "With --sandbox: copy it to the forks that you make"),
         OPTION_TEXT("rate-limit", 0, &given.rate_limit, "N/TIME",
                     "Such as 100/1m, for all sandboxes together"),
         {0},

@@ -30,6 +30,7 @@ control_dep = declare_dependency(
     'egress/lease.c',
     'egress/network.c',
     'egress/nss.c',
+    'egress/own_rules.c',
     'egress/trust.c',
     'files/files.c',
     'files/replay.c',

@@ -15,6 +15,7 @@ migrations = custom_target('migrations', output: 'migrations.c',
   'migrations/0040_replicas.sql',
   'migrations/0041_quotas.sql',
   'migrations/0042_fleet.sql',
+  'migrations/0055_secret_scopes.sql',
   'migrations/0060_uptime.sql',
 ))
 

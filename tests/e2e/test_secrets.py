@@ -22,6 +22,9 @@ from support.secrets import (
     store_secret,
 )
 
+# A gateway keeps no copy of a credential that has a rate limit.
+UNCACHED = {"requests": 1000, "per": "1s"}
+
 
 @pytest.fixture(scope="module")
 def daemon(make_module_daemon, world):
@@ -86,6 +89,7 @@ def test_values_are_write_only(api):
         ({"allowed_hosts": [7]}, "allowed_hosts"),
         ({"scope": "world"}, "scope"),
         ({"scope": "sandbox"}, "sandbox_id"),
+        ({"copy_to_forks": True}, "copy_to_forks"),
         ({"rate_limit": {"requests": 0, "per": "1m"}}, "rate_limit"),
         ({"rate_limit": {"per_minute": 5}}, "rate_limit"),
     ],
@@ -223,6 +227,82 @@ def test_a_colleague_cannot_put_my_credential_to_use(api, guest):
     assert as_bob.api.request("PATCH", guest.path, change).status == 403
     set_policy(guest, injecting("mine"))
     set_policy(as_bob, injecting("mine") | {"egress": {"default_action": "deny"}})
+
+
+def path_of(credential):
+    return f"/v1/credentials/{credential['credential_reference_id']}"
+
+
+def fork_as(api, sandbox):
+    (child,) = Sandbox(api, sandbox.id).act("fork")["result"]["results"]
+    return Sandbox(api, child["sandbox_id"])
+
+
+@pytest.mark.parametrize("scope", ["sandbox", "user"])
+def test_a_deleted_credential_is_not_replaced_by_a_wider_one(world, api, guest, scope):
+    name = f"narrow-{scope}"
+    fields = {"scope": scope, "sandbox_id": guest.id if scope == "sandbox" else None}
+    wide, narrow = store_secret(api, name), store_secret(api, name, **fields)
+    set_policy(guest, injecting(name))
+    api.delete(path_of(narrow))
+    assert refused(world, guest)
+    set_policy(guest, injecting(name, value_format="bearer"))
+    assert refused(world, guest)
+    again = store_secret(api, name, rate_limit=UNCACHED, **fields)
+    assert ask(world, guest)[1] == f"Bearer {again['value']}"
+    api.delete(path_of(again))
+    set_policy(guest, allowing())
+    set_policy(guest, injecting(name))
+    assert ask(world, guest)[1] == wide["value"]
+
+
+def test_a_rule_that_a_colleague_added_earlier_gets_no_personal_credential(world, api, guest):
+    as_bob = Sandbox(as_user(api, user="bob"), guest.id)
+    mine = rule(HOST, credential_name="later") | {"rule_id": "mine"}
+    mine["destination"]["path_prefix"] = "/mine"
+    both = allowing(HOST, rules=[mine, rule(HOST, credential_name="later")])
+    set_policy(guest, allowing(HOST, rules=[mine]))
+    set_policy(as_bob, both)
+    store_secret(api, "later")
+    stored = store_secret(api, "later", scope="user")
+    assert refused(world, guest)
+    assert "did not set the rule" in guest.sh(f"curl -sS https://{HOST}/")
+    set_policy(guest, both)  # as a client does that changes some other part
+    assert refused(world, guest)
+
+    set_policy(guest, allowing())
+    set_policy(guest, injecting("later"))
+    set_policy(as_bob, injecting("later") | {"egress": allowing(HOST, "b.example.com")["egress"]})
+    assert ask(world, guest)[1] == stored["value"]
+
+
+def test_a_colleagues_fork_gets_none_of_my_credentials(world, api, guest):
+    other = "other.example.com"
+    store_secret(api, "personal", scope="user")
+    store_secret(api, "lent", allowed_hosts=[other], sandbox_id=guest.id, copy_to_forks=True)
+    rules = [rule(HOST, credential_name="personal"), rule(other, credential_name="lent")]
+    set_policy(guest, allowing(HOST, other, rules=rules))
+    with fork_as(as_user(api, user="bob"), guest) as forked:
+        assert refused(world, forked)
+        assert refused(world, forked, other)
+
+
+def test_a_secret_from_the_environment_goes_to_forks(world, daemon, api):
+    made = daemon.cli("create", "--secret", f"FROM_ENV@{HOST}", env={"FROM_ENV": "first"})
+    with Sandbox(api, made.stdout.strip()) as parent, fork_as(api, parent) as child:
+        parent.delete()
+        assert ask(world, child)[1] == "Bearer first"
+
+
+def test_a_forks_copy_follows_its_original(world, api, guest):
+    stored = store_secret(api, "copied", sandbox_id=guest.id, copy_to_forks=True)
+    by_id = rule(HOST, credential_reference_id=stored["credential_reference_id"])
+    set_policy(guest, allowing(HOST, rules=[by_id]))
+    with fork_as(api, guest) as child:
+        api.post(f"{path_of(stored)}:rotate", {"value": "rotated"})
+        assert ask(world, child)[1] == "rotated"
+        api.delete(path_of(stored))
+        assert api.get("/v1/credentials?name=copied")["data"] == []
 
 
 def test_a_rate_limit_counts_across_sandboxes(world, api, guest):

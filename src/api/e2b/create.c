@@ -118,7 +118,10 @@ static json_t *fork_result_to_json(const ApiCall *call, const json_t *result)
 static bool fork_sandbox(ApiCall *call, GError **error)
 {
     int64_t lifetime = OLD_LIFETIME;
-    ForkSpec spec = {.count = 1, .lifetime = &lifetime, .hook = {E2B_HOOK_FORK}};
+    ForkSpec spec = {.count = 1,
+                     .user_id = call->caller.user_id,
+                     .lifetime = &lifetime,
+                     .hook = {E2B_HOOK_FORK}};
     g_autoptr(E2bSandbox) parent = e2b_sandbox_of(call, error);
     if (!parent || !e2b_read_timeout(call, &lifetime, error) ||
         !json_read_int(call->body, "count", JSON_OPTIONAL, 1, FORKS_MAX, &spec.count, error) ||

@@ -54,7 +54,7 @@ static Operation *request_fork(const ApiCall *call, const Sandbox *sandbox, GErr
 {
     int64_t count = 1;
     return json_read_int(call->body, "count", JSON_OPTIONAL, INT64_MIN, INT64_MAX, &count, error)
-               ? lifecycle_fork(sandbox, &(ForkSpec){count}, error)
+               ? lifecycle_fork(sandbox, &(ForkSpec){count, call->caller.user_id}, error)
                : NULL;
 }
 

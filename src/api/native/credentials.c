@@ -16,16 +16,16 @@ static json_t *credential_to_json(const json_t *row)
 {
     const char *scope = json_get_string(row, "scope");
     const char *owner_id = json_get_string(row, "owner_id");
-    return json_pack("{s:s, s:s, s:s, s:s?, s:s?, s:O, s:o, s:O, s:O, s:o, s:o}",
-                     "credential_reference_id", json_get_string(row, "id"), "name",
-                     json_get_string(row, "name"), "scope", scope, "user_id",
-                     g_str_equal(scope, "user") ? owner_id : NULL, "sandbox_id",
-                     g_str_equal(scope, "sandbox") ? owner_id : NULL, "allowed_hosts",
-                     json_object_get(row, "allowed_hosts_json"), "rate_limit",
-                     rate_limit_to_json(row), "version", json_object_get(row, "version"),
-                     "metadata", json_object_get(row, "metadata_json"), "created_at",
-                     api_time(json_get_int(row, "created_at")), "updated_at",
-                     api_time(json_get_int(row, "updated_at")));
+    return json_pack(
+        "{s:s, s:s, s:s, s:s?, s:s?, s:O, s:o, s:b, s:O, s:O, s:o, s:o}", "credential_reference_id",
+        json_get_string(row, "id"), "name", json_get_string(row, "name"), "scope", scope, "user_id",
+        g_str_equal(scope, "user") ? owner_id : NULL, "sandbox_id",
+        g_str_equal(scope, "sandbox") ? owner_id : NULL, "allowed_hosts",
+        json_object_get(row, "allowed_hosts_json"), "rate_limit", rate_limit_to_json(row),
+        "copy_to_forks", json_get_int(row, "goes_to_forks") != 0, "version",
+        json_object_get(row, "version"), "metadata", json_object_get(row, "metadata_json"),
+        "created_at", api_time(json_get_int(row, "created_at")), "updated_at",
+        api_time(json_get_int(row, "updated_at")));
 }
 
 static bool read_scope(const json_t *body, CredentialSpec *spec, GError **error)
@@ -64,6 +64,7 @@ static bool create_credential(ApiCall *call, GError **error)
         !json_read_string(call->body, "value", JSON_REQUIRED, &spec.value, error) ||
         !json_read_array(call->body, "allowed_hosts", JSON_REQUIRED, &hosts, error) ||
         !json_read_object(call->body, "metadata", JSON_OPTIONAL, &metadata, error) ||
+        !json_read_bool(call->body, "copy_to_forks", JSON_OPTIONAL, &spec.goes_to_forks, error) ||
         !read_scope(call->body, &spec, error) || !read_rate_limit(call->body, &spec, error))
         return false;
     spec.allowed_hosts = hosts;

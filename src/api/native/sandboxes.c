@@ -172,13 +172,14 @@ static bool read_policy_change(const json_t *body, const char *key, PolicyChange
 
 /* *ret stays NULL if the request leaves the policy alone. */
 static bool read_network_change(const ApiCall *call, const Sandbox *sandbox, json_t **ret,
-                                GError **error)
+                                const char **ret_user_id, GError **error)
 {
     PolicyChange change = {0};
     if (!read_policy_change(call->body, "network_policy", &change, error))
         return false;
     if (!change.policy && !change.inherits)
         return true;
+    *ret_user_id = change.inherits ? NULL : call->caller.user_id;
     *ret =
         network_admit(change.inherits ? network_template_default(sandbox) : change.policy, error);
     return *ret && network_check_if_match(call, sandbox, error) &&
@@ -195,7 +196,7 @@ static Operation *request_update(const ApiCall *call, const Sandbox *sandbox, GE
     if (!api_refuse_fields(body, refused_fields, error) ||
         !json_read_object(body, "metadata", JSON_OPTIONAL, &change.metadata, error) ||
         !shape_read(body, &change.resources, error) ||
-        !read_network_change(call, sandbox, &network_policy, error) ||
+        !read_network_change(call, sandbox, &network_policy, &change.user_id, error) ||
         !read_policy_change(body, "auto_lifecycle", &idle, error) ||
         (idle.policy && !parse_idle_policy(idle.policy, &idle_policy, error)))
         return NULL;

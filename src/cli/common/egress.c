@@ -232,8 +232,9 @@ bool egress_lend_secrets(Client *client, const char *sandbox_id, GError **error)
     const char *name = NULL;
     json_t *hosts = NULL;
     json_object_foreach (to_lend, name, hosts) {
-        auto_json json_t *request = json_pack("{s:s, s:O, s:s, s:s}", "name", name, "allowed_hosts",
-                                              hosts, "scope", "sandbox", "sandbox_id", sandbox_id);
+        auto_json json_t *request =
+            json_pack("{s:s, s:O, s:s, s:s, s:b}", "name", name, "allowed_hosts", hosts, "scope",
+                      "sandbox", "sandbox_id", sandbox_id, "copy_to_forks", true);
         if (!usage_set_text(request, "value", g_getenv(name), error) ||
             !client_do(client, "POST", "/v1/credentials", request, error))
             return fail_prefix(error, "$%s", name);

@@ -10,7 +10,10 @@
 #define CREDENTIALS_MAX 10000 /* for each organization */
 #define COLUMNS                                                                                    \
     "id, name, scope, owner_id, version, allowed_hosts_json, rate_requests, rate_period,"          \
-    " metadata_json, created_by, created_at, updated_at"
+    " goes_to_forks, metadata_json, created_by, created_at, updated_at"
+#define COPIED_COLUMNS                                                                             \
+    "organization_id, scope, name, version, allowed_hosts_json, rate_requests, rate_period,"       \
+    " goes_to_forks, metadata_json, created_by"
 #define SELECT_VISIBLE                                                                             \
     "SELECT " COLUMNS " FROM credentials WHERE organization_id = $1"                               \
     " AND (scope <> 'user' OR owner_id = coalesce($2, owner_id))"
@@ -40,6 +43,9 @@ static bool check_spec(const CredentialSpec *spec, GError **error)
                           CREDENTIAL_HOSTS_MAX);
     if ((spec->scope == SCOPE_SANDBOX) != (spec->sandbox_id != NULL))
         return fail_field(error, "sandbox_id", "`sandbox_id` and the scope `sandbox` go together");
+    if (spec->goes_to_forks && (spec->scope != SCOPE_SANDBOX || spec->rate_requests))
+        return fail_field(error, "copy_to_forks",
+                          "`copy_to_forks` needs the scope `sandbox`, and no `rate_limit`");
     return check_value(spec->value, error) && fields_check_metadata(spec->metadata, error);
 }
 
@@ -71,11 +77,11 @@ static const char *find_owner(const Caller *caller, const CredentialSpec *spec, 
     return locked ? spec->sandbox_id : NULL;
 }
 
-static bool check_room(const Caller *caller, GError **error)
+static bool check_room(const char *organization_id, GError **error)
 {
     auto_json json_t *kept =
         store_row(SQL("SELECT count(*) AS count FROM credentials WHERE organization_id = $1",
-                      SQL_TEXT(caller->organization_id)),
+                      SQL_TEXT(organization_id)),
                   error);
     return kept &&
            (json_get_int(kept, "count") < CREDENTIALS_MAX ||
@@ -95,13 +101,14 @@ static json_t *insert(const Caller *caller, const CredentialSpec *spec, const ch
     return store_row(
         SQL("INSERT INTO credentials (id, organization_id, scope, owner_id, name, value_sealed,"
             " version, allowed_hosts_json, rate_requests, rate_period, metadata_json, created_by,"
-            " created_at, updated_at) VALUES ($1, $2, $3, $4, $5, $6, 1, $7, $8, $9, $10, $11, $12,"
-            " $12) ON CONFLICT DO NOTHING RETURNING " COLUMNS,
+            " created_at, updated_at, goes_to_forks)"
+            " VALUES ($1, $2, $3, $4, $5, $6, 1, $7, $8, $9, $10, $11, $12, $12, $13)"
+            " ON CONFLICT DO NOTHING RETURNING " COLUMNS,
             SQL_TEXT(id), SQL_TEXT(caller->organization_id),
             SQL_TEXT(credential_scope_names[spec->scope]), SQL_TEXT(owner_id), SQL_TEXT(spec->name),
             SQL_TEXT(sealed), SQL_JSON(hosts), SQL_INT(spec->rate_requests),
             SQL_INT(spec->rate_period), SQL_JSON(spec->metadata ? spec->metadata : no_metadata),
-            SQL_TEXT(caller->user_id), SQL_INT(clock_now())),
+            SQL_TEXT(caller->user_id), SQL_INT(clock_now()), SQL_INT(spec->goes_to_forks)),
         error);
 }
 
@@ -111,8 +118,9 @@ json_t *credential_create(const Caller *caller, const CredentialSpec *spec, GErr
         check_spec(spec, error) ? normalize_hosts(spec->allowed_hosts, error) : NULL;
     g_autoptr(Transaction) transaction = hosts ? store_begin(STORE_DURABLE, error) : NULL;
     const char *owner_id = transaction ? find_owner(caller, spec, error) : NULL;
-    auto_json json_t *row =
-        owner_id && check_room(caller, error) ? insert(caller, spec, owner_id, hosts, error) : NULL;
+    auto_json json_t *row = owner_id && check_room(caller->organization_id, error)
+                                ? insert(caller, spec, owner_id, hosts, error)
+                                : NULL;
     if (row && json_object_size(row) == 0) {
         error_set(error, ERROR_CONFLICT,
                   "the %s has a credential `%s` already; rotate or delete it",
@@ -151,19 +159,29 @@ static bool check_may_change(const Caller *caller, const char *id, GError **erro
                         "only the user who stored a credential, or an admin, may change it"));
 }
 
-static char *seal_new_value(const char *id, const char *value, GError **error)
+/* The sealed part of `row` with one member replaced, for the credential `id`. */
+static char *seal_changed(const json_t *row, const char *member, const char *text, const char *id,
+                          GError **error)
 {
-    auto_json json_t *row = store_find(
-        "credential",
-        SQL("UPDATE credentials SET version = version + 1 WHERE id = $1 RETURNING value_sealed",
-            SQL_TEXT(id)),
-        error);
     auto_json json_t *secret =
-        row ? unseal_json(json_get_string(row, "value_sealed"), id, error) : NULL;
+        unseal_json(json_get_string(row, "value_sealed"), json_get_string(row, "id"), error);
     if (!secret)
         return NULL;
-    json_object_set_new(secret, "value", json_text(value));
+    json_object_set_new(secret, member, json_text(text));
     return seal_json(secret, id, error);
+}
+
+static bool replace_value(const json_t *row, const char *value, const json_t *metadata,
+                          GError **error)
+{
+    const char *id = json_get_string(row, "id");
+    g_autofree char *sealed = seal_changed(row, "value", value, id, error);
+    return sealed &&
+           store_run(SQL("UPDATE credentials SET value_sealed = $2, version = version + 1,"
+                         " updated_at = $3, metadata_json = coalesce($4, metadata_json)"
+                         " WHERE id = $1",
+                         SQL_TEXT(id), SQL_TEXT(sealed), SQL_INT(clock_now()), SQL_JSON(metadata)),
+                     error);
 }
 
 json_t *credential_rotate(const Caller *caller, const char *id, const char *value,
@@ -173,30 +191,105 @@ json_t *credential_rotate(const Caller *caller, const char *id, const char *valu
         !fields_check_metadata(metadata, error))
         return NULL;
     g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
-    g_autofree char *sealed = transaction ? seal_new_value(id, value, error) : NULL;
-    if (!sealed)
+    if (!transaction)
         return NULL;
-    auto_json json_t *row = store_row(
-        SQL("UPDATE credentials SET value_sealed = $2, updated_at = $3,"
-            " metadata_json = coalesce($4, metadata_json) WHERE id = $1 RETURNING " COLUMNS,
-            SQL_TEXT(id), SQL_TEXT(sealed), SQL_INT(clock_now()), SQL_JSON(metadata)),
-        error);
+    auto_json json_t *rows =
+        store_rows(SQL("SELECT id, value_sealed FROM credentials WHERE id = $1 OR origin_id = $1",
+                       SQL_TEXT(id)),
+                   error);
+    for (size_t i = 0; i < json_array_size(rows); i++)
+        if (!replace_value(json_array_get(rows, i), value, metadata, error))
+            return NULL;
+    auto_json json_t *row = rows ? credential_get(caller, id, error) : NULL;
     return row && store_commit(transaction, error) ? g_steal_pointer(&row) : NULL;
+}
+
+/* The name of a copy was narrowed by its fork. */
+static bool narrow_name_of(const char *id, GError **error)
+{
+    return store_run(
+        SQL("INSERT INTO narrowed_names (sandbox_id, name, scope, is_by_fork)"
+            " SELECT s.id, c.name, c.scope, 0 FROM credentials c JOIN sandboxes s"
+            " ON s.organization_id = c.organization_id AND c.owner_id IN (s.id, s.user_id)"
+            " WHERE c.id = $1 AND s.deleted_at IS NULL ON CONFLICT (sandbox_id, name)"
+            " DO UPDATE SET scope = 'sandbox' WHERE excluded.scope = 'sandbox'",
+            SQL_TEXT(id)),
+        error);
 }
 
 bool credential_delete(const Caller *caller, const char *id, GError **error)
 {
-    return check_may_change(caller, id, error) &&
-           store_run(SQL("DELETE FROM credentials WHERE id = $1", SQL_TEXT(id)), error);
+    g_autoptr(Transaction) transaction =
+        check_may_change(caller, id, error) ? store_begin(STORE_DURABLE, error) : NULL;
+    return transaction && narrow_name_of(id, error) &&
+           store_run(SQL("DELETE FROM credentials WHERE id = $1 OR origin_id = $1", SQL_TEXT(id)),
+                     error) &&
+           store_commit(transaction, error);
 }
 
-bool credential_note_fork(const char *parent_id, const char *child_id, GError **error)
+static bool copy_to_fork(const json_t *row, const char *child_id, GError **error)
 {
-    return store_run(SQL("INSERT INTO narrowed_names (sandbox_id, name)"
-                         " SELECT CAST($2 AS TEXT), name FROM credentials WHERE owner_id = $1 UNION"
-                         " SELECT CAST($2 AS TEXT), name FROM narrowed_names WHERE sandbox_id = $1",
-                         SQL_TEXT(parent_id), SQL_TEXT(child_id)),
+    g_autofree char *id = id_new("");
+    g_autofree char *sealed = seal_changed(row, "owner_id", child_id, id, error);
+    return sealed &&
+           store_run(SQL("INSERT INTO credentials (id, owner_id, value_sealed, origin_id,"
+                         " created_at, updated_at, " COPIED_COLUMNS ") SELECT CAST($2 AS TEXT),"
+                         " CAST($3 AS TEXT), CAST($4 AS TEXT), coalesce(origin_id, id),"
+                         " CAST($5 AS BIGINT), updated_at, " COPIED_COLUMNS
+                         " FROM credentials WHERE id = $1",
+                         SQL_TEXT(json_get_string(row, "id")), SQL_TEXT(id), SQL_TEXT(child_id),
+                         SQL_TEXT(sealed), SQL_INT(clock_now())),
                      error);
+}
+
+bool credential_note_fork(const Sandbox *parent, const char *child_id, const char *user_id,
+                          GError **error)
+{
+    auto_json json_t *rows =
+        store_rows(SQL("SELECT id, value_sealed FROM credentials"
+                       " WHERE owner_id = $1 AND goes_to_forks = 1 AND created_by = $2",
+                       SQL_TEXT(parent->id), SQL_TEXT(user_id)),
+                   error);
+    for (size_t i = 0; i < json_array_size(rows); i++)
+        if (!check_room(parent->organization_id, error) ||
+            !copy_to_fork(json_array_get(rows, i), child_id, error))
+            return false;
+    return rows &&
+           store_run(SQL("INSERT INTO narrowed_names (sandbox_id, name, scope, is_by_fork)"
+                         " SELECT CAST($2 AS TEXT), name, scope, 1 FROM credentials"
+                         " WHERE owner_id = $1 UNION ALL"
+                         " SELECT CAST($2 AS TEXT), name, scope, is_by_fork FROM narrowed_names"
+                         " WHERE sandbox_id = $1"
+                         " AND name NOT IN (SELECT name FROM credentials WHERE owner_id = $1)",
+                         SQL_TEXT(parent->id), SQL_TEXT(child_id)),
+                     error);
+}
+
+static bool uses_name(const NetworkPolicy *policy, const char *name)
+{
+    for (guint i = 0; i < policy->credential_rules->len; i++)
+        if (credential_rule_uses(policy->credential_rules->pdata[i],
+                                 &(ValuePart){VALUE_PART_CREDENTIAL_NAME, name}))
+            return true;
+    return false;
+}
+
+bool credential_note_policy(const char *sandbox_id, const NetworkPolicy *before,
+                            const NetworkPolicy *after, GError **error)
+{
+    auto_json json_t *rows =
+        store_rows(SQL("SELECT name FROM narrowed_names WHERE sandbox_id = $1 AND is_by_fork = 0",
+                       SQL_TEXT(sandbox_id)),
+                   error);
+    for (size_t i = 0; i < json_array_size(rows); i++) {
+        const char *name = json_get_string(json_array_get(rows, i), "name");
+        if (uses_name(after, name) && !uses_name(before, name) &&
+            !store_run(SQL("DELETE FROM narrowed_names WHERE sandbox_id = $1 AND name = $2",
+                           SQL_TEXT(sandbox_id), SQL_TEXT(name)),
+                       error))
+            return false;
+    }
+    return rows != NULL;
 }
 
 bool credential_hosts_cover(const json_t *allowed_hosts, const char *host)

@@ -1,6 +1,8 @@
 #include "control/egress/network.h"
 
 #include "base/log.h"
+#include "control/egress/credential.h"
+#include "control/egress/own_rules.h"
 #include "control/egress/trust.h"
 #include "control/node/node.h"
 #include "model/network/site.h"
@@ -80,6 +82,31 @@ NetworkPolicy *network_policy_of(const Sandbox *sandbox, GError **error)
 {
     return network_policy_from_json(json_object_get(sandbox->row, "network_policy_json"), NULL,
                                     error);
+}
+
+static bool is_by_user(const Operation *operation, const Sandbox *sandbox)
+{
+    return g_strcmp0(json_get_string(operation->params, "user_id"), sandbox->user_id) == 0;
+}
+
+GPtrArray *network_pending_by_others(const Sandbox *sandbox, GError **error)
+{
+    g_autoptr(GPtrArray) pending = operation_list_pending(sandbox->id, error);
+    if (!pending)
+        return NULL;
+    g_autoptr(GPtrArray) policies =
+        g_ptr_array_new_with_free_func((GDestroyNotify)network_policy_unref);
+    for (guint i = 0; i < pending->len; i++) {
+        const Operation *operation = pending->pdata[i];
+        const json_t *document = json_object_get(operation->params, "network_policy");
+        if (!document || is_by_user(operation, sandbox))
+            continue;
+        NetworkPolicy *policy = network_policy_from_json(document, NULL, error);
+        if (!policy)
+            return NULL;
+        g_ptr_array_add(policies, policy);
+    }
+    return g_steal_pointer(&policies);
 }
 
 json_t *network_document_of(const Sandbox *sandbox, GError **error)
@@ -172,7 +199,14 @@ bool network_perform_update(Job *job, GError **error)
 bool network_record_update(const Job *job, GError **error)
 {
     const json_t *policy = json_object_get(job->operation->params, "network_policy");
-    return !policy ||
+    if (!policy)
+        return true;
+    const Sandbox *sandbox = job->sandbox;
+    g_autoptr(NetworkPolicy) before = network_policy_of(sandbox, error);
+    g_autoptr(NetworkPolicy) after = before ? network_policy_from_json(policy, NULL, error) : NULL;
+    return after && credential_note_policy(sandbox->id, before, after, error) &&
+           own_rules_note_update(sandbox->id, before, after, is_by_user(job->operation, sandbox),
+                                 error) &&
            store_run(SQL("UPDATE sandboxes SET network_policy_json = $2, network_revision = $3"
                          " WHERE id = $1",
                          SQL_TEXT(job->sandbox->id), SQL_JSON(policy), SQL_INT(revision_of(job))),

@@ -20,6 +20,9 @@ json_t *network_admit(const json_t *policy, GError **error);
 bool network_check_change(const Caller *caller, const Sandbox *sandbox, const json_t *policy,
                           GError **error);
 
+/* Of NetworkPolicy: those that others than the sandbox's user have asked for, and that are yet to
+ * be recorded. */
+GPtrArray *network_pending_by_others(const Sandbox *sandbox, GError **error);
 NetworkPolicy *network_policy_of(const Sandbox *sandbox, GError **error);
 /* The same as a document, also where none is stored. */
 json_t *network_document_of(const Sandbox *sandbox, GError **error);
@@ -33,6 +36,7 @@ bool network_withdraw(const char *node_id, const char *sandbox_id, GError **erro
  * then both get the policy that denies everything. */
 void network_reconcile(const char *node_id, const json_t *status);
 
-/* The two halves of an update whose parameters may hold `network_policy`. */
+/* The two halves of an update whose parameters may hold `network_policy`, and the `user_id` of
+ * whoever wrote it. */
 bool network_perform_update(Job *job, GError **error);
 bool network_record_update(const Job *job, GError **error);

@@ -2,6 +2,7 @@
 
 #include "base/id.h"
 #include "control/egress/network.h"
+#include "control/egress/own_rules.h"
 #include "control/node/node.h"
 #include "control/operation/job.h"
 #include "control/operation/moves.h"
@@ -177,7 +178,10 @@ Operation *lifecycle_create(const Caller *caller, const SandboxSpec *spec, GErro
     if (!transaction || !create_check_quota(caller->organization_id, 1, error))
         return NULL;
     g_autoptr(Operation) operation = resolve_and_enqueue(caller, admitted, error);
-    return operation && store_commit(transaction, error) ? g_steal_pointer(&operation) : NULL;
+    return operation && own_rules_note_create(operation->sandbox_id, policy, error) &&
+                   store_commit(transaction, error)
+               ? g_steal_pointer(&operation)
+               : NULL;
 }
 
 static bool perform_create(Job *job, GError **error)

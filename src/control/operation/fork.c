@@ -4,6 +4,7 @@
 #include "base/id.h"
 #include "control/egress/credential.h"
 #include "control/egress/network.h"
+#include "control/egress/own_rules.h"
 #include "control/operation/create.h"
 #include "control/sandbox/snapshot.h"
 #include "store/store.h"
@@ -26,9 +27,9 @@ Operation *lifecycle_fork(const Sandbox *sandbox, const ForkSpec *spec, GError *
         g_autofree char *id = id_new("sbx_");
         json_array_append_new(children, json_string(id));
     }
-    json_t *params = json_pack("{s:o, s:o*, s:o*}", "children", children, "lifetime",
-                               spec->lifetime ? json_integer(*spec->lifetime) : NULL, "hook",
-                               hook_to_json(spec->hook));
+    json_t *params = json_pack(
+        "{s:o, s:s, s:o*, s:o*}", "children", children, "user_id", spec->user_id, "lifetime",
+        spec->lifetime ? json_integer(*spec->lifetime) : NULL, "hook", hook_to_json(spec->hook));
     g_autoptr(Operation) operation =
         operation_enqueue(sandbox->id, VERB_FORK, params, snapshot_id, error);
     return operation && store_commit(transaction, error) ? g_steal_pointer(&operation) : NULL;
@@ -62,7 +63,9 @@ static bool enqueue_child(const Job *job, const char *id, json_t *env, GError **
                         .network_policy = json_object_get(parent->row, "network_policy_json")};
     g_autoptr(Operation) create =
         create_enqueue(&(NewSandbox){id, parent->organization_id, parent->user_id, &spec}, error);
-    return create && credential_note_fork(parent->id, id, error);
+    const char *user_id = json_get_string(job->operation->params, "user_id");
+    return create && credential_note_fork(parent, id, user_id, error) &&
+           (g_strcmp0(user_id, parent->user_id) != 0 || own_rules_note_fork(parent->id, id, error));
 }
 
 static bool enqueue_children(const Job *job, const json_t *children, GError **error)

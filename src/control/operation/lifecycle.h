@@ -34,6 +34,7 @@ typedef struct {
     Shape resources;
     const IdlePolicy *idle_policy;
     json_t *network_policy; /* from network_admit, and through network_check_change */
+    const char *user_id;    /* who wrote network_policy; NULL if it is the template's */
     Hook hook;              /* runs as the change is recorded */
 } SandboxChange;
 
@@ -51,6 +52,7 @@ Operation *lifecycle_rollback(const Sandbox *sandbox, const char *snapshot, bool
 #define FORK_COUNT_MAX 100
 typedef struct {
     int64_t count;
+    const char *user_id; /* who asks; the children get none of the secrets of anyone else */
     /* The rest is optional. */
     const int64_t *lifetime; /* in place of the parent's; it counts from the fork's end */
     Hook hook;               /* runs as each child's row is made */

@@ -29,10 +29,10 @@ Operation *lifecycle_update(const Sandbox *sandbox, const SandboxChange *change,
         !check_resources(sandbox, change->resources, error))
         return NULL;
     json_t *params = json_pack(
-        "{s:O*, s:O*, s:I, s:o*, s:o*}", "network_policy", change->network_policy, "metadata",
+        "{s:O*, s:O*, s:I, s:o*, s:o*, s:s*}", "network_policy", change->network_policy, "metadata",
         change->metadata, "vcpu", (json_int_t)change->resources.vcpu, "auto_lifecycle",
         change->idle_policy ? idle_policy_to_json(change->idle_policy) : NULL, "hook",
-        hook_to_json(change->hook));
+        hook_to_json(change->hook), "user_id", change->user_id);
     return operation_enqueue(sandbox->id, VERB_UPDATE, params, NULL, error);
 }
 

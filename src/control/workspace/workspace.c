@@ -348,7 +348,8 @@ json_t *workspace_fork(Workspace workspace, const Sandbox *sandbox, int64_t coun
 {
     g_autoptr(Transaction) transaction = make_room(workspace, count, error);
     g_autoptr(Operation) operation =
-        transaction ? lifecycle_fork(sandbox, &(ForkSpec){count}, error) : NULL;
+        transaction ? lifecycle_fork(sandbox, &(ForkSpec){count, workspace.caller->user_id}, error)
+                    : NULL;
     json_t *planned = operation ? json_object_get(operation->params, "children") : NULL;
     for (size_t i = 0; i < json_array_size(planned); i++) {
         const char *id = json_string_value(json_array_get(planned, i));
