@@ -1,13 +1,18 @@
 #include "agent/boot.h"
 
+#include "agent/environment/hooks.h"
+#include "agent/environment/published.h"
 #include "agent/modules.h"
+#include "agent/run_directory.h"
 #include "agent/system.h"
+#include "agent/trust/containers.h"
+#include "agent/trust/python.h"
+#include "agent/tunables.h"
 
 #include <fcntl.h>
 #include <linux/ioctl.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
 
@@ -19,7 +24,6 @@ typedef struct {
     uint64_t size;
 } Disk;
 
-/* /run stays on the disk, as in a container: images keep directories there. */
 static const struct {
     const char *type, *path;
     unsigned long flags;
@@ -98,9 +102,9 @@ static void mount_system(void)
     require(mount(NULL, "/", NULL, MS_REC | MS_SHARED, NULL) == 0, "share the mounts");
 
     /* A full disk must still boot, so that its owner can make room. */
-    if (!make_directories("/etc", 0755) || !make_directories("/tmp", 01777) ||
-        !make_directories("/run/lock", 01777))
+    if (!make_directories("/etc", 0755) || !make_directories("/tmp", 01777))
         report_failure("make the standard directories");
+    run_directory_mount();
 }
 
 void boot_system(void)
@@ -114,7 +118,11 @@ void boot_system(void)
     if (!modules_mount(modules.path))
         report_failure("offer the kernel's modules");
     umask(022);
+    tunables_apply();
 
-    struct rlimit files = {.rlim_cur = 65536, .rlim_max = 1048576};
-    require(setrlimit(RLIMIT_NOFILE, &files) == 0, "raise the limit on open files");
+    defaults_init();
+    published_update((const char *[]){NULL});
+    hooks_install();
+    python_init();
+    containers_init();
 }

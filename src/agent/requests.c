@@ -48,11 +48,28 @@ static void dispatch(Connection *connection, Frame *request)
     reply_error(connection, ENOSYS, "unknown request %#x", request->type);
 }
 
+static void serve_long(Connection *connection, Frame *request)
+{
+    uint32_t type = frame_get_u32(request);
+    if (!request_is_sound(connection, request))
+        return;
+    reply_ok(connection);
+    __attribute__((cleanup(frame_writer_done))) FrameWriter whole = {.is_long = true};
+    frame_begin(&whole, type);
+    Frame part = {0};
+    while (connection_receive(connection, &part) && part.type == FRAME_DATA)
+        frame_put_rest(&whole, part.unread, part.unread_size);
+    part.is_bad = part.type != FRAME_END || whole.is_bad;
+    if (request_is_sound(connection, &part))
+        dispatch(connection,
+                 &(Frame){type, whole.data + FRAME_HEADER_SIZE, whole.size - FRAME_HEADER_SIZE});
+}
+
 void requests_serve(int fd)
 {
     Connection connection = {.fd = fd};
     Frame request;
     if (connection_receive(&connection, &request))
-        dispatch(&connection, &request);
+        (request.type == REQUEST_LONG ? serve_long : dispatch)(&connection, &request);
     connection_done(&connection);
 }

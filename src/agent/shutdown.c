@@ -1,7 +1,9 @@
 #include "agent/shutdown.h"
 
+#include "agent/environment/hooks.h"
 #include "agent/process/cgroup.h"
 #include "agent/process/table.h"
+#include "agent/run_directory.h"
 #include "agent/system.h"
 #include "agent/trust/trust.h"
 
@@ -32,6 +34,8 @@ bool shutdown_guest(void)
     kill(-1, SIGKILL);
     cgroups_await_empty(GRACE_MS);
     trust_remove();
+    hooks_remove();
+    run_directory_save();
     sync();
     auto_fd int root = open("/", O_RDONLY | O_CLOEXEC);
     return root >= 0 && (ioctl(root, FIFREEZE, 0) == 0 || errno == EBUSY);

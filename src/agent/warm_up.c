@@ -1,5 +1,6 @@
 #include "agent/warm_up.h"
 
+#include "agent/environment/published.h"
 #include "agent/process/requests.h"
 #include "agent/process/table.h"
 #include "agent/system.h"
@@ -37,6 +38,7 @@ static void run_command(int fd, const char *user)
 
 void warm_up(int fd)
 {
+    published_warm_up();
     run_command(fd, "root");
     run_command(fd, "");
 }

@@ -3,7 +3,12 @@
 #include <string.h>
 
 #define NAME_BYTES_MAX 256
-#define KEY_BYTES_MAX 128
+/* With a name, a value fits in the 128 KiB that Linux allows. The total is half of what it allows
+ * for arguments and variables together. */
+#define ENV_KEY_BYTES_MAX 1022
+#define ENV_VALUE_BYTES_MAX (127 << 10)
+#define ENV_BYTES_MAX (1 << 20)
+#define ENV_ENTRIES_MAX 4096
 
 typedef struct {
     const char *key, *field;
@@ -98,7 +103,7 @@ bool fields_check_name(const char *name, GError **error)
 
 typedef struct {
     const char *field;
-    size_t entries_max, value_bytes_max, total_bytes_max;
+    size_t entries_max, key_bytes_max, value_bytes_max, total_bytes_max;
 } MapLimits;
 
 static bool check_map(const json_t *map, const MapLimits *limits, GError **error)
@@ -111,8 +116,9 @@ static bool check_map(const json_t *map, const MapLimits *limits, GError **error
     json_t *value = NULL;
     json_object_foreach ((json_t *)map, key, value) {
         size_t size = json_is_string(value) ? json_string_length(value) : sizeof(int64_t);
-        if (strlen(key) > KEY_BYTES_MAX)
-            return fail_field(error, field, "a key in `%s` is over %d bytes", field, KEY_BYTES_MAX);
+        if (strlen(key) > limits->key_bytes_max)
+            return fail_field(error, field, "a key in `%s` is over %zu bytes", field,
+                              limits->key_bytes_max);
         if (size > limits->value_bytes_max)
             return fail_field(error, field, "the value of `%s` in `%s` is over %zu bytes", key,
                               field, limits->value_bytes_max);
@@ -133,7 +139,10 @@ bool fields_check_env(const json_t *env, GError **error)
         if (!*key || strchr(key, '='))
             return fail_field(error, "env", "a key in `env` is empty or holds `=`");
     }
-    return check_map(env, &(MapLimits){"env", 256, 8192, 65536}, error);
+    return check_map(
+        env,
+        &(MapLimits){"env", ENV_ENTRIES_MAX, ENV_KEY_BYTES_MAX, ENV_VALUE_BYTES_MAX, ENV_BYTES_MAX},
+        error);
 }
 
 bool fields_check_metadata(const json_t *metadata, GError **error)
@@ -144,5 +153,5 @@ bool fields_check_metadata(const json_t *metadata, GError **error)
         if (!json_is_string(value) && !json_is_integer(value) && !json_is_boolean(value))
             return fail(error, ERROR_SHAPE,
                         "the values in `metadata` must be strings, integers, true or false");
-    return check_map(metadata, &(MapLimits){"metadata", 64, 1024, 16384}, error);
+    return check_map(metadata, &(MapLimits){"metadata", 64, 128, 1024, 16384}, error);
 }

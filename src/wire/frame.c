@@ -64,6 +64,14 @@ const char **frame_get_strings(Frame *frame, size_t max_count)
     return texts;
 }
 
+size_t strings_count(const char *const *texts)
+{
+    size_t count = 0;
+    while (texts && texts[count])
+        count++;
+    return count;
+}
+
 static bool reserve(uint8_t **data, size_t *capacity, size_t needed)
 {
     if (needed <= *capacity)
@@ -82,7 +90,8 @@ static bool reserve(uint8_t **data, size_t *capacity, size_t needed)
 void frame_put_rest(FrameWriter *writer, const void *data, size_t size)
 {
     size_t frame_size = writer->size - writer->frame_start + size;
-    writer->is_bad = writer->is_bad || frame_size > FRAME_HEADER_SIZE + FRAME_PAYLOAD_MAX ||
+    size_t payload_max = writer->is_long ? FRAME_LONG_PAYLOAD_MAX : FRAME_PAYLOAD_MAX;
+    writer->is_bad = writer->is_bad || frame_size > FRAME_HEADER_SIZE + payload_max ||
                      !reserve(&writer->data, &writer->capacity, writer->size + size);
     if (writer->is_bad || size == 0)
         return;
@@ -118,9 +127,7 @@ void frame_put_string(FrameWriter *writer, const char *text)
 
 void frame_put_strings(FrameWriter *writer, const char *const *texts)
 {
-    uint32_t count = 0;
-    while (texts && texts[count])
-        count++;
+    uint32_t count = (uint32_t)strings_count(texts);
     frame_put_u32(writer, count);
     for (uint32_t i = 0; i < count; i++)
         frame_put_string(writer, texts[i]);

@@ -14,6 +14,7 @@
 
 #define FRAME_HEADER_SIZE 8
 #define FRAME_PAYLOAD_MAX ((size_t)1 << 20)
+#define FRAME_LONG_PAYLOAD_MAX ((size_t)8 << 20) /* of one that goes in a REQUEST_LONG */
 
 /* A received frame, and the one cursor through which it is read. A field that is not all there
  * sets `is_bad` and reads as 0 or "", so read every field first and then check once. */
@@ -32,12 +33,16 @@ const void *frame_get_rest(Frame *frame, size_t *ret_size);
 /* A NULL-terminated array for free(). NULL, and `is_bad`, past `max_count`. */
 const char **frame_get_strings(Frame *frame, size_t max_count);
 
+/* Of a NULL-terminated array, or NULL. */
+size_t strings_count(const char *const *texts);
+
 /* Frames being built, one after another. Starts as {0}. A lack of memory or an oversized frame
  * sets `is_bad`, so check once before sending. */
 typedef struct {
     uint8_t *data;
     size_t size, capacity;
     size_t frame_start;
+    bool is_long; /* FRAME_LONG_PAYLOAD_MAX applies */
     bool is_bad;
 } FrameWriter;
 

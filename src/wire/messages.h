@@ -28,12 +28,16 @@ enum {
      * database with the root -> OK: u32 whether nothing was done for want of those. wire/trust.h
      * has the paths. */
     REQUEST_TRUST = 0x110,
+    /* u32 type -> OK; then the fields of a request of that type in any DATA, and END. It is then
+     * served as if it had come in one frame. */
+    REQUEST_LONG = 0x111,
 };
 
 /* Processes. wire/process.h has the parts in capitals. */
 enum {
-    /* SPEC, u64 offset -> as REQUEST_ATTACH, or only REPLY_STARTED with SPAWN_DETACHED. If there is
-     * a process with this id already, that one is meant, so the request is safe to repeat. */
+    /* SPEC, u64 offset, optionally CONTEXT -> as REQUEST_ATTACH, or only REPLY_STARTED with
+     * SPAWN_DETACHED. If there is a process with this id already, that one is meant, so the request
+     * is safe to repeat. One with many strings goes in a REQUEST_LONG; see spawn_spec_is_short. */
     REQUEST_SPAWN = 0x200,
     /* SELECTOR, u64 offset, u32 ATTACH_ flags -> STARTED, any OUTPUT from that offset, EXITED. */
     REQUEST_ATTACH = 0x201,

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#define SHORT_ARGUMENTS_MAX 4096
+#define SHORT_VARIABLES_MAX 1024
 #define LAST_TIME UINT64_C(253402300799000000) /* the end of the year 9999 */
 
 void spawn_spec_put(FrameWriter *writer, const SpawnSpec *spec)
@@ -40,6 +42,36 @@ void spawn_spec_done(SpawnSpec *spec)
     free((void *)spec->arguments);
     free((void *)spec->variables);
     *spec = (SpawnSpec){0};
+}
+
+bool spawn_spec_is_short(const SpawnSpec *spec)
+{
+    return strings_count(spec->arguments) <= SHORT_ARGUMENTS_MAX &&
+           strings_count(spec->variables) <= SHORT_VARIABLES_MAX;
+}
+
+void spawn_context_put(FrameWriter *writer, const SpawnContext *context)
+{
+    frame_put_u32(writer, context->flags);
+    frame_put_u32(writer, context->inherited_count);
+    frame_put_strings(writer, context->shadowed);
+}
+
+SpawnContext spawn_context_get(Frame *frame, const SpawnSpec *spec)
+{
+    SpawnContext context = {0};
+    if (frame->unread_size == 0)
+        return context;
+    context.flags = frame_get_u32(frame);
+    context.inherited_count = frame_get_u32(frame);
+    context.shadowed = frame_get_strings(frame, PROCESS_VARIABLES_MAX);
+    frame->is_bad |= context.inherited_count > strings_count(spec->variables);
+    return context;
+}
+
+void spawn_context_done(SpawnContext *context)
+{
+    free((void *)context->shadowed);
 }
 
 void process_selector_put(FrameWriter *writer, ProcessSelector selector)

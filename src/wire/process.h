@@ -4,8 +4,9 @@
 #include "wire/frame.h"
 
 #define PROCESS_ID_MAX 128
-#define PROCESS_ARGUMENTS_MAX 4096
-#define PROCESS_VARIABLES_MAX 1024
+#define PROCESS_ARGUMENTS_MAX 65536
+#define PROCESS_VARIABLES_MAX 16384
+#define PROCESS_STRING_MAX 131071 /* Linux's limit on one argument, or NAME=value */
 #define PROCESS_RUNNING_MAX 128
 #define PROCESS_RECORDS_MAX 1024
 #define PROCESS_READERS_MAX 16
@@ -54,6 +55,24 @@ void spawn_spec_put(FrameWriter *writer, const SpawnSpec *spec);
 /* The strings point into the frame. Call spawn_spec_done even if that turns out bad. */
 SpawnSpec spawn_spec_get(Frame *frame);
 void spawn_spec_done(SpawnSpec *spec);
+/* Whether it has no more strings than every agent takes. */
+bool spawn_spec_is_short(const SpawnSpec *spec);
+
+enum {
+    CONTEXT_BUILD = 1 << 0, /* the guest's disk becomes an image */
+};
+
+/* What a command's agent learns about its sandbox. */
+typedef struct {
+    uint32_t flags;
+    uint32_t inherited_count; /* so many of the spec's variables, the first, are the sandbox's */
+    const char **shadowed;    /* the sandbox's others, which the command overrides */
+} SpawnContext;
+
+void spawn_context_put(FrameWriter *writer, const SpawnContext *context);
+/* As spawn_spec_get. All is 0 and NULL if the frame has ended. */
+SpawnContext spawn_context_get(Frame *frame, const SpawnSpec *spec);
+void spawn_context_done(SpawnContext *context);
 
 /* By id, or if that is NULL or empty, the latest process with this pid. */
 typedef struct {

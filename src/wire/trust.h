@@ -6,3 +6,5 @@
 /* The system's authorities and the root: as PEM, and as a Java keystore with no password. */
 #define TRUST_BUNDLE_PATH "/etc/ssl/certs/ca-certificates.crt"
 #define TRUST_KEYSTORE_PATH "/etc/ssl/space-egress.jks"
+/* For PYTHONPATH: it has a sitecustomize module that makes certifi name that bundle. */
+#define TRUST_PYTHON_PATH "/run/space/python"

@@ -70,6 +70,7 @@ worker_dep = declare_dependency(
     'storage.c',
     'template/base.c',
     'template/editing.c',
+    'template/halt_table.c',
     'template/image.c',
     'template/image_methods.c',
     'template/kernel.c',

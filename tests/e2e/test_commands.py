@@ -82,6 +82,25 @@ def test_arguments_reach_the_program_untouched(sandbox):
     assert sandbox.run(["printf", r"%s\0", *words]).stdout.decode().split("\0")[:-1] == words
 
 
+def test_arguments_and_variables_may_be_as_large_as_linux_allows(sandbox):
+    words = [letter * 131071 for letter in "abcdefghijkl"]
+    digest = hashlib.md5("".join(words).encode()).hexdigest()
+    assert sandbox.sh(["sh", "-c", 'printf %s "$@" | md5sum', "sh", *words]).split()[0] == digest
+    assert sandbox.sh(["sh", "-c", "echo $#", "sh", *["x"] * 20000]) == "20000"
+    env = {f"V{number}": "v" for number in range(2000)} | {"LARGE": "x" * 130000}
+    assert sandbox.sh("echo ${#LARGE} $V1999", env=env) == "130000 v"
+    records = sandbox.api.get(f"{sandbox.path}/processes?all=true")["data"]
+    assert ["sh", "-c", "echo $#", "sh", *["x"] * 12, "..."] in [r["command"] for r in records]
+
+
+@pytest.mark.parametrize(("shell", "size"), [(["sh", "-c"], MIB), (["bash", "-l", "-c"], 140000)])
+def test_a_shells_script_may_be_longer_than_one_argument(sandbox, shell, size):
+    text = 'é$"\\ *xx' * (size // 9)
+    result = sandbox.run([*shell, f"printf %s '{text}' | md5sum; echo $0 $#; exit 3"])
+    assert result.text.split() == [hashlib.md5(text.encode()).hexdigest(), "-", shell[0], "0"]
+    assert result.exit_code == 3
+
+
 def test_user_directory_and_variables(sandbox):
     show = 'echo "$(id -u):$(id -g) $USER $HOME $PWD $A" >/dev/stdout'
     assert sandbox.run(show).text == "1000:1000 user /home/user /home/user"
@@ -107,8 +126,7 @@ def test_a_command_inherits_no_descriptor_or_signal_state(sandbox):
         ({"cwd": "/root"}, 403, "/root"),
         ({"user": "stranger"}, 400, "stranger"),
         ({"command": []}, 400, "command"),
-        ({"command": ["true"] * 4097}, 400, "4096"),
-        ({"command": ["true", "x" * 262141]}, 400, "262144"),
+        ({"command": ["true", "x" * 131072]}, 400, "131071 bytes in one argument"),
         ({"command": ["true", 1]}, 422, "strings"),
         ({"env": {"1A": ""}}, 400, "1A"),
         ({"cwd": "a\nb"}, 400, "control"),

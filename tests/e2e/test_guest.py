@@ -65,10 +65,49 @@ print(buffer[:] == data, os.cpu_count())
 
 
 def test_the_usual_filesystems_are_mounted(sandbox):
-    paths = ["/", "/proc", "/sys", "/dev", "/dev/pts", "/dev/shm", "/sys/fs/cgroup"]
+    paths = ["/", "/proc", "/sys", "/dev", "/dev/pts", "/dev/shm", "/sys/fs/cgroup", "/run"]
     types = sandbox.sh(["stat", "-f", "-c", "%T", *paths]).split()
-    assert types == ["ext2/ext3", "proc", "sysfs", "tmpfs", "devpts", "tmpfs", "cgroup2fs"]
+    assert types == ["ext2/ext3", "proc", "sysfs", "tmpfs", "devpts", "tmpfs", "cgroup2fs", "tmpfs"]
     assert sandbox.run(["bash", "-c", "cat <(echo by descriptor)"]).text == "by descriptor"
+
+
+def test_limits_are_those_of_a_developers_machine(sandbox):
+    names = "fs/inotify/max_user_watches fs/inotify/max_user_instances vm/max_map_count fs/file-max"
+    shown = sandbox.sh(f"cd /proc/sys; cat {names}; ulimit -Sn; ulimit -Hn", user="user").split()
+    assert list(map(int, shown)) == [524288, 1024, 1048576, 2**63 - 1, 65536, 1048576]
+
+
+@pytest.mark.slow
+def test_a_user_may_watch_a_large_tree_and_listen_on_port_80(sandbox):
+    script = """
+import ctypes, os, socket
+socket.create_server(("127.0.0.1", 80))
+socket.socket(socket.AF_INET, socket.SOCK_DGRAM, socket.IPPROTO_ICMP)
+libc = ctypes.CDLL(None)
+folders = [os.fsencode(entry.path) for entry in os.scandir("/usr/bin") if not entry.is_symlink()]
+watchers = [libc.inotify_init() for _ in range(150)]
+print(sum(libc.inotify_add_watch(fd, path, 2) > 0 for fd in watchers for path in folders[:100]))
+"""
+    assert sandbox.sh(["python3", "-c", script], user="user") == "15000"
+
+
+BUSYBOX = Path("/bin/busybox")
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "poweroff -f",
+        pytest.param("halt -f", marks=pytest.mark.slow),
+        pytest.param("poweroff", marks=pytest.mark.slow),
+    ],
+)
+def test_a_power_off_stops_the_sandbox(fresh_sandbox, cli, command):
+    cli("cp", BUSYBOX, f"{fresh_sandbox.id}:/tmp/busybox")
+    later = f"until test -e /tmp/go; do sleep 0.1; done; /tmp/busybox {command}"
+    cli("exec", "-d", "-u", "root", fresh_sandbox.id, "sh", "-c", later)
+    fresh_sandbox.api.request("POST", f"{fresh_sandbox.path}/files:mkdir", {"path": "/tmp/go"})
+    fresh_sandbox.wait_for_state("stopped")
 
 
 def test_modules_load_on_demand(sandbox):

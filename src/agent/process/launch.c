@@ -2,6 +2,8 @@
  * would copy page tables, and a move between cgroups waits for an RCU grace period. */
 #include "agent/process/launch.h"
 
+#include "agent/environment/defaults.h"
+#include "agent/process/script.h"
 #include "agent/system.h"
 #include "agent/user.h"
 
@@ -18,10 +20,6 @@
 
 #include <linux/sched.h>
 
-#define DEFAULT_PATH "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-#define DEFAULT_TERM "TERM=xterm-256color"
-#define DEFAULT_COUNT 5
-
 typedef enum {
     STEP_PREPARE,
     STEP_ENTER_CWD,
@@ -33,48 +31,14 @@ typedef struct {
     const SpawnSpec *spec;
     User user;
     char *cwd;
-    const char **variables;
-    char home[sizeof "HOME=" + sizeof((User *)0)->home];
-    char name[sizeof "USER=" + sizeof((User *)0)->name];
-    char login[sizeof "LOGNAME=" + sizeof((User *)0)->name];
+    Environment environment;
+    Script script;
     int stdio[3]; /* with a terminal, only the first */
 
     /* The child's report. */
     Step step;
     int error;
 } Plan;
-
-static const char *find_variable(const char *const *variables, const char *assignment)
-{
-    size_t length = strcspn(assignment, "=") + 1;
-    for (; *variables; variables++)
-        if (strncmp(*variables, assignment, length) == 0)
-            return *variables + length;
-    return NULL;
-}
-
-static bool plan_variables(Plan *plan)
-{
-    size_t count = 0;
-    while (plan->spec->variables[count])
-        count++;
-    plan->variables = (const char **)calloc(count + DEFAULT_COUNT + 1, sizeof *plan->variables);
-    if (!plan->variables)
-        return false;
-    memcpy((void *)plan->variables, (const void *)plan->spec->variables,
-           count * sizeof *plan->variables);
-
-    stpcpy(stpcpy(plan->home, "HOME="), plan->user.home);
-    stpcpy(stpcpy(plan->name, "USER="), plan->user.name);
-    stpcpy(stpcpy(plan->login, "LOGNAME="), plan->user.name);
-    const char *defaults[DEFAULT_COUNT] = {DEFAULT_PATH, plan->home, plan->name, plan->login,
-                                           plan->spec->flags & SPAWN_TERMINAL ? DEFAULT_TERM
-                                                                              : NULL};
-    for (size_t i = 0; i < DEFAULT_COUNT; i++)
-        if (defaults[i] && !find_variable(plan->spec->variables, defaults[i]))
-            plan->variables[count++] = defaults[i];
-    return true;
-}
 
 /* The mode lets any user open /dev/stdout and its like. */
 static bool open_pipe(int *ret_ours, int *ret_theirs, bool we_read)
@@ -133,7 +97,9 @@ static bool prepare_child(const Plan *plan)
 
 static void execute_file(const Plan *plan, const char *path)
 {
-    execve(path, (char *const *)plan->spec->arguments, (char *const *)plan->variables);
+    execve(path,
+           (char *const *)(plan->script.arguments ? plan->script.arguments : plan->spec->arguments),
+           (char *const *)plan->environment.variables);
 }
 
 /* Searches the command's own PATH. A look costs far less than an execve that fails. */
@@ -145,7 +111,7 @@ static void execute(const Plan *plan)
         return;
     }
     int error = ENOENT;
-    for (const char *rest = find_variable(plan->variables, "PATH="); rest;) {
+    for (const char *rest = variables_find(plan->environment.variables, "PATH="); rest;) {
         size_t length = strcspn(rest, ":");
         char path[PATH_MAX];
         if (length + strlen(program) + 2 <= sizeof path) {
@@ -217,12 +183,18 @@ static bool reply_failure(Connection *connection, const Plan *plan)
 {
     if (plan->step == STEP_ENTER_CWD)
         return reply_errno(connection, "cannot enter the directory \"%s\"", plan->cwd);
+    if (plan->step == STEP_EXECUTE && errno == E2BIG)
+        return reply_error(connection, E2BIG,
+                           "cannot run \"%.200s\": Linux takes %d bytes in one argument, and 2 MiB "
+                           "of arguments and variables in all",
+                           plan->spec->arguments[0], PROCESS_STRING_MAX);
     if (plan->step == STEP_EXECUTE)
         return reply_errno(connection, "cannot run \"%s\"", plan->spec->arguments[0]);
     return reply_error(connection, EAGAIN, "cannot start a process: %s", strerror(errno));
 }
 
-bool launch(Connection *connection, const SpawnSpec *spec, const Cgroup *cgroup, Child *ret)
+bool launch(Connection *connection, const SpawnSpec *spec, bool is_path_exact, const Cgroup *cgroup,
+            Child *ret)
 {
     Plan plan = {.spec = spec, .stdio = {-1, -1, -1}};
     if (!user_find(connection, spec->user, &plan.user))
@@ -230,7 +202,9 @@ bool launch(Connection *connection, const SpawnSpec *spec, const Cgroup *cgroup,
 
     Child child = CHILD_NONE;
     plan.cwd = user_path(&plan.user, spec->cwd);
-    bool started = plan.cwd && plan_variables(&plan) &&
+    bool started = plan.cwd &&
+                   environment_make(&plan.environment, spec, &plan.user, is_path_exact) &&
+                   script_split(&plan.script, spec->arguments) &&
                    (spec->flags & SPAWN_TERMINAL ? open_terminal : open_pipes)(&plan, &child) &&
                    start_child(&plan, cgroup, &child);
     if (started) {
@@ -245,6 +219,7 @@ bool launch(Connection *connection, const SpawnSpec *spec, const Cgroup *cgroup,
     for (size_t i = 0; i < COUNT_OF(plan.stdio); i++)
         close_fd(&plan.stdio[i]);
     free(plan.cwd);
-    free((void *)plan.variables);
+    environment_done(&plan.environment);
+    script_done(&plan.script);
     return started;
 }

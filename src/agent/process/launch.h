@@ -18,5 +18,6 @@ typedef struct {
 #define CHILD_NONE ((Child){.pidfd = -1, .input = -1, .outputs = {-1, -1}})
 
 /* Returns once the program has replaced the child, which only this thread may then wait for. On
- * failure this has replied. */
-bool launch(Connection *connection, const SpawnSpec *spec, const Cgroup *cgroup, Child *ret);
+ * failure this has replied. `is_path_exact` is as environment_make takes it. */
+bool launch(Connection *connection, const SpawnSpec *spec, bool is_path_exact, const Cgroup *cgroup,
+            Child *ret);

@@ -1,11 +1,13 @@
 #include "agent/process/requests.h"
 
+#include "agent/environment/published.h"
 #include "agent/process/readers.h"
 #include "agent/process/supervisor.h"
 #include "agent/system.h"
 
 #include <fcntl.h>
 #include <signal.h>
+#include <string.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <termios.h>
@@ -50,14 +52,34 @@ static void attach(Connection *connection, Process *process, uint64_t offset, ui
     }
 }
 
+static void publish_variables(const SpawnSpec *spec, const SpawnContext *context)
+{
+    size_t shadowed_count = strings_count(context->shadowed);
+    auto_free const char **all =
+        (const char **)calloc(context->inherited_count + shadowed_count + 1, sizeof *all);
+    if (!all)
+        return;
+    memcpy((void *)all, (const void *)spec->variables, context->inherited_count * sizeof *all);
+    memcpy((void *)(all + context->inherited_count), (const void *)context->shadowed,
+           shadowed_count * sizeof *all);
+    published_update(all);
+}
+
 /* Lets go of the lock meanwhile: an exec can take any time, on a stalled filesystem for one. */
-static bool start(Connection *connection, const SpawnSpec *spec, Process *process)
+static bool start(Connection *connection, const SpawnSpec *spec, const SpawnContext *context,
+                  Process *process)
 {
     table_unlock();
+    if (context->flags & CONTEXT_BUILD)
+        run_directory_keep_folders();
+    if (context->shadowed)
+        publish_variables(spec, context);
+    bool is_path_exact =
+        context->shadowed && variables_find(spec->variables + context->inherited_count, "PATH=");
     auto_fd int doorbell = eventfd(0, EFD_CLOEXEC);
     Cgroup *cgroup = doorbell < 0 ? NULL : cgroup_acquire();
     Child child = CHILD_NONE;
-    bool started = cgroup ? launch(connection, spec, cgroup, &child)
+    bool started = cgroup ? launch(connection, spec, is_path_exact, cgroup, &child)
                           : reply_errno(connection, "cannot make a cgroup");
     if (cgroup && !started)
         cgroup_release(cgroup, false);
@@ -76,7 +98,7 @@ static bool start(Connection *connection, const SpawnSpec *spec, Process *proces
     return true;
 }
 
-static void spawn_new(Connection *connection, const SpawnSpec *spec)
+static void spawn_new(Connection *connection, const SpawnSpec *spec, const SpawnContext *context)
 {
     Process *process = table_add(spec);
     if (!process) {
@@ -87,7 +109,7 @@ static void spawn_new(Connection *connection, const SpawnSpec *spec)
             reply_errno(connection, "cannot start a process");
         return;
     }
-    if (!start(connection, spec, process)) {
+    if (!start(connection, spec, context, process)) {
         table_remove(process);
         return;
     }
@@ -103,6 +125,8 @@ void serve_spawn(Connection *connection, Frame *request)
 {
     __attribute__((cleanup(spawn_spec_done))) SpawnSpec spec = spawn_spec_get(request);
     uint64_t offset = frame_get_u64(request);
+    __attribute__((cleanup(spawn_context_done))) SpawnContext context =
+        spawn_context_get(request, &spec);
     if (!request_is_sound(connection, request) ||
         !knows_flags(connection, spec.flags, SPAWN_KNOWN_FLAGS))
         return;
@@ -110,7 +134,7 @@ void serve_spawn(Connection *connection, Frame *request)
     SCOPE_TABLE_LOCK;
     Process *process = table_find((ProcessSelector){spec.id});
     if (!process)
-        spawn_new(connection, &spec);
+        spawn_new(connection, &spec, &context);
     else if (spec.flags & SPAWN_DETACHED)
         readers_put_started(process, 0, &connection->output);
     else

@@ -5,6 +5,10 @@
 #include <pthread.h>
 #include <string.h>
 
+#define RECORD_SIZE_MAX ((size_t)384 << 10)
+#define BRIEF_WORDS 16
+#define BRIEF_WORD_SIZE 1024
+
 /* What goes first when room is short. */
 typedef enum {
     WORTH_READ,   /* it ended, and somebody saw that */
@@ -30,6 +34,30 @@ void table_unlock(void)
     pthread_mutex_unlock(&lock);
 }
 
+/* A record must fit in a frame, so it keeps just the start of a very long command. */
+static void put_record(FrameWriter *record, const SpawnSpec *spec)
+{
+    frame_begin(record, REQUEST_SPAWN);
+    spawn_spec_put(record, spec);
+    if (!record->is_bad && record->size <= RECORD_SIZE_MAX && spawn_spec_is_short(spec))
+        return;
+
+    char words[BRIEF_WORDS][BRIEF_WORD_SIZE];
+    const char *arguments[BRIEF_WORDS + 2] = {0};
+    size_t count = 0;
+    for (; count < BRIEF_WORDS && spec->arguments[count]; count++) {
+        snprintf(words[count], sizeof words[count], "%s", spec->arguments[count]);
+        arguments[count] = words[count];
+    }
+    arguments[count] = "...";
+    SpawnSpec brief = *spec;
+    brief.arguments = arguments;
+    brief.variables = NULL;
+    frame_writer_done(record);
+    frame_begin(record, REQUEST_SPAWN);
+    spawn_spec_put(record, &brief);
+}
+
 Process *table_add(const SpawnSpec *spec)
 {
     if (running_count >= PROCESS_RUNNING_MAX) {
@@ -37,8 +65,7 @@ Process *table_add(const SpawnSpec *spec)
         return NULL;
     }
     FrameWriter copy = {0};
-    frame_begin(&copy, REQUEST_SPAWN);
-    spawn_spec_put(&copy, spec);
+    put_record(&copy, spec);
     Process *process = copy.is_bad ? NULL : malloc(sizeof *process);
     if (!process) {
         frame_writer_done(&copy);

@@ -1,7 +1,7 @@
 #include "agent/trust/browsers.h"
 
+#include "agent/replace.h"
 #include "agent/system.h"
-#include "agent/trust/replace.h"
 #include "agent/user.h"
 
 #include <fcntl.h>

@@ -1,7 +1,7 @@
 #include "agent/trust/keystore.h"
 
+#include "agent/replace.h"
 #include "agent/system.h"
-#include "agent/trust/replace.h"
 
 #include <string.h>
 

@@ -1,9 +1,11 @@
 #include "agent/trust/trust.h"
 
+#include "agent/replace.h"
 #include "agent/system.h"
 #include "agent/trust/browsers.h"
+#include "agent/trust/containers.h"
 #include "agent/trust/keystore.h"
-#include "agent/trust/replace.h"
+#include "agent/trust/python.h"
 #include "wire/trust.h"
 
 #include <fcntl.h>
@@ -11,16 +13,11 @@
 #include <limits.h>
 #include <pthread.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #define OWN_BUNDLES_MAX 16
 #define LINK_DIRECTORY "/etc/ssl/certs"
 #define MADE_MARK "# The image has no authorities, so these are the host's.\n"
-#define SUDOERS_PATH "/etc/sudoers.d/space-egress"
-/* Not Java's: that one could make root run any code. */
-#define SUDOERS_TEXT                                                                               \
-    "Defaults env_keep += \"SSL_CERT_FILE REQUESTS_CA_BUNDLE CURL_CA_BUNDLE PIP_CERT "             \
-    "GIT_SSL_CAINFO AWS_CA_BUNDLE NODE_EXTRA_CA_CERTS DENO_CERT\"\n"
+#define SUDOERS_PATH "/etc/sudoers.d/space-egress" /* on disks that an earlier agent ran on */
 
 static const char *const system_bundles[] = {
     TRUST_BUNDLE_PATH,       "/etc/pki/tls/certs/ca-bundle.crt",
@@ -48,35 +45,17 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static char *installed; /* the root, once all of it is in place */
 static char *own_bundles[OWN_BUNDLES_MAX];
 
-/* A bundle that the image lacks is fine. */
-static bool add_to_bundle(const char *path, const char *root)
-{
-    auto_free char *text = read_text(AT_FDCWD, path);
-    if (!text || strstr(text, root))
-        return true;
-    auto_fd int fd = open(path, O_WRONLY | O_APPEND | O_NONBLOCK | O_CLOEXEC);
-    bool ends_line = !*text || text[strlen(text) - 1] == '\n';
-    if (fd >= 0 && (ends_line || write_all(fd, "\n", 1)) && write_all(fd, root, strlen(root)))
-        return true;
-    /* Half a certificate would spoil the whole bundle. */
-    int cause = errno;
-    return fail_with(fd < 0 || ftruncate(fd, (off_t)strlen(text)) == 0 ? cause : errno);
-}
-
 static void remove_from_bundle(const char *path, const char *root)
 {
     auto_free char *real_path = path ? realpath(path, NULL) : NULL;
     auto_free char *text = real_path ? read_text(AT_FDCWD, real_path) : NULL;
-    if (!text || !strstr(text, root))
+    const char *found = text ? strstr(text, root) : NULL;
+    if (!found)
         return;
-    bool is_all_ours =
-        strncmp(text, MADE_MARK, strlen(MADE_MARK)) == 0 && strcmp(strstr(text, root), root) == 0;
-    for (char *found; (found = strstr(text, root));)
-        memmove(found, found + strlen(root), strlen(found + strlen(root)) + 1);
-    if (is_all_ours)
+    if (strncmp(text, MADE_MARK, strlen(MADE_MARK)) == 0 && strcmp(found, root) == 0)
         unlink(real_path);
-    else if (!replace_file(real_path, text, strlen(text)))
-        report_failure("take the root CA out of %s", real_path);
+    else
+        replace_remove_text(real_path, root);
 }
 
 static bool is_link_to_root(const char *path)
@@ -105,6 +84,8 @@ static void remove_root(const char *root)
         remove_from_bundle(own_bundles[i], root);
     remove_links();
     browsers_forget();
+    python_forget();
+    containers_forget();
     for (size_t i = 0; i < COUNT_OF(anchor_paths); i++)
         unlink(anchor_paths[i]);
     unlink(SUDOERS_PATH);
@@ -171,15 +152,15 @@ static bool install(const Trust *trust)
         !provide_bundle(trust->public_roots) || !link_by_hash(trust->subject_hash))
         return false;
     for (size_t i = 0; i < COUNT_OF(system_bundles); i++)
-        if (!add_to_bundle(system_bundles[i], root))
+        if (!replace_add_text(system_bundles[i], root))
             return false;
     /* These are the image's to arrange: a directory may be missing, a file read-only. */
     for (size_t i = 0; i < COUNT_OF(anchor_paths); i++)
         (void)!symlink(TRUST_ROOT_PATH, anchor_paths[i]);
     for (size_t i = 0; i < COUNT_OF(own_bundles) && own_bundles[i]; i++)
-        add_to_bundle(own_bundles[i], root);
-    if (replace_file(SUDOERS_PATH, SUDOERS_TEXT, strlen(SUDOERS_TEXT)))
-        chmod(SUDOERS_PATH, 0440);
+        replace_add_text(own_bundles[i], root);
+    python_trust();
+    containers_trust();
     browsers_trust(root, trust->nss_database, trust->nss_size);
     auto_free char *bundle = read_text(AT_FDCWD, TRUST_BUNDLE_PATH);
     return bundle && keystore_write(TRUST_KEYSTORE_PATH, bundle);

@@ -37,7 +37,7 @@ static Command command_of(const json_t *json, GPtrArray *arguments)
         g_ptr_array_add(arguments, (void *)json_string_value(json_array_get(words, i)));
     g_ptr_array_add(arguments, NULL);
     return (Command){.arguments = (const char *const *)arguments->pdata,
-                     .env = json_object_get(json, "env"),
+                     .build_env = json_object_get(json, "env"),
                      .user = json_get_string(json, "user"),
                      .cwd = json_get_string(json, "cwd")};
 }

@@ -13,17 +13,32 @@
 #define INSTALL_TIMEOUT SECONDS(20)
 #define HOST_BUNDLE "/etc/ssl/certs/ca-certificates.crt"
 #define HOST_BUNDLE_MAX (FRAME_PAYLOAD_MAX / 2)
-#define JAVA_VARIABLE "JAVA_TOOL_OPTIONS"
 #define PLACEHOLDER "space-placeholder-the-gateway-adds-the-real-value"
 
 /* For tools that bring their own list of authorities. */
 static const struct {
     const char *name, *path;
 } bundle_variables[] = {
-    {"SSL_CERT_FILE", TRUST_BUNDLE_PATH},     {"REQUESTS_CA_BUNDLE", TRUST_BUNDLE_PATH},
-    {"CURL_CA_BUNDLE", TRUST_BUNDLE_PATH},    {"PIP_CERT", TRUST_BUNDLE_PATH},
-    {"GIT_SSL_CAINFO", TRUST_BUNDLE_PATH},    {"AWS_CA_BUNDLE", TRUST_BUNDLE_PATH},
-    {"NODE_EXTRA_CA_CERTS", TRUST_ROOT_PATH}, {"DENO_CERT", TRUST_ROOT_PATH},
+    {"SSL_CERT_FILE", TRUST_BUNDLE_PATH},
+    {"REQUESTS_CA_BUNDLE", TRUST_BUNDLE_PATH},
+    {"CURL_CA_BUNDLE", TRUST_BUNDLE_PATH},
+    {"PIP_CERT", TRUST_BUNDLE_PATH},
+    {"GIT_SSL_CAINFO", TRUST_BUNDLE_PATH},
+    {"AWS_CA_BUNDLE", TRUST_BUNDLE_PATH},
+    {"NODE_EXTRA_CA_CERTS", TRUST_ROOT_PATH},
+    {"DENO_CERT", TRUST_ROOT_PATH},
+    {"HTTPLIB2_CA_CERTS", TRUST_BUNDLE_PATH},
+    {"GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", TRUST_BUNDLE_PATH},
+};
+
+/* Lists that get an item in front of the user's. Of two equal options Java takes the later. */
+typedef struct {
+    const char *name, *item, *separator;
+} ListVariable;
+
+static const ListVariable list_variables[] = {
+    {"JAVA_TOOL_OPTIONS", "-Djavax.net.ssl.trustStore=" TRUST_KEYSTORE_PATH, " "},
+    {"PYTHONPATH", TRUST_PYTHON_PATH, ":"},
 };
 
 static bool may_intercept(const NetworkPolicy *policy)
@@ -95,22 +110,39 @@ static void set_default(json_t *variables, const char *name, const char *value)
         json_object_set_new(variables, name, json_string(value));
 }
 
+static void prepend_item(json_t *variables, const ListVariable *list)
+{
+    const char *rest = json_get_string(variables, list->name);
+    g_autofree char *value =
+        g_strjoin(list->separator, list->item, rest && *rest ? rest : NULL, NULL);
+    json_object_set_new(variables, list->name, json_string(value));
+}
+
 static void add_trust_variables(json_t *variables)
 {
     for (size_t i = 0; i < G_N_ELEMENTS(bundle_variables); i++)
         set_default(variables, bundle_variables[i].name, bundle_variables[i].path);
-    /* Of two equal options Java takes the later. */
-    g_autofree char *options = g_strjoin(" ", "-Djavax.net.ssl.trustStore=" TRUST_KEYSTORE_PATH,
-                                         json_get_string(variables, JAVA_VARIABLE), NULL);
-    json_object_set_new(variables, JAVA_VARIABLE, json_string(options));
+    for (size_t i = 0; i < G_N_ELEMENTS(list_variables); i++)
+        prepend_item(variables, &list_variables[i]);
 }
 
-void trust_prepare(const Sandbox *sandbox, int64_t epoch, json_t *variables)
+void trust_extend_overrides(const json_t *variables, json_t *overrides)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(list_variables); i++) {
+        const ListVariable *list = &list_variables[i];
+        const char *inherited = json_get_string(variables, list->name);
+        if (inherited && g_str_has_prefix(inherited, list->item) &&
+            json_object_get(overrides, list->name))
+            prepend_item(overrides, list);
+    }
+}
+
+void trust_prepare(const Sandbox *sandbox, int64_t epoch, bool is_for_template, json_t *variables)
 {
     g_autoptr(NetworkPolicy) policy = network_policy_of(sandbox, NULL);
-    if (!policy || !may_intercept(policy))
+    if (!is_for_template && !(policy && may_intercept(policy)))
         return;
-    for (guint i = 0; i < policy->credential_rules->len; i++) {
+    for (guint i = 0; policy && i < policy->credential_rules->len; i++) {
         const CredentialRule *rule = policy->credential_rules->pdata[i];
         for (size_t j = 0; j < rule->binding_count; j++)
             set_default(variables, rule->bindings[j].placeholder_env, PLACEHOLDER);

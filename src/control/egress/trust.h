@@ -8,7 +8,10 @@
 #include "control/sandbox/sandbox.h"
 
 /* Before a command in the VMM of `epoch`: installs the root if it is due, and adds to the object
- * `variables`, where what is set already stays. */
-void trust_prepare(const Sandbox *sandbox, int64_t epoch, json_t *variables);
+ * `variables`, where what is set already stays. A template's service gets the root whatever the
+ * policy, since it loads its authorities once and lives on in sandboxes with any policy. */
+void trust_prepare(const Sandbox *sandbox, int64_t epoch, bool is_for_template, json_t *variables);
+/* Keeps a command's `overrides`, which may be NULL, from undoing what that added to a list. */
+void trust_extend_overrides(const json_t *variables, json_t *overrides);
 /* For the processes that run already, when `policy` is about to become the sandbox's. */
 void trust_offer(const Sandbox *sandbox, const json_t *policy);

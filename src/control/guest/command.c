@@ -5,7 +5,8 @@
 
 #include <string.h>
 
-#define ARGUMENT_BYTES_MAX 262144
+#define ARGUMENT_BYTES_MAX 2097152 /* Linux's limit, which the variables count against too */
+#define LONG_PART_SIZE ((size_t)256 << 10)
 #define PATH_BYTES_MAX 4096
 #define NAME_BYTES_MAX 256
 /* The agent enforces a timeout, but it may have been replaced. */
@@ -47,11 +48,14 @@ bool command_check(const Command *command, GError **error)
             process_check_size(command->columns, command->rows, error));
 }
 
-static json_t *inherit_variables(const Sandbox *sandbox, int64_t epoch, GError **error)
+static json_t *inherit_variables(const Sandbox *sandbox, int64_t epoch, const Command *command,
+                                 GError **error)
 {
     json_t *variables = sandbox_env(sandbox, error);
-    if (variables)
-        trust_prepare(sandbox, epoch, variables);
+    if (!variables)
+        return NULL;
+    json_object_update(variables, (json_t *)command->build_env);
+    trust_prepare(sandbox, epoch, command->build_env && command->is_service, variables);
     return variables;
 }
 
@@ -59,28 +63,69 @@ json_t *command_environment(const char *sandbox_id, GError **error)
 {
     g_autoptr(AgentCall) call = agent_open(sandbox_id, GUEST_USE_COMMAND, error);
     g_autoptr(Sandbox) sandbox = call ? sandbox_load(sandbox_id, error) : NULL;
-    return sandbox ? inherit_variables(sandbox, agent_epoch(call), error) : NULL;
+    return sandbox ? inherit_variables(sandbox, agent_epoch(call), &(Command){0}, error) : NULL;
 }
 
-static char **merge_variables(const Sandbox *sandbox, int64_t epoch, const json_t *overrides,
-                              GError **error)
+/* NAME=value, as SpawnContext describes them. */
+typedef struct {
+    GPtrArray *all, *shadowed;
+    uint32_t inherited_count;
+} Variables;
+
+static void variables_done(Variables *variables)
 {
-    auto_json json_t *merged = inherit_variables(sandbox, epoch, error);
-    if (!merged)
-        return NULL;
-    json_object_update(merged, (json_t *)overrides);
-    if (json_object_size(merged) > PROCESS_VARIABLES_MAX) {
-        error_set(error, ERROR_INVALID, "the command would have over %d environment variables",
-                  PROCESS_VARIABLES_MAX);
-        return NULL;
-    }
-    char **variables = g_new0(char *, json_object_size(merged) + 1);
-    char **next = variables;
+    g_clear_pointer(&variables->all, g_ptr_array_unref);
+    g_clear_pointer(&variables->shadowed, g_ptr_array_unref);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Variables, variables_done)
+
+static bool merge_variables(const Sandbox *sandbox, int64_t epoch, const Command *command,
+                            Variables *ret, GError **error)
+{
+    auto_json json_t *inherited = inherit_variables(sandbox, epoch, command, error);
+    if (!inherited)
+        return false;
+    auto_json json_t *own = json_copy((json_t *)command->env);
+    trust_extend_overrides(inherited, own);
+    *ret =
+        (Variables){g_ptr_array_new_with_free_func(g_free), g_ptr_array_new_with_free_func(g_free)};
     const char *name = NULL;
     json_t *value = NULL;
-    json_object_foreach (merged, name, value)
-        *next++ = g_strconcat(name, "=", json_string_value(value), NULL);
-    return variables;
+    json_object_foreach (inherited, name, value)
+        g_ptr_array_add(json_object_get(own, name) ? ret->shadowed : ret->all,
+                        g_strconcat(name, "=", json_string_value(value), NULL));
+    ret->inherited_count = ret->all->len;
+    json_object_foreach (own, name, value)
+        g_ptr_array_add(ret->all, g_strconcat(name, "=", json_string_value(value), NULL));
+    g_ptr_array_add(ret->all, NULL);
+    g_ptr_array_add(ret->shadowed, NULL);
+    return true;
+}
+
+static bool send_spawn(AgentCall *call, const SpawnSpec *spec, uint64_t offset,
+                       const SpawnContext *context, GError **error)
+{
+    __attribute__((cleanup(frame_writer_done))) FrameWriter whole = {.is_long = true};
+    frame_begin(&whole, REQUEST_SPAWN);
+    spawn_spec_put(&whole, spec);
+    frame_put_u64(&whole, offset);
+    spawn_context_put(&whole, context);
+    if (whole.is_bad)
+        return fail(error, ERROR_TOO_LARGE, "the command and its variables are too large");
+    const uint8_t *fields = whole.data + FRAME_HEADER_SIZE;
+    size_t size = whole.size - FRAME_HEADER_SIZE;
+    if (size <= FRAME_PAYLOAD_MAX && spawn_spec_is_short(spec)) {
+        frame_put_rest(agent_begin(call, REQUEST_SPAWN), fields, size);
+        return true;
+    }
+    frame_put_u32(agent_begin(call, REQUEST_LONG), REQUEST_SPAWN);
+    if (!agent_expect(call, REPLY_OK, &(Frame){0}, error))
+        return false;
+    for (size_t sent = 0; sent < size; sent += LONG_PART_SIZE)
+        frame_put_rest(agent_begin(call, FRAME_DATA), fields + sent,
+                       MIN(size - sent, LONG_PART_SIZE));
+    agent_begin(call, FRAME_END);
+    return true;
 }
 
 static const char *given_or(const char *text, const char *otherwise)
@@ -96,9 +141,8 @@ static ProcessStream *spawn(const char *sandbox_id, const Command *command, uint
     g_autoptr(AgentCall) call = agent_open(sandbox_id, GUEST_USE_COMMAND, error);
     /* Only now: until it has been made, a sandbox lacks its template's defaults. */
     g_autoptr(Sandbox) sandbox = call ? sandbox_load(sandbox_id, error) : NULL;
-    g_auto(GStrv) variables =
-        sandbox ? merge_variables(sandbox, agent_epoch(call), command->env, error) : NULL;
-    if (!variables)
+    g_auto(Variables) variables = {0};
+    if (!sandbox || !merge_variables(sandbox, agent_epoch(call), command, &variables, error))
         return NULL;
     if (command->client && deadline_wait_fd(0, stream_fd(command->client), POLLRDHUP) > 0) {
         error_set(error, ERROR_CLOSED, "the client has gone");
@@ -118,12 +162,13 @@ static ProcessStream *spawn(const char *sandbox_id, const Command *command, uint
         .cwd = given_or(command->cwd, sandbox->workdir),
         .tag = command->tag,
         .arguments = (const char **)command->arguments,
-        .variables = (const char **)variables,
+        .variables = (const char **)variables.all->pdata,
     };
-    FrameWriter *request = agent_begin(call, REQUEST_SPAWN);
-    spawn_spec_put(request, &spec);
-    frame_put_u64(request, offset);
-    return process_stream_new(g_steal_pointer(&call), error);
+    SpawnContext context = {command->build_env ? CONTEXT_BUILD : 0, variables.inherited_count,
+                            (const char **)variables.shadowed->pdata};
+    return send_spawn(call, &spec, offset, &context, error)
+               ? process_stream_new(g_steal_pointer(&call), error)
+               : NULL;
 }
 
 ProcessStream *command_start(const char *sandbox_id, const Command *command, uint64_t offset,

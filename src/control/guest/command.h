@@ -15,6 +15,8 @@ typedef struct {
     int64_t columns, rows; /* of its terminal; 0 for none */
     bool is_service;       /* its running is no activity, so the sandbox can fall idle */
     const Stream *client;  /* if it hangs up during a wake or create, nothing starts; may be NULL */
+    /* Only in a build: the variables of the image so far, which stand for the sandbox's. */
+    const json_t *build_env;
 } Command;
 
 /* The limits on a command. Those below apply them too. */

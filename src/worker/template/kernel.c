@@ -5,6 +5,7 @@
 #include "worker/digest.h"
 #include "worker/embedded.h"
 #include "worker/state_dir.h"
+#include "worker/template/halt_table.h"
 #include "worker/template/image.h"
 
 #include <elf.h>
@@ -236,6 +237,8 @@ static void add_member(GString *archive, const char *name, unsigned mode, const 
 char *kernel_make_initramfs(const char *kernel, GError **error)
 {
     g_autoptr(GString) archive = g_string_new(NULL);
+    g_autoptr(GByteArray) halt_table = halt_table_new();
+    add_member(archive, HALT_TABLE_PATH, S_IFREG | 0644, halt_table->data, halt_table->len);
     add_member(archive, "init", S_IFREG | 0755, embedded_agent->data, embedded_agent->size);
     add_member(archive, "dev", S_IFDIR | 0755, "", 0);
     add_member(archive, "dev/console", S_IFCHR | 0600, (const unsigned[]){5, 1}, 0);
