@@ -86,7 +86,7 @@ def _make_taps() -> None:
     for name, net in TAPS.items():
         subnet = f"10.{int(net, 16)}.0"
         host.run("ip", "tuntap", "add", name, "mode", "tap", "vnet_hdr")
-        # Up while it is open, for the reason in src/worker/network.c.
+        # Up while it is open, for the reason in src/worker/jail/network.c.
         with Path("/dev/net/tun").open("r+b", buffering=0) as tap:
             fcntl.ioctl(tap, TUNSETIFF, struct.pack("16sH22x", name.encode(), TAP_FLAGS))
             host.run("ip", "link", "set", name, "address", f"06:00:0a:{net}:00:01", "up")

@@ -1,5 +1,7 @@
 #include "base/thread.h"
 
+#include "base/cleanup.h"
+
 bool thread_start(const char *name, GThreadFunc run, void *data, GError **error)
 {
     g_autoptr(GError) cause = NULL;
@@ -42,4 +44,21 @@ bool errand_finish(Errand *errand, GError **error)
 bool thread_run_apart(bool (*run)(void *data, GError **error), void *data, GError **error)
 {
     return errand_finish(errand_start(run, data), error);
+}
+
+void wakeup_send(Wakeup *wakeup)
+{
+    SCOPE_LOCK(&wakeup->lock);
+    wakeup->is_sent = true;
+    g_cond_signal(&wakeup->changed);
+}
+
+bool wakeup_wait(Wakeup *wakeup, Deadline deadline)
+{
+    SCOPE_LOCK(&wakeup->lock);
+    while (!wakeup->is_sent)
+        if (!g_cond_wait_until(&wakeup->changed, &wakeup->lock, deadline))
+            return false;
+    wakeup->is_sent = false;
+    return true;
 }

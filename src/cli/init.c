@@ -4,8 +4,8 @@
 #include "cluster/settings.h"
 #include "worker/cluster/lease.h"
 #include "worker/settings.h"
-#include "worker/setup.h"
 #include "worker/state_dir.h"
+#include "worker/template/setup.h"
 #include "worker/worker.h"
 
 static bool refreshes;
@@ -20,7 +20,7 @@ static bool init(GError **error)
 {
     pid_t daemon = 0;
     if (cluster_role_is("worker"))
-        lease_require();
+        lease_set_end(0);
     if (state_dir_lock(STATE_LOCK_DAEMON, &daemon, error))
         return worker_init(refreshes, error);
     if (!daemon || refreshes || worker_settings.kernel || !setup_is_done())

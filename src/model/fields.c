@@ -155,3 +155,15 @@ bool fields_check_metadata(const json_t *metadata, GError **error)
                         "the values in `metadata` must be strings, integers, true or false");
     return check_map(metadata, &(MapLimits){"metadata", 64, 128, 1024, 16384}, error);
 }
+
+bool shape_update(const json_t *json, Shape *shape, GError **error)
+{
+    *shape = shape_fill(shape_from_json(json), *shape);
+    return fields_check_shape(*shape, error);
+}
+
+bool shape_equal(const Shape *one, const Shape *other)
+{
+    return one->vcpu == other->vcpu && one->memory_mib == other->memory_mib &&
+           one->disk_mib == other->disk_mib;
+}

@@ -3,6 +3,8 @@
 
 #include "base/json.h"
 
+#define MIB(count) ((int64_t)(count) << 20)
+
 /* 0 stands for "not given". */
 typedef struct {
     int64_t vcpu, memory_mib, disk_mib;
@@ -13,6 +15,9 @@ Shape shape_from_json(const json_t *json);
 json_t *shape_to_json(Shape shape);
 /* `shape`, with the parts that it lacks taken from `defaults`. */
 Shape shape_fill(Shape shape, Shape defaults);
+/* Overwrites the parts of `shape` that `json` has. */
+bool shape_update(const json_t *json, Shape *shape, GError **error);
+bool shape_equal(const Shape *one, const Shape *other);
 /* Reads a client's optional `resources` member. */
 bool shape_read(const json_t *object, Shape *ret, GError **error);
 

@@ -1,5 +1,4 @@
-/* The worker's background thread: teardown that need not delay a reply, collecting what is unused,
- * and watching the host's memory and disk. */
+/* A thread for teardown that need not delay a reply, and for collecting what is unused. */
 #pragma once
 
 #include "worker/runtime/vm.h"
@@ -9,6 +8,6 @@ bool housekeeping_start(bool collects, GError **error);
 /* Something may have become unused. */
 void housekeeping_kick(void);
 /* Kills `vm` now and frees it soon. It may be NULL. */
-void housekeeping_bury(Vm *vm);
+void housekeeping_reap(Vm *vm);
 /* Returns once every VM that was handed over has been freed. */
-void housekeeping_finish_burials(void);
+void housekeeping_finish_reaping(void);

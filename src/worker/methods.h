@@ -1,4 +1,4 @@
-/* The handlers of rpc/worker_methods.h. */
+/* The handlers of the methods in src/rpc. */
 #pragma once
 
 #include "rpc/rpc.h"
@@ -12,6 +12,8 @@ typedef struct {
 
 extern const RpcMethod node_methods[];
 extern const RpcMethod sandbox_methods[];
+extern const RpcMethod image_methods[];
+extern const RpcMethod lease_methods[];
 
 /* node.info's result. */
 json_t *node_describe(const Node *node);

@@ -4,21 +4,18 @@
 #include "base/id.h"
 #include "base/log.h"
 #include "base/socket.h"
-#include "base/thread.h"
 #include "base/tool.h"
 #include "worker/cluster/fence.h"
-#include "worker/cluster/folder.h"
 #include "worker/cluster/lease.h"
 #include "worker/cluster/moving.h"
 #include "worker/egress/dialer_link.h"
 #include "worker/egress/sandbox_network.h"
 #include "worker/housekeeping.h"
 #include "worker/methods.h"
-#include "worker/runtime/runtime.h"
 #include "worker/sandbox/adopt.h"
-#include "worker/setup.h"
+#include "worker/sandbox/pressure.h"
 #include "worker/state_dir.h"
-#include "worker/template/image_methods.h"
+#include "worker/template/setup.h"
 #include "worker/warm/pool.h"
 #include "worker/warm/sizes.h"
 
@@ -73,12 +70,6 @@ bool worker_init(bool refreshes, GError **error)
     return *jails || cgroup_remove("", error);
 }
 
-static void *apply_pool_sizes(G_GNUC_UNUSED void *data)
-{
-    warm_sizes_apply(node.seed_image);
-    return NULL;
-}
-
 static bool open_socket(const char *path, uid_t api_uid, GError **error)
 {
     listener = socket_listen_unix(path, 0600, error);
@@ -102,16 +93,16 @@ bool worker_run(const char *socket_path, uid_t api_uid, const char *dialer_socke
     sigaddset(&endings, SIGPWR);
 
     if (link_socket) {
-        folder_use_link(link_socket);
-        lease_require();
+        moving_use_link(link_socket);
+        lease_set_end(0);
     }
     bool knows_all = false;
     g_autofree char *fresh_id = id_new("node_");
     node.node_id = state_dir_remember("node-id", fresh_id, error);
     if (!node.node_id || !dialer_link_open(dialer_socket, error) ||
         !set_up(false, &knows_all, error) || !housekeeping_start(knows_all, error) ||
-        (link_socket && !lease_start(error)) || !warm_start(error) ||
-        !thread_start("pool-sizes", apply_pool_sizes, NULL, error) ||
+        !storage_start_growing(error) || !pressure_start(error) ||
+        (link_socket && !fence_guard(error)) || !warm_sizes_start(node.seed_image, error) ||
         !open_socket(socket_path, api_uid, error) || !rpc_serve(listener, &server, error))
         return false;
 
@@ -124,7 +115,7 @@ bool worker_run(const char *socket_path, uid_t api_uid, const char *dialer_socke
         sandboxes_suspend_all();
     }
     if (link_socket)
-        lease_surrender();
+        fence_all();
     return true;
 }
 

@@ -4,9 +4,9 @@
 #include "base/cleanup.h"
 #include "cluster/archive.h"
 #include "cluster/cipher.h"
-#include "worker/digest.h"
 #include "worker/snapshot/checksums.h"
 #include "worker/snapshot/snapshot.h"
+#include "worker/snapshot/storage.h"
 #include "worker/state_dir.h"
 
 #include <linux/fiemap.h>

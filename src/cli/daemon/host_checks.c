@@ -4,7 +4,7 @@
 #include "base/file.h"
 #include "base/tool.h"
 #include "worker/jail/cgroup.h"
-#include "worker/runtime/runtime.h"
+#include "worker/runtime/machine.h"
 #include "worker/settings.h"
 #include "worker/state_dir.h"
 

@@ -9,7 +9,6 @@
 
 #include <string.h>
 
-#define MIB (INT64_C(1) << 20)
 #define BROWSERS_VARIABLE "PLAYWRIGHT_BROWSERS_PATH"
 
 /* Reads an object whose one member's name chooses among `choices`. */
@@ -276,9 +275,9 @@ static bool read_plan(const json_t *json, Plan *plan, GError **error)
 static bool read_mib(const json_t *config, const char *key, int64_t *ret, GError **error)
 {
     int64_t bytes = 0;
-    if (!json_read_int(config, key, JSON_OPTIONAL, 1, INT64_MAX - MIB, &bytes, error))
+    if (!json_read_int(config, key, JSON_OPTIONAL, 1, INT64_MAX - MIB(1), &bytes, error))
         return false;
-    *ret = (bytes + MIB - 1) / MIB;
+    *ret = (bytes + MIB(1) - 1) / MIB(1);
     return true;
 }
 

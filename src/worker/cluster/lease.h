@@ -2,14 +2,15 @@
  * whatever their state says, since they may be started elsewhere. On one host there is no lease. */
 #pragma once
 
-#include "rpc/rpc.h"
+#include "base/clock.h"
 
-extern const RpcMethod lease_methods[];
+#include <stdbool.h>
 
-/* From now on guests need a lease, which there is none of yet. Call it before adoption. */
-void lease_require(void);
-bool lease_is_required(void);
-bool lease_start(GError **error);
-bool lease_has_lapsed(void);
-/* Gives it up, and returns once the guests are paused. */
+/* From the first call on, guests need a lease. Make that one, with 0, before adoption. */
+void lease_set_end(Deadline end);
+/* Ends it for good. */
 void lease_surrender(void);
+bool lease_is_required(void);
+bool lease_has_lapsed(void);
+/* For one thread only. */
+void lease_await_lapse(void);

@@ -4,3 +4,4 @@
 #include "rpc/rpc.h"
 
 extern const RpcMethod moving_methods[];
+void moving_use_link(const char *socket_path);

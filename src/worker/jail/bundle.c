@@ -2,9 +2,8 @@
 
 #include "base/cleanup.h"
 #include "base/tool.h"
-#include "worker/digest.h"
+#include "worker/snapshot/storage.h"
 #include "worker/state_dir.h"
-#include "worker/storage.h"
 
 #include <string.h>
 #include <sys/mman.h>

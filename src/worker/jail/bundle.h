@@ -2,8 +2,14 @@
  * them. It is all that a jail holds, and it lets a snapshot outlive an upgrade of the host. */
 #pragma once
 
+#include "base/embedded.h"
 #include "base/error.h"
-#include "worker/embedded.h"
+
+/* The programs that `space` carries inside itself, so that one file is the whole product. */
+extern const EmbeddedFile embedded_agent[];
+extern const EmbeddedFile embedded_gateway[];
+extern const EmbeddedFile embedded_editor[];
+extern const EmbeddedFile embedded_qemu_preload[];
 
 /* Where a jail sees its bundle: the program is "program", libraries are in "lib". */
 #define BUNDLE_MOUNT "/bundle"

@@ -175,7 +175,7 @@ bool cgroup_remove(const char *name, GError **error)
         if (process >= 0 && pidfd_send_signal(process, SIGKILL, NULL, 0) == 0)
             deadline_wait_fd(deadline, process, POLLIN);
         else
-            g_usleep(MILLISECONDS(1));
+            g_usleep(MILLISECONDS(1)); /* a dying task, whose leaving cgroup v1 does not signal */
     }
     return true;
 }

@@ -3,8 +3,8 @@
 #include "base/cleanup.h"
 #include "base/id.h"
 #include "base/socket.h"
-#include "worker/digest.h"
-#include "worker/network.h"
+#include "worker/jail/network.h"
+#include "worker/snapshot/storage.h"
 
 #include <arpa/inet.h>
 #include <fcntl.h>

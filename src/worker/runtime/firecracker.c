@@ -3,7 +3,7 @@
 #include "base/tool.h"
 #include "http/client.h"
 #include "worker/jail/bundle.h"
-#include "worker/runtime/runtime.h"
+#include "worker/runtime/vm.h"
 #include "worker/settings.h"
 
 #include <fcntl.h>

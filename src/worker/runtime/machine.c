@@ -3,9 +3,8 @@
 #include "base/cleanup.h"
 #include "base/log.h"
 #include "base/tool.h"
-#include "worker/digest.h"
-#include "worker/runtime/runtime.h"
 #include "worker/settings.h"
+#include "worker/snapshot/storage.h"
 #include "worker/state_dir.h"
 
 #include <cpuid.h>

@@ -2,9 +2,7 @@
  * machine, and is restored on that one whatever the host has been upgraded to since. */
 #pragma once
 
-#include "worker/shape.h"
-
-typedef struct Runtime Runtime;
+#include "worker/runtime/runtime.h"
 
 typedef struct {
     const Runtime *runtime;

@@ -3,18 +3,163 @@
 #include "base/socket.h"
 #include "base/tool.h"
 #include "worker/jail/bundle.h"
-#include "worker/runtime/private_pages.h"
-#include "worker/runtime/qmp.h"
-#include "worker/runtime/runtime.h"
+#include "worker/jail/jail.h"
+#include "worker/runtime/vm.h"
 #include "worker/settings.h"
+#include "worker/snapshot/memory.h"
 
 #include <fcntl.h>
 #include <poll.h>
+#include <string.h>
 #include <time.h>
 #include <x86intrin.h>
 
 /* Where Debian keeps the emulator, when it is a module. */
 #define EMULATOR_MODULE "/usr/lib/x86_64-linux-gnu/qemu/accel-tcg-x86_64.so"
+#define MAPS_MAX ((size_t)16 << 20)
+#define ENTRIES_AT_ONCE 16384
+#define LINE_MAX_SIZE 8192
+#define MESSAGES_MAX 1000
+
+/* ---- QMP, QEMU's control protocol: one JSON document on each line. */
+
+static json_t *read_message(Stream *control, Deadline deadline, GError **error)
+{
+    char line[LINE_MAX_SIZE];
+    for (size_t size = 0; size < sizeof line;) {
+        ssize_t count = stream_read(control, line + size, sizeof line - size, deadline, error);
+        if (count == 0)
+            error_set(error, ERROR_INTERNAL, "the VMM has ended");
+        if (count <= 0)
+            return NULL;
+        size += (size_t)count;
+        const char *end = memchr(line, '\n', size);
+        if (end) {
+            size_t length = (size_t)(end + 1 - line);
+            stream_unread(control, end + 1, size - length);
+            return json_parse(line, length, error);
+        }
+    }
+    error_set(error, ERROR_PROTOCOL, "a message is over %d bytes", LINE_MAX_SIZE);
+    return NULL;
+}
+
+static bool exchange(Stream *control, const char *request, const char *event, GError **error)
+{
+    Deadline deadline = deadline_in(VM_CONTROL_TIMEOUT);
+    if (!stream_write(control, request, strlen(request), deadline, error))
+        return false;
+    bool has_returned = false;
+    for (int i = 0; i < MESSAGES_MAX; i++) {
+        auto_json json_t *message = read_message(control, deadline, error);
+        if (!message)
+            return false;
+        const char *refusal = json_get_string(json_object_get(message, "error"), "desc");
+        if (refusal)
+            return fail(error, ERROR_INTERNAL, "%.500s", refusal);
+        has_returned = has_returned || json_object_get(message, "return");
+        if (g_strcmp0(json_get_string(message, "event"), event) == 0)
+            event = NULL;
+        if (has_returned && !event)
+            return true;
+    }
+    return fail(error, ERROR_PROTOCOL, "no answer among %d messages", MESSAGES_MAX);
+}
+
+/* The same, and then waits for an event that the command brings about. */
+static bool qmp_execute_until(Vm *vm, const char *command, json_t *arguments, const char *event,
+                              GError **error)
+{
+    auto_json json_t *request =
+        json_pack("{s:s, s:o*}", "execute", command, "arguments", arguments);
+    g_autofree char *text = json_format(request);
+    Stream *control = vm_control(vm, error);
+    if (control && exchange(control, text, event, error))
+        return true;
+    vm_drop_control(vm);
+    return fail_prefix(error, "QEMU, %s", command);
+}
+
+/* Runs a command to its end. Takes `arguments`, which may be NULL. */
+static bool qmp_execute(Vm *vm, const char *command, json_t *arguments, GError **error)
+{
+    return qmp_execute_until(vm, command, arguments, NULL, error);
+}
+
+/* ---- Changed pages. QEMU does not track them, but they are the private pages of its mapping. */
+
+#define PAGE_IS_PRESENT (UINT64_C(1) << 63)
+#define PAGE_IS_SWAPPED (UINT64_C(1) << 62)
+#define PAGE_IS_OF_FILE (UINT64_C(1) << 61)
+
+/* A line of the maps is "START-END RIGHTS OFFSET DEVICE INODE PATH". One mapping can take several
+ * lines; the first has offset 0. If the daemon runs in a chroot, PATH starts with that of its root.
+ */
+static bool find_mapping(pid_t pid, const char *slot, int64_t *ret_start, GError **error)
+{
+    g_autofree char *path = g_strdup_printf("/proc/%d/maps", pid);
+    g_autofree char *maps = file_read(path, MAPS_MAX, NULL, error);
+    if (!maps)
+        return false;
+    g_autofree char *pattern =
+        g_strdup_printf("^([0-9a-f]+)-[0-9a-f]+ rw-p 0+ \\S+ \\d+ .*/%s( \\(deleted\\))?$", slot);
+    g_autoptr(GRegex) line = g_regex_new(pattern, G_REGEX_MULTILINE | G_REGEX_RAW, 0, NULL);
+    g_autoptr(GMatchInfo) match = NULL;
+    if (!g_regex_match(line, maps, 0, &match))
+        return fail(error, ERROR_INTERNAL, "the VMM has not mapped its memory file");
+    g_autofree char *start = g_match_info_fetch(match, 1);
+    *ret_start = g_ascii_strtoll(start, NULL, 16);
+    return true;
+}
+
+static bool is_private(uint64_t entry)
+{
+    return entry & (PAGE_IS_PRESENT | PAGE_IS_SWAPPED) && !(entry & PAGE_IS_OF_FILE);
+}
+
+static int open_in_proc(pid_t pid, const char *name, GError **error)
+{
+    g_autofree char *path = g_strdup_printf("/proc/%d/%s", pid, name);
+    return file_open(path, O_RDONLY, 0, error);
+}
+
+/* Hands on each page that the jailed process has written in its private mapping of the file at
+ * `slot`. With `takes_all`, hands on the others too. The process must not be changing them. */
+static bool private_pages_copy(const Jail *jail, const char *slot, bool takes_all,
+                               MemoryWriter *memory, GError **error)
+{
+    int64_t start = 0;
+    if (!find_mapping(jail->pid, slot, &start, error))
+        return false;
+    auto_fd int table = open_in_proc(jail->pid, "pagemap", error);
+    auto_fd int contents = table < 0 ? -1 : open_in_proc(jail->pid, "mem", error);
+    if (contents < 0)
+        return false;
+    if (jail_has_ended(jail))
+        return fail(error, ERROR_INTERNAL, "the VMM has ended");
+    if (takes_all)
+        return memory_writer_take(memory, 0, memory->size, contents, start, error);
+
+    g_autofree uint64_t *entries = g_new(uint64_t, ENTRIES_AT_ONCE);
+    int64_t page_count = memory->size / MEMORY_PAGE;
+    for (int64_t first = 0; first < page_count; first += ENTRIES_AT_ONCE) {
+        int64_t count = MIN(ENTRIES_AT_ONCE, page_count - first);
+        if (pread(table, entries, (size_t)count * 8, (start / MEMORY_PAGE + first) * 8) !=
+            count * 8)
+            return fail(error, ERROR_INTERNAL, "cannot read the VMM's page table");
+        for (int64_t at = 0, end = 0; at < count; at = end + 1) {
+            for (end = at; end < count && is_private(entries[end]);)
+                end++;
+            int64_t offset = (first + at) * MEMORY_PAGE;
+            if (end > at && !memory_writer_take(memory, offset, (end - at) * MEMORY_PAGE, contents,
+                                                start + offset, error))
+                return false;
+        }
+    }
+    return true;
+}
+
+/* ---- The driver. */
 
 static char *find_firmware(char **folders, const char *name)
 {

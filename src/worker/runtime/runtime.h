@@ -2,7 +2,8 @@
  * starting, pausing, resuming, saving and restoring differ. */
 #pragma once
 
-#include "worker/runtime/vm.h"
+#include "base/clock.h"
+#include "model/fields.h"
 #include "worker/snapshot/memory.h"
 
 /* What a VMM finds in its jail. */
@@ -19,7 +20,9 @@
 #define VM_STATE_MAX MIB(8)
 #define VM_CONTROL_TIMEOUT SECONDS(120)
 
-struct Runtime {
+typedef struct Vm Vm;
+
+typedef struct {
     const char *name;
     const char *program;
     bool can_emulate;
@@ -44,7 +47,7 @@ struct Runtime {
     bool (*set_paused)(Vm *vm, bool is_paused, GError **error);
     /* For a paused guest: writes VM_SAVED_STATE, and hands on at least every changed page. */
     bool (*save)(Vm *vm, bool needs_all_pages, MemoryWriter *memory, GError **error);
-};
+} Runtime;
 
 extern const Runtime runtime_firecracker;
 extern const Runtime runtime_qemu;

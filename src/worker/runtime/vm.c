@@ -5,9 +5,8 @@
 #include "base/socket.h"
 #include "base/tool.h"
 #include "worker/egress/dialer_link.h"
+#include "worker/jail/network.h"
 #include "worker/jail/output.h"
-#include "worker/network.h"
-#include "worker/runtime/runtime.h"
 #include "worker/state_dir.h"
 
 #include <fcntl.h>
@@ -193,7 +192,7 @@ void vm_abandon(Vm **vm, const char *folder, GError **error)
     (*error)->message = g_strdup_printf("%s; its console ends with: %s", cause, tail);
 }
 
-/* A process that has only just started may not be listening yet. */
+/* A process that has only just started may not be listening yet, and nothing signals a listen(). */
 static int connect_control(const Vm *vm, GError **error)
 {
     g_autofree char *path = jail_path(vm->jail, VM_CONTROL_SOCKET);

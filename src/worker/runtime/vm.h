@@ -8,7 +8,7 @@
 #include "worker/jail/jail.h"
 #include "worker/runtime/machine.h"
 
-typedef struct {
+struct Vm {
     Machine machine;
     Shape shape;
     bool boots;           /* else it restores */
@@ -20,7 +20,7 @@ typedef struct {
     Stream *awaited_handshake;      /* see agent_await_handshake */
     Stream *awaited_request;        /* see agent_await_request */
     uint8_t token[LINK_TOKEN_SIZE]; /* the agent's */
-} Vm;
+};
 
 Vm *vm_prepare(const Machine *machine, const Shape *shape, bool boots, GError **error);
 /* ERROR_NOT_FOUND if the process of that name is gone. */

@@ -167,7 +167,7 @@ static void forget(HeldSandbox *sandbox)
     sandbox_set_snapshot(sandbox, NULL);
     sandbox->state = SANDBOX_DELETED;
     registry_publish(sandbox);
-    housekeeping_bury(vm);
+    housekeeping_reap(vm);
 }
 
 bool sandbox_delete(HeldSandbox *sandbox, GError **error)

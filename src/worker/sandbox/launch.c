@@ -3,15 +3,14 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/thread.h"
-#include "worker/capacity.h"
 #include "worker/egress/sandbox_network.h"
 #include "worker/housekeeping.h"
 #include "worker/runtime/agent_link.h"
+#include "worker/sandbox/capacity.h"
 #include "worker/sandbox/record.h"
 #include "worker/sandbox/registry.h"
 #include "worker/template/base.h"
 #include "worker/warm/pool.h"
-#include "worker/warm/spare.h"
 
 #include <sched.h>
 #include <string.h>

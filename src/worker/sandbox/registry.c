@@ -1,7 +1,7 @@
 #include "worker/sandbox/registry.h"
 
 #include "base/cleanup.h"
-#include "worker/events.h"
+#include "worker/sandbox/events.h"
 #include "worker/sandbox/progress.h"
 
 #include <fcntl.h>
@@ -14,6 +14,7 @@ typedef struct {
     int vmm_fd;     /* a pidfd, or -1 */
     pid_t vmm_pid;
     Progress progress;
+    bool is_running;
 } Entry;
 
 static GMutex lock;
@@ -68,6 +69,7 @@ void registry_publish(HeldSandbox *sandbox)
     Entry *entry = g_hash_table_lookup(table(), sandbox->id);
     if (!entry || entry->sandbox != sandbox)
         return;
+    entry->is_running = sandbox->state == SANDBOX_RUNNING;
     fd_clear(&entry->vmm_fd);
     if (sandbox->vm && sandbox_has_vm_state(sandbox)) {
         entry->vmm_fd = fcntl(sandbox->vm->jail->pid_fd, F_DUPFD_CLOEXEC, 0);
@@ -108,4 +110,37 @@ json_t *registry_statuses(void)
         if (((Entry *)item->data)->status)
             json_array_append_new(statuses, json_deep_copy(((Entry *)item->data)->status));
     return statuses;
+}
+
+static void run_visit(void *id, void *data)
+{
+    const Visitor *visitor = data;
+    visitor->visit(id);
+    SCOPE_LOCK(&lock);
+    g_hash_table_remove(visitor->visited, id);
+}
+
+void registry_visit(Visitor *visitor)
+{
+    SCOPE_LOCK(&lock);
+    if (!visitor->threads) {
+        visitor->threads = g_thread_pool_new(run_visit, visitor, -1, FALSE, NULL);
+        visitor->visited = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    }
+    g_autoptr(GList) ids = g_hash_table_get_keys(table());
+    for (const GList *item = ids; item; item = item->next) {
+        const Entry *entry = g_hash_table_lookup(table(), item->data);
+        if (!entry->status || (visitor->only_running && !entry->is_running) ||
+            g_hash_table_contains(visitor->visited, item->data))
+            continue;
+        char *id = g_strdup(item->data);
+        g_hash_table_add(visitor->visited, id);
+        g_thread_pool_push(visitor->threads, id, NULL);
+    }
+}
+
+size_t registry_visits_under_way(const Visitor *visitor)
+{
+    SCOPE_LOCK(&lock);
+    return g_hash_table_size(visitor->visited);
 }

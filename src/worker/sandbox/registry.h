@@ -16,3 +16,16 @@ void registry_kill_vmm(const char *id);
 void registry_kill_stuck_vmm(const char *id);
 /* The last published status of each, without waiting for any. */
 json_t *registry_statuses(void);
+
+/* Calls `visit` with sandboxes' ids, each on a thread, so that one whose lock is held delays no
+ * other. Keep it in static storage. */
+typedef struct {
+    void (*visit)(const char *id);
+    bool only_running; /* as last published */
+    /* The rest belongs to the registry. */
+    GThreadPool *threads;
+    GHashTable *visited;
+} Visitor;
+/* Starts a visit to each sandbox that has none under way. */
+void registry_visit(Visitor *visitor);
+size_t registry_visits_under_way(const Visitor *visitor);

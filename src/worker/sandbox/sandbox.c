@@ -1,7 +1,7 @@
 #include "worker/sandbox/sandbox.h"
 
-#include "worker/capacity.h"
 #include "worker/runtime/runtime.h"
+#include "worker/sandbox/capacity.h"
 #include "worker/state_dir.h"
 
 #include <unistd.h>

@@ -2,10 +2,10 @@
 
 #include "base/file.h"
 #include "base/id.h"
-#include "worker/capacity.h"
 #include "worker/egress/sandbox_network.h"
 #include "worker/housekeeping.h"
 #include "worker/runtime/runtime.h"
+#include "worker/sandbox/capacity.h"
 #include "worker/sandbox/lifecycle.h"
 #include "worker/sandbox/record.h"
 #include "worker/sandbox/registry.h"

@@ -2,7 +2,6 @@
 
 #include "base/cleanup.h"
 #include "base/file.h"
-#include "worker/runtime/runtime.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>

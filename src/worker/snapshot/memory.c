@@ -2,7 +2,7 @@
 
 #include "base/cleanup.h"
 #include "base/file.h"
-#include "worker/storage.h"
+#include "worker/snapshot/storage.h"
 
 #include <fcntl.h>
 #include <string.h>

@@ -1,12 +1,21 @@
 /* A saved guest: the folder pool/snapshots/<id>, with manifest.json, a disk and, unless it is
  * disk-only, memory and device state. Each file is flat and never changes; reflinks make it cheap.
  *
- * A snapshot stays while someone holds a reference or it is retained. */
+ *   draft --> published --> in the trash
+ *
+ * - A draft is synced and then renamed, so a published snapshot is whole. A crash leaves at most a
+ *   draft, which the next start removes.
+ * - No snapshot needs another. A parent only spares disk and checksum work, so any can go.
+ * - A snapshot stays while a reference in this process holds its id, or its folder has the mark
+ *   `retained`. Collection looks at both and renames it under one lock.
+ * - A file is used only after snapshot_verify: it is untouched since it was last found whole, or
+ *   it matches its checksums.
+ * - One whose manifest cannot be read is kept all the same, and fails where it is used. */
 #pragma once
 
 #include "wire/link.h"
 #include "worker/runtime/machine.h"
-#include "worker/storage.h"
+#include "worker/snapshot/storage.h"
 
 typedef struct {
     Machine machine;

@@ -2,9 +2,9 @@
 
 #include "base/cleanup.h"
 #include "base/log.h"
-#include "worker/digest.h"
 #include "worker/runtime/agent_link.h"
 #include "worker/snapshot/capture.h"
+#include "worker/snapshot/storage.h"
 #include "worker/state_dir.h"
 #include "worker/template/image.h"
 

@@ -1,8 +1,8 @@
 #include "worker/template/image.h"
 
 #include "base/tool.h"
-#include "worker/digest.h"
-#include "worker/shape.h"
+#include "model/fields.h"
+#include "worker/snapshot/storage.h"
 #include "worker/state_dir.h"
 
 #include <fts.h>

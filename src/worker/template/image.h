@@ -2,7 +2,7 @@
  * It is made small, and the agent grows it to a sandbox's disk size at boot. */
 #pragma once
 
-#include "worker/storage.h"
+#include "worker/snapshot/storage.h"
 
 /* Makes an ext4 image at `path` that holds the files under `tree`, with little to spare. */
 bool image_format(const char *tree, const char *path, bool is_writable, GError **error);

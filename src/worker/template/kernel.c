@@ -2,8 +2,8 @@
 
 #include "base/log.h"
 #include "base/tool.h"
-#include "worker/digest.h"
-#include "worker/embedded.h"
+#include "worker/jail/bundle.h"
+#include "worker/snapshot/storage.h"
 #include "worker/state_dir.h"
 #include "worker/template/halt_table.h"
 #include "worker/template/image.h"

@@ -1,17 +1,13 @@
 #include "worker/warm/pool.h"
 
 #include "base/cleanup.h"
-#include "base/id.h"
 #include "base/log.h"
 #include "base/thread.h"
-#include "worker/capacity.h"
 #include "worker/housekeeping.h"
-#include "worker/runtime/runtime.h"
-#include "worker/sandbox/create.h"
+#include "worker/sandbox/capacity.h"
 #include "worker/settings.h"
-#include "worker/warm/claim.h"
-#include "worker/warm/spare.h"
 
+#define SPARES_WANTED 2
 #define DEMAND_HALF_LIFE MINUTES(5)
 /* A refill waits for this long a lull, so as not to slow a new sandbox's first command. */
 #define LULL MILLISECONDS(400)
@@ -29,19 +25,24 @@ typedef struct {
     Deadline halve_at, retry_at;
 } Pool;
 
+static const WarmFactory *factory;
 static GMutex lock;
 static GCond changed;
 static GList *pools;
 static GPtrArray *fillers;
 static bool is_stopping, has_news;
 static int64_t last_claim;
+static GQueue spares = G_QUEUE_INIT;
+static size_t spares_in_the_making;
+static Machine wanted_machine;
+static Shape wanted_shape;
 
 static int64_t budget(void)
 {
     return capacity_host_memory() / 100 * worker_settings.warm_memory_percent;
 }
 
-/* The functions down to warm_kick need the lock. */
+/* The functions down to announce need the lock. */
 static Pool *pool_for(Snapshot *source)
 {
     for (GList *item = pools; item; item = item->next)
@@ -90,30 +91,66 @@ static void announce(void)
     g_cond_broadcast(&changed);
 }
 
-void warm_kick(void)
+static bool spare_fits(const Vm *vm)
+{
+    return machine_equal(&vm->machine, &wanted_machine) && shape_equal(&vm->shape, &wanted_shape) &&
+           !jail_has_ended(vm->jail);
+}
+
+Vm *spare_take(const Machine *machine, const Shape *shape)
 {
     SCOPE_LOCK(&lock);
     last_claim = g_get_monotonic_time();
     announce();
+    wanted_machine = *machine;
+    wanted_shape = *shape;
+    for (Vm *vm; (vm = g_queue_pop_head(&spares)); housekeeping_reap(vm))
+        if (spare_fits(vm))
+            return vm;
+    return NULL;
+}
+
+static bool spare_begin(Machine *ret_machine, Shape *ret_shape)
+{
+    SCOPE_LOCK(&lock);
+    if (spares.length + spares_in_the_making >= SPARES_WANTED)
+        return false;
+    if (!wanted_machine.runtime) {
+        wanted_machine = *machine_choose(NULL, NULL);
+        wanted_shape = machine_default_shape(&wanted_machine);
+    }
+    *ret_machine = wanted_machine;
+    *ret_shape = wanted_shape;
+    spares_in_the_making++;
+    return true;
+}
+
+/* Returns true if a spare was lacking and has been made. */
+static bool spare_refill(GError **error)
+{
+    Machine machine;
+    Shape shape;
+    if (!spare_begin(&machine, &shape))
+        return false;
+    Vm *vm = vm_prepare(&machine, &shape, false, error);
+    SCOPE_LOCK(&lock);
+    spares_in_the_making--;
+    if (vm)
+        g_queue_push_tail(&spares, vm);
+    return vm != NULL;
+}
+
+static void spare_drop_all(void)
+{
+    SCOPE_LOCK(&lock);
+    for (Vm *vm; (vm = g_queue_pop_head(&spares));)
+        housekeeping_reap(vm);
 }
 
 static void scrap(void *sandbox)
 {
     g_autoptr(HeldSandbox) held = sandbox_hold(sandbox);
-    sandbox_scrap(held);
-}
-
-static LocalSandbox *make_warm(Snapshot *source, int64_t *ret_cost, GError **error)
-{
-    g_autofree char *id = id_new(WARM_PREFIX);
-    g_autoptr(HeldSandbox) sandbox = sandbox_new(id);
-    if (!sandbox_clone(sandbox, source, error) || !claim_prepare(sandbox, error) ||
-        !cgroup_set_background(sandbox->vm->jail->name, false, error)) {
-        sandbox_scrap(sandbox);
-        return NULL;
-    }
-    *ret_cost = cgroup_private_memory(sandbox->vm->jail->name);
-    return sandbox_ref(sandbox);
+    factory->scrap(held);
 }
 
 /* Returns false if no pool wanted one. */
@@ -129,7 +166,7 @@ static bool fill_one(void)
 
     g_autoptr(GError) error = NULL;
     int64_t cost = 0;
-    LocalSandbox *sandbox = make_warm(pool->source, &cost, &error);
+    LocalSandbox *sandbox = factory->make(pool->source, &cost, &error);
     SCOPE_LOCK(&lock);
     pool->filling--;
     if (sandbox) {
@@ -172,8 +209,9 @@ static void *run_filler(G_GNUC_UNUSED void *data)
     return NULL;
 }
 
-bool warm_start(GError **error)
+bool warm_start(const WarmFactory *new_factory, GError **error)
 {
+    factory = new_factory;
     fillers = g_ptr_array_new();
     for (guint i = 0; budget() > 0 && i < MAX(g_get_num_processors() / 4, 1); i++) {
         GThread *filler = g_thread_try_new("warm", run_filler, NULL, error);
@@ -208,7 +246,7 @@ void warm_give_way(void)
 {
     g_slist_free_full(take_surplus(true), scrap);
     spare_drop_all();
-    housekeeping_finish_burials();
+    housekeeping_finish_reaping();
 }
 
 void warm_stop(void)
@@ -262,7 +300,7 @@ HeldSandbox *warm_take(Snapshot *source)
         g_autoptr(HeldSandbox) sandbox = sandbox_hold(found);
         if (sandbox->vm && !jail_has_ended(sandbox->vm->jail))
             return g_steal_pointer(&sandbox);
-        sandbox_scrap(sandbox);
+        factory->scrap(sandbox);
     }
     return NULL;
 }

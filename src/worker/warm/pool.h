@@ -1,19 +1,34 @@
 /* Warm pools: for a snapshot, sandboxes that are restored, exercised once and paused, so that a
- * create only claims one. None is ever reused.
+ * create only claims one. Spare VMs are namespaces, cgroups and processes that wait for their
+ * files. They serve any restore of their shape, so they speed up a miss, a wake and a fork.
  *
- * A pool's size is the larger of what the operator set and of demand. Demand rises with each miss
- * and halves every few minutes without one. Pools stay within a memory budget, refill when creates
- * leave the CPU free, and are the first to go when the host is short. */
+ *   filling --> ready --> taken (see claim.h)
+ *      |          |
+ *      +----------+--> scrapped: it failed, is surplus, or the host is short of memory
+ *
+ * - A warm sandbox serves one caller. None returns to a pool.
+ * - It is neither in the registry nor admitted.
+ * - Its id has WARM_PREFIX, so the next worker discards one that a crash has left.
+ * - A pool fills to its target: the larger of the operator's size and of demand. Demand rises with
+ *   each miss, and halves every few minutes without one.
+ * - A sandbox is begun only if the ready and filling ones of all pools stay within the budget.
+ * - A pool keeps its snapshot, and is freed only when its target is 0 and none is filling.
+ * - One lock guards pools and spares. No VM is started or waited for under it. */
 #pragma once
 
 #include "worker/sandbox/sandbox.h"
 
-/* Starts the threads that refill. */
-bool warm_start(GError **error);
+/* How sandboxes are made and ended. That code lies above the pools, since it takes from them. */
+typedef struct {
+    /* A reference to a paused sandbox. *ret_cost is its private memory, in bytes. */
+    LocalSandbox *(*make)(Snapshot *source, int64_t *ret_cost, GError **error);
+    void (*scrap)(HeldSandbox *sandbox);
+} WarmFactory;
+
+/* Starts the threads that refill, which they do when creates leave the CPU free. */
+bool warm_start(const WarmFactory *factory, GError **error);
 /* Waits for them, and removes every warm sandbox and spare. */
 void warm_stop(void);
-/* Tells them that a spare has been taken. */
-void warm_kick(void);
 /* Call it every few seconds. */
 void warm_tend(void);
 /* Removes every warm sandbox and spare now, so that their memory is free when it returns. */
@@ -21,6 +36,8 @@ void warm_give_way(void);
 
 /* A warm sandbox of `source`, or NULL. */
 HeldSandbox *warm_take(Snapshot *source);
+/* NULL if none fits. Either way, later spares are made to fit. */
+Vm *spare_take(const Machine *machine, const Shape *shape);
 
 void warm_set_size(Snapshot *source, int64_t size);
 /* The result of pool.list. */

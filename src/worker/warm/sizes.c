@@ -1,11 +1,12 @@
 #include "worker/warm/sizes.h"
 
 #include "base/cleanup.h"
+#include "base/id.h"
 #include "base/log.h"
-#include "worker/runtime/runtime.h"
 #include "worker/sandbox/create.h"
 #include "worker/settings.h"
 #include "worker/state_dir.h"
+#include "worker/warm/claim.h"
 #include "worker/warm/pool.h"
 
 #define FORMAT 1
@@ -69,7 +70,7 @@ static void apply_or_log(const json_t *params)
         log_warning("cannot set up a warm pool: %s", error->message);
 }
 
-void warm_sizes_apply(const char *seed_image)
+static void *apply_stored(void *seed_image)
 {
     SCOPE_LOCK(&lock);
     auto_json json_t *seed =
@@ -83,4 +84,25 @@ void warm_sizes_apply(const char *seed_image)
     json_t *params = NULL;
     json_object_foreach (entries, key, params)
         apply_or_log(params);
+    return NULL;
+}
+
+static LocalSandbox *make_warm(Snapshot *source, int64_t *ret_cost, GError **error)
+{
+    g_autofree char *id = id_new(WARM_PREFIX);
+    g_autoptr(HeldSandbox) sandbox = sandbox_new(id);
+    if (!sandbox_clone(sandbox, source, error) || !claim_prepare(sandbox, error) ||
+        !cgroup_set_background(sandbox->vm->jail->name, false, error)) {
+        sandbox_scrap(sandbox);
+        return NULL;
+    }
+    *ret_cost = cgroup_private_memory(sandbox->vm->jail->name);
+    return sandbox_ref(sandbox);
+}
+
+bool warm_sizes_start(const char *seed_image, GError **error)
+{
+    static const WarmFactory factory = {make_warm, sandbox_scrap};
+    return warm_start(&factory, error) &&
+           thread_start("pool-sizes", apply_stored, (void *)seed_image, error);
 }

@@ -6,5 +6,6 @@
 
 /* Takes the parameters of pool.set. */
 bool warm_sizes_set(const json_t *params, GError **error);
-/* Applies the seed's default size and then the stored ones. May boot templates. */
-void warm_sizes_apply(const char *seed_image);
+/* Starts the pools. A thread applies the seed's default size and then the stored ones, which may
+ * boot templates. */
+bool warm_sizes_start(const char *seed_image, GError **error);

@@ -1,10 +1,10 @@
-#include "worker/capacity.h"
+#include "worker/sandbox/capacity.h"
 
 #include "base/cleanup.h"
 #include "base/file.h"
 #include "worker/jail/cgroup.h"
 #include "worker/settings.h"
-#include "worker/storage.h"
+#include "worker/snapshot/storage.h"
 
 #include <stdatomic.h>
 #include <string.h>

@@ -3,7 +3,7 @@
  * suspend every one of them. */
 #pragma once
 
-#include "worker/shape.h"
+#include "model/fields.h"
 
 /* Counts `memory_mib` as in use, or fails with ERROR_CAPACITY. */
 bool capacity_admit(int64_t memory_mib, GError **error);

@@ -1,18 +1,22 @@
-#include "worker/storage.h"
+#include "worker/snapshot/storage.h"
 
 #include "base/cleanup.h"
 #include "base/clock.h"
+#include "base/file.h"
 #include "base/id.h"
 #include "base/log.h"
 #include "base/thread.h"
 #include "base/tool.h"
-#include "worker/shape.h"
+#include "model/fields.h"
 #include "worker/state_dir.h"
 
 #include <fcntl.h>
 #include <linux/btrfs.h>
 #include <linux/fs.h>
 #include <linux/magic.h>
+#include <openssl/evp.h>
+#include <openssl/sha.h>
+#include <stdint.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
@@ -26,6 +30,7 @@
 #define BLOCK_SIZE_MAX 4096
 /* Left to the rest of the host, the database included. */
 #define HOST_MARGIN MIB(512)
+#define READ_SIZE (256 << 10)
 
 static bool has_image;
 /* btrfs's counters of the room that writes have claimed. Its statfs shows that only after a commit,
@@ -260,4 +265,37 @@ void storage_empty_trash(void)
         if (!tree_remove(path, &error))
             log_warning("%s", error->message);
     }
+}
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(EVP_MD_CTX, EVP_MD_CTX_free)
+
+char *digest_bytes(const void *data, size_t size)
+{
+    uint8_t digest[SHA256_DIGEST_LENGTH];
+    return hex_encode(SHA256(data, size, digest), sizeof digest);
+}
+
+/* Not mapped, since a bad block would then end the worker with SIGBUS. */
+char *digest_file(const char *path, GError **error)
+{
+    auto_fd int fd = file_open(path, O_RDONLY, 0, error);
+    if (fd < 0)
+        return NULL;
+    g_autoptr(EVP_MD_CTX) sum = EVP_MD_CTX_new();
+    g_autofree char *block = g_malloc(READ_SIZE);
+    bool is_good = sum && EVP_DigestInit(sum, EVP_sha256());
+    ssize_t count = 0;
+    while (is_good && (count = read(fd, block, READ_SIZE)) > 0)
+        is_good = EVP_DigestUpdate(sum, block, (size_t)count);
+    uint8_t digest[SHA256_DIGEST_LENGTH];
+    if (is_good && count == 0 && EVP_DigestFinal(sum, digest, NULL))
+        return hex_encode(digest, sizeof digest);
+    error_set_errno(error, "cannot read %s", path);
+    return NULL;
+}
+
+bool digest_is_valid(const char *text)
+{
+    uint8_t digest[SHA256_DIGEST_LENGTH];
+    return hex_decode(text, digest, sizeof digest);
 }

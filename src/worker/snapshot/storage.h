@@ -34,3 +34,9 @@ bool draft_publish(const Draft *draft, const char *path, GError **error);
 /* Durably moves a tree out of the way; storage_empty_trash does the slow part. */
 bool storage_discard(const char *path, GError **error);
 void storage_empty_trash(void);
+
+/* SHA-256, as lower-case hex. */
+char *digest_bytes(const void *data, size_t size);
+char *digest_file(const char *path, GError **error);
+/* True for 64 lower-case hex digits. */
+bool digest_is_valid(const char *text);

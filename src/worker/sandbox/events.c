@@ -1,4 +1,4 @@
-#include "worker/events.h"
+#include "worker/sandbox/events.h"
 
 #include "base/cleanup.h"
 

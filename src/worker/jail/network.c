@@ -1,4 +1,4 @@
-#include "worker/network.h"
+#include "worker/jail/network.h"
 
 #include "base/cleanup.h"
 #include "base/file.h"

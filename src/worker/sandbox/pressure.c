@@ -1,14 +1,15 @@
-#include "worker/disk_guard.h"
+#include "worker/sandbox/pressure.h"
 
-#include "base/cleanup.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/thread.h"
-#include "worker/capacity.h"
+#include "worker/sandbox/capacity.h"
+#include "worker/sandbox/events.h"
 #include "worker/sandbox/lifecycle.h"
 #include "worker/sandbox/registry.h"
 #include "worker/sandbox/save.h"
 #include "worker/settings.h"
+#include "worker/warm/pool.h"
 
 #define PERIOD MILLISECONDS(100)
 #define PERIOD_MAX SECONDS(1)
@@ -16,15 +17,14 @@
 #define FASTEST_FILLING MIB(8192)
 #define ALLOWANCE_MIN MIB(16)
 
-static GMutex lock;
-static GHashTable *watched; /* the ids of the sandboxes that have a thread */
+static void watch(const char *id);
+static Visitor watchers = {watch, .only_running = true};
 
 /* Together they may take a quarter of the reserve's fixed part. */
 static int64_t allowance(void)
 {
-    SCOPE_LOCK(&lock);
-    return MAX(MIB(worker_settings.disk_reserve_mib) / 4 / g_hash_table_size(watched),
-               ALLOWANCE_MIN);
+    int64_t count = (int64_t)registry_visits_under_way(&watchers);
+    return MAX(MIB(worker_settings.disk_reserve_mib) / 4 / count, ALLOWANCE_MIN);
 }
 
 /* A guest goes on writing while it is waited for: at full speed, as much again. */
@@ -65,43 +65,40 @@ static bool check(const char *id, int64_t *least)
     return false;
 }
 
-static void *watch(void *id)
+static void watch(const char *id)
 {
     for (int64_t least = INT64_MAX; check(id, &least);)
         g_usleep(PERIOD);
-    SCOPE_LOCK(&lock);
-    g_hash_table_remove(watched, id);
-    return NULL;
-}
-
-static void watch_running(void)
-{
-    auto_json json_t *statuses = registry_statuses();
-    SCOPE_LOCK(&lock);
-    for (size_t i = 0; i < json_array_size(statuses); i++) {
-        const json_t *status = json_array_get(statuses, i);
-        g_autofree char *id = g_strdup(json_get_string(status, "sandbox_id"));
-        /* A thread each, so that one whose lock is held shields no other. */
-        if (g_str_equal(json_get_string(status, "state"), sandbox_state_name(SANDBOX_RUNNING)) &&
-            !g_hash_table_contains(watched, id) && thread_start("disk-guard", watch, id, NULL))
-            g_hash_table_add(watched, g_steal_pointer(&id));
-    }
 }
 
 /* Looks more often the nearer the reserve is. */
-static void *run(G_GNUC_UNUSED void *data)
+static void *watch_disk(G_GNUC_UNUSED void *data)
 {
     for (;;) {
         int64_t spare = capacity_spare_disk();
         if (spare < 0)
-            watch_running();
+            registry_visit(&watchers);
         g_usleep(CLAMP(spare / (FASTEST_FILLING / SECONDS(1)), PERIOD, PERIOD_MAX));
     }
     return NULL;
 }
 
-bool disk_guard_start(GError **error)
+static void *watch_memory(G_GNUC_UNUSED void *data)
 {
-    watched = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    return thread_start("disk-guard", run, NULL, error);
+    for (;; g_usleep(PERIOD_MAX)) {
+        capacity_measure();
+        warm_tend();
+        if (capacity_has_headroom(1))
+            continue;
+        warm_give_way();
+        if (!capacity_has_headroom(1))
+            events_publish(json_pack("{s:s}", "type", "memory_pressure"));
+    }
+    return NULL;
+}
+
+bool pressure_start(GError **error)
+{
+    return thread_start("disk", watch_disk, NULL, error) &&
+           thread_start("memory", watch_memory, NULL, error);
 }
