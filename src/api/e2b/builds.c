@@ -6,7 +6,7 @@
 #include "api/ports/ingress.h"
 #include "base/id.h"
 #include "control/builds/blob.h"
-#include "control/builds/build.h"
+#include "control/builds/runner.h"
 #include "control/e2b/reservation.h"
 #include "control/node/node.h"
 #include "control/seal/seal.h"

@@ -3,8 +3,8 @@
 #include "api/query.h"
 #include "base/tool.h"
 #include "control/builds/blob.h"
-#include "control/builds/build.h"
-#include "control/builds/garbage.h"
+#include "control/builds/cache.h"
+#include "control/builds/runner.h"
 #include "control/node/node.h"
 #include "control/template/catalog.h"
 #include "http/sse.h"
@@ -201,7 +201,7 @@ static bool get_blob(ApiCall *call, GError **error)
 static bool prune(ApiCall *call, GError **error)
 {
     int64_t bytes = 0;
-    return garbage_prune(call->caller.organization_id, &bytes, error) &&
+    return cache_prune(call->caller.organization_id, &bytes, error) &&
            api_respond(call, 200, json_pack("{s:I}", "freed_bytes", bytes));
 }
 

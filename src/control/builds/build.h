@@ -1,5 +1,5 @@
-/* Builds: a plan goes in, and a release of a template comes out, or nothing. Each runs on a thread
- * of this process and stores no credentials, so one that a restart cuts short has failed.
+/* Builds: a plan goes in, and a release of a template comes out, or nothing. This module owns
+ * their rows, and runner.h carries them out.
  *
  * A build is a row of {id, template, state, steps_run, steps_cached, created_at, [completed_at],
  * [release_id, digest], [error, [error_place]]}. */
@@ -13,6 +13,8 @@
 #define BUILD_ID_PREFIX "bld_"
 /* On the bus, by build id: its row or its log has changed. */
 #define TOPIC_BUILD "build"
+#define TOPIC_BUILD_CANCELLATION "build-cancellation"
+#define BUILD_CANCELED "the build was canceled"
 
 typedef struct {
     const char *template; /* the name of one of the caller's */
@@ -28,11 +30,6 @@ typedef struct {
     bool is_forced;          /* runs each command anew */
 } BuildSpec;
 
-/* Fails the builds that the last process left, and starts collecting garbage. */
-bool builds_start(GError **error);
-
-/* Takes `plan`. Not inside a transaction. */
-json_t *build_submit(const Caller *caller, const BuildSpec *spec, Plan *plan, GError **error);
 json_t *build_get(const Caller *caller, const char *id, GError **error);
 /* The newest build that gave this release, or NULL. */
 char *build_id_of_release(const char *template_id, const char *release_id);
@@ -47,3 +44,17 @@ bool build_cancel(const Caller *caller, const char *id, GError **error);
  * build with an empty `log` has no more. */
 json_t *build_read_log(const Caller *caller, const char *id, int64_t position, Deadline deadline,
                        GError **error);
+
+/* For the runner. A build is pending, then running, and then has succeeded or failed. */
+bool build_insert(const Caller *caller, const char *id, const char *template_id, GError **error);
+bool build_set_running(const char *id, GError **error);
+/* The sandbox that it is using, or NULL. */
+bool build_set_sandbox(const char *id, const char *sandbox_id, GError **error);
+typedef struct {
+    int64_t steps_run, steps_cached;
+    const char *release_id, *digest; /* or: */
+    const char *error, *error_place;
+} BuildOutcome;
+/* One that has been canceled cannot succeed: that is ERROR_CONFLICT. */
+bool build_complete(const char *id, const BuildOutcome *outcome, GError **error);
+bool builds_forget(int64_t completed_before, GError **error);

@@ -62,10 +62,7 @@ static Operation *enqueue_create(Builder *builder, const Release *release, GErro
     g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
     g_autoptr(Operation) operation =
         transaction ? lifecycle_create(&builder->caller, &spec, error) : NULL;
-    bool is_queued = operation &&
-                     store_run(SQL("UPDATE builds SET sandbox_id = $2 WHERE id = $1",
-                                   SQL_TEXT(build_id), SQL_TEXT(operation->sandbox_id)),
-                               error) &&
+    bool is_queued = operation && build_set_sandbox(build_id, operation->sandbox_id, error) &&
                      store_commit(transaction, error);
     return is_queued ? g_steal_pointer(&operation) : NULL;
 }
@@ -97,9 +94,7 @@ bool build_sandbox_close(const char *build_id, GError **error)
                          " WHERE sandbox_id = (SELECT sandbox_id FROM builds WHERE id = $1)",
                          SQL_TEXT(build_id)),
                      error) &&
-           store_run(SQL("UPDATE builds SET sandbox_id = NULL WHERE id = $1", SQL_TEXT(build_id)),
-                     error) &&
-           store_commit(transaction, error);
+           build_set_sandbox(build_id, NULL, error) && store_commit(transaction, error);
 }
 
 static bool log_output(G_GNUC_UNUSED OutputChannel channel, const void *bytes, size_t size,
@@ -160,14 +155,14 @@ static json_t *capture(const char *id, void *data, GError **error)
     return reply ? edit_facts(reply, job->base) : NULL;
 }
 
-json_t *build_sandbox_run(Builder *builder, const Workpiece *workpiece, const json_t *command,
+json_t *build_sandbox_run(Builder *builder, const StageState *state, const json_t *command,
                           bool is_offline, const char *key, GError **error)
 {
-    Release release = {.image = json_get_string(workpiece->disk, "id"),
-                       .shape = workpiece->shape,
+    Release release = {.image = json_get_string(state->disk, "id"),
+                       .shape = state->shape,
                        .network_policy = is_offline ? NULL : builder->spec.network_policy,
                        .is_cold = true};
-    release.shape.disk_mib = workpiece_disk_mib(workpiece);
+    release.shape.disk_mib = stage_state_disk_mib(state);
     g_autoptr(Sandbox) sandbox = open_sandbox(builder, release, error);
     g_autoptr(GPtrArray) arguments = g_ptr_array_new();
     Command to_run = command_of(command, arguments);
@@ -179,7 +174,7 @@ json_t *build_sandbox_run(Builder *builder, const Workpiece *workpiece, const js
         return NULL;
     }
     g_autoptr(Operation) stop = lifecycle_act(sandbox, VERB_STOP, error);
-    Capture job = {builder, sandbox, workpiece->disk};
+    Capture job = {builder, sandbox, state->disk};
     auto_json json_t *disk =
         await(builder, stop, error) ? cache_make(&builder->cache, key, capture, &job, error) : NULL;
     return disk && build_sandbox_close(builder->cache.build_id, error) ? g_steal_pointer(&disk)
@@ -261,17 +256,17 @@ static bool await_ready(WarmUp *warm_up, const char *text, GError **error)
                 READY_TIMEOUT_MINUTES);
 }
 
-char *build_sandbox_warm_up(Builder *builder, const Workpiece *workpiece, const char *image,
+char *build_sandbox_warm_up(Builder *builder, const StageState *state, const char *image,
                             Shape *ret_shape, GError **error)
 {
     const BuildSpec *spec = &builder->spec;
     Release release = {
-        .image = image, .shape = workpiece->shape, .network_policy = spec->network_policy};
+        .image = image, .shape = state->shape, .network_policy = spec->network_policy};
     g_autoptr(Sandbox) sandbox = open_sandbox(builder, release, error);
     if (!sandbox)
         return NULL;
     g_autoptr(GString) last_probe = g_string_new(NULL);
-    WarmUp warm_up = {builder, sandbox->id, workpiece->settings, .last_probe = last_probe};
+    WarmUp warm_up = {builder, sandbox->id, state->settings, .last_probe = last_probe};
     bool is_ready = (!spec->start_command || start_service(&warm_up, spec->start_command, error)) &&
                     (spec->ready_command ? await_ready(&warm_up, spec->ready_command, error)
                                          : watch_service(&warm_up, START_GRACE, error));

@@ -6,12 +6,12 @@
 
 /* {arguments, env, cwd, [user]}, as the settings say. */
 json_t *build_sandbox_command(const json_t *settings, json_t *words, bool uses_shell);
-/* Runs it on a copy of the workpiece's disk, and puts that in the cache. */
-json_t *build_sandbox_run(Builder *builder, const Workpiece *workpiece, const json_t *command,
+/* Runs it on a copy of the stage's disk, and puts that in the cache. */
+json_t *build_sandbox_run(Builder *builder, const StageState *state, const json_t *command,
                           bool is_offline, const char *key, GError **error);
 
 /* Boots `image`, runs the start and ready commands, and returns the id of a checkpoint. */
-char *build_sandbox_warm_up(Builder *builder, const Workpiece *workpiece, const char *image,
+char *build_sandbox_warm_up(Builder *builder, const StageState *state, const char *image,
                             Shape *ret_shape, GError **error);
 /* Deletes the build's sandbox, if it has one, and gives up its checkpoints; a release that names
  * one keeps it. */

@@ -1,6 +1,9 @@
 #include "control/builds/cache.h"
 
 #include "base/id.h"
+#include "base/log.h"
+#include "control/builds/settings.h"
+#include "control/idle/uptime.h"
 #include "control/node/node.h"
 #include "model/template/plan.h"
 #include "rpc/image_methods.h"
@@ -8,7 +11,14 @@
 
 #include <string.h>
 
-#define KEY_FORMAT 1 /* raise it when a step would give another result */
+#define KEY_FORMAT 1             /* raise it when a step would give another result */
+#define UPLOAD_GRACE MINUTES(30) /* between an upload and the build that is to use it */
+
+/* A create names its image in its operation, whatever becomes of the release. */
+#define IS_NOT_NEEDED                                                                              \
+    " id NOT IN (SELECT file_id FROM build_pins) AND id NOT IN (SELECT image FROM releases)"       \
+    " AND NOT EXISTS (SELECT 1 FROM operations o WHERE o.completed_at IS NULL"                     \
+    " AND o.params_json LIKE '%' || build_files.id || '%')"
 
 char *cache_key(json_t *inputs)
 {
@@ -112,4 +122,82 @@ bool cache_verify(const CacheUser *user, GError **error)
             return false;
     }
     return true;
+}
+
+bool cache_unpin_all(const char *build_id, GError **error)
+{
+    return store_run(SQL("DELETE FROM build_pins WHERE build_id = $1", SQL_TEXT(build_id)), error);
+}
+
+bool cache_drop_unreleased(const char *id, GError **error)
+{
+    return store_run(SQL("UPDATE build_files SET state = 'unused' WHERE id = $1"
+                         " AND id NOT IN (SELECT image FROM releases)",
+                         SQL_TEXT(id)),
+                     error);
+}
+
+/* Another replica may still be making a file, unless that is older than any build or upload. */
+bool cache_drop_half_made(GError **error)
+{
+    int64_t horizon = store_is_shared()
+                          ? uptime_ago(MINUTES(build_settings.timeout_minutes) + HOURS(24))
+                          : INT64_MAX;
+    return store_run(
+        SQL("UPDATE build_files SET state = 'unused' WHERE state = 'making' AND used_at < $1",
+            SQL_INT(horizon)),
+        error);
+}
+
+bool cache_trim(GError **error)
+{
+    return store_run(SQL("UPDATE build_files SET state = 'unused' WHERE id IN (SELECT id FROM"
+                         " (SELECT id, used_at, sum(size_bytes) OVER"
+                         " (PARTITION BY organization_id ORDER BY used_at DESC, id) AS total"
+                         " FROM build_files WHERE state = 'ready' AND" IS_NOT_NEEDED ") AS spare"
+                         " WHERE used_at < $1 AND (used_at < $2 OR total > $3))",
+                         SQL_INT(uptime_ago(UPLOAD_GRACE)),
+                         SQL_INT(uptime_ago(build_settings.cache_days * HOURS(24))),
+                         SQL_INT(build_settings.cache_mib << 20)),
+                     error);
+}
+
+/* Nothing comes to need an unused file again, since no build can find it. */
+bool cache_remove_unused(const char *organization_id, int64_t *ret_bytes, GError **error)
+{
+    auto_json json_t *files =
+        store_rows(SQL("SELECT id, node_id, size_bytes FROM build_files WHERE state = 'unused'"
+                       " AND organization_id = coalesce($1, organization_id) AND" IS_NOT_NEEDED,
+                       SQL_TEXT(organization_id)),
+                   error);
+    auto_json json_t *failed_nodes = json_object(); /* they must not hold up the others */
+    for (size_t i = 0; i < json_array_size(files); i++) {
+        const json_t *file = json_array_get(files, i);
+        const char *id = json_get_string(file, "id");
+        const char *node_id = json_get_string(file, "node_id");
+        if (json_object_get(failed_nodes, node_id))
+            continue;
+        g_autoptr(GError) cause = NULL;
+        json_decref(
+            node_call(node_id, WORKER_IMAGE_DELETE, json_pack("{s:s}", "name", id), &cause));
+        if (cause && !error_is(cause, ERROR_NOT_FOUND)) {
+            log_warning("cannot remove %s from %s: %s", id, node_id, cause->message);
+            json_object_set(failed_nodes, node_id, json_true());
+            continue;
+        }
+        if (!store_run(SQL("DELETE FROM build_files WHERE id = $1", SQL_TEXT(id)), error))
+            return false;
+        *ret_bytes += json_get_int(file, "size_bytes");
+    }
+    return files != NULL;
+}
+
+bool cache_prune(const char *organization_id, int64_t *ret_bytes, GError **error)
+{
+    *ret_bytes = 0;
+    return store_run(SQL("UPDATE build_files SET state = 'unused'"
+                         " WHERE organization_id = $1 AND state = 'ready' AND" IS_NOT_NEEDED,
+                         SQL_TEXT(organization_id)),
+                     error) &&
+           cache_remove_unused(organization_id, ret_bytes, error);
 }

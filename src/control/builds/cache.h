@@ -24,3 +24,16 @@ json_t *cache_make(const CacheUser *user, const char *key, CacheMaker make, void
                    GError **error);
 /* Drops from the cache what the node has lost. */
 bool cache_verify(const CacheUser *user, GError **error);
+
+/* A file goes from making to ready to unused, and is then removed unless something needs it. */
+bool cache_unpin_all(const char *build_id, GError **error);
+/* For the image of a release that has been deleted. Another release may still have it. */
+bool cache_drop_unreleased(const char *id, GError **error);
+/* Drops what an earlier process did not finish. */
+bool cache_drop_half_made(GError **error);
+/* Drops what is too old, or past the size that the settings allow. */
+bool cache_trim(GError **error);
+/* For one organization, or all for NULL. Adds the files' size to *ret_bytes. */
+bool cache_remove_unused(const char *organization_id, int64_t *ret_bytes, GError **error);
+/* Now empties an organization's build cache, except for what a release or a build is using. */
+bool cache_prune(const char *organization_id, int64_t *ret_bytes, GError **error);

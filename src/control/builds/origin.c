@@ -1,65 +1,40 @@
-/* Where a stage starts. */
-#include "control/builds/builder.h"
+#include "control/builds/origin.h"
+
 #include "control/builds/edit.h"
 #include "control/builds/registry.h"
 #include "control/template/template.h"
 #include "model/template_reference.h"
 
-#define DEFAULT_DISK_MIB 8192
 #define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
-Workpiece *workpiece_copy(const Workpiece *workpiece)
-{
-    Workpiece *copy = g_memdup2(workpiece, sizeof *workpiece);
-    json_incref(copy->disk);
-    copy->settings = json_deep_copy(workpiece->settings);
-    copy->arguments = json_copy(workpiece->arguments);
-    return copy;
-}
-
-void workpiece_free(Workpiece *workpiece)
-{
-    if (!workpiece)
-        return;
-    json_decref(workpiece->disk);
-    json_decref(workpiece->settings);
-    json_decref(workpiece->arguments);
-    g_free(workpiece);
-}
-
-int64_t workpiece_disk_mib(const Workpiece *workpiece)
-{
-    return workpiece->shape.disk_mib ? workpiece->shape.disk_mib : DEFAULT_DISK_MIB;
-}
-
 /* Takes `settings`. */
-static Workpiece *start_empty(Builder *builder, json_t *settings, Shape defaults, GError **error)
+static StageState *start_empty(Builder *builder, json_t *settings, Shape defaults, GError **error)
 {
-    g_autoptr(Workpiece) workpiece = g_new(Workpiece, 1);
-    *workpiece = (Workpiece){NULL, settings, json_object(),
-                             shape_fill(builder->spec.shape, defaults), builder->spec.is_forced};
+    g_autoptr(StageState) state = g_new(StageState, 1);
+    *state = (StageState){NULL, settings, json_object(), shape_fill(builder->spec.shape, defaults),
+                          builder->spec.is_forced};
     json_t *env = json_object_get(settings, "env");
     if (!json_object_get(env, "PATH"))
         json_object_set_new(env, "PATH", json_string(DEFAULT_PATH));
     /* Unless it is told, the agent prefers an account named `user`. */
     if (!json_object_get(settings, "user"))
         json_object_set_new(settings, "user", json_string("root"));
-    workpiece->disk = edit_blank_disk(builder, workpiece_disk_mib(workpiece), error);
-    return workpiece->disk ? g_steal_pointer(&workpiece) : NULL;
+    state->disk = edit_blank_disk(builder, stage_state_disk_mib(state), error);
+    return state->disk ? g_steal_pointer(&state) : NULL;
 }
 
-static Workpiece *from_release(Builder *builder, const Release *release, GError **error)
+static StageState *from_release(Builder *builder, const Release *release, GError **error)
 {
     build_log_step(builder->log, "using the template %s@%s", release->template, release->digest);
     json_t *settings = json_pack("{s:o, s:s*, s:s*, s:O*}", "env",
                                  release->env ? json_copy(release->env) : json_object(), "user",
                                  release->default_user, "workdir", release->workdir, "shell",
                                  json_object_get(release->row, "shell_json"));
-    g_autoptr(Workpiece) workpiece = start_empty(builder, settings, release->shape, error);
-    bool is_ready = workpiece && cache_pin(&builder->cache, release->image, error) &&
-                    edit_disk(builder, &workpiece->disk, json_pack("{s:s}", "action", "clone"),
+    g_autoptr(StageState) state = start_empty(builder, settings, release->shape, error);
+    bool is_ready = state && cache_pin(&builder->cache, release->image, error) &&
+                    edit_disk(builder, &state->disk, json_pack("{s:s}", "action", "clone"),
                               release->image, error);
-    return is_ready ? g_steal_pointer(&workpiece) : NULL;
+    return is_ready ? g_steal_pointer(&state) : NULL;
 }
 
 static json_t *obtain_layer(Builder *builder, Registry *registry, const char *digest,
@@ -93,28 +68,28 @@ static bool apply_layer(Builder *builder, Registry *registry, const char *digest
 }
 
 /* `registry` is NULL for layers that were uploaded, and `layers` for none at all. */
-static Workpiece *from_layers(Builder *builder, const json_t *config, const GPtrArray *layers,
-                              Registry *registry, GError **error)
+static StageState *from_layers(Builder *builder, const json_t *config, const GPtrArray *layers,
+                               Registry *registry, GError **error)
 {
     json_t *settings = image_settings_from_config(config, error);
-    g_autoptr(Workpiece) workpiece =
+    g_autoptr(StageState) state =
         settings ? start_empty(builder, settings, (Shape){0}, error) : NULL;
-    if (!workpiece)
+    if (!state)
         return NULL;
     for (size_t i = 0; layers && i < layers->len; i++)
         if (!builder_check(builder, error) ||
-            !apply_layer(builder, registry, layers->pdata[i], &workpiece->disk, error))
+            !apply_layer(builder, registry, layers->pdata[i], &state->disk, error))
             return NULL;
     const char *workdir = json_get_string(settings, "workdir");
     if (!workdir)
         json_object_set_new(settings, "workdir", json_string("/"));
-    else if (!edit_disk(builder, &workpiece->disk,
+    else if (!edit_disk(builder, &state->disk,
                         json_pack("{s:s, s:s}", "action", "folder", "path", workdir), NULL, error))
         return NULL;
-    return g_steal_pointer(&workpiece);
+    return g_steal_pointer(&state);
 }
 
-static Workpiece *from_registry(Builder *builder, const char *reference, GError **error)
+static StageState *from_registry(Builder *builder, const char *reference, GError **error)
 {
     g_autoptr(Registry) registry =
         registry_new(reference, builder->spec.logins, builder_check, builder, error);
@@ -122,11 +97,11 @@ static Workpiece *from_registry(Builder *builder, const char *reference, GError 
         return NULL;
     g_auto(ImageManifest) manifest = {0};
     auto_json json_t *config = registry_read_image(registry, &manifest, error);
-    Workpiece *workpiece =
+    StageState *state =
         config ? from_layers(builder, config, manifest.layers, registry, error) : NULL;
-    if (!workpiece)
+    if (!state)
         error_prefix(error, "%s", reference);
-    return workpiece;
+    return state;
 }
 
 /* `space template build python` with `FROM python` means the image, the second time too. */
@@ -137,7 +112,7 @@ static bool may_be_template(const Builder *builder, const char *origin)
            !g_str_equal(reference.name, builder->spec.template);
 }
 
-static Workpiece *from_any(Builder *builder, const char *origin, GError **error)
+static StageState *from_any(Builder *builder, const char *origin, GError **error)
 {
     if (g_str_equal(origin, "scratch"))
         return from_layers(builder, NULL, NULL, NULL, error);
@@ -153,8 +128,8 @@ static Workpiece *from_any(Builder *builder, const char *origin, GError **error)
     return NULL;
 }
 
-Workpiece *origin_open(Builder *builder, OriginKind kind, const char *origin,
-                       const GPtrArray *layers, GError **error)
+StageState *origin_open(Builder *builder, OriginKind kind, const char *origin,
+                        const GPtrArray *layers, GError **error)
 {
     if (kind == ORIGIN_TEMPLATE) {
         g_autoptr(Release) release =

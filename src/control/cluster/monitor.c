@@ -7,7 +7,7 @@
 #include "control/node/roster.h"
 #include "control/operation/moves.h"
 #include "control/operation/runner.h"
-#include "control/template/template.h"
+#include "control/template/catalog.h"
 #include "store/bus.h"
 #include "store/store.h"
 
@@ -128,7 +128,7 @@ bool monitor_review_seed(GError **error)
             " AND tags.name = 'latest' AND n.is_lost = 0) ORDER BY id LIMIT 1"),
         error);
     const char *image = json_get_string(row, "seed_image");
-    return row && (!image || template_register_seed(image, error));
+    return row && (!image || catalog_register_seed(image, error));
 }
 
 static void *tend_forever(void *node_changes)

@@ -9,7 +9,7 @@
 #include "control/operation/moves.h"
 #include "control/operation/runner.h"
 #include "control/sandbox/snapshot.h"
-#include "control/template/template.h"
+#include "control/template/catalog.h"
 #include "control/tenancy/organization.h"
 #include "rpc/cluster_methods.h"
 #include "store/store.h"
@@ -185,7 +185,7 @@ static bool on_connect(const json_t *info, GError **error)
 {
     const char *seed = json_get_string(info, "seed_image");
     return (nodes_are_remote() ? monitor_review_seed(error)
-                               : !seed || template_register_seed(seed, error)) &&
+                               : !seed || catalog_register_seed(seed, error)) &&
            dialer_service_start(json_get_string(info, "node_id"), error);
 }
 

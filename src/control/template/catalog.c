@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/id.h"
+#include "control/builds/cache.h"
 #include "control/sandbox/snapshot.h"
 #include "model/template_reference.h"
 #include "store/store.h"
@@ -184,10 +185,7 @@ static bool delete_releases(const char *template_id, const char *release_id, GEr
                        SQL_TEXT(template_id), SQL_TEXT(release_id)),
                    error);
     for (size_t i = 0; i < json_array_size(deleted); i++)
-        if (!store_run(SQL("UPDATE build_files SET state = 'unused' WHERE id = $1"
-                           " AND id NOT IN (SELECT image FROM releases)",
-                           SQL_TEXT(json_get_string(json_array_get(deleted, i), "image"))),
-                       error))
+        if (!cache_drop_unreleased(json_get_string(json_array_get(deleted, i), "image"), error))
             return false;
     store_notify(TOPIC_SNAPSHOTS, "");
     return deleted != NULL;
@@ -271,4 +269,75 @@ bool catalog_delete_release(const Caller *caller, const char *release_id, GError
     const char *template_id = json_get_string(release, "template_id");
     return release && delete_releases(template_id, release_id, error) &&
            touch(template_id, error) && store_commit(transaction, error);
+}
+
+json_t *catalog_add_release(const NewRelease *release, GError **error)
+{
+    const json_t *settings = release->settings;
+    g_autofree char *id = id_new(RELEASE_ID_PREFIX);
+    auto_json json_t *shape = shape_to_json(release->shape);
+    return store_row(
+        SQL("INSERT INTO releases (id, template_id, digest, inputs, image, snapshot_id, node_id,"
+            " shape_json, env_json, default_user, workdir, shell_json, size_bytes, created_at,"
+            " used_at, start_command, ready_command)"
+            " VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $14, $15, $16)"
+            " ON CONFLICT (template_id, digest) DO UPDATE SET used_at = $14 RETURNING id, digest",
+            SQL_TEXT(id), SQL_TEXT(release->template_id), SQL_TEXT(release->digest),
+            SQL_TEXT(release->inputs), SQL_TEXT(release->image), SQL_TEXT(release->snapshot_id),
+            SQL_TEXT(release->node_id), SQL_JSON(shape), SQL_JSON(json_object_get(settings, "env")),
+            SQL_TEXT(json_get_string(settings, "user")),
+            SQL_TEXT(json_get_string(settings, "workdir")),
+            SQL_JSON(json_object_get(settings, "shell")), SQL_INT(release->size_bytes),
+            SQL_INT(clock_now()), SQL_TEXT(release->start_command),
+            SQL_TEXT(release->ready_command)),
+        error);
+}
+
+bool catalog_describe(const char *template_id, const char *description, GError **error)
+{
+    return store_run(
+        SQL("UPDATE templates SET description = coalesce($2, description) WHERE id = $1",
+            SQL_TEXT(template_id), SQL_TEXT(description)),
+        error);
+}
+
+bool catalog_forget_releases(int64_t horizon, GError **error)
+{
+    int64_t now = clock_now();
+    store_notify(TOPIC_SNAPSHOTS, "");
+    return store_run(SQL("UPDATE releases SET used_at = $1 WHERE used_at < $2 AND (EXISTS"
+                         " (SELECT 1 FROM tags t WHERE t.template_id = releases.template_id"
+                         " AND t.digest = releases.digest)"
+                         " OR digest IN (SELECT template_digest FROM sandboxes"
+                         " WHERE deleted_at IS NULL OR deleted_at > releases.used_at))",
+                         SQL_INT(now), SQL_INT(now - HOURS(1))),
+                     error) &&
+           store_run(SQL("DELETE FROM releases WHERE used_at < $1", SQL_INT(horizon)), error);
+}
+
+bool catalog_register_seed(const char *image, GError **error)
+{
+    int64_t now = clock_now();
+    g_autofree char *new_id = id_new("tpl_");
+    g_autoptr(Transaction) transaction = store_begin(STORE_LAZY, error);
+    if (!transaction)
+        return false;
+    auto_json json_t *template = store_row(
+        SQL("INSERT INTO templates (id, organization_id, name, description, created_at, updated_at)"
+            " VALUES ($1, '', 'seed', 'Debian with bash, Python, git and curl', $2, $2)"
+            " ON CONFLICT (organization_id, name) DO UPDATE SET name = 'seed' RETURNING id",
+            SQL_TEXT(new_id), SQL_INT(now)),
+        error);
+    const char *id = json_get_string(template, "id");
+    return template &&
+           store_run(
+               SQL("INSERT INTO releases (template_id, digest, image, default_user, created_at)"
+                   " VALUES ($1, $2, $2, 'user', $3) ON CONFLICT DO NOTHING",
+                   SQL_TEXT(id), SQL_TEXT(image), SQL_INT(now)),
+               error) &&
+           store_run(SQL("INSERT INTO tags (template_id, name, digest) VALUES ($1, 'latest', $2)"
+                         " ON CONFLICT (template_id, name) DO UPDATE SET digest = $2",
+                         SQL_TEXT(id), SQL_TEXT(image)),
+                     error) &&
+           store_commit(transaction, error);
 }

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "control/tenancy/auth.h"
+#include "model/fields.h"
 
 #define RELEASE_ID_PREFIX "rel_"
 
@@ -36,6 +37,23 @@ bool catalog_tag(const Caller *caller, const char *release_id, const char *tag, 
 bool catalog_untag(const Caller *caller, const char *name, const char *tag, GError **error);
 /* With its tags. */
 bool catalog_delete_release(const Caller *caller, const char *release_id, GError **error);
+
+/* What a build has made. */
+typedef struct {
+    const char *template_id, *digest, *inputs, *image, *snapshot_id, *node_id;
+    const char *start_command, *ready_command;
+    const json_t *settings; /* {env, [user], [workdir], [shell]} */
+    Shape shape;
+    int64_t size_bytes;
+} NewRelease;
+/* Returns {id, digest}, also if the template has it already. */
+json_t *catalog_add_release(const NewRelease *release, GError **error);
+/* NULL leaves the description as it is. */
+bool catalog_describe(const char *template_id, const char *description, GError **error);
+/* Deletes those that have had neither a tag nor a sandbox since `horizon`. */
+bool catalog_forget_releases(int64_t horizon, GError **error);
+/* Makes `image` the latest release of the shared template `seed`. */
+bool catalog_register_seed(const char *image, GError **error);
 
 bool catalog_check_tags(const json_t *tags, GError **error);
 /* Accepts NULL. */

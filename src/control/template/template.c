@@ -1,7 +1,5 @@
 #include "control/template/template.h"
 
-#include "base/clock.h"
-#include "base/id.h"
 #include "model/template_reference.h"
 #include "store/store.h"
 
@@ -84,31 +82,4 @@ Release *template_resolve(const char *organization_id, const char *text, GError 
     return template ? release_from_row(
                           find_release(json_get_string(template, "id"), &reference, text, error))
                     : NULL;
-}
-
-bool template_register_seed(const char *image, GError **error)
-{
-    int64_t now = clock_now();
-    g_autofree char *new_id = id_new("tpl_");
-    g_autoptr(Transaction) transaction = store_begin(STORE_LAZY, error);
-    if (!transaction)
-        return false;
-    auto_json json_t *template = store_row(
-        SQL("INSERT INTO templates (id, organization_id, name, description, created_at, updated_at)"
-            " VALUES ($1, '', 'seed', 'Debian with bash, Python, git and curl', $2, $2)"
-            " ON CONFLICT (organization_id, name) DO UPDATE SET name = 'seed' RETURNING id",
-            SQL_TEXT(new_id), SQL_INT(now)),
-        error);
-    const char *id = json_get_string(template, "id");
-    return template &&
-           store_run(
-               SQL("INSERT INTO releases (template_id, digest, image, default_user, created_at)"
-                   " VALUES ($1, $2, $2, 'user', $3) ON CONFLICT DO NOTHING",
-                   SQL_TEXT(id), SQL_TEXT(image), SQL_INT(now)),
-               error) &&
-           store_run(SQL("INSERT INTO tags (template_id, name, digest) VALUES ($1, 'latest', $2)"
-                         " ON CONFLICT (template_id, name) DO UPDATE SET digest = $2",
-                         SQL_TEXT(id), SQL_TEXT(image)),
-                     error) &&
-           store_commit(transaction, error);
 }

@@ -27,5 +27,3 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Release, release_free)
 /* The organization's own template hides a shared one of the same name. No such template is
  * ERROR_NOT_FOUND; no such release of it, ERROR_PRECONDITION. */
 Release *template_resolve(const char *organization_id, const char *text, GError **error);
-/* Makes `image` the latest release of the shared template `seed`. */
-bool template_register_seed(const char *image, GError **error);
