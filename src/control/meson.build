@@ -23,6 +23,7 @@ control_dep = declare_dependency(
     'cluster/monitor.c',
     'e2b/record.c',
     'e2b/reservation.c',
+    'e2b/snapshot.c',
     'egress/authority.c',
     'egress/credential.c',
     'egress/dialer_service.c',

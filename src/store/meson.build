@@ -17,6 +17,7 @@ migrations = custom_target('migrations', output: 'migrations.c',
   'migrations/0042_fleet.sql',
   'migrations/0055_secret_scopes.sql',
   'migrations/0060_uptime.sql',
+  'migrations/0070_e2b_snapshots.sql',
 ))
 
 store_deps = [base_dep, dependency('sqlite3', version: '>=3.35'), dependency('libpq', version: '>=14')]

@@ -64,6 +64,7 @@ enum {
     FILE_FOLLOW = 1 << 2,    /* read a tree: if the path is a link, take what it leads to */
     FILE_ENTRIES = 1 << 3,   /* watch: describe the file with each change */
     FILE_TREE = 1 << 4,      /* write: the path is a directory, which all entries stay inside */
+    FILE_OWNERS = 1 << 5,    /* watch: tell that an upload gave a new file its owner, as E2B does */
 };
 
 enum {

@@ -3,7 +3,6 @@
 import base64
 import gzip
 import hashlib
-import json
 import os
 import signal
 import time
@@ -90,6 +89,9 @@ def test_the_audit_log_has_the_call_but_not_the_id(api, rest):
             400,
             "too many ranges",
         ),
+        ({"network": {"exposeLocalhostPorts": False}}, 400, "is not supported"),
+        ({"network": {"denyOut": ["203.0.113.0/24"], "allowOut": ["a.test"]}}, 400, "0.0.0.0/0"),
+        ({"memoryMB": 1}, 400, "memory"),
         ({"timeout": -1}, 400, "timeout"),
         ({"templateID": "code-interpreter-v1"}, 404, "space template interpreter"),
         ({"templateID": "base:nothing"}, 404, "no release"),
@@ -223,18 +225,13 @@ def test_what_needs_no_token_is_small(box):
 
 
 def test_a_watcher_with_too_many_changes_says_so(box):
-    def call(method, message):
-        body = json.dumps(message).encode()
-        path = f"/filesystem.Filesystem/{method}"
-        return box.request("POST", path, body, Content_Type="application/json").json
-
     deep = "/".join(["\x01" * 250] * 15)
     assert box.sh(f"mkdir -p /tmp/watched/{deep}") == 0
-    watcher = call("CreateWatcher", {"path": "/tmp/watched", "recursive": True})
+    watcher = box.filesystem("CreateWatcher", {"path": "/tmp/watched", "recursive": True})
     assert box.sh(f"cd /tmp/watched/{deep} && : >one") == 0
-    assert call("GetWatcherEvents", watcher)["events"][0]["name"] == f"{deep}/one"
+    assert box.filesystem("GetWatcherEvents", watcher)["events"][0]["name"] == f"{deep}/one"
     assert box.sh(f"cd /tmp/watched/{deep} && for n in $(seq 800); do : >$n; done") == 0
-    assert "over 16 MiB" in call("GetWatcherEvents", watcher)["message"]
+    assert "over 16 MiB" in box.filesystem("GetWatcherEvents", watcher)["message"]
 
 
 def test_off_loopback_ports_need_a_token_or_consent_and_the_ceiling_holds(make_daemon):
@@ -244,10 +241,13 @@ def test_off_loopback_ports_need_a_token_or_consent_and_the_ceiling_holds(make_d
     for network in (
         {"allowPublicTraffic": True},
         {"denyOut": ["0.0.0.0/0"], "allowOut": ["a.test"]},
+        {"allowOut": ["a.test"]},
     ):
         assert (
             rest("POST", "/v2/sandboxes", {"templateID": "base", "network": network}).status == 403
         )
+    with rest.sandbox(network={"allowOut": ["example.com"]}) as box:
+        assert policy_of(daemon.api, {})["egress"]["default_action"] == "deny"
     with rest.sandbox() as box:
         egress = policy_of(daemon.api, {})["egress"]
         assert (egress["default_action"], egress["allow"]) == ("deny", [{"domain": "example.com"}])
@@ -287,6 +287,13 @@ def test_a_timeout_can_pause_and_traffic_resume(rest):
         assert rest("GET", box.path).json["state"] == "running"
         logs = rest("GET", f"/v2{box.path}/logs").json["logs"]
         assert [entry["message"] for entry in logs][-1] == "wake: succeeded"
+        for query, wanted in [
+            ("direction=backward&limit=2", ["wake: succeeded", "suspend: succeeded"]),
+            ("search=susp", ["suspend: succeeded"]),
+            ("level=error", []),
+        ]:
+            logs = rest("GET", f"/v2{box.path}/logs?{query}").json["logs"]
+            assert [entry["message"] for entry in logs] == wanted
 
 
 def test_a_resume_without_memory_boots_the_disk(rest):
@@ -375,10 +382,71 @@ def test_a_name_that_fits_a_template_and_a_snapshot_deletes_neither(api, rest, b
     assert rest("POST", "/v3/templates", {"name": "e2b-twin"}).status == 202
     assert rest("DELETE", "/templates/e2b-twin").status == 409
     assert rest("GET", "/snapshots?name=e2b-twin").json == [made]
+    assert rest("GET", "/snapshots?name=e2b-twin:default").json == [made]
     assert rest("DELETE", f"/templates/{made['snapshotID']}").status == 204
     assert api.request("GET", "/v1/templates/e2b-twin").status == 200
     assert rest("DELETE", "/templates/e2b-twin").status == 204
     assert api.request("GET", "/v1/templates/e2b-twin").status == 404
+
+
+def test_a_snapshot_cannot_take_a_templates_name(rest, box):
+    assert rest("POST", f"{box.path}/snapshots", {"name": "base"}).status == 409
+
+
+def test_deleting_by_name_spares_the_checkpoints_of_other_apis(api, rest, box, sandbox):
+    sandbox.act("checkpoint", {"label": "e2b-namesake", "disk_only": True})
+    (native,) = rest("GET", "/snapshots?name=e2b-namesake").json
+    request = {"name": "e2b-namesake", "memory": False}
+    assert rest("POST", f"{box.path}/snapshots", request).status == 201
+    assert rest("DELETE", "/templates/e2b-namesake").status == 204
+    assert rest("GET", "/snapshots?name=e2b-namesake").json == [native]
+    assert rest("DELETE", f"/templates/{native['snapshotID']}").status == 204
+
+
+def test_a_refresh_puts_the_timeout_off_and_never_nearer(rest):
+    with rest.sandbox(timeout=600) as box:
+        for duration in (3600, 1):
+            assert rest("POST", f"{box.path}/refreshes", {"duration": duration}).status == 204
+            assert 3000 < seconds_until(rest("GET", box.path).json["endAt"]) <= 3600
+
+
+def test_envd_tells_the_variables_and_the_usage(rest, box):
+    assert box.request("GET", "/envs").json["E2B_SANDBOX_ID"] == box.id
+    usage = box.request("GET", "/metrics").json
+    assert 0 < usage["mem_used_mib"] < usage["mem_total_mib"] <= box.reply["memoryMB"]
+    assert usage["cpu_count"] == box.reply["cpuCount"]
+    for path in ("/envs", "/metrics"):
+        assert box.request("GET", path, X_Access_Token=None).status == 401
+
+
+def test_an_upload_has_the_events_of_e2bs(box):
+    box.filesystem("MakeDir", {"path": "uploads"})
+    watcher = box.filesystem("CreateWatcher", {"path": "uploads"})
+    for kinds in (["CREATE", "CHMOD", "WRITE"], ["WRITE"]):
+        assert box.request("POST", "/files?path=uploads/a", b"text").status == 200
+        events = box.filesystem("GetWatcherEvents", watcher)["events"]
+        assert events == [{"name": "a", "type": f"EVENT_TYPE_{kind}"} for kind in kinds]
+
+
+@pytest.mark.slow
+def test_a_create_chooses_the_size_and_a_connect_cannot(rest):
+    with rest.sandbox(cpuCount=2, memoryMB=512) as box:
+        assert (box.reply["cpuCount"], box.reply["memoryMB"]) == (2, 512)
+        usage = box.request("GET", "/metrics").json
+        assert usage["cpu_count"] == 2
+        assert 384 < usage["mem_total_mib"] <= 512
+        assert rest("POST", f"/v2{box.path}/connect", {"memoryMB": 512}).status == 200
+        assert rest("POST", f"/v2{box.path}/connect", {"memoryMB": 1024}).status == 400
+
+
+@pytest.mark.parametrize("flag", ["--max-sandboxes=1", "--memory-headroom-mib=1000000"])
+def test_a_full_server_answers_as_a_full_team(make_daemon, flag):
+    daemon = make_daemon(flag)
+    if "max" in flag:
+        daemon.api.create()
+    refusal = Rest(daemon.api)("POST", "/v2/sandboxes", {"templateID": "base"})
+    assert refusal.status == 429
+    assert "maximum number of concurrent sandboxes" in refusal.json["message"]
 
 
 def test_base_is_the_seed_until_a_build_of_that_name_succeeds(api):

@@ -1,36 +1,12 @@
 """The code interpreter, through its official SDKs."""
 
 import base64
-import hashlib
-import sys
-from pathlib import Path
 
 import pytest
 
-from support import host, store
-from support.e2b import node, pointed_at
+from support.e2b import interpreter_packages, node, pointed_at
 
 pytestmark = pytest.mark.slow
-
-REQUIREMENTS = host.ROOT / "src/cli/template/interpreter/requirements.txt"
-PYTHON = "/usr/bin/python3"  # the seed is of the host's Debian release
-
-
-def packages():
-    """The template's packages, installed and compiled here: a guest is slow at both."""
-    key = REQUIREMENTS.read_bytes() + host.run(PYTHON, "--version").encode()
-    folder = store.CACHE / f"interpreter-{hashlib.sha256(key).hexdigest()[:12]}"
-    with store.locked("interpreter"):
-        if not folder.exists():
-            draft = folder.with_suffix(".new")
-            install = [Path(sys.executable).with_name("uv"), "pip", "install", "--python", PYTHON]
-            options = ["--system-certs", "--no-cache", "--target", draft, "-r", REQUIREMENTS]
-            host.run(*host.with_network(*install, *options))
-            (draft / ".dockerignore").write_text("*/tests\n")
-            compile_all = [PYTHON, "-E", "-m", "compileall", "-qj0", "-x", "/tests/|_vendored|jedi"]
-            host.run(*compile_all, "--invalidation-mode=unchecked-hash", draft)
-            draft.rename(folder)
-    return folder
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -38,7 +14,7 @@ def sdk(make_module_daemon):
     import e2b_code_interpreter
 
     daemon = make_module_daemon()
-    daemon.cli("template", "interpreter", "--packages", packages(), timeout=1800)
+    daemon.cli("template", "interpreter", "--packages", interpreter_packages(), timeout=1800)
     with pointed_at(daemon):
         yield e2b_code_interpreter
 

@@ -51,6 +51,27 @@ def test_the_examples():
     assert node("--input-type=module", source=source) == "hello, world\n"
 
 
+def test_a_build_is_found_by_its_id(e2b):
+    first, second = (
+        e2b.Template.build(e2b.Template().from_base_image().set_workdir(place), "twice").build_id
+        for place in ("/srv", "/opt")
+    )
+    with e2b.Sandbox.create(f"twice:{first}") as made:
+        assert made.commands.run("pwd").stdout == "/srv\n"
+        assert made.get_info().lifecycle["paused_retention"] is None
+    assert e2b.Template.get_info("twice").default_build.build_id == second
+    e2b.Template.assign_tags(f"twice:{first}", "old")
+    builds = e2b.Template.list_builds("twice").next_items()
+    assert [(each.build_id, each.tags) for each in builds] == [
+        (second, ["default"]),
+        (first, ["old"]),
+    ]
+    assert e2b.Template.list_builds("twice", tags=["old"]).next_items() == builds[1:]
+    assert e2b.Template.list_builds("twice", statuses=["error"]).next_items() == []
+    pages = e2b.Template.list(limit=1)
+    assert [pages.next_items()[0].template_id for _ in range(2)] == ["seed", "twice"]
+
+
 def test_commands(e2b, box):
     assert box.commands.run("whoami; pwd", user="root").stdout == "root\n/root\n"
     with pytest.raises(e2b.AuthenticationException):
@@ -109,6 +130,24 @@ def test_snapshots_by_name_through_the_async_sdk(e2b, box):
     assert not e2b.Sandbox.delete_snapshot(snapshot.snapshot_id)
 
 
+def test_a_stream_that_is_cut_says_why(e2b, own_daemon):
+    from e2b.envd.rpc import is_transport_failure
+
+    async def watch():
+        made = await e2b.AsyncSandbox.create(timeout=3600)
+        command = await made.commands.run("sleep 3600", background=True, timeout=0)
+        own_daemon.restart()
+        with pytest.raises(Exception, match="reset") as dropped:
+            await command.wait()
+        assert is_transport_failure(dropped.value)  # upon which Harbor attaches again
+        command = await made.commands.connect(command.pid, timeout=0)
+        await made.kill()
+        with pytest.raises(e2b.TimeoutException, match="was killed"):
+            await command.wait()
+
+    asyncio.run(watch())
+
+
 def test_a_secret_goes_only_to_the_hosts_of_its_first_rule(e2b, box, world):
     def sending_to(name):
         headers = {"Authorization": f"Bearer {e2b.Secret.fill('key')}"}
@@ -161,6 +200,8 @@ def test_a_template_from_an_image_with_a_start_command(e2b, registry, tmp_path):
         assert made.files.read("/home/user/started") == "other"
         assert made.files.get_info("texts/greeting.txt").owner == "user"
         assert made.commands.run("echo $PLACE").stdout.endswith(":/bin:/more\n")
+    with pytest.raises(e2b.SandboxException, match="512 MiB of memory"):
+        e2b.Sandbox.create("tiny", memory_mb=1024)
     with pytest.raises(e2b.BuildException, match=r"^step 2: .*stranger"):
         e2b.Template.build(child.copy("other.md", "theirs", user="stranger"), "broken")
     with pytest.raises(e2b.BuildException, match="missing"):

@@ -40,7 +40,8 @@ void serve_watch(Connection *connection, Frame *frame)
         return;
     uint32_t flags = frame_get_u32(frame);
     __attribute__((cleanup(watcher_done))) Watcher watcher = {
-        -1, flags & FILE_RECURSIVE, send_change, .data = &(Watch){&request, flags & FILE_ENTRIES}};
+        -1, flags & FILE_RECURSIVE, send_change, .data = &(Watch){&request, flags & FILE_ENTRIES},
+        .reports_owners = flags & FILE_OWNERS};
     if (!request_is_sound(connection, frame))
         return;
     if (!watcher_open(&watcher) || !watcher_add(&watcher, request.path)) {
@@ -80,7 +81,10 @@ static bool open_kept(FileRequest *request, uint64_t id, uint32_t flags)
         if (++watch == kept + KEPT_WATCHES_MAX)
             return reply_error(request->connection, EAGAIN, "the sandbox has %d watchers already",
                                KEPT_WATCHES_MAX);
-    *watch = (KeptWatch){id, strdup(request->path), {-1, flags & FILE_RECURSIVE, send_change}};
+    *watch = (KeptWatch){
+        id,
+        strdup(request->path),
+        {-1, flags & FILE_RECURSIVE, send_change, .reports_owners = flags & FILE_OWNERS}};
     if (watch->path && watcher_open(&watch->watcher) && watcher_add(&watch->watcher, watch->path))
         return true;
     watcher_fail(request, request->path);

@@ -138,6 +138,8 @@ static void handle_arrival(Watcher *watcher, const struct inotify_event *event, 
     bool is_draft = event->cookie && event->cookie == watcher->draft_cookie;
     if (!is_draft || watcher->draft_is_new)
         watcher->report(watcher, CHANGE_CREATED, path);
+    if (is_draft && watcher->draft_is_new && watcher->reports_owners)
+        watcher->report(watcher, CHANGE_CHMOD, path);
     if (is_draft)
         watcher->report(watcher, CHANGE_MODIFIED, path);
     if ((event->mask & IN_ISDIR) && watcher->is_recursive)

@@ -18,6 +18,7 @@ struct Watcher {
     /* Optional: true for a directory that is not to be watched. */
     bool (*skips)(Watcher *watcher, const char *path);
     void *data;
+    bool reports_owners; /* FILE_OWNERS */
 
     Watched *watched; /* by id; empty once all that was added has gone */
     size_t count;
@@ -25,7 +26,7 @@ struct Watcher {
     bool draft_is_new;
 };
 
-/* Fill in the members up to `data` first. Failures leave their cause in errno. */
+/* Fill in the members up to `reports_owners` first. Failures leave their cause in errno. */
 bool watcher_open(Watcher *watcher);
 /* EAGAIN if the kernel will watch no more directories. */
 bool watcher_add(Watcher *watcher, const char *path);

@@ -5,6 +5,7 @@
 #include "api/native/templates.h"
 #include "api/ports/ingress.h"
 #include "base/id.h"
+#include "base/tool.h"
 #include "control/builds/blob.h"
 #include "control/builds/runner.h"
 #include "control/e2b/reservation.h"
@@ -33,15 +34,6 @@ static json_t *read_tags(const json_t *body, const char *name, GError **error)
     return catalog_check_tags(tags, error) ? g_steal_pointer(&tags) : NULL;
 }
 
-static bool read_shape(const json_t *body, Shape *ret, GError **error)
-{
-    static const char *const refused[] = {"minFreeDiskMb", NULL};
-    return e2b_refuse_fields(body, refused, error) &&
-           json_read_int(body, "cpuCount", JSON_OPTIONAL, 1, INT32_MAX, &ret->vcpu, error) &&
-           json_read_int(body, "memoryMB", JSON_OPTIONAL, 1, INT32_MAX, &ret->memory_mib, error) &&
-           fields_check_shape(*ret, error);
-}
-
 static bool request_build(ApiCall *call, GError **error)
 {
     const char *text = json_get_string(call->body, "alias"); /* as older SDKs call it */
@@ -49,8 +41,9 @@ static bool request_build(ApiCall *call, GError **error)
     Shape shape = {0};
     auto_json json_t *tags = NULL;
     if (!json_read_string(call->body, "name", text ? JSON_OPTIONAL : JSON_REQUIRED, &text, error) ||
-        !e2b_name_parse(text, &reference, error) || !read_shape(call->body, &shape, error) ||
-        !(tags = read_tags(call->body, text, error)))
+        !e2b_name_parse(text, &reference, error) ||
+        !e2b_refuse_fields(call->body, ARGV("minFreeDiskMb"), error) ||
+        !e2b_read_shape(call, &shape, error) || !(tags = read_tags(call->body, text, error)))
         return false;
     const char *name = reference.name;
     g_autofree char *id = id_new(BUILD_ID_PREFIX);
@@ -166,13 +159,13 @@ static bool start_build(ApiCall *call, GError **error)
         spec.ready_command = json_get_string(parent->row, "ready_command");
     }
     auto_json json_t *build = plan ? build_submit(&call->caller, &spec, plan, error) : NULL;
-    return build && api_respond_empty(call, 202);
+    return build ? api_respond_empty(call, 202) : e2b_fail_if_full("template builds", error);
 }
 
-static json_t *log_entries(const json_t *lines)
+static json_t *log_entries(const json_t *lines, size_t limit)
 {
     json_t *entries = json_array();
-    for (size_t i = 0; i < json_array_size(lines); i++) {
+    for (size_t i = 0; i < MIN(json_array_size(lines), limit); i++) {
         const json_t *line = json_array_get(lines, i);
         bool is_error = g_str_equal(json_get_string(line, "kind"), "error");
         json_array_append_new(entries, json_pack("{s:o, s:s, s:O}", "timestamp",
@@ -181,14 +174,6 @@ static json_t *log_entries(const json_t *lines)
                                                  json_object_get(line, "message")));
     }
     return entries;
-}
-
-/* NULL is a build that has no steps yet. */
-static const char *status_of(const json_t *build)
-{
-    if (!json_object_get(build, "completed_at"))
-        return build ? "building" : "waiting";
-    return json_object_get(build, "error") ? "error" : "ready";
 }
 
 /* NULL unless it has failed. The message starts with the place, which for a step is its number. */
@@ -206,18 +191,21 @@ static bool get_status(ApiCall *call, GError **error)
 {
     const char *id = api_parameter(call, "build");
     int64_t offset = 0;
+    int64_t limit = INT32_MAX;
     g_auto(E2bReservation) reservation = {0};
     auto_json json_t *build = NULL;
     if (!find_reservation(call, &reservation, error) ||
         !e2b_query_int(call, "logsOffset", 0, INT32_MAX, &offset, error) ||
+        !e2b_query_int(call, "limit", 0, INT32_MAX, &limit, error) ||
         (reservation.has_started &&
          !(build = build_read_log(&call->caller, reservation.build_id, offset, 0, error))))
         return false;
-    return api_respond(
-        call, 200,
-        json_pack("{s:s, s:s, s:s, s:[], s:o, s:o*}", "templateID", api_parameter(call, "template"),
-                  "buildID", id, "status", status_of(build), "logs", "logEntries",
-                  log_entries(json_object_get(build, "log")), "reason", reason_of(build)));
+    return api_respond(call, 200,
+                       json_pack("{s:s, s:s, s:s, s:[], s:o, s:o*}", "templateID",
+                                 api_parameter(call, "template"), "buildID", id, "status",
+                                 e2b_build_status(build), "logs", "logEntries",
+                                 log_entries(json_object_get(build, "log"), (size_t)limit),
+                                 "reason", reason_of(build)));
 }
 
 const Route e2b_build_routes[] = {

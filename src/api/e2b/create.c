@@ -35,7 +35,9 @@ static bool read_request(const ApiCall *call, SandboxSpec *spec, E2bSettings *se
                          GError **error)
 {
     const json_t *body = call->body;
-    return e2b_refuse_fields(body, ARGV("volumeMounts", "mcp", "iam"), error) &&
+    return e2b_refuse_fields(body, ARGV("volumeMounts", "mcp", "iam", "pausedRetentionSeconds"),
+                             error) &&
+           e2b_read_shape(call, &spec->resources, error) &&
            json_read_string(body, "templateID", JSON_REQUIRED, &settings->template, error) &&
            json_read_object(body, "metadata", JSON_OPTIONAL, &spec->metadata, error) &&
            json_read_object(body, "envVars", JSON_OPTIONAL, &spec->env, error) &&
@@ -94,7 +96,7 @@ static bool create_sandbox(ApiCall *call, GError **error)
     g_autoptr(Operation) create =
         queued ? await_result(json_get_string(queued, "operation_id"), error) : NULL;
     if (!create)
-        return false;
+        return e2b_fail_if_full("sandboxes", error);
     /* For the audit log. */
     json_object_update(call->parameters, queued);
     json_object_set_new(call->parameters, "sandbox_id", json_string(create->sandbox_id));
@@ -130,7 +132,7 @@ static bool fork_sandbox(ApiCall *call, GError **error)
     g_autoptr(Operation) queued = lifecycle_fork(parent->core, &spec, error);
     g_autoptr(Operation) done = queued ? await_result(queued->id, error) : NULL;
     if (!done)
-        return false;
+        return e2b_fail_if_full("sandboxes", error);
     const json_t *results = json_object_get(done->result, "results");
     json_t *items = json_array();
     for (size_t i = 0; i < json_array_size(results); i++)

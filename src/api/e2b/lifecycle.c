@@ -5,9 +5,12 @@
 #include "api/e2b/sandbox.h"
 #include "base/tool.h"
 #include "control/egress/network.h"
+#include "control/guest/agent.h"
 #include "store/store.h"
 
 #define CONNECT_LIFETIME MINUTES(5)
+#define REFRESH_MIN SECONDS(15)
+#define REFRESH_SECONDS_MAX 3600
 
 static bool act(const E2bSandbox *sandbox, Verb verb, GError **error)
 {
@@ -37,13 +40,39 @@ static bool set_timeout(ApiCall *call, GError **error)
            expiry_set(sandbox->core->id, lifetime, error) && api_respond_empty(call, 204);
 }
 
+static bool refresh(ApiCall *call, GError **error)
+{
+    int64_t seconds = 0;
+    g_autoptr(E2bSandbox) sandbox = running_sandbox_of(call, ERROR_NOT_FOUND, error);
+    return sandbox &&
+           json_read_int(call->body, "duration", JSON_OPTIONAL, 0, REFRESH_SECONDS_MAX, &seconds,
+                         error) &&
+           expiry_extend(sandbox->core->id, MAX(SECONDS(seconds), REFRESH_MIN), error) &&
+           api_respond_empty(call, 204);
+}
+
 static bool pause_sandbox(ApiCall *call, GError **error)
 {
     bool keeps_memory = true;
+    bool needs_health = false;
     g_autoptr(E2bSandbox) sandbox = running_sandbox_of(call, ERROR_CONFLICT, error);
-    return sandbox && json_read_bool(call->body, "memory", JSON_OPTIONAL, &keeps_memory, error) &&
-           act(sandbox, keeps_memory ? VERB_SUSPEND : VERB_STOP, error) &&
+    if (!sandbox || !json_read_bool(call->body, "memory", JSON_OPTIONAL, &keeps_memory, error) ||
+        !json_read_bool(call->body, "requireHealthyGuest", JSON_OPTIONAL, &needs_health, error))
+        return false;
+    if (needs_health && sandbox->core->state == STATE_RUNNING &&
+        !agent_metrics(sandbox->core->id, &(GuestMetrics){0}, NULL))
+        return fail(error, ERROR_UNAVAILABLE, "the guest does not answer");
+    return act(sandbox, keeps_memory ? VERB_SUSPEND : VERB_STOP, error) &&
            api_respond_empty(call, 204);
+}
+
+static bool refuse_resizing(const ApiCall *call, Shape present, GError **error)
+{
+    Shape asked = present;
+    return e2b_read_shape(call, &asked, error) &&
+           ((asked.vcpu == present.vcpu && asked.memory_mib == present.memory_mib) ||
+            fail(error, ERROR_INVALID,
+                 "`cpuCount` and `memoryMB` can be set only when a sandbox is created"));
 }
 
 static bool resume(const E2bSandbox *sandbox, bool keeps_memory, GError **error)
@@ -60,6 +89,7 @@ static bool connect_sandbox(ApiCall *call, GError **error)
     bool keeps_memory = true;
     g_autoptr(E2bSandbox) sandbox = e2b_sandbox_of(call, error);
     if (!sandbox || !e2b_read_timeout(call, &lifetime, error) ||
+        !refuse_resizing(call, sandbox->core->shape, error) ||
         !json_read_bool(call->body, "memory", JSON_OPTIONAL, &keeps_memory, error))
         return false;
     if (json_get_bool(call->body, "autoPause") && expiry_of(sandbox->core).target == STATE_DELETED)
@@ -111,6 +141,7 @@ static bool update_network(ApiCall *call, GError **error)
 const Route e2b_lifecycle_routes[] = {
     {"DELETE", "/sandboxes/{id}", kill_sandbox, ROLE_MEMBER},
     {"POST", "/sandboxes/{id}/timeout", set_timeout, ROLE_MEMBER, ROUTE_JSON},
+    {"POST", "/sandboxes/{id}/refreshes", refresh, ROLE_MEMBER, ROUTE_OPTIONAL_JSON},
     {"POST", "/sandboxes/{id}/pause", pause_sandbox, ROLE_MEMBER, ROUTE_OPTIONAL_JSON},
     {"POST", "/sandboxes/{id}/resume", connect_sandbox, ROLE_MEMBER, ROUTE_OPTIONAL_JSON},
     {"POST", "/sandboxes/{id}/connect", connect_sandbox, ROLE_MEMBER, ROUTE_OPTIONAL_JSON},

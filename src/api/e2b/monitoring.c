@@ -1,31 +1,45 @@
 /* Metrics and logs. Neither is activity, or wakes a sandbox. */
+#include "api/e2b/monitoring.h"
+
 #include "api/e2b/reply.h"
 #include "api/e2b/sandbox.h"
-#include "control/guest/agent.h"
+#include "base/tool.h"
+
+#include <string.h>
 
 #define SAMPLE_TIME MILLISECONDS(200)
 #define END_SLACK_SECONDS 5 /* a client's "until now" has passed by the time that we look */
 #define LOG_LINES_MAX 1000
 
-static json_t *sample(const char *sandbox_id, GError **error)
+bool e2b_usage_measure(const char *sandbox_id, E2bUsage *ret, GError **error)
 {
     GuestMetrics before;
     GuestMetrics now;
     if (!agent_metrics(sandbox_id, &before, error))
-        return NULL;
+        return false;
     g_usleep(SAMPLE_TIME);
     if (!agent_metrics(sandbox_id, &now, error))
-        return NULL;
+        return false;
     double busy = (double)MAX(now.cpu_busy_ms - before.cpu_busy_ms, 0);
     double idle = (double)MAX(now.cpu_idle_ms - before.cpu_idle_ms, 0);
+    *ret = (E2bUsage){now, 100 * busy / MAX(busy + idle, 1),
+                      MAX(now.memory_total - now.memory_available, 0)};
+    return true;
+}
+
+static json_t *sample(const char *sandbox_id, GError **error)
+{
+    E2bUsage usage;
+    if (!e2b_usage_measure(sandbox_id, &usage, error))
+        return NULL;
+    GuestMetrics now = usage.guest;
     int64_t time = clock_now();
     return json_pack("[{s:o, s:I, s:I, s:f, s:I, s:I, s:I, s:I, s:I}]", "timestamp", api_time(time),
                      "timestampUnix", (json_int_t)(time / SECONDS(1)), "cpuCount",
-                     (json_int_t)now.cpu_count, "cpuUsedPct", 100 * busy / MAX(busy + idle, 1),
-                     "memUsed", (json_int_t)MAX(now.memory_total - now.memory_available, 0),
-                     "memTotal", (json_int_t)now.memory_total, "memCache",
-                     (json_int_t)now.memory_cached, "diskUsed", (json_int_t)now.disk_used,
-                     "diskTotal", (json_int_t)now.disk_total);
+                     (json_int_t)now.cpu_count, "cpuUsedPct", usage.cpu_percent, "memUsed",
+                     (json_int_t)usage.memory_used, "memTotal", (json_int_t)now.memory_total,
+                     "memCache", (json_int_t)now.memory_cached, "diskUsed",
+                     (json_int_t)now.disk_used, "diskTotal", (json_int_t)now.disk_total);
 }
 
 /* No history is kept, so the answer is the present sample, if the range holds it. */
@@ -53,26 +67,69 @@ static json_t *log_entry(const Operation *operation)
                      "operation_id", operation->id);
 }
 
-/* An entry for each operation that was complete at or after the query's `since`, in ms. */
-static json_t *read_log(const ApiCall *call, const char *since, GError **error)
+typedef struct {
+    int64_t cursor; /* in ms: where the entries begin or, going backward, end */
+    int64_t limit;
+    bool is_backward, wants_only_errors;
+    char *search;
+} LogQuery;
+
+static void log_query_done(LogQuery *query)
 {
-    int64_t start = 0;
-    int64_t limit = LOG_LINES_MAX;
+    g_free(query->search);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(LogQuery, log_query_done)
+
+static bool read_log_query(const ApiCall *call, const char *cursor, LogQuery *query, GError **error)
+{
+    const HttpHead *request = call->http->request;
+    g_autofree char *direction = NULL;
+    g_autofree char *level = NULL;
+    if (!http_request_query(request, "direction", &direction, error) ||
+        !http_request_query(request, "level", &level, error) ||
+        !http_request_query(request, "search", &query->search, error))
+        return false;
+    if (direction && !g_strv_contains(ARGV("forward", "backward"), direction))
+        return fail_field(error, "direction", "`direction` is forward or backward");
+    if (level && !g_strv_contains(ARGV("debug", "info", "warn", "error"), level))
+        return fail_field(error, "level", "`level` is debug, info, warn or error");
+    query->is_backward = g_strcmp0(direction, "backward") == 0;
+    query->wants_only_errors = level && g_strv_contains(ARGV("warn", "error"), level);
+    query->cursor = query->is_backward ? INT64_MAX : 0;
+    query->limit = LOG_LINES_MAX;
+    return e2b_query_int(call, cursor, 0, INT64_MAX, &query->cursor, error) &&
+           e2b_query_int(call, "limit", 0, INT32_MAX, &query->limit, error);
+}
+
+static void add_if_wanted(json_t *entries, const Operation *operation, const LogQuery *query)
+{
+    int64_t time = operation->completed_at / MILLISECONDS(1);
+    if (!time || (query->is_backward ? time > query->cursor : time < query->cursor) ||
+        (query->wants_only_errors && !operation->error))
+        return;
+    auto_json json_t *entry = log_entry(operation);
+    if (!query->search || strstr(json_get_string(entry, "message"), query->search))
+        json_array_insert(entries, query->is_backward ? 0 : json_array_size(entries), entry);
+}
+
+/* An entry for each operation that is complete. `cursor` is that parameter's name on this route. */
+static json_t *read_log(const ApiCall *call, const char *cursor, GError **error)
+{
+    g_auto(LogQuery) query = {0};
     g_autoptr(E2bSandbox) sandbox = e2b_sandbox_of(call, error);
-    if (!sandbox || !e2b_query_int(call, since, 0, INT64_MAX, &start, error) ||
-        !e2b_query_int(call, "limit", 0, INT32_MAX, &limit, error))
+    if (!sandbox || !read_log_query(call, cursor, &query, error))
         return NULL;
-    size_t most = (size_t)MIN(limit, LOG_LINES_MAX);
+    size_t most = (size_t)MIN(query.limit, LOG_LINES_MAX);
     auto_json json_t *entries = json_array();
-    for (int64_t position = 1; json_array_size(entries) < most;) {
+    for (int64_t position = 1; query.is_backward || json_array_size(entries) < most;) {
         g_autoptr(GPtrArray) operations = operation_list_from(sandbox->core->id, position, error);
         if (!operations || operations->len == 0)
             return operations ? g_steal_pointer(&entries) : NULL;
-        for (guint i = 0; i < operations->len && json_array_size(entries) < most; i++) {
+        for (guint i = 0; i < operations->len; i++) {
             const Operation *operation = operations->pdata[i];
             position = operation->position + 1;
-            if (operation->completed_at && operation->completed_at / MILLISECONDS(1) >= start)
-                json_array_append_new(entries, log_entry(operation));
+            add_if_wanted(entries, operation, &query);
+            json_array_remove(entries, most);
         }
     }
     return g_steal_pointer(&entries);

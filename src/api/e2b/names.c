@@ -1,6 +1,7 @@
 #include "api/e2b/names.h"
 
 #include "base/id.h"
+#include "control/builds/build.h"
 #include "control/sandbox/snapshot.h"
 #include "control/template/catalog.h"
 
@@ -31,6 +32,45 @@ static bool check_is_built(const Caller *caller, const char *name, bool *ret, GE
            fail(error, error_code(miss), "%s", miss->message);
 }
 
+const char *e2b_build_id(const char *id)
+{
+    return strchr(id, '_') + 1;
+}
+
+const char *e2b_build_status(const json_t *build)
+{
+    if (!json_object_get(build, "completed_at"))
+        return build ? "building" : "waiting";
+    return json_object_get(build, "error") ? "error" : "ready";
+}
+
+/* The id may also be a release's, which stood in for a build that had been forgotten. One that is
+ * neither stays a tag. */
+static bool resolve_build_id(const Caller *caller, TemplateReference *reference, GError **error)
+{
+    g_autofree char *build_id = g_strconcat(BUILD_ID_PREFIX, reference->tag, NULL);
+    g_autofree char *stand_in = g_strconcat(RELEASE_ID_PREFIX, reference->tag, NULL);
+    auto_json json_t *template = catalog_get(caller, reference->name, error);
+    if (!template)
+        return false;
+    auto_json json_t *build = build_get(caller, build_id, NULL);
+    const char *wanted = build ? json_get_string(build, "release_id") : stand_in;
+    if (!wanted) /* on these words, Harbor waits for the build */
+        return fail(error, ERROR_NOT_FOUND,
+                    "tag '%s' does not exist for template '%s': its build has not succeeded",
+                    reference->tag, reference->name);
+    const json_t *releases = json_object_get(template, "releases");
+    for (size_t i = 0; i < json_array_size(releases); i++) {
+        const json_t *release = json_array_get(releases, i);
+        if (g_strcmp0(json_get_string(release, "id"), wanted) == 0) {
+            g_strlcpy(reference->digest, json_get_string(release, "digest"),
+                      sizeof reference->digest);
+            *reference->tag = '\0';
+        }
+    }
+    return true;
+}
+
 bool e2b_name_resolve(const Caller *caller, const char *text, TemplateReference *ret,
                       GError **error)
 {
@@ -40,13 +80,36 @@ bool e2b_name_resolve(const Caller *caller, const char *text, TemplateReference 
         return false;
     if (!is_own)
         g_strlcpy(ret->name, "seed", sizeof ret->name);
-    return true;
+    return !id_is_valid(ret->tag, "") || resolve_build_id(caller, ret, error);
 }
 
 char *e2b_name_format(const TemplateReference *reference)
 {
     return *reference->digest ? g_strjoin("@", reference->name, reference->digest, NULL)
                               : g_strjoin(":", reference->name, reference->tag, NULL);
+}
+
+/* With or without the default tag. */
+static bool is_named(const json_t *snapshot, const char *name)
+{
+    const char *label = json_get_string(snapshot, "label");
+    if (!label)
+        return false;
+    const char *tag = ":" E2B_DEFAULT_TAG;
+    g_autofree char *ours = g_strconcat(label, strchr(label, ':') ? NULL : tag, NULL);
+    g_autofree char *theirs = g_strconcat(name, strchr(name, ':') ? NULL : tag, NULL);
+    return g_str_equal(ours, theirs);
+}
+
+bool e2b_name_check_for_snapshot(const Caller *caller, const char *text, GError **error)
+{
+    TemplateReference reference;
+    bool is_built = false;
+    return e2b_name_resolve(caller, text, &reference, error) &&
+           check_is_built(caller, reference.name, &is_built, error) &&
+           (!is_built ||
+            fail(error, ERROR_CONFLICT,
+                 "a template has this name, so no create would find the snapshot by it"));
 }
 
 json_t *e2b_snapshots_named(const Caller *caller, const char *name, const char *sandbox_id,
@@ -56,8 +119,7 @@ json_t *e2b_snapshots_named(const Caller *caller, const char *name, const char *
     for (size_t i = json_array_size(rows); i-- > 0;) {
         const json_t *row = json_array_get(rows, i);
         if (!g_str_equal(json_get_string(row, "state"), "ready") ||
-            (name && g_strcmp0(json_get_string(row, "label"), name) != 0 &&
-             !g_str_equal(json_get_string(row, "id"), name)))
+            (name && !is_named(row, name) && !g_str_equal(json_get_string(row, "id"), name)))
             json_array_remove(rows, i);
     }
     return rows;

@@ -84,6 +84,14 @@ static json_t *read_egress(const json_t *network, bool has_internet, GError **er
     if (denies_all && !allows_all)
         return json_pack("{s:s, s:o}", "default_action", "deny", "allow",
                          destinations_to_json(allow));
+    /* Here a deny wins, and a name cannot be cut out of a range. */
+    for (guint i = 0; i < allow->len && deny->len > 0 && !allows_all; i++) {
+        if (!is_range(allow->pdata[i])) {
+            error_set(error, ERROR_INVALID,
+                      "a domain in `allowOut` needs " ALL_TRAFFIC " in `denyOut`");
+            return NULL;
+        }
+    }
     auto_json json_t *denied = json_array();
     int64_t comparisons = COMPARISONS_MAX;
     for (guint i = 0; i < deny->len; i++) {
@@ -96,8 +104,13 @@ static json_t *read_egress(const json_t *network, bool has_internet, GError **er
         }
     }
     const GPtrArray *ceiling = network_ceiling();
+    json_t *allowed = destinations_to_json(ceiling);
+    if (ceiling->len > 0 && !allows_all) { /* so that what is beyond the ceiling is refused */
+        auto_json json_t *asked = destinations_to_json(allow);
+        json_array_extend(allowed, asked);
+    }
     return json_pack("{s:s, s:o, s:O}", "default_action", ceiling->len > 0 ? "deny" : "allow",
-                     "allow", destinations_to_json(ceiling), "deny", denied);
+                     "allow", allowed, "deny", denied);
 }
 
 typedef struct {
@@ -219,11 +232,17 @@ json_t *e2b_network_policy(const Caller *caller, const json_t *network, bool has
 bool e2b_network_check_ingress(const json_t *network, const HttpHead *request, GError **error)
 {
     bool is_public = false;
+    bool exposes_loopback = true;
     const char *host = NULL;
     if (!e2b_refuse_fields(network, ARGV("httpsPorts"), error) ||
         !json_read_bool(network, "allowPublicTraffic", JSON_OPTIONAL, &is_public, error) ||
+        !json_read_bool(network, "exposeLocalhostPorts", JSON_OPTIONAL, &exposes_loopback, error) ||
         !json_read_string(network, "maskRequestHost", JSON_OPTIONAL, &host, error))
         return false;
+    if (!exposes_loopback)
+        return fail_field(error, "exposeLocalhostPorts",
+                          "`exposeLocalhostPorts: false` is not supported; `allowPublicTraffic: "
+                          "false` guards every port");
     if (host && (strlen(host) > UINT8_MAX || !http_is_header_value(host)))
         return fail_field(error, "maskRequestHost", "`maskRequestHost` is not a host");
     return !is_public || e2b_allows_public_ports(request) ||

@@ -39,6 +39,15 @@ void e2b_respond_error(HttpExchange *exchange, const GError *error)
     http_respond_json(exchange, status_of(error), body);
 }
 
+bool e2b_fail_if_full(const char *things, GError **error)
+{
+    if (error_is(*error, ERROR_QUOTA) || error_is(*error, ERROR_CAPACITY)) {
+        (*error)->code = ERROR_QUOTA;
+        error_prefix(error, "you have reached the maximum number of concurrent %s", things);
+    }
+    return false;
+}
+
 bool e2b_refuse_fields(const json_t *object, const char *const *fields, GError **error)
 {
     for (; *fields; fields++) {
@@ -58,6 +67,14 @@ bool e2b_read_timeout(const ApiCall *call, int64_t *ret, GError **error)
         return false;
     *ret = SECONDS(seconds);
     return true;
+}
+
+bool e2b_read_shape(const ApiCall *call, Shape *ret, GError **error)
+{
+    return json_read_int(call->body, "cpuCount", JSON_OPTIONAL, 1, INT32_MAX, &ret->vcpu, error) &&
+           json_read_int(call->body, "memoryMB", JSON_OPTIONAL, 1, INT32_MAX, &ret->memory_mib,
+                         error) &&
+           fields_check_shape(*ret, error);
 }
 
 bool e2b_query_int(const ApiCall *call, const char *name, int64_t min, int64_t max, int64_t *ret,

@@ -12,10 +12,16 @@
 json_t *e2b_error_to_json(const GError *error);
 void e2b_respond_error(HttpExchange *exchange, const GError *error);
 
+/* If the error is that there is no room for more `things` now, gives it the status and the words on
+ * which clients such as Harbor wait and try again. Returns false. */
+bool e2b_fail_if_full(const char *things, GError **error);
+
 /* ERROR_INVALID if `object` has one of the NULL-terminated `fields`. An empty list is none. */
 bool e2b_refuse_fields(const json_t *object, const char *const *fields, GError **error);
 /* The body's `timeout`, in microseconds. *ret holds the default, or 0 if it is required. */
 bool e2b_read_timeout(const ApiCall *call, int64_t *ret, GError **error);
+/* The body's `cpuCount` and `memoryMB`. What is absent stays as it is. */
+bool e2b_read_shape(const ApiCall *call, Shape *ret, GError **error);
 /* An absent parameter leaves *ret alone. */
 bool e2b_query_int(const ApiCall *call, const char *name, int64_t min, int64_t max, int64_t *ret,
                    GError **error);

@@ -74,8 +74,10 @@ json_t *e2b_sandbox_identity_variables(const E2bSandbox *sandbox, GError **error
 static json_t *identity_of(const E2bSandbox *sandbox)
 {
     const char *template = sandbox->settings.template;
-    return json_pack("{s:s, s:s, s:s, s:s, s:s}", "sandboxID", sandbox->id, "templateID", template,
-                     "alias", template, "clientID", "space", "envdVersion", E2B_ENVD_VERSION);
+    return json_pack("{s:s, s:s, s:s, s:s, s:s, s:I, s:I}", "sandboxID", sandbox->id, "templateID",
+                     template, "alias", template, "clientID", "space", "envdVersion",
+                     E2B_ENVD_VERSION, "cpuCount", (json_int_t)sandbox->core->shape.vcpu,
+                     "memoryMB", (json_int_t)sandbox->core->shape.memory_mib);
 }
 
 json_t *e2b_sandbox_to_json(const E2bSandbox *sandbox, const HttpExchange *exchange)
@@ -96,15 +98,17 @@ json_t *e2b_sandbox_to_detail(const E2bSandbox *sandbox)
     json_t *json = identity_of(sandbox);
     json_object_set_new(json, "allowInternetAccess", json_boolean(sandbox->settings.has_internet));
     json_object_set(json, "network", sandbox->settings.network);
+    if (!e2b_sandbox_is_running(sandbox) && core->state == core->settled)
+        json_object_set_new(json, "pauseMode",
+                            json_string(core->settled == STATE_STOPPED ? "filesystem" : "full"));
     json_object_update_new(
         json,
-        json_pack("{s:o, s:o, s:s, s:I, s:I, s:I, s:O, s:[], s:{s:s, s:b}}", "startedAt",
+        json_pack("{s:o, s:o, s:s, s:n, s:n, s:I, s:O, s:[], s:{s:s, s:b}}", "startedAt",
                   api_time(core->created_at), "endAt",
                   api_time(expiry_time(core) ? expiry_time(core) : core->updated_at), "state",
-                  e2b_sandbox_is_running(sandbox) ? "running" : "paused", "cpuCount",
-                  (json_int_t)core->shape.vcpu, "memoryMB", (json_int_t)core->shape.memory_mib,
-                  "diskSizeMB", (json_int_t)core->shape.disk_mib, "metadata", core->metadata,
-                  "volumeMounts", "lifecycle", "onTimeout",
+                  e2b_sandbox_is_running(sandbox) ? "running" : "paused", "pausedRetentionSeconds",
+                  "expiresAt", "diskSizeMB", (json_int_t)core->shape.disk_mib, "metadata",
+                  core->metadata, "volumeMounts", "lifecycle", "onTimeout",
                   expiry_of(core).target == STATE_DELETED ? "kill" : "pause", "autoResume",
                   sandbox_idle_policy(core).wakes_on_access));
     return json;

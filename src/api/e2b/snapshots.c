@@ -2,7 +2,7 @@
 #include "api/e2b/names.h"
 #include "api/e2b/reply.h"
 #include "api/e2b/sandbox.h"
-#include "control/operation/lifecycle.h"
+#include "control/e2b/snapshot.h"
 #include "control/sandbox/snapshot.h"
 
 static json_t *snapshot_to_json(const json_t *row)
@@ -18,9 +18,9 @@ static bool create_snapshot(ApiCall *call, GError **error)
     g_autoptr(E2bSandbox) sandbox = e2b_sandbox_of(call, error);
     if (!sandbox || !json_read_string(call->body, "name", JSON_OPTIONAL, &name, error) ||
         !json_read_bool(call->body, "memory", JSON_OPTIONAL, &has_memory, error) ||
-        (name && !e2b_name_parse(name, &(TemplateReference){0}, error)))
+        (name && !e2b_name_check_for_snapshot(&call->caller, name, error)))
         return false;
-    Operation *checkpoint = lifecycle_checkpoint(sandbox->core, name, !has_memory, error);
+    Operation *checkpoint = e2b_snapshot_take(sandbox->core, name, !has_memory, error);
     g_autofree char *id = checkpoint ? g_strdup(checkpoint->snapshot_id) : NULL;
     auto_json json_t *row =
         e2b_await(checkpoint, error) ? snapshot_get(&call->caller, id, error) : NULL;

@@ -6,6 +6,7 @@
 
 #define BASE_PLACE "base"
 #define BASE_IMAGE "e2bdev/base"
+#define FULL_BASE "base:e2bdev" /* what `space template base` has built */
 #define USER "user"
 #define HOME "/home/" USER
 
@@ -92,8 +93,10 @@ static bool read_origin(Planner *planner, const Caller *caller, const json_t *bo
     if (!json_read_string(body, "fromTemplate", JSON_OPTIONAL, &template, error) ||
         !json_read_string(body, "fromImage", JSON_OPTIONAL, &image, error))
         return false;
-    if (!template && (g_str_equal(image, BASE_IMAGE) || g_str_equal(image, BASE_IMAGE ":latest")))
-        template = "seed";
+    if (!template && (g_str_equal(image, BASE_IMAGE) || g_str_equal(image, BASE_IMAGE ":latest"))) {
+        g_autoptr(Release) full = template_resolve(caller->organization_id, FULL_BASE, NULL);
+        template = full ? FULL_BASE : "seed";
+    }
     if (template ? !start_from_template(planner, caller, template, error)
                  : !start_from_image(planner, image, error))
         return false;

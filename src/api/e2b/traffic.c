@@ -7,7 +7,6 @@
 #include "api/ports/ingress.h"
 #include "api/ports/preview.h"
 #include "api/router.h"
-#include "control/guest/command.h"
 
 #include <string.h>
 
@@ -47,11 +46,9 @@ static bool prepare_for_interpreter(HttpHead *request, const E2bSandbox *sandbox
                 request->body_size <= TOKENLESS_BODY_MAX) ||
                fail(error, ERROR_TOO_LARGE, "this needs a Content-Length of at most %d",
                     TOKENLESS_BODY_MAX);
-    auto_json json_t *variables = envd_check_token(request, sandbox, error)
-                                      ? command_environment(sandbox->core->id, error)
-                                      : NULL;
-    if (!variables ||
-        json_object_update_new(variables, e2b_sandbox_identity_variables(sandbox, error)) < 0)
+    auto_json json_t *variables =
+        envd_check_token(request, sandbox, error) ? envd_variables(sandbox, error) : NULL;
+    if (!variables)
         return false;
     g_autofree char *text = json_format(variables);
     g_autofree char *encoded = g_base64_encode((const guchar *)text, strlen(text));

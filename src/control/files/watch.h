@@ -3,8 +3,8 @@
 
 #include "control/files/files.h"
 
-/* FILE_RECURSIVE and FILE_ENTRIES. Returns once the directory is being watched. It keeps the
- * sandbox in use, and ends with its VMM. */
+/* FILE_RECURSIVE, FILE_ENTRIES and FILE_OWNERS. Returns once the directory is being watched. It
+ * keeps the sandbox in use, and ends with its VMM. */
 AgentCall *files_watch(const FilePlace *place, unsigned flags, GError **error);
 
 /* A watch that the guest keeps under `id`, through suspends too, with the same place and flags each

@@ -1,19 +1,26 @@
 """Speaking to a daemon's E2B API: with plain HTTP, and with the official SDKs."""
 
+import hashlib
 import json
+import os
 import struct
 import subprocess
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import pytest
 
-from support import host
+from support import host, store
 from support.api import Api, Response
 from support.daemon import Daemon
 
 SDKS = host.ROOT / "tests/e2e/sdks"
+FRAMEWORKS = host.ROOT / "tests/e2e/frameworks"
+REQUIREMENTS = host.ROOT / "src/cli/template/interpreter/requirements.txt"
+PYTHON = "/usr/bin/python3"  # the seed is of the host's Debian release
 STREAM = "application/connect+json"
 
 
@@ -27,6 +34,12 @@ def pointed_at(daemon: Daemon) -> Iterator[None]:
         yield
 
 
+def client_environment(daemon: Daemon, home: Path) -> dict[str, str]:
+    """For a client that is a program: what `space env` prints, and no settings of the user's."""
+    settings: dict[str, str] = json.loads(daemon.cli("env", "--json").stdout)
+    return settings | {"PATH": os.environ["PATH"], "HOME": str(home)}
+
+
 def node(*arguments: str, source: str | None = None) -> str:
     """Runs Node where it finds the pinned SDKs, and returns its output."""
     if int(host.run("node", "--version").removeprefix("v").split(".")[0]) < 20:
@@ -36,6 +49,23 @@ def node(*arguments: str, source: str | None = None) -> str:
     )
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def interpreter_packages() -> Path:
+    """The interpreter's packages, installed and compiled here: a guest is slow at both."""
+    key = REQUIREMENTS.read_bytes() + host.run(PYTHON, "--version").encode()
+    folder = store.CACHE / f"interpreter-{hashlib.sha256(key).hexdigest()[:12]}"
+    with store.locked("interpreter"):
+        if not folder.exists():
+            draft = folder.with_suffix(".new")
+            install = [Path(sys.executable).with_name("uv"), "pip", "install", "--python", PYTHON]
+            options = ["--system-certs", "--no-cache", "--target", draft, "-r", REQUIREMENTS]
+            host.run(*host.with_network(*install, *options))
+            (draft / ".dockerignore").write_text("*/tests\n")
+            compile_all = [PYTHON, "-E", "-m", "compileall", "-qj0", "-x", "/tests/|_vendored|jedi"]
+            host.run(*compile_all, "--invalidation-mode=unchecked-hash", draft)
+            draft.rename(folder)
+    return folder
 
 
 def envelope(message: Any) -> bytes:
@@ -79,6 +109,11 @@ class Box:
         sent = {"E2b-Sandbox-Id": self.id, "X-Access-Token": self.reply["envdAccessToken"]}
         sent |= {name.replace("_", "-"): value for name, value in headers.items()}
         return self.api.request(method, path, body=body, headers=sent)
+
+    def filesystem(self, method: str, message: Any) -> Any:
+        body = json.dumps(message).encode()
+        path = f"/filesystem.Filesystem/{method}"
+        return self.request("POST", path, body, Content_Type="application/json").json
 
     def stream(self, method: str, body: bytes) -> list[Any]:
         """Every message of the answer, with the end's last."""

@@ -5,6 +5,7 @@
 #include "base/log.h"
 
 #include <string.h>
+#include <sys/socket.h>
 
 #define STREAM_TYPE "application/connect+json"
 #define ENVELOPE_SIZE 5
@@ -194,12 +195,27 @@ static bool run_stream(ConnectCall *call, const ConnectMethod *method, GError **
     return true;
 }
 
+/* The Python SDK takes a stream for dropped, and looks why or attaches again, only if it is reset.
+ * With this set, the kernel resets it even when this process dies. */
+static void reset_on_close(const HttpExchange *exchange, bool resets)
+{
+    setsockopt(stream_fd(exchange->stream), SOL_SOCKET, SO_LINGER, &(struct linger){resets},
+               sizeof(struct linger));
+}
+
 bool connect_serve(HttpExchange *exchange, const ConnectMethod *method, const E2bSandbox *sandbox,
                    GError **error)
 {
     g_auto(ConnectCall) call = {exchange, sandbox, sandbox->core->id};
     g_autoptr(GError) failure = NULL;
-    if (method->unary ? run_unary(&call, method, &failure) : run_stream(&call, method, &failure))
+    if (method->stream)
+        reset_on_close(exchange, true);
+    bool is_ok =
+        method->unary ? run_unary(&call, method, &failure) : run_stream(&call, method, &failure);
+    if (method->stream)
+        reset_on_close(exchange,
+                       !is_ok && envd_error_is_absence(failure) && exchange->has_responded);
+    if (is_ok)
         return true;
     /* A stream that has begun is then cut, upon which the SDKs ask /health. */
     if (envd_error_is_absence(failure)) {

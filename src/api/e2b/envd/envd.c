@@ -2,6 +2,8 @@
 
 #include "api/e2b/envd/connect.h"
 #include "api/e2b/envd/signature.h"
+#include "api/e2b/monitoring.h"
+#include "control/guest/command.h"
 
 #include <openssl/crypto.h>
 #include <string.h>
@@ -50,6 +52,40 @@ static bool report_health(HttpExchange *exchange, const E2bSandbox *sandbox, GEr
     return true;
 }
 
+json_t *envd_variables(const E2bSandbox *sandbox, GError **error)
+{
+    auto_json json_t *variables = command_environment(sandbox->core->id, error);
+    return variables && json_object_update_new(variables,
+                                               e2b_sandbox_identity_variables(sandbox, error)) == 0
+               ? g_steal_pointer(&variables)
+               : NULL;
+}
+
+static json_t *measure(const E2bSandbox *sandbox, GError **error)
+{
+    E2bUsage usage;
+    if (!e2b_usage_measure(sandbox->core->id, &usage, error))
+        return NULL;
+    GuestMetrics now = usage.guest;
+    return json_pack("{s:I, s:I, s:f, s:I, s:I, s:I, s:I, s:I, s:I, s:I}", "ts",
+                     (json_int_t)(clock_now() / SECONDS(1)), "cpu_count", (json_int_t)now.cpu_count,
+                     "cpu_used_pct", usage.cpu_percent, "mem_total", (json_int_t)now.memory_total,
+                     "mem_used", (json_int_t)usage.memory_used, "mem_cache",
+                     (json_int_t)now.memory_cached, "mem_total_mib",
+                     (json_int_t)(now.memory_total / MIB(1)), "mem_used_mib",
+                     (json_int_t)(usage.memory_used / MIB(1)), "disk_used",
+                     (json_int_t)now.disk_used, "disk_total", (json_int_t)now.disk_total);
+}
+
+/* Takes `body`. NULL returns false. */
+static bool respond(HttpExchange *exchange, json_t *body)
+{
+    auto_json json_t *owned = body;
+    if (owned)
+        http_respond_json(exchange, 200, owned);
+    return owned != NULL;
+}
+
 bool envd_serve(HttpExchange *exchange, const E2bSandbox *sandbox, GError **error)
 {
     const HttpHead *request = exchange->request;
@@ -63,6 +99,11 @@ bool envd_serve(HttpExchange *exchange, const E2bSandbox *sandbox, GError **erro
                envd_serve_files(exchange, sandbox->core->id, error);
     if (!envd_check_token(request, sandbox, error))
         return false;
+    bool is_get = g_str_equal(request->method, "GET");
+    if (is_get && g_str_equal(path, "/envs"))
+        return respond(exchange, envd_variables(sandbox, error));
+    if (is_get && g_str_equal(path, "/metrics"))
+        return respond(exchange, measure(sandbox, error));
     const ConnectMethod *method = g_str_equal(request->method, "POST") ? find_method(path) : NULL;
     if (method)
         return connect_serve(exchange, method, sandbox, error);

@@ -13,5 +13,8 @@ bool tokens_are_equal(const char *given, const char *expected);
 /* True if the error says that the sandbox is gone or paused. */
 bool envd_error_is_absence(const GError *error);
 
+/* What a command would get now. */
+json_t *envd_variables(const E2bSandbox *sandbox, GError **error);
+
 /* GET and POST /files. */
 bool envd_serve_files(HttpExchange *exchange, const char *sandbox_id, GError **error);

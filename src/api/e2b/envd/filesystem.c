@@ -140,7 +140,8 @@ static bool read_watch(const ConnectCall *call, const json_t *message, FilePlace
         !json_read_bool(message, "recursive", JSON_OPTIONAL, &is_recursive, error) ||
         !json_read_bool(message, "includeEntry", JSON_OPTIONAL, &has_entries, error))
         return false;
-    *ret_flags = (is_recursive ? FILE_RECURSIVE : 0U) | (has_entries ? FILE_ENTRIES : 0U);
+    *ret_flags =
+        FILE_OWNERS | (is_recursive ? FILE_RECURSIVE : 0U) | (has_entries ? FILE_ENTRIES : 0U);
     return true;
 }
 
