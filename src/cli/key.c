@@ -35,10 +35,7 @@ static bool list(Client *client, GError **error)
         {"CREATED", "created_at", cell_age},
         {0},
     };
-    auto_json json_t *keys = client_list(client, PATH, error);
-    if (keys)
-        output_listing(&listing_style, columns, keys);
-    return keys != NULL;
+    return usage_list(client, PATH, columns, error);
 }
 
 static bool revoke_key(Client *client, const char *name, GError **error)

@@ -11,10 +11,7 @@ static bool list(Client *client, G_GNUC_UNUSED char **arguments, GError **error)
         {"CREATED", "created_at", cell_age},
         {0},
     };
-    auto_json json_t *sandboxes = client_list(client, "/v1/sandboxes", error);
-    if (sandboxes)
-        output_listing(&listing_style, columns, sandboxes);
-    return sandboxes != NULL;
+    return usage_list(client, "/v1/sandboxes", columns, error);
 }
 
 int verb_ls(char **argv)

@@ -18,10 +18,7 @@ static bool list(Client *client, GError **error)
         {"FREE DISK", "disk.free_mib", cell_mebibytes},
         {0},
     };
-    auto_json json_t *nodes = client_list(client, "/v1/nodes", error);
-    if (nodes)
-        output_listing(&listing_style, columns, nodes);
-    return nodes != NULL;
+    return usage_list(client, "/v1/nodes", columns, error);
 }
 
 static bool await_empty(Client *client, const char *id, GError **error)

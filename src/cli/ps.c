@@ -19,10 +19,7 @@ static bool list(Client *client, char **arguments, GError **error)
         return false;
     g_autofree char *path =
         client_path("/v1/sandboxes/%s/processes?all=%s", id, shows_all ? "true" : "false");
-    auto_json json_t *processes = client_list(client, path, error);
-    if (processes)
-        output_listing(&listing_style, columns, processes);
-    return processes != NULL;
+    return usage_list(client, path, columns, error);
 }
 
 int verb_ps(char **argv)

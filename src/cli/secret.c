@@ -95,10 +95,7 @@ static bool list(Client *client, G_GNUC_UNUSED char **arguments, GError **error)
         {"CHANGED", "updated_at", cell_age},
         {0},
     };
-    auto_json json_t *credentials = client_list(client, "/v1/credentials", error);
-    if (credentials)
-        output_listing(&listing_style, columns, credentials);
-    return credentials != NULL;
+    return usage_list(client, "/v1/credentials", columns, error);
 }
 
 /* Sends `request`, with a value added unless it is NULL, to the secret that `name` stands for. */

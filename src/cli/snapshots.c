@@ -15,10 +15,7 @@ static bool list(Client *client, const char *path, GError **error)
         {"CREATED", "created_at", cell_age},
         {0},
     };
-    auto_json json_t *snapshots = client_list(client, path, error);
-    if (snapshots)
-        output_listing(&listing_style, columns, snapshots);
-    return snapshots != NULL;
+    return usage_list(client, path, columns, error);
 }
 
 static bool delete_doomed(Client *client, const char *sandbox_id, GError **error)

@@ -40,8 +40,6 @@ dialer_dep = declare_dependency(
     'dialer/authorities.c',
     'dialer/dial.c',
     'dialer/dialer.c',
-    'dialer/own_address.c',
-    'dialer/proxy.c',
     'dialer/requests.c',
     'dialer/resolver.c',
     'dialer/spool.c',

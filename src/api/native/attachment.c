@@ -213,3 +213,36 @@ bool attachment_run(Attachment *attachment, AttachmentFunc serve, GError **error
     attachment_close(attachment, cause);
     return true;
 }
+
+char *attachment_token_protocol(const HttpHead *request)
+{
+    g_auto(GStrv) protocols = websocket_protocols(request);
+    for (char **protocol = protocols; protocol && *protocol; protocol++)
+        if (g_str_has_prefix(*protocol, SESSION_TOKEN_PREFIX))
+            return g_strdup(*protocol);
+    return NULL;
+}
+
+bool attachment_check_query(const HttpHead *request, GError **error)
+{
+    static const char *const names[] = {"token", "access_token", "data_plane_token"};
+    for (size_t i = 0; i < G_N_ELEMENTS(names); i++) {
+        g_autofree char *value = NULL;
+        if (!http_request_query(request, names[i], &value, error))
+            return false;
+        if (value)
+            return fail(error, ERROR_INVALID, "send the token in a header, not as `%s` in the URL",
+                        names[i]);
+    }
+    return true;
+}
+
+Session *attachment_authenticate(const ApiCall *call, GError **error)
+{
+    const HttpHead *request = call->http->request;
+    g_autofree char *protocol = attachment_token_protocol(request);
+    return attachment_check_query(request, error)
+               ? session_authenticate(api_parameter(call, "session_id"),
+                                      protocol ? protocol : api_bearer_token(request), error)
+               : NULL;
+}

@@ -48,3 +48,11 @@ AgentWait attachment_wait(const Attachment *attachment);
 /* Call it when such a wait has brought no frame. Keeps the stream alive, or fails because the
  * client has gone (ERROR_CLOSED) or the session is revoked. */
 bool attachment_tend(Attachment *attachment, const AgentWait *wait, GError **error);
+
+/* A token in the query is refused, since URLs end up in logs. */
+bool attachment_check_query(const HttpHead *request, GError **error);
+/* The session that {session_id} names, if the request's headers hold its token: as a bearer token
+ * or as a WebSocket subprotocol. */
+Session *attachment_authenticate(const ApiCall *call, GError **error);
+/* The subprotocol that is a token, or NULL. A browser insists that it be named in the answer. */
+char *attachment_token_protocol(const HttpHead *request);

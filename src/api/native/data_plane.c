@@ -1,5 +1,4 @@
-#include "api/native/data_plane.h"
-
+/* The routes under /v1/sessions, which an attach token opens and an API key does not. */
 #include "api/native/attachment.h"
 #include "api/native/files/changes.h"
 #include "api/native/port_sessions.h"
@@ -24,39 +23,6 @@ static const struct {
 
 static int unauthenticated_sockets;
 
-char *data_plane_token_protocol(const HttpHead *request)
-{
-    g_auto(GStrv) protocols = websocket_protocols(request);
-    for (char **protocol = protocols; protocol && *protocol; protocol++)
-        if (g_str_has_prefix(*protocol, SESSION_TOKEN_PREFIX))
-            return g_strdup(*protocol);
-    return NULL;
-}
-
-static bool refuse_token_in_query(const HttpHead *request, GError **error)
-{
-    static const char *const names[] = {"token", "access_token", "data_plane_token"};
-    for (size_t i = 0; i < G_N_ELEMENTS(names); i++) {
-        g_autofree char *value = NULL;
-        if (!http_request_query(request, names[i], &value, error))
-            return false;
-        if (value)
-            return fail(error, ERROR_INVALID, "send the token in a header, not as `%s` in the URL",
-                        names[i]);
-    }
-    return true;
-}
-
-Session *data_plane_session(const ApiCall *call, GError **error)
-{
-    const HttpHead *request = call->http->request;
-    g_autofree char *protocol = data_plane_token_protocol(request);
-    return refuse_token_in_query(request, error)
-               ? session_authenticate(api_parameter(call, "session_id"),
-                                      protocol ? protocol : api_bearer_token(request), error)
-               : NULL;
-}
-
 /* A browser's WebSocket can set no header, so the query will do too. */
 static bool read_last_event_id(const HttpHead *request, int64_t *ret, GError **error)
 {
@@ -80,7 +46,7 @@ static bool fail_kind(const Session *session, GError **error)
 
 static bool serve_events(ApiCall *call, GError **error)
 {
-    g_autoptr(Session) session = data_plane_session(call, error);
+    g_autoptr(Session) session = attachment_authenticate(call, error);
     Attachment attachment = {call, session};
     if (!session || !read_last_event_id(call->http->request, &attachment.last_event_id, error))
         return false;
@@ -144,10 +110,11 @@ static Session *await_attach_frame(const ApiCall *call, WebSocket *socket)
 static bool serve_attach(ApiCall *call, GError **error)
 {
     const HttpHead *request = call->http->request;
-    g_autofree char *protocol = data_plane_token_protocol(request);
+    g_autofree char *protocol = attachment_token_protocol(request);
     g_autoptr(Session) session = NULL;
-    if (!refuse_token_in_query(request, error) ||
-        ((protocol || api_bearer_token(request)) && !(session = data_plane_session(call, error))))
+    if (!attachment_check_query(request, error) ||
+        ((protocol || api_bearer_token(request)) &&
+         !(session = attachment_authenticate(call, error))))
         return false;
     if (session && kinds[session->kind].serve_socket)
         return kinds[session->kind].serve_socket(call, session, error);

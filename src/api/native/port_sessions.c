@@ -1,6 +1,6 @@
 #include "api/native/port_sessions.h"
 
-#include "api/native/data_plane.h"
+#include "api/native/attachment.h"
 #include "api/native/sessions.h"
 #include "api/ports/cdp.h"
 #include "api/ports/ingress.h"
@@ -69,7 +69,7 @@ static Port port_of(const Session *session)
 static Ingress *begin(ApiCall *call, const Session *session, GError **error)
 {
     g_autoptr(Ingress) ingress = ingress_begin(call->http, session->id);
-    g_autoptr(Session) current = data_plane_session(call, error);
+    g_autoptr(Session) current = attachment_authenticate(call, error);
     if (!current)
         return NULL;
     if (g_str_equal(current->state, "pending"))
@@ -84,7 +84,7 @@ bool port_session_serve_tunnel(ApiCall *call, const Session *session, GError **e
     bool half_closes = false;
     if (!api_query_bool(call, "half_close", &half_closes, error))
         return false;
-    g_autofree char *protocol = data_plane_token_protocol(call->http->request);
+    g_autofree char *protocol = attachment_token_protocol(call->http->request);
     g_autoptr(Ingress) ingress = begin(call, session, error);
     return ingress && ingress_tunnel(ingress, port_of(session), protocol, half_closes, error);
 }
@@ -110,7 +110,7 @@ static void address_to_guest(ApiCall *call, const Session *session, Passage *pas
     passage->prefix = g_strdup_printf("/v1/sessions/%s/proxy", session->id);
     passage->base = g_strconcat(host ? host : "", passage->prefix, NULL);
     passage->guest_host = g_strdup_printf("localhost:%u", port_of(session).number);
-    passage->token_protocol = data_plane_token_protocol(request);
+    passage->token_protocol = attachment_token_protocol(request);
     passage->is_secure = ingress_is_secure(call->http);
 
     g_autofree char *target = g_strconcat(*rest == '/' ? "" : "/", rest, NULL);
@@ -174,7 +174,7 @@ static bool rewrite_discovery(const char *bytes, size_t size, GString *out, void
 
 static bool serve_proxy(ApiCall *call, GError **error)
 {
-    g_autoptr(Session) session = data_plane_session(call, error);
+    g_autoptr(Session) session = attachment_authenticate(call, error);
     if (!session)
         return false;
     if (session->kind != SESSION_PORT && session->kind != SESSION_PROTOCOL)

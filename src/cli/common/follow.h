@@ -22,7 +22,7 @@ typedef struct {
     bool has_started, has_exited, is_detached;
     int exit_status;
 
-    /* The rest belongs to the transports. */
+    /* The rest belongs to follow.c. */
     json_t *handle; /* the Command, with its `attach` */
     char *last_event_id;
     GError *failure; /* what the stream's error event said */
@@ -33,8 +33,3 @@ typedef struct {
 bool follow_process(Follow *follow, GError **error);
 void follow_done(Follow *follow);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Follow, follow_done)
-
-/* For the transports. `id` may be NULL. */
-bool follow_take_event(Follow *follow, const json_t *event, const char *id, GError **error);
-/* One connection over WebSocket, which has a way in as well. In interactive.c. */
-bool follow_interactively(Follow *follow, GError **error);

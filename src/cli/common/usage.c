@@ -100,6 +100,14 @@ bool usage_for_each_sandbox(Client *client, char **names, SandboxAction act, voi
     return false;
 }
 
+bool usage_list(Client *client, const char *path, const Column *columns, GError **error)
+{
+    auto_json json_t *items = client_list(client, path, error);
+    if (items)
+        output_listing(&listing_style, columns, items);
+    return items != NULL;
+}
+
 bool usage_parse_port(const char *text, int *ret, GError **error)
 {
     guint64 port = 0;

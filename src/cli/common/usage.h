@@ -39,6 +39,9 @@ typedef bool (*SandboxAction)(Client *client, const char *id, const char *name, 
 bool usage_for_each_sandbox(Client *client, char **names, SandboxAction act, void *data,
                             GError **error);
 
+/* Prints the collection at `path`, as listing_options say. */
+bool usage_list(Client *client, const char *path, const Column *columns, GError **error);
+
 bool usage_parse_port(const char *text, int *ret, GError **error);
 /* Adds each KEY=VALUE to `object`. With `inherits`, a bare KEY takes our own variable's value. */
 bool usage_add_pairs(json_t *object, char **pairs, bool inherits, GError **error);

@@ -136,10 +136,7 @@ static bool list_builds(Client *client, char **arguments, GError **error)
         {0},
     };
     g_autofree char *path = client_path(TEMPLATES_PATH "/%s/builds", arguments[0]);
-    auto_json json_t *builds = client_list(client, path, error);
-    if (builds)
-        output_listing(&listing_style, columns, builds);
-    return builds != NULL;
+    return usage_list(client, path, columns, error);
 }
 
 /* The one that the second argument names, or else the newest. */

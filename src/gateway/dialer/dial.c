@@ -1,20 +1,122 @@
 #include "gateway/dialer/dial.h"
 
 #include "base/cleanup.h"
+#include "base/clock.h"
+#include "base/error.h"
 #include "base/socket.h"
-#include "gateway/dialer/own_address.h"
-#include "gateway/dialer/proxy.h"
 #include "gateway/dialer/resolver.h"
+#include "http/client.h"
+#include "model/network/address.h"
 #include "model/network/upstream_proxy.h"
 
+#include <fcntl.h>
+#include <linux/rtnetlink.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <string.h>
+#include <sys/socket.h>
 
 #define DIAL_TIMEOUT SECONDS(30)
 /* For an address that is not the last to try. */
 #define ATTEMPT_TIMEOUT SECONDS(5)
 #define KEEPALIVE_SECONDS 60
+
+/* The kernel's ways to say that no route leads there. */
+static bool is_unroutable(int cause)
+{
+    return cause == ENETUNREACH || cause == EHOSTUNREACH || cause == EACCES || cause == EINVAL ||
+           cause == EOPNOTSUPP || cause == EAFNOSUPPORT;
+}
+
+static bool is_routed_here(int fd, const Address *address, bool *ret, GError **error)
+{
+    size_t size = address_is_ipv4(address) ? 4 : 16;
+    struct {
+        struct nlmsghdr header;
+        struct rtmsg route;
+        struct rtattr attribute;
+        uint8_t destination[16];
+    } request = {
+        {(uint32_t)(sizeof request - 16 + size), RTM_GETROUTE, NLM_F_REQUEST},
+        {size == 4 ? AF_INET : AF_INET6, (uint8_t)(8 * size)},
+        {(uint16_t)RTA_LENGTH(size), RTA_DST},
+    };
+    memcpy(request.destination, address->bytes + 16 - size, size);
+    struct {
+        struct nlmsghdr header;
+        union {
+            struct rtmsg route;
+            int error;
+        };
+    } reply = {0};
+    if (send(fd, &request, request.header.nlmsg_len, 0) < 0 ||
+        recv(fd, &reply, sizeof reply, 0) < 0)
+        return fail_errno(error, "cannot read the routing table");
+    if (reply.header.nlmsg_type == RTM_NEWROUTE) {
+        *ret |= reply.route.rtm_type != RTN_UNICAST;
+        return true;
+    }
+    errno = -reply.error;
+    return is_unroutable(errno) || fail_errno(error, "cannot read the routing table");
+}
+
+/* Whether the address, or the one that it wraps, is this host's own or a broadcast address of its
+ * networks. It asks the routing table each time, because addresses come and go. */
+static bool own_address_check(const Address *address, bool *ret_is_own, GError **error)
+{
+    auto_fd int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
+    Address unwrapped = address_unwrap(address);
+    *ret_is_own = false;
+    return is_routed_here(fd, address, ret_is_own, error) &&
+           (memcmp(&unwrapped, address, sizeof unwrapped) == 0 ||
+            is_routed_here(fd, &unwrapped, ret_is_own, error));
+}
+
+/* ---- The operator's upstream HTTP proxy. Every connection goes through it as a CONNECT tunnel. */
+
+/* Byte by byte, because what follows the head is the server's, and must stay in the socket. */
+static HttpHead *read_answer(Stream *stream, Deadline deadline, GError **error)
+{
+    g_autoptr(GString) head = g_string_new(NULL);
+    while (head->len < HTTP_MAX_HEAD_SIZE &&
+           (head->len < 4 || memcmp(head->str + head->len - 4, "\r\n\r\n", 4) != 0)) {
+        char byte = 0;
+        if (!stream_read_exact(stream, &byte, 1, deadline, error))
+            return NULL;
+        g_string_append_c(head, byte);
+    }
+    return http_response_parse(head->str, head->len, error);
+}
+
+static bool open_tunnel(Stream *stream, const char *host, int port, Deadline deadline,
+                        GError **error)
+{
+    g_autofree char *target = strchr(host, ':') ? g_strdup_printf("[%s]:%d", host, port)
+                                                : g_strdup_printf("%s:%d", host, port);
+    g_autoptr(HttpHead) request = http_request_new("CONNECT", target);
+    http_header_add(request, "Host", target);
+    if (upstream_proxy()->authorization)
+        http_header_add(request, "Proxy-Authorization", upstream_proxy()->authorization);
+    g_autoptr(GString) head = g_string_new(NULL);
+    bool is_sent = http_head_format(request, head, error) &&
+                   stream_write(stream, head->str, head->len, deadline, error);
+    g_autoptr(HttpHead) answer = is_sent ? read_answer(stream, deadline, error) : NULL;
+    return answer && (answer->status / 100 == 2 ||
+                      fail(error, ERROR_UNAVAILABLE, "it answered %d", answer->status));
+}
+
+/* A socket with the tunnel open, or -1. `host` is a name or an address. */
+static int proxy_connect(const char *host, int port, Deadline deadline, GError **error)
+{
+    g_autoptr(Stream) stream = http_connect(upstream_proxy()->origin, deadline, error);
+    int fd = -1;
+    if (stream && open_tunnel(stream, host, port, deadline, error) &&
+        (fd = fcntl(stream_fd(stream), F_DUPFD_CLOEXEC, 0)) < 0)
+        error_set_errno(error, "cannot keep the tunnel");
+    if (fd < 0)
+        error_prefix(error, "the upstream proxy");
+    return fd;
+}
 
 typedef struct {
     const NetworkRules *rules;

@@ -3,7 +3,6 @@ template_model_dep = declare_dependency(
     'dockerfile.c',
     'dockerignore.c',
     'image_reference.c',
-    'instruction.c',
     'manifest.c',
     'plan.c',
     'recipe.c',

@@ -1,7 +1,6 @@
 #include "worker/egress/gateway.h"
 
 #include "base/cleanup.h"
-#include "base/error.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "rpc/gateway_methods.h"
@@ -68,11 +67,6 @@ static bool make_inside(void *data, GError **error)
             bind_transparently(udp) &&
             connect(raw, (struct sockaddr *)&guest, sizeof guest) == 0) ||
            fail_errno(error, "cannot make the gateway's sockets");
-}
-
-static bool gateway_sockets_make(int network_fd, GatewaySockets *sockets, GError **error)
-{
-    return network_run_inside(network_fd, make_inside, sockets, error);
 }
 
 static void gateway_sockets_done(GatewaySockets *sockets)
@@ -156,7 +150,7 @@ static bool launch(Gateway *gateway, GError **error)
     static const char *const environment[] = {"G_SLICE=always-malloc", NULL};
     g_clear_pointer(&gateway->jail, jail_free);
     g_auto(GatewaySockets) sockets = GATEWAY_SOCKETS_INIT;
-    if (!gateway_sockets_make(gateway->network_fd, &sockets, error))
+    if (!network_run_inside(gateway->network_fd, make_inside, &sockets, error))
         return false;
     gateway->jail = jail_start(&(JailSpec){.name = gateway->name,
                                            .title = "space-gateway",

@@ -1,6 +1,5 @@
 #include "worker/template/editor/copy.h"
 
-#include "worker/template/editor/owner.h"
 #include "worker/template/editor/path.h"
 #include "worker/template/editor/reply.h"
 #include "worker/template/editor/unpack.h"

@@ -4,7 +4,6 @@ editor_parts_dep = declare_dependency(
     'copy.c',
     'disk.c',
     'node.c',
-    'owner.c',
     'path.c',
     'survey.c',
     'unpack.c',

@@ -22,3 +22,7 @@ Inode path_make_folder(Disk *disk, Inode start, const char *path, Owner owner);
 GPtrArray *path_match(Disk *disk, const char *pattern);
 /* What COPY reads for one of those: a link's target, or the link if it has none. */
 Inode path_source(Disk *disk, const char *path);
+
+/* `user` or `user:group`, by number or by a name in the filesystem's /etc/passwd and /etc/group.
+ * With no group, a name brings its own, and a number stands for both. */
+Owner owner_find(Disk *disk, const char *text);
