@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from support import host, mirrors
+from support.builds import build, write_tree
 from support.secrets import HOST, allowing, rule, set_policy, store_secret
 
 POLICY = {"egress": {"default_action": "deny", "allow": [{"wildcard_domain": "*.example.com"}]}}
@@ -126,7 +127,62 @@ def test_apt_get_install(world, guest, tmp_path):
 def test_pip_install(world, guest):
     index = mirrors.serve_pip(world)
     guest.sh(f"pip install --disable-pip-version-check -i {index} greeting", user="user")
-    assert guest.sh("python3 -c 'import greeting'", user="user") == "hello from pip"
+    assert guest.sh(["greeting"], user="user") == "hello from pip"  # from ~/.local/bin
+
+
+@pytest.mark.slow
+def test_python_code_that_loads_certifi_itself(daemon, guest):
+    import certifi
+
+    guest.sh("python3 -m venv --without-pip /tmp/venv", user="user")
+    packages = guest.sh("echo /tmp/venv/lib/*/site-packages")
+    daemon.cli("cp", Path(certifi.__file__).parent, f"{guest.id}:{packages}/certifi")
+    fetch = f"""import certifi, sitecustomize, ssl, urllib.request
+context = ssl.create_default_context(cafile=certifi.where())
+print(urllib.request.urlopen("{URL}", context=context).read().decode(), sitecustomize.__file__)"""
+    for start in ([], ["env", "-i"]):
+        *page, hidden = guest.sh([*start, "/tmp/venv/bin/python", "-c", fetch]).split()
+        assert " ".join(page) == PAGE
+        assert hidden.startswith("/usr/lib/python3."), "Debian's own sitecustomize must still run"
+    assert guest.sh("echo $PYTHONPATH", env={"PYTHONPATH": "src"}) == "/run/space/python:src"
+
+
+@pytest.mark.slow
+def test_a_templates_service_trusts_the_root_before_any_command(daemon, api, tmp_path):
+    service = f"until test -e /tmp/go; do sleep 1; done; curl -s --cacert $PIP_CERT {URL} >/tmp/got"
+    context = write_tree(tmp_path, {"Dockerfile": "FROM seed"})
+    build(daemon, "service", context, "--start", f"{service}; mkdir /tmp/done", "--ready", "true")
+    with api.create(template="service", network_policy=POLICY) as sandbox:
+        files = f"{sandbox.path}/files"
+        api.post(f"{files}:mkdir", {"path": "/tmp/go"})
+        host.wait_until(
+            lambda: api.request("POST", f"{files}:stat", {"path": "/tmp/done"}).status == 200,
+            "the service's request",
+        )
+        assert sandbox.sh("cat /tmp/got") == PAGE
+
+
+@pytest.mark.long
+def test_containers_and_builds_inside(world, api):
+    """Buildah needs no flag. With its defaults taken away, Docker's flags do the same."""
+    script = f"""set -e; mkdir -p /work/root/bin; cd /work
+        export STORAGE_DRIVER=vfs BUILDAH_ISOLATION=chroot
+        echo '{{"default": [{{"type": "insecureAcceptAnything"}}]}}' >/etc/containers/policy.json
+        cp -L --parents /bin/sh /bin/curl $(ldd /bin/curl | grep -o '/[^ ]*') root
+        printf 'FROM scratch\nCOPY root /\nRUN curl -sS {URL}\n' >Dockerfile
+        buildah build -t inner . | grep ^site
+        buildah inspect inner | grep -c ca.crt || true
+        rm -r /etc/containers/mounts.conf /etc/containers/containers.conf.d
+        made=$(buildah from inner)
+        buildah run $made curl -s {URL} || echo refused
+        buildah run -v {BUNDLE}:/run/space/ca.crt:ro \
+            $(sed 's/^/-e /' /run/space/container.env) $made curl -sS {URL}; echo
+        sed -i 's|^RUN|RUN --mount=type=secret,id=ca,target={BUNDLE},mode=0444|' Dockerfile
+        buildah build --secret id=ca,src={BUNDLE} . | grep ^site"""
+    with api.create(network_policy=POLICY) as guest:
+        mirrors.copy_programs(world, guest, [program("buildah")])
+        said = guest.sh(script).splitlines()
+    assert [line[: len(PAGE)] for line in said] == [PAGE, "0", "refused", PAGE, PAGE]
 
 
 @pytest.mark.slow

@@ -1,11 +1,9 @@
 """Speaking to a daemon's E2B API: with plain HTTP, and with the official SDKs."""
 
-import hashlib
 import json
 import os
 import struct
 import subprocess
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,14 +11,13 @@ from typing import Any
 
 import pytest
 
-from support import host, store
+from support import host, mirrors
 from support.api import Api, Response
 from support.daemon import Daemon
 
 SDKS = host.ROOT / "tests/e2e/sdks"
 FRAMEWORKS = host.ROOT / "tests/e2e/frameworks"
 REQUIREMENTS = host.ROOT / "src/cli/template/interpreter/requirements.txt"
-PYTHON = "/usr/bin/python3"  # the seed is of the host's Debian release
 STREAM = "application/connect+json"
 
 
@@ -52,20 +49,7 @@ def node(*arguments: str, source: str | None = None) -> str:
 
 
 def interpreter_packages() -> Path:
-    """The interpreter's packages, installed and compiled here: a guest is slow at both."""
-    key = REQUIREMENTS.read_bytes() + host.run(PYTHON, "--version").encode()
-    folder = store.CACHE / f"interpreter-{hashlib.sha256(key).hexdigest()[:12]}"
-    with store.locked("interpreter"):
-        if not folder.exists():
-            draft = folder.with_suffix(".new")
-            install = [Path(sys.executable).with_name("uv"), "pip", "install", "--python", PYTHON]
-            options = ["--system-certs", "--no-cache", "--target", draft, "-r", REQUIREMENTS]
-            host.run(*host.with_network(*install, *options))
-            (draft / ".dockerignore").write_text("*/tests\n")
-            compile_all = [PYTHON, "-E", "-m", "compileall", "-qj0", "-x", "/tests/|_vendored|jedi"]
-            host.run(*compile_all, "--invalidation-mode=unchecked-hash", draft)
-            draft.rename(folder)
-    return folder
+    return mirrors.python_packages("interpreter", REQUIREMENTS)
 
 
 def envelope(message: Any) -> bytes:

@@ -85,9 +85,8 @@ def run_in_emulated_host(command: str) -> bool:
 
         modules, bytecode = kvm_host.modules(), os.environ["PYTHONPYCACHEPREFIX"]
         programs = [path.parent for path in [firecracker()] if path]
-        share_folders(
-            share, [*map(Path, SYSTEM_FOLDERS), host.ROOT, modules, Path(bytecode), *programs]
-        )
+        python = [Path(sys.prefix).resolve(), Path(bytecode)]  # build/venv may be a link
+        share_folders(share, [*map(Path, SYSTEM_FOLDERS), host.ROOT, modules, *python, *programs])
         environment = {
             "PATH": ":".join([*map(str, programs), "/usr/sbin:/usr/bin:/sbin:/bin"]),
             "HOME": "/root",

@@ -6,12 +6,15 @@ import io
 import json
 import re
 import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
-from support import host, images
+from support import host, images, store
 from support.api import Sandbox
 from support.world import Request, World
+
+PYTHON = "/usr/bin/python3"  # the seed is of the host's Debian release
 
 
 def serve_files(world: World, files: dict[str, bytes], kind: str = "text/html") -> None:
@@ -25,7 +28,8 @@ def serve_pip(world: World, package: str = "greeting") -> str:
     """Returns the index, which has that package."""
     about = f"{package}-1.0.dist-info"
     members = {
-        f"{package}.py": "print('hello from pip')",
+        f"{package}.py": "print('hello from pip')\ndef main(): pass",
+        f"{about}/entry_points.txt": f"[console_scripts]\n{package} = {package}:main\n",
         f"{about}/METADATA": f"Metadata-Version: 2.1\nName: {package}\nVersion: 1.0\n",
         f"{about}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
         f"{about}/RECORD": "",
@@ -119,3 +123,20 @@ def copy_programs(world: World, guest: Sandbox, programs: list[Path], *trees: Pa
     unpack = "tar x -C / --skip-old-files --keep-directory-symlink"
     guest.sh(f"curl -sSf http://tools.example.com/tools.tar | {unpack}")
     del world.web.routes["/tools.tar"]
+
+
+def python_packages(name: str, requirements: Path) -> Path:
+    """A folder with those packages, installed and compiled here: a guest is slow at both."""
+    key = requirements.read_bytes() + host.run(PYTHON, "--version").encode()
+    folder = store.CACHE / f"{name}-{hashlib.sha256(key).hexdigest()[:12]}"
+    with store.locked(name):
+        if not folder.exists():
+            draft = folder.with_suffix(".new")
+            install = [Path(sys.executable).with_name("uv"), "pip", "install", "--python", PYTHON]
+            options = ["--system-certs", "--no-cache", "--target", draft, "-r", requirements]
+            host.run(*host.with_network(*install, *options))
+            (draft / ".dockerignore").write_text("*/tests\n")
+            compile_all = [PYTHON, "-E", "-m", "compileall", "-qj0", "-x", "/tests/|_vendored|jedi"]
+            host.run(*compile_all, "--invalidation-mode=unchecked-hash", draft)
+            draft.rename(folder)
+    return folder
