@@ -20,8 +20,9 @@ enum {
     REQUEST_STAT = 0x300,
     /* u32 depth -> any ENTRY, depth first and by name, then OK. */
     REQUEST_LIST = 0x301,
-    /* u64 offset (from the end if negative), u64 most bytes -> ENTRY; OK: u64 offset, u64 bytes to
-     * come or FILE_SIZE_UNKNOWN; any DATA; END. */
+    /* u64 offset (from the end if negative), u64 most bytes, u32 whether the version is wanted ->
+     * ENTRY; OK: u64 offset, u64 bytes to come or FILE_SIZE_UNKNOWN, string the version, which
+     * differs after any change, or empty; any DATA; END. The first agents know no versions. */
     REQUEST_READ = 0x302,
     /* u32 FILE_ flags; then any PUT, and END -> OK: string the path of the last one. */
     REQUEST_WRITE = 0x303,

@@ -270,6 +270,19 @@ def test_a_precondition_is_honoured_or_refused(files):
     assert files.get("f", If_None_Match=old).body == b"newer"
 
 
+@pytest.mark.parametrize(
+    "change", ["printf new 1<>f; touch -d @1 f", "printf new >g; touch -d @1 g; mv g f"]
+)
+def test_a_change_that_keeps_size_and_time_changes_the_etag(files, change):
+    files.sh("printf old >f; touch -d @1 f")
+    old = files.get("f").headers["ETag"]
+    assert files.get("f").headers["ETag"] == old
+    files.sh(change)
+    assert files.get("f", If_Match=old).status == 412
+    assert files.get("f", If_None_Match=old).body == b"new"
+    assert files.get("f", If_Range=old, Range="bytes=1-").body == b"new"
+
+
 @pytest.mark.parametrize("query", ["", "&append=true"])
 def test_an_interrupted_write_leaves_the_old_file(files, query):
     def open_files():

@@ -4,13 +4,17 @@
 #include "agent/files/walk.h"
 
 #include <fcntl.h>
+#include <inttypes.h>
 #include <string.h>
 #include <sys/param.h>
 #include <sys/sendfile.h>
 #include <sys/socket.h>
+#include <time.h>
 
 /* Up to this size a file is copied among the replies, to share packets with them. */
 #define COPY_SIZE ((size_t)32 << 10)
+#define VERSION_SIZE 96
+#define TICK_WAIT_MAX_MS 50
 #define OPEN_FLAGS (O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY)
 
 /* Returns how many bytes there were, or -1. */
@@ -60,7 +64,35 @@ static bool send_part(const FileRequest *request, int fd, off_t offset, uint64_t
     return true;
 }
 
-static bool send_file(FileRequest *request, int64_t offset, uint64_t most)
+static int64_t nanoseconds(struct timespec time)
+{
+    return (int64_t)((uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec);
+}
+
+/* The kernel stamps each change with a clock that moves in ticks, and no call can set that stamp.
+ * So it names one state of the file only once its tick is over, which this waits for. `version`
+ * stays empty if the file has changed again by then. */
+static void read_version(int fd, struct stat *status, char version[VERSION_SIZE])
+{
+    int64_t stamp = nanoseconds(status->st_ctim);
+    for (int waited = 0;; waited++) {
+        struct timespec now;
+        clock_gettime(CLOCK_REALTIME_COARSE, &now);
+        /* Some filesystems keep whole seconds. A stamp far ahead is from a clock since set back. */
+        bool is_over = status->st_ctim.tv_nsec ? nanoseconds(now) > stamp
+                                               : now.tv_sec > status->st_ctim.tv_sec;
+        if (is_over || status->st_ctim.tv_sec > now.tv_sec + 1)
+            break;
+        if (waited == TICK_WAIT_MAX_MS)
+            return;
+        nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+    }
+    if (fstat(fd, status) == 0 && nanoseconds(status->st_ctim) == stamp)
+        snprintf(version, VERSION_SIZE, "%jx-%jx-%" PRIx64 "-%jx", (uintmax_t)status->st_dev,
+                 (uintmax_t)status->st_ino, (uint64_t)stamp, (uintmax_t)status->st_size);
+}
+
+static bool send_file(FileRequest *request, int64_t offset, uint64_t most, bool wants_version)
 {
     /* Looking first keeps a device or a pipe from being opened at all. */
     struct stat status;
@@ -72,6 +104,9 @@ static bool send_file(FileRequest *request, int64_t offset, uint64_t most)
         return file_fail(request, "read", request->path);
 
     bool has_size = !is_on_virtual_filesystem(fd);
+    char version[VERSION_SIZE] = "";
+    if (has_size && wants_version)
+        read_version(fd, &status, version);
     if (offset < 0)
         offset = has_size ? MAX(status.st_size + offset, 0) : 0;
     uint64_t size = MIN(most, (uint64_t)MAX(status.st_size - offset, 0));
@@ -80,6 +115,7 @@ static bool send_file(FileRequest *request, int64_t offset, uint64_t most)
     FrameWriter *fields = reply_ok(request->connection);
     frame_put_u64(fields, (uint64_t)offset);
     frame_put_u64(fields, has_size ? size : FILE_SIZE_UNKNOWN);
+    frame_put_string(fields, version);
     return (has_size ? send_part(request, fd, offset, size)
                      : send_copies(request, fd, offset, most) >= 0) ||
            file_fail(request, "read", request->path);
@@ -92,7 +128,8 @@ void serve_read(Connection *connection, Frame *frame)
         return;
     int64_t offset = (int64_t)frame_get_u64(frame);
     uint64_t most = frame_get_u64(frame);
-    if (request_is_sound(connection, frame) && send_file(&request, offset, most))
+    bool wants_version = frame->unread_size > 0 && frame_get_u32(frame);
+    if (request_is_sound(connection, frame) && send_file(&request, offset, most, wants_version))
         frame_begin(&connection->output, FRAME_END);
 }
 

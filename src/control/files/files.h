@@ -16,6 +16,7 @@ typedef struct {
     const char *user;   /* NULL: the sandbox's default */
     const char *path;   /* a relative one, and ~, start from the user's home */
     bool is_privileged; /* the user owns what is made, but with root's rights */
+    bool wants_version; /* of a file that is read, which can take a tick of the guest's clock */
 } FilePlace;
 
 typedef struct {

@@ -1,6 +1,9 @@
 #include "control/files/transfer.h"
 
+#include <string.h>
 #include <sys/stat.h>
+
+#define VERSION_MAX 128
 
 FileReader *file_reader_open(const FilePlace *place, int64_t offset, int64_t length, GError **error)
 {
@@ -11,12 +14,17 @@ FileReader *file_reader_open(const FilePlace *place, int64_t offset, int64_t len
         return NULL;
     frame_put_u64(fields, (uint64_t)offset);
     frame_put_u64(fields, (uint64_t)length);
+    frame_put_u32(fields, place->wants_version);
     reader->info = files_expect_info(reader->call, error);
     Frame reply;
     if (!reader->info || !files_expect(reader->call, REPLY_OK, &reply, error))
         return NULL;
     reader->offset = (int64_t)frame_get_u64(&reply);
     reader->size = (int64_t)frame_get_u64(&reply);
+    const char *version = reply.unread_size > 0 ? frame_get_string(&reply) : "";
+    size_t version_length = strspn(version, "0123456789abcdef-");
+    reply.is_bad |= version[version_length] || version_length > VERSION_MAX;
+    reader->version = version_length > 0 && reader->size >= 0 ? g_strdup(version) : NULL;
     reader->most = reader->size < 0 ? length : reader->size;
     reply.is_bad |= reader->offset < 0 || reader->size < -1 || reader->size > length ||
                     (reader->size > 0 && reader->offset > reader->info->size - reader->size);
@@ -28,6 +36,7 @@ void file_reader_free(FileReader *reader)
     if (!reader)
         return;
     file_info_free(reader->info);
+    g_free(reader->version);
     agent_close(reader->call);
     g_free(reader);
 }

@@ -14,6 +14,9 @@ typedef struct {
     FileInfo *info; /* of the file itself, if the path is a link */
     int64_t offset;
     int64_t size; /* that will come; -1 if the file does not know its own, as those in /proc */
+    /* Hex digits and dashes that differ after any change. NULL unless the place wants it, and if
+     * the file has no size, is being written, or its agent is of version 0.1. */
+    char *version;
 
     AgentCall *call;
     int64_t most;

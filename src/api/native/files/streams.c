@@ -68,9 +68,9 @@ static bool parse_range(const char *header, int64_t *ret_offset, int64_t *ret_le
     return true;
 }
 
-static char *tag_of(const FileInfo *info)
+static char *tag_of(const FileReader *reader)
 {
-    return g_strdup_printf("\"%" PRIx64 "-%" PRIx64 "\"", info->modified_at, info->size);
+    return reader->version ? g_strdup_printf("\"%s\"", reader->version) : NULL;
 }
 
 /* A range counts only if the file has a size, and is still the one that If-Range names. */
@@ -85,8 +85,8 @@ static FileReader *open_range(const ApiCall *call, const FilePlace *place, bool 
         if (!reader)
             return NULL;
         const char *condition = http_header_get(request, "If-Range");
-        g_autofree char *tag = tag_of(reader->info);
-        *ret_is_partial = reader->size >= 0 && (!condition || g_str_equal(condition, tag));
+        g_autofree char *tag = tag_of(reader);
+        *ret_is_partial = reader->size >= 0 && (!condition || g_strcmp0(condition, tag) == 0);
         if (*ret_is_partial)
             return g_steal_pointer(&reader);
     }
@@ -115,7 +115,10 @@ static bool check_if_match(const HttpHead *request, const char *tag, GError **er
     if (!http_header_get(request, "If-Match") || http_header_has_token(request, "If-Match", "*") ||
         (tag && http_header_has_token(request, "If-Match", tag)))
         return true;
-    error_set(error, ERROR_PRECONDITION, "the file is not the one that If-Match names");
+    error_set(error, ERROR_PRECONDITION,
+              tag ? "the file is not the one that If-Match names"
+                  : "the file has no ETag: it is virtual or being written, or the sandbox was "
+                    "booted by version 0.1 and needs a stop and a start");
     api_error_set_status(error, 412);
     return false;
 }
@@ -137,10 +140,11 @@ static bool get_content(ApiCall *call, GError **error)
 {
     g_auto(Target) target = {0};
     bool is_partial = false;
-    g_autoptr(FileReader) reader = read_target(call, &target, error)
-                                       ? open_range(call, &target.place, &is_partial, error)
-                                       : NULL;
-    g_autofree char *tag = reader && reader->size >= 0 ? tag_of(reader->info) : NULL;
+    if (!read_target(call, &target, error))
+        return false;
+    target.place.wants_version = true;
+    g_autoptr(FileReader) reader = open_range(call, &target.place, &is_partial, error);
+    g_autofree char *tag = reader ? tag_of(reader) : NULL;
     if (!reader || !check_if_match(call->http->request, tag, error))
         return false;
     HttpHead *response = call->http->response;
@@ -148,8 +152,9 @@ static bool get_content(ApiCall *call, GError **error)
     if (!is_known && is_partial && !describe_range(response, reader, error))
         return false;
     int64_t size = HTTP_SIZE_CHUNKED;
-    if (tag) {
+    if (tag)
         http_header_set(response, "ETag", tag);
+    if (reader->size >= 0) {
         http_header_set(response, "Accept-Ranges", "bytes");
         size = is_head(call) ? reader->info->size : reader->size;
     }
