@@ -53,18 +53,18 @@ const Setting *const api_setting_tables[] = {
 
 static HttpServer server = {.handle = router_dispatch, .max_connections = CONNECTIONS_MAX};
 
-bool api_prepare(const ApiLaunch *launch, GError **error)
+bool api_prepare(int trial_socket, const char *data_dir, GError **error)
 {
     /* Small freed blocks would pin the top of each thread's arena, where no trim reaches. */
     mallopt(M_MXFAST, 0);
     /* Other threads are still at work when the process exits. */
     OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL);
-    if (!listener_prepare(launch->listener, error) || !preview_check_settings(error) ||
+    if (!listener_prepare(trial_socket, error) || !preview_check_settings(error) ||
         !download_prepare(error) || !network_load_settings(error))
         return false;
     server.tls = listener_tls();
     description_document(); /* so that the first request does not wait for it */
-    return database_prepare(error);
+    return database_prepare(data_dir, error);
 }
 
 static bool start_core(const ApiLaunch *launch, GError **error)

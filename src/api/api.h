@@ -14,7 +14,8 @@ typedef struct {
 /* The settings of the api and of the folders that it uses; NULL-terminated. */
 extern const Setting *const api_setting_tables[];
 
-/* Runs once, as root: checks the settings and reads the files that only root can. */
-bool api_prepare(const ApiLaunch *launch, GError **error);
+/* Runs once, as root: checks the settings and reads the files that only root can.
+ * `trial_socket` is bound to the host that the listener will be on. */
+bool api_prepare(int trial_socket, const char *data_dir, GError **error);
 /* Runs unprivileged, in a process of its own, until it gets SIGTERM, which arrives blocked. */
 bool api_run(const ApiLaunch *launch, GError **error);

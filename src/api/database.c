@@ -28,15 +28,33 @@ const char *database_url(void)
     return url;
 }
 
-bool database_prepare(GError **error)
+static bool check_files(const char *data_dir, GError **error)
+{
+    g_autofree char *path = path_join(data_dir, "space.db");
+    g_autofree char *moved_path = path_join(data_dir, "space.db.migrated");
+    if (url && file_exists(path))
+        return fail_setting(error, "database",
+                            "%s would be left behind; `space migrate` moves it to PostgreSQL",
+                            path);
+    return url || file_exists(path) || !file_exists(moved_path) ||
+           fail(error, ERROR_PRECONDITION,
+                "the data has moved to PostgreSQL, so --database is needed");
+}
+
+bool database_prepare(const char *data_dir, GError **error)
 {
     if (url && !store_check_url(url, error))
-        return false;
+        return config_blame(error, "database");
     if (url && !(master_key_file && admin_token_file))
-        return fail(error, ERROR_INVALID,
-                    "--database needs --master-key-file and --admin-token-file, with the same "
-                    "contents on every replica");
-    return !master_key_file || seal_load_keys(master_key_file, error);
+        return fail_setting(
+            error, "database",
+            "--database needs --master-key-file and --admin-token-file, with the same "
+            "contents on every replica");
+    if (master_key_file && !seal_load_keys(master_key_file, error))
+        return config_blame(error, "master-key-file");
+    g_autofree char *token = NULL;
+    return (database_read_admin_token(&token, error) || config_blame(error, "admin-token-file")) &&
+           check_files(data_dir, error);
 }
 
 bool database_read_admin_token(char **ret_token, GError **error)
@@ -61,15 +79,20 @@ bool database_open(const char *data_dir, GError **error)
 {
     g_autofree char *path = path_join(data_dir, "space.db");
     g_autofree char *key_path = path_join(data_dir, "master.key");
-    if (url && file_exists(path))
-        return fail(error, ERROR_PRECONDITION,
-                    "%s would be left behind; `space migrate` moves it to PostgreSQL", path);
-    g_autofree char *moved_path = path_join(data_dir, "space.db.migrated");
-    if (!url && !file_exists(path) && file_exists(moved_path))
-        return fail(error, ERROR_PRECONDITION,
-                    "the data has moved to PostgreSQL, so --database is needed");
     return (url ? store_open_postgres(url, error) : store_open_sqlite(path, error)) &&
            seal_start(key_path, error) && replica_join(error);
+}
+
+bool database_try(const char *data_dir, GError **error)
+{
+    g_autofree char *path = path_join(data_dir, "space.db");
+    g_autofree char *key_path = path_join(data_dir, "master.key");
+    if (!url && !file_exists(path))
+        return true;
+    store_only_look();
+    if (!(url ? store_open_postgres(url, error) : store_open_sqlite(path, error)))
+        return config_blame(error, "database");
+    return seal_try(key_path, error) || config_blame(error, "master-key-file");
 }
 
 bool database_move(const char *data_dir, GError **error)

@@ -34,15 +34,19 @@ bool listener_prepare(int listener, GError **error)
 {
     is_local = is_on_loopback(listener);
     if (!certificate_path != !key_path)
-        return fail(error, ERROR_INVALID, "--tls-cert and --tls-key go together");
+        return fail_setting(error, key_path ? "tls-key" : "tls-cert",
+                            "--tls-cert and --tls-key go together");
     if (certificate_path) {
         tls = tls_server_context_new(certificate_path, key_path, error);
-        return tls != NULL;
+        return tls || config_blame(error, g_str_has_prefix((*error)->message, certificate_path)
+                                              ? "tls-cert"
+                                              : "tls-key");
     }
     return allows_plain_http || is_local ||
-           fail(error, ERROR_INVALID,
-                "API keys would cross the network in clear text: listen on loopback, or give "
-                "--tls-cert and --tls-key, or --allow-plain-http");
+           fail_setting(
+               error, "listen",
+               "API keys would cross the network in clear text: listen on loopback, or give "
+               "--tls-cert and --tls-key, or --allow-plain-http");
 }
 
 bool listener_is_on_loopback(void)

@@ -7,7 +7,8 @@
 
 extern const Setting listener_settings[];
 
-/* Loads the certificate, if one is set. Without one, `listener` must be on loopback, unless the
+/* Loads the certificate, if one is set. Without one, `listener`, a socket bound where the API will
+ * listen, must be on loopback, unless the
  * operator has allowed plain HTTP. */
 bool listener_prepare(int listener, GError **error);
 bool listener_is_on_loopback(void);

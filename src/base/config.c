@@ -20,8 +20,17 @@ typedef struct {
     const Setting *const *tables;
     GPtrArray *seen;
     bool skips_unknown;
-    bool is_public; /* a file that everyone can read */
+    bool is_public;   /* a file that everyone can read */
+    const char *path; /* of the file, if it is one of those that config_load reads */
 } Source;
+
+/* For config_blame: where config_load found each value, in the order in which they were applied. */
+typedef struct {
+    const char *name, *text, *place; /* interned */
+    bool is_first;                   /* of its source, so it replaces those before it */
+} Origin;
+
+static GArray *origins;
 
 static void source_done(Source *source)
 {
@@ -64,9 +73,16 @@ static void extend_list(char ***list, const char *text, bool starts_anew)
     *list = g_strv_builder_end(builder);
 }
 
-static bool set_value(Source *source, const Setting *setting, const char *text, GError **error)
+/* `place` may be NULL. */
+static bool set_value(Source *source, const Setting *setting, const char *text, const char *place,
+                      GError **error)
 {
     bool is_first = !g_ptr_array_find(source->seen, setting, NULL);
+    if (origins && place) {
+        Origin origin = {g_intern_string(setting->name), g_intern_string(text),
+                         g_intern_string(place), is_first};
+        g_array_append_val(origins, origin);
+    }
     g_ptr_array_add(source->seen, (void *)setting);
     switch (setting->type) {
     case SETTING_BOOL:
@@ -93,7 +109,7 @@ static bool has_password(const char *value)
     return g_regex_match_simple("://[^/@:]*:[^/@]+@|\\bpassword\\s*=", value, G_REGEX_RAW, 0);
 }
 
-static bool apply_line(Source *source, char *line, GError **error)
+static bool apply_line(Source *source, char *line, size_t number, GError **error)
 {
     if (!*line || *line == '#' || *line == ';')
         return true;
@@ -102,7 +118,7 @@ static bool apply_line(Source *source, char *line, GError **error)
         return fail(error, ERROR_INVALID, "expected `key = value`");
     *equals = '\0';
     const Setting *setting = find_setting(source->tables, g_strstrip(line));
-    if (!setting)
+    if (!setting || setting->is_not_in_file)
         return source->skips_unknown || fail(error, ERROR_INVALID, "unknown key `%s`", line);
     if (setting->type != SETTING_LIST && g_ptr_array_find(source->seen, setting, NULL))
         return fail(error, ERROR_INVALID, "%s is set twice", setting->name);
@@ -113,7 +129,9 @@ static bool apply_line(Source *source, char *line, GError **error)
         return fail(error, ERROR_INVALID,
                     "%s holds a secret, and everyone can read this file; give it as a variable",
                     setting->name);
-    return set_value(source, setting, value, error);
+    g_autofree char *place =
+        source->path ? g_strdup_printf("%s: line %zu", source->path, number) : NULL;
+    return set_value(source, setting, value, place, error);
 }
 
 static bool apply_text(Source *source, const char *text, size_t size, GError **error)
@@ -122,7 +140,7 @@ static bool apply_text(Source *source, const char *text, size_t size, GError **e
     if (!lines)
         return false;
     for (size_t i = 0; lines[i]; i++)
-        if (!apply_line(source, g_strstrip(lines[i]), error))
+        if (!apply_line(source, g_strstrip(lines[i]), i + 1, error))
             return fail_prefix(error, "line %zu", i + 1);
     return true;
 }
@@ -156,8 +174,8 @@ static bool apply_file(const Setting *const *tables, const char *named_path, GEr
     struct stat status;
     bool is_public =
         stat(path, &status) == 0 && S_ISREG(status.st_mode) && (status.st_mode & S_IROTH);
-    return text && (config_apply_text(tables, text, size, is_public, error) ||
-                    fail_prefix(error, "%s", path));
+    g_auto(Source) source = {tables, g_ptr_array_new(), .is_public = is_public, .path = path};
+    return text && (apply_text(&source, text, size, error) || fail_prefix(error, "%s", path));
 }
 
 static bool apply_environment(const Setting *const *tables, GError **error)
@@ -168,7 +186,7 @@ static bool apply_environment(const Setting *const *tables, GError **error)
         g_autofree char *suffix = g_strdelimit(g_ascii_strup(setting->name, -1), "-", '_');
         g_autofree char *variable = g_strconcat("SPACE_", suffix, NULL);
         const char *text = g_getenv(variable);
-        if (text && *text && !set_value(&source, setting, text, error))
+        if (text && *text && !set_value(&source, setting, text, variable, error))
             return fail_prefix(error, "%s", variable);
     }
     return true;
@@ -207,7 +225,8 @@ static bool apply_flags(const Setting *const *tables, char **argv, GError **erro
             text = *++argument;
         if (!text)
             return fail(error, ERROR_INVALID, "--%s needs a value", name);
-        if (setting && !set_value(&source, setting, text, error))
+        g_autofree char *flag = g_strconcat("--", name, NULL);
+        if (setting && !set_value(&source, setting, text, flag, error))
             return false;
     }
     return true;
@@ -236,6 +255,26 @@ bool config_load(const Setting *const *tables, const char *summary, char **argv,
         print_help(tables, summary);
         exit(EXIT_SUCCESS);
     }
+    if (!origins)
+        origins = g_array_new(FALSE, FALSE, sizeof(Origin));
     return apply_file(tables, named_config_path(argv), error) && apply_environment(tables, error) &&
            apply_flags(tables, argv, error);
+}
+
+bool config_blame(GError **error, const char *name)
+{
+    if (!error || !*error || !origins)
+        return false;
+    g_auto(GStrv) parts = g_strsplit((*error)->message, "`", 3);
+    const char *quoted = g_strv_length(parts) == 3 ? parts[1] : NULL;
+    const char *place = NULL;
+    for (guint i = 0; i < origins->len; i++) {
+        const Origin *origin = &g_array_index(origins, Origin, i);
+        if (g_str_equal(origin->name, name) &&
+            (origin->is_first || (quoted && strstr(origin->text, quoted))))
+            place = origin->place;
+    }
+    if (place && !g_str_has_prefix((*error)->message, place))
+        error_prefix(error, "%s", place);
+    return false;
 }

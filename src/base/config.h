@@ -23,7 +23,8 @@ typedef struct {
     void *value;
     const char *help;
     int64_t min, max;
-    bool is_secret; /* refused in a config file that everyone can read, as any password is */
+    bool is_secret;      /* refused in a config file that everyone can read, as any password is */
+    bool is_not_in_file; /* one verb's own, which the others would refuse in their shared file */
 } Setting;
 
 /* Applies the config file (--config, SPACE_CONFIG, or the default if it exists), the environment
@@ -35,3 +36,9 @@ const char *config_peek(const char *name);
 /* Applies the text of a config file, which `is_public` if all can read it. Errors name the line. */
 bool config_apply_text(const Setting *const *tables, const char *text, size_t size, bool is_public,
                        GError **error);
+
+/* Puts before the message where the setting was given: the file and line, the variable or the flag.
+ * Of a list's lines, the one with what the message quotes. Nothing for a default. Returns false. */
+bool config_blame(GError **error, const char *name);
+#define fail_setting(error, name, ...)                                                             \
+    (error_set(error, ERROR_INVALID, __VA_ARGS__), config_blame(error, name), false)

@@ -73,22 +73,31 @@ char *socket_address_split(const char *address, int *ret_port)
     return host && *ret_port >= 0 ? g_steal_pointer(&host) : NULL;
 }
 
-int socket_listen_tcp(const char *address, GError **error)
+int socket_bind_tcp(const char *address, bool takes_any_port, GError **error)
 {
     int port = 0;
     g_autofree char *host = strchr(address, '/') ? NULL : socket_address_split(address, &port);
-    g_autoptr(AddressInfo) found = host ? resolve(host, port, NULL) : NULL;
+    g_autoptr(AddressInfo) found = host ? resolve(host, takes_any_port ? 0 : port, NULL) : NULL;
     if (!found) {
         error_set(error, ERROR_INVALID, "`%s` is not an address such as 127.0.0.1:8080", address);
         return -1;
     }
     auto_fd int fd = socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) < 0 ||
-        bind(fd, found->ai_addr, found->ai_addrlen) < 0 || listen(fd, SOMAXCONN) < 0) {
+        bind(fd, found->ai_addr, found->ai_addrlen) < 0) {
         error_set_errno(error, "cannot listen on %s", address);
         return -1;
     }
     return g_steal_fd(&fd);
+}
+
+int socket_listen_tcp(const char *address, GError **error)
+{
+    auto_fd int fd = socket_bind_tcp(address, false, error);
+    return fd >= 0 &&
+                   (listen(fd, SOMAXCONN) == 0 || fail_errno(error, "cannot listen on %s", address))
+               ? g_steal_fd(&fd)
+               : -1;
 }
 
 char *socket_local_address(int listener)

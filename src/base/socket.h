@@ -12,6 +12,8 @@ int socket_connect_unix(const char *path, GError **error);
 
 /* `address` is "HOST:PORT", with an IPv6 address in brackets. Port 0 picks a free one. */
 int socket_listen_tcp(const char *address, GError **error);
+/* The same without listening, to see whether that could work. */
+int socket_bind_tcp(const char *address, bool takes_any_port, GError **error);
 /* The host of an address in that form, or NULL. */
 char *socket_address_split(const char *address, int *ret_port);
 /* In that form: where this host reaches a TCP listener. */

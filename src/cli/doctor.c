@@ -10,7 +10,7 @@
 static bool as_json;
 
 static const Setting settings[] = {
-    {"json", SETTING_BOOL, &as_json, "Print the findings as JSON"},
+    {"json", SETTING_BOOL, &as_json, "Print the findings as JSON", .is_not_in_file = true},
     {0},
 };
 
@@ -27,11 +27,11 @@ static void print_finding(const json_t *finding)
 int verb_doctor(char **argv)
 {
     g_autoptr(GError) error = NULL;
-    if (!daemon_read_settings(
-            settings,
-            "Usage: space doctor [OPTIONS]\n\nChecks that this host can run "
-            "sandboxes, and says how to mend each lack. Exits with 1 if it cannot.",
-            argv, &error))
+    if (!daemon_read_settings(settings,
+                              "Usage: space doctor [OPTIONS]\n\nChecks that this host can run "
+                              "sandboxes with these settings, and says how to mend each lack. "
+                              "Exits with 1 if it cannot.",
+                              argv, &error))
         return daemon_report(error);
     if (geteuid() != 0) {
         output_note("this needs root; run it with sudo");

@@ -26,6 +26,7 @@ cli_sources = files(
   'daemon/options.c',
   'daemon/privileges.c',
   'daemon/service.c',
+  'daemon/settings_check.c',
   'daemon/supervisor.c',
   'doctor.c',
   'env.c',

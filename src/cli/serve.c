@@ -13,6 +13,7 @@
 #include "cli/daemon/options.h"
 #include "cli/daemon/privileges.h"
 #include "cli/daemon/service.h"
+#include "cli/daemon/settings_check.h"
 #include "cli/daemon/supervisor.h"
 #include "cli/verbs.h"
 #include "cluster/settings.h"
@@ -96,7 +97,7 @@ static bool prepare_api(GError **error)
         (api.cluster_listener = socket_listen_tcp(cluster_settings.listen, error)) < 0)
         return false;
     api.listener = socket_listen_tcp(daemon_listen_address, error);
-    return api.listener >= 0 && api_prepare(&api, error) && announce_url(error);
+    return api.listener >= 0 && announce_url(error);
 }
 
 static bool prepare(char **argv, GError **error)
@@ -104,7 +105,7 @@ static bool prepare(char **argv, GError **error)
     pid_t holder = 0;
     bool has_worker = !cluster_role_is("api");
     g_autofree char *run = state_path("run");
-    if (!cluster_settings_check(error) || !state_dir_lock(STATE_LOCK_DAEMON, &holder, error) ||
+    if (!state_dir_lock(STATE_LOCK_DAEMON, &holder, error) || !settings_check(false, error) ||
         (has_worker && !machines_check_accelerator(error)))
         return false;
     raise_descriptor_limit();

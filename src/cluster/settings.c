@@ -1,5 +1,7 @@
 #include "cluster/settings.h"
 
+#include "base/socket.h"
+
 #include <string.h>
 
 #define TOKEN_LENGTH_MIN 32
@@ -38,10 +40,16 @@ bool cluster_role_is(const char *role)
 static bool check_bucket(const ClusterSettings *settings, GError **error)
 {
     if (!settings->s3_url || !settings->s3_access_key || !settings->s3_secret_key)
-        return fail(error, ERROR_INVALID,
-                    "an api needs --s3-url, --s3-access-key and --s3-secret-key");
+        return fail_setting(error, "role",
+                            "an api needs --s3-url, --s3-access-key and --s3-secret-key");
     return g_regex_match_simple("^https?://[^/?#@\\s]+(/[\\w.-]+)+/?$", settings->s3_url, 0, 0) ||
-           fail(error, ERROR_INVALID, "--s3-url must look like https://HOST/BUCKET[/PREFIX]");
+           fail_setting(error, "s3-url", "--s3-url must look like https://HOST/BUCKET[/PREFIX]");
+}
+
+static bool check_address(const char *setting, const char *address, GError **error)
+{
+    g_autofree char *host = socket_address_split(address, &(int){0});
+    return host || fail_setting(error, setting, "`%s` is not a HOST:PORT", address);
 }
 
 bool cluster_settings_check(GError **error)
@@ -50,15 +58,22 @@ bool cluster_settings_check(GError **error)
     bool joins = settings->join && *settings->join;
     if (!settings->role)
         return !(joins || settings->s3_url) ||
-               fail(error, ERROR_INVALID, "--join and --s3-url need a --role");
+               fail_setting(error, joins ? "join" : "s3-url", "--join and --s3-url need a --role");
     if (!cluster_role_is("api") && !cluster_role_is("worker"))
-        return fail(error, ERROR_INVALID, "--role must be api or worker, not `%s`", settings->role);
+        return fail_setting(error, "role", "--role must be api or worker, not `%s`",
+                            settings->role);
     if (!settings->join_token || strlen(settings->join_token) < TOKEN_LENGTH_MIN)
-        return fail(error, ERROR_INVALID,
-                    "a role needs a --join-token of at least %d characters, such as the output of "
-                    "`openssl rand -hex 32`",
-                    TOKEN_LENGTH_MIN);
+        return fail_setting(
+            error, settings->join_token ? "join-token" : "role",
+            "a role needs a --join-token of at least %d characters, such as the output of "
+            "`openssl rand -hex 32`",
+            TOKEN_LENGTH_MIN);
     if (cluster_role_is("api"))
         return check_bucket(settings, error);
-    return joins || fail(error, ERROR_INVALID, "a worker needs --join, the address of an api");
+    for (char **address = settings->join; joins && *address; address++)
+        if (!check_address("join", *address, error))
+            return false;
+    if (settings->advertise && !check_address("advertise", settings->advertise, error))
+        return false;
+    return joins || fail_setting(error, "role", "a worker needs --join, the address of an api");
 }

@@ -304,7 +304,7 @@ bool store_open_postgres(const char *url, GError **error)
     readers = g_async_queue_new();
     for (size_t i = 0; i < READER_COUNT; i++)
         g_async_queue_push(readers, &reader_connections[i]);
-    Deadline patience = deadline_in(STARTUP_PATIENCE);
+    Deadline patience = deadline_in(store_is_only_looking() ? 0 : STARTUP_PATIENCE);
     while (PQpingParams(option_names, OPTION_VALUES, true) != PQPING_OK &&
            deadline_poll_ms(patience) > 0)
         g_usleep(MILLISECONDS(250));

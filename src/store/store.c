@@ -389,9 +389,23 @@ static bool migrate(GError **error)
                 json_object_iter_key(json_object_iter(applied)));
 }
 
+static bool is_only_looking;
+
+void store_only_look(void)
+{
+    is_only_looking = true;
+}
+
+bool store_is_only_looking(void)
+{
+    return is_only_looking;
+}
+
 bool store_start(const StoreDriver *new_driver, GError **error)
 {
     driver = new_driver;
+    if (is_only_looking)
+        return store_run(SQL("SELECT 1"), error);
     g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
     return transaction && migrate(error) && store_commit(transaction, error);
 }

@@ -35,6 +35,10 @@ typedef struct {
  * program has changed is ERROR_PRECONDITION. */
 bool store_open_sqlite(const char *path, GError **error);
 bool store_open_postgres(const char *url, GError **error);
+/* Before either, for a process that only inspects: they then leave the schema as it is, and do not
+ * wait for a server to come up. */
+void store_only_look(void);
+bool store_is_only_looking(void);
 bool store_check_url(const char *url, GError **error);
 /* In place of opening either: copies every row, or none. The target must not have been used. */
 bool store_copy_to_postgres(const char *sqlite_path, const char *url, GError **error);

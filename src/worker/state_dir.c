@@ -12,21 +12,34 @@
 static char *directory;
 static char instance[13];
 
+bool state_dir_check(GError **error)
+{
+    const char *path = worker_settings.state_dir;
+    struct stat status;
+    if (stat(path, &status) < 0)
+        return errno == ENOENT ||
+               fail_setting(error, "state-dir", "cannot use %s: %s", path, g_strerror(errno));
+    if (!S_ISDIR(status.st_mode))
+        return fail_setting(error, "state-dir", "%s is not a folder", path);
+    /* Whoever can write here can swap the programs that root starts. */
+    return !(status.st_mode & S_IWOTH) ||
+           fail_setting(error, "state-dir", "%s is writable by everyone; name another folder",
+                        path);
+}
+
 bool state_dir_open(GError **error)
 {
     if (geteuid() != 0)
         return fail(error, ERROR_FORBIDDEN, "this needs root; run it with sudo");
     umask(022);
     if (!directory_make(worker_settings.state_dir, 0755, error))
+        return config_blame(error, "state-dir");
+    if (!state_dir_check(error))
         return false;
     struct stat status;
     directory = realpath(worker_settings.state_dir, NULL);
     if (!directory || stat(directory, &status) < 0)
         return fail_errno(error, "cannot use %s", worker_settings.state_dir);
-    /* Whoever can write here can swap the programs that root starts. */
-    if (status.st_mode & S_IWOTH)
-        return fail(error, ERROR_PRECONDITION, "%s is writable by everyone; name another folder",
-                    directory);
 
     /* Derived and not stored, so that a copy of the directory is another instance. */
     g_autofree char *identity = g_strdup_printf("%s:%ju", directory, (uintmax_t)status.st_ino);

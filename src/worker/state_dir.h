@@ -7,6 +7,8 @@
 /* Below the pool, where reflinks work and only root can look. */
 #define pool_path(...) state_path("pool", __VA_ARGS__)
 
+/* Whether the directory of the settings may be used, or made. */
+bool state_dir_check(GError **error);
 /* Makes the directory of the settings if need be. */
 bool state_dir_open(GError **error);
 const char *state_dir(void);

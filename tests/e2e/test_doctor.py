@@ -1,6 +1,7 @@
 """`space doctor`, on this host and on ones that a mount namespace makes worse."""
 
 import json
+import socket
 import subprocess
 
 import pytest
@@ -31,7 +32,9 @@ def test_a_fit_host_passes_and_is_not_changed(tmp_path):
 
 
 def test_it_finds_the_daemon(daemon):
-    status, findings = doctor("--state-dir", daemon.state_dir)
+    its_own = [f"--{name[6:]}={value}" for name, value in daemon.env.items() if "SPACE_" in name]
+    address = daemon.url.partition("//")[2]
+    status, findings = doctor("--state-dir", daemon.state_dir, "--listen", address, *its_own)
     assert status == 0
     assert findings["daemon"]["detail"] == f"running as process {daemon.process.pid}"
 
@@ -44,7 +47,6 @@ def test_it_finds_the_daemon(daemon):
         ("cgroups", "mount -t tmpfs none /sys/fs/cgroup", "Mount cgroup v2"),
         ("network", "mount -t tmpfs none /dev/net", "modprobe tun"),
         ("disk", "mount -t tmpfs -o size=1G small {folder}", "--state-dir"),
-        ("runtime", "export SPACE_RUNTIME=other", "firecracker or qemu"),
     ],
     ids=lambda value: value.split()[0],
 )
@@ -70,3 +72,70 @@ def test_a_secret_is_refused_in_a_file_that_everyone_can_read(tmp_path, line):
         config.chmod(mode)
         said = Cli()("doctor", "--config", config, status=1).stderr
         assert complaint in said and "hidden" not in said
+
+
+WORKER = f"role = worker\njoin-token = {'t' * 32}\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("listen = 8080", "not an address"),
+        ("listen = 192.0.2.1:8080", "cannot listen"),
+        ("listen = 127.0.0.1:{taken}", "in use"),
+        ("listen = 0.0.0.0:0", "clear text"),
+        ("role = wroker", "api or worker"),
+        ("role = api", "join-token"),
+        (WORKER + "join = a.test:1\njoin = b.test", "not a HOST:PORT"),
+        (WORKER + "join = a.test:1\ncluster-listen = 7400", "not an address"),
+        ("tls-cert = /etc/passwd", "go together"),
+        ("tls-key = /etc/passwd\ntls-cert = /absent", "PEM certificate"),
+        ("group = no-such-group", "no group"),
+        ("runtime = other", "firecracker or qemu"),
+        ("kernel = /absent", "/absent"),
+        ("preview-domain = https://a.test", "preview-domain"),
+        ("database = mysql://a", "postgresql://"),
+        ("database = postgresql://a/b", "master-key-file"),
+        ("master-key-file = /etc/passwd", "64 hex digits"),
+        ("admin-token-file = /etc/hostname", "/etc/hostname"),
+        ("egress-proxy = a.test:3128", "egress-proxy"),
+        ("egress-ceiling = a.test\negress-ceiling = *", "egress-ceiling"),
+        ("egress-open = 10.0.0.0/8\negress-open = a.test", "is a name"),
+        ("json = true", "unknown key"),
+    ],
+    ids=lambda value: value.splitlines()[-1],
+)
+def test_doctor_and_serve_refuse_the_same_line(tmp_path, text, cause):
+    """The last line is the one at fault."""
+    config = tmp_path / "space.conf"
+    flags = ["--config", config, "--state-dir", tmp_path / "state", "--allow-emulation"]
+    with socket.create_server(("127.0.0.1", 0)) as other:
+        config.write_text(f"# a comment\n{text}\n".format(taken=other.getsockname()[1]))
+        config.chmod(0o600)
+        examined = Cli()("doctor", *flags, status=1)
+        refusal = Cli()("serve", *flags, status=1).stderr.removeprefix("space: ")
+    assert refusal.startswith(f"{config}: line {text.count(chr(10)) + 2}: ") and cause in refusal
+    assert refusal in examined.stdout + examined.stderr
+
+
+def test_a_variable_and_a_flag_are_named_too(tmp_path):
+    def detail(*flags, **options):
+        return doctor(*flags, **options)[1]["settings"]["detail"]
+
+    assert detail("--state-dir", tmp_path, setup="export SPACE_LISTEN=80").startswith(
+        "SPACE_LISTEN"
+    )
+    tmp_path.chmod(0o777)
+    assert detail("--state-dir", tmp_path).startswith("--state-dir: ")
+
+
+def test_doctor_tries_the_database_and_its_master_key(daemon, tmp_path):
+    key, token = tmp_path / "master.key", daemon.state_dir / "admin.token"
+    key.write_text(f"v1:{'0' * 64}\n")
+    flags = ["--listen", "127.0.0.1:0", "--master-key-file", key, "--admin-token-file", token]
+    if not host.USES_POSTGRES:
+        _, findings = doctor("--state-dir", daemon.state_dir, *flags)
+        assert "the key file lacks" in findings["settings"]["detail"]
+    nobody = "postgresql://127.0.0.1:1/space"
+    status, findings = doctor("--state-dir", tmp_path, "--database", nobody, *flags)
+    assert status == 1 and findings["settings"]["detail"].startswith("--database: ")

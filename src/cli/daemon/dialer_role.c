@@ -25,7 +25,7 @@ bool dialer_role_prepare(char **argv, GError **error)
     command = g_strv_builder_end(builder);
     socket_path = state_path("run", "dialer.sock");
     g_autofree char *spool = state_path("run", "spool");
-    return dialer_read_settings(error) && privileges_give_folder(spool, DIALER_UID, error) &&
+    return privileges_give_folder(spool, DIALER_UID, error) &&
            (listener = socket_listen_unix(socket_path, 0600, error)) >= 0;
 }
 

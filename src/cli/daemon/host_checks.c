@@ -1,8 +1,11 @@
 #include "cli/daemon/host_checks.h"
 
+#include "api/database.h"
 #include "base/cleanup.h"
 #include "base/file.h"
 #include "base/tool.h"
+#include "cli/daemon/settings_check.h"
+#include "cluster/settings.h"
 #include "worker/jail/cgroup.h"
 #include "worker/runtime/machine.h"
 #include "worker/settings.h"
@@ -70,8 +73,6 @@ static Finding check_runtime(void)
     g_autofree char *firecracker = machine_find_program(&runtime_firecracker);
     g_autofree char *qemu = machine_find_program(&runtime_qemu);
     bool may_use_firecracker = machine_has_kvm() && g_strcmp0(wanted, runtime_qemu.name) != 0;
-    if (wanted && !g_strv_contains(ARGV(runtime_firecracker.name, runtime_qemu.name), wanted))
-        return FAILED("Set runtime to firecracker or qemu.", "there is no runtime `%s`", wanted);
     g_autoptr(GError) unfit = NULL;
     if (firecracker && may_use_firecracker &&
         runtime_firecracker.check_program(firecracker, &unfit))
@@ -187,13 +188,33 @@ static Finding check_memory(void)
                : WARNING("Give the host 2 GiB or more.", "%s holds few sandboxes, or none", size);
 }
 
-static Finding check_daemon(void)
+/* 0 if none is running. */
+static pid_t daemon_pid(void)
 {
     g_autofree char *path = path_join(worker_settings.state_dir, "lock");
     auto_fd int fd = open(path, O_RDONLY | O_CLOEXEC);
     struct flock holder = {.l_type = F_WRLCK, .l_start = STATE_LOCK_DAEMON, .l_len = 1};
-    if (fd >= 0 && fcntl(fd, F_GETLK, &holder) == 0 && holder.l_type != F_UNLCK)
-        return OK("running as process %d", holder.l_pid);
+    bool is_held = fd >= 0 && fcntl(fd, F_GETLK, &holder) == 0 && holder.l_type != F_UNLCK;
+    /* One in another PID namespace has no number here. */
+    return is_held ? holder.l_pid ?: -1 : 0;
+}
+
+static Finding check_settings(void)
+{
+    g_autoptr(GError) error = NULL;
+    g_autofree char *data_dir = path_join(worker_settings.state_dir, "api");
+    if (settings_check(daemon_pid() != 0, &error) &&
+        (cluster_role_is("worker") || database_try(data_dir, &error)))
+        return OK("the daemon can start with them");
+    return FAILED("Mend this before you restart. Give doctor the variables that the service has.",
+                  "%s", error->message);
+}
+
+static Finding check_daemon(void)
+{
+    pid_t pid = daemon_pid();
+    if (pid)
+        return OK("running as process %d", pid);
     return WARNING("systemctl start space, or: space serve", "not running in %s",
                    worker_settings.state_dir);
 }
@@ -207,7 +228,7 @@ void host_checks_run(json_t *findings)
         {"kernel", check_kernel},     {"kvm", check_kvm},         {"runtime", check_runtime},
         {"programs", check_programs}, {"cgroups", check_cgroups}, {"jail", check_jail},
         {"network", check_network},   {"disk", check_disk},       {"memory", check_memory},
-        {"daemon", check_daemon},
+        {"settings", check_settings}, {"daemon", check_daemon},
     };
     for (size_t i = 0; i < G_N_ELEMENTS(checks); i++) {
         Finding finding = checks[i].run();

@@ -18,15 +18,28 @@ const Setting service_setting_table[] = {
     {0},
 };
 
+static const struct group *find_group(GError **error)
+{
+    const struct group *group = getgrnam(group_name);
+    if (!group)
+        (void)fail_setting(error, "group", "there is no group `%s`; make it with groupadd",
+                           group_name);
+    return group;
+}
+
+bool service_check_settings(GError **error)
+{
+    return !group_name || find_group(error);
+}
+
 bool service_share_token(const char *token, GError **error)
 {
     g_autofree char *path = state_path("group.token");
     if (!group_name)
         return tree_remove(path, error);
-    const struct group *group = getgrnam(group_name);
+    const struct group *group = find_group(error);
     if (!group)
-        return fail(error, ERROR_INVALID, "there is no group `%s`; make it with groupadd",
-                    group_name);
+        return false;
     g_autofree char *line = g_strconcat(token, "\n", NULL);
     if (!file_ensure(path, line, strlen(line), 0600, error))
         return false;

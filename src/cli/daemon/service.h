@@ -5,6 +5,7 @@
 
 extern const Setting service_setting_table[];
 
+bool service_check_settings(GError **error);
 /* Gives the configured group a copy of the first API key. Without a group, removes that copy. */
 bool service_share_token(const char *token, GError **error);
 /* Tells systemd, if it started us, that the service is up. */

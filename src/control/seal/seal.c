@@ -93,6 +93,17 @@ static bool note_needed(const MasterKey *key, GError **error)
         error);
 }
 
+static bool check_needed(const json_t *needed, GError **error)
+{
+    for (size_t i = 0; i < json_array_size(needed); i++) {
+        const char *id = json_get_string(json_array_get(needed, i), "id");
+        if (!find_key(id))
+            return fail(error, ERROR_PRECONDITION,
+                        "the database needs the master key %s, which the key file lacks", id);
+    }
+    return true;
+}
+
 bool seal_start(const char *default_path, GError **error)
 {
     auto_json json_t *needed = store_rows(SQL("SELECT id FROM master_keys"), error);
@@ -106,13 +117,16 @@ bool seal_start(const char *default_path, GError **error)
         if ((is_first && !prepend_key(line, error)) || !seal_load_keys(default_path, error))
             return fail_prefix(error, "the database needs its master key");
     }
-    for (size_t i = 0; i < json_array_size(needed); i++) {
-        const char *id = json_get_string(json_array_get(needed, i), "id");
-        if (!find_key(id))
-            return fail(error, ERROR_PRECONDITION,
-                        "the database needs the master key %s, which the key file lacks", id);
-    }
-    return note_needed(&keys[0], error);
+    return check_needed(needed, error) && note_needed(&keys[0], error);
+}
+
+bool seal_try(const char *default_path, GError **error)
+{
+    /* A database that has never been used has no such table. */
+    auto_json json_t *needed = store_rows(SQL("SELECT id FROM master_keys"), NULL);
+    if (json_array_size(needed) > 0 && key_count == 0 && !seal_load_keys(default_path, error))
+        return fail_prefix(error, "the database needs its master key");
+    return check_needed(needed, error);
 }
 
 bool seal_rotate(bool *ret_is_new, GError **error)

@@ -11,6 +11,8 @@ bool seal_load_keys(const char *path, GError **error);
 /* Makes the file, unless it exists or the store holds sealed values, and loads it if no keys are
  * loaded. Fails if the store was sealed with a key that is not among them. */
 bool seal_start(const char *default_path, GError **error);
+/* Whether seal_start would find those keys. Changes nothing. */
+bool seal_try(const char *default_path, GError **error);
 
 /* If the key file is the one that seal_start makes, puts a new key first in it. An operator's file
  * stays as it is. One call at a time. */
