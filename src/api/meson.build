@@ -40,7 +40,6 @@ api_dep = declare_dependency(
     'e2b/envd/files.c',
     'e2b/envd/filesystem.c',
     'e2b/envd/process.c',
-    'e2b/envd/signature.c',
     'e2b/lifecycle.c',
     'e2b/listing.c',
     'e2b/monitoring.c',

@@ -82,11 +82,6 @@ void bus_deliver(const char *topic, const char *key)
 {
     g_autofree char *address = address_of(topic, key);
     SCOPE_LOCK(&lock);
-    for (const GSList *item = listeners; item; item = item->next) {
-        const Listener *listener = item->data;
-        if (g_str_equal(listener->topic, topic))
-            listener->listen(key);
-    }
     GTreeNode *node =
         subscriptions ? g_tree_lower_bound(subscriptions, &(Subscription){address, -1}) : NULL;
     for (; node; node = g_tree_node_next(node)) {
@@ -94,6 +89,11 @@ void bus_deliver(const char *topic, const char *key)
         if (!g_str_equal(subscription->address, address))
             break;
         eventfd_write(subscription->fd, 1);
+    }
+    for (const GSList *item = listeners; item; item = item->next) {
+        const Listener *listener = item->data;
+        if (g_str_equal(listener->topic, topic))
+            listener->listen(key);
     }
 }
 

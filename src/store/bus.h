@@ -16,7 +16,7 @@ bool subscription_wait(Subscription *subscription, Deadline deadline);
 int subscription_fd(const Subscription *subscription);
 
 /* From now on calls `listen` for each message of the topic, on any thread. It must not block, nor
- * use the bus. */
+ * use the bus. Subscribers have the message by then. */
 typedef void (*BusListener)(const char *key);
 void bus_listen(const char *topic, BusListener listen);
 

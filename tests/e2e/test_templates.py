@@ -5,6 +5,7 @@ import gzip
 import json
 import os
 import signal
+import socket
 import subprocess
 
 import pytest
@@ -198,6 +199,21 @@ def test_a_failed_command_publishes_nothing_and_no_cache_runs_anew(daemon, base,
     latest = daemon.api.get("/v1/templates/failing")["variants"][0]
     assert latest["reference"] == "failing:latest"
     assert latest["content_hash"] == forced["content_hash"]
+
+
+@pytest.mark.slow
+def test_a_build_that_waits_for_its_turn_can_be_canceled(make_daemon):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        silent.settimeout(host.TIMEOUT)
+        registry = f"127.0.0.1:{silent.getsockname()[1]}"
+        api = make_daemon("--build-concurrency=1", f"--private-registry=http://{registry}").api
+        recipe = {"origin": {"from_image": {"reference": f"{registry}/image"}}, "steps": []}
+        first = start_build(api, "first", recipe)
+        with silent.accept()[0]:
+            second = start_build(api, "second", recipe)
+            api.post(f"{second}:cancel")
+            assert "canceled" in outcome(api, second)["error"]
+            assert api.get(first)["state"] == "running"
 
 
 @pytest.mark.slow

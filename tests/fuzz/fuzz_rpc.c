@@ -10,12 +10,6 @@
 
 #define CALL_MAX_SIZE 4096
 
-/* Stands in for the rest of the api. */
-bool envd_error_is_absence(G_GNUC_UNUSED const GError *error)
-{
-    return false;
-}
-
 static json_t *echo(RpcCall *call, GError **error)
 {
     return call->params && rpc_emit(call, json_incref(call->params), error)

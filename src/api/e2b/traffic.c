@@ -1,6 +1,6 @@
 /* Requests for a sandbox. It is named by the Host, by two headers, or by a signature alone. */
+#include "api/e2b/envd/connect.h"
 #include "api/e2b/envd/envd.h"
-#include "api/e2b/envd/signature.h"
 #include "api/e2b/front.h"
 #include "api/e2b/reply.h"
 #include "api/ports/cookie.h"
@@ -108,7 +108,7 @@ static void refuse(const Visit *visit, const GError *error)
 {
     if (visit->http->has_responded)
         return;
-    if (envd_error_is_absence(error))
+    if (connect_error_is_absence(error))
         respond_unreachable(visit, "The sandbox was not found");
     else if (g_strcmp0(error_detail(error, "errno"), "ECONNREFUSED") == 0)
         respond_unreachable(visit, "The sandbox is running but port is not open");
@@ -120,8 +120,9 @@ static bool serve(const Visit *visit, GError **error)
 {
     if (visit->port == 0)
         return fail(error, ERROR_INVALID, "a port is a number from 1 to 65535");
-    g_autoptr(E2bSandbox) sandbox = visit->id ? e2b_sandbox_load(visit->id, error)
-                                              : signature_find_sandbox(visit->http->request, error);
+    g_autoptr(E2bSandbox) sandbox = visit->id
+                                        ? e2b_sandbox_load(visit->id, error)
+                                        : envd_find_signed_sandbox(visit->http->request, error);
     if (!sandbox)
         return false;
     return visit->port == ENVD_PORT ? envd_serve(visit->http, sandbox, error)

@@ -9,6 +9,8 @@
 #include "rpc/image_methods.h"
 #include "store/store.h"
 
+#include <poll.h>
+
 #define DENIALS_SHOWN 20
 #define READY_TIMEOUT_MINUTES 10
 #define READY_PAUSE MILLISECONDS(200)
@@ -222,7 +224,7 @@ static bool watch_service(WarmUp *warm_up, int64_t duration, GError **error)
         if (!check_exit(&event.exit, "the start command", error))
             return false;
     }
-    g_usleep((gulong)MILLISECONDS(deadline_poll_ms(wait.deadline)));
+    deadline_wait_fd(wait.deadline, subscription_fd(warm_up->builder->cancellation), POLLIN);
     return builder_check(warm_up->builder, error);
 }
 

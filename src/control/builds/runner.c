@@ -203,14 +203,19 @@ static void builder_free(Builder *builder)
 }
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Builder, builder_free)
 
-/* A cancellation arrives on a descriptor and not on the condition, so this looks each second. */
+static void wake_the_waiting(G_GNUC_UNUSED const char *canceled_id)
+{
+    SCOPE_LOCK(&slots_lock);
+    g_cond_broadcast(&slot_freed);
+}
+
 static bool take_slot(Builder *builder, GError **error)
 {
     SCOPE_LOCK(&slots_lock);
     while (slots_taken >= build_settings.concurrency) {
         if (!builder_check(builder, error))
             return false;
-        g_cond_wait_until(&slot_freed, &slots_lock, deadline_in(SECONDS(1)));
+        g_cond_wait(&slot_freed, &slots_lock);
     }
     slots_taken++;
     return true;
@@ -384,6 +389,7 @@ static void *collect_forever(G_GNUC_UNUSED void *data)
 
 bool builds_start(GError **error)
 {
+    bus_listen(TOPIC_BUILD_CANCELLATION, wake_the_waiting);
     return fail_abandoned(error) && cache_drop_half_made(error) &&
            replica_repeat(fail_abandoned, error) &&
            thread_start("build-garbage", collect_forever, NULL, error);

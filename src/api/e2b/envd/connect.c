@@ -1,6 +1,5 @@
 #include "api/e2b/envd/connect.h"
 
-#include "api/e2b/envd/envd.h"
 #include "base/base64.h"
 #include "base/log.h"
 
@@ -17,6 +16,13 @@ typedef struct {
     const char *code;
     int status;
 } Form;
+
+/* What the agent does not find comes with an errno. */
+bool connect_error_is_absence(const GError *error)
+{
+    return g_strcmp0(error_detail(error, "reason"), "sandbox_not_running") == 0 ||
+           (error_is(error, ERROR_NOT_FOUND) && !error_details(error));
+}
 
 static Form form_of(const GError *error)
 {
@@ -214,11 +220,11 @@ bool connect_serve(HttpExchange *exchange, const ConnectMethod *method, const E2
         method->unary ? run_unary(&call, method, &failure) : run_stream(&call, method, &failure);
     if (method->stream)
         reset_on_close(exchange,
-                       !is_ok && envd_error_is_absence(failure) && exchange->has_responded);
+                       !is_ok && connect_error_is_absence(failure) && exchange->has_responded);
     if (is_ok)
         return true;
     /* A stream that has begun is then cut, upon which the SDKs ask /health. */
-    if (envd_error_is_absence(failure)) {
+    if (connect_error_is_absence(failure)) {
         g_propagate_error(error, g_steal_pointer(&failure));
         return false;
     }

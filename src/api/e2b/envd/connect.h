@@ -38,3 +38,6 @@ bool connect_receive(ConnectCall *call, GError **error);
 AgentWait connect_wait(const ConnectCall *call);
 /* After such a wait has ended: true if it is only that a keepalive is due. */
 bool connect_check(const ConnectCall *call, GError **error);
+
+/* True if the error says that the sandbox is gone or paused. */
+bool connect_error_is_absence(const GError *error);

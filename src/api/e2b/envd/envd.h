@@ -10,11 +10,12 @@ bool envd_serve(HttpExchange *exchange, const E2bSandbox *sandbox, GError **erro
 bool envd_check_token(const HttpHead *request, const E2bSandbox *sandbox, GError **error);
 /* In constant time. `given` may be NULL. */
 bool tokens_are_equal(const char *given, const char *expected);
-/* True if the error says that the sandbox is gone or paused. */
-bool envd_error_is_absence(const GError *error);
 
 /* What a command would get now. */
 json_t *envd_variables(const E2bSandbox *sandbox, GError **error);
 
 /* GET and POST /files. */
 bool envd_serve_files(HttpExchange *exchange, const char *sandbox_id, GError **error);
+/* For a signed URL. With one address for all sandboxes, nothing else in the request tells which it
+ * is for. */
+E2bSandbox *envd_find_signed_sandbox(const HttpHead *request, GError **error);
