@@ -30,6 +30,7 @@ endif
 # Each folder uses only those above it.
 subdir('src/wire')
 subdir('src/base')
+subdir('src/share')
 subdir('src/http')
 subdir('src/model')
 subdir('src/rpc')

@@ -21,6 +21,7 @@ SHARED = {"wire", "base", "http", "model", "rpc"}
 MAY_USE = {
     "wire": set(),
     "base": {"wire"},
+    "share": {"wire", "base"},
     "http": {"wire", "base"},
     "model": {"wire", "base", "http"},
     "rpc": {"wire", "base", "http", "model"},
@@ -28,11 +29,11 @@ MAY_USE = {
     "store": SHARED,
     "control": SHARED | {"cluster", "store"},
     "api": SHARED | {"store", "control"},
-    "worker": SHARED,
+    "worker": SHARED | {"share"},
     "gateway": SHARED,
     "agent": {"wire"},
-    "client": {"wire", "base", "http", "model"},
-    "cli": SHARED | {"client", "cluster", "store", "control", "api", "worker", "gateway"},
+    "client": {"wire", "base", "share", "http", "model"},
+    "cli": SHARED | {"share", "client", "cluster", "store", "control", "api", "worker", "gateway"},
 }
 LIBC_ONLY = {"wire", "agent"}
 

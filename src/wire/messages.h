@@ -66,4 +66,4 @@ enum {
     REPLY_PROCESS = 0x283,
 };
 
-/* Files take 0x300 to 0x3ff: see files.h. */
+/* Files take 0x300 to 0x3ff: see files.h. Mounts take 0x400 to 0x4ff: see share.h. */

@@ -1,0 +1,23 @@
+/* The requests on one file: its attributes, and its contents while it is open. */
+#pragma once
+
+#include "share/session.h"
+
+int serve_stat(Request *request);
+int serve_set(Request *request);
+int serve_open(Request *request);
+int serve_close(Request *request);
+int serve_read(Request *request);
+int serve_write(Request *request);
+int serve_allocate(Request *request);
+int serve_sync(Request *request);
+int serve_space(Request *request);
+
+/* Takes `fd`. The node must not be open. */
+void open_file_add(Session *session, uint64_t node, int fd, bool is_writable);
+void open_files_close_all(Session *session);
+/* With the ledger's lock. Whoever removes a file gets its room back at once, so this charges for
+ * those that are still open here. It does the work only now and then. */
+void open_files_audit(Session *session);
+/* The bytes that can still be written. */
+int64_t session_room(const Session *session);

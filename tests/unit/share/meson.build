@@ -1,0 +1,3 @@
+unit_tests += {
+  'share': {'sources': files('test_share.c', 'mock_guest.c'), 'deps': [share_dep]},
+}
