@@ -3,6 +3,7 @@
 #include "agent/boot.h"
 #include "agent/handshake.h"
 #include "agent/modules.h"
+#include "agent/mount/mounts.h"
 #include "agent/network.h"
 #include "agent/process/cgroup.h"
 #include "agent/server.h"
@@ -48,6 +49,7 @@ int main(int argc, char **argv)
     /* Being woken must not interrupt a command, which is often about to end anyway. */
     sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
     cgroups_init();
+    mounts_init();
     handshake_init();
     server_start(network_start());
     reap_orphans_until_power_off(&signals);

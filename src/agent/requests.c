@@ -4,9 +4,12 @@
 #include "agent/dial.h"
 #include "agent/files/requests.h"
 #include "agent/metrics.h"
+#include "agent/mount/mounts.h"
 #include "agent/process/requests.h"
 #include "agent/system.h"
 #include "agent/trust/trust.h"
+#include "wire/files.h"
+#include "wire/share.h"
 
 static const struct {
     uint32_t type;
@@ -35,10 +38,15 @@ static const struct {
     {REQUEST_KEPT_WATCH, serve_kept_watch},
     {REQUEST_TRACK, serve_track},
     {REQUEST_CHANGES, serve_changes},
+    {REQUEST_MOUNT, serve_mount},
 };
 
 static void dispatch(Connection *connection, Frame *request)
 {
+    /* The client may just have changed a file, in another sandbox or with none. */
+    if (request->type == REQUEST_SPAWN ||
+        (request->type >= REQUEST_STAT && request->type <= REQUEST_READ_TREE))
+        mounts_catch_up();
     for (size_t i = 0; i < COUNT_OF(handlers); i++) {
         if (handlers[i].type == request->type) {
             handlers[i].handle(connection, request);

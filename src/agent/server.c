@@ -3,6 +3,7 @@
 
 #include "agent/freezer.h"
 #include "agent/handshake.h"
+#include "agent/mount/mounts.h"
 #include "agent/requests.h"
 #include "agent/shutdown.h"
 #include "agent/system.h"
@@ -50,6 +51,7 @@ static void serve_handshake(int fd, const LinkPreamble *preamble)
 
 static void reply_frozen(void *fd)
 {
+    mounts_hold();
     reply(*(int *)fd, true);
 }
 
@@ -59,8 +61,10 @@ static void serve_fixed(int fd, LinkKind kind)
     case LINK_KIND_SYNC:
         sync(); /* first: a frozen FUSE server would stall it */
         /* A host that has given up waiting would not thaw them. */
-        if (poll(&(struct pollfd){fd, POLLRDHUP}, 1, 0) == 0)
-            freezer_hold(reply_frozen, &fd);
+        if (poll(&(struct pollfd){fd, POLLRDHUP}, 1, 0) != 0)
+            break;
+        freezer_hold(reply_frozen, &fd);
+        mounts_release();
         break;
     case LINK_KIND_SHUTDOWN:
         freezer_release();

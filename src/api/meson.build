@@ -20,6 +20,7 @@ openapi_parts = custom_target('openapi', output: 'openapi_parts.c',
   'openapi/sessions.json',
   'openapi/snapshots.json',
   'openapi/templates.json',
+  'openapi/volumes.json',
 ))
 
 mcp_files = custom_target('mcp', input: 'mcp/tools.json', output: 'mcp_files.c',
@@ -72,6 +73,7 @@ api_dep = declare_dependency(
     'native/files/fields.c',
     'native/files/streams.c',
     'native/files/verbs.c',
+    'native/folders.c',
     'native/keys.c',
     'native/monitoring.c',
     'native/network.c',

@@ -30,6 +30,7 @@ static const Verb verbs[] = {
 
     {"Files and ports"},
     {"cp", verb_cp, "Copy files to or from a sandbox"},
+    {"mount", verb_mount, "Mount a folder of this machine in a sandbox"},
     {"preview", verb_preview, "Print a link to a web server in a sandbox"},
     {"port-forward", verb_port_forward, "Join local TCP ports to a sandbox's"},
 

@@ -3,6 +3,7 @@
 #include "cli/common/denials.h"
 #include "cli/common/egress.h"
 #include "cli/common/interrupt.h"
+#include "cli/common/mounts.h"
 #include "cli/common/new_sandbox.h"
 #include "cli/verbs.h"
 
@@ -90,14 +91,17 @@ bool command_in_new_sandbox(Client *client, char **words, int *ret_status, GErro
     if (removes && !is_temporary)
         return fail(error, ERROR_INVALID, "--rm goes with neither --keep nor --detach");
     auto_json json_t *command = command_request(words, error);
-    auto_json json_t *sandbox = command && check_copies(command, error)
-                                    ? new_sandbox_request(client, is_temporary, error)
-                                    : NULL;
+    auto_json json_t *sandbox =
+        command && check_copies(command, error) && mounts_check(!command_given.is_detached, error)
+            ? new_sandbox_request(client, is_temporary, error)
+            : NULL;
     g_autofree char *id = sandbox ? new_sandbox_create(client, sandbox, error) : NULL;
+    g_autoptr(Folders) folders = id ? mounts_serve_options(client, id, error) : NULL;
     bool is_good =
-        id && make_copies(client, id, error) &&
+        folders && make_copies(client, id, error) &&
         (command_given.is_detached ? start_detached(client, id, command, error)
                                    : see_through(client, id, command, ret_status, error));
+    g_clear_pointer(&folders, g_ptr_array_unref);
     g_autoptr(GError) leftover = NULL;
     if (!interrupt_discard_sandbox(client, &leftover))
         output_error(leftover);
@@ -118,7 +122,7 @@ int verb_run(char **argv)
         1,
         ANY_NUMBER,
         OPTION_TABLES(command_mode_options, command_options, environment_options, options,
-                      new_sandbox_options, sandbox_setting_options, egress_options),
+                      mount_options, new_sandbox_options, sandbox_setting_options, egress_options),
         .ends_with_command = true};
     return command_run_verb(&usage, argv, command_in_new_sandbox);
 }

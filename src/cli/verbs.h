@@ -19,6 +19,7 @@ int verb_logs(char **argv);
 int verb_ls(char **argv);
 int verb_mcp(char **argv);
 int verb_migrate(char **argv);
+int verb_mount(char **argv);
 int verb_org(char **argv);
 int verb_port_forward(char **argv);
 int verb_preview(char **argv);

@@ -29,14 +29,22 @@ bool attach_socket_open(const Client *client, const char *session_id, const char
                         const char *query, AttachSocket *ret, GError **error)
 {
     g_autofree char *path = client_path("/v1/sessions/%s/attach", session_id);
-    g_autofree char *url = g_strconcat(client_url(client), path, query, NULL);
+    g_autofree char *route = g_strconcat(path, query, NULL);
+    return attach_socket_open_route(client, route, token, ret, error);
+}
+
+bool attach_socket_open_route(const Client *client, const char *route, const char *token,
+                              AttachSocket *ret, GError **error)
+{
+    g_autofree char *url = g_strconcat(client_url(client), route, NULL);
     g_autoptr(HttpHead) request = http_request_for_url("GET", url, error);
     g_autofree char *pinned = endpoint_pinned_certificate(client_url(client));
     ret->stream =
         request ? http_connect_pinned(url, pinned, deadline_in(CONNECT_TIMEOUT), error) : NULL;
     if (!ret->stream)
         return false;
-    g_autofree char *authorization = g_strconcat("Bearer ", token, NULL);
+    g_autofree char *authorization =
+        g_strconcat("Bearer ", token ? token : client_key(client), NULL);
     http_header_add(request, "Authorization", authorization);
     g_autoptr(HttpHead) refusal = NULL;
     ret->socket =

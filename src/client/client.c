@@ -56,6 +56,11 @@ const char *client_url(const Client *client)
     return client->url;
 }
 
+const char *client_key(const Client *client)
+{
+    return client->token;
+}
+
 bool client_has_reached_server(const Client *client)
 {
     return client->has_reached_server;

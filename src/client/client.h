@@ -13,6 +13,7 @@ void client_free(Client *client);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Client, client_free)
 /* Without a last slash. */
 const char *client_url(const Client *client);
+const char *client_key(const Client *client);
 bool client_has_reached_server(const Client *client);
 
 typedef struct {

@@ -1,9 +1,10 @@
-client_deps = [http_dep, model_dep, dependency('libcurl')]
+client_deps = [http_dep, model_dep, share_dep, dependency('libcurl')]
 client_dep = declare_dependency(
   link_with: static_library('client', files(
     'attach_socket.c',
     'client.c',
     'endpoint.c',
+    'folder.c',
     'names.c',
     'operation.c',
   ), dependencies: client_deps),

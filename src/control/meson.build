@@ -74,6 +74,7 @@ control_dep = declare_dependency(
     'tenancy/auth.c',
     'tenancy/organization.c',
     'tenancy/sign_in.c',
+    'volume/folder.c',
     'workspace/workspace.c',
   ), dependencies: control_deps),
   dependencies: control_deps)

@@ -4,6 +4,7 @@ model_dep = declare_dependency(
     'fields.c',
     'idle_policy.c',
     'mcp.c',
+    'mount.c',
     'state.c',
     'template_reference.c',
   ), dependencies: base_dep),

@@ -46,6 +46,7 @@ typedef struct {
 enum {
     LINK_HANDSHAKE_RESTORED = 1 << 0,     /* drop older connections and dead outside flows */
     LINK_HANDSHAKE_NEW_IDENTITY = 1 << 1, /* take the hostname and the machine id */
+    LINK_HANDSHAKE_KEEP_VOLUMES = 1 << 2, /* without it, a new identity unmounts the volumes */
 };
 
 /* Sets the clock, entropy and token. It is also taken when `new_token` is already the agent's, so

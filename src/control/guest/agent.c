@@ -217,6 +217,11 @@ Guest *agent_dial_port(const char *sandbox_id, uint16_t port, GError **error)
     if (!call)
         return NULL;
     frame_put_u32(agent_begin(call, REQUEST_DIAL), port);
+    return agent_take_connection(call, error);
+}
+
+Guest *agent_take_connection(AgentCall *call, GError **error)
+{
     Frame reply;
     if (!agent_expect(call, REPLY_OK, &reply, error))
         return NULL;

@@ -66,6 +66,8 @@ bool agent_check(const Frame *frame, GError **error);
 /* That error, for a frame that makes no sense. Returns false. */
 bool agent_fail_protocol(GError **error);
 
+/* For a request whose REPLY_OK ends the frames: expects that, and gives the connection away. */
+Guest *agent_take_connection(AgentCall *call, GError **error);
 /* Its guest_stream is a TCP connection to that port of the guest. If nothing listens there, this
  * fails with ERROR_UNAVAILABLE and errno=ECONNREFUSED. */
 Guest *agent_dial_port(const char *sandbox_id, uint16_t port, GError **error);
