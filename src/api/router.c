@@ -6,6 +6,7 @@
 #include "base/id.h"
 #include "base/log.h"
 #include "control/metrics.h"
+#include "control/tenancy/issuer.h"
 
 #include <string.h>
 
@@ -197,6 +198,7 @@ void router_dispatch(HttpExchange *exchange, G_GNUC_UNUSED void *data)
     g_autofree char *request_id = request_id_of(exchange->request);
     log_set_request_id(request_id);
     request_began = deadline_in(0);
+    g_autoptr(IssuerScope) scope = issuer_scope_begin(exchange->stream);
     const FrontEnd *front_end = front_ends;
     while (*front_end && !(*front_end)(exchange))
         front_end++;

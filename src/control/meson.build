@@ -72,6 +72,7 @@ control_dep = declare_dependency(
     'template/catalog.c',
     'template/template.c',
     'tenancy/auth.c',
+    'tenancy/issuer.c',
     'tenancy/organization.c',
     'tenancy/sign_in.c',
     'volume/folder.c',

@@ -13,6 +13,7 @@ from support.builds import TEMPLATES
 from support.cluster import SERVICES, Host, Worker
 from support.secrets import as_user
 from test_cluster import servers  # noqa: F401
+from test_revocation import Key, assert_is_cut
 from test_sessions import attach, create, refusal
 
 pytestmark = pytest.mark.cluster
@@ -91,6 +92,15 @@ def test_a_session_has_one_client_and_ends_when_revoked_anywhere(views):
         assert refusal(views[1], session, session["attach"]["token"])[0] == 409
         views[1].api.delete(f"{views[1].path}/sessions/{session['id']}")
         wait_until(lambda: client.receive()["type"] in ("error", "closed"))
+
+
+def test_a_key_that_is_revoked_through_one_loses_its_streams_on_the_other(views):
+    key = Key(views[0].api)
+    command = Sandbox(views[1].api.with_token(key.api.token), views[1].id).start("sleep 1d")
+    process_id = command.until("process_started").data["process_id"]
+    key.revoke()
+    assert_is_cut(command.response)
+    views[0].api.post(f"{views[0].path}/processes/{process_id}:kill")
 
 
 def test_use_through_one_keeps_both_from_idling(views):

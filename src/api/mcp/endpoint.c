@@ -5,6 +5,7 @@
 #include "api/errors.h"
 #include "api/mcp/tools.h"
 #include "base/id.h"
+#include "control/tenancy/issuer.h"
 #include "model/mcp.h"
 
 #include <string.h>
@@ -104,7 +105,9 @@ static json_t *call_tool(const ApiCall *call, Workspace workspace, const json_t 
     const json_t *params = json_object_get(message, "params");
     const char *name = NULL;
     json_t *arguments = NULL;
-    if (!json_read_string(params, "name", JSON_REQUIRED, &name, error) ||
+    /* The rest of a batch must not run once the key is revoked. */
+    if (!issuer_watch(call->caller.issuer, error) ||
+        !json_read_string(params, "name", JSON_REQUIRED, &name, error) ||
         !json_read_object(params, "arguments", JSON_OPTIONAL, &arguments, error))
         return NULL;
     g_autofree char *tag = tag_of(workspace, json_object_get(message, "id"));

@@ -97,7 +97,7 @@ static bool attach_process(ApiCall *call, GError **error)
         return false;
     auto_json json_t *target = json_pack("{s:s}", "process_id", info->id);
     g_autoptr(Session) session =
-        session_create(sandbox, &(SessionSpec){SESSION_PROCESS, target}, error);
+        session_create(&call->caller, sandbox, &(SessionSpec){SESSION_PROCESS, target}, error);
     return api_respond(call, 201, api_command_to_json(session));
 }
 

@@ -13,7 +13,8 @@ static json_t *create_session(void *data, GError **error)
 {
     Creation *creation = data;
     g_autoptr(Sandbox) sandbox = api_sandbox(creation->call, error);
-    creation->created = sandbox ? session_create(sandbox, creation->spec, error) : NULL;
+    creation->created =
+        sandbox ? session_create(&creation->call->caller, sandbox, creation->spec, error) : NULL;
     return creation->created ? json_pack("{s:s}", "id", creation->created->id) : NULL;
 }
 
@@ -26,7 +27,7 @@ Session *api_session_create(const ApiCall *call, const SessionSpec *spec, GError
     if (!result)
         return NULL;
     return created ? g_steal_pointer(&created)
-                   : session_renew(json_get_string(result, "id"), error);
+                   : session_renew(&call->caller, json_get_string(result, "id"), error);
 }
 
 static json_t *session_url(const Session *session, const char *leaf)

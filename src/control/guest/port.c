@@ -1,6 +1,7 @@
 #include "control/guest/port.h"
 
 #include "base/id.h"
+#include "control/tenancy/issuer.h"
 #include "store/store.h"
 
 #define SECRET_BYTES 32
@@ -104,8 +105,9 @@ static bool check_found(const json_t *row, const char *problem, GError **error)
 
 static json_t *find_pass(Port port, const char *kind, const char *hash, GError **error)
 {
-    return store_row(SQL("SELECT path FROM port_passes WHERE sandbox_id = $1 AND port = $2"
-                         " AND kind = $3 AND id = $4 AND expires_at > $5",
+    return store_row(SQL("SELECT k.token_hash AS issuer FROM port_passes p"
+                         " JOIN api_keys k ON k.id = p.key_id WHERE sandbox_id = $1 AND port = $2"
+                         " AND kind = $3 AND p.id = $4 AND expires_at > $5",
                          SQL_PORT(port), SQL_TEXT(kind), SQL_TEXT(hash), SQL_INT(clock_now())),
                      error);
 }
@@ -146,5 +148,6 @@ bool port_check_cookie(Port port, const char *cookie, GError **error)
 {
     g_autofree char *hash = auth_hash_token(cookie);
     auto_json json_t *row = find_pass(port, "cookie", hash, error);
-    return check_found(row, "your access to this preview has ended", error);
+    return check_found(row, "your access to this preview has ended", error) &&
+           issuer_watch(json_get_string(row, "issuer"), error);
 }

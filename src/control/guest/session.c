@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "control/guest/guest.h"
 #include "control/seal/seal.h"
+#include "control/tenancy/issuer.h"
 #include "store/store.h"
 
 #include <openssl/crypto.h>
@@ -12,6 +13,8 @@
 #define TOKEN_BYTES 32
 #define SESSIONS_MAX 4096    /* of a sandbox */
 #define FORGOTTEN_AT_ONCE 64 /* so that few creates pay for the search */
+#define HAS_ISSUER ISSUER_IS_VALID("sessions.issuer")
+#define IS_ORPHANED "CASE WHEN " HAS_ISSUER " THEN 0 ELSE 1 END AS is_orphaned"
 
 static const struct {
     const char *name, *id_prefix;
@@ -59,7 +62,7 @@ static Session *session_from_row(json_t *row, GError **error)
         .row = row,
         .id = json_get_string(row, "id"),
         .sandbox_id = json_get_string(row, "sandbox_id"),
-        .state = json_get_string(row, "state"),
+        .state = json_get_int(row, "is_orphaned") ? "revoked" : json_get_string(row, "state"),
         .target = json_object_get(row, "target_json"),
         .attach_count = json_get_int(row, "attach_count"),
         .created_at = json_get_int(row, "created_at"),
@@ -137,7 +140,8 @@ static bool make_room(const char *sandbox_id, GError **error)
     return true;
 }
 
-Session *session_create(const Sandbox *sandbox, const SessionSpec *spec, GError **error)
+Session *session_create(const Caller *caller, const Sandbox *sandbox, const SessionSpec *spec,
+                        GError **error)
 {
     if (!guest_admit(sandbox, kinds[spec->kind].use, error))
         return NULL;
@@ -153,27 +157,31 @@ Session *session_create(const Sandbox *sandbox, const SessionSpec *spec, GError 
     int64_t now = clock_now();
     auto_json json_t *row = store_row(
         SQL("INSERT INTO sessions (id, sandbox_id, kind, state, target_json, secret_sealed,"
-            " token_hash, token_expires_at, created_at, updated_at, expires_at)"
-            " VALUES ($1, $2, $3, 'pending', $4, $5, $6, $7, $8, $8, $9) RETURNING *",
+            " token_hash, token_expires_at, created_at, updated_at, expires_at, issuer)"
+            " VALUES ($1, $2, $3, 'pending', $4, $5, $6, $7, $8, $8, $9, $10) RETURNING *",
             SQL_TEXT(id), SQL_TEXT(sandbox->id), SQL_TEXT(kinds[spec->kind].name),
             SQL_JSON(spec->target), SQL_TEXT(sealed), SQL_TEXT(hash),
-            SQL_INT(now + SESSION_TOKEN_LIFETIME), SQL_INT(now), SQL_INT(now + SESSION_LIFETIME)),
+            SQL_INT(now + SESSION_TOKEN_LIFETIME), SQL_INT(now), SQL_INT(now + SESSION_LIFETIME),
+            SQL_TEXT(caller->issuer)),
         error);
     return row && store_commit(transaction, error)
                ? with_token(session_from_row(json_incref(row), error), token)
                : NULL;
 }
 
-Session *session_renew(const char *id, GError **error)
+Session *session_renew(const Caller *caller, const char *id, GError **error)
 {
     g_autofree char *token = make_token();
     g_autofree char *hash = auth_hash_token(token);
     int64_t now = clock_now();
-    auto_json json_t *row = store_row(
-        SQL("UPDATE sessions SET token_hash = $2, token_expires_at = $3, updated_at = $4"
-            " WHERE id = $1 AND state <> 'revoked' AND expires_at > $4 RETURNING *",
-            SQL_TEXT(id), SQL_TEXT(hash), SQL_INT(now + SESSION_TOKEN_LIFETIME), SQL_INT(now)),
-        error);
+    auto_json json_t *row =
+        store_row(SQL("UPDATE sessions SET token_hash = $2, token_expires_at = $3, updated_at = "
+                      "$4, issuer = $5"
+                      " WHERE id = $1 AND state <> 'revoked' AND expires_at > $4 AND " HAS_ISSUER
+                      " RETURNING *",
+                      SQL_TEXT(id), SQL_TEXT(hash), SQL_INT(now + SESSION_TOKEN_LIFETIME),
+                      SQL_INT(now), SQL_TEXT(caller->issuer)),
+                  error);
     if (row && json_object_size(row) == 0) {
         error_set(error, ERROR_CONFLICT, "the session has been revoked or has expired");
         error_add_detail(error, "reason", "session_ended");
@@ -191,7 +199,9 @@ json_t *session_secret(const Session *session, GError **error)
 static Session *load(const char *id, GError **error)
 {
     return session_from_row(
-        store_find("session", SQL("SELECT * FROM sessions WHERE id = $1", SQL_TEXT(id)), error),
+        store_find("session",
+                   SQL("SELECT *, " IS_ORPHANED " FROM sessions WHERE id = $1", SQL_TEXT(id)),
+                   error),
         error);
 }
 
@@ -199,10 +209,11 @@ Session *session_get(const Sandbox *sandbox, const char *id, GError **error)
 {
     if (!check_id(id, error))
         return NULL;
-    json_t *row = store_find("session",
-                             SQL("SELECT * FROM sessions WHERE id = $1 AND sandbox_id = $2",
-                                 SQL_TEXT(id), SQL_TEXT(sandbox->id)),
-                             error);
+    json_t *row =
+        store_find("session",
+                   SQL("SELECT *, " IS_ORPHANED " FROM sessions WHERE id = $1 AND sandbox_id = $2",
+                       SQL_TEXT(id), SQL_TEXT(sandbox->id)),
+                   error);
     return session_from_row(row, error);
 }
 
@@ -214,7 +225,8 @@ GPtrArray *session_list(const Sandbox *sandbox, const char *kind, const char *be
         return NULL;
     auto_json json_t *rows = store_rows(
         SQL("SELECT id, sandbox_id, kind, state, target_json, attach_count, created_at, updated_at,"
-            " expires_at FROM sessions WHERE sandbox_id = $1 AND $2 IN ('', kind) AND ($3 = '' OR"
+            " expires_at, " IS_ORPHANED " FROM sessions"
+            " WHERE sandbox_id = $1 AND $2 IN ('', kind) AND ($3 = '' OR"
             " (created_at, id) < (SELECT created_at, id FROM sessions"
             " WHERE id = $3 AND sandbox_id = $1)) ORDER BY created_at DESC, id DESC LIMIT $4",
             SQL_TEXT(sandbox->id), SQL_TEXT(kind ? kind : ""), SQL_TEXT(before_id ? before_id : ""),
@@ -283,7 +295,10 @@ Session *session_authenticate(const char *id, const char *token, GError **error)
     if (!check_id(id, error) || !check_token_shape(token, error))
         return NULL;
     g_autoptr(Session) session = load(id, error);
-    return session && check_token(session, token, error) ? g_steal_pointer(&session) : NULL;
+    return session && check_token(session, token, error) &&
+                   issuer_watch(json_get_string(session->row, "issuer"), error)
+               ? g_steal_pointer(&session)
+               : NULL;
 }
 
 Subscription *session_watch(const Session *session, GError **error)

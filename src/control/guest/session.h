@@ -1,5 +1,5 @@
 /* Sessions: a right to one thing in one sandbox, which a short-lived token stands for. The store
- * has only the token's hash. */
+ * has only the token's hash. A session counts as revoked once the token's issuer is. */
 #pragma once
 
 #include "control/sandbox/sandbox.h"
@@ -48,9 +48,10 @@ typedef struct {
 } SessionSpec;
 
 /* Fails as guest_admit does. It may be called in a transaction. */
-Session *session_create(const Sandbox *sandbox, const SessionSpec *spec, GError **error);
+Session *session_create(const Caller *caller, const Sandbox *sandbox, const SessionSpec *spec,
+                        GError **error);
 /* Replaces the token. A revoked or expired session is ERROR_CONFLICT, reason=session_ended. */
-Session *session_renew(const char *id, GError **error);
+Session *session_renew(const Caller *caller, const char *id, GError **error);
 /* JSON null if it has none, or no longer. */
 json_t *session_secret(const Session *session, GError **error);
 

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/id.h"
+#include "control/tenancy/issuer.h"
 #include "control/tenancy/organization.h"
 #include "control/tenancy/sign_in.h"
 #include "model/fields.h"
@@ -13,8 +14,9 @@
 #define KEYS_MAX 1000 /* for each organization */
 #define FIRST_KEY_ID "key_00000000-0000-0000-0000-000000000000"
 #define SELECT_CALLER                                                                              \
-    "SELECT id, organization_id, user_id, role, (SELECT requests_per_second FROM organizations"    \
-    " WHERE id = organization_id) AS requests_per_second FROM api_keys WHERE token_hash = "
+    "SELECT id, organization_id, user_id, role, token_hash, (SELECT requests_per_second"           \
+    " FROM organizations WHERE id = organization_id) AS requests_per_second"                       \
+    " FROM api_keys WHERE token_hash = "
 #define SELECT_KEYS                                                                                \
     "SELECT k.id, k.name, k.role, o.name AS organization, u.name AS user_name, k.created_at"       \
     " FROM api_keys k JOIN organizations o ON o.id = k.organization_id"                            \
@@ -97,21 +99,30 @@ static json_t *insert_key(const char *id, Caller owner, const KeySpec *spec, con
     return store_find("API key", SQL(SELECT_KEYS " WHERE k.id = $1", SQL_TEXT(id)), error);
 }
 
+/* `key` is the row of one that has just been deleted. */
+static bool end_tokens_of(const json_t *key, GError **error)
+{
+    issuer_announce_end(json_get_string(key, "token_hash"));
+    return organization_end_old_tokens(json_get_string(key, "organization_id"), error);
+}
+
+/* A new first key revokes the one before it. */
 bool auth_bootstrap(const char *token, GError **error)
 {
     g_autofree char *hash = auth_hash_token(token);
     g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
     if (!transaction)
         return false;
-    auto_json json_t *key =
-        store_row(SQL("UPDATE api_keys SET token_hash = $2 WHERE id = $1 RETURNING id",
-                      SQL_TEXT(FIRST_KEY_ID), SQL_TEXT(hash)),
-                  error);
-    if (key && json_object_size(key) == 0) {
-        json_decref(key);
-        KeySpec spec = {"admin.token", FIRST_ORGANIZATION, "admin", ROLE_OPERATOR};
-        key = insert_key(FIRST_KEY_ID, (Caller){0}, &spec, token, error);
-    }
+    auto_json json_t *old =
+        store_row(SQL("SELECT * FROM api_keys WHERE id = $1", SQL_TEXT(FIRST_KEY_ID)), error);
+    if (!old || g_strcmp0(json_get_string(old, "token_hash"), hash) == 0)
+        return old != NULL;
+    if (json_object_size(old) > 0 &&
+        !(store_run(SQL("DELETE FROM api_keys WHERE id = $1", SQL_TEXT(FIRST_KEY_ID)), error) &&
+          end_tokens_of(old, error)))
+        return false;
+    KeySpec spec = {"admin.token", FIRST_ORGANIZATION, "admin", ROLE_OPERATOR};
+    auto_json json_t *key = insert_key(FIRST_KEY_ID, (Caller){0}, &spec, token, error);
     return key && store_commit(transaction, error);
 }
 
@@ -140,7 +151,8 @@ bool auth_identify(const char *token, Caller *ret, GError **error)
     g_strlcpy(ret->user_id, json_get_string(key, "user_id"), ID_SIZE);
     ret->role = role_from_name(json_get_string(key, "role"));
     ret->requests_per_second = json_get_int(key, "requests_per_second");
-    return true;
+    g_strlcpy(ret->issuer, json_get_string(key, "token_hash"), sizeof ret->issuer);
+    return issuer_watch(ret->issuer, error);
 }
 
 bool auth_admit(const char *token, Caller *ret, GError **error)
@@ -203,7 +215,7 @@ bool auth_revoke_key(const Caller *caller, const char *key_id, GError **error)
         return false;
     auto_json json_t *key = store_find("API key",
                                        SQL("DELETE FROM api_keys WHERE id = $1 AND ($2 = 1 OR "
-                                           "organization_id = $3) RETURNING role",
+                                           "organization_id = $3) RETURNING *",
                                            SQL_TEXT(key_id), SQL_INT(caller->role == ROLE_OPERATOR),
                                            SQL_TEXT(caller->organization_id)),
                                        error);
@@ -211,5 +223,5 @@ bool auth_revoke_key(const Caller *caller, const char *key_id, GError **error)
            (!g_str_equal(key_id, FIRST_KEY_ID) ||
             fail(error, ERROR_CONFLICT,
                  "to replace this key, remove admin.token and restart the daemon")) &&
-           store_commit(transaction, error);
+           end_tokens_of(key, error) && store_commit(transaction, error);
 }

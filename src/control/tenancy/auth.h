@@ -14,11 +14,13 @@ typedef enum {
 
 #define ID_SIZE 48       /* room for any prefix and a UUID */
 #define ID_AFTER_ALL "z" /* sorts after every id */
+#define TOKEN_HASH_SIZE 65
 
 #define FIRST_ORGANIZATION "default"
 
 typedef struct {
     char organization_id[ID_SIZE], user_id[ID_SIZE], key_id[ID_SIZE];
+    char issuer[TOKEN_HASH_SIZE]; /* for the tokens that the caller gets; see issuer.h */
     Role role;
     int64_t requests_per_second; /* of the organization; 0 for no limit */
 } Caller;
@@ -30,7 +32,7 @@ Role role_from_name(const char *name);
 /* Makes `token` the first key, in place of what it was. That is an operator's, of the user `admin`
  * in the organization `default`. */
 bool auth_bootstrap(const char *token, GError **error);
-/* A missing (NULL), unknown or revoked token is ERROR_UNAUTHORIZED. */
+/* A missing (NULL), unknown or revoked token is ERROR_UNAUTHORIZED. Call it in an IssuerScope. */
 bool auth_identify(const char *token, Caller *ret, GError **error);
 /* The same for a new request, which counts towards the rate limit unless it is an operator's. */
 bool auth_admit(const char *token, Caller *ret, GError **error);

@@ -3,6 +3,7 @@
 #include "base/cleanup.h"
 #include "base/clock.h"
 #include "base/id.h"
+#include "control/tenancy/issuer.h"
 #include "store/store.h"
 
 #define REQUESTS_PER_SECOND_MAX 100000
@@ -78,6 +79,13 @@ bool organization_count_sandbox(const char *sandbox_id, int change, GError **err
     return store_run(SQL("UPDATE organizations SET sandbox_count = sandbox_count + $2"
                          " WHERE id = (SELECT organization_id FROM sandboxes WHERE id = $1)",
                          SQL_TEXT(sandbox_id), SQL_INT(change)),
+                     error);
+}
+
+bool organization_end_old_tokens(const char *id, GError **error)
+{
+    issuer_announce_end(id);
+    return store_run(SQL("UPDATE organizations SET has_old_tokens = 0 WHERE id = $1", SQL_TEXT(id)),
                      error);
 }
 

@@ -12,6 +12,8 @@ json_t *organization_list(const Caller *caller, const char *before_id, int64_t l
                           GError **error);
 /* Adds 1 or -1 to the count of its owner, in the transaction that makes or deletes the sandbox. */
 bool organization_count_sandbox(const char *sandbox_id, int change, GError **error);
+/* Ends the tokens whose key is unknown; see issuer.h. */
+bool organization_end_old_tokens(const char *id, GError **error);
 /* Whether the caller is in the organization of the first API key. */
 bool organization_require_first(const Caller *caller, GError **error);
 
