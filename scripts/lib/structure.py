@@ -43,6 +43,7 @@ WRITES = {
     "store/relay": {"messages"},
     "store/replica": {"replicas"},
     "store/store": {"migrations"},
+    "control/audit/audit": {"pending_calls"},
     "control/audit/chain": {"audit_chains", "audit_records"},
     "control/builds/build": {"builds"},
     "control/builds/cache": {"build_files", "build_pins"},

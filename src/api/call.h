@@ -19,6 +19,7 @@ enum {
     ROUTE_OPTIONAL_JSON = 1 << 1, /* the same, but no body counts as {} */
     ROUTE_KEYED = 1 << 2,         /* needs an Idempotency-Key */
     ROUTE_DATA_PLANE = 1 << 3,    /* errors take the nested form */
+    ROUTE_READS = 1 << 4, /* changes nothing, though it is no GET: its audit record is not synced */
 };
 
 typedef struct {
@@ -35,10 +36,11 @@ struct ApiCall {
     HttpExchange *http;
     const Route *route;
     const char *request_id;
-    Caller caller;      /* unless the route has ROLE_NONE */
-    json_t *parameters; /* of the path */
-    json_t *body;       /* with ROUTE_JSON or ROUTE_OPTIONAL_JSON */
-    json_t *reply;      /* while api_respond sends it */
+    Caller caller;         /* unless the route has ROLE_NONE */
+    json_t *parameters;    /* of the path */
+    json_t *body;          /* with ROUTE_JSON or ROUTE_OPTIONAL_JSON */
+    json_t *reply;         /* while api_respond sends it */
+    char *saved_record_id; /* after journal_save */
 };
 
 const char *api_parameter(const ApiCall *call, const char *name);

@@ -1,16 +1,14 @@
-/* Putting a front end's management calls in the audit log. */
+/* Putting a front end's management calls in the audit log. Calls that only read, and those whose
+ * caller is unknown, are skipped. No body and no query is recorded.
+ *
+ * The record of a change is on disk before the client hears of its success. */
 #pragma once
 
-#include "control/tenancy/auth.h"
-#include "http/server.h"
+#include "api/call.h"
 
-typedef struct {
-    const Caller *caller;
-    const char *request_id; /* may be NULL */
-    /* Where to find the ids of what the call concerns. Each may be NULL. */
-    const json_t *parameters, *reply;
-} JournalEntry;
-
-/* Call it from the exchange's on_response. It skips calls that only read what the management plane
- * knows, and those whose caller is unknown. No body and no query is recorded. */
-void journal_note(const HttpExchange *exchange, int status, const JournalEntry *entry);
+/* Optional, inside the transaction of the call's change: the record shares that commit, and the
+ * reply needs no sync of its own. `result` has the ids of what was made. */
+bool journal_save(ApiCall *call, const json_t *result, GError **error);
+/* Call it from the exchange's on_response. If the record of a success cannot be kept, this aborts
+ * the connection. */
+void journal_note(const ApiCall *call, int status);

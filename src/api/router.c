@@ -27,6 +27,7 @@ void api_call_done(ApiCall *call)
     call->http->on_response = NULL;
     json_decref(call->parameters);
     json_decref(call->body);
+    g_free(call->saved_record_id);
 }
 
 /* Moves both past the {name} at *pattern. */
@@ -158,12 +159,11 @@ static void observe(const ApiCall *call, int status)
                         id_is_valid(sandbox_id, "sbx_") ? sandbox_id : NULL));
 }
 
-void router_note_call(const HttpExchange *exchange, int status, void *data)
+void router_note_call(G_GNUC_UNUSED const HttpExchange *exchange, int status, void *data)
 {
     const ApiCall *call = data;
     observe(call, status);
-    journal_note(exchange, status,
-                 &(JournalEntry){&call->caller, call->request_id, call->parameters, call->reply});
+    journal_note(call, status);
 }
 
 static void serve_native(HttpExchange *exchange)

@@ -20,10 +20,13 @@ static const char *text_of(const json_t *record, const char *key)
 
 static char *describe(const json_t *record)
 {
-    if (g_str_equal(text_of(record, "kind"), "call"))
-        return g_strdup_printf("%s %s %" PRId64 " by %s", text_of(record, "method"),
-                               text_of(record, "path"), json_get_int(record, "status"),
-                               text_of(record, "key_id"));
+    if (g_str_equal(text_of(record, "kind"), "call")) {
+        int64_t status = json_get_int(record, "status");
+        g_autofree char *outcome =
+            status ? g_strdup_printf("%" PRId64, status) : g_strdup("accepted");
+        return g_strdup_printf("%s %s %s by %s", text_of(record, "method"), text_of(record, "path"),
+                               outcome, text_of(record, "key_id"));
+    }
     g_autofree char *destination = denials_destination_of(record);
     GString *line = g_string_new(NULL);
     g_string_printf(line, "%s %s %s (%s)", text_of(record, "protocol"), destination,

@@ -26,6 +26,11 @@ static Deadline lease_end = DEADLINE_NEVER;
 static Deadline may_judge_at; /* after an outage, the others get a lease's time to come back too */
 static _Atomic bool is_leaving;
 
+const char *replica_id(void)
+{
+    return own_id ? own_id : "";
+}
+
 static bool renew(GError **error)
 {
     Deadline end = deadline_in(SECONDS(lease_seconds));

@@ -9,6 +9,8 @@ extern const Setting replica_settings[];
 
 /* Comes right after the store is opened, before other threads use it. */
 bool replica_join(GError **error);
+/* Empty on SQLite. */
+const char *replica_id(void);
 /* Frees its claims at once. The process must end next. */
 void replica_leave(void);
 /* Waits while the lease is in doubt. Comes before acting on a claim outside the store. */

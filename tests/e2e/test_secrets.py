@@ -376,7 +376,7 @@ def key_ids_in_use(daemon):
     with database(daemon) as opened:
         columns = opened.execute(
             "SELECT t.name, c.name FROM sqlite_master t, pragma_table_info(t.name) c"
-            " WHERE t.type = 'table' AND c.name LIKE '%_sealed'"
+            " WHERE t.type = 'table' AND c.name LIKE '%_sealed' AND t.name <> 'pending_calls'"
         ).fetchall()
         return {
             (table, sealed.split(".")[1])

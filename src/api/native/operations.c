@@ -1,6 +1,7 @@
 #include "api/native/operations.h"
 
 #include "api/errors.h"
+#include "api/journal.h"
 #include "api/page.h"
 #include "http/sse.h"
 
@@ -73,21 +74,23 @@ static int64_t preferred_wait(const HttpHead *request)
 }
 
 typedef struct {
-    const ApiCall *call;
+    ApiCall *call;
     OperationRequest request;
 } Acceptance;
 
 static json_t *accept_once(void *data, GError **error)
 {
     const Acceptance *acceptance = data;
-    const ApiCall *call = acceptance->call;
+    ApiCall *call = acceptance->call;
     g_autoptr(Sandbox) sandbox = NULL;
     if (api_parameter(call, "sandbox_id") && !(sandbox = api_sandbox(call, error)))
         return NULL;
     g_autoptr(Operation) operation = acceptance->request(call, sandbox, error);
-    return operation ? json_pack("{s:s, s:s}", "operation_id", operation->id, "sandbox_id",
-                                 operation->sandbox_id)
-                     : NULL;
+    if (!operation)
+        return NULL;
+    auto_json json_t *accepted =
+        json_pack("{s:s, s:s}", "operation_id", operation->id, "sandbox_id", operation->sandbox_id);
+    return journal_save(call, accepted, error) ? g_steal_pointer(&accepted) : NULL;
 }
 
 bool operations_accept(ApiCall *call, OperationRequest request, GError **error)

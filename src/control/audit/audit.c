@@ -7,7 +7,9 @@
 #include "control/idle/uptime.h"
 #include "control/node/node.h"
 #include "control/sandbox/sandbox.h"
+#include "control/seal/seal.h"
 #include "rpc/egress_methods.h"
+#include "store/replica.h"
 #include "store/store.h"
 
 #define GATHERING MILLISECONDS(20)
@@ -29,24 +31,79 @@ const Setting audit_settings[] = {
 
 static GMutex lock, flush_lock;
 static GCond has_waiting;
-static json_t *waiting; /* calls not yet written, as [organization id, record] */
+static json_t *waiting; /* calls not yet written, as {organization_id, record} */
 
-void audit_note_call(const Caller *caller, json_t *facts)
+char *audit_call_id_new(void)
 {
-    g_autofree char *id = id_new("call_");
-    auto_json json_t *record =
-        json_pack("{s:s, s:I, s:s, s:s, s:s}", "record_id", id, "time", (json_int_t)clock_now(),
-                  "kind", "call", "user_id", caller->user_id, "key_id", caller->key_id);
-    json_object_update_new(record, facts);
+    return id_new("call_");
+}
+
+static json_t *entry_of(const AuditCall *call)
+{
+    const Caller *caller = call->caller;
+    json_t *record = json_pack("{s:s, s:I, s:s, s:s, s:s}", "record_id", call->id, "time",
+                               (json_int_t)clock_now(), "kind", "call", "user_id", caller->user_id,
+                               "key_id", caller->key_id);
+    json_object_update(record, call->facts);
+    return json_pack("{s:s, s:o}", "organization_id", caller->organization_id, "record", record);
+}
+
+/* Sealed, or a row put there from outside would join the chain. */
+bool audit_save_call(const AuditCall *call, GError **error)
+{
+    auto_json json_t *entry = entry_of(call);
+    g_autofree char *sealed = seal_json(entry, call->id, error);
+    return sealed &&
+           store_run(
+               SQL("INSERT INTO pending_calls (id, replica_id, call_sealed) VALUES ($1, $2, $3)",
+                   SQL_TEXT(call->id), SQL_TEXT(replica_id()), SQL_TEXT(sealed)),
+               error);
+}
+
+static void enqueue(json_t *entry)
+{
     SCOPE_LOCK(&lock);
     if (json_array_size(waiting) >= WAITING_MAX) {
-        g_autofree char *text = json_format(record);
+        g_autofree char *text = json_format(entry);
         log_error("the audit log is behind, and lacks this call: %s", text);
         return;
     }
-    json_array_append_new(waiting,
-                          json_pack("[s, o]", caller->organization_id, g_steal_pointer(&record)));
+    json_array_append(waiting, entry);
     g_cond_signal(&has_waiting);
+}
+
+void audit_note_call(const AuditCall *call)
+{
+    auto_json json_t *entry = entry_of(call);
+    enqueue(entry);
+}
+
+static bool forget_pending(const char *id, GError **error)
+{
+    return store_run(SQL("DELETE FROM pending_calls WHERE id = $1", SQL_TEXT(id)), error);
+}
+
+/* Those of a process that died. Several replicas may take one up; the chain skips the repeats. */
+static bool recover_calls(GError **error)
+{
+    auto_json json_t *rows =
+        store_rows(SQL("SELECT id, call_sealed FROM pending_calls"
+                       " WHERE replica_id NOT IN (SELECT id FROM replicas) ORDER BY id"),
+                   error);
+    for (size_t i = 0; i < json_array_size(rows); i++) {
+        const json_t *row = json_array_get(rows, i);
+        const char *id = json_get_string(row, "id");
+        g_autoptr(GError) cause = NULL;
+        auto_json json_t *entry = unseal_json(json_get_string(row, "call_sealed"), id, &cause);
+        if (entry) {
+            enqueue(entry);
+            continue;
+        }
+        log_error("the audit log lacks %s, whose record is damaged: %s", id, cause->message);
+        if (!forget_pending(id, error))
+            return false;
+    }
+    return rows != NULL;
 }
 
 static void add_to_group(json_t *groups, const char *key, json_t *record)
@@ -56,13 +113,17 @@ static void add_to_group(json_t *groups, const char *key, json_t *record)
     json_array_append(json_object_get(groups, key), record);
 }
 
-/* A transaction for each chain, so that two writers never wait for each other's. */
-static bool store_records(const char *organization_id, const json_t *records, size_t regular_count,
-                          StoreDurability durability, GError **error)
+/* A transaction for each chain, so that two writers never wait for each other's. It needs no sync:
+ * a power cut that undoes it brings the pending rows back. */
+static bool append_calls(const char *organization_id, const json_t *records, GError **error)
 {
-    g_autoptr(Transaction) transaction = store_begin(durability, error);
-    return transaction && chain_append(organization_id, records, regular_count, error) &&
-           store_commit(transaction, error);
+    g_autoptr(Transaction) transaction = store_begin(STORE_LAZY, error);
+    if (!transaction || !chain_append(organization_id, records, SIZE_MAX, error))
+        return false;
+    for (size_t i = 0; i < json_array_size(records); i++)
+        if (!forget_pending(json_get_string(json_array_get(records, i), "record_id"), error))
+            return false;
+    return store_commit(transaction, error);
 }
 
 static size_t group_waiting(json_t *groups)
@@ -70,7 +131,8 @@ static size_t group_waiting(json_t *groups)
     SCOPE_LOCK(&lock);
     for (size_t i = 0; i < json_array_size(waiting); i++) {
         const json_t *entry = json_array_get(waiting, i);
-        add_to_group(groups, json_string_value(json_array_get(entry, 0)), json_array_get(entry, 1));
+        add_to_group(groups, json_get_string(entry, "organization_id"),
+                     json_object_get(entry, "record"));
     }
     return json_array_size(waiting);
 }
@@ -83,7 +145,7 @@ bool audit_flush(GError **error)
     const char *organization_id = NULL;
     json_t *records = NULL;
     json_object_foreach (groups, organization_id, records)
-        if (!store_records(organization_id, records, SIZE_MAX, STORE_LAZY, error))
+        if (!append_calls(organization_id, records, error))
             return false;
     SCOPE_LOCK(&lock);
     while (count > 0)
@@ -115,7 +177,8 @@ static void *write_forever(G_GNUC_UNUSED void *data)
 bool audit_start(GError **error)
 {
     waiting = json_array();
-    return thread_start("audit", write_forever, NULL, error);
+    return recover_calls(error) && replica_repeat(recover_calls, error) &&
+           thread_start("audit", write_forever, NULL, error);
 }
 
 /* A sandbox that the store does not know is the first organization's, as a recovered one is. */
@@ -166,10 +229,12 @@ static bool store_for_sandbox(const char *node_id, const char *sandbox_id, const
     for (size_t i = 0; has_moved && i < json_array_size(records); i++)
         json_object_set_new(json_array_get(records, i), "former_node_id", json_string(node_id));
     size_t regular_count = 0;
-    return home &&
-           count_regular(organization_id, sandbox_id, json_array_size(records), &regular_count,
-                         error) &&
-           store_records(organization_id, records, regular_count, STORE_DURABLE, error);
+    if (!home || !count_regular(organization_id, sandbox_id, json_array_size(records),
+                                &regular_count, error))
+        return false;
+    g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
+    return transaction && chain_append(organization_id, records, regular_count, error) &&
+           store_commit(transaction, error);
 }
 
 bool audit_store_egress(const char *node_id, const json_t *records, GError **error)

@@ -12,9 +12,21 @@ extern const Setting audit_settings[];
 
 bool audit_start(GError **error);
 
-/* Takes `facts`, an object such as {method, path, status, [sandbox_id]} that holds no secret. It
- * never waits for the store: calls are written moments later, many at a time, with no fsync. */
-void audit_note_call(const Caller *caller, json_t *facts);
+/* A call's record. `facts` is an object such as {method, path, [status], [sandbox_id]} that holds
+ * no secret. */
+typedef struct {
+    const Caller *caller;
+    const char *id; /* from audit_call_id_new */
+    json_t *facts;
+} AuditCall;
+
+char *audit_call_id_new(void);
+/* Makes the record survive a power cut: with the thread's transaction, or else with a sync that it
+ * shares with other writers. The log gets this version only if the process dies before it has
+ * written the one from audit_note_call, which must follow. */
+bool audit_save_call(const AuditCall *call, GError **error);
+/* Never waits for the store: calls join the log moments later, many at a time. */
+void audit_note_call(const AuditCall *call);
 /* Writes the calls that have been noted. */
 bool audit_flush(GError **error);
 /* API_AUDIT_APPEND. */

@@ -21,6 +21,7 @@ static const SealedColumn columns[] = {
     SEALED_COLUMN("credentials", "value_sealed", "id"),
     SEALED_COLUMN("e2b_sandboxes", "tokens_sealed", "id"),
     SEALED_COLUMN("idempotency_keys", "record_sealed", "id"),
+    SEALED_COLUMN("pending_calls", "call_sealed", "id"),
     SEALED_COLUMN("sandboxes", "env_sealed", "id"),
     SEALED_COLUMN("sessions", "secret_sealed", "id"),
     SEALED_COLUMN("snapshots", "env_sealed", "sandbox_id"),

@@ -1,5 +1,6 @@
 #include "gateway/dialer/requests.h"
 
+#include "base/cleanup.h"
 #include "gateway/dialer/api_link.h"
 #include "gateway/dialer/authorities.h"
 #include "gateway/dialer/dial.h"
@@ -149,6 +150,9 @@ static json_t *lease(RpcCall *call, GError **error)
         error_set(error, ERROR_FORBIDDEN, "the policy does not send that credential to %s", host);
         return NULL;
     }
+    /* Here, and not when its spool is made, so that a create costs no sync. */
+    if (!spools_sync_names(error))
+        return NULL;
     return api_link_call(caller.api_turn, API_SECRET_LEASE,
                          json_pack("{s:s, s:s, s:s}", "sandbox_id", caller.sandbox_id, "host", host,
                                    value_part_member(credential.kind), credential.text),
@@ -160,8 +164,11 @@ static json_t *open_spool(RpcCall *call, GError **error)
     g_auto(GatewayPeer) caller = {0};
     if (!caller_of(call, &caller, error) || !spool_check_backlog(caller.sandbox_id, error))
         return NULL;
-    call->result_fd = spool_create(caller.sandbox_id, error);
-    return call->result_fd < 0 ? NULL : json_object();
+    auto_fd int fd = spool_create(caller.sandbox_id, error);
+    if (fd < 0 || !spools_sync_names(error))
+        return NULL;
+    call->result_fd = g_steal_fd(&fd);
+    return json_object();
 }
 
 const RpcMethod gateway_requests[] = {

@@ -13,6 +13,7 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <stdatomic.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/inotify.h>
@@ -34,6 +35,7 @@ typedef struct {
 
 /* Keeps a new spool from being taken for a closed one before it is locked. */
 static GMutex creation_lock;
+static _Atomic bool has_unsynced_names = true;
 static GMutex shipping_lock, api_turn;
 
 static bool write_header(int fd, int64_t shipped)
@@ -49,11 +51,22 @@ int spool_create(const char *sandbox_id, GError **error)
     g_autofree char *name = id_new(prefix);
     SCOPE_LOCK(&creation_lock);
     auto_fd int fd = file_open(name, O_WRONLY | O_CREAT | O_EXCL, 0600, error);
+    has_unsynced_names = true;
     if (fd < 0 || (flock(fd, LOCK_SH) == 0 && write_header(fd, SPOOL_HEADER_SIZE)))
         return g_steal_fd(&fd);
     error_set_errno(error, "cannot start an audit spool");
     unlink(name);
     return -1;
+}
+
+bool spools_sync_names(GError **error)
+{
+    static GMutex sync_lock;
+    SCOPE_LOCK(&sync_lock);
+    if (!atomic_exchange(&has_unsynced_names, false) || file_sync(".", error))
+        return true;
+    has_unsynced_names = true;
+    return false;
 }
 
 bool spool_check_backlog(const char *sandbox_id, GError **error)

@@ -7,6 +7,8 @@
 
 /* A descriptor for a gateway, or -1. */
 int spool_create(const char *sandbox_id, GError **error);
+/* Makes the names of all spools survive a power cut. A gateway syncs only its records. */
+bool spools_sync_names(GError **error);
 /* ERROR_QUOTA if too many of the sandbox's spools wait for the api. */
 bool spool_check_backlog(const char *sandbox_id, GError **error);
 

@@ -219,6 +219,6 @@ const Route file_change_routes[] = {
     {"POST", "/v1/sandboxes/{sandbox_id}/files:changes_disable", disable_changes, ROLE_MEMBER,
      ROUTE_OPTIONAL_JSON | ROUTE_KEYED},
     {"POST", "/v1/sandboxes/{sandbox_id}/files:modified", list_changes, ROLE_MEMBER,
-     ROUTE_OPTIONAL_JSON},
+     ROUTE_OPTIONAL_JSON | ROUTE_READS},
     {0},
 };

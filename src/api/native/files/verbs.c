@@ -249,9 +249,9 @@ static bool rename_path(ApiCall *call, GError **error)
 #define FILES "/v1/sandboxes/{sandbox_id}/files"
 
 const Route file_verb_routes[] = {
-    {"POST", FILES ":stat", stat_path, ROLE_MEMBER, ROUTE_JSON},
-    {"POST", FILES ":list", list_directory, ROLE_MEMBER, ROUTE_JSON},
-    {"POST", FILES ":read", read_part, ROLE_MEMBER, ROUTE_JSON},
+    {"POST", FILES ":stat", stat_path, ROLE_MEMBER, ROUTE_JSON | ROUTE_READS},
+    {"POST", FILES ":list", list_directory, ROLE_MEMBER, ROUTE_JSON | ROUTE_READS},
+    {"POST", FILES ":read", read_part, ROLE_MEMBER, ROUTE_JSON | ROUTE_READS},
     {"POST", FILES ":write", write_one, ROLE_MEMBER, ROUTE_KEYED},
     {"POST", FILES ":write_batch", write_batch, ROLE_MEMBER, ROUTE_KEYED},
     {"POST", FILES ":mkdir", make_directory, ROLE_MEMBER, ROUTE_JSON | ROUTE_KEYED},
