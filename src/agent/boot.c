@@ -7,17 +7,42 @@
 #include "agent/system.h"
 #include "agent/trust/containers.h"
 #include "agent/trust/python.h"
-#include "agent/tunables.h"
 
 #include <fcntl.h>
 #include <linux/ioctl.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
 
 #define EXT4_IOC_RESIZE_FS _IOW('f', 16, uint64_t)
 #define NO_PROGRAMS (MS_NOSUID | MS_NODEV | MS_NOEXEC)
+
+/* The kernel's limits, as a developer's machine has them. Its own defaults shrink with memory. */
+static const struct {
+    const char *name, *value;
+} sysctls[] = {
+    {"fs/inotify/max_user_watches", "524288"},
+    {"fs/inotify/max_user_instances", "1024"},
+    {"fs/file-max", "9223372036854775807"},
+    {"fs/aio-max-nr", "1048576"},
+    {"vm/max_map_count", "1048576"},
+    /* As in a container, which is what images are made for: any user may ping, and listen on 80. */
+    {"net/ipv4/ping_group_range", "0 2147483647"},
+    {"net/ipv4/ip_unprivileged_port_start", "0"},
+};
+
+static void tunables_apply(void)
+{
+    auto_fd int directory = open("/proc/sys", O_PATH | O_CLOEXEC);
+    for (size_t i = 0; i < COUNT_OF(sysctls); i++)
+        if (!write_setting(directory, sysctls[i].name, sysctls[i].value))
+            report_failure("set %s", sysctls[i].name);
+
+    struct rlimit files = {.rlim_cur = 65536, .rlim_max = 1048576};
+    require(setrlimit(RLIMIT_NOFILE, &files) == 0, "raise the limit on open files");
+}
 
 typedef struct {
     const char *path;

@@ -57,7 +57,8 @@ bool api_read_json(ApiCall *call, size_t max_size, GError **error)
     call->body = json_parse_untrusted(text + mark, size - mark, error);
     if (call->body && !json_is_object(call->body))
         return fail(error, ERROR_SHAPE, "the body must be a JSON object");
-    return call->body && description_check_body(call->route, call->body, error);
+    return call->body &&
+           description_check_body(call->route->method, call->route->path, call->body, error);
 }
 
 bool api_refuse_fields(const json_t *object, const char *const *fields, GError **error)

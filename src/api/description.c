@@ -2,6 +2,7 @@
 
 #include "base/embedded.h"
 #include "http/sse.h"
+#include "model/fields.h"
 
 #include <string.h>
 
@@ -37,15 +38,15 @@ static json_t *referent(const json_t *node, const char *kind)
     return reference ? component(kind, strrchr(reference, '/') + 1) : NULL;
 }
 
-static const json_t *path_item_of(const Route *route)
+static const json_t *path_item_of(const char *path)
 {
-    return json_object_get(json_object_get(description_document(), "paths"), route->path);
+    return json_object_get(json_object_get(description_document(), "paths"), path);
 }
 
-static const json_t *operation_of(const Route *route)
+static const json_t *operation_of(const char *method, const char *path)
 {
-    g_autofree char *method = g_ascii_strdown(route->method, -1);
-    return json_object_get(path_item_of(route), method);
+    g_autofree char *key = g_ascii_strdown(method, -1);
+    return json_object_get(path_item_of(path), key);
 }
 
 /* For a message: the client chose `name`. */
@@ -72,11 +73,11 @@ static void add_query_names(GPtrArray *names, const json_t *owner)
     }
 }
 
-static bool answers_with_stream(const ApiCall *call, const json_t *operation)
+static bool answers_with_stream(const HttpHead *request, const json_t *operation)
 {
     const json_t *success = json_object_get(json_object_get(operation, "responses"), "200");
     return json_object_get(json_object_get(success, "content"), "text/event-stream") &&
-           sse_is_accepted(call->http->request);
+           sse_is_accepted(request);
 }
 
 static bool refuse_parameter(const json_t *operation, const char *name, GPtrArray *known,
@@ -89,15 +90,16 @@ static bool refuse_parameter(const json_t *operation, const char *name, GPtrArra
                       list, note ? ". " : "", note ?: "");
 }
 
-bool description_check_query(const ApiCall *call, GError **error)
+bool description_check_query(const char *method, const char *path, const HttpHead *request,
+                             GError **error)
 {
-    const char *query = strchr(call->http->request->target, '?');
-    const json_t *operation = query ? operation_of(call->route) : NULL;
+    const char *query = strchr(request->target, '?');
+    const json_t *operation = query ? operation_of(method, path) : NULL;
     if (!operation)
         return true;
     g_autoptr(GPtrArray) known = g_ptr_array_new();
     g_autoptr(GPtrArray) seen = g_ptr_array_new();
-    add_query_names(known, path_item_of(call->route));
+    add_query_names(known, path_item_of(path));
     add_query_names(known, operation);
     g_auto(GStrv) pairs = g_strsplit(query + 1, "&", -1);
     for (char **pair = pairs; *pair; pair++) {
@@ -111,7 +113,7 @@ bool description_check_query(const ApiCall *call, GError **error)
             return fail_field(error, name, "the query has `%s` twice", name);
         g_ptr_array_add(seen, known->pdata[index]);
         if ((g_str_equal(name, "limit") || g_str_equal(name, "cursor")) &&
-            answers_with_stream(call, operation))
+            answers_with_stream(request, operation))
             return fail_field(error, name, "`%s` is for pages, not for an event stream", name);
     }
     return true;
@@ -213,9 +215,10 @@ static bool check_against(const json_t *schema, const json_t *value, GError **er
     return check_value(schemas, value, place, error);
 }
 
-bool description_check_body(const Route *route, const json_t *body, GError **error)
+bool description_check_body(const char *method, const char *path, const json_t *body,
+                            GError **error)
 {
-    const json_t *operation = operation_of(route);
+    const json_t *operation = operation_of(method, path);
     if (!operation)
         return true;
     const json_t *entry = json_object_get(operation, "requestBody");
@@ -225,9 +228,9 @@ bool description_check_body(const Route *route, const json_t *body, GError **err
     return check_against(schema ?: no_fields, body, error);
 }
 
-bool description_forbids_body(const Route *route)
+bool description_forbids_body(const char *method, const char *path)
 {
-    const json_t *operation = operation_of(route);
+    const json_t *operation = operation_of(method, path);
     return operation && !json_object_get(operation, "requestBody");
 }
 

@@ -7,14 +7,18 @@
  * as E2B's or a proxy, passes every check. */
 #pragma once
 
-#include "api/call.h"
+#include "base/json.h"
+#include "http/head.h"
 
 /* All the parts as one document. It is shared: do not change it. */
 json_t *description_document(void);
 
-bool description_check_query(const ApiCall *call, GError **error);
-bool description_check_body(const Route *route, const json_t *body, GError **error);
+/* `method` and `path` are the route's, with its {parameters}. */
+bool description_check_query(const char *method, const char *path, const HttpHead *request,
+                             GError **error);
+bool description_check_body(const char *method, const char *path, const json_t *body,
+                            GError **error);
 /* True if the route is described, and with no request body. */
-bool description_forbids_body(const Route *route);
+bool description_forbids_body(const char *method, const char *path);
 /* For JSON that arrives by another way: `name` is one of components/schemas. */
 bool description_check_fields(const char *name, const json_t *value, GError **error);

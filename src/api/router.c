@@ -112,7 +112,7 @@ static bool refuse_body(ApiCall *call, GError **error)
         return true;
     auto_json json_t *body = text ? json_loadb(text, size, JSON_DECODE_ANY, NULL) : NULL;
     if (json_is_object(body))
-        return description_check_body(call->route, body, error);
+        return description_check_body(call->route->method, call->route->path, body, error);
     return json_is_null(body) || fail(error, ERROR_INVALID, "this route takes no body");
 }
 
@@ -125,11 +125,12 @@ static bool admit(ApiCall *call, GError **error)
         return false;
     if ((route->flags & ROUTE_KEYED) && !router_check_idempotency_key(request, error))
         return false;
-    if (!description_check_query(call, error))
+    if (!description_check_query(call->route->method, call->route->path, call->http->request,
+                                 error))
         return false;
     if (route->flags & (ROUTE_JSON | ROUTE_OPTIONAL_JSON))
         return api_read_json(call, API_BODY_MAX, error);
-    return !description_forbids_body(route) || refuse_body(call, error);
+    return !description_forbids_body(route->method, route->path) || refuse_body(call, error);
 }
 
 static char *request_id_of(const HttpHead *request)

@@ -22,8 +22,6 @@ cli_sources = files(
   'cp.c',
   'create.c',
   'daemon/dialer_role.c',
-  'daemon/host_checks.c',
-  'daemon/link_role.c',
   'daemon/options.c',
   'daemon/privileges.c',
   'daemon/service.c',

@@ -3,19 +3,20 @@
 #include "api/listener.h"
 #include "base/cleanup.h"
 #include "base/crash_point.h"
+#include "base/error.h"
 #include "base/id.h"
 #include "base/log.h"
 #include "base/public_error.h"
 #include "base/socket.h"
 #include "base/thread.h"
 #include "cli/daemon/dialer_role.h"
-#include "cli/daemon/link_role.h"
 #include "cli/daemon/options.h"
 #include "cli/daemon/privileges.h"
 #include "cli/daemon/service.h"
 #include "cli/daemon/settings_check.h"
 #include "cli/daemon/supervisor.h"
 #include "cli/verbs.h"
+#include "cluster/link.h"
 #include "cluster/settings.h"
 #include "control/node/node.h"
 #include "worker/runtime/machine.h"
@@ -26,6 +27,28 @@
 #include <sys/resource.h>
 
 #define TOKEN_BYTES 24
+
+/* The link of `space serve --role worker`. It takes the api's place, with its uid and its
+ * folder. */
+static LinkLaunch link_launch = {.listener = -1, .worker_listener = -1};
+static char *link_socket; /* NULL unless this is a worker of a cluster */
+
+/* In the supervisor, before any role starts. */
+static bool prepare_link(const char *data_dir, const char *worker_socket, GError **error)
+{
+    link_launch.data_dir = data_dir;
+    link_launch.worker_socket = worker_socket;
+    link_socket = state_path("run", "link.sock");
+    return (link_launch.worker_listener = socket_listen_unix(link_socket, 0600, error)) >= 0 &&
+           (link_launch.listener = socket_listen_tcp(cluster_settings.listen, error)) >= 0;
+}
+
+static bool run_link(GError **error)
+{
+    dialer_role_leave();
+    service_notify_ready();
+    return privileges_drop(API_UID, error) && link_run(&link_launch, error);
+}
 
 static ApiLaunch api = {.listener = -1};
 
@@ -47,8 +70,9 @@ static bool run_worker(GError **error)
 {
     fd_clear(&api.listener);
     dialer_role_leave();
-    link_role_leave();
-    return worker_run(api.worker_socket, API_UID, dialer_role_socket(), link_role_socket(), error);
+    fd_clear(&link_launch.listener);
+    fd_clear(&link_launch.worker_listener);
+    return worker_run(api.worker_socket, API_UID, dialer_role_socket(), link_socket, error);
 }
 
 /* The CLI finds the local daemon by these files. */
@@ -117,7 +141,7 @@ static bool prepare(char **argv, GError **error)
         !privileges_give_folder(api.data_dir, API_UID, error) ||
         (has_worker && !dialer_role_prepare(argv, error)))
         return false;
-    return cluster_role_is("worker") ? link_role_prepare(api.data_dir, api.worker_socket, error)
+    return cluster_role_is("worker") ? prepare_link(api.data_dir, api.worker_socket, error)
                                      : prepare_api(error);
 }
 
@@ -153,7 +177,7 @@ int verb_serve(char **argv)
                           {"dialer", dialer_role_run},
                           {0}};
     if (cluster_role_is("worker"))
-        roles[0] = (DaemonRole){"link", link_role_run};
+        roles[0] = (DaemonRole){"link", run_link};
     if (cluster_role_is("api"))
         roles[1] = (DaemonRole){0};
     return supervisor_run(roles);

@@ -1,4 +1,5 @@
 /* What anyone may ask about the service itself. */
+#include "api/call.h"
 #include "api/description.h"
 #include "control/node/node.h"
 
