@@ -9,6 +9,17 @@ static const GOptionEntry options[] = {
     {0},
 };
 
+/* The settings are of use even while the server is down, so a failure here is none. */
+static void mention_base(Client *client)
+{
+    g_autoptr(GError) miss = NULL;
+    auto_json json_t *base = client_call(client, "GET", "/v1/templates/base", NULL, &miss);
+    if (base ? json_array_size(json_object_get(base, "variants")) == 0
+             : error_is(miss, ERROR_NOT_FOUND))
+        output_note("E2B's template `base` is the seed here, which has no Node or compiler; "
+                    "`space template base` builds the full one");
+}
+
 static bool print_settings(Client *client, G_GNUC_UNUSED char **arguments, GError **error)
 {
     g_autofree char *url = NULL;
@@ -29,6 +40,7 @@ static bool print_settings(Client *client, G_GNUC_UNUSED char **arguments, GErro
         g_autofree char *line = g_strdup_printf("export %s=%s", name, quoted);
         output_line(line);
     }
+    mention_base(client);
     return true;
 }
 

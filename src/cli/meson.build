@@ -57,15 +57,17 @@ cli_sources = files(
   'snapshots.c',
   'stats.c',
   'template/build.c',
+  'template/builtin.c',
   'template/context.c',
   'template/image_archive.c',
-  'template/interpreter.c',
   'template/job.c',
   'template/logins.c',
   'template/manage.c',
   'template/spool.c',
   'update.c',
 )
+cli_sources += custom_target('base', output: 'base_files.c', input: 'template/base/Dockerfile',
+                             command: [embed, '@OUTPUT@', 'base_files', '@INPUT@'])
 cli_sources += custom_target('interpreter', output: 'interpreter_files.c',
                              command: [embed, '@OUTPUT@', 'interpreter_files', '@INPUT@'], input: files(
   'template/interpreter/Dockerfile',

@@ -49,6 +49,7 @@ def seconds_until(text):
 
 
 def test_env_prints_three_exports(cli, daemon):
+    assert "`space template base` builds" in cli("env").stderr
     assert cli("env").stdout.splitlines() == [
         f"export E2B_API_URL='{daemon.url}'",
         f"export E2B_SANDBOX_URL='{daemon.url}'",

@@ -186,10 +186,14 @@ typedef struct {
 
 static const GOptionEntry *const listing[] = {listing_options, NULL};
 static const GOptionEntry *const defaults[] = {egress_options, idle_options, NULL};
+static const GOptionEntry *const base[] = {shape_options, egress_options, NULL};
 static const GOptionEntry *const interpreter[] = {interpreter_options, shape_options, NULL};
 
 static const TemplateVerb verbs[] = {
     {"build", NULL, {"NAME[:TAG] [DIR]", "Builds a release from a Dockerfile or an image."}},
+    {"base",
+     template_build_base,
+     {"", "Builds base, for E2B's SDKs: Node, Python and a compiler.", 0, 0, base}},
     {"interpreter",
      template_build_interpreter,
      {"", "Builds code-interpreter-v1, for E2B's code interpreter.", 0, 0, interpreter}},
