@@ -80,6 +80,7 @@ NOT_RUN = {
     ("postgresql.md", ""): "needs PostgreSQL; the postgres lane",
     ("operations.md", ""): "needs the package and systemd; the package lane",
     ("performance.md", ""): "loads the machine; test_pools.py and scripts/bench",
+    ("e2b.md", "space template base"): "needs Debian's mirrors; test_e2b_base.py",
     ("e2b.md", "space template interpreter"): "needs PyPI; test_e2b_interpreter.py",
     ("ports.md", "space serve"): "starts a daemon; test_listener.py",
     ("templates.md", "space serve"): "starts a daemon; test_images.py",

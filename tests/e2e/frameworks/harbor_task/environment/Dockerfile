@@ -1,0 +1,3 @@
+FROM e2bdev/base
+WORKDIR /app
+COPY numbers /app/numbers

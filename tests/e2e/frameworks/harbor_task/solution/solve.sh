@@ -1,0 +1,2 @@
+#!/bin/bash
+awk '{ n += $1 } END { print n }' numbers >sum
