@@ -12,6 +12,7 @@
 #include "control/builds/runner.h"
 #include "control/builds/settings.h"
 #include "control/cluster/cluster.h"
+#include "control/egress/approval.h"
 #include "control/egress/authority.h"
 #include "control/egress/network.h"
 #include "control/guest/connection.h"
@@ -30,6 +31,7 @@
 
 // clang-format off
 const Setting *const api_setting_tables[] = {
+    approval_settings,
     audit_settings,
     build_setting_table,
     create_settings,

@@ -3,6 +3,7 @@
 #include "api/router.h"
 
 extern const Route action_routes[];
+extern const Route approval_routes[];
 extern const Route audit_routes[];
 extern const Route build_routes[];
 extern const Route command_routes[];
@@ -16,6 +17,7 @@ extern const Route folder_routes[];
 extern const Route key_routes[];
 extern const Route mcp_routes[];
 extern const Route monitoring_routes[];
+extern const Route network_history_routes[];
 extern const Route network_routes[];
 extern const Route node_routes[];
 extern const Route operation_routes[];
@@ -63,6 +65,8 @@ const Route *const route_tables[] = {
     console_routes,
     credential_routes,
     network_routes,
+    network_history_routes,
+    approval_routes,
     key_routes,
     organization_routes,
     prometheus_routes,

@@ -54,6 +54,15 @@ char *json_format(const json_t *value)
     return json_dumps(value, JSON_COMPACT | JSON_ENCODE_ANY);
 }
 
+void json_array_add_once(json_t *array, json_t *value)
+{
+    auto_json json_t *taken = value;
+    for (size_t i = 0; i < json_array_size(array); i++)
+        if (json_equal(json_array_get(array, i), taken))
+            return;
+    json_array_append(array, taken);
+}
+
 json_t *json_text(const char *text)
 {
     if (!text)

@@ -19,6 +19,8 @@ json_t *json_parse_untrusted(const void *data, size_t size, GError **error);
 char *json_format(const json_t *value);
 /* A string from bytes that may not be UTF-8 (bad ones become U+FFFD); null for NULL. */
 json_t *json_text(const char *text);
+/* Takes `value`, and appends it unless the array has an equal one. */
+void json_array_add_once(json_t *array, json_t *value);
 
 /* For documents of our own: NULL or 0 if the member is absent or of another type. */
 const char *json_get_string(const json_t *object, const char *key);

@@ -1,9 +1,9 @@
 #include "base/tool.h"
-#include "cli/common/denials.h"
 #include "cli/common/usage.h"
 #include "cli/verbs.h"
 #include "client/names.h"
 #include "http/sse.h"
+#include "model/network/need.h"
 
 #define SECONDS_LENGTH 19 /* of an RFC 3339 time, without the decimals */
 
@@ -27,12 +27,17 @@ static char *describe(const json_t *record)
         return g_strdup_printf("%s %s %s by %s", text_of(record, "method"), text_of(record, "path"),
                                outcome, text_of(record, "key_id"));
     }
-    g_autofree char *destination = denials_destination_of(record);
+    const char *host = json_get_string(record, "host");
+    g_autofree char *destination =
+        need_describe(&(Need){.host = host ? host : json_get_string(record, "address"),
+                              .port = (int)json_get_int(record, "port")});
     GString *line = g_string_new(NULL);
     g_string_printf(line, "%s %s %s (%s)", text_of(record, "protocol"), destination,
                     text_of(record, "reason"), text_of(record, "rule"));
     if (json_get_string(record, "path"))
         g_string_append_printf(line, " %s %s", text_of(record, "method"), text_of(record, "path"));
+    if (json_get_string(record, "refs"))
+        g_string_append_printf(line, " %s", text_of(record, "refs"));
     if (json_get_int(record, "count") > 1)
         g_string_append_printf(line, " x%" PRId64, json_get_int(record, "count"));
     return g_string_free(line, FALSE);

@@ -34,7 +34,11 @@ static const Verb verbs[] = {
     {"preview", verb_preview, "Print a link to a web server in a sandbox"},
     {"port-forward", verb_port_forward, "Join local TCP ports to a sandbox's"},
 
-    {"Secrets and audit"},
+    {"Network, secrets and audit"},
+    {"policy", verb_policy, "Check a request against a policy, or suggest one for a sandbox"},
+    {"approvals", verb_approvals, "List the requests for access that wait"},
+    {"approve", verb_answer, "Let waiting requests go on"},
+    {"reject", verb_answer, "Deny waiting requests"},
     {"secret", verb_secret, "Store, list, rotate or delete secrets"},
     {"audit", verb_audit, "Print or verify the audit log"},
 

@@ -1,4 +1,5 @@
 cli_sources = files(
+  'approvals.c',
   'attach.c',
   'audit.c',
   'bench.c',
@@ -43,6 +44,7 @@ cli_sources = files(
   'mount.c',
   'node.c',
   'org.c',
+  'policy.c',
   'pool.c',
   'port_forward.c',
   'preview.c',

@@ -80,7 +80,7 @@ static bool see_through(Client *client, const char *id, const json_t *request, i
     if (follow.is_detached && !keeps)
         output_note("the sandbox is temporary, and is deleted when it has been idle too long");
     if (is_good && follow.exit_status != 0)
-        denials_report(client, id);
+        denials_report(client, id, 0, false);
     *ret_status = follow.exit_status;
     return is_good;
 }

@@ -2,6 +2,8 @@
  * table. */
 #pragma once
 
+int verb_answer(char **argv);
+int verb_approvals(char **argv);
 int verb_attach(char **argv);
 int verb_audit(char **argv);
 int verb_checkpoint(char **argv);
@@ -21,6 +23,7 @@ int verb_mcp(char **argv);
 int verb_migrate(char **argv);
 int verb_mount(char **argv);
 int verb_org(char **argv);
+int verb_policy(char **argv);
 int verb_port_forward(char **argv);
 int verb_preview(char **argv);
 int verb_ps(char **argv);

@@ -37,6 +37,7 @@ gateway_exe = executable('space-gateway', files(
 dialer_dep = declare_dependency(
   link_with: static_library('dialer', files(
     'dialer/api_link.c',
+    'dialer/approvals.c',
     'dialer/authorities.c',
     'dialer/dial.c',
     'dialer/dialer.c',

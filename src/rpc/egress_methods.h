@@ -24,6 +24,8 @@
 #define WORKER_EGRESS_ATTEND "egress.attend"
 /* {[sandbox_id]} -> {}, once the api has every record of decisions made before this call. */
 #define WORKER_EGRESS_FLUSH_AUDIT "egress.flush_audit"
+/* {sandbox_id} -> {}. An approval of that sandbox has been answered. */
+#define WORKER_EGRESS_ANSWERED "egress.answered"
 
 /* In these, the dialer vouches for sandbox_id, and the api checks that the sandbox is on that
  * worker. All else began in a gateway: the dialer has checked its form, not its truth. */
@@ -47,22 +49,33 @@
  *   503  for all others */
 #define API_SECRET_LEASE "secret.lease"
 
+/* {sandbox_id, ticket, [approval_id]} and the members of a Need -> {approval_id, state, wait_ms}
+ * It never waits. The ticket is random and stands for one request, and approval_id is what an
+ * earlier call for that request gave. The state is pending, approved, rejected or expired, and a
+ * pending one expires after wait_ms. ERROR_QUOTA if too many wait. */
+#define API_APPROVAL_ASK "approval.ask"
+/* {sandbox_id, approval_id, may_return} -> {}. A request no longer waits: its client has gone and
+ * may try again, or the policy has decided it. */
+#define API_APPROVAL_LEAVE "approval.leave"
+
 /* {records: [Record]} -> {}, once they are durable. At most 1000, in order for each sandbox.
  * The dialer sends a record until this succeeds, so the api skips a record_id that it has. The
  * sandbox may have been deleted by then. Refuse no record: those after it would wait for ever.
  *
  * Record: {record_id, sandbox_id, time, kind, protocol, rule, reason, count,
- *          [host], [address], [port], [detail], [method], [path], [credential_reference_id]}
+ *          [host], [address], [port], [detail], [method], [path], [action], [refs],
+ *          [credential_reference_id]}
  *   record_id  unique, at most 64 characters
  *   time       microseconds since the epoch
  *   kind       allow, deny, inject or fail (allowed, but the handshake or connection failed)
  *   protocol   dns, tcp, udp, tls, http or https
- *   rule       as in Verdict (model/network/verdict.h), or `credential:<rule_id>`
+ *   rule       as in Verdict (model/network/verdict.h), `credential:<rule_id>` or `approval:<id>`
  *   reason     as in Verdict, or one of those in docs/network.md. Adding host (else address) and
  *              port to the allowlist lifts a denial whose reason is not_allowed.
  *   count      how many equal events, within about a second, the record stands for
  *   host, address, port  the destination; a look-up has no port, and host can be any text when the
  *              reason is bad_name
  *   detail     a sentence for people
- *   method, path  of a request that needed a credential; the path has no query */
+ *   method, path  of a request that was denied, may write or needed a credential; no query
+ *   action, refs  of the first two, as in a Need (model/network/need.h) */
 #define API_AUDIT_APPEND "audit.append"

@@ -35,6 +35,8 @@ enum {
 #define DIALER_ATTEND "api.attend"
 /* As egress.flush_audit. */
 #define DIALER_FLUSH_AUDIT "audit.flush"
+/* As egress.answered. */
+#define DIALER_ANSWERED "approval.answered"
 
 /* ---- The dialer asks a gateway. */
 
@@ -61,6 +63,10 @@ enum {
 /* As authority.issue and secret.lease, without sandbox_id. */
 #define DIALER_ISSUE "issue"
 #define DIALER_LEASE "lease"
+/* As approval.ask and approval.leave, without sandbox_id. With an approval_id that is still
+ * pending, the first returns only after some seconds or when there may be news: then ask again. */
+#define DIALER_ASK "ask"
+#define DIALER_LEAVE "leave"
 /* {} -> {} and a new spool. ERROR_QUOTA while too many wait for the api. */
 #define DIALER_OPEN_SPOOL "spool"
 

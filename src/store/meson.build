@@ -19,6 +19,7 @@ migrations = custom_target('migrations', output: 'migrations.c',
   'migrations/0056_issuers.sql',
   'migrations/0057_pending_calls.sql',
   'migrations/0060_uptime.sql',
+  'migrations/0065_approvals.sql',
   'migrations/0070_e2b_snapshots.sql',
 ))
 

@@ -121,11 +121,17 @@ static const struct {
     const char *name;
     ToolFunc run;
 } tools[] = {
-    {"run_command", tool_run_command}, {"read_output", tool_read_output},
-    {"read_file", tool_read_file},     {"write_file", tool_write_file},
-    {"list_files", tool_list_files},   {"checkpoint", checkpoint},
-    {"rollback", roll_back},           {"fork", fork_sandbox},
-    {"delete", delete_held},           {"expose_port", expose_port},
+    {"run_command", tool_run_command},
+    {"read_output", tool_read_output},
+    {"read_file", tool_read_file},
+    {"write_file", tool_write_file},
+    {"list_files", tool_list_files},
+    {"checkpoint", checkpoint},
+    {"rollback", roll_back},
+    {"fork", fork_sandbox},
+    {"delete", delete_held},
+    {"expose_port", expose_port},
+    {"request_access", tool_request_access},
 };
 
 json_t *tools_list(void)

@@ -6,6 +6,7 @@
 
 /* Clients refuse or cut a result of much more than 10 000 tokens. */
 #define TOOL_TEXT_MAX ((size_t)30 << 10)
+#define TOOL_WAIT_MAX 600 /* seconds */
 
 typedef struct {
     const HttpExchange *http;
@@ -38,5 +39,8 @@ bool tool_read_output(ToolCall *call, GError **error);
 bool tool_read_file(ToolCall *call, GError **error);
 bool tool_write_file(ToolCall *call, GError **error);
 bool tool_list_files(ToolCall *call, GError **error);
+bool tool_request_access(ToolCall *call, GError **error);
+/* Says what the sandbox has been denied since that time, if anything, and what would allow it. */
+void tool_explain_denials(ToolCall *call, const Sandbox *sandbox, int64_t since);
 /* Kills the commands that the request with this tag has started. */
 void tools_cancel(Workspace workspace, const char *tag);

@@ -57,7 +57,8 @@ static bool get_policy(ApiCall *call, GError **error)
 static bool get_profiles(ApiCall *call, G_GNUC_UNUSED GError **error)
 {
     return api_respond(call, 200,
-                       json_pack("{s:o}", "profiles", json_deep_copy(network_profiles())));
+                       json_pack("{s:o, s:o}", "profiles", json_deep_copy(network_profiles()),
+                                 "ceiling", destinations_to_json(network_ceiling())));
 }
 
 static bool get_root(ApiCall *call, G_GNUC_UNUSED GError **error)

@@ -1,69 +1,32 @@
 #include "cli/common/denials.h"
 
 #include "cli/common/output.h"
-#include "model/network/destination.h"
 
-#define SHOWN_MAX 20
-
-char *denials_destination_of(const json_t *record)
+static void report_one(const json_t *denial, const char *sandbox_id, bool can_update)
 {
-    const char *host = json_get_string(record, "host");
-    if (!host)
-        host = json_get_string(record, "address");
-    int64_t port = json_get_int(record, "port");
-    if (!host || !port)
-        return g_strdup(host ? host : "-");
-    return g_strdup_printf(strchr(host, ':') ? "[%s]:%" PRId64 : "%s:%" PRId64, host, port);
+    const char *what = json_get_string(denial, "what");
+    const char *option = json_get_string(denial, "option");
+    const char *detail = json_get_string(denial, "detail");
+    if (!option)
+        output_note("  %s: %s", what, detail ? detail : json_get_string(denial, "reason"));
+    else if (can_update)
+        output_note("  %s: allow it with space update %s %s", what, option, sandbox_id);
+    else
+        output_note("  %s: allow it with %s", what, option);
 }
 
-/* The guest chose the name, and the user may paste the option into a shell: so it is one plain
- * name or address, or there is none. */
-static char *remedy_for(const json_t *record)
+void denials_report(Client *client, const char *sandbox_id, int64_t start, bool can_update)
 {
-    if (g_strcmp0(json_get_string(record, "reason"), "not_allowed") != 0)
-        return NULL;
-    auto_json json_t *needed = json_copy((json_t *)record);
-    /* No rule for a name covers UDP. */
-    if (g_strcmp0(json_get_string(record, "protocol"), "udp") == 0)
-        json_object_del(needed, "host");
-    g_autofree char *text = denials_destination_of(needed);
-    g_autoptr(Destination) destination = destination_from_text(text, NULL);
-    if (!destination || destination->kind == DESTINATION_WILDCARD ||
-        destination->kind == DESTINATION_CIDR)
-        return NULL;
-    if (destination->pattern && destination->port_count && port_is_web(destination->ports[0]))
-        destination->port_count = 0;
-    return destination_to_text(destination);
-}
-
-static char *describe(const json_t *record)
-{
-    g_autofree char *destination = denials_destination_of(record);
-    g_autofree char *remedy = remedy_for(record);
-    if (remedy)
-        return g_strdup_printf("  %s: allow it with --allow %s", destination, remedy);
-    const char *detail = json_get_string(record, "detail");
-    const char *reason = json_get_string(record, "reason");
-    return g_strdup_printf("  %s: %s", destination, detail ? detail : (reason ? reason : "denied"));
-}
-
-void denials_report(Client *client, const char *sandbox_id)
-{
-    g_autofree char *path = client_path("/v1/audit?sandbox_id=%s&kind=deny&limit=1000", sandbox_id);
-    auto_json json_t *page = client_call(client, "GET", path, NULL, NULL);
-    const json_t *records = json_object_get(page, "data");
-    auto_json json_t *shown = json_object();
-    if (json_array_size(records) > 0)
+    /* As a length of time, since the server's clock may differ from ours. */
+    g_autofree char *within =
+        g_strdup_printf("%" PRId64 "ms", (g_get_monotonic_time() - start) / MILLISECONDS(1) + 1);
+    g_autofree char *path = client_path("/v1/sandboxes/%s/denials?within=%s", sandbox_id, within);
+    auto_json json_t *result = client_call(client, "GET", path, NULL, NULL);
+    const json_t *denials = json_object_get(result, "denials");
+    if (json_array_size(denials) > 0)
         output_note("the sandbox's network policy denied:");
-    for (size_t i = 0; i < json_array_size(records); i++) {
-        g_autofree char *line = describe(json_array_get(records, i));
-        if (json_object_get(shown, line))
-            continue;
-        if (json_object_size(shown) == SHOWN_MAX) {
-            output_note("  and more; see `space audit %s`", sandbox_id);
-            return;
-        }
-        json_object_set(shown, line, json_true());
-        output_note("%s", line);
-    }
+    for (size_t i = 0; i < json_array_size(denials); i++)
+        report_one(json_array_get(denials, i), sandbox_id, can_update);
+    if (json_get_bool(result, "has_more"))
+        output_note("  and more; see `space audit %s`", sandbox_id);
 }

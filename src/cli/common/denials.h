@@ -2,7 +2,6 @@
 
 #include "client/client.h"
 
-/* Notes what the sandbox was denied, with the option that would allow each. */
-void denials_report(Client *client, const char *sandbox_id);
-/* The host or address of an audit record, with its port if it has one. */
-char *denials_destination_of(const json_t *record);
+/* Notes what the sandbox has been denied since `start`, a monotonic time, with the option that
+ * would allow each. With `can_update`, that is an option of `space update`. */
+void denials_report(Client *client, const char *sandbox_id, int64_t start, bool can_update);

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/thread.h"
 #include "control/audit/audit.h"
+#include "control/egress/approval.h"
 #include "control/egress/authority.h"
 #include "control/egress/lease.h"
 #include "control/node/node.h"
@@ -69,6 +70,32 @@ static json_t *lease(RpcCall *call, GError **error)
     return result;
 }
 
+static json_t *ask(RpcCall *call, GError **error)
+{
+    const char *ticket = NULL;
+    Need need = need_from_json(call->params);
+    g_autoptr(Sandbox) sandbox = asking_sandbox(call, error);
+    if (!sandbox || !json_read_string(call->params, "ticket", JSON_REQUIRED, &ticket, error))
+        return NULL;
+    g_autoptr(Approval) approval =
+        approval_ask(sandbox, &need, json_get_string(call->params, "approval_id"), ticket, error);
+    if (!approval)
+        return NULL;
+    return json_pack("{s:s, s:s, s:I}", "approval_id", approval->id, "state",
+                     approval_state_name(approval->state), "wait_ms",
+                     (json_int_t)((approval->expires_at - clock_now()) / MILLISECONDS(1) + 1));
+}
+
+static json_t *leave(RpcCall *call, GError **error)
+{
+    const char *id = NULL;
+    g_autoptr(Sandbox) sandbox = asking_sandbox(call, error);
+    return sandbox && json_read_string(call->params, "approval_id", JSON_REQUIRED, &id, error) &&
+                   approval_leave(sandbox, id, json_get_bool(call->params, "may_return"), error)
+               ? json_object()
+               : NULL;
+}
+
 static json_t *append(RpcCall *call, GError **error)
 {
     return audit_store_egress(call->context, json_object_get(call->params, "records"), error)
@@ -79,8 +106,9 @@ static json_t *append(RpcCall *call, GError **error)
 /* False once the node is no longer ours. */
 static bool attend_once(const char *node_id)
 {
-    static const RpcMethod methods[] = {
-        {API_AUTHORITY_ISSUE, issue}, {API_SECRET_LEASE, lease}, {API_AUDIT_APPEND, append}, {0}};
+    static const RpcMethod methods[] = {{API_AUTHORITY_ISSUE, issue}, {API_SECRET_LEASE, lease},
+                                        {API_AUDIT_APPEND, append},   {API_APPROVAL_ASK, ask},
+                                        {API_APPROVAL_LEAVE, leave},  {0}};
     int fd = -1;
     g_autoptr(GError) error = NULL;
     RpcRequest request = {WORKER_EGRESS_ATTEND, NULL, deadline_in(ATTEND_TIMEOUT), .ret_fd = &fd};

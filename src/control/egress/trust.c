@@ -44,7 +44,8 @@ static const ListVariable list_variables[] = {
 static bool may_intercept(const NetworkPolicy *policy)
 {
     return policy->intercepts_tls &&
-           policy->allow->len + policy->deny->len + policy->credential_rules->len > 0;
+           (policy->asks ||
+            policy->allow->len + policy->deny->len + policy->credential_rules->len > 0);
 }
 
 /* An image that names a bundle of its own keeps it, and that gets the root too. */

@@ -2,6 +2,7 @@
 
 #include "base/cleanup.h"
 #include "gateway/dialer/api_link.h"
+#include "gateway/dialer/approvals.h"
 #include "gateway/dialer/authorities.h"
 #include "gateway/dialer/spool.h"
 #include "gateway/dialer/tenant.h"
@@ -57,14 +58,17 @@ static json_t *flush_audit(RpcCall *call, GError **error)
     return spools_ship(sandbox_id, error) ? json_object() : NULL;
 }
 
+static json_t *answered(RpcCall *call, G_GNUC_UNUSED GError **error)
+{
+    approvals_wake(json_get_string(call->params, "sandbox_id"));
+    return json_object();
+}
+
 static const RpcMethod methods[] = {
-    {DIALER_ATTACH, attach},
-    {DIALER_CONFIGURE, configure},
-    {DIALER_STATS, stats},
-    {DIALER_SETTLE, settle},
-    {DIALER_ATTEND, attend},
-    {DIALER_FLUSH_AUDIT, flush_audit},
-    {0},
+    {DIALER_ATTACH, attach},     {DIALER_CONFIGURE, configure},
+    {DIALER_STATS, stats},       {DIALER_SETTLE, settle},
+    {DIALER_ATTEND, attend},     {DIALER_FLUSH_AUDIT, flush_audit},
+    {DIALER_ANSWERED, answered}, {0},
 };
 
 static json_t *open_channel(RpcCall *call, GError **error)

@@ -25,7 +25,7 @@ static bool has_fit_members(json_t *record)
     json_object_foreach (record, key, value) {
         bool is_text =
             g_strv_contains(NAMES("kind", "protocol", "rule", "reason", "host", "address", "detail",
-                                  "method", "path", "credential_reference_id"),
+                                  "method", "path", "action", "refs", "credential_reference_id"),
                             key);
         if (is_text ? !json_is_string(value) || json_string_length(value) > TEXT_MAX_SIZE
                     : !g_strv_contains(NAMES("time", "count", "port"), key))

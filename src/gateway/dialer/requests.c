@@ -1,7 +1,9 @@
 #include "gateway/dialer/requests.h"
 
 #include "base/cleanup.h"
+#include "base/id.h"
 #include "gateway/dialer/api_link.h"
+#include "gateway/dialer/approvals.h"
 #include "gateway/dialer/authorities.h"
 #include "gateway/dialer/dial.h"
 #include "gateway/dialer/resolver.h"
@@ -51,7 +53,7 @@ static json_t *dial(RpcCall *call, GError **error)
     Address address;
     if (!caller_of(call, &caller, error) || !read_route(call->params, &route, &address, error))
         return NULL;
-    Verdict verdict = verdict_for_route(&caller.rules, &route);
+    Verdict verdict = approvals_judge(&caller, &route);
     if (!verdict_enforce(&verdict, route.name, error))
         return NULL;
     if (verdict.is_by_name != json_get_bool(call->params, "is_by_name")) {
@@ -125,13 +127,13 @@ static json_t *issue(RpcCall *call, GError **error)
         json_pack("{s:s, s:s}", "sandbox_id", caller.sandbox_id, "public_key_base64", key), error);
 }
 
-static bool may_lease(const NetworkRules *rules, const ValuePart *credential, const char *host)
+static bool may_lease(const GatewayPeer *caller, const ValuePart *credential, const char *host)
 {
-    const GPtrArray *list = rules->policy->credential_rules;
+    const GPtrArray *list = caller->rules.policy->credential_rules;
     for (size_t i = 0; credential->kind != VALUE_PART_TEXT && i < list->len; i++) {
         const CredentialRule *rule = list->pdata[i];
         if (g_str_equal(rule->host, host) && credential_rule_uses(rule, credential) &&
-            verdict_for_route(rules, &(EgressRoute){host, .port = rule->port}).is_allowed)
+            approvals_judge(caller, &(EgressRoute){host, .port = rule->port}).is_allowed)
             return true;
     }
     return false;
@@ -146,7 +148,7 @@ static json_t *lease(RpcCall *call, GError **error)
         !read_name(call->params, "host", JSON_REQUIRED, &host, error) ||
         !value_part_from_json(call->params, &credential, error))
         return NULL;
-    if (!may_lease(&caller.rules, &credential, host)) {
+    if (!may_lease(&caller, &credential, host)) {
         error_set(error, ERROR_FORBIDDEN, "the policy does not send that credential to %s", host);
         return NULL;
     }
@@ -157,6 +159,41 @@ static json_t *lease(RpcCall *call, GError **error)
                          json_pack("{s:s, s:s, s:s}", "sandbox_id", caller.sandbox_id, "host", host,
                                    value_part_member(credential.kind), credential.text),
                          error);
+}
+
+static bool read_approval_id(const json_t *params, JsonNeed need, const char **ret, GError **error)
+{
+    return json_read_string(params, "approval_id", need, ret, error) &&
+           (!*ret || id_is_valid(*ret, "apr_") || fail(error, ERROR_INVALID, "bad approval_id"));
+}
+
+static json_t *ask(RpcCall *call, GError **error)
+{
+    g_auto(GatewayPeer) caller = {0};
+    Need need = need_from_json(call->params);
+    const char *id = NULL, *ticket = NULL;
+    if (!caller_of(call, &caller, error) ||
+        !read_name(call->params, "host", JSON_REQUIRED, &need.host, error) ||
+        !read_approval_id(call->params, JSON_OPTIONAL, &id, error) ||
+        !json_read_string(call->params, "ticket", JSON_REQUIRED, &ticket, error))
+        return NULL;
+    EgressRoute route = {need.host, .port = need.port};
+    if (!caller.rules.policy->asks || !need.port ||
+        !verdict_for_route(&caller.rules, &route).needs_requests) {
+        error_set(error, ERROR_FORBIDDEN, "the policy does not ask about %s", need.host);
+        return NULL;
+    }
+    return approvals_ask(&caller, &need, id, ticket, error);
+}
+
+static json_t *leave(RpcCall *call, GError **error)
+{
+    g_auto(GatewayPeer) caller = {0};
+    const char *id = NULL;
+    if (!caller_of(call, &caller, error) ||
+        !read_approval_id(call->params, JSON_REQUIRED, &id, error))
+        return NULL;
+    return approvals_leave(&caller, id, json_get_bool(call->params, "may_return"), error);
 }
 
 static json_t *open_spool(RpcCall *call, GError **error)
@@ -178,6 +215,8 @@ const RpcMethod gateway_requests[] = {
     {DIALER_FIND_AUTHORITIES, find_authorities},
     {DIALER_ISSUE, issue},
     {DIALER_LEASE, lease},
+    {DIALER_ASK, ask},
+    {DIALER_LEAVE, leave},
     {DIALER_OPEN_SPOOL, open_spool},
     {0},
 };

@@ -305,11 +305,18 @@ bool destination_has_name(const Destination *destination, const char *name, int 
             destination_has_port(destination, port, unlisted));
 }
 
+bool destination_covers_target(const Destination *outer, const Destination *inner)
+{
+    if (outer->pattern || inner->pattern)
+        return outer->pattern && inner->pattern &&
+               host_pattern_matches(outer->pattern, inner->pattern);
+    return outer->range.length <= inner->range.length &&
+           address_range_contains(&outer->range, &inner->range.base);
+}
+
 bool destinations_overlap(const Destination *grant, const Destination *other)
 {
-    if (!grant->pattern || !other->pattern ||
-        !(host_pattern_matches(grant->pattern, other->pattern) ||
-          host_pattern_matches(other->pattern, grant->pattern)))
+    if (!destination_covers_target(grant, other) && !destination_covers_target(other, grant))
         return false;
     for (size_t i = 0; i < other->port_count; i++)
         if (destination_has_port(grant, other->ports[i], UNLISTED_PORTS_WEB))
@@ -349,15 +356,6 @@ const Destination *destinations_find_address(const GPtrArray *list, const Addres
     return NULL;
 }
 
-static bool covers_target(const Destination *outer, const Destination *inner)
-{
-    if (outer->pattern || inner->pattern)
-        return outer->pattern && inner->pattern &&
-               host_pattern_matches(outer->pattern, inner->pattern);
-    return outer->range.length <= inner->range.length &&
-           address_range_contains(&outer->range, &inner->range.base);
-}
-
 /* Only an entry with every port has PORT_ANY. */
 static bool cover_port(const GPtrArray *list, const Destination *inner, int port,
                        UnlistedPorts unlisted)
@@ -365,7 +363,8 @@ static bool cover_port(const GPtrArray *list, const Destination *inner, int port
     g_autoptr(GPtrArray) limits = g_ptr_array_new();
     for (size_t i = 0; i < list->len; i++) {
         const Destination *outer = list->pdata[i];
-        if (!covers_target(outer, inner) || !destination_has_port(outer, port, unlisted))
+        if (!destination_covers_target(outer, inner) ||
+            !destination_has_port(outer, port, unlisted))
             continue;
         if (!outer->limit)
             return true;

@@ -56,7 +56,9 @@ bool destination_has_name(const Destination *destination, const char *name, int 
                           UnlistedPorts unlisted);
 /* For one that grants: whoever may write may read too, so `access: "write"` sets no limit. */
 void destination_make_grant(Destination *destination);
-/* Whether some name and port lie both in `grant` and in `other`, which does not grant. */
+/* Whether `outer` has every name or address of `inner`, whatever their ports and limits. */
+bool destination_covers_target(const Destination *outer, const Destination *inner);
+/* Whether some place and port lie both in `grant` and in `other`, which does not grant. */
 bool destinations_overlap(const Destination *grant, const Destination *other);
 
 /* Lists are arrays that own their Destinations. */

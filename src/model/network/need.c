@@ -147,19 +147,31 @@ static const char *add_limit(GString *value, const ActionRule *limit)
     return "--allow-push";
 }
 
-char *need_option(const Need *need)
+char *need_option_value(const Need *need, const char **ret_option)
 {
     g_autoptr(Destination) host = plain_host(need);
     g_autoptr(Destination) rule = need_destination(need, false);
     if (!rule || (need->refs && strchr(need->refs, ',')))
         return NULL;
     g_autofree char *host_text = destination_to_text(host);
-    g_autoptr(GString) value = g_string_new(host_text);
-    const char *option = add_limit(value, rule->limit);
-    g_autofree char *quoted = strspn(value->str, SHELL_PLAIN) == value->len || !host->pattern
-                                  ? g_strdup(value->str)
-                                  : g_shell_quote(value->str);
-    return g_strconcat(option, " ", quoted, NULL);
+    GString *value = g_string_new(host_text);
+    *ret_option = add_limit(value, rule->limit);
+    return g_string_free(value, FALSE);
+}
+
+char *need_format_option(const char *option, const char *value)
+{
+    if (!value)
+        return NULL;
+    g_autofree char *quoted = value[strspn(value, SHELL_PLAIN)] ? g_shell_quote(value) : NULL;
+    return g_strconcat(option, " ", quoted ? quoted : value, NULL);
+}
+
+char *need_option(const Need *need)
+{
+    const char *option = NULL;
+    g_autofree char *value = need_option_value(need, &option);
+    return need_format_option(option, value);
 }
 
 char *need_describe(const Need *need)

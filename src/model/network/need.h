@@ -35,7 +35,11 @@ json_t *need_to_json(const Need *need);
 
 /* NULL if the host is not a plain one. A read gets the whole host, unless `is_exact`. */
 Destination *need_destination(const Need *need, bool is_exact);
-/* The option of the CLI that allows it, quoted for a shell; or NULL. */
+/* The value of the CLI's option that allows it, and that option's name; or NULL. */
+char *need_option_value(const Need *need, const char **ret_option);
+/* Both, quoted for a shell. NULL if there is no value. */
+char *need_format_option(const char *option, const char *value);
+/* The two steps in one. */
 char *need_option(const Need *need);
 /* For people: such as `POST a.com/x`, `push refs/heads/main to a.com/acme/app` or `a.com:22`. */
 char *need_describe(const Need *need);

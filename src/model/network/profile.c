@@ -30,14 +30,10 @@ static json_t *whole_hosts(const json_t *entries)
 {
     json_t *hosts = json_array();
     for (size_t i = 0; i < json_array_size(entries); i++) {
-        auto_json json_t *host = json_deep_copy(json_array_get(entries, i));
+        json_t *host = json_deep_copy(json_array_get(entries, i));
         for (const char *const *key = (const char *const[]){ACTION_RULE_MEMBERS, NULL}; *key; key++)
             json_object_del(host, *key);
-        size_t at = 0;
-        while (at < json_array_size(hosts) && !json_equal(json_array_get(hosts, at), host))
-            at++;
-        if (at == json_array_size(hosts))
-            json_array_append(hosts, host);
+        json_array_add_once(hosts, host);
     }
     return hosts;
 }

@@ -60,8 +60,15 @@ static json_t *flush_audit(RpcCall *call, GError **error)
     return dialer_link_call(DIALER_FLUSH_AUDIT, params, -1, error);
 }
 
+static json_t *answered(RpcCall *call, GError **error)
+{
+    json_t *params = json_pack("{s:s*}", "sandbox_id", json_get_string(call->params, "sandbox_id"));
+    return dialer_link_call(DIALER_ANSWERED, params, -1, error);
+}
+
 const RpcMethod dialer_link_methods[] = {
     {WORKER_EGRESS_ATTEND, attend},
     {WORKER_EGRESS_FLUSH_AUDIT, flush_audit},
+    {WORKER_EGRESS_ANSWERED, answered},
     {0},
 };
