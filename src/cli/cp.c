@@ -1,4 +1,4 @@
-#include "cli/common/copy.h"
+#include "cli/common/progress.h"
 #include "cli/common/usage.h"
 #include "cli/verbs.h"
 #include "client/names.h"
@@ -31,15 +31,10 @@ static bool copy_files(Client *client, char **arguments, GError **error)
     g_autofree char *id = names_find_sandbox(client, name, error);
     if (!id)
         return false;
-    Copy copy = {client,
-                 id,
-                 user,
-                 goes_in ? local : remote,
-                 goes_in ? remote : local,
-                 follows,
-                 progress_start(is_quiet)};
+    Copy copy = {client, id, user, goes_in ? local : remote, goes_in ? remote : local, follows};
+    progress_start(&copy, is_quiet);
     bool is_good = goes_in ? copy_into_sandbox(&copy, error) : copy_out_of_sandbox(&copy, error);
-    progress_end(&copy.progress, is_good);
+    progress_end(&copy, is_good);
     return is_good;
 }
 

@@ -1,10 +1,10 @@
 #include "cli/common/command.h"
-#include "cli/common/copy.h"
 #include "cli/common/denials.h"
 #include "cli/common/egress.h"
 #include "cli/common/interrupt.h"
 #include "cli/common/mounts.h"
 #include "cli/common/new_sandbox.h"
+#include "cli/common/progress.h"
 #include "cli/verbs.h"
 
 static gboolean keeps, removes;
@@ -42,10 +42,10 @@ static bool make_copies(Client *client, const char *id, GError **error)
     for (char **text = copies; text && *text; text++) {
         g_autofree char *destination = NULL;
         g_autofree char *source = split_copy(*text, &destination, error);
-        Copy copy = {client,      id,   command_given.user,   source,
-                     destination, true, progress_start(false)};
+        Copy copy = {client, id, command_given.user, source, destination, true};
+        progress_start(&copy, false);
         bool is_good = source && copy_directory_in(&copy, error);
-        progress_end(&copy.progress, false);
+        progress_end(&copy, false);
         if (!is_good) {
             /* A new error, as its errno would be taken for that of starting the command. */
             g_autoptr(GError) cause = g_steal_pointer(error);

@@ -1,5 +1,7 @@
 #include "cli/common/progress.h"
 
+#include "cli/common/output.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -7,41 +9,44 @@
 #define PERIOD MILLISECONDS(200)
 #define CLEAR_LINE "\r\033[K"
 
-Progress progress_start(bool is_quiet)
-{
-    return (Progress){!is_quiet && isatty(STDERR_FILENO), .started = deadline_in(0),
-                      .next_line = deadline_in(PERIOD)};
-}
+static Deadline started, next_line;
 
 static char *size_text(int64_t size)
 {
     return g_format_size_full((guint64)size, G_FORMAT_SIZE_IEC_UNITS);
 }
 
-static void print_line(const Progress *progress, const char *verb, const char *end)
+static void print_line(const Copy *copy, const char *verb, const char *end)
 {
-    double seconds = (double)MAX(deadline_in(0) - progress->started, 1) / (double)SECONDS(1);
-    g_autofree char *done = size_text(progress->done);
-    g_autofree char *rate = size_text((int64_t)((double)progress->done / seconds));
+    double seconds = (double)MAX(deadline_in(0) - started, 1) / (double)SECONDS(1);
+    g_autofree char *done = size_text(copy->done);
+    g_autofree char *rate = size_text((int64_t)((double)copy->done / seconds));
     (void)fprintf(stderr, CLEAR_LINE "%s %s, %s/s%s", verb, done, rate, end);
 }
 
-void progress_add(Progress *progress, int64_t size)
+static void show(const Copy *copy)
 {
-    progress->done += size;
-    if (!progress->is_wanted || deadline_poll_ms(progress->next_line) > 0)
+    if (deadline_poll_ms(next_line) > 0)
         return;
-    progress->next_line = deadline_in(PERIOD);
+    next_line = deadline_in(PERIOD);
     char share[32] = "";
-    if (progress->done <= progress->total && progress->total > 0)
-        g_snprintf(share, sizeof share, " (%" PRId64 "%%)", progress->done * 100 / progress->total);
-    print_line(progress, "copying:", share);
+    if (copy->done <= copy->total && copy->total > 0)
+        g_snprintf(share, sizeof share, " (%" PRId64 "%%)", copy->done * 100 / copy->total);
+    print_line(copy, "copying:", share);
 }
 
-void progress_end(const Progress *progress, bool has_succeeded)
+void progress_start(Copy *copy, bool is_quiet)
 {
-    if (progress->is_wanted && has_succeeded)
-        print_line(progress, "copied", "\n");
-    else if (progress->is_wanted)
+    copy->note = output_note;
+    copy->on_progress = !is_quiet && isatty(STDERR_FILENO) ? show : NULL;
+    started = deadline_in(0);
+    next_line = deadline_in(PERIOD);
+}
+
+void progress_end(const Copy *copy, bool has_succeeded)
+{
+    if (copy->on_progress && has_succeeded)
+        print_line(copy, "copied", "\n");
+    else if (copy->on_progress)
         (void)fputs(CLEAR_LINE, stderr);
 }

@@ -1,19 +1,9 @@
-/* One line on stderr that tells how far a transfer has come. Only a terminal gets it. */
+/* One line on stderr that tells how far a copy has come. Only a terminal gets it. */
 #pragma once
 
-#include "base/clock.h"
+#include "client/copy.h"
 
-#include <glib.h>
-#include <stdbool.h>
-
-typedef struct {
-    bool is_wanted;
-    int64_t total; /* bytes; 0 if not known */
-    int64_t done;
-    Deadline started, next_line;
-} Progress;
-
-Progress progress_start(bool is_quiet);
-void progress_add(Progress *progress, int64_t size);
+/* Also has the copy's notes printed. One copy runs at a time. */
+void progress_start(Copy *copy, bool is_quiet);
 /* Replaces the line with the totals, or after a failure clears it. */
-void progress_end(const Progress *progress, bool has_succeeded);
+void progress_end(const Copy *copy, bool has_succeeded);

@@ -1,8 +1,7 @@
-#include "cli/common/unpack.h"
-
 #include "base/cleanup.h"
 #include "base/file.h"
 #include "base/id.h"
+#include "client/copy.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -103,7 +102,7 @@ static bool write_draft(Unpacker *unpacker, ArchiveEntry *entry, int parent, GEr
          (count = tar_reader_read(unpacker->reader, unpacker->piece, PIECE_SIZE, error));) {
         if (count < 0 || !file_write_all(fd, unpacker->piece, (size_t)count, error))
             return false;
-        progress_add(&unpacker->copy->progress, count);
+        copy_advance(unpacker->copy, count);
     }
     return close(g_steal_fd(&fd)) == 0 || fail_errno(error, "cannot write");
 }

@@ -2,8 +2,7 @@
 #include "base/base64.h"
 #include "base/cleanup.h"
 #include "base/tar.h"
-#include "cli/common/copy.h"
-#include "cli/common/output.h"
+#include "client/copy.h"
 
 #include <fcntl.h>
 #include <fts.h>
@@ -100,7 +99,9 @@ static bool pack_next_file(Packer *packer, GError **error)
     case FTS_SL:
         return pack_header(packer, file, error);
     case FTS_DEFAULT:
-        output_note("leaving out %s: it is a device, a pipe or a socket", file->fts_path);
+        if (packer->copy->note)
+            packer->copy->note("leaving out %s: it is a device, a pipe or a socket",
+                               file->fts_path);
         return true;
     case FTS_DP:
         return true;
@@ -118,7 +119,7 @@ static bool pack_piece(Packer *packer, GError **error)
     if (count == 0)
         return fail(error, ERROR_CONFLICT, "%s has shrunk while it was read", packer->path);
     packer->due -= count;
-    progress_add(&packer->copy->progress, count);
+    copy_advance(packer->copy, count);
     return archive_write_data(packer->archive, packer->piece, (size_t)count) == count ||
            tar_fail(packer->archive, error);
 }
@@ -154,8 +155,8 @@ static bool upload(const Copy *copy, const char *directory, const char *query,
 static bool send_tree(Copy *copy, const char *directory, const char *name, const char *query,
                       GError **error)
 {
-    if (copy->progress.is_wanted)
-        copy->progress.total = measure(copy);
+    if (copy->on_progress)
+        copy->total = measure(copy);
     g_autoptr(Packer) packer = g_new0(Packer, 1);
     packer->copy = copy;
     packer->name = name;
@@ -173,10 +174,10 @@ bool copy_directory_in(Copy *copy, GError **error)
     return send_tree(copy, copy->destination, ".", "&parents=true", error);
 }
 
-static ssize_t give_input(void *buffer, size_t size, void *progress, GError **error)
+static ssize_t give_input(void *buffer, size_t size, void *copy, GError **error)
 {
     ssize_t count = read(STDIN_FILENO, buffer, size);
-    progress_add(progress, MAX(count, 0));
+    copy_advance(copy, MAX(count, 0));
     return count >= 0 || fail_errno(error, "cannot read the input") ? count : -1;
 }
 
@@ -216,7 +217,7 @@ bool copy_into_sandbox(Copy *copy, GError **error)
 {
     if (g_str_equal(copy->source, "-"))
         return upload(copy, copy->destination, "",
-                      (ClientRequest){.upload = give_input, .data = &copy->progress}, error);
+                      (ClientRequest){.upload = give_input, .data = copy}, error);
     struct stat status;
     if (fstatat(AT_FDCWD, copy->source, &status, copy->follows ? 0 : AT_SYMLINK_NOFOLLOW) < 0)
         return fail_errno(error, "cannot read %s", copy->source);

@@ -1,7 +1,7 @@
 /* libcurl pushes and libarchive pulls, so the download has a thread, with a pipe between them. */
 #include "base/cleanup.h"
 #include "base/file.h"
-#include "cli/common/unpack.h"
+#include "client/copy.h"
 
 #include <fcntl.h>
 
@@ -18,7 +18,7 @@ static bool pass_on(const char *bytes, size_t size, void *data, GError **error)
 {
     Download *download = data;
     if (download->counts)
-        progress_add(&download->copy->progress, (int64_t)size);
+        copy_advance(download->copy, (int64_t)size);
     download->has_lost_reader = !file_write_all(download->fd, bytes, size, error);
     return !download->has_lost_reader;
 }

@@ -1,4 +1,11 @@
-#include "cli/common/copy.h"
+#include "client/copy.h"
+
+void copy_advance(Copy *copy, int64_t size)
+{
+    copy->done += size;
+    if (copy->on_progress)
+        copy->on_progress(copy);
+}
 
 char *copy_tar_path(const Copy *copy, const char *path, const char *more_query)
 {
