@@ -1,6 +1,5 @@
 #include "base/cleanup.h"
 #include "base/clock.h"
-#include "base/tool.h"
 #include "cli/daemon/options.h"
 #include "cli/verbs.h"
 #include "worker/state_dir.h"

@@ -3,7 +3,6 @@
 #include "api/listener.h"
 #include "base/cleanup.h"
 #include "base/crash_point.h"
-#include "base/error.h"
 #include "base/id.h"
 #include "base/log.h"
 #include "base/public_error.h"

@@ -2,10 +2,10 @@
 
 #include "base/cleanup.h"
 #include "base/clock.h"
+#include "base/file.h"
 #include "base/log.h"
 #include "base/thread.h"
 #include "worker/jail/bundle.h"
-#include "worker/jail/output.h"
 #include "worker/jail/syscall_filter.h"
 #include "worker/state_dir.h"
 
@@ -36,6 +36,78 @@
 /* The root is built over a folder that every host has, in our own mount namespace. */
 #define STAGE "/dev"
 #define FIRST_PASSED_FD 3
+#define READ_SIZE 65536
+/* A rest after each read bounds what a flood costs. */
+#define REST MILLISECONDS(20)
+
+/* ---- Output: what the process prints goes into a log of bounded size, unread. */
+
+typedef struct {
+    int pid_fd, output_fd, log_fd;
+    void (*on_end)(void *);
+    void *data;
+} Watch;
+
+/* Opens the pipe behind `fd` anew for reading; refuses anything but a pipe. */
+static int output_reopen(int fd, GError **error)
+{
+    struct stat status;
+    if (fstat(fd, &status) < 0 || !S_ISFIFO(status.st_mode)) {
+        error_set(error, ERROR_PROTOCOL, "the process has replaced its output");
+        return -1;
+    }
+    g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", fd);
+    return file_open(path, O_RDONLY | O_NONBLOCK, 0, error);
+}
+
+static void keep_last_half(int log_fd)
+{
+    off_t size = lseek(log_fd, 0, SEEK_END);
+    if (size <= (off_t)(OUTPUT_LOG_MAX - READ_SIZE))
+        return;
+    g_autofree char *tail = g_malloc(OUTPUT_LOG_MAX / 2);
+    ssize_t count = pread(log_fd, tail, OUTPUT_LOG_MAX / 2, size - (off_t)OUTPUT_LOG_MAX / 2);
+    if (count > 0 && ftruncate(log_fd, 0) == 0)
+        file_write_all(log_fd, tail, (size_t)count, NULL);
+}
+
+/* Copies what is waiting now. Returns false once nobody can write more. */
+static bool output_drain(int output_fd, int log_fd)
+{
+    g_autofree char *buffer = g_malloc(READ_SIZE);
+    ssize_t count = read(output_fd, buffer, READ_SIZE);
+    if (count > 0) {
+        keep_last_half(log_fd);
+        file_write_all(log_fd, buffer, (size_t)count, NULL);
+    }
+    return count != 0;
+}
+
+static void watch_free(Watch *watch)
+{
+    fd_clear(&watch->pid_fd);
+    fd_clear(&watch->output_fd);
+    fd_clear(&watch->log_fd);
+    g_free(watch);
+}
+
+static void *run_watch(void *data)
+{
+    Watch *watch = data;
+    struct pollfd waits[] = {{watch->pid_fd, POLLIN}, {watch->output_fd, POLLIN}};
+    while (!waits[0].revents) {
+        if (poll(waits, 2, -1) <= 0 || !waits[1].revents)
+            continue;
+        if (!output_drain(watch->output_fd, watch->log_fd))
+            waits[1].fd = -1;
+        deadline_wait_fd(deadline_in(REST), watch->pid_fd, POLLIN);
+    }
+    Watch ended = *watch;
+    watch_free(watch);
+    if (ended.on_end)
+        ended.on_end(ended.data);
+    return NULL;
+}
 
 /* ---- The new process's half. It runs between clone and exec in the copy of a threaded process, so
  * it only makes system calls. */
@@ -429,6 +501,17 @@ bool jail_watch(Jail *jail, const char *log_path, void (*on_end)(void *), void *
                 GError **error)
 {
     jail->log_fd = file_open(log_path, O_RDWR | O_CREAT | O_APPEND, 0600, error);
-    return jail->log_fd >= 0 &&
-           output_watch(jail->pid_fd, jail->output_fd, jail->log_fd, on_end, data, error);
+    if (jail->log_fd < 0)
+        return false;
+    /* With descriptors of its own, since it may outlast the jail. */
+    Watch *watch = g_new(Watch, 1);
+    *watch =
+        (Watch){fcntl(jail->pid_fd, F_DUPFD_CLOEXEC, 0), fcntl(jail->output_fd, F_DUPFD_CLOEXEC, 0),
+                fcntl(jail->log_fd, F_DUPFD_CLOEXEC, 0), on_end, data};
+    if (watch->pid_fd < 0 || watch->output_fd < 0 || watch->log_fd < 0)
+        error_set_errno(error, "cannot watch the process");
+    else if (thread_start("jail-watch", run_watch, watch, error))
+        return true;
+    watch_free(watch);
+    return false;
 }

@@ -9,6 +9,8 @@
 #include "worker/jail/cgroup.h"
 
 #define JAIL_FDS_MAX 8
+/* The log of its output holds at least the last half of this. */
+#define OUTPUT_LOG_MAX ((size_t)256 << 10)
 /* The group of a jail that has /dev/net/tun, and of the taps that it may open. */
 #define JAIL_TAP_GID ((gid_t)0x6fffff02)
 

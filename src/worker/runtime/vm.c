@@ -6,7 +6,6 @@
 #include "base/tool.h"
 #include "worker/egress/dialer_link.h"
 #include "worker/jail/network.h"
-#include "worker/jail/output.h"
 #include "worker/state_dir.h"
 
 #include <fcntl.h>
