@@ -122,19 +122,22 @@ class Store:
         folder.chmod(0o755)
         return folder
 
-    def seed(self) -> Path:
-        """Returns the machine's shared state directory, which has the kernel and the seed image."""
+    def seed(self, name: str | None = None) -> Path:
+        """Returns the machine's shared state directory, which has the kernel and the seed image.
+
+        Builds with one recipe share it, unless they give a `name`.
+        """
         recipe = _digest(*(p.read_bytes() for p in sorted(host.ROOT.glob("src/**/seed*.*"))))
-        seed = MOUNT / "seeds" / recipe
-        with locked("seed"):
+        seed = MOUNT / "seeds" / (name or recipe)
+        with locked(f"seed-{name}" if name else "seed"):
             if not seed.exists():
                 self._keep(self._first_init(), seed)
             seed.touch()
         return seed
 
-    def prepare(self) -> Path:
+    def prepare(self, seed_name: str | None = None) -> Path:
         """Returns a state directory that `space init` has readied for this build."""
-        seed = self.seed()
+        seed = self.seed(seed_name)
         name = _digest(f"{host.BUILD} {host.RUNTIME} {host.HAS_KVM}".encode())
         build = MOUNT / "builds" / f"{seed.name}-{name}"
         with locked(f"build-{name}"):
