@@ -113,6 +113,9 @@ static bool apply_line(Source *source, char *line, size_t number, GError **error
 {
     if (!*line || *line == '#' || *line == ';')
         return true;
+    /* Text copied from a web page has these, and in a path one would name another folder. */
+    if (strstr(line, "\u00a0"))
+        return fail(error, ERROR_INVALID, "it has a no-break space; type a plain one");
     char *equals = strchr(line, '=');
     if (!equals)
         return fail(error, ERROR_INVALID, "expected `key = value`");

@@ -102,6 +102,7 @@ WORKER = f"role = worker\njoin-token = {'t' * 32}\n"
         ("egress-ceiling = a.test\negress-ceiling = *", "egress-ceiling"),
         ("egress-open = 10.0.0.0/8\negress-open = a.test", "is a name"),
         ("json = true", "unknown key"),
+        ("state-dir =\u00a0/srv/space", "no-break space"),
     ],
     ids=lambda value: value.splitlines()[-1],
 )
