@@ -31,7 +31,7 @@ def stay_down(daemon, days):
     )
     changes = {}
     for table, column in sql(daemon, columns):
-        if column.endswith("_at"):
+        if column.endswith(("_at", "_until")):
             changes.setdefault(table, []).append(f"{column} = {column} - {days * DAY}")
     for table, assignments in changes.items():
         sql(daemon, f"UPDATE {table} SET {', '.join(assignments)}")
@@ -51,6 +51,8 @@ def test_an_outage_deletes_nothing(make_daemon):
     idle = Sandbox(api, accepted["sandbox_id"])
     expiring = rest("POST", "/sandboxes", {"templateID": "base", "timeout": 3600}).json["sandboxID"]
     used, unused = Session(api, sandboxes=[idle.id]), Session(api, sandboxes=[idle.id])
+    append = (f"{idle.path}/files:write", {"path": "log", "data_base64": "eA==", "append": True})
+    api.post(*append, headers=same_key)
     first_record = wait_until(lambda: sql(daemon, "SELECT * FROM audit_records LIMIT 1"), "audit")
 
     stay_down(daemon, days=400)
@@ -61,7 +63,8 @@ def test_an_outage_deletes_nothing(make_daemon):
     daemon.start()
     wait_until(lambda: not sql(daemon, f"SELECT id FROM workspaces WHERE {lapsed}"), "the sweep")
 
-    assert used.sh("echo kept") == "kept"
+    api.post(*append, headers=same_key)
+    assert used.sh("cat log") == "x"
     assert api.post("/v1/sandboxes", request, headers=same_key)["sandbox_id"] == idle.id
     assert api.get(f"/v1/operations/{accepted['operation_id']}")["state"] == "succeeded"
     assert 30 < minutes_left(rest("GET", f"/sandboxes/{expiring}").json["endAt"]) < 61

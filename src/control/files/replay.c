@@ -1,6 +1,7 @@
 #include "control/files/replay.h"
 
 #include "base/id.h"
+#include "control/idle/uptime.h"
 #include "store/bus.h"
 
 #include <openssl/hmac.h>
@@ -42,12 +43,14 @@ static bool claim(const FileKey *key, const char *id, const char *digest, Claim 
     if (!row)
         return false;
     if (!g_str_equal(json_get_string(row, "digest"), digest) &&
-        json_get_int(row, "used_at") > now - FILE_KEY_LIFETIME)
+        json_get_int(row, "used_at") > uptime_ago(FILE_KEY_LIFETIME))
         return fail(error, ERROR_IDEMPOTENCY_CONFLICT,
                     "this Idempotency-Key has been used for a different request");
 
     int64_t held_until = json_get_int(row, "held_until");
-    bool is_held = held_until > now;
+    /* A client can retry only while the daemon is up. */
+    bool has_result = json_object_get(row, "result_json") != NULL;
+    bool is_held = held_until > (has_result ? uptime_ago(REPLAY_TIME) + REPLAY_TIME : now);
     json_t *result = is_held ? json_object_get(row, "result_json") : NULL;
     if (!is_held && !key->always_runs)
         held_until = now + LEASE_TIME;
