@@ -65,6 +65,8 @@ WRITES = {
     "control/node/archives": {"archives", "archive_needs", "copies"},
     "control/operation/idempotency": {"idempotency_keys"},
     "control/operation/operation": {"operations"},
+    "control/sandbox/clocks": {"sandboxes"},
+    "control/sandbox/placement": {"sandboxes"},
     "control/sandbox/sandbox": {"sandboxes"},
     "control/sandbox/snapshot": {"snapshots"},
     "control/seal/seal": {"master_keys"},

@@ -12,6 +12,8 @@
 #include "control/builds/runner.h"
 #include "control/builds/settings.h"
 #include "control/cluster/cluster.h"
+#include "control/cluster/monitor.h"
+#include "control/cluster/node_events.h"
 #include "control/egress/approval.h"
 #include "control/egress/authority.h"
 #include "control/egress/network.h"
@@ -20,7 +22,6 @@
 #include "control/idle/retention.h"
 #include "control/idle/uptime.h"
 #include "control/operation/create.h"
-#include "control/operation/reconcile.h"
 #include "control/operation/runner.h"
 #include "control/sandbox/snapshot.h"
 #include "store/replica.h"
@@ -72,12 +73,13 @@ bool api_prepare(int trial_socket, const char *data_dir, GError **error)
 static bool start_core(const ApiLaunch *launch, GError **error)
 {
     if (!launch->worker_socket)
-        node_expect_remote(&reconcile_watcher);
+        node_expect_remote(&node_events_watcher);
     return database_open(launch->data_dir, error) && uptime_beat(error) &&
            auth_bootstrap(launch->admin_token, error) && authority_start(error) &&
            audit_start(error) && runner_start(error) && retention_start(error) &&
-           (launch->worker_socket ? node_start(launch->worker_socket, &reconcile_watcher, error)
-                                  : cluster_start(launch->cluster_listener, error)) &&
+           (launch->worker_socket
+                ? node_start(launch->worker_socket, &node_events_watcher, error)
+                : cluster_start(launch->cluster_listener, error) && monitor_start(error)) &&
            idle_start(error) && builds_start(error);
 }
 

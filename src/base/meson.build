@@ -6,6 +6,7 @@ base_dep = declare_dependency(
   link_with: static_library('base', files(
     'base64.c',
     'clock.c',
+    'codec.c',
     'config.c',
     'crash_point.c',
     'error.c',

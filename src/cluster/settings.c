@@ -1,5 +1,6 @@
 #include "cluster/settings.h"
 
+#include "base/clock.h"
 #include "base/socket.h"
 
 #include <string.h>
@@ -76,4 +77,9 @@ bool cluster_settings_check(GError **error)
     if (settings->advertise && !check_address("advertise", settings->advertise, error))
         return false;
     return joins || fail_setting(error, "role", "a worker needs --join, the address of an api");
+}
+
+int64_t cluster_lease(void)
+{
+    return SECONDS(cluster_settings.lease_seconds);
 }

@@ -20,4 +20,5 @@ extern ClusterSettings cluster_settings;
 extern const Setting cluster_setting_table[];
 
 bool cluster_settings_check(GError **error);
+int64_t cluster_lease(void);
 bool cluster_role_is(const char *role);

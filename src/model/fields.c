@@ -28,21 +28,19 @@ static int64_t *part_of(Shape *shape, const ShapePart *part)
     return G_STRUCT_MEMBER_P(shape, part->offset);
 }
 
+const Codec shape_codec =
+    CODEC(Shape, FIELD(Shape, vcpu), FIELD(Shape, memory_mib), FIELD(Shape, disk_mib));
+
 Shape shape_from_json(const json_t *json)
 {
     Shape shape = {0};
-    for (const ShapePart *part = shape_parts; part->key; part++)
-        *part_of(&shape, part) = json_get_int(json, part->key);
+    codec_decode(&shape_codec, json, &shape);
     return shape;
 }
 
 json_t *shape_to_json(Shape shape)
 {
-    json_t *json = json_object();
-    for (const ShapePart *part = shape_parts; part->key; part++)
-        if (*part_of(&shape, part))
-            json_object_set_new(json, part->key, json_integer(*part_of(&shape, part)));
-    return json;
+    return codec_encode(&shape_codec, &shape);
 }
 
 Shape shape_fill(Shape shape, Shape defaults)

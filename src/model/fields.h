@@ -1,7 +1,7 @@
 /* The limits on what a client may say about a sandbox. Each refusal carries field=<name>. */
 #pragma once
 
-#include "base/json.h"
+#include "base/codec.h"
 
 #define MIB(count) ((int64_t)(count) << 20)
 
@@ -11,6 +11,7 @@ typedef struct {
 } Shape;
 
 /* From and to {vcpu, memory_mib, disk_mib}; parts that are 0 are left out. */
+extern const Codec shape_codec;
 Shape shape_from_json(const json_t *json);
 json_t *shape_to_json(Shape shape);
 /* `shape`, with the parts that it lacks taken from `defaults`. */

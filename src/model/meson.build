@@ -5,6 +5,7 @@ model_dep = declare_dependency(
     'idle_policy.c',
     'mcp.c',
     'mount.c',
+    'sandbox_spec.c',
     'state.c',
     'template_reference.c',
   ), dependencies: base_dep),

@@ -98,3 +98,21 @@ SandboxState state_during(Verb verb, SandboxState settled)
         return settled;
     }
 }
+
+static json_t *encode_state(const void *member)
+{
+    return json_string(state_name(*(const SandboxState *)member));
+}
+
+static void decode_state(json_t *value, void *member)
+{
+    *(SandboxState *)member = state_from_name(json_string_value(value));
+}
+
+static void decode_verb(json_t *value, void *member)
+{
+    *(Verb *)member = verb_from_name(json_string_value(value));
+}
+
+const FieldType field_state = {encode_state, decode_state};
+const FieldType field_verb = {NULL, decode_verb};

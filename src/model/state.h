@@ -1,6 +1,8 @@
 /* A sandbox's states, and the verbs that change them. */
 #pragma once
 
+#include "base/codec.h"
+
 #include <stdbool.h>
 
 typedef enum {
@@ -26,6 +28,7 @@ typedef enum {
 /* NULL and STATE_NONE stand for each other; an unknown name is STATE_NONE too. */
 const char *state_name(SandboxState state);
 SandboxState state_from_name(const char *name);
+extern const FieldType field_state;
 /* The resting state that `state` is, or leads to. */
 SandboxState state_destination(SandboxState state);
 /* Running or paused. */
@@ -53,5 +56,6 @@ typedef enum {
 /* NULL and VERB_NONE stand for each other; an unknown name is VERB_NONE too. */
 const char *verb_name(Verb verb);
 Verb verb_from_name(const char *name);
+extern const FieldType field_verb; /* only decodes */
 /* The state that a sandbox shows while `verb` acts on it, having rested in `settled`. */
 SandboxState state_during(Verb verb, SandboxState settled);

@@ -1,5 +1,7 @@
 rpc_dep = declare_dependency(
   link_with: static_library('rpc', files(
+    'file_calls.c',
     'rpc.c',
-  ), dependencies: base_dep),
-  dependencies: base_dep)
+    'sandbox_call.c',
+  ), dependencies: model_dep),
+  dependencies: model_dep)

@@ -409,3 +409,8 @@ bool store_start(const StoreDriver *new_driver, GError **error)
     g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
     return transaction && migrate(error) && store_commit(transaction, error);
 }
+
+bool store_check(GError **error)
+{
+    return !store_is_shared() || store_run(SQL("SELECT 1"), error);
+}

@@ -44,6 +44,8 @@ bool store_check_url(const char *url, GError **error);
 bool store_copy_to_postgres(const char *sqlite_path, const char *url, GError **error);
 /* Whether other processes may be using the database too. */
 bool store_is_shared(void);
+/* Fails if such a database cannot be reached. */
+bool store_check(GError **error);
 
 /* Each of these joins the thread's transaction. Outside of one, a SELECT sees what is committed,
  * and any other statement is a durable transaction of its own. One that fails dooms the outermost

@@ -17,5 +17,3 @@ extern const RpcMethod lease_methods[];
 
 /* node.info's result. */
 json_t *node_describe(const Node *node);
-/* Holds the sandbox that the call's `sandbox_id` names. */
-HeldSandbox *method_hold_sandbox(const RpcCall *call, GError **error);

@@ -1,5 +1,7 @@
-#include "base/id.h"
+#include "rpc/egress_methods.h"
 #include "rpc/worker_methods.h"
+#include "worker/egress/gateway.h"
+#include "worker/egress/sandbox_network.h"
 #include "worker/housekeeping.h"
 #include "worker/jail/network.h"
 #include "worker/methods.h"
@@ -10,155 +12,147 @@
 #include "worker/sandbox/save.h"
 #include "worker/snapshot/provenance.h"
 
-static const char *read_sandbox_id(const RpcCall *call, GError **error)
+/* `id` is a member of `ret` that the method cannot do without. */
+static bool decode(const RpcCall *rpc, SandboxCall *ret, const char *const *id, GError **error)
 {
-    const char *id = json_get_string(call->params, "sandbox_id");
-    if (id_is_valid(id, SANDBOX_PREFIX))
-        return id;
-    error_set(error, ERROR_INVALID, "`sandbox_id` is malformed");
-    return NULL;
+    return sandbox_call_decode(rpc->params, ret, error) &&
+           (*id || fail(error, ERROR_INVALID, "the call lacks an id"));
 }
 
-static const char *read_snapshot_id(const RpcCall *call, GError **error)
+static HeldSandbox *hold_sandbox(const RpcCall *rpc, SandboxCall *ret, GError **error)
 {
-    const char *id = json_get_string(call->params, "snapshot_id");
-    return snapshot_check_id(id, error) ? id : NULL;
+    return decode(rpc, ret, &ret->sandbox_id, error) ? registry_hold(ret->sandbox_id, error) : NULL;
 }
 
-HeldSandbox *method_hold_sandbox(const RpcCall *call, GError **error)
+static json_t *handle_create(RpcCall *rpc, GError **error)
 {
-    const char *id = read_sandbox_id(call, error);
-    return id ? registry_hold(id, error) : NULL;
-}
-
-static json_t *handle_create(RpcCall *call, GError **error)
-{
-    const char *id = read_sandbox_id(call, error);
-    g_autoptr(HeldSandbox) sandbox = id ? sandbox_create(id, call->params, error) : NULL;
+    SandboxCall call = {0};
+    g_autoptr(HeldSandbox) sandbox =
+        decode(rpc, &call, &call.sandbox_id, error) ? sandbox_create(&call, error) : NULL;
     return sandbox ? sandbox_status(sandbox) : NULL;
 }
 
-static json_t *handle_status(RpcCall *call, GError **error)
+static json_t *handle_status(RpcCall *rpc, GError **error)
 {
-    g_autoptr(HeldSandbox) sandbox = method_hold_sandbox(call, error);
+    g_autoptr(HeldSandbox) sandbox = hold_sandbox(rpc, &(SandboxCall){0}, error);
     if (!sandbox)
         return NULL;
-    json_t *status = sandbox_status(sandbox);
-    json_object_set_new(status, "provenance", provenance_read(sandbox->folder));
-    return status;
+    auto_json json_t *provenance = provenance_read(sandbox->folder);
+    SandboxStatus status = sandbox_describe(sandbox);
+    status.provenance = provenance;
+    return codec_encode(&sandbox_status_codec, &status);
 }
 
-static json_t *change(RpcCall *call, bool (*apply)(HeldSandbox *, GError **), GError **error)
-{
-    g_autoptr(HeldSandbox) sandbox = method_hold_sandbox(call, error);
-    return sandbox && apply(sandbox, error) ? sandbox_status(sandbox) : NULL;
-}
-
-static bool stop_gracefully(HeldSandbox *sandbox, GError **error)
-{
-    return sandbox_stop(sandbox, true, error);
-}
-
-static bool stop_at_once(HeldSandbox *sandbox, GError **error)
-{
-    return sandbox_stop(sandbox, false, error);
-}
-
-#define DEFINE_CHANGE(name, apply)                                                                 \
-    static json_t *name(RpcCall *call, GError **error)                                             \
+/* A method that answers with the status. `change` may use `sandbox`, `call` and `error`. */
+#define DEFINE_CHANGE(name, change)                                                                \
+    static json_t *name(RpcCall *rpc, GError **error)                                              \
     {                                                                                              \
-        return change(call, apply, error);                                                         \
+        SandboxCall call;                                                                          \
+        g_autoptr(HeldSandbox) sandbox = hold_sandbox(rpc, &call, error);                          \
+        return sandbox && (change) ? sandbox_status(sandbox) : NULL;                               \
     }
-DEFINE_CHANGE(handle_pause, sandbox_pause)
-DEFINE_CHANGE(handle_suspend, sandbox_suspend)
-DEFINE_CHANGE(handle_wake, sandbox_wake)
-DEFINE_CHANGE(handle_start, sandbox_start)
-DEFINE_CHANGE(handle_stop, stop_gracefully)
-DEFINE_CHANGE(handle_kill, stop_at_once)
 
-static json_t *handle_delete(RpcCall *call, GError **error)
-{
-    const char *id = read_sandbox_id(call, error);
-    g_autoptr(HeldSandbox) sandbox = id ? registry_hold(id, NULL) : NULL;
-    return id && (!sandbox || sandbox_delete(sandbox, error)) ? json_object() : NULL;
-}
+DEFINE_CHANGE(handle_pause, sandbox_pause(sandbox, error))
+DEFINE_CHANGE(handle_suspend, sandbox_suspend(sandbox, error))
+DEFINE_CHANGE(handle_wake, sandbox_wake(sandbox, error))
+DEFINE_CHANGE(handle_start, sandbox_start(sandbox, error))
+DEFINE_CHANGE(handle_stop, sandbox_stop(sandbox, true, error))
+DEFINE_CHANGE(handle_kill, sandbox_stop(sandbox, false, error))
+DEFINE_CHANGE(handle_set_cpu, sandbox_set_cpu(sandbox, MAX(call.vcpu, 1), error))
 
-static json_t *handle_end_vmm(RpcCall *call, GError **error)
+static json_t *handle_set_network(RpcCall *rpc, GError **error)
 {
-    const char *id = read_sandbox_id(call, error);
-    if (!id)
+    SandboxCall call = {0};
+    g_autoptr(HeldSandbox) sandbox = hold_sandbox(rpc, &call, error);
+    if (!sandbox || !sandbox_network_set(sandbox, call.network, error))
         return NULL;
-    registry_kill_vmm(id);
+    registry_publish(sandbox);
     return json_object();
 }
 
-static json_t *handle_end_stuck_vmm(RpcCall *call, GError **error)
+static json_t *handle_delete(RpcCall *rpc, GError **error)
 {
-    const char *id = read_sandbox_id(call, error);
-    if (!id)
+    SandboxCall call = {0};
+    if (!decode(rpc, &call, &call.sandbox_id, error))
         return NULL;
-    registry_kill_stuck_vmm(id);
+    g_autoptr(HeldSandbox) sandbox = registry_hold(call.sandbox_id, NULL);
+    return !sandbox || sandbox_delete(sandbox, error) ? json_object() : NULL;
+}
+
+static json_t *end_vmm(const RpcCall *rpc, bool only_if_stuck, GError **error)
+{
+    SandboxCall call = {0};
+    if (!decode(rpc, &call, &call.sandbox_id, error))
+        return NULL;
+    registry_kill_vmm(call.sandbox_id, only_if_stuck);
     return json_object();
 }
 
-static json_t *describe_snapshot(const Snapshot *snapshot)
+static json_t *handle_end_vmm(RpcCall *rpc, GError **error)
+{
+    return end_vmm(rpc, false, error);
+}
+
+static json_t *handle_end_stuck_vmm(RpcCall *rpc, GError **error)
+{
+    return end_vmm(rpc, true, error);
+}
+
+static json_t *snapshot_status(const Snapshot *snapshot, json_t *provenance)
 {
     const Manifest *manifest = &snapshot->manifest;
-    return json_pack("{s:s, s:b, s:I, s:o, s:s}", "snapshot_id", snapshot->id, "has_memory",
-                     manifest->has_memory, "size_bytes", manifest->size, "shape",
-                     shape_to_json(manifest->shape), "image", manifest->image);
+    SnapshotStatus status = {.snapshot_id = snapshot->id,
+                             .sandbox_id = manifest->owner,
+                             .has_memory = manifest->has_memory,
+                             .size_bytes = manifest->size,
+                             .shape = manifest->shape,
+                             .provenance = provenance};
+    return codec_encode(&snapshot_status_codec, &status);
 }
 
-static json_t *handle_checkpoint(RpcCall *call, GError **error)
+static json_t *handle_checkpoint(RpcCall *rpc, GError **error)
 {
-    const char *id = read_snapshot_id(call, error);
-    g_autoptr(HeldSandbox) sandbox = id ? method_hold_sandbox(call, error) : NULL;
-    g_autoptr(Snapshot) snapshot =
-        sandbox ? sandbox_checkpoint(sandbox, id, json_get_bool(call->params, "disk_only"),
-                                     json_object_get(call->params, "provenance"), error)
-                : NULL;
-    if (!snapshot)
-        return NULL;
-    json_t *result = describe_snapshot(snapshot);
-    json_object_set_new(result, "phases", json_deep_copy(sandbox->phases));
-    return result;
+    SandboxCall call = {0};
+    g_autoptr(HeldSandbox) sandbox = decode(rpc, &call, &call.source.snapshot_id, error)
+                                         ? registry_hold(call.sandbox_id, error)
+                                         : NULL;
+    g_autoptr(Snapshot) snapshot = sandbox ? sandbox_checkpoint(sandbox, &call, error) : NULL;
+    return snapshot ? snapshot_status(snapshot, NULL) : NULL;
 }
 
-static json_t *handle_rollback(RpcCall *call, GError **error)
+static Snapshot *open_snapshot(const RpcCall *rpc, SandboxCall *ret, GError **error)
 {
-    const char *id = read_snapshot_id(call, error);
-    g_autoptr(Snapshot) snapshot = id ? snapshot_open(id, error) : NULL;
-    g_autoptr(HeldSandbox) sandbox = snapshot ? method_hold_sandbox(call, error) : NULL;
+    return decode(rpc, ret, &ret->source.snapshot_id, error)
+               ? snapshot_open(ret->source.snapshot_id, error)
+               : NULL;
+}
+
+static json_t *handle_rollback(RpcCall *rpc, GError **error)
+{
+    SandboxCall call = {0};
+    g_autoptr(Snapshot) snapshot = open_snapshot(rpc, &call, error);
+    g_autoptr(HeldSandbox) sandbox = snapshot ? registry_hold(call.sandbox_id, error) : NULL;
     return sandbox && sandbox_rollback(sandbox, snapshot, error) ? sandbox_status(sandbox) : NULL;
 }
 
-static json_t *handle_set_cpu(RpcCall *call, GError **error)
+static json_t *handle_dial(RpcCall *rpc, GError **error)
 {
-    int64_t vcpu = 0;
-    if (!json_read_int(call->params, "vcpu", JSON_REQUIRED, 1, 32, &vcpu, error))
-        return NULL;
-    g_autoptr(HeldSandbox) sandbox = method_hold_sandbox(call, error);
-    return sandbox && sandbox_set_cpu(sandbox, vcpu, error) ? sandbox_status(sandbox) : NULL;
-}
-
-static json_t *handle_dial(RpcCall *call, GError **error)
-{
-    g_autoptr(HeldSandbox) sandbox = method_hold_sandbox(call, error);
+    g_autoptr(HeldSandbox) sandbox = hold_sandbox(rpc, &(SandboxCall){0}, error);
     AgentDial dial;
     if (!sandbox ||
-        !(sandbox->state == SANDBOX_RUNNING || sandbox_refuse(sandbox, "reached", error)) ||
+        !(sandbox->state == STATE_RUNNING || sandbox_refuse(sandbox, "reached", error)) ||
         !agent_dial_begin(sandbox->vm, &dial, error))
         return NULL;
     int64_t epoch = sandbox->epoch;
     /* A guest that does not answer must not keep the sandbox from being deleted. */
     g_clear_pointer(&sandbox, sandbox_release);
-    call->result_fd = agent_dial_finish(&dial, error);
-    return call->result_fd < 0 ? NULL : json_pack("{s:I}", "epoch", epoch);
+    rpc->result_fd = agent_dial_finish(&dial, error);
+    return rpc->result_fd < 0 ? NULL : json_pack("{s:I}", "epoch", epoch);
 }
 
-static json_t *handle_stats(RpcCall *call, GError **error)
+static json_t *handle_stats(RpcCall *rpc, GError **error)
 {
-    g_autoptr(HeldSandbox) sandbox = method_hold_sandbox(call, error);
+    g_autoptr(HeldSandbox) sandbox = hold_sandbox(rpc, &(SandboxCall){0}, error);
     if (!sandbox || !(sandbox->vm || sandbox_refuse(sandbox, "measured", error)))
         return NULL;
     json_t *stats = cgroup_stats(sandbox->vm->jail->name);
@@ -166,9 +160,15 @@ static json_t *handle_stats(RpcCall *call, GError **error)
     return stats;
 }
 
-static json_t *handle_console(RpcCall *call, GError **error)
+static json_t *handle_network_stats(RpcCall *rpc, GError **error)
 {
-    g_autoptr(HeldSandbox) sandbox = method_hold_sandbox(call, error);
+    g_autoptr(HeldSandbox) sandbox = hold_sandbox(rpc, &(SandboxCall){0}, error);
+    return sandbox ? gateway_stats(sandbox->vm ? sandbox->vm->gateway : NULL, error) : NULL;
+}
+
+static json_t *handle_console(RpcCall *rpc, GError **error)
+{
+    g_autoptr(HeldSandbox) sandbox = hold_sandbox(rpc, &(SandboxCall){0}, error);
     if (!sandbox)
         return NULL;
     size_t size = 0;
@@ -177,34 +177,35 @@ static json_t *handle_console(RpcCall *call, GError **error)
     return json_pack("{s:s}", "data_base64", encoded);
 }
 
-static json_t *handle_snapshot_list(G_GNUC_UNUSED RpcCall *call, G_GNUC_UNUSED GError **error)
+static json_t *handle_snapshot_list(G_GNUC_UNUSED RpcCall *rpc, G_GNUC_UNUSED GError **error)
 {
     json_t *list = json_array();
     g_auto(GStrv) ids = snapshots_retained();
     for (char **id = ids; *id; id++) {
-        g_autoptr(Snapshot) snapshot = snapshot_check_id(*id, NULL) ? snapshot_reserve(*id) : NULL;
-        if (snapshot)
-            json_array_append_new(list, describe_snapshot(snapshot));
+        g_autoptr(Snapshot) snapshot = snapshot_reserve(*id);
+        if (!snapshot->is_base)
+            json_array_append_new(list, snapshot_status(snapshot, NULL));
     }
     return json_pack("{s:o}", "snapshots", list);
 }
 
-static json_t *handle_snapshot_status(RpcCall *call, GError **error)
+static json_t *handle_snapshot_status(RpcCall *rpc, GError **error)
 {
-    const char *id = read_snapshot_id(call, error);
-    g_autoptr(Snapshot) snapshot = id ? snapshot_open(id, error) : NULL;
-    if (!snapshot || !(snapshot_is_retained(snapshot) ||
-                       fail(error, ERROR_NOT_FOUND, "snapshot %s has been deleted", id)))
+    g_autoptr(Snapshot) snapshot = open_snapshot(rpc, &(SandboxCall){0}, error);
+    if (!snapshot)
         return NULL;
-    json_t *result = describe_snapshot(snapshot);
-    json_object_set_new(result, "provenance", provenance_read(snapshot->folder));
-    return result;
+    auto_json json_t *provenance = provenance_read(snapshot->folder);
+    if (snapshot_is_retained(snapshot))
+        return snapshot_status(snapshot, provenance);
+    error_set(error, ERROR_NOT_FOUND, "snapshot %s has been deleted", snapshot->id);
+    return NULL;
 }
 
-static json_t *handle_snapshot_delete(RpcCall *call, GError **error)
+static json_t *handle_snapshot_delete(RpcCall *rpc, GError **error)
 {
-    const char *id = read_snapshot_id(call, error);
-    if (!id || !snapshot_release(id, error))
+    SandboxCall call = {0};
+    if (!decode(rpc, &call, &call.source.snapshot_id, error) ||
+        !snapshot_release(call.source.snapshot_id, error))
         return NULL;
     housekeeping_kick();
     return json_object();
@@ -225,6 +226,8 @@ const RpcMethod sandbox_methods[] = {
     {WORKER_SANDBOX_CHECKPOINT, handle_checkpoint},
     {WORKER_SANDBOX_ROLLBACK, handle_rollback},
     {WORKER_SANDBOX_SET_CPU, handle_set_cpu},
+    {WORKER_SANDBOX_SET_NETWORK, handle_set_network},
+    {WORKER_SANDBOX_NETWORK_STATS, handle_network_stats},
     {WORKER_SANDBOX_DIAL, handle_dial},
     {WORKER_SANDBOX_STATS, handle_stats},
     {WORKER_SANDBOX_CONSOLE, handle_console},

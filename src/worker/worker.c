@@ -22,8 +22,9 @@
 #include <signal.h>
 
 static const RpcMethod *const method_tables[] = {
-    node_methods,  sandbox_methods, sandbox_network_methods, dialer_link_methods,
-    image_methods, lease_methods,   moving_methods,          NULL};
+    node_methods,  sandbox_methods, dialer_link_methods,
+    image_methods, lease_methods,   moving_methods,
+    NULL};
 
 static Node node;
 static const RpcServer server = {method_tables, &node};

@@ -9,7 +9,7 @@
 #include "control/builds/blob.h"
 #include "control/builds/runner.h"
 #include "control/e2b/reservation.h"
-#include "control/node/node.h"
+#include "control/node/roster.h"
 #include "control/seal/seal.h"
 #include "control/template/catalog.h"
 #include "model/template/image_reference.h"
@@ -75,7 +75,7 @@ static bool look_for_files(ApiCall *call, GError **error)
     const char *hash = api_parameter(call, "hash");
     if (strlen(hash) > FILES_HASH_MAX)
         return fail(error, ERROR_INVALID, "a hash has at most %d bytes", FILES_HASH_MAX);
-    g_autofree char *node_id = node_choose(error);
+    g_autofree char *node_id = roster_choose_first(error);
     CacheUser user = {call->caller.organization_id, node_id};
     g_autofree char *name = e2b_blob_name(hash);
     g_autofree char *url = node_id ? upload_url(call, &user, name, error) : NULL;

@@ -66,8 +66,9 @@ static json_t *enqueue(void *data, GError **error)
                                            : NULL;
     spec.template = template;
     spec.network_policy = policy;
-    spec.hook = (Hook){E2B_HOOK_CREATE, encoded};
-    g_autoptr(Operation) create = policy ? lifecycle_create(&call->caller, &spec, error) : NULL;
+    CreateOptions options = {.hook = {E2B_HOOK_CREATE, encoded}};
+    g_autoptr(Operation) create =
+        policy ? lifecycle_create(&call->caller, &spec, &options, error) : NULL;
     return create && store_commit(transaction, error)
                ? json_pack("{s:s}", "operation_id", create->id)
                : NULL;

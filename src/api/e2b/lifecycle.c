@@ -92,7 +92,8 @@ static bool connect_sandbox(ApiCall *call, GError **error)
         !refuse_resizing(call, sandbox->core->shape, error) ||
         !json_read_bool(call->body, "memory", JSON_OPTIONAL, &keeps_memory, error))
         return false;
-    if (json_get_bool(call->body, "autoPause") && expiry_of(sandbox->core).target == STATE_DELETED)
+    if (json_get_bool(call->body, "autoPause") &&
+        sandbox->core->spec.expiry.target == STATE_DELETED)
         return fail(error, ERROR_INVALID, "`autoPause` can be set only when a sandbox is created");
     const char *id = sandbox->core->id;
     bool was_running = e2b_sandbox_is_running(sandbox);

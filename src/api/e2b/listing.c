@@ -87,11 +87,11 @@ static bool matches(const Filter *filter, const E2bSandbox *sandbox)
     const char *key = NULL;
     json_t *value = NULL;
     json_object_foreach (filter->metadata, key, value)
-        if (!json_equal(value, json_object_get(sandbox->core->metadata, key)))
+        if (!json_equal(value, json_object_get(sandbox->core->spec.metadata, key)))
             return false;
     return (e2b_sandbox_is_running(sandbox) ? filter->wants_running : filter->wants_paused) &&
            sandbox->core->created_at >= filter->started_after &&
-           (!filter->template || g_strcmp0(filter->template, sandbox->core->template) == 0 ||
+           (!filter->template || g_strcmp0(filter->template, sandbox->core->spec.template) == 0 ||
             g_str_equal(filter->template, sandbox->settings.template));
 }
 

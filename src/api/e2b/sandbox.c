@@ -4,7 +4,7 @@
 #include "api/e2b/reply.h"
 #include "api/listener.h"
 #include "api/ports/preview.h"
-#include "control/sandbox/expiry.h"
+#include "control/sandbox/clocks.h"
 
 static bool has_consent;
 
@@ -105,11 +105,11 @@ json_t *e2b_sandbox_to_detail(const E2bSandbox *sandbox)
         json,
         json_pack("{s:o, s:o, s:s, s:n, s:n, s:I, s:O, s:[], s:{s:s, s:b}}", "startedAt",
                   api_time(core->created_at), "endAt",
-                  api_time(expiry_time(core) ? expiry_time(core) : core->updated_at), "state",
+                  api_time(core->expires_at ? core->expires_at : core->updated_at), "state",
                   e2b_sandbox_is_running(sandbox) ? "running" : "paused", "pausedRetentionSeconds",
                   "expiresAt", "diskSizeMB", (json_int_t)core->shape.disk_mib, "metadata",
-                  core->metadata, "volumeMounts", "lifecycle", "onTimeout",
-                  expiry_of(core).target == STATE_DELETED ? "kill" : "pause", "autoResume",
-                  sandbox_idle_policy(core).wakes_on_access));
+                  core->spec.metadata, "volumeMounts", "lifecycle", "onTimeout",
+                  core->spec.expiry.target == STATE_DELETED ? "kill" : "pause", "autoResume",
+                  core->idle_policy.wakes_on_access));
     return json;
 }

@@ -39,7 +39,7 @@ typedef struct {
 static void planner_done(Planner *planner)
 {
     plan_free(planner->plan);
-    release_free(planner->parent);
+    codec_free(planner->parent);
     g_free(planner->user);
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Planner, planner_done)

@@ -5,7 +5,7 @@
 #include "control/builds/blob.h"
 #include "control/builds/cache.h"
 #include "control/builds/runner.h"
-#include "control/node/node.h"
+#include "control/node/roster.h"
 #include "control/template/catalog.h"
 #include "http/sse.h"
 #include "model/template/recipe.h"
@@ -176,7 +176,7 @@ static bool serve_blob(ApiCall *call, bool is_upload, GError **error)
     g_autofree char *digest = g_strconcat("sha256:", hex, NULL);
     if (!content_digest_is_valid(digest))
         return fail(error, ERROR_INVALID, "a blob is named by 64 lower-case hex digits");
-    g_autofree char *node_id = node_choose(error);
+    g_autofree char *node_id = roster_choose_first(error);
     if (!node_id)
         return false;
     CacheUser user = {call->caller.organization_id, node_id};

@@ -12,10 +12,12 @@ static json_t *read_stats(const ApiCall *call, GError **error)
     g_autoptr(Sandbox) sandbox = api_sandbox(call, error);
     if (!sandbox || (!state_has_vmm(sandbox->settled) && !sandbox_fail_not_running(sandbox, error)))
         return NULL;
-    json_t *stats = sandbox_call(sandbox, WORKER_SANDBOX_STATS, error);
+    json_t *stats =
+        node_ask(sandbox->node_id, WORKER_SANDBOX_STATS, &(SandboxCall){sandbox->id}, error);
     /* The rest is still worth having when the gateway does not answer. */
     json_object_set_new(stats, "net_gateway_reachable", json_false());
-    json_object_update_new(stats, sandbox_call(sandbox, WORKER_SANDBOX_NETWORK_STATS, NULL));
+    json_object_update_new(stats, node_ask(sandbox->node_id, WORKER_SANDBOX_NETWORK_STATS,
+                                           &(SandboxCall){sandbox->id}, NULL));
     json_object_set_new(stats, "sandbox_id", json_string(sandbox->id));
     return stats;
 }
@@ -46,7 +48,9 @@ static bool stream_metrics(ApiCall *call, GError **error)
 static bool get_console(ApiCall *call, GError **error)
 {
     g_autoptr(Sandbox) sandbox = api_sandbox(call, error);
-    return sandbox && api_respond(call, 200, sandbox_call(sandbox, WORKER_SANDBOX_CONSOLE, error));
+    return sandbox && api_respond(call, 200,
+                                  node_ask(sandbox->node_id, WORKER_SANDBOX_CONSOLE,
+                                           &(SandboxCall){sandbox->id}, error));
 }
 
 const Route monitoring_routes[] = {

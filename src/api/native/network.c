@@ -30,7 +30,7 @@ bool network_check_if_match(const ApiCall *call, const Sandbox *sandbox, GError 
     g_autofree char *etag = etag_of(document);
     bool is_current = lists_etag(expected, etag);
     for (guint i = 0; i < pending->len; i++)
-        if (json_object_get(((const Operation *)pending->pdata[i])->params, "network_policy"))
+        if (((const Operation *)pending->pdata[i])->params.network_policy)
             is_current = false;
     if (!is_current) {
         error_set(error, ERROR_PRECONDITION, "the network policy has changed since it was read");

@@ -1,15 +1,6 @@
 #include "api/page.h"
-#include "control/cluster/monitor.h"
+#include "control/cluster/cluster.h"
 #include "control/node/node.h"
-#include "store/store.h"
-
-#define INFO_TIMEOUT SECONDS(10)
-#define COUNT_ON_NODE                                                                              \
-    "SELECT count(*) AS sandbox_count FROM sandboxes WHERE deleted_at IS NULL"                     \
-    " AND state <> 'failed' AND node_id ="
-#define SELECT_NODES                                                                               \
-    "SELECT *, (" COUNT_ON_NODE " nodes.id) AS sandbox_count FROM nodes"                           \
-    " WHERE is_removed = 0"
 
 static const char *state_of(const json_t *row)
 {
@@ -33,30 +24,12 @@ static json_t *node_to_json(const json_t *row)
                      "disk", json_object_get(info, "disk"));
 }
 
-/* One host has no row, so this makes up the same. */
-static json_t *describe_local(GError **error)
-{
-    g_autofree char *id = node_choose(error);
-    json_t *row = id ? store_row(SQL(COUNT_ON_NODE " $1", SQL_TEXT(id)), error) : NULL;
-    if (!row)
-        return NULL;
-    RpcRequest ask = {WORKER_NODE_INFO, NULL, deadline_in(INFO_TIMEOUT)};
-    json_object_set_new(row, "id", json_string(id));
-    json_object_set_new(row, "info_json", node_request(id, &ask, NULL));
-    return json_pack("[o]", row);
-}
-
 static bool list_nodes(ApiCall *call, GError **error)
 {
     g_auto(Page) page = {0};
     if (!page_read(call, "nodes", &page, error))
         return false;
-    auto_json json_t *rows =
-        nodes_are_remote()
-            ? store_rows(SQL(SELECT_NODES " AND id > $1 ORDER BY id LIMIT $2",
-                             SQL_TEXT(page.position ? page.position : ""), SQL_INT(page.limit + 1)),
-                         error)
-            : describe_local(error);
+    auto_json json_t *rows = cluster_list_nodes(page.position, page.limit + 1, error);
     json_t *nodes = rows ? json_array() : NULL;
     for (size_t i = 0; i < json_array_size(rows); i++)
         json_array_append_new(nodes, node_to_json(json_array_get(rows, i)));
@@ -74,22 +47,21 @@ static const char *member_id(const ApiCall *call, GError **error)
 static bool get_node(ApiCall *call, GError **error)
 {
     const char *id = member_id(call, error);
-    auto_json json_t *row =
-        id ? store_find("node", SQL(SELECT_NODES " AND id = $1", SQL_TEXT(id)), error) : NULL;
+    auto_json json_t *row = id ? cluster_get_node(id, error) : NULL;
     return row && api_respond(call, 200, node_to_json(row));
 }
 
 static bool set_draining(ApiCall *call, GError **error)
 {
     const char *id = member_id(call, error);
-    return id && monitor_set_draining(id, g_str_has_suffix(call->route->path, ":drain"), error) &&
+    return id && cluster_set_draining(id, g_str_has_suffix(call->route->path, ":drain"), error) &&
            get_node(call, error);
 }
 
 static bool remove_node(ApiCall *call, GError **error)
 {
     const char *id = member_id(call, error);
-    return id && monitor_remove(id, error) &&
+    return id && cluster_remove(id, error) &&
            api_respond(call, 200, json_pack("{s:s}", "node_id", id));
 }
 

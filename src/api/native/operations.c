@@ -263,7 +263,7 @@ static bool stream_lifecycle(ApiCall *call, GError **error)
     if (!pending || !sse_start(call->http, 200, error))
         return false;
     auto_json json_t *sent = json_object();
-    Follower follower = {json_get_int(sandbox->row, "operation_count") + 1, sent};
+    Follower follower = {sandbox->operation_count + 1, sent};
     if (pending->len > 0)
         follower.position = MIN(follower.position, ((Operation *)pending->pdata[0])->position);
     do {

@@ -36,7 +36,7 @@ static json_t *conditions_to_json(const Sandbox *sandbox)
 
 static json_t *idle_fields(const Sandbox *sandbox)
 {
-    IdlePolicy policy = sandbox_idle_policy(sandbox);
+    IdlePolicy policy = sandbox->idle_policy;
     IdleStep next = idle_next_step(sandbox);
     bool is_simple = idle_policy_is_simple(&policy);
     g_autofree char *timeout = is_simple ? duration_format(policy.stages[0].after) : NULL;
@@ -51,43 +51,18 @@ json_t *sandbox_to_json(const Sandbox *sandbox)
 {
     json_t *json = json_pack(
         "{s:s, s:s?, s:s, s:s?, s:s?, s:o, s:s?, s:s?, s:s?, s:s?, s:s?, s:o, s:o, s:O, s:o, s:o}",
-        "id", sandbox->id, "name", sandbox->name, "state", state_name(sandbox->state),
+        "id", sandbox->id, "name", sandbox->spec.name, "state", state_name(sandbox->state),
         "state_reason", sandbox->state == sandbox->settled ? sandbox->reason : NULL, "failure_code",
         sandbox->state == STATE_FAILED ? "runtime_failure" : NULL, "conditions",
-        conditions_to_json(sandbox), "template", sandbox->template, "template_digest",
+        conditions_to_json(sandbox), "template", sandbox->spec.template, "template_digest",
         sandbox->template_digest, "parent_id", sandbox->parent_id, "runtime", sandbox->runtime,
-        "accelerator", sandbox->accelerator, "resources", resources_to_json(sandbox->resources),
-        "shape", resources_to_json(sandbox->shape), "metadata", sandbox->metadata, "created_at",
-        api_time(sandbox->created_at), "updated_at", api_time(sandbox->updated_at));
-    json_object_set(json, "source_snapshot_id",
-                    json_object_get(sandbox->row, "source_snapshot_id") ?: json_null());
+        "accelerator", sandbox->accelerator, "resources",
+        resources_to_json(sandbox->spec.resources), "shape", resources_to_json(sandbox->shape),
+        "metadata", sandbox->spec.metadata, "created_at", api_time(sandbox->created_at),
+        "updated_at", api_time(sandbox->updated_at));
+    json_object_set_new(json, "source_snapshot_id", json_text(sandbox->source_snapshot_id));
     json_object_update_new(json, idle_fields(sandbox));
     return json;
-}
-
-static bool read_runtime(const json_t *body, const char **ret, GError **error)
-{
-    static const char *const names[][2] = {
-        {"firecracker", "fc"}, {"qemu", "qemu"}, {"cloud-hypervisor", "ch"}, {"gvisor", "gv"}};
-    const char *runtime = NULL;
-    if (!json_read_string(body, "runtime", JSON_OPTIONAL, &runtime, error))
-        return false;
-    for (size_t i = 0; runtime && i < G_N_ELEMENTS(names); i++) {
-        if (g_str_equal(runtime, names[i][0]) || g_str_equal(runtime, names[i][1])) {
-            *ret = names[i][0];
-            return true;
-        }
-    }
-    return !runtime || fail(error, ERROR_SHAPE, "`runtime` must be `firecracker` or `qemu`");
-}
-
-static bool read_timeout(const json_t *body, const char *key, JsonNeed need, int64_t *ret,
-                         GError **error)
-{
-    return duration_read(body, key, need, ret, error) &&
-           ((*ret % SECONDS(1) == 0 && *ret <= SECONDS(UINT32_MAX)) ||
-            fail_field(error, key, "`%s` must be whole seconds, at most %" PRIu32, key,
-                       UINT32_MAX));
 }
 
 static bool parse_idle_policy(const json_t *json, IdlePolicy *ret, GError **error)
@@ -95,48 +70,15 @@ static bool parse_idle_policy(const json_t *json, IdlePolicy *ret, GError **erro
     return idle_policy_parse(json, ret, error) || fail_prefix(error, "`auto_lifecycle`");
 }
 
-/* Points *ret at `storage` if the request has a policy. */
-static bool read_idle_policy(const json_t *body, IdlePolicy *storage, const IdlePolicy **ret,
-                             GError **error)
-{
-    json_t *staged = NULL;
-    int64_t timeout = 0;
-    const char *action = NULL;
-    if (!json_read_object(body, "auto_lifecycle", JSON_OPTIONAL, &staged, error) ||
-        !read_timeout(body, "idle_timeout", JSON_OPTIONAL, &timeout, error) ||
-        !json_read_string(body, "idle_action", JSON_OPTIONAL, &action, error))
-        return false;
-    bool deletes = g_strcmp0(action, "delete") == 0;
-    if (action && !deletes && !g_str_equal(action, "suspend"))
-        return fail(error, ERROR_SHAPE, "`idle_action` must be `suspend` or `delete`");
-    if (staged && (timeout || action))
-        return fail(error, ERROR_INVALID,
-                    "`auto_lifecycle` cannot come with `idle_timeout` or `idle_action`");
-    if (action && !timeout)
-        return fail(error, ERROR_INVALID, "`idle_action` needs `idle_timeout`");
-    if (timeout)
-        *storage = idle_policy_simple(timeout, deletes ? STATE_DELETED : STATE_SUSPENDED);
-    *ret = staged || timeout ? storage : NULL;
-    return !staged || parse_idle_policy(staged, storage, error);
-}
-
 static Operation *request_create(const ApiCall *call, G_GNUC_UNUSED const Sandbox *none,
                                  GError **error)
 {
-    const json_t *body = call->body;
     SandboxSpec spec = {0};
     IdlePolicy idle_policy;
-    bool is_valid =
-        api_refuse_fields(body, refused_fields, error) &&
-        json_read_string(body, "template", JSON_REQUIRED, &spec.template, error) &&
-        read_runtime(body, &spec.runtime, error) &&
-        json_read_string(body, "name", JSON_OPTIONAL, &spec.name, error) &&
-        json_read_object(body, "env", JSON_OPTIONAL, &spec.env, error) &&
-        json_read_object(body, "metadata", JSON_OPTIONAL, &spec.metadata, error) &&
-        json_read_object(body, "network_policy", JSON_OPTIONAL, &spec.network_policy, error) &&
-        shape_read(body, &spec.resources, error) &&
-        read_idle_policy(body, &idle_policy, &spec.idle_policy, error);
-    return is_valid ? lifecycle_create(&call->caller, &spec, error) : NULL;
+    return api_refuse_fields(call->body, refused_fields, error) &&
+                   sandbox_spec_read(call->body, &spec, &idle_policy, error)
+               ? lifecycle_create(&call->caller, &spec, NULL, error)
+               : NULL;
 }
 
 static bool create_sandbox(ApiCall *call, GError **error)
@@ -180,8 +122,7 @@ static bool read_network_change(const ApiCall *call, const Sandbox *sandbox, jso
     if (!change.policy && !change.inherits)
         return true;
     *ret_user_id = change.inherits ? NULL : call->caller.user_id;
-    *ret =
-        network_admit(change.inherits ? network_template_default(sandbox) : change.policy, error);
+    *ret = network_admit(change.inherits ? sandbox->template_network_policy : change.policy, error);
     return *ret && network_check_if_match(call, sandbox, error) &&
            network_check_change(&call->caller, sandbox, *ret, error);
 }
@@ -272,7 +213,7 @@ static json_t *set_timeout_once(void *data, GError **error)
     const ApiCall *call = data;
     int64_t timeout = 0;
     g_autoptr(Sandbox) before = api_sandbox(call, error);
-    if (!before || !read_timeout(call->body, "timeout", JSON_REQUIRED, &timeout, error))
+    if (!before || !idle_timeout_read(call->body, "timeout", JSON_REQUIRED, &timeout, error))
         return NULL;
     g_autoptr(Sandbox) after = idle_set_timeout(before->id, timeout, error);
     if (!after)

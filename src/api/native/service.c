@@ -11,8 +11,8 @@ static bool get_health(ApiCall *call, G_GNUC_UNUSED GError **error)
 static bool get_readiness(ApiCall *call, GError **error)
 {
     /* Workers may be joining by way of a balancer that waits for this. */
-    return (nodes_are_remote() || node_wait_ready(NULL, 0, error)) &&
-           (!store_is_shared() || store_run(SQL("SELECT 1"), error)) && get_health(call, error);
+    return (nodes_are_remote() || node_wait_ready(NULL, 0, error)) && store_check(error) &&
+           get_health(call, error);
 }
 
 static bool get_openapi(ApiCall *call, G_GNUC_UNUSED GError **error)

@@ -60,10 +60,11 @@ static Operation *enqueue_create(Builder *builder, const Release *release, GErro
     const char *build_id = builder->cache.build_id;
     auto_json json_t *metadata = json_pack("{s:s}", "build", build_id);
     IdlePolicy never_idle = {0};
-    SandboxSpec spec = {.release = release, .metadata = metadata, .idle_policy = &never_idle};
+    SandboxSpec spec = {.metadata = metadata, .idle_policy = &never_idle};
     g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
     g_autoptr(Operation) operation =
-        transaction ? lifecycle_create(&builder->caller, &spec, error) : NULL;
+        transaction ? lifecycle_create(&builder->caller, &spec, &(CreateOptions){release}, error)
+                    : NULL;
     bool is_queued = operation && build_set_sandbox(build_id, operation->sandbox_id, error) &&
                      store_commit(transaction, error);
     return is_queued ? g_steal_pointer(&operation) : NULL;

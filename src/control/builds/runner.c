@@ -13,6 +13,7 @@
 #include "control/idle/uptime.h"
 #include "control/node/archives.h"
 #include "control/node/node.h"
+#include "control/node/roster.h"
 #include "control/template/catalog.h"
 #include "rpc/image_methods.h"
 #include "store/replica.h"
@@ -308,7 +309,7 @@ static bool check_spec(const BuildSpec *spec, GError **error)
 
 static bool admit(Builder *builder, const BuildSpec *spec, GError **error)
 {
-    g_autofree char *node_id = check_spec(spec, error) ? node_choose(error) : NULL;
+    g_autofree char *node_id = check_spec(spec, error) ? roster_choose_first(error) : NULL;
     g_autoptr(Transaction) transaction = node_id ? store_begin(STORE_DURABLE, error) : NULL;
     auto_json json_t *template =
         transaction ? catalog_lock(&builder->caller, spec->template, error) : NULL;

@@ -5,9 +5,8 @@
 #include "cluster/bucket.h"
 #include "cluster/peer.h"
 #include "cluster/settings.h"
-#include "control/cluster/collector.h"
-#include "control/cluster/monitor.h"
 #include "control/node/archives.h"
+#include "control/node/node.h"
 #include "control/node/roster.h"
 #include "control/seal/seal.h"
 #include "rpc/cluster_methods.h"
@@ -23,15 +22,19 @@
 #define JOIN_BYTES_MAX 1024
 #define JOIN_TIMEOUT SECONDS(10)
 
+#define INFO_TIMEOUT SECONDS(10)
+#define COUNT_ON_NODE                                                                              \
+    "SELECT count(*) AS sandbox_count FROM sandboxes WHERE deleted_at IS NULL"                     \
+    " AND state <> 'failed' AND node_id ="
+#define SELECT_NODES                                                                               \
+    "SELECT *, (" COUNT_ON_NODE " nodes.id) AS sandbox_count FROM nodes"                           \
+    " WHERE is_removed = 0"
+
 static char *data_key;
 static GRegex *digest_pattern;
 
-int64_t cluster_lease(void)
-{
-    return SECONDS(cluster_settings.lease_seconds);
-}
-
-json_t *cluster_bucket(void)
+/* A Bucket of rpc/cluster_methods.h. */
+static json_t *cluster_bucket(void)
 {
     const ClusterSettings *settings = &cluster_settings;
     return json_pack("{s:s, s:s, s:s, s:s, s:s}", "url", settings->s3_url, "region",
@@ -123,7 +126,7 @@ static json_t *find_stale(const char *node_id, const json_t *ids, GError **error
             json_get_int(row, "deleted_at") ? INT32_MAX : json_get_int(row, "generation");
         if (json_object_size(row) > 0)
             json_array_append_new(
-                stale, json_pack("{s:s, s:I}", "sandbox_id", id, "generation", generation));
+                stale, sandbox_call_encode(&(SandboxCall){id, .generation = generation}));
     }
     return g_steal_pointer(&stale);
 }
@@ -170,9 +173,75 @@ static bool note_seed(const json_t *row, GError **error)
     return !name || archives_note_copy(json_get_string(row, "id"), name, error);
 }
 
+/* Only if it has still not been heard of. */
+static bool declare_lost(const json_t *node, GError **error)
+{
+    const char *id = json_get_string(node, "id");
+    auto_json json_t *row =
+        store_row(SQL("UPDATE nodes SET is_lost = 1, generation = generation + 1"
+                      " WHERE id = $1 AND beat = $2 AND is_lost = 0 RETURNING id",
+                      SQL_TEXT(id), SQL_INT(json_get_int(node, "beat"))),
+                  error);
+    if (json_object_size(row) > 0) {
+        log_warning("the worker %s is lost", id);
+        store_notify(TOPIC_NODES, "");
+    }
+    return row != NULL;
+}
+
+/* Half a lease more than the worker has gives it time to pause its guests. */
+bool cluster_find_lost(GError **error)
+{
+    auto_json json_t *silent = roster_refresh(cluster_lease() * 3 / 2, error);
+    for (size_t i = 0; i < json_array_size(silent); i++)
+        if (!declare_lost(json_array_get(silent, i), error))
+            return false;
+    return silent != NULL;
+}
+
+bool cluster_set_draining(const char *node_id, bool is_draining, GError **error)
+{
+    auto_json json_t *row = store_find(
+        "node",
+        SQL("UPDATE nodes SET is_draining = $2 WHERE id = $1 AND is_removed = 0 RETURNING id",
+            SQL_TEXT(node_id), SQL_INT(is_draining)),
+        error);
+    store_notify(TOPIC_NODES, "");
+    /* The caller's next create must not get ahead of that news. */
+    if (row)
+        cluster_find_lost(NULL);
+    return row != NULL;
+}
+
+/* One that has not failed, or an empty object. */
+static json_t *find_sandbox_on(const char *node_id, GError **error)
+{
+    return store_row(SQL("SELECT id FROM sandboxes WHERE node_id = $1 AND deleted_at IS NULL"
+                         " AND state <> 'failed' LIMIT 1",
+                         SQL_TEXT(node_id)),
+                     error);
+}
+
+bool cluster_remove(const char *node_id, GError **error)
+{
+    g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
+    auto_json json_t *row =
+        transaction ? store_find("node",
+                                 SQL("UPDATE nodes SET is_removed = 1, is_draining = 1"
+                                     " WHERE id = $1 AND is_removed = 0 RETURNING is_lost",
+                                     SQL_TEXT(node_id)),
+                                 error)
+                    : NULL;
+    auto_json json_t *left = row ? find_sandbox_on(node_id, error) : NULL;
+    if (json_object_size(left) > 0 && !json_get_int(row, "is_lost"))
+        return fail(error, ERROR_CONFLICT, "the node still has sandboxes; drain it first");
+    store_notify(TOPIC_NODES, "");
+    return left && store_commit(transaction, error);
+}
+
 static bool may_leave(const char *node_id)
 {
-    auto_json json_t *left = monitor_find_sandbox_on(node_id, NULL);
+    auto_json json_t *left = find_sandbox_on(node_id, NULL);
     return left &&
            (json_object_size(left) == 0 || !roster_could_place(&(Demand){.not_on = node_id}));
 }
@@ -222,6 +291,34 @@ static void serve_worker(Stream *connection, const char *fingerprint)
 bool cluster_start(int listener, GError **error)
 {
     digest_pattern = g_regex_new("^sha256:[0-9a-f]{64}\\z", 0, 0, NULL);
-    return load_keys(error) && monitor_start(error) && collector_start(error) &&
+    auto_json json_t *bucket = load_keys(error) ? cluster_bucket() : NULL;
+    return bucket && archives_start_collecting(bucket, error) &&
            peer_serve(listener, serve_worker, error);
+}
+
+/* One host has no row, so this makes up the same. */
+static json_t *describe_local(GError **error)
+{
+    g_autofree char *id = roster_choose_first(error);
+    json_t *row = id ? store_row(SQL(COUNT_ON_NODE " $1", SQL_TEXT(id)), error) : NULL;
+    if (!row)
+        return NULL;
+    RpcRequest ask = {WORKER_NODE_INFO, NULL, deadline_in(INFO_TIMEOUT)};
+    json_object_set_new(row, "id", json_string(id));
+    json_object_set_new(row, "info_json", node_request(id, &ask, NULL));
+    return json_pack("[o]", row);
+}
+
+json_t *cluster_list_nodes(const char *after_id, int64_t limit, GError **error)
+{
+    if (!nodes_are_remote())
+        return describe_local(error);
+    return store_rows(SQL(SELECT_NODES " AND id > $1 ORDER BY id LIMIT $2",
+                          SQL_TEXT(after_id ? after_id : ""), SQL_INT(limit)),
+                      error);
+}
+
+json_t *cluster_get_node(const char *node_id, GError **error)
+{
+    return store_find("node", SQL(SELECT_NODES " AND id = $1", SQL_TEXT(node_id)), error);
 }

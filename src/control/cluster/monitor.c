@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/thread.h"
+#include "cluster/settings.h"
 #include "control/cluster/cluster.h"
 #include "control/node/node.h"
 #include "control/node/roster.h"
@@ -25,32 +26,6 @@
     " WHERE sandbox_id IS NOT NULL) AND NOT EXISTS (SELECT 1 FROM operations o"                    \
     " WHERE o.sandbox_id = s.id AND (o.completed_at IS NULL"                                       \
     " OR (o.state = 'failed' AND o.completed_at > $1)))"
-
-/* Only if it has still not been heard of. */
-static bool declare_lost(const json_t *node, GError **error)
-{
-    const char *id = json_get_string(node, "id");
-    auto_json json_t *row =
-        store_row(SQL("UPDATE nodes SET is_lost = 1, generation = generation + 1"
-                      " WHERE id = $1 AND beat = $2 AND is_lost = 0 RETURNING id",
-                      SQL_TEXT(id), SQL_INT(json_get_int(node, "beat"))),
-                  error);
-    if (json_object_size(row) > 0) {
-        log_warning("the worker %s is lost", id);
-        store_notify(TOPIC_NODES, "");
-    }
-    return row != NULL;
-}
-
-/* Half a lease more than the worker has gives it time to pause its guests. */
-static bool find_lost(GError **error)
-{
-    auto_json json_t *silent = roster_refresh(cluster_lease() * 3 / 2, error);
-    for (size_t i = 0; i < json_array_size(silent); i++)
-        if (!declare_lost(json_array_get(silent, i), error))
-            return false;
-    return silent != NULL;
-}
 
 static bool report_stranded(GError **error)
 {
@@ -136,7 +111,7 @@ static void *tend_forever(void *node_changes)
     int64_t period = MIN(cluster_lease() / ROUNDS_PER_LEASE, ROUND_MAX);
     for (bool was_well = true;; subscription_wait(node_changes, deadline_in(period))) {
         g_autoptr(GError) error = NULL;
-        bool is_well = find_lost(&error) && monitor_review_seed(&error) &&
+        bool is_well = cluster_find_lost(&error) && monitor_review_seed(&error) &&
                        report_stranded(&error) && drain_all(&error) && store_resting(&error);
         if (was_well && !is_well)
             log_warning("cannot tend the workers: %s", error->message);
@@ -150,43 +125,4 @@ bool monitor_start(GError **error)
 {
     Subscription *node_changes = bus_subscribe(TOPIC_NODES, "", error);
     return node_changes && thread_start("node-monitor", tend_forever, node_changes, error);
-}
-
-bool monitor_set_draining(const char *node_id, bool is_draining, GError **error)
-{
-    auto_json json_t *row = store_find(
-        "node",
-        SQL("UPDATE nodes SET is_draining = $2 WHERE id = $1 AND is_removed = 0 RETURNING id",
-            SQL_TEXT(node_id), SQL_INT(is_draining)),
-        error);
-    store_notify(TOPIC_NODES, "");
-    /* The caller's next create must not get ahead of that news. */
-    if (row)
-        find_lost(NULL);
-    return row != NULL;
-}
-
-json_t *monitor_find_sandbox_on(const char *node_id, GError **error)
-{
-    return store_row(SQL("SELECT id FROM sandboxes WHERE node_id = $1 AND deleted_at IS NULL"
-                         " AND state <> 'failed' LIMIT 1",
-                         SQL_TEXT(node_id)),
-                     error);
-}
-
-bool monitor_remove(const char *node_id, GError **error)
-{
-    g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
-    auto_json json_t *row =
-        transaction ? store_find("node",
-                                 SQL("UPDATE nodes SET is_removed = 1, is_draining = 1"
-                                     " WHERE id = $1 AND is_removed = 0 RETURNING is_lost",
-                                     SQL_TEXT(node_id)),
-                                 error)
-                    : NULL;
-    auto_json json_t *left = row ? monitor_find_sandbox_on(node_id, error) : NULL;
-    if (json_object_size(left) > 0 && !json_get_int(row, "is_lost"))
-        return fail(error, ERROR_CONFLICT, "the node still has sandboxes; drain it first");
-    store_notify(TOPIC_NODES, "");
-    return left && store_commit(transaction, error);
 }

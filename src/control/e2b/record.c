@@ -1,7 +1,7 @@
 #include "control/e2b/record.h"
 
 #include "base/id.h"
-#include "control/sandbox/expiry.h"
+#include "control/sandbox/clocks.h"
 #include "control/seal/seal.h"
 #include "store/store.h"
 

@@ -282,7 +282,7 @@ static json_t *coming_policy(const Sandbox *sandbox, GError **error)
     g_autoptr(GPtrArray) pending = operation_list_pending(sandbox->id, error);
     for (guint i = pending ? pending->len : 0; i > 0; i--) {
         const Operation *operation = pending->pdata[i - 1];
-        const json_t *policy = json_object_get(operation->params, "network_policy");
+        const json_t *policy = operation->params.network_policy;
         if (policy)
             return json_deep_copy(policy);
     }

@@ -337,3 +337,9 @@ bool credential_bind(const Caller *caller, const char *id, const json_t *hosts, 
                                    SQL_TEXT(id), SQL_TEXT(sealed), SQL_JSON(normal)),
                                error);
 }
+
+bool credential_delete_of_sandbox(const char *sandbox_id, GError **error)
+{
+    return store_run(SQL("DELETE FROM credentials WHERE owner_id = $1", SQL_TEXT(sandbox_id)),
+                     error);
+}

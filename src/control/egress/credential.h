@@ -58,3 +58,6 @@ bool credential_note_fork(const Sandbox *parent, const char *child_id, const cha
  * narrowed by what was deleted before. */
 bool credential_note_policy(const char *sandbox_id, const NetworkPolicy *before,
                             const NetworkPolicy *after, GError **error);
+
+/* In the transaction that deletes it. */
+bool credential_delete_of_sandbox(const char *sandbox_id, GError **error);

@@ -1,9 +1,6 @@
 #include "control/egress/network.h"
 
 #include "base/log.h"
-#include "control/egress/credential.h"
-#include "control/egress/own_rules.h"
-#include "control/egress/trust.h"
 #include "control/node/node.h"
 #include "model/network/site.h"
 #include "rpc/egress_methods.h"
@@ -80,13 +77,12 @@ bool network_check_change(const Caller *caller, const Sandbox *sandbox, const js
 
 NetworkPolicy *network_policy_of(const Sandbox *sandbox, GError **error)
 {
-    return network_policy_from_json(json_object_get(sandbox->row, "network_policy_json"), NULL,
-                                    error);
+    return network_policy_from_json(sandbox->spec.network_policy, NULL, error);
 }
 
 static bool is_by_user(const Operation *operation, const Sandbox *sandbox)
 {
-    return g_strcmp0(json_get_string(operation->params, "user_id"), sandbox->user_id) == 0;
+    return g_strcmp0(operation->params.user_id, sandbox->user_id) == 0;
 }
 
 GPtrArray *network_pending_by_others(const Sandbox *sandbox, GError **error)
@@ -98,7 +94,7 @@ GPtrArray *network_pending_by_others(const Sandbox *sandbox, GError **error)
         g_ptr_array_new_with_free_func((GDestroyNotify)network_policy_unref);
     for (guint i = 0; i < pending->len; i++) {
         const Operation *operation = pending->pdata[i];
-        const json_t *document = json_object_get(operation->params, "network_policy");
+        const json_t *document = operation->params.network_policy;
         if (!document || is_by_user(operation, sandbox))
             continue;
         NetworkPolicy *policy = network_policy_from_json(document, NULL, error);
@@ -115,26 +111,17 @@ json_t *network_document_of(const Sandbox *sandbox, GError **error)
     return policy ? network_policy_to_json(policy) : NULL;
 }
 
-json_t *network_template_default(const Sandbox *sandbox)
+PolicyRevision network_of(const Sandbox *sandbox)
 {
-    return json_object_get(sandbox->row, "template_network_policy_json");
-}
-
-/* A time, so that it still rises for a worker after the database was restored from a backup. */
-static int64_t revision_of(const Job *job)
-{
-    return MAX(job->operation->created_at, json_get_int(job->sandbox->row, "network_revision") + 1);
+    json_t *policy = sandbox->spec.network_policy;
+    return (PolicyRevision){policy, policy ? sandbox->network_revision : 0};
 }
 
 static bool send_policy(const char *node_id, const char *sandbox_id, json_t *policy,
                         int64_t revision, GError **error)
 {
-    auto_json json_t *reply =
-        node_call(node_id, WORKER_SANDBOX_SET_NETWORK,
-                  json_pack("{s:s, s:{s:O, s:I}}", "sandbox_id", sandbox_id, "network", "policy",
-                            policy, "revision", (json_int_t)revision),
-                  error);
-    return reply != NULL;
+    SandboxCall call = {sandbox_id, .network = {policy, revision}};
+    return node_tell(node_id, WORKER_SANDBOX_SET_NETWORK, &call, error);
 }
 
 bool network_withdraw(const char *node_id, const char *sandbox_id, GError **error)
@@ -168,47 +155,14 @@ static bool withdraw_if_outrun(const char *node_id, const char *sandbox_id, int6
                 sandbox_id);
     auto_json json_t *nothing = network_admit(NULL, error);
     return nothing && send_policy(node_id, sandbox_id, nothing, revision, error) &&
-           store_run(SQL("UPDATE sandboxes SET network_policy_json = $2, network_revision = $3"
-                         " WHERE id = $1 AND network_revision < $3",
-                         SQL_TEXT(sandbox_id), SQL_JSON(nothing), SQL_INT(revision)),
-                     error);
+           sandbox_set_network(sandbox_id, (PolicyRevision){nothing, revision}, error);
 }
 
-void network_reconcile(const char *node_id, const json_t *status)
+void network_reconcile(const char *node_id, const SandboxStatus *status)
 {
-    const char *sandbox_id = json_get_string(status, "sandbox_id");
-    int64_t revision = json_get_int(status, "network_revision");
+    const char *sandbox_id = status->sandbox_id;
+    int64_t revision = status->network_revision;
     g_autoptr(GError) error = NULL;
     if (revision > FIRST_REVISION && !withdraw_if_outrun(node_id, sandbox_id, revision, &error))
         log_error("%s: cannot reconcile its network policy: %s", sandbox_id, error->message);
-}
-
-bool network_perform_update(Job *job, GError **error)
-{
-    json_t *policy = json_object_get(job->operation->params, "network_policy");
-    if (!policy)
-        return true;
-    if (!send_policy(job->sandbox->node_id, job->sandbox->id, policy, revision_of(job), error))
-        return false;
-    /* Second, so that a guest cannot put off a policy by not answering. */
-    if (job->sandbox->settled == STATE_RUNNING)
-        trust_offer(job->sandbox, policy);
-    return true;
-}
-
-bool network_record_update(const Job *job, GError **error)
-{
-    const json_t *policy = json_object_get(job->operation->params, "network_policy");
-    if (!policy)
-        return true;
-    const Sandbox *sandbox = job->sandbox;
-    g_autoptr(NetworkPolicy) before = network_policy_of(sandbox, error);
-    g_autoptr(NetworkPolicy) after = before ? network_policy_from_json(policy, NULL, error) : NULL;
-    return after && credential_note_policy(sandbox->id, before, after, error) &&
-           own_rules_note_update(sandbox->id, before, after, is_by_user(job->operation, sandbox),
-                                 error) &&
-           store_run(SQL("UPDATE sandboxes SET network_policy_json = $2, network_revision = $3"
-                         " WHERE id = $1",
-                         SQL_TEXT(job->sandbox->id), SQL_JSON(policy), SQL_INT(revision_of(job))),
-                     error);
 }

@@ -2,7 +2,7 @@
  * NULL stands for the one that denies everything. */
 #pragma once
 
-#include "control/operation/job.h"
+#include "control/operation/operation.h"
 #include "model/network/policy.h"
 
 /* Reads the ceiling and the profiles, before any thread starts. */
@@ -26,17 +26,12 @@ GPtrArray *network_pending_by_others(const Sandbox *sandbox, GError **error);
 NetworkPolicy *network_policy_of(const Sandbox *sandbox, GError **error);
 /* The same as a document, also where none is stored. */
 json_t *network_document_of(const Sandbox *sandbox, GError **error);
-/* Borrowed: the default of the sandbox's template, or NULL. */
-json_t *network_template_default(const Sandbox *sandbox);
+/* As its worker is to get it. */
+PolicyRevision network_of(const Sandbox *sandbox);
 
 /* Has the worker deny everything to a sandbox whose policy the store has lost. */
 bool network_withdraw(const char *node_id, const char *sandbox_id, GError **error);
 /* For a Status in a worker's inventory. After a restore from a backup, the worker may have a later
  * policy than the store. The store's could undo a revocation, and a worker may not choose one, so
  * then both get the policy that denies everything. */
-void network_reconcile(const char *node_id, const json_t *status);
-
-/* The two halves of an update whose parameters may hold `network_policy`, and the `user_id` of
- * whoever wrote it. */
-bool network_perform_update(Job *job, GError **error);
-bool network_record_update(const Job *job, GError **error);
+void network_reconcile(const char *node_id, const SandboxStatus *status);

@@ -99,9 +99,7 @@ static bool install(const Sandbox *sandbox, const json_t *variables)
 static void remember(const Sandbox *sandbox, int64_t epoch)
 {
     g_autoptr(Transaction) transaction = store_begin(STORE_LAZY, NULL);
-    if (transaction && store_run(SQL("UPDATE sandboxes SET trusting_epoch = $2 WHERE id = $1",
-                                     SQL_TEXT(sandbox->id), SQL_INT(epoch)),
-                                 NULL))
+    if (transaction && sandbox_set_trusting_epoch(sandbox->id, epoch, NULL))
         store_commit(transaction, NULL);
 }
 
@@ -148,8 +146,7 @@ void trust_prepare(const Sandbox *sandbox, int64_t epoch, bool is_for_template, 
         for (size_t j = 0; j < rule->binding_count; j++)
             set_default(variables, rule->bindings[j].placeholder_env, PLACEHOLDER);
     }
-    const json_t *trusting = json_object_get(sandbox->row, "trusting_epoch");
-    if (!trusting || json_integer_value(trusting) != epoch) {
+    if (sandbox->trusting_epoch != epoch) {
         if (!install(sandbox, variables))
             return;
         remember(sandbox, epoch);

@@ -1,6 +1,7 @@
 #include "control/guest/connection.h"
 
 #include "base/cleanup.h"
+#include "control/sandbox/clocks.h"
 #include "store/store.h"
 
 struct Guest {
@@ -72,10 +73,7 @@ static void announce(const Guest *guest)
     int64_t command_at = guest->use == GUEST_USE_COMMAND ? guest->opened_at : 0;
     g_autoptr(Transaction) transaction = store_begin(STORE_LAZY, NULL);
     if (!transaction ||
-        !store_run(SQL("UPDATE sandboxes SET access_at = greatest(access_at, $2),"
-                       " command_at = greatest(command_at, $3) WHERE id = $1 AND state = 'running'",
-                       SQL_TEXT(guest->sandbox_id), SQL_INT(guest->opened_at), SQL_INT(command_at)),
-                   NULL) ||
+        !clocks_advance_if_running(guest->sandbox_id, guest->opened_at, command_at, NULL) ||
         !store_commit(transaction, NULL))
         return;
     SCOPE_LOCK(&lock);
@@ -228,18 +226,6 @@ static gboolean is_stored_and_unused(void *id, void *usage_data, void *activitie
     return stored && !usage->guests && usage->closed.access_at <= stored->access_at;
 }
 
-static bool store_activity(const char *sandbox_id, const Activity *activity, GError **error)
-{
-    return store_run(
-        SQL("UPDATE sandboxes SET access_at = CASE WHEN access_at < $2 THEN $2 ELSE access_at END,"
-            " command_started_at ="
-            " CASE WHEN command_started_at < $3 THEN $3 ELSE command_started_at END,"
-            " command_at = CASE WHEN command_at < $4 THEN $4 ELSE command_at END WHERE id = $1",
-            SQL_TEXT(sandbox_id), SQL_INT(activity->access_at),
-            SQL_INT(activity->command_started_at), SQL_INT(activity->command_at)),
-        error);
-}
-
 bool activity_store(GError **error)
 {
     g_autoptr(GHashTable) activities = copy_activities();
@@ -253,7 +239,7 @@ bool activity_store(GError **error)
     void *activity = NULL;
     for (g_hash_table_iter_init(&iterator, activities);
          g_hash_table_iter_next(&iterator, &id, &activity);)
-        if (!store_activity(id, activity, error))
+        if (!clocks_advance(id, *(Activity *)activity, 0, error))
             return false;
     if (!store_commit(transaction, error))
         return false;

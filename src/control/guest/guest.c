@@ -1,10 +1,8 @@
 /* Getting a connection. connection.c has it from there on. */
 #include "control/guest/guest.h"
 
-#include "control/guest/connection.h"
 #include "control/node/node.h"
 #include "control/operation/lifecycle.h"
-#include "control/operation/moves.h"
 
 #define OPEN_TIMEOUT MINUTES(10)
 #define DISAGREEMENT_TIMEOUT SECONDS(10)
@@ -17,8 +15,8 @@ static bool may_wake(const Sandbox *sandbox, GuestUse use)
         return false;
     if (sandbox_is_set_aside(sandbox))
         return true;
-    IdlePolicy policy = sandbox_idle_policy(sandbox);
-    return policy.wakes_on_access || (policy.wakes_on_command && use == GUEST_USE_COMMAND);
+    const IdlePolicy *policy = sandbox->spec.idle_policy;
+    return policy->wakes_on_access || (policy->wakes_on_command && use == GUEST_USE_COMMAND);
 }
 
 static bool is_evicting(const Sandbox *sandbox, GuestUse use)
@@ -30,9 +28,8 @@ static bool is_evicting(const Sandbox *sandbox, GuestUse use)
     if (!pending || pending->len == 0)
         return false;
     const Operation *last = pending->pdata[pending->len - 1];
-    return moves_is_ours(last) ||
-           (pending->len == 1 &&
-            g_strcmp0(json_get_string(last->params, "reason"), REASON_MEMORY_PRESSURE) == 0);
+    return last->params.is_move ||
+           (pending->len == 1 && g_strcmp0(last->params.reason, REASON_MEMORY_PRESSURE) == 0);
 }
 
 /* *ret_wake stays NULL if none is needed. */
@@ -84,7 +81,7 @@ static Sandbox *await_running(const char *sandbox_id, GuestUse use, GError **err
 static bool dial(const Sandbox *sandbox, Guest *guest, GError **error)
 {
     int fd = -1;
-    auto_json json_t *params = json_pack("{s:s}", "sandbox_id", sandbox->id);
+    auto_json json_t *params = sandbox_call_encode(&(SandboxCall){sandbox->id});
     RpcRequest request = {WORKER_SANDBOX_DIAL, params, deadline_in(OPEN_TIMEOUT), .ret_fd = &fd};
     auto_json json_t *reply = node_request(sandbox->node_id, &request, error);
     if (reply)

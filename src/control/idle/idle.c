@@ -6,7 +6,7 @@
 #include "control/guest/connection.h"
 #include "control/guest/process.h"
 #include "control/idle/uptime.h"
-#include "control/sandbox/expiry.h"
+#include "control/sandbox/clocks.h"
 #include "store/store.h"
 
 #define REPLICA_LAG (3 * ACTIVITY_STORE_PERIOD) /* within which the others' activity is stored */
@@ -38,10 +38,10 @@ typedef struct {
 
 static Clocks clocks_of(const Sandbox *sandbox, Activity recent)
 {
-    int64_t command = MAX(json_get_int(sandbox->row, "command_at"), recent.command_at);
-    int64_t access = MAX(json_get_int(sandbox->row, "access_at"), recent.access_at);
+    int64_t command = MAX(sandbox->activity.command_at, recent.command_at);
+    int64_t access = MAX(sandbox->activity.access_at, recent.access_at);
     access = MAX(access, command);
-    int64_t guest = MAX(json_get_int(sandbox->row, "cpu_at"), access);
+    int64_t guest = MAX(sandbox->cpu_at, access);
     return (Clocks){
         {[IDLE_CLOCK_ACCESS] = access, [IDLE_CLOCK_COMMAND] = command, [IDLE_CLOCK_GUEST] = guest}};
 }
@@ -56,7 +56,7 @@ static IdleStep lagged_step(const char *reason, const Sandbox *sandbox, Activity
                             int64_t lag)
 {
     bool is_own = g_str_equal(reason, REASON_IDLE);
-    IdlePolicy policy = is_own ? sandbox_idle_policy(sandbox)
+    IdlePolicy policy = is_own ? sandbox->idle_policy
                                : idle_policy_simple(SECONDS(evict_after_seconds), STATE_SUSPENDED);
     Clocks clocks = clocks_of(sandbox, recent);
     /* An outage brings no sandbox nearer to losing its memory or its disk. */
@@ -80,16 +80,9 @@ IdleStep idle_next_step(const Sandbox *sandbox)
     return lagged_step(REASON_IDLE, sandbox, activity_unstored(sandbox->id), 0);
 }
 
-static bool schedule(const char *sandbox_id, int64_t time, GError **error)
-{
-    return store_run(SQL("UPDATE sandboxes SET idle_check_at = nullif($2, $3) WHERE id = $1",
-                         SQL_TEXT(sandbox_id), SQL_INT(time), SQL_INT(INT64_MAX)),
-                     error);
-}
-
 bool idle_confirm(const Operation *operation, GError **error)
 {
-    const char *reason = json_get_string(operation->params, "reason");
+    const char *reason = operation->params.reason;
     if (!reason)
         return true;
     Activity recent = activity_unstored(operation->sandbox_id);
@@ -97,10 +90,9 @@ bool idle_confirm(const Operation *operation, GError **error)
     if (!sandbox)
         return false;
     IdleStep step = step_for(reason, sandbox, recent);
-    if (is_due(step) &&
-        step.target >= state_from_name(json_get_string(operation->params, "target")))
+    if (is_due(step) && step.target >= operation->params.target)
         return true;
-    return schedule(sandbox->id, clock_now(), error) &&
+    return clocks_schedule_check(sandbox->id, clock_now(), error) &&
            fail(error, ERROR_CONFLICT, "the sandbox is no longer idle");
 }
 
@@ -133,22 +125,18 @@ static bool probe(const Sandbox *sandbox, GError **error)
     int64_t command_at = 0;
     if (!process_last_activity(sandbox->id, &command_at, NULL))
         command_at = INT64_MAX;
-    int64_t cap = json_get_int(sandbox->row, "command_started_at") + activity_cap();
+    int64_t cap = sandbox->activity.command_started_at + activity_cap();
     command_at = MIN(command_at, cap);
 
-    IdlePolicy policy = sandbox_idle_policy(sandbox);
+    IdlePolicy policy = sandbox->idle_policy;
     int64_t cpu_at = 0;
     if (watches_cpu(&policy) && uses_cpu(sandbox))
         cpu_at = clocks_of(sandbox, (Activity){0}).since[IDLE_CLOCK_ACCESS] +
                  (policy.max_guest_extension ? policy.max_guest_extension : activity_cap());
 
     int64_t now = clock_now();
-    return store_run(SQL("UPDATE sandboxes SET command_at = CASE WHEN command_at < $2 THEN $2 ELSE "
-                         "command_at END,"
-                         " cpu_at = CASE WHEN cpu_at < $3 THEN $3 ELSE cpu_at END WHERE id = $1",
-                         SQL_TEXT(sandbox->id), SQL_INT(MIN(command_at, now)),
-                         SQL_INT(MIN(cpu_at, now))),
-                     error);
+    return clocks_advance(sandbox->id, (Activity){.command_at = MIN(command_at, now)},
+                          MIN(cpu_at, now), error);
 }
 
 static bool needs_probe(const Sandbox *sandbox, const char *reason, Activity recent)
@@ -178,12 +166,12 @@ static bool check(const char *sandbox_id, const char *reason, Operation **ret_op
         return false;
     IdleStep step = step_for(reason, sandbox, activity_unstored(sandbox_id));
     bool is_own_policy = g_str_equal(reason, REASON_IDLE);
-    if (step.time > began_at || json_get_string(sandbox->row, "pending_verb"))
-        return !is_own_policy ||
-               (schedule(sandbox_id, step.time, error) && store_commit(transaction, error));
-    g_autoptr(Operation) operation = operation_enqueue(
-        sandbox_id, verb_for_target[step.target],
-        json_pack("{s:s, s:s}", "reason", reason, "target", state_name(step.target)), NULL, error);
+    if (step.time > began_at || sandbox->pending_verb)
+        return !is_own_policy || (clocks_schedule_check(sandbox_id, step.time, error) &&
+                                  store_commit(transaction, error));
+    g_autoptr(Operation) operation =
+        operation_enqueue(sandbox_id, verb_for_target[step.target],
+                          &(OperationParams){.reason = reason, .target = step.target}, NULL, error);
     if (!operation || !store_commit(transaction, error))
         return false;
     *ret_operation = g_steal_pointer(&operation);
@@ -210,16 +198,11 @@ static void start_check(void *sandbox_id, G_GNUC_UNUSED void *pool_data)
         check_own_policy(sandbox_id);
 }
 
-/* Moving the time on claims the look, so that no other process takes it too. */
 static bool start_due_checks(GThreadPool *checks, GError **error)
 {
-    int64_t now = clock_now();
     g_autoptr(Transaction) transaction = store_begin(STORE_LAZY, error);
-    auto_json json_t *due = transaction ? store_rows(SQL("UPDATE sandboxes SET idle_check_at = $2"
-                                                         " WHERE idle_check_at <= $1 RETURNING id",
-                                                         SQL_INT(now), SQL_INT(now + RETRY_AFTER)),
-                                                     error)
-                                        : NULL;
+    auto_json json_t *due =
+        transaction ? clocks_claim_checks(clock_now() + RETRY_AFTER, error) : NULL;
     if (!due || !store_commit(transaction, error))
         return false;
     for (size_t i = 0; i < json_array_size(due); i++)
@@ -253,19 +236,15 @@ Sandbox *idle_set_timeout(const char *sandbox_id, int64_t timeout, GError **erro
     g_autoptr(Sandbox) before = transaction ? sandbox_lock(sandbox_id, error) : NULL;
     if (!before)
         return NULL;
-    IdlePolicy policy = sandbox_idle_policy(before);
-    if (!idle_policy_is_simple(&policy)) {
+    if (!idle_policy_is_simple(&before->idle_policy)) {
         error_set(error, ERROR_PRECONDITION,
                   "the sandbox's idle policy is not a single stage that suspends or deletes; "
                   "change its `auto_lifecycle` instead");
         return NULL;
     }
-    policy.stages[0].after = timeout;
-    auto_json json_t *json = idle_policy_to_json(&policy);
-    if (!store_run(SQL("UPDATE sandboxes SET auto_lifecycle_json = $2, access_at = $3,"
-                       " idle_check_at = $3, updated_at = $3 WHERE id = $1",
-                       SQL_TEXT(sandbox_id), SQL_JSON(json), SQL_INT(clock_now())),
-                   error))
+    before->idle_policy.stages[0].after = timeout;
+    if (!sandbox_update(sandbox_id, &before->spec, error) ||
+        !clocks_advance(sandbox_id, (Activity){.access_at = clock_now()}, 0, error))
         return NULL;
     g_autoptr(Sandbox) after = sandbox_load(sandbox_id, error);
     return after && store_commit(transaction, error) ? g_steal_pointer(&after) : NULL;

@@ -1,7 +1,7 @@
 #include "control/idle/uptime.h"
 
 #include "base/cleanup.h"
-#include "control/sandbox/expiry.h"
+#include "control/sandbox/clocks.h"
 #include "store/store.h"
 
 #define BEAT_PERIOD SECONDS(5)

@@ -2,8 +2,14 @@
 
 #include "base/cleanup.h"
 #include "base/id.h"
+#include "base/log.h"
+#include "base/thread.h"
+#include "cluster/archive.h"
+#include "cluster/settings.h"
+#include "control/idle/uptime.h"
 #include "control/node/node.h"
 #include "rpc/cluster_methods.h"
+#include "rpc/image_methods.h"
 #include "store/store.h"
 
 #include <string.h>
@@ -93,11 +99,16 @@ static void making_done(Making *making)
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Making, making_done)
 
+json_t *archives_describe(const char *node_id, const char *name, GError **error)
+{
+    return node_call(node_id, WORKER_ARCHIVE_DESCRIBE,
+                     codec_encode(&archive_call_codec, &(ArchiveCall){name}), error);
+}
+
 static bool begin(Making *making, GError **error)
 {
     making->parents = json_array();
-    making->description = node_call(making->node_id, WORKER_ARCHIVE_DESCRIBE,
-                                    json_pack("{s:s}", "name", making->name), error);
+    making->description = archives_describe(making->node_id, making->name, error);
     if (!making->description)
         return false;
     making->id = id_new("arc_");
@@ -110,8 +121,8 @@ static bool begin(Making *making, GError **error)
 
 static char *finish(Making *making, GError **error)
 {
-    auto_json json_t *params = json_pack("{s:s, s:s, s:O}", "name", making->name, "archive_id",
-                                         making->id, "parents", making->parents);
+    auto_json json_t *params = codec_encode(
+        &archive_call_codec, &(ArchiveCall){making->name, making->id, making->parents});
     RpcRequest put = {WORKER_ARCHIVE_PUT, params, deadline_in(ARCHIVE_TIMEOUT)};
     auto_json json_t *result = node_request(making->node_id, &put, error);
     auto_json json_t *row =
@@ -185,29 +196,27 @@ char *archives_store(const char *node_id, const char *name, const char *sandbox_
                : NULL;
 }
 
-static json_t *params_for(const json_t *archive)
+char *archives_image(const json_t *archive)
 {
     const char *name = json_get_string(json_object_get(archive, "description_json"), "image");
-    g_autofree char *image = name && g_str_has_prefix(name, "images/") ? id_in(name) : NULL;
-    return json_pack("{s:s, s:s, s:s*}", "name", json_get_string(archive, "name"), "archive_id",
-                     json_get_string(archive, "id"), "image", image);
+    return name && g_str_has_prefix(name, "images/") ? id_in(name) : NULL;
 }
 
-/* Takes `params`. */
-static bool get(const char *node_id, json_t *params, GError **error)
+static bool get(const char *node_id, const json_t *archive, GError **error)
 {
-    auto_json json_t *taken = params;
-    RpcRequest request = {WORKER_ARCHIVE_GET, taken, deadline_in(ARCHIVE_TIMEOUT)};
-    auto_json json_t *result = taken ? node_request(node_id, &request, error) : NULL;
+    g_autofree char *image = archives_image(archive);
+    ArchiveCall call = {json_get_string(archive, "name"), json_get_string(archive, "id"),
+                        .image = image};
+    auto_json json_t *params = codec_encode(&archive_call_codec, &call);
+    RpcRequest request = {WORKER_ARCHIVE_GET, params, deadline_in(ARCHIVE_TIMEOUT)};
+    auto_json json_t *result = node_request(node_id, &request, error);
     return result != NULL;
 }
 
-json_t *archives_pave(const char *node_id, const json_t *archive, GError **error)
+bool archives_fetch_needs(const char *node_id, const json_t *archive, GError **error)
 {
-    if (json_object_size(archive) == 0) {
-        error_set(error, ERROR_PRECONDITION, "its data is not in the bucket");
-        return NULL;
-    }
+    if (json_object_size(archive) == 0)
+        return fail(error, ERROR_PRECONDITION, "its data is not in the bucket");
     auto_json json_t *needs =
         store_rows(SQL("SELECT a.* FROM archive_needs JOIN archives a ON a.id = needed_id WHERE "
                        "archive_id = $1"
@@ -217,10 +226,10 @@ json_t *archives_pave(const char *node_id, const json_t *archive, GError **error
     for (size_t i = 0; i < json_array_size(needs); i++) {
         const json_t *need = json_array_get(needs, i);
         g_autoptr(Turn) turn = turn_take(json_get_string(need, "name"), node_id);
-        if (!get(node_id, params_for(need), error))
-            return NULL;
+        if (!get(node_id, need, error))
+            return false;
     }
-    return needs ? params_for(archive) : NULL;
+    return needs != NULL;
 }
 
 /* The nodes that made it, `node_id` first. */
@@ -247,7 +256,7 @@ static bool fetch(const char *node_id, const char *name, const json_t *makers, G
         break;
     }
     auto_json json_t *archive = archives_find(name, error);
-    return archive && get(node_id, archives_pave(node_id, archive, error), error);
+    return archive && archives_fetch_needs(node_id, archive, error) && get(node_id, archive, error);
 }
 
 bool archives_note_copy(const char *node_id, const char *name, GError **error)
@@ -271,4 +280,94 @@ bool archives_deliver(const char *node_id, const char *name, GError **error)
     bool is_maker = g_strcmp0(json_get_string(json_array_get(makers, 0), "node_id"), node_id) == 0;
     return makers && (is_maker || fetch(node_id, name, makers, error)) &&
            archives_note_copy(node_id, name, error);
+}
+
+/* Between finding or making an archive and recording the need for it. */
+#define GRACE_LEASES 2
+/* An upload that has not ended by then lost its api. */
+#define UPLOAD_LIFETIME HOURS(24)
+
+#define NAMES_IN_USE                                                                               \
+    "(SELECT 'images/' || substr(image, 8) FROM releases"                                          \
+    " UNION ALL SELECT 'snapshots/' || id FROM snapshots)"
+
+static bool mark_unused(GError **error)
+{
+    return store_run(
+        SQL("UPDATE archives SET state = 'unused' WHERE (state = 'creating' AND touched_at < $2)"
+            " OR (state = 'ready' AND touched_at < $1 AND name NOT IN " NAMES_IN_USE
+            " AND NOT EXISTS (SELECT 1 FROM archive_needs WHERE needed_id = archives.id)"
+            " AND NOT EXISTS (SELECT 1 FROM sandboxes s WHERE s.id = archives.sandbox_id"
+            " AND s.deleted_at IS NULL AND s.archive_id = archives.id))",
+            SQL_INT(uptime_ago(GRACE_LEASES * cluster_lease())),
+            SQL_INT(uptime_ago(UPLOAD_LIFETIME))),
+        error);
+}
+
+/* Each round frees what only the last one's archives needed. */
+static bool remove_archives(Bucket *bucket, GError **error)
+{
+    for (;;) {
+        auto_json json_t *rows =
+            mark_unused(error)
+                ? store_rows(SQL("SELECT id FROM archives WHERE state = 'unused' LIMIT 500"), error)
+                : NULL;
+        if (json_array_size(rows) == 0)
+            return rows != NULL;
+        for (size_t i = 0; i < json_array_size(rows); i++) {
+            const char *id = json_get_string(json_array_get(rows, i), "id");
+            if (!archive_delete(bucket, id, error) ||
+                !store_run(SQL("DELETE FROM archives WHERE id = $1", SQL_TEXT(id)), error))
+                return false;
+        }
+    }
+}
+
+/* The row goes first, so that it never stands for a copy that is gone. */
+static bool remove_copy(const char *name, const char *node_id, GError **error)
+{
+    g_autofree char *id = id_in(name);
+    if (!store_run(SQL("DELETE FROM copies WHERE name = $1 AND node_id = $2", SQL_TEXT(name),
+                       SQL_TEXT(node_id)),
+                   error))
+        return false;
+    if (!g_str_has_prefix(name, "images/"))
+        return node_tell(node_id, WORKER_SNAPSHOT_DELETE, &(SandboxCall){.source.snapshot_id = id},
+                         error);
+    auto_json json_t *reply =
+        node_ask_image(node_id, WORKER_IMAGE_DELETE, &(ImageCall){.name = id}, error);
+    return reply != NULL;
+}
+
+static bool remove_copies(GError **error)
+{
+    auto_json json_t *rows = store_rows(
+        SQL("SELECT name, node_id FROM copies WHERE name NOT IN " NAMES_IN_USE
+            " AND name NOT IN (SELECT 'images/' || substr(id, 8) FROM build_files UNION ALL"
+            " SELECT 'images/' || substr(seed_image, 8) FROM nodes WHERE seed_image IS NOT NULL)"),
+        error);
+    for (size_t i = 0; i < json_array_size(rows); i++) {
+        const json_t *row = json_array_get(rows, i);
+        const char *node_id = json_get_string(row, "node_id");
+        if (node_wait_ready(node_id, 0, NULL) &&
+            !remove_copy(json_get_string(row, "name"), node_id, error))
+            return false;
+    }
+    return rows != NULL;
+}
+
+static void *collect_forever(void *bucket)
+{
+    for (;; g_usleep((gulong)cluster_lease())) {
+        g_autoptr(GError) error = NULL;
+        if (!remove_archives(bucket, &error) || !remove_copies(&error))
+            log_warning("cannot collect unused archives: %s", error->message);
+    }
+    return NULL;
+}
+
+bool archives_start_collecting(json_t *settings, GError **error)
+{
+    Bucket *bucket = bucket_open(settings, error);
+    return bucket && thread_start("collector", collect_forever, bucket, error);
 }

@@ -16,9 +16,17 @@ json_t *archives_find(const char *name_or_id, GError **error);
 /* The kind of host that it needs, or NULL. */
 const char *archives_machine(const json_t *archive);
 
-/* Gets what the archive needs to the node, and returns the parameters with which to fetch it. */
-json_t *archives_pave(const char *node_id, const json_t *archive, GError **error);
+/* The image that it began with, which a node that has it need not fetch again; or NULL. */
+char *archives_image(const json_t *archive);
+/* Gets the kernel and the VMM that the archive needs to the node. */
+bool archives_fetch_needs(const char *node_id, const json_t *archive, GError **error);
+/* The result of WORKER_ARCHIVE_DESCRIBE. */
+json_t *archives_describe(const char *node_id, const char *name, GError **error);
 /* Records that the node has the image or snapshot. */
 bool archives_note_copy(const char *node_id, const char *name, GError **error);
 /* Sees to it that the node has the image or snapshot, storing it first if need be. */
 bool archives_deliver(const char *node_id, const char *name, GError **error);
+
+/* From now on removes the archives that nothing needs, and the workers' copies of what has been
+ * deleted. `settings` is a Bucket of rpc/cluster_methods.h. */
+bool archives_start_collecting(json_t *settings, GError **error);

@@ -5,7 +5,6 @@
 #include "base/socket.h"
 #include "base/thread.h"
 #include "cluster/peer.h"
-#include "control/node/roster.h"
 
 #include <poll.h>
 #include <string.h>
@@ -158,6 +157,31 @@ json_t *node_call(const char *node_id, const char *method, json_t *params, GErro
     return result;
 }
 
+json_t *node_ask(const char *node_id, const char *method, const SandboxCall *call, GError **error)
+{
+    return node_call(node_id, method, sandbox_call_encode(call), error);
+}
+
+bool node_tell(const char *node_id, const char *method, const SandboxCall *call, GError **error)
+{
+    auto_json json_t *result = node_ask(node_id, method, call, error);
+    return result != NULL;
+}
+
+json_t *node_ask_image(const char *node_id, const char *method, const ImageCall *call,
+                       GError **error)
+{
+    return node_call(node_id, method, codec_encode(&image_call_codec, call), error);
+}
+
+char *node_local_id(GError **error)
+{
+    SCOPE_LOCK(&lock);
+    if (!local.id)
+        error_set(error, ERROR_UNAVAILABLE, "the worker is still starting");
+    return g_strdup(local.id);
+}
+
 bool node_is_lost(const char *node_id)
 {
     SCOPE_LOCK(&lock);
@@ -197,16 +221,6 @@ json_t *node_list_ready(void)
         if (((Node *)g_tree_node_value(entry))->is_ready)
             json_array_append_new(ids, json_string(g_tree_node_key(entry)));
     return ids;
-}
-
-char *node_choose(GError **error)
-{
-    if (remotes)
-        return roster_choose_first(error);
-    SCOPE_LOCK(&lock);
-    if (!local.id)
-        error_set(error, ERROR_UNAVAILABLE, "the worker is still starting");
-    return g_strdup(local.id);
 }
 
 static bool contact_equal(const NodeContact *one, const NodeContact *other)

@@ -1,7 +1,9 @@
 /* The workers. Every call to one goes through here. */
 #pragma once
 
+#include "rpc/file_calls.h"
 #include "rpc/rpc.h"
+#include "rpc/sandbox_call.h"
 #include "rpc/worker_methods.h"
 
 typedef struct {
@@ -32,8 +34,8 @@ bool node_is_lost(const char *node_id);
 bool node_wait_ready(const char *node_id, Deadline deadline, GError **error);
 /* The ids of those that are ready, in order. */
 json_t *node_list_ready(void);
-/* The id of a node for builds: the same one, for as long as it can be. */
-char *node_choose(GError **error);
+/* On one host, once its worker has been reached. */
+char *node_local_id(GError **error);
 
 /* For a call that uses the connection itself. A node that is no longer ours is ERROR_NOT_FOUND. */
 Stream *node_connect(const char *node_id, GError **error);
@@ -41,3 +43,8 @@ Stream *node_connect(const char *node_id, GError **error);
 json_t *node_request(const char *node_id, const RpcRequest *request, GError **error);
 /* The usual case. It takes `params`, and gives up only on a worker that hangs. */
 json_t *node_call(const char *node_id, const char *method, json_t *params, GError **error);
+/* The same with a call's struct. The second is for a result that is not needed. */
+json_t *node_ask(const char *node_id, const char *method, const SandboxCall *call, GError **error);
+bool node_tell(const char *node_id, const char *method, const SandboxCall *call, GError **error);
+json_t *node_ask_image(const char *node_id, const char *method, const ImageCall *call,
+                       GError **error);

@@ -56,12 +56,9 @@ static bool set_on(const char *node_id, const Release *release, Shape shape, int
     g_autofree char *name = archives_name(snapshot_id, release->image);
     if (nodes_are_remote() && !archives_deliver(node_id, name, error))
         return false;
-    auto_json json_t *result =
-        node_call(node_id, WORKER_POOL_SET,
-                  json_pack("{s:I, s:s*, s:s, s:o}", "size", size, "snapshot_id", snapshot_id,
-                            "image", release->image, "shape", shape_to_json(shape)),
-                  error);
-    return result != NULL;
+    SandboxCall call = {.source = {snapshot_id, .image = release->image, .shape = shape},
+                        .pool_size = size};
+    return node_tell(node_id, WORKER_POOL_SET, &call, error);
 }
 
 bool pool_set(const Caller *caller, const char *template, Shape resources, int64_t size,

@@ -199,6 +199,8 @@ bool roster_could_place(const Demand *demand)
 
 char *roster_choose_first(GError **error)
 {
+    if (!nodes_are_remote())
+        return node_local_id(error);
     const Demand anything = {0};
     SCOPE_LOCK(&lock);
     for (GTreeNode *entry = members ? g_tree_node_first(members) : NULL; entry;

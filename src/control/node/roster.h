@@ -24,5 +24,5 @@ typedef struct {
 /* The id of the best worker that is ready and not draining. None is ERROR_CAPACITY. */
 char *roster_place(const Demand *demand, GError **error);
 bool roster_could_place(const Demand *demand);
-/* The one that joined first, of those. */
+/* The one that joined first, of those; on one host, its own. Builds run there. */
 char *roster_choose_first(GError **error);

@@ -9,10 +9,6 @@ extern const Setting create_settings[];
 /* ERROR_QUOTA unless the organization may have `count` more sandboxes. Inside a transaction. */
 bool create_check_quota(const char *organization_id, int64_t count, GError **error);
 
-typedef struct {
-    const char *id, *organization_id, *user_id;
-    const SandboxSpec *spec; /* with its release, and any network policy in its normal form */
-} NewSandbox;
-
-/* Inserts the row and queues its create. Inside a transaction. */
-Operation *create_enqueue(const NewSandbox *sandbox, GError **error);
+/* Inserts the row and queues its create, inside a transaction. `draft` has the id, the owner and
+ * the spec, whose network policy is in its normal form; `options` has the release. */
+Operation *create_enqueue(Sandbox draft, const CreateOptions *options, GError **error);

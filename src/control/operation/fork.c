@@ -5,6 +5,7 @@
 #include "control/egress/credential.h"
 #include "control/egress/network.h"
 #include "control/egress/own_rules.h"
+#include "control/operation/checkpoint.h"
 #include "control/operation/create.h"
 #include "control/sandbox/snapshot.h"
 #include "store/store.h"
@@ -19,51 +20,44 @@ Operation *lifecycle_fork(const Sandbox *sandbox, const ForkSpec *spec, GError *
     g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
     if (!transaction || !create_check_quota(sandbox->organization_id, count, error))
         return NULL;
-    g_autofree char *snapshot_id = snapshot_insert_passing(sandbox, error);
-    if (!snapshot_id)
+    g_autofree char *snapshot_id = id_new(SNAPSHOT_PREFIX);
+    if (!snapshot_insert(sandbox, &(SnapshotSpec){snapshot_id, .is_passing = true}, error))
         return NULL;
-    json_t *children = json_array();
+    auto_json json_t *children = json_array();
     for (int64_t i = 0; i < count; i++) {
-        g_autofree char *id = id_new("sbx_");
+        g_autofree char *id = id_new(SANDBOX_PREFIX);
         json_array_append_new(children, json_string(id));
     }
-    json_t *params = json_pack(
-        "{s:o, s:s, s:o*, s:o*}", "children", children, "user_id", spec->user_id, "lifetime",
-        spec->lifetime ? json_integer(*spec->lifetime) : NULL, "hook", hook_to_json(spec->hook));
+    auto_json json_t *lifetime = spec->lifetime ? json_integer(*spec->lifetime) : NULL;
+    OperationParams params = {
+        .children = children, .lifetime = lifetime, .user_id = spec->user_id, .hook = spec->hook};
     g_autoptr(Operation) operation =
-        operation_enqueue(sandbox->id, VERB_FORK, params, snapshot_id, error);
+        operation_enqueue(sandbox->id, VERB_FORK, &params, snapshot_id, error);
     return operation && store_commit(transaction, error) ? g_steal_pointer(&operation) : NULL;
 }
 
 static bool enqueue_child(const Job *job, const char *id, json_t *env, GError **error)
 {
     const Sandbox *parent = job->sandbox;
-    IdlePolicy idle_policy = sandbox_idle_policy(parent);
     Release release = {
-        .template = parent->template,
+        .template = parent->spec.template,
         .digest = parent->template_digest,
         .snapshot_id = job->operation->snapshot_id,
         .env = env,
-        .auto_lifecycle = json_object_get(parent->row, "template_auto_lifecycle_json"),
-        .network_policy = network_template_default(parent),
+        .auto_lifecycle = parent->template_idle_policy,
+        .network_policy = parent->template_network_policy,
         .default_user = parent->default_user,
         .workdir = parent->workdir,
         .parent_id = parent->id,
         .node_id = parent->node_id,
     };
+    Sandbox child = {NULL, id, parent->organization_id, parent->user_id, parent->spec};
+    child.spec.name = child.spec.runtime = NULL;
     /* Enough for the first child to outlast the making of the last. */
-    Expiry expiry = expiry_of(parent);
-    expiry.lifetime = MAX(expiry.lifetime, EXPIRY_RENEWAL_MIN);
-    SandboxSpec spec = {.release = &release,
-                        .metadata = parent->metadata,
-                        .resources = parent->resources,
-                        .idle_policy = &idle_policy,
-                        .expiry = expiry,
-                        .hook = hook_from_json(json_object_get(job->operation->params, "hook")),
-                        .network_policy = json_object_get(parent->row, "network_policy_json")};
+    child.spec.expiry.lifetime = MAX(child.spec.expiry.lifetime, EXPIRY_RENEWAL_MIN);
     g_autoptr(Operation) create =
-        create_enqueue(&(NewSandbox){id, parent->organization_id, parent->user_id, &spec}, error);
-    const char *user_id = json_get_string(job->operation->params, "user_id");
+        create_enqueue(child, &(CreateOptions){&release, job->operation->params.hook}, error);
+    const char *user_id = job->operation->params.user_id;
     return create && credential_note_fork(parent, id, user_id, error) &&
            (g_strcmp0(user_id, parent->user_id) != 0 || own_rules_note_fork(parent->id, id, error));
 }
@@ -100,12 +94,12 @@ static json_t *await_child(json_t *child_id)
 
 static bool perform_fork(Job *job, GError **error)
 {
-    const json_t *children = json_object_get(job->operation->params, "children");
+    const json_t *children = job->operation->params.children;
     auto_json json_t *earlier = find_create(json_array_get(children, 0), error);
     if (!earlier)
         return false;
     if (json_object_size(earlier) == 0) {
-        if (!snapshot_take(job, error))
+        if (!checkpoint_take(job, error))
             return false;
         crash_point("fork-saved");
         if (!enqueue_children(job, children, error))
@@ -114,7 +108,8 @@ static bool perform_fork(Job *job, GError **error)
     }
 
     json_t *results = json_array();
-    json_object_set_new(job->notes, "results", results);
+    json_decref(job->result);
+    job->result = json_pack("{s:s, s:o}", "type", "fork", "results", results);
     bool has_child = false;
     for (size_t i = 0; i < json_array_size(children); i++) {
         json_t *result = await_child(json_array_get(children, i));
@@ -128,15 +123,13 @@ static bool perform_fork(Job *job, GError **error)
 
 static bool record_fork(Job *job, G_GNUC_UNUSED bool has_succeeded, GError **error)
 {
-    const json_t *lifetime = json_object_get(job->operation->params, "lifetime");
-    const json_t *children = json_object_get(job->operation->params, "children");
+    const json_t *lifetime = job->operation->params.lifetime;
+    const json_t *children = job->operation->params.children;
     for (size_t i = 0; lifetime && i < json_array_size(children); i++)
         if (!expiry_set(json_string_value(json_array_get(children, i)),
                         json_integer_value(lifetime), error))
             return false;
-    json_decref(job->result);
-    job->result =
-        json_pack("{s:s, s:O*}", "type", "fork", "results", json_object_get(job->notes, "results"));
+    json_object_del(job->result, "state"); /* it is no one sandbox's result */
     return true;
 }
 

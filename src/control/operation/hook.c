@@ -11,16 +11,6 @@ static const struct {
     {E2B_HOOK_UPDATE, e2b_on_update},
 };
 
-json_t *hook_to_json(Hook hook)
-{
-    return hook.name ? json_pack("{s:s, s:O*}", "name", hook.name, "data", hook.data) : NULL;
-}
-
-Hook hook_from_json(const json_t *json)
-{
-    return (Hook){json_get_string(json, "name"), json_object_get(json, "data")};
-}
-
 bool hook_run(Hook hook, const char *sandbox_id, GError **error)
 {
     for (size_t i = 0; i < G_N_ELEMENTS(hooks); i++)

@@ -3,15 +3,7 @@
  * another process may finish it. */
 #pragma once
 
-#include "base/json.h"
+#include "control/operation/operation.h"
 
-/* All zeros: none. */
-typedef struct {
-    const char *name; /* in hook.c's table */
-    json_t *data;     /* or NULL */
-} Hook;
-
-/* NULL for none. */
-json_t *hook_to_json(Hook hook);
-Hook hook_from_json(const json_t *json);
+/* Its name is in hook.c's table. */
 bool hook_run(Hook hook, const char *sandbox_id, GError **error);

@@ -11,10 +11,12 @@
 
 typedef struct {
     Operation *operation;
-    Sandbox *sandbox; /* as it was at the claim; locked and fresh while recording */
-    json_t *status;   /* the worker's last Status, if the state may have changed */
-    json_t *result;   /* the kind may add and replace members */
-    json_t *notes;    /* an object for `perform` to leave things in for `record` */
+    Sandbox *sandbox;      /* as it was at the claim; locked and fresh while recording */
+    SandboxStatus *status; /* the worker's last, if the state may have changed */
+    json_t *result;        /* the kind may add and replace members */
+    /* What `perform` leaves for `record`. */
+    SnapshotStatus *snapshot;
+    bool is_archived;
 } Job;
 
 typedef struct {
@@ -26,9 +28,7 @@ typedef struct {
 extern const JobKind create_job, update_job, delete_job, transition_job, checkpoint_job,
     rollback_job, fork_job;
 
-/* Calls a method that answers with a Status, and keeps that. Takes `params`, an object or NULL,
- * and adds sandbox_id. */
-bool job_call(Job *job, const char *method, json_t *params, GError **error);
-
-/* False only if the store failed, and the operation is still to be done. */
-bool job_run(Operation *operation, GError **error);
+/* Calls a method that answers with a SandboxStatus, and keeps that. Fills in the sandbox's id. */
+bool job_call(Job *job, const char *method, SandboxCall call, GError **error);
+/* Takes one that is encoded. */
+void job_set_status(Job *job, json_t *status);

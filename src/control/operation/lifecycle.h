@@ -2,27 +2,19 @@
  * operation, inside the caller's transaction if there is one. None waits. */
 #pragma once
 
-#include "control/operation/hook.h"
 #include "control/operation/operation.h"
-#include "control/sandbox/expiry.h"
+#include "control/sandbox/clocks.h"
 #include "control/template/template.h"
 
 typedef struct {
-    const char *template; /* a reference or a snapshot's id; a miss fails the operation */
-    /* The rest is optional. */
-    const Release *release; /* one that is at hand, in place of `template` */
-    const char *runtime;    /* its full name */
-    const char *name;
-    json_t *env, *metadata;
-    Shape resources;
-    const IdlePolicy *idle_policy;
-    json_t *network_policy; /* as a client wrote it */
-    Expiry expiry;          /* its forks get the same, afresh */
+    const Release *release; /* one that is at hand, in place of the spec's template */
     Hook hook;              /* runs as the row is made */
-} SandboxSpec;
+} CreateOptions;
 
-/* A create that fails leaves no sandbox. */
-Operation *lifecycle_create(const Caller *caller, const SandboxSpec *spec, GError **error);
+/* A template that is not there fails the operation, and a create that fails leaves no sandbox.
+ * `options` may be NULL. */
+Operation *lifecycle_create(const Caller *caller, const SandboxSpec *spec,
+                            const CreateOptions *options, GError **error);
 
 /* For the verbs that need no more said: delete, and pause to kill. A wake may be answered with one
  * that is waiting already. */

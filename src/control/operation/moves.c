@@ -2,9 +2,11 @@
 
 #include "base/crash_point.h"
 #include "base/log.h"
+#include "control/egress/network.h"
 #include "control/node/archives.h"
 #include "control/node/node.h"
 #include "control/node/roster.h"
+#include "control/sandbox/placement.h"
 #include "rpc/cluster_methods.h"
 #include "store/store.h"
 
@@ -13,19 +15,9 @@ static bool is_at_rest(SandboxState state)
     return state == STATE_SUSPENDED || state == STATE_STOPPED;
 }
 
-static bool is_archived(const Sandbox *sandbox)
-{
-    return json_get_int(sandbox->row, "is_archived");
-}
-
 static bool is_waking(Verb verb)
 {
     return verb == VERB_WAKE || verb == VERB_RESUME || verb == VERB_RESTORE || verb == VERB_START;
-}
-
-bool moves_is_ours(const Operation *operation)
-{
-    return json_get_bool(operation->params, "is_move");
 }
 
 bool moves_revives(const Job *job)
@@ -36,17 +28,16 @@ bool moves_revives(const Job *job)
            (verb == VERB_RESTORE || verb == VERB_ROLLBACK);
 }
 
-char *moves_place(const Release *release, Shape resources, const char *runtime, GError **error)
+char *moves_place(const Release *release, const SandboxSpec *spec, GError **error)
 {
-    /* A fork's child and a build's sandbox have no row, and start from what only one node has. */
-    if (release->node_id && (!release->row || !nodes_are_remote()))
+    if (release->node_id && (release->kind == RELEASE_LOCAL || !nodes_are_remote()))
         return g_strdup(release->node_id);
     if (!nodes_are_remote())
-        return node_choose(error);
+        return roster_choose_first(error);
     g_autofree char *name = archives_name(release->snapshot_id, release->image);
     auto_json json_t *archive = release->snapshot_id ? archives_find(name, error) : json_object();
-    Demand demand = {name, archives_machine(archive), runtime,
-                     .memory_mib = shape_fill(resources, release->shape).memory_mib};
+    Demand demand = {name, archives_machine(archive), spec->runtime,
+                     .memory_mib = shape_fill(spec->resources, release->shape).memory_mib};
     return archive ? roster_place(&demand, error) : NULL;
 }
 
@@ -68,10 +59,7 @@ static bool store(Job *job, bool is_settled, GError **error)
     g_autofree char *id = archives_store(sandbox->node_id, name, sandbox->id, error);
     if (!id)
         return fail_prefix(error, "the sandbox is safe on its worker, but not in the bucket");
-    return store_run(SQL("UPDATE sandboxes SET archive_id = $2, is_archived = $3 WHERE id = $1",
-                         SQL_TEXT(sandbox->id), SQL_TEXT(id), SQL_INT(is_settled)),
-                     error) &&
-           reload(job, error);
+    return placement_set_archive(sandbox->id, id, is_settled, error) && reload(job, error);
 }
 
 /* `source` is an archive's or a snapshot's id. */
@@ -106,81 +94,70 @@ static bool assign(Job *job, const char *source, bool is_lost, GError **error)
     g_autofree char *target = archive ? roster_place(&demand, error) : NULL;
     g_autoptr(Transaction) transaction = target ? store_begin(STORE_DURABLE, error) : NULL;
     if (!transaction || !check_may_leave(sandbox->node_id, is_lost, error) ||
-        !store_run(SQL("UPDATE sandboxes SET node_id = $2, generation = generation + 1,"
-                       " arriving_from = $3, left_node_id = node_id WHERE id = $1",
-                       SQL_TEXT(sandbox->id), SQL_TEXT(target), SQL_TEXT(source)),
-                   error) ||
-        !store_commit(transaction, error))
+        !placement_assign(sandbox->id, target, source, error) || !store_commit(transaction, error))
         return false;
     log_info("%s: moves from %s to %s", sandbox->id, sandbox->node_id, target);
     crash_point("move-assigned");
     return reload(job, error);
 }
 
-void moves_evict(const json_t *row, const char *node_id)
+void moves_evict(const Sandbox *sandbox, const char *node_id)
 {
     /* If this fails, the node's next report brings another try. */
-    json_decref(node_call(node_id, WORKER_SANDBOX_EVICT,
-                          json_pack("{s:s, s:I}", "sandbox_id", json_get_string(row, "id"),
-                                    "generation", (json_int_t)json_get_int(row, "generation")),
-                          NULL));
+    node_tell(node_id, WORKER_SANDBOX_EVICT,
+              &(SandboxCall){sandbox->id, .generation = sandbox->placement.generation}, NULL);
 }
 
 static void evict_old_copy(const Sandbox *sandbox)
 {
-    const char *node_id = json_get_string(sandbox->row, "left_node_id");
-    if (node_id)
-        moves_evict(sandbox->row, node_id);
+    if (sandbox->placement.left_node_id)
+        moves_evict(sandbox, sandbox->placement.left_node_id);
 }
 
-static json_t *import_params(const Sandbox *sandbox, const char *source, GError **error)
+/* Returns the status. */
+static json_t *import(const Sandbox *sandbox, GError **error)
 {
-    auto_json json_t *archive = find_source(source, error);
-    json_t *params = archive ? archives_pave(sandbox->node_id, archive, error) : NULL;
-    json_t *policy = json_object_get(sandbox->row, "network_policy_json");
-    json_int_t revision = json_get_int(sandbox->row, "network_revision");
-    json_object_update_new(
-        params,
-        json_pack("{s:s, s:I, s:I, s:o*}", "sandbox_id", sandbox->id, "generation",
-                  (json_int_t)json_get_int(sandbox->row, "generation"), "vcpu",
-                  (json_int_t)sandbox->resources.vcpu, "network",
-                  policy ? json_pack("{s:O, s:I}", "policy", policy, "revision", revision) : NULL));
-    return params;
+    auto_json json_t *archive = find_source(sandbox->placement.arriving_from, error);
+    if (!archive || !archives_fetch_needs(sandbox->node_id, archive, error))
+        return NULL;
+    g_autofree char *image = archives_image(archive);
+    SandboxCall call = {sandbox->id,
+                        {.image = image},
+                        sandbox->spec,
+                        network_of(sandbox),
+                        .vcpu = sandbox->spec.resources.vcpu,
+                        .generation = sandbox->placement.generation,
+                        .archive_id = json_get_string(archive, "id")};
+    auto_json json_t *params = sandbox_call_encode(&call);
+    RpcRequest request = {WORKER_SANDBOX_IMPORT, params, deadline_in(ARCHIVE_TIMEOUT)};
+    return node_request(sandbox->node_id, &request, error);
 }
 
 static bool arrive(Job *job, GError **error)
 {
     const Sandbox *sandbox = job->sandbox;
-    const char *source = json_get_string(sandbox->row, "arriving_from");
-    if (!source)
+    if (!sandbox->placement.arriving_from)
         return true;
-    auto_json json_t *params = import_params(sandbox, source, error);
-    RpcRequest request = {WORKER_SANDBOX_IMPORT, params, deadline_in(ARCHIVE_TIMEOUT)};
-    auto_json json_t *status = params ? node_request(sandbox->node_id, &request, error) : NULL;
+    auto_json json_t *status = import(sandbox, error);
     if (!status)
         return false;
     crash_point("move-imported");
     evict_old_copy(sandbox);
-    if (!store_run(SQL("UPDATE sandboxes SET arriving_from = NULL, left_node_id = NULL"
-                       " WHERE id = $1",
-                       SQL_TEXT(sandbox->id)),
-                   error))
+    if (!placement_finish_arrival(sandbox->id, error))
         return false;
-    if (sandbox->settled == STATE_FAILED) {
-        json_decref(job->status);
-        job->status = g_steal_pointer(&status);
-    }
+    if (sandbox->settled == STATE_FAILED)
+        job_set_status(job, g_steal_pointer(&status));
     return reload(job, error);
 }
 
 /* What a sandbox that its worker does not have is to come back from. */
 static const char *choose_source(const Job *job, GError **error)
 {
-    const char *source = json_get_string(job->sandbox->row, "archive_id");
+    const char *source = job->sandbox->placement.archive_id;
     /* The owner's word counts also if the loss is yet to be recorded. */
-    if (job->operation->verb == VERB_ROLLBACK && !is_archived(job->sandbox))
+    if (job->operation->verb == VERB_ROLLBACK && !job->sandbox->placement.is_archived)
         return job->operation->snapshot_id;
-    if (source && (is_archived(job->sandbox) || moves_revives(job)))
+    if (source && (job->sandbox->placement.is_archived || moves_revives(job)))
         return source;
     error_set(error, ERROR_PRECONDITION, "the sandbox's worker is lost%s",
               moves_revives(job) ? ", and it was never suspended or stopped" : "");
@@ -198,22 +175,19 @@ static bool leave_lost(Job *job, GError **error)
 static bool change_source(Job *job, GError **error)
 {
     const char *source = choose_source(job, error);
-    return source &&
-           store_run(SQL("UPDATE sandboxes SET arriving_from = $2, generation = generation + 1"
-                         " WHERE id = $1",
-                         SQL_TEXT(job->sandbox->id), SQL_TEXT(source)),
-                     error) &&
-           reload(job, error);
+    return source && placement_assign(job->sandbox->id, NULL, source, error) && reload(job, error);
 }
 
 /* A try that was cut short may have woken it, which only its worker knows. */
 static bool leave(Job *job, GError **error)
 {
-    auto_json json_t *status = sandbox_call(job->sandbox, WORKER_SANDBOX_STATUS, error);
-    if (status && state_from_name(json_get_string(status, "state")) != job->sandbox->settled)
+    g_autoptr(SandboxStatus) status =
+        codec_new(&sandbox_status_codec, node_ask(job->sandbox->node_id, WORKER_SANDBOX_STATUS,
+                                                  &(SandboxCall){job->sandbox->id}, error));
+    if (status && status->state != job->sandbox->settled)
         return fail(error, ERROR_CONFLICT, "the sandbox is no longer at rest");
-    return status && (is_archived(job->sandbox) || store(job, true, error)) &&
-           assign(job, json_get_string(job->sandbox->row, "archive_id"), false, error);
+    return status && (job->sandbox->placement.is_archived || store(job, true, error)) &&
+           assign(job, job->sandbox->placement.archive_id, false, error);
 }
 
 /* A wake that cannot leave a draining worker is better done there than not at all. */
@@ -223,13 +197,13 @@ static bool settle_place(Job *job, GError **error)
     bool is_draining = roster_is_draining(job->sandbox->node_id);
     if (node_is_lost(job->sandbox->node_id))
         return leave_lost(job, error);
-    if (json_object_get(job->sandbox->row, "arriving_from"))
+    if (job->sandbox->placement.arriving_from)
         return !moves_revives(job) || change_source(job, error);
     if (!is_at_rest(job->sandbox->settled))
         return true;
-    if (operation->verb == VERB_UPDATE && moves_is_ours(operation))
+    if (operation->verb == VERB_UPDATE && operation->params.is_move)
         return is_draining ? leave(job, error)
-                           : is_archived(job->sandbox) || store(job, true, error);
+                           : job->sandbox->placement.is_archived || store(job, true, error);
     if (is_draining && is_waking(operation->verb))
         leave(job, NULL);
     return true;
@@ -240,8 +214,7 @@ static bool deliver_source(const Job *job, GError **error)
     const Operation *operation = job->operation;
     if (operation->verb != VERB_CREATE && operation->verb != VERB_ROLLBACK)
         return true;
-    g_autofree char *name =
-        archives_name(operation->snapshot_id, json_get_string(operation->params, "image"));
+    g_autofree char *name = archives_name(operation->snapshot_id, operation->params.source.image);
     return !name || archives_deliver(job->sandbox->node_id, name, error);
 }
 
@@ -266,7 +239,7 @@ static bool store_outcome(Job *job, GError **error)
         g_autofree char *id = archives_store(sandbox->node_id, name, sandbox->id, error);
         return id != NULL;
     }
-    SandboxState state = state_from_name(json_get_string(job->status, "state"));
+    SandboxState state = job->status ? job->status->state : STATE_NONE;
     if (!is_at_rest(state))
         return true;
     /* A build stops its sandbox at each step. */
@@ -274,10 +247,10 @@ static bool store_outcome(Job *job, GError **error)
         store_row(SQL("SELECT id FROM builds WHERE sandbox_id = $1", SQL_TEXT(sandbox->id)), error);
     if (!build || json_object_size(build) > 0)
         return build != NULL;
-    bool is_unchanged =
-        is_archived(sandbox) && state == sandbox->settled && operation->verb != VERB_ROLLBACK;
-    return (is_unchanged || store(job, false, error)) &&
-           json_object_set(job->notes, "is_archived", json_true()) == 0;
+    bool is_unchanged = sandbox->placement.is_archived && state == sandbox->settled &&
+                        operation->verb != VERB_ROLLBACK;
+    job->is_archived = is_unchanged || store(job, false, error);
+    return job->is_archived;
 }
 
 bool moves_perform(Job *job, const JobKind *kind, GError **error)
@@ -292,10 +265,7 @@ bool moves_perform(Job *job, const JobKind *kind, GError **error)
 
 bool moves_record(const Job *job, GError **error)
 {
-    return !json_get_bool(job->notes, "is_archived") ||
-           store_run(SQL("UPDATE sandboxes SET is_archived = 1 WHERE id = $1",
-                         SQL_TEXT(job->sandbox->id)),
-                     error);
+    return !job->is_archived || placement_set_archive(job->sandbox->id, NULL, true, error);
 }
 
 static bool enqueue_if_idle(const char *sandbox_id, const Sandbox *seen, const Verb *verbs,
@@ -309,7 +279,7 @@ static bool enqueue_if_idle(const char *sandbox_id, const Sandbox *seen, const V
         return pending != NULL;
     for (const Verb *verb = verbs; *verb; verb++) {
         g_autoptr(Operation) operation =
-            operation_enqueue(sandbox_id, *verb, json_pack("{s:b}", "is_move", true), NULL, error);
+            operation_enqueue(sandbox_id, *verb, &(OperationParams){.is_move = true}, NULL, error);
         if (!operation)
             return false;
     }
@@ -328,9 +298,8 @@ bool moves_enqueue(const char *sandbox_id, const char *node_id, bool *ret_is_que
     g_autoptr(Sandbox) sandbox = sandbox_load(sandbox_id, error);
     if (!sandbox || sandbox->settled > STATE_STOPPED || !g_str_equal(sandbox->node_id, node_id))
         return sandbox != NULL;
-    auto_json json_t *description =
-        node_call(node_id, WORKER_ARCHIVE_DESCRIBE,
-                  json_pack("{s:s+}", "name", "sandboxes/", sandbox_id), NULL);
+    g_autofree char *name = g_strconcat("sandboxes/", sandbox_id, NULL);
+    auto_json json_t *description = archives_describe(node_id, name, NULL);
     Demand demand = {.machine = json_get_string(description, "machine"), .not_on = node_id};
     return !roster_could_place(&demand) ||
            enqueue_if_idle(sandbox_id, sandbox, move_verbs[sandbox->settled], ret_is_queued, error);

@@ -12,10 +12,8 @@
 #include "control/operation/job.h"
 #include "control/template/template.h"
 
-#define REASON_WORKER_LOST "worker_lost"
-
 /* The worker for a new sandbox, on one host too. */
-char *moves_place(const Release *release, Shape resources, const char *runtime, GError **error);
+char *moves_place(const Release *release, const SandboxSpec *spec, GError **error);
 
 /* True if the job is to bring back a sandbox that has failed with its worker. */
 bool moves_revives(const Job *job);
@@ -28,8 +26,6 @@ bool moves_record(const Job *job, GError **error);
 bool moves_enqueue(const char *sandbox_id, const char *node_id, bool *ret_is_queued,
                    GError **error);
 bool moves_enqueue_store(const char *sandbox_id, GError **error);
-/* True for the operations that those two queue. */
-bool moves_is_ours(const Operation *operation);
 
 /* Has the node delete its copy, if that is older than the generation in the sandbox's row. */
-void moves_evict(const json_t *row, const char *node_id);
+void moves_evict(const Sandbox *sandbox, const char *node_id);

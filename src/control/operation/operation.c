@@ -9,38 +9,32 @@
 #define PENDING_MAX 64              /* for each sandbox */
 #define LIST_MAX 256
 
-/* Takes `row`; NULL gives NULL. */
-static Operation *operation_from_row(json_t *row)
-{
-    if (!row)
-        return NULL;
-    Operation operation = {
-        .row = row,
-        .id = json_get_string(row, "id"),
-        .sandbox_id = json_get_string(row, "sandbox_id"),
-        .position = json_get_int(row, "position"),
-        .verb = verb_from_name(json_get_string(row, "verb")),
-        .state = json_get_string(row, "state"),
-        .snapshot_id = json_get_string(row, "snapshot_id"),
-        .params = json_object_get(row, "params_json"),
-        .events = json_object_get(row, "events_json"),
-        .result = json_object_get(row, "result_json"),
-        .error = json_object_get(row, "error_json"),
-        .phases = json_object_get(row, "phases_json"),
-        .created_at = json_get_int(row, "created_at"),
-        .started_at = json_get_int(row, "started_at"),
-        .completed_at = json_get_int(row, "completed_at"),
-        .updated_at = json_get_int(row, "updated_at"),
-    };
-    return g_memdup2(&operation, sizeof operation);
-}
+static const Codec hook_codec = CODEC(Hook, FIELD(Hook, name), FIELD(Hook, data));
+
+typedef OperationParams Params;
+static const Codec params_codec = CODEC(
+    Params, FIELD_NESTED(Params, source, NULL, &source_codec),
+    FIELD_NESTED(Params, spec, NULL, &sandbox_spec_codec), FIELD_AS(Params, refusal, "error"),
+    FIELD(Params, network_policy), FIELD(Params, metadata),
+    FIELD_AS(Params, idle_policy, "auto_lifecycle"), FIELD(Params, vcpu), FIELD(Params, children),
+    FIELD(Params, lifetime), FIELD(Params, user_id),
+    FIELD_NESTED(Params, hook, "hook", &hook_codec), FIELD_AS(Params, is_disk_only, "disk_only"),
+    FIELD(Params, restarts), FIELD(Params, reason),
+    FIELD_OF(Params, target, "target", &field_state), FIELD(Params, is_move));
+
+static const Codec row_codec = CODEC(
+    Operation, FIELD(Operation, id), FIELD(Operation, organization_id),
+    FIELD(Operation, sandbox_id), FIELD(Operation, position),
+    FIELD_OF(Operation, verb, "verb", &field_verb), FIELD(Operation, state),
+    FIELD(Operation, snapshot_id), FIELD_NESTED(Operation, params, "params_json", &params_codec),
+    FIELD_AS(Operation, events, "events_json"), FIELD_AS(Operation, result, "result_json"),
+    FIELD_AS(Operation, error, "error_json"), FIELD_AS(Operation, phases, "phases_json"),
+    FIELD(Operation, created_at), FIELD(Operation, started_at), FIELD(Operation, completed_at),
+    FIELD(Operation, updated_at));
 
 void operation_free(Operation *operation)
 {
-    if (!operation)
-        return;
-    json_decref(operation->row);
-    g_free(operation);
+    codec_free(operation);
 }
 
 static json_t *event_new(const char *type, int64_t time, const char *message)
@@ -52,7 +46,7 @@ static json_t *event_new(const char *type, int64_t time, const char *message)
 static void notify_change(const Operation *operation)
 {
     store_notify(TOPIC_SANDBOX, operation->sandbox_id);
-    store_notify(TOPIC_SANDBOXES, json_get_string(operation->row, "organization_id"));
+    store_notify(TOPIC_SANDBOXES, operation->organization_id);
 }
 
 /* A delete always has room, unless one is waiting already. */
@@ -72,37 +66,32 @@ static bool check_room(const char *sandbox_id, Verb verb, GError **error)
 static Operation *insert(const char *sandbox_id, Verb verb, const json_t *params,
                          const char *snapshot_id, GError **error)
 {
-    /* With `coalesce`, PostgreSQL cannot prefer an index of the live ones that it thinks empty. */
-    auto_json json_t *sandbox =
-        store_find("sandbox",
-                   SQL("UPDATE sandboxes SET operation_count = operation_count + 1"
-                       " WHERE id = $1 AND coalesce(deleted_at, 0) = 0"
-                       " RETURNING organization_id, operation_count",
-                       SQL_TEXT(sandbox_id)),
-                   error);
+    auto_json json_t *sandbox = sandbox_count_operation(sandbox_id, error);
     int64_t position = json_get_int(sandbox, "operation_count");
     if (!sandbox || (position > PENDING_MAX && !check_room(sandbox_id, verb, error)))
         return NULL;
     int64_t now = clock_now();
     g_autofree char *id = id_new("op_");
     auto_json json_t *events = json_pack("[o]", event_new("created", now, NULL));
-    return operation_from_row(store_row(
-        SQL("INSERT INTO operations (id, organization_id, sandbox_id, position, verb, state,"
-            " snapshot_id, params_json, events_json, created_at, updated_at)"
-            " VALUES ($1, $2, $3, $4, $5, 'queued', $6, $7, $8, $9, $9) RETURNING *",
-            SQL_TEXT(id), SQL_TEXT(json_get_string(sandbox, "organization_id")),
-            SQL_TEXT(sandbox_id), SQL_INT(position), SQL_TEXT(verb_name(verb)),
-            SQL_TEXT(snapshot_id), SQL_JSON(params), SQL_JSON(events), SQL_INT(now)),
-        error));
+    return codec_new(
+        &row_codec,
+        store_row(
+            SQL("INSERT INTO operations (id, organization_id, sandbox_id, position, verb, state,"
+                " snapshot_id, params_json, events_json, created_at, updated_at)"
+                " VALUES ($1, $2, $3, $4, $5, 'queued', $6, $7, $8, $9, $9) RETURNING *",
+                SQL_TEXT(id), SQL_TEXT(json_get_string(sandbox, "organization_id")),
+                SQL_TEXT(sandbox_id), SQL_INT(position), SQL_TEXT(verb_name(verb)),
+                SQL_TEXT(snapshot_id), SQL_JSON(params), SQL_JSON(events), SQL_INT(now)),
+            error));
 }
 
-Operation *operation_enqueue(const char *sandbox_id, Verb verb, json_t *params,
+Operation *operation_enqueue(const char *sandbox_id, Verb verb, const OperationParams *params,
                              const char *snapshot_id, GError **error)
 {
-    auto_json json_t *taken_params = params;
+    auto_json json_t *encoded = params ? codec_encode(&params_codec, params) : NULL;
     g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
     g_autoptr(Operation) operation =
-        transaction ? insert(sandbox_id, verb, taken_params, snapshot_id, error) : NULL;
+        transaction ? insert(sandbox_id, verb, encoded, snapshot_id, error) : NULL;
     if (!operation)
         return NULL;
     store_notify(TOPIC_QUEUED, sandbox_id);
@@ -116,7 +105,8 @@ Operation *operation_get(const Caller *caller, const char *id, GError **error)
         error_set(error, ERROR_INVALID, "an operation's id is `op_` and a UUID");
         return NULL;
     }
-    return operation_from_row(
+    return codec_new(
+        &row_codec,
         store_find("operation",
                    SQL("SELECT * FROM operations WHERE id = $1 AND organization_id = $2",
                        SQL_TEXT(id), SQL_TEXT(caller->organization_id)),
@@ -125,13 +115,7 @@ Operation *operation_get(const Caller *caller, const char *id, GError **error)
 
 static GPtrArray *list(Sql sql, GError **error)
 {
-    auto_json json_t *rows = store_rows(sql, error);
-    if (!rows)
-        return NULL;
-    GPtrArray *operations = g_ptr_array_new_with_free_func((GDestroyNotify)operation_free);
-    for (size_t i = 0; i < json_array_size(rows); i++)
-        g_ptr_array_add(operations, operation_from_row(json_incref(json_array_get(rows, i))));
-    return operations;
+    return codec_list(&row_codec, store_rows(sql, error));
 }
 
 GPtrArray *operation_list_from(const char *sandbox_id, int64_t position, GError **error)
@@ -166,8 +150,10 @@ Operation *operation_wait(const char *id, Deadline deadline, GError **error)
     if (!completion)
         return NULL;
     for (bool may_wait = true;; may_wait = subscription_wait(completion, deadline)) {
-        g_autoptr(Operation) operation = operation_from_row(store_find(
-            "operation", SQL("SELECT * FROM operations WHERE id = $1", SQL_TEXT(id)), error));
+        g_autoptr(Operation) operation = codec_new(
+            &row_codec,
+            store_find("operation", SQL("SELECT * FROM operations WHERE id = $1", SQL_TEXT(id)),
+                       error));
         if (!operation || operation->completed_at || !may_wait)
             return g_steal_pointer(&operation);
     }

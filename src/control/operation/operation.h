@@ -1,4 +1,13 @@
-/* Operations: rows that say what is to happen to a sandbox. runner.h carries them out. */
+/* Operations: rows that say what is to happen to a sandbox. runner.h carries them out.
+ *
+ *   queued -> running -> succeeded, failed or canceled
+ *
+ * - A sandbox's operations have consecutive positions, and run one at a time in that order. So
+ *   those that are complete come first, and the next one gives the state that clients see.
+ * - The row is durable before the client hears of it. After a crash, one that was running is run
+ *   again from its start.
+ * - It completes in the transaction that stores its outcome in the sandbox's row.
+ * - The snapshot that it names is not collected until then. */
 #pragma once
 
 #include "base/clock.h"
@@ -8,15 +17,44 @@
 /* On the bus, by sandbox id: it has a new operation. */
 #define TOPIC_QUEUED "queued"
 
+/* A hook of hook.h, by its name. All zeros: none. */
+typedef struct {
+    const char *name;
+    json_t *data; /* or NULL */
+} Hook;
+
+/* What a verb needs besides its sandbox. It is stored as it is, so it never holds a secret. */
+typedef struct {
+    /* create */
+    Source source;
+    SandboxSpec spec;
+    json_t *refusal; /* why it must fail, as error_to_json */
+    /* update: what is NULL or 0 stays as it is */
+    json_t *network_policy, *metadata, *idle_policy;
+    int64_t vcpu;
+    /* fork */
+    json_t *children; /* their ids */
+    json_t *lifetime; /* in place of the parent's, or NULL */
+    /* update and fork */
+    const char *user_id; /* who asked */
+    Hook hook;
+    bool is_disk_only; /* checkpoint */
+    bool restarts;     /* rollback */
+    /* For one that no client asked for. */
+    const char *reason;  /* idleness or memory pressure */
+    SandboxState target; /* that an idle step leads to */
+    bool is_move;        /* see moves.h */
+} OperationParams;
+
 /* A copy of its row, which owns what the members point to. */
 typedef struct {
     json_t *row;
-    const char *id, *sandbox_id;
+    const char *id, *organization_id, *sandbox_id;
     int64_t position; /* among the sandbox's, from 1 */
     Verb verb;
     const char *state;       /* queued, running, succeeded, failed or canceled */
     const char *snapshot_id; /* or NULL. It is not collected before the operation is complete. */
-    json_t *params;          /* never a secret */
+    OperationParams params;  /* all zeros once it is complete */
     json_t *events;          /* [{type, at, [message]}] */
     json_t *result;          /* once it has succeeded */
     json_t *error;           /* once it has failed or been canceled; as error_to_json */
@@ -27,9 +65,9 @@ typedef struct {
 void operation_free(Operation *operation);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Operation, operation_free)
 
-/* Puts it behind the sandbox's others, durably unless the caller's transaction is lazy. Takes
- * `params`; that and `snapshot_id` may be NULL. A deleted sandbox is ERROR_NOT_FOUND. */
-Operation *operation_enqueue(const char *sandbox_id, Verb verb, json_t *params,
+/* Puts it behind the sandbox's others, durably unless the caller's transaction is lazy.
+ * `params` and `snapshot_id` may be NULL. A deleted sandbox is ERROR_NOT_FOUND. */
+Operation *operation_enqueue(const char *sandbox_id, Verb verb, const OperationParams *params,
                              const char *snapshot_id, GError **error);
 
 /* For a client: a malformed id is ERROR_INVALID; a foreign one, ERROR_NOT_FOUND. */

@@ -44,7 +44,7 @@ static bool look(const Deletion *deletion)
     g_autoptr(Sandbox) sandbox =
         ahead && may_end_vmm(ahead) ? sandbox_load(deletion->sandbox_id, NULL) : NULL;
     if (sandbox)
-        json_decref(sandbox_call(sandbox, WORKER_SANDBOX_END_VMM, NULL));
+        node_tell(sandbox->node_id, WORKER_SANDBOX_END_VMM, &(SandboxCall){sandbox->id}, NULL);
     return ahead != NULL;
 }
 

@@ -1,10 +1,7 @@
 /* Keeping the store true to the workers, whose word wins while no operation is in flight. */
 #pragma once
 
-#include "control/node/node.h"
 #include "model/state.h"
-
-extern const NodeWatcher reconcile_watcher;
 
 /* For the runner. A report may be stale, so it is only a reason to ask:
  *

@@ -2,7 +2,7 @@
 
 #include "base/cleanup.h"
 #include "base/log.h"
-#include "control/operation/job.h"
+#include "control/operation/job_run.h"
 #include "control/operation/reconcile.h"
 #include "store/bus.h"
 #include "store/claim.h"

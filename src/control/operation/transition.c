@@ -42,8 +42,8 @@ Operation *lifecycle_act(const Sandbox *sandbox, Verb verb, GError **error)
 static bool perform_transition(Job *job, GError **error)
 {
     /* What was last stored of a lost sandbox may be only its disk. */
-    return job_call(job, methods[moves_revives(job) ? VERB_START : job->operation->verb], NULL,
-                    error);
+    return job_call(job, methods[moves_revives(job) ? VERB_START : job->operation->verb],
+                    (SandboxCall){0}, error);
 }
 
 const JobKind transition_job = {perform_transition};
@@ -51,13 +51,12 @@ const JobKind transition_job = {perform_transition};
 static bool perform_delete(Job *job, GError **error)
 {
     g_autoptr(GError) cause = NULL;
-    auto_json json_t *reply = sandbox_call(job->sandbox, WORKER_SANDBOX_DELETE, &cause);
-    if (!reply && !error_is(cause, ERROR_NOT_FOUND)) {
-        g_propagate_error(error, g_steal_pointer(&cause));
-        return false;
-    }
-    job->status = json_pack("{s:s}", "state", state_name(STATE_DELETED));
-    return true;
+    if (node_tell(job->sandbox->node_id, WORKER_SANDBOX_DELETE, &(SandboxCall){job->sandbox->id},
+                  &cause) ||
+        error_is(cause, ERROR_NOT_FOUND))
+        return true;
+    g_propagate_error(error, g_steal_pointer(&cause));
+    return false;
 }
 
 const JobKind delete_job = {perform_delete};

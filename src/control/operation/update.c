@@ -1,18 +1,14 @@
 /* Changing a sandbox's metadata, CPU quota and policies. */
+#include "control/egress/credential.h"
 #include "control/egress/network.h"
+#include "control/egress/own_rules.h"
+#include "control/egress/trust.h"
 #include "control/node/node.h"
+#include "control/operation/hook.h"
 #include "control/operation/job.h"
 #include "control/operation/lifecycle.h"
+#include "rpc/egress_methods.h"
 #include "store/store.h"
-
-IdlePolicy lifecycle_inherited_idle_policy(const Sandbox *sandbox)
-{
-    IdlePolicy policy = idle_policy_default();
-    json_t *inherited = json_object_get(sandbox->row, "template_auto_lifecycle_json");
-    if (inherited)
-        idle_policy_parse(inherited, &policy, NULL);
-    return policy;
-}
 
 static bool check_resources(const Sandbox *sandbox, Shape resources, GError **error)
 {
@@ -28,47 +24,70 @@ Operation *lifecycle_update(const Sandbox *sandbox, const SandboxChange *change,
     if (!fields_check_metadata(change->metadata, error) ||
         !check_resources(sandbox, change->resources, error))
         return NULL;
-    json_t *params = json_pack(
-        "{s:O*, s:O*, s:I, s:o*, s:o*, s:s*}", "network_policy", change->network_policy, "metadata",
-        change->metadata, "vcpu", (json_int_t)change->resources.vcpu, "auto_lifecycle",
-        change->idle_policy ? idle_policy_to_json(change->idle_policy) : NULL, "hook",
-        hook_to_json(change->hook), "user_id", change->user_id);
-    return operation_enqueue(sandbox->id, VERB_UPDATE, params, NULL, error);
+    auto_json json_t *idle_policy =
+        change->idle_policy ? idle_policy_to_json(change->idle_policy) : NULL;
+    OperationParams params = {.network_policy = change->network_policy,
+                              .metadata = change->metadata,
+                              .idle_policy = idle_policy,
+                              .vcpu = change->resources.vcpu,
+                              .user_id = change->user_id,
+                              .hook = change->hook};
+    return operation_enqueue(sandbox->id, VERB_UPDATE, &params, NULL, error);
 }
 
-static bool set_cpu(Job *job, GError **error)
+/* Its number is a time, so that it still rises for a worker after the database was restored. */
+static PolicyRevision next_revision(const Job *job)
 {
-    json_int_t vcpu = json_get_int(job->operation->params, "vcpu");
-    if (!vcpu)
-        return true;
-    auto_json json_t *status =
-        node_call(job->sandbox->node_id, WORKER_SANDBOX_SET_CPU,
-                  json_pack("{s:s, s:I}", "sandbox_id", job->sandbox->id, "vcpu", vcpu), error);
-    return status != NULL;
+    return (PolicyRevision){job->operation->params.network_policy,
+                            MAX(job->operation->created_at, job->sandbox->network_revision + 1)};
 }
 
 /* The network last: once the worker has a policy, the store must get it too. */
 static bool perform_update(Job *job, GError **error)
 {
-    return set_cpu(job, error) && network_perform_update(job, error);
+    const Sandbox *sandbox = job->sandbox;
+    SandboxCall call = {sandbox->id, .vcpu = job->operation->params.vcpu,
+                        .network = next_revision(job)};
+    if (call.vcpu && !node_tell(sandbox->node_id, WORKER_SANDBOX_SET_CPU, &call, error))
+        return false;
+    if (!call.network.policy)
+        return true;
+    if (!node_tell(sandbox->node_id, WORKER_SANDBOX_SET_NETWORK, &call, error))
+        return false;
+    /* After that, so that a guest cannot put off a policy by not answering. */
+    if (sandbox->settled == STATE_RUNNING)
+        trust_offer(sandbox, call.network.policy);
+    return true;
+}
+
+static bool record_network(const Job *job, GError **error)
+{
+    json_t *policy = job->operation->params.network_policy;
+    if (!policy)
+        return true;
+    const Sandbox *sandbox = job->sandbox;
+    g_autoptr(NetworkPolicy) before = network_policy_of(sandbox, error);
+    g_autoptr(NetworkPolicy) after = before ? network_policy_from_json(policy, NULL, error) : NULL;
+    return after && credential_note_policy(sandbox->id, before, after, error) &&
+           own_rules_note_update(sandbox->id, before, after,
+                                 g_strcmp0(job->operation->params.user_id, sandbox->user_id) == 0,
+                                 error) &&
+           sandbox_set_network(sandbox->id, next_revision(job), error);
 }
 
 static bool record_update(Job *job, bool has_succeeded, GError **error)
 {
-    const json_t *params = job->operation->params;
-    auto_json json_t *resources = shape_to_json(
-        shape_fill((Shape){.vcpu = json_get_int(params, "vcpu")}, job->sandbox->resources));
     if (!has_succeeded)
         return true;
-    return network_record_update(job, error) &&
-           hook_run(hook_from_json(json_object_get(params, "hook")), job->sandbox->id, error) &&
-           store_run(SQL("UPDATE sandboxes SET metadata_json = coalesce($2, metadata_json),"
-                         " auto_lifecycle_json = coalesce($3, auto_lifecycle_json),"
-                         " resources_json = $4, idle_check_at = $5, updated_at = $5 WHERE id = $1",
-                         SQL_TEXT(job->sandbox->id), SQL_JSON(json_object_get(params, "metadata")),
-                         SQL_JSON(json_object_get(params, "auto_lifecycle")), SQL_JSON(resources),
-                         SQL_INT(clock_now())),
-                     error);
+    const OperationParams *params = &job->operation->params;
+    Sandbox *sandbox = job->sandbox;
+    SandboxSpec *spec = &sandbox->spec;
+    spec->metadata = params->metadata ?: spec->metadata;
+    spec->resources.vcpu = params->vcpu ?: spec->resources.vcpu;
+    if (params->idle_policy)
+        idle_policy_parse(params->idle_policy, &sandbox->idle_policy, NULL);
+    return record_network(job, error) && hook_run(params->hook, sandbox->id, error) &&
+           sandbox_update(sandbox->id, spec, error);
 }
 
 const JobKind update_job = {perform_update, record_update};

@@ -1,8 +1,7 @@
 #include "control/sandbox/sandbox.h"
 
+#include "base/clock.h"
 #include "base/id.h"
-#include "control/node/node.h"
-#include "control/sandbox/expiry.h"
 #include "control/seal/seal.h"
 #include "control/tenancy/organization.h"
 #include "store/store.h"
@@ -12,49 +11,61 @@
     "SELECT s.*, (SELECT verb FROM operations WHERE sandbox_id = s.id AND completed_at IS NULL"    \
     " ORDER BY position LIMIT 1) AS pending_verb FROM sandboxes s"
 
+/* The columns after spec_json also serve rows that are older than it. */
+static const Codec row_codec =
+    CODEC(Sandbox, FIELD(Sandbox, id), FIELD(Sandbox, organization_id), FIELD(Sandbox, user_id),
+          FIELD_NESTED(Sandbox, spec, "spec_json", &sandbox_spec_codec),
+          FIELD_AS(Sandbox, spec.template, "template"), FIELD_AS(Sandbox, spec.name, "name"),
+          FIELD_AS(Sandbox, spec.metadata, "metadata_json"),
+          FIELD_NESTED(Sandbox, spec.resources, "resources_json", &shape_codec),
+          FIELD_AS(Sandbox, spec.network_policy, "network_policy_json"),
+          FIELD_AS(Sandbox, spec.expiry.lifetime, "lifetime"),
+          FIELD_OF(Sandbox, spec.expiry.target, "expiry_target", &field_state),
+          FIELD(Sandbox, env_sealed), FIELD(Sandbox, parent_id), FIELD(Sandbox, source_snapshot_id),
+          FIELD(Sandbox, template_digest), FIELD(Sandbox, default_user), FIELD(Sandbox, workdir),
+          FIELD_AS(Sandbox, template_idle_policy, "template_auto_lifecycle_json"),
+          FIELD_AS(Sandbox, template_network_policy, "template_network_policy_json"),
+          FIELD_OF(Sandbox, settled, "state", &field_state),
+          FIELD_OF(Sandbox, pending_verb, "pending_verb", &field_verb), FIELD(Sandbox, reason),
+          FIELD(Sandbox, operation_count), FIELD(Sandbox, network_revision),
+          FIELD(Sandbox, trusting_epoch), FIELD_AS(Sandbox, activity.access_at, "access_at"),
+          FIELD_AS(Sandbox, activity.command_started_at, "command_started_at"),
+          FIELD_AS(Sandbox, activity.command_at, "command_at"), FIELD(Sandbox, cpu_at),
+          FIELD(Sandbox, expires_at), FIELD(Sandbox, created_at), FIELD(Sandbox, updated_at),
+          FIELD(Sandbox, node_id), FIELD_AS(Sandbox, placement.generation, "generation"),
+          FIELD_AS(Sandbox, placement.archive_id, "archive_id"),
+          FIELD_AS(Sandbox, placement.is_archived, "is_archived"),
+          FIELD_AS(Sandbox, placement.arriving_from, "arriving_from"),
+          FIELD_AS(Sandbox, placement.left_node_id, "left_node_id"), FIELD(Sandbox, runtime),
+          FIELD(Sandbox, accelerator), FIELD_NESTED(Sandbox, shape, "shape_json", &shape_codec));
+
+/* Only what never changes, since the worker's copy is never brought up to date. */
+const Codec sandbox_provenance_codec =
+    CODEC(Sandbox, FIELD(Sandbox, id), FIELD(Sandbox, organization_id), FIELD(Sandbox, user_id),
+          FIELD_NESTED(Sandbox, spec, "spec", &sandbox_spec_codec), FIELD(Sandbox, env_sealed),
+          FIELD(Sandbox, parent_id), FIELD(Sandbox, template_digest), FIELD(Sandbox, default_user),
+          FIELD(Sandbox, workdir));
+
 /* Takes `row`; NULL gives NULL. */
 static Sandbox *sandbox_from_row(json_t *row)
 {
-    if (!row)
+    Sandbox *sandbox = codec_new(&row_codec, row);
+    if (!sandbox)
         return NULL;
-    SandboxState settled = state_from_name(json_get_string(row, "state"));
-    Sandbox sandbox = {
-        .row = row,
-        .id = json_get_string(row, "id"),
-        .organization_id = json_get_string(row, "organization_id"),
-        .user_id = json_get_string(row, "user_id"),
-        .node_id = json_get_string(row, "node_id"),
-        .name = json_get_string(row, "name"),
-        .parent_id = json_get_string(row, "parent_id"),
-        .state = state_during(verb_from_name(json_get_string(row, "pending_verb")), settled),
-        .settled = settled,
-        .reason = json_get_string(row, "reason"),
-        .template = json_get_string(row, "template"),
-        .template_digest = json_get_string(row, "template_digest"),
-        .runtime = json_get_string(row, "runtime"),
-        .accelerator = json_get_string(row, "accelerator"),
-        .default_user = json_get_string(row, "default_user"),
-        .workdir = json_get_string(row, "workdir"),
-        .resources = shape_from_json(json_object_get(row, "resources_json")),
-        .shape = shape_from_json(json_object_get(row, "shape_json")),
-        .metadata = json_object_get(row, "metadata_json"),
-        .created_at = json_get_int(row, "created_at"),
-        .updated_at = json_get_int(row, "updated_at"),
-    };
-    return g_memdup2(&sandbox, sizeof sandbox);
+    sandbox->state = state_during(sandbox->pending_verb, sandbox->settled);
+    idle_policy_parse(json_object_get(row, "auto_lifecycle_json"), &sandbox->idle_policy, NULL);
+    sandbox->spec.idle_policy = &sandbox->idle_policy;
+    return sandbox;
 }
 
 void sandbox_free(Sandbox *sandbox)
 {
-    if (!sandbox)
-        return;
-    json_decref(sandbox->row);
-    g_free(sandbox);
+    codec_free(sandbox);
 }
 
 Sandbox *sandbox_get(const Caller *caller, const char *id, GError **error)
 {
-    if (!id_is_valid(id, "sbx_")) {
+    if (!id_is_valid(id, SANDBOX_PREFIX)) {
         error_set(error, ERROR_INVALID, "a sandbox's id is `sbx_` and a UUID");
         return NULL;
     }
@@ -109,15 +120,8 @@ GPtrArray *sandbox_list_oldest_first(const Caller *caller, const char *after_id,
 
 json_t *sandbox_env(const Sandbox *sandbox, GError **error)
 {
-    const char *sealed = json_get_string(sandbox->row, "env_sealed");
-    return sealed ? unseal_json(sealed, sandbox->id, error) : json_object();
-}
-
-IdlePolicy sandbox_idle_policy(const Sandbox *sandbox)
-{
-    IdlePolicy policy = {0};
-    idle_policy_parse(json_object_get(sandbox->row, "auto_lifecycle_json"), &policy, NULL);
-    return policy;
+    return sandbox->env_sealed ? unseal_json(sandbox->env_sealed, sandbox->id, error)
+                               : json_object();
 }
 
 bool sandbox_is_set_aside(const Sandbox *sandbox)
@@ -127,10 +131,34 @@ bool sandbox_is_set_aside(const Sandbox *sandbox)
            g_strcmp0(sandbox->reason, REASON_HOST_SHUTDOWN) == 0;
 }
 
-json_t *sandbox_call(const Sandbox *sandbox, const char *method, GError **error)
+bool sandbox_insert(const Sandbox *sandbox, GError **error)
 {
-    return node_call(sandbox->node_id, method, json_pack("{s:s}", "sandbox_id", sandbox->id),
-                     error);
+    const SandboxSpec *spec = &sandbox->spec;
+    auto_json json_t *fixed = codec_encode(&sandbox_spec_codec, spec);
+    auto_json json_t *resources = shape_to_json(spec->resources);
+    auto_json json_t *idle_policy = idle_policy_to_json(spec->idle_policy);
+    return store_run(
+               SQL("INSERT INTO sandboxes (id, organization_id, user_id, node_id, state, spec_json,"
+                   " name, template, resources_json, metadata_json, env_sealed, "
+                   "auto_lifecycle_json,"
+                   " network_policy_json, lifetime, expiry_target, parent_id, source_snapshot_id,"
+                   " template_digest, default_user, workdir, template_auto_lifecycle_json,"
+                   " template_network_policy_json, created_at, updated_at)"
+                   " VALUES ($1, $2, $3, $4, 'creating', $5, $6, $7, $8, coalesce($9, '{}'), $10, "
+                   "$11,"
+                   " $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $22)",
+                   SQL_TEXT(sandbox->id), SQL_TEXT(sandbox->organization_id),
+                   SQL_TEXT(sandbox->user_id), SQL_TEXT(sandbox->node_id), SQL_JSON(fixed),
+                   SQL_TEXT(spec->name), SQL_TEXT(spec->template), SQL_JSON(resources),
+                   SQL_JSON(spec->metadata), SQL_TEXT(sandbox->env_sealed), SQL_JSON(idle_policy),
+                   SQL_JSON(spec->network_policy), SQL_INT(spec->expiry.lifetime),
+                   SQL_TEXT(state_name(spec->expiry.target)), SQL_TEXT(sandbox->parent_id),
+                   SQL_TEXT(sandbox->source_snapshot_id), SQL_TEXT(sandbox->template_digest),
+                   SQL_TEXT(sandbox->default_user), SQL_TEXT(sandbox->workdir),
+                   SQL_JSON(sandbox->template_idle_policy),
+                   SQL_JSON(sandbox->template_network_policy), SQL_INT(clock_now())),
+               error) &&
+           organization_count_sandbox(sandbox->id, 1, error);
 }
 
 /* The row stays for a while, so that an orphan on a worker is known to be one. */
@@ -141,36 +169,80 @@ static bool bury(const Sandbox *sandbox, GError **error)
            store_run(SQL("UPDATE sandboxes SET state = 'deleted', env_sealed = NULL,"
                          " idle_check_at = NULL, updated_at = $2, deleted_at = $2 WHERE id = $1",
                          SQL_TEXT(sandbox->id), SQL_INT(clock_now())),
-                     error) &&
-           store_run(SQL("DELETE FROM credentials WHERE owner_id = $1", SQL_TEXT(sandbox->id)),
                      error);
 }
 
-bool sandbox_settle(const Sandbox *sandbox, SandboxState state, const json_t *status,
-                    const char *reason, GError **error)
+/* clocks.h says when an expiry's clock runs. Returns its end, or 0, and may lengthen *lifetime. */
+static int64_t expiry_after(const Sandbox *before, const SandboxStatus *status, int64_t *lifetime)
+{
+    if (status->state != STATE_RUNNING)
+        return status->reason && !g_str_equal(status->reason, REASON_IDLE) ? before->expires_at : 0;
+    if (before->expires_at || !before->spec.expiry.target)
+        return before->expires_at;
+    if (before->settled != STATE_CREATING)
+        *lifetime = MAX(*lifetime, EXPIRY_RENEWAL_MIN);
+    return clock_now() + *lifetime;
+}
+
+bool sandbox_settle(const Sandbox *sandbox, const SandboxStatus *status, GError **error)
 {
     store_notify(TOPIC_SANDBOX, sandbox->id);
     store_notify(TOPIC_SANDBOXES, sandbox->organization_id);
-    if (state == STATE_DELETED)
+    if (status->state == STATE_DELETED)
         return bury(sandbox, error);
-    if (!reason)
-        reason = json_get_string(status, "reason");
-    if (!expiry_settle(sandbox, state, reason, error))
-        return false;
     int64_t now = clock_now();
+    int64_t lifetime = sandbox->spec.expiry.lifetime;
+    int64_t expires_at = expiry_after(sandbox, status, &lifetime);
+    auto_json json_t *shape = shape_to_json(shape_fill(status->shape, sandbox->shape));
     return store_run(
         SQL("UPDATE sandboxes SET state = $2, reason = $3, runtime = coalesce($4, runtime),"
-            " accelerator = coalesce($5, accelerator), shape_json = coalesce($6, shape_json),"
-            " is_archived = 0, idle_check_at = $7, updated_at = $7,"
+            " accelerator = coalesce($5, accelerator), shape_json = $6, is_archived = 0,"
+            " idle_check_at = $7, updated_at = $7, expires_at = nullif($9, 0), lifetime = $10,"
             " access_at = coalesce(nullif($8, 0), access_at),"
             " command_started_at = coalesce(nullif($8, 0), command_started_at),"
             " command_at = coalesce(nullif($8, 0), command_at) WHERE id = $1",
-            SQL_TEXT(sandbox->id), SQL_TEXT(state_name(state)), SQL_TEXT(reason),
-            SQL_TEXT(json_get_string(status, "runtime")),
-            SQL_TEXT(json_get_string(status, "accelerator")),
-            SQL_JSON(json_object_get(status, "shape")), SQL_INT(now),
-            SQL_INT(state == STATE_RUNNING ? now : 0)),
+            SQL_TEXT(sandbox->id), SQL_TEXT(state_name(status->state)), SQL_TEXT(status->reason),
+            SQL_TEXT(status->runtime), SQL_TEXT(status->accelerator), SQL_JSON(shape), SQL_INT(now),
+            SQL_INT(status->state == STATE_RUNNING ? now : 0), SQL_INT(expires_at),
+            SQL_INT(lifetime)),
         error);
+}
+
+bool sandbox_update(const char *id, const SandboxSpec *spec, GError **error)
+{
+    auto_json json_t *idle_policy = idle_policy_to_json(spec->idle_policy);
+    auto_json json_t *resources = shape_to_json(spec->resources);
+    return store_run(SQL("UPDATE sandboxes SET metadata_json = $2, auto_lifecycle_json = $3,"
+                         " resources_json = $4, idle_check_at = $5, updated_at = $5 WHERE id = $1",
+                         SQL_TEXT(id), SQL_JSON(spec->metadata), SQL_JSON(idle_policy),
+                         SQL_JSON(resources), SQL_INT(clock_now())),
+                     error);
+}
+
+bool sandbox_set_network(const char *id, PolicyRevision network, GError **error)
+{
+    return store_run(SQL("UPDATE sandboxes SET network_policy_json = $2, network_revision = $3"
+                         " WHERE id = $1 AND network_revision < $3",
+                         SQL_TEXT(id), SQL_JSON(network.policy), SQL_INT(network.revision)),
+                     error);
+}
+
+bool sandbox_set_trusting_epoch(const char *id, int64_t epoch, GError **error)
+{
+    return store_run(
+        SQL("UPDATE sandboxes SET trusting_epoch = $2 WHERE id = $1", SQL_TEXT(id), SQL_INT(epoch)),
+        error);
+}
+
+json_t *sandbox_count_operation(const char *id, GError **error)
+{
+    /* With `coalesce`, PostgreSQL cannot prefer an index of the live ones that it thinks empty. */
+    return store_find("sandbox",
+                      SQL("UPDATE sandboxes SET operation_count = operation_count + 1"
+                          " WHERE id = $1 AND coalesce(deleted_at, 0) = 0"
+                          " RETURNING organization_id, operation_count",
+                          SQL_TEXT(id)),
+                      error);
 }
 
 bool sandbox_fail_not_running(const Sandbox *sandbox, GError **error)

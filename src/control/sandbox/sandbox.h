@@ -1,9 +1,9 @@
-/* Sandboxes as the store has them. Clients change them through lifecycle.h. */
+/* Sandboxes as the store has them. Only this folder writes their rows: clocks.h the times, and
+ * placement.h the place in a cluster. Clients change a sandbox through operation/lifecycle.h. */
 #pragma once
 
 #include "control/tenancy/auth.h"
-#include "model/fields.h"
-#include "model/idle_policy.h"
+#include "rpc/sandbox_call.h"
 
 /* On the bus, by sandbox id: its state or one of its operations has changed. */
 #define TOPIC_SANDBOX "sandbox"
@@ -15,23 +15,53 @@
 #define REASON_MEMORY_PRESSURE "memory_pressure"
 #define REASON_DISK_PRESSURE "disk_pressure"
 #define REASON_HOST_SHUTDOWN "host_shutdown"
+#define REASON_WORKER_LOST "worker_lost"
 
-/* A copy of its row, which owns what the members point to. */
+/* An expiry's clock that starts afresh gives at least this long. */
+#define EXPIRY_RENEWAL_MIN MINUTES(5)
+
+/* When it was last reached, and when a command last began, and was last known to run. */
 typedef struct {
-    json_t *row;
-    const char *id, *organization_id, *user_id, *node_id;
-    const char *name;      /* or NULL */
-    const char *parent_id; /* the sandbox that it is a fork or a snapshot of, or NULL */
-    SandboxState state;    /* as clients see it */
-    SandboxState settled;  /* the last resting state; STATE_CREATING before the first */
-    const char *reason;    /* why it came to rest there unasked, or NULL */
-    const char *template, *template_digest;
-    const char *runtime, *accelerator;  /* NULL until it has been made */
-    const char *default_user, *workdir; /* the template's, or NULL */
-    Shape resources;                    /* as asked for */
-    Shape shape;                        /* as it is */
-    json_t *metadata;
+    int64_t access_at, command_started_at, command_at;
+} Activity;
+
+/* See operation/moves.h. On one host it is all zeros. */
+typedef struct {
+    int64_t generation;        /* rises each time that it is given to another worker */
+    const char *archive_id;    /* its last */
+    bool is_archived;          /* that archive is its present state */
+    const char *arriving_from; /* the archive or snapshot that its worker has yet to import */
+    const char *left_node_id;  /* has the old copy until then */
+} Placement;
+
+typedef struct {
+    json_t *row; /* owns what the members point to */
+    const char *id, *organization_id, *user_id;
+    /* With the template's name and defaults filled in. Its `env` is NULL: see sandbox_env. */
+    SandboxSpec spec;
+    IdlePolicy idle_policy; /* what spec.idle_policy points to */
+    const char *env_sealed;
+
+    /* Where it came from. Each may be NULL. */
+    const char *parent_id; /* the sandbox that it is a fork or a checkpoint of */
+    const char *source_snapshot_id, *template_digest, *default_user, *workdir;
+    json_t *template_idle_policy, *template_network_policy;
+
+    SandboxState state;   /* as clients see it */
+    SandboxState settled; /* the last resting state; STATE_CREATING before the first */
+    Verb pending_verb;    /* of its first operation that is not complete */
+    const char *reason;   /* why it came to rest there unasked, or NULL */
+    int64_t operation_count, network_revision;
+    int64_t trusting_epoch; /* of the VMM whose guest got the root CA */
+    Activity activity;
+    int64_t cpu_at;     /* when the guest was last seen at work */
+    int64_t expires_at; /* 0 while the expiry's clock is stopped */
     int64_t created_at, updated_at;
+
+    const char *node_id;
+    Placement placement;
+    const char *runtime, *accelerator; /* NULL until it has been made */
+    Shape shape;                       /* as it is; spec.resources is as asked for */
 } Sandbox;
 
 void sandbox_free(Sandbox *sandbox);
@@ -50,16 +80,25 @@ GPtrArray *sandbox_list_oldest_first(const Caller *caller, const char *after_id,
 
 /* What its commands inherit: the template's variables, overridden by those of the create. */
 json_t *sandbox_env(const Sandbox *sandbox, GError **error);
-IdlePolicy sandbox_idle_policy(const Sandbox *sandbox);
 /* True if its owner left it running, and we suspended it for our own sake. That must not show. */
 bool sandbox_is_set_aside(const Sandbox *sandbox);
 
-/* Asks its worker, with the parameters {sandbox_id}. */
-json_t *sandbox_call(const Sandbox *sandbox, const char *method, GError **error);
-/* Records where a locked sandbox has come to rest. `status`, the worker's, and `reason` may be
- * NULL. Coming to run restarts its idle clocks. */
-bool sandbox_settle(const Sandbox *sandbox, SandboxState state, const json_t *status,
-                    const char *reason, GError **error);
+/* What a worker keeps of it, so that operation/recovery.h can make its row again. */
+extern const Codec sandbox_provenance_codec;
+
+/* These run inside a transaction. */
+
+/* In the state `creating`. */
+bool sandbox_insert(const Sandbox *sandbox, GError **error);
+/* Records where a locked sandbox has come to rest. Coming to run restarts its idle clocks. */
+bool sandbox_settle(const Sandbox *sandbox, const SandboxStatus *status, GError **error);
+/* Stores the metadata, resources and idle policy of `spec`. */
+bool sandbox_update(const char *id, const SandboxSpec *spec, GError **error);
+/* Does nothing if the store has that revision or a later one. */
+bool sandbox_set_network(const char *id, PolicyRevision network, GError **error);
+bool sandbox_set_trusting_epoch(const char *id, int64_t epoch, GError **error);
+/* Counts a new operation: returns {organization_id, operation_count}. */
+json_t *sandbox_count_operation(const char *id, GError **error);
 
 /* The not-running conflict, which says how to wake it. Returns false. */
 bool sandbox_fail_not_running(const Sandbox *sandbox, GError **error);

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "base/config.h"
-#include "control/operation/job.h"
+#include "control/sandbox/sandbox.h"
 #include "control/template/template.h"
 
 /* On the bus, with an empty key: a snapshot may have become garbage. */
@@ -22,10 +22,20 @@ bool snapshot_delete(const Caller *caller, const char *id, GError **error);
 /* As template_resolve. */
 Release *snapshot_resolve(const char *organization_id, const char *id, GError **error);
 
-/* Inserts the row of a snapshot that nobody will see, and that goes once no operation needs it.
- * Returns its id. Inside a transaction. */
-char *snapshot_insert_passing(const Sandbox *sandbox, GError **error);
-/* Has the worker take the operation's snapshot, and leaves its Snapshot in the notes. */
-bool snapshot_take(Job *job, GError **error);
+/* The sandbox's own with this id, or its newest with this label. */
+json_t *snapshot_find(const Sandbox *sandbox, const char *id_or_label, GError **error);
+
+typedef struct {
+    const char *id;
+    const char *label; /* or NULL */
+    bool is_disk_only;
+    bool is_passing; /* nobody sees it, and it goes once no operation needs it */
+} SnapshotSpec;
+
+/* The steps of making one, each inside a transaction. The check is of the label and the quota. */
+bool snapshot_check_new(const Sandbox *sandbox, const char *label, GError **error);
+bool snapshot_insert(const Sandbox *sandbox, const SnapshotSpec *spec, GError **error);
+bool snapshot_complete(const Sandbox *sandbox, const SnapshotStatus *status, GError **error);
+bool snapshot_give_up(const char *id, GError **error);
 /* Has the workers remove those that are deleted and no longer needed. */
 bool snapshot_collect(GError **error);

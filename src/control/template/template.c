@@ -3,35 +3,13 @@
 #include "model/template_reference.h"
 #include "store/store.h"
 
-Release *release_from_row(json_t *row)
-{
-    if (!row)
-        return NULL;
-    Release release = {
-        .row = row,
-        .template = json_get_string(row, "template"),
-        .digest = json_get_string(row, "template_digest"),
-        .image = json_get_string(row, "image"),
-        .snapshot_id = json_get_string(row, "snapshot_id"),
-        .shape = shape_from_json(json_object_get(row, "shape_json")),
-        .env = json_object_get(row, "env_json"),
-        .auto_lifecycle = json_object_get(row, "auto_lifecycle_json"),
-        .network_policy = json_object_get(row, "network_policy_json"),
-        .default_user = json_get_string(row, "default_user"),
-        .workdir = json_get_string(row, "workdir"),
-        .parent_id = json_get_string(row, "parent_id"),
-        .node_id = json_get_string(row, "node_id"),
-    };
-    return g_memdup2(&release, sizeof release);
-}
-
-void release_free(Release *release)
-{
-    if (!release)
-        return;
-    json_decref(release->row);
-    g_free(release);
-}
+const Codec release_codec = CODEC(
+    Release, FIELD(Release, template), FIELD_AS(Release, digest, "template_digest"),
+    FIELD(Release, image), FIELD(Release, snapshot_id),
+    FIELD_NESTED(Release, shape, "shape_json", &shape_codec), FIELD_AS(Release, env, "env_json"),
+    FIELD_AS(Release, auto_lifecycle, "auto_lifecycle_json"),
+    FIELD_AS(Release, network_policy, "network_policy_json"), FIELD(Release, default_user),
+    FIELD(Release, workdir), FIELD(Release, parent_id), FIELD(Release, node_id));
 
 static bool fail_no_release(const char *template_id, const char *text, GError **error)
 {
@@ -79,7 +57,11 @@ Release *template_resolve(const char *organization_id, const char *text, GError 
                        " ORDER BY organization_id DESC",
                        SQL_TEXT(organization_id), SQL_TEXT(reference.name)),
                    error);
-    return template ? release_from_row(
-                          find_release(json_get_string(template, "id"), &reference, text, error))
-                    : NULL;
+    Release *release =
+        template ? codec_new(&release_codec,
+                             find_release(json_get_string(template, "id"), &reference, text, error))
+                 : NULL;
+    if (release)
+        release->kind = RELEASE_OF_TEMPLATE;
+    return release;
 }

@@ -7,6 +7,11 @@
 /* What a new sandbox starts from. `row` owns what the members point to. */
 typedef struct {
     json_t *row;
+    enum {
+        RELEASE_LOCAL, /* a fork's snapshot or a build's image, which only `node_id` has */
+        RELEASE_OF_TEMPLATE,
+        RELEASE_OF_CHECKPOINT,
+    } kind;
     const char *template, *digest;
     const char *image;       /* for the worker, unless there is a snapshot */
     const char *snapshot_id; /* for the worker, or NULL */
@@ -19,10 +24,9 @@ typedef struct {
     const char *node_id;   /* the one that has its files */
 } Release;
 
-/* Takes a row with the columns that the members are named after; NULL gives NULL. */
-Release *release_from_row(json_t *row);
-void release_free(Release *release);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(Release, release_free)
+/* For a row with the columns that the members are named after. */
+extern const Codec release_codec;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Release, codec_free)
 
 /* The organization's own template hides a shared one of the same name. No such template is
  * ERROR_NOT_FOUND; no such release of it, ERROR_PRECONDITION. */

@@ -17,31 +17,24 @@ static bool read_create(const json_t *create, SandboxSpec *spec, GError **error)
     static const char *const members[] = {"template", "runtime",   "name",           "env",
                                           "metadata", "resources", "network_policy", NULL};
     spec->template = "seed";
+    /* No idle policy is among those. */
     return json_check_members(create, members, error) &&
-           json_read_string(create, "template", JSON_OPTIONAL, &spec->template, error) &&
-           json_read_string(create, "runtime", JSON_OPTIONAL, &spec->runtime, error) &&
-           json_read_string(create, "name", JSON_OPTIONAL, &spec->name, error) &&
-           json_read_object(create, "env", JSON_OPTIONAL, &spec->env, error) &&
-           json_read_object(create, "metadata", JSON_OPTIONAL, &spec->metadata, error) &&
-           json_read_object(create, "network_policy", JSON_OPTIONAL, &spec->network_policy,
-                            error) &&
-           shape_read(create, &spec->resources, error);
+           sandbox_spec_read(create, spec, NULL, error);
 }
 
 /* So that a mistake reaches the person who made it, and not the model much later. */
 static bool check_create(const json_t *create, GError **error)
 {
     SandboxSpec spec = {0};
-    if (!read_create(create, &spec, error) || !fields_check_name(spec.name, error) ||
-        !fields_check_env(spec.env, error) || !fields_check_metadata(spec.metadata, error))
+    if (!read_create(create, &spec, error) || !sandbox_spec_check(&spec, error))
         return false;
     auto_json json_t *policy =
         spec.network_policy ? network_admit(spec.network_policy, error) : NULL;
     return policy || !spec.network_policy;
 }
 
-static bool hold(const char *workspace_id, const char *id, const char *sandbox_id, bool is_own,
-                 GError **error)
+static bool add_member(const char *workspace_id, const char *id, const char *sandbox_id,
+                       bool is_own, GError **error)
 {
     return store_run(SQL("INSERT INTO holdings (workspace_id, id, sandbox_id, is_own)"
                          " VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",
@@ -50,8 +43,8 @@ static bool hold(const char *workspace_id, const char *id, const char *sandbox_i
                      error);
 }
 
-static bool hold_given(const Caller *caller, const char *workspace_id, const json_t *given,
-                       GError **error)
+static bool add_given(const Caller *caller, const char *workspace_id, const json_t *given,
+                      GError **error)
 {
     if (json_array_size(given) > WORKSPACE_SANDBOXES_MAX)
         return fail(error, ERROR_INVALID, "a session has at most %d sandboxes",
@@ -59,7 +52,7 @@ static bool hold_given(const Caller *caller, const char *workspace_id, const jso
     for (size_t i = 0; i < json_array_size(given); i++) {
         g_autoptr(Sandbox) sandbox =
             sandbox_get(caller, json_string_value(json_array_get(given, i)), error);
-        if (!sandbox || !hold(workspace_id, sandbox->id, sandbox->id, false, error))
+        if (!sandbox || !add_member(workspace_id, sandbox->id, sandbox->id, false, error))
             return false;
     }
     return true;
@@ -91,7 +84,7 @@ char *workspace_open(const Caller *caller, const WorkspaceSpec *spec, GError **e
                       SQL_TEXT(main_id ? NULL : sealed), SQL_TEXT(main_id), SQL_INT(spec->keeps),
                       SQL_INT(clock_now())),
                   error) &&
-        hold_given(caller, id, spec->given, error) && store_commit(transaction, error);
+        add_given(caller, id, spec->given, error) && store_commit(transaction, error);
     return is_good ? g_steal_pointer(&id) : NULL;
 }
 
@@ -172,7 +165,7 @@ bool workspace_expire(GError **error)
     return rows != NULL;
 }
 
-static json_t *find_holding(Workspace workspace, const char *id, GError **error)
+static json_t *find_member(Workspace workspace, const char *id, GError **error)
 {
     return store_find("sandbox or checkpoint in this session",
                       SQL("SELECT * FROM holdings WHERE workspace_id = $1 AND id = $2",
@@ -219,15 +212,17 @@ static Operation *make_main(Workspace workspace, const json_t *row, GError **err
     auto_json json_t *recipe = recipe_of(row, error);
     IdlePolicy idle_policy = idle_policy_simple(IDLE_TIMEOUT, STATE_SUSPENDED);
     idle_policy.wakes_on_command = true;
-    SandboxSpec spec = {.idle_policy = &idle_policy};
+    SandboxSpec spec = {0};
     if (!recipe || !read_create(json_object_get(recipe, "create"), &spec, error))
         return NULL;
     auto_json json_t *metadata = json_pack("{s:s}", "mcp_session", workspace.id);
     json_object_update(metadata, spec.metadata);
     spec.metadata = metadata;
-    g_autoptr(Operation) operation = lifecycle_create(workspace.caller, &spec, error);
+    spec.idle_policy = &idle_policy;
+    g_autoptr(Operation) operation = lifecycle_create(workspace.caller, &spec, NULL, error);
     return operation &&
-                   hold(workspace.id, operation->sandbox_id, operation->sandbox_id, true, error) &&
+                   add_member(workspace.id, operation->sandbox_id, operation->sandbox_id, true,
+                              error) &&
                    lend_secrets(workspace, recipe, operation->sandbox_id, error) &&
                    store_run(SQL("UPDATE workspaces SET main_id = $2 WHERE id = $1",
                                  SQL_TEXT(workspace.id), SQL_TEXT(operation->sandbox_id)),
@@ -261,10 +256,10 @@ Sandbox *workspace_sandbox(Workspace workspace, const char *id, bool *ret_is_new
 {
     *ret_is_new = false;
     g_autofree char *chosen = id ? g_strdup(id) : find_main(workspace, ret_is_new, error);
-    auto_json json_t *holding = chosen ? find_holding(workspace, chosen, error) : NULL;
-    g_autoptr(Sandbox) sandbox = holding ? sandbox_get(workspace.caller, chosen, error) : NULL;
+    auto_json json_t *member = chosen ? find_member(workspace, chosen, error) : NULL;
+    g_autoptr(Sandbox) sandbox = member ? sandbox_get(workspace.caller, chosen, error) : NULL;
     /* Its own sandbox has halted or crashed, and there is no tool to start one. */
-    if (sandbox && sandbox->state == STATE_STOPPED && json_get_int(holding, "is_own") &&
+    if (sandbox && sandbox->state == STATE_STOPPED && json_get_int(member, "is_own") &&
         !await(lifecycle_act(sandbox, VERB_START, error), error))
         return NULL;
     return g_steal_pointer(&sandbox);
@@ -310,7 +305,7 @@ static Transaction *make_room(Workspace workspace, int64_t sandboxes, GError **e
 }
 
 /* For what could not be made after all. */
-static void let_go(Workspace workspace, const char *id)
+static void remove_member(Workspace workspace, const char *id)
 {
     store_run(SQL("DELETE FROM holdings WHERE workspace_id = $1 AND id = $2",
                   SQL_TEXT(workspace.id), SQL_TEXT(id)),
@@ -323,13 +318,13 @@ char *workspace_checkpoint(Workspace workspace, const Sandbox *sandbox, const ch
     g_autoptr(Transaction) transaction = make_room(workspace, 0, error);
     g_autoptr(Operation) operation =
         transaction ? lifecycle_checkpoint(sandbox, label, false, error) : NULL;
-    if (!operation || !hold(workspace.id, operation->snapshot_id, sandbox->id, true, error) ||
+    if (!operation || !add_member(workspace.id, operation->snapshot_id, sandbox->id, true, error) ||
         !store_commit(transaction, error))
         return NULL;
     g_clear_pointer(&transaction, transaction_free);
     if (operation_wait_success(operation->id, DEADLINE_NEVER, error))
         return g_strdup(operation->snapshot_id);
-    let_go(workspace, operation->snapshot_id);
+    remove_member(workspace, operation->snapshot_id);
     return NULL;
 }
 
@@ -350,10 +345,10 @@ json_t *workspace_fork(Workspace workspace, const Sandbox *sandbox, int64_t coun
     g_autoptr(Operation) operation =
         transaction ? lifecycle_fork(sandbox, &(ForkSpec){count, workspace.caller->user_id}, error)
                     : NULL;
-    json_t *planned = operation ? json_object_get(operation->params, "children") : NULL;
+    json_t *planned = operation ? operation->params.children : NULL;
     for (size_t i = 0; i < json_array_size(planned); i++) {
         const char *id = json_string_value(json_array_get(planned, i));
-        if (!hold(workspace.id, id, id, true, error))
+        if (!add_member(workspace.id, id, id, true, error))
             return NULL;
     }
     if (!operation || !store_commit(transaction, error))
@@ -369,7 +364,7 @@ json_t *workspace_fork(Workspace workspace, const Sandbox *sandbox, int64_t coun
             json_array_append_new(children, json_string(id));
         } else {
             discard(workspace.caller, id, NULL);
-            let_go(workspace, id);
+            remove_member(workspace, id);
         }
     }
     if (json_array_size(children) > 0)
@@ -380,10 +375,9 @@ json_t *workspace_fork(Workspace workspace, const Sandbox *sandbox, int64_t coun
 
 char *workspace_rollback(Workspace workspace, const char *checkpoint, GError **error)
 {
-    auto_json json_t *holding = find_holding(workspace, checkpoint, error);
+    auto_json json_t *member = find_member(workspace, checkpoint, error);
     g_autoptr(Sandbox) sandbox =
-        holding ? sandbox_get(workspace.caller, json_get_string(holding, "sandbox_id"), error)
-                : NULL;
+        member ? sandbox_get(workspace.caller, json_get_string(member, "sandbox_id"), error) : NULL;
     return sandbox && await(lifecycle_rollback(sandbox, checkpoint, true, error), error)
                ? g_strdup(sandbox->id)
                : NULL;
@@ -393,10 +387,10 @@ bool workspace_delete(Workspace workspace, const char *id, GError **error)
 {
     g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
     auto_json json_t *row = transaction ? lock(workspace, error) : NULL;
-    auto_json json_t *holding = row ? find_holding(workspace, id, error) : NULL;
-    if (!holding)
+    auto_json json_t *member = row ? find_member(workspace, id, error) : NULL;
+    if (!member)
         return false;
-    if (!json_get_int(holding, "is_own"))
+    if (!json_get_int(member, "is_own"))
         return fail(error, ERROR_FORBIDDEN, "this session was given %s, and cannot delete it", id);
     auto_json json_t *doomed =
         store_rows(SQL("DELETE FROM holdings WHERE workspace_id = $1 AND $2 IN (id, sandbox_id)"

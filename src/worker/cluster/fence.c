@@ -54,7 +54,7 @@ static void apply_lease(const char *id)
 {
     g_autoptr(HeldSandbox) sandbox = registry_hold(id, NULL);
     g_autoptr(GError) error = NULL;
-    if (!sandbox || sandbox->state != SANDBOX_RUNNING)
+    if (!sandbox || sandbox->state != STATE_RUNNING)
         return;
     if (!lease_has_lapsed() && sandbox->is_fenced) {
         sandbox_carry_on(sandbox);

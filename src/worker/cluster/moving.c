@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "base/socket.h"
 #include "rpc/cluster_methods.h"
+#include "rpc/file_calls.h"
 #include "rpc/rpc.h"
 #include "worker/egress/sandbox_network.h"
 #include "worker/housekeeping.h"
@@ -138,22 +139,18 @@ static bool folder_unpack(const char *archive_id, const char *image, const Draft
 
 /* ---- The methods. */
 
-static const char *read_name(const RpcCall *call, GError **error)
+static bool decode(const RpcCall *rpc, ArchiveCall *ret, GError **error)
 {
-    const char *name = json_get_string(call->params, "name");
-    if (name && g_regex_match_simple(NAME_PATTERN, name, 0, 0))
-        return name;
-    error_set(error, ERROR_INVALID, "`name` is malformed");
-    return NULL;
+    *ret = (ArchiveCall){0};
+    codec_decode(&archive_call_codec, rpc->params, ret);
+    if (!ret->name || !g_regex_match_simple(NAME_PATTERN, ret->name, 0, 0))
+        return fail(error, ERROR_INVALID, "`name` is malformed");
+    return true;
 }
 
-static const char *read_archive_id(const RpcCall *call, GError **error)
+static bool check_archive_id(const char *id, GError **error)
 {
-    const char *id = json_get_string(call->params, "archive_id");
-    if (id_is_valid(id, "arc_"))
-        return id;
-    error_set(error, ERROR_INVALID, "`archive_id` is malformed");
-    return NULL;
+    return id_is_valid(id, "arc_") || fail(error, ERROR_INVALID, "`archive_id` is malformed");
 }
 
 static const char *id_in(const char *name)
@@ -173,11 +170,12 @@ static json_t *describe(const Machine *machine, bool has_memory, const char *ima
         has_memory ? kind : NULL);
 }
 
-static json_t *handle_describe(RpcCall *call, GError **error)
+static json_t *handle_describe(RpcCall *rpc, GError **error)
 {
-    const char *name = read_name(call, error);
-    if (!name)
+    ArchiveCall call;
+    if (!decode(rpc, &call, error))
         return NULL;
+    const char *name = call.name;
     if (g_str_has_prefix(name, "snapshots/")) {
         g_autoptr(Snapshot) snapshot = snapshot_open(id_in(name), error);
         const Manifest *manifest = snapshot ? &snapshot->manifest : NULL;
@@ -190,7 +188,7 @@ static json_t *handle_describe(RpcCall *call, GError **error)
     if (!sandbox)
         return NULL;
     return describe(sandbox->snapshot ? &sandbox->snapshot->manifest.machine : &sandbox->machine,
-                    sandbox->state == SANDBOX_SUSPENDED, sandbox->image);
+                    sandbox->state == STATE_SUSPENDED, sandbox->image);
 }
 
 static Snapshot *open_sandbox(const char *sandbox_id, GError **error)
@@ -207,33 +205,33 @@ static bool verify(const Snapshot *snapshot, GError **error)
     return true;
 }
 
-static json_t *handle_put(RpcCall *call, GError **error)
+static json_t *handle_put(RpcCall *rpc, GError **error)
 {
-    const char *name = read_archive_id(call, error) ? read_name(call, error) : NULL;
-    if (!name)
+    ArchiveCall call;
+    if (!decode(rpc, &call, error) || !check_archive_id(call.archive_id, error))
         return NULL;
+    const char *name = call.name;
     bool is_sandbox = g_str_has_prefix(name, "sandboxes/");
     if (!is_sandbox && !g_str_has_prefix(name, "snapshots/")) {
         g_autofree char *folder = pool_path(name);
-        return folder_pack(folder, call->params, error);
+        return folder_pack(folder, rpc->params, error);
     }
     g_autoptr(Snapshot) snapshot =
         is_sandbox ? open_sandbox(id_in(name), error) : snapshot_open(id_in(name), error);
     json_t *result = snapshot && verify(snapshot, error)
-                         ? folder_pack(snapshot->folder, call->params, error)
+                         ? folder_pack(snapshot->folder, rpc->params, error)
                          : NULL;
     housekeeping_kick();
     return result;
 }
 
 /* Another call may get there first. */
-static bool fetch(const RpcCall *call, const char *folder, bool retains, GError **error)
+static bool fetch(const char *archive_id, const char *image, const char *folder, bool retains,
+                  GError **error)
 {
-    const char *archive_id = read_archive_id(call, error);
-    g_autoptr(Draft) draft = archive_id ? draft_new(error) : NULL;
+    g_autoptr(Draft) draft = check_archive_id(archive_id, error) ? draft_new(error) : NULL;
     g_autofree char *mark = draft ? path_join(draft, "retained") : NULL;
-    if (!draft ||
-        !folder_unpack(archive_id, json_get_string(call->params, "image"), draft, error) ||
+    if (!draft || !folder_unpack(archive_id, image, draft, error) ||
         (retains && !file_write(mark, "", 0, 0600, error)))
         return false;
     g_autoptr(GError) cause = NULL;
@@ -241,23 +239,26 @@ static bool fetch(const RpcCall *call, const char *folder, bool retains, GError 
            fail(error, error_code(cause), "%s", cause->message);
 }
 
-static json_t *handle_get(RpcCall *call, GError **error)
+static json_t *handle_get(RpcCall *rpc, GError **error)
 {
-    const char *name = read_name(call, error);
-    if (!name || (g_str_has_prefix(name, "sandboxes/") &&
-                  !fail(error, ERROR_INVALID, "a sandbox is imported")))
+    ArchiveCall call;
+    if (!decode(rpc, &call, error) || (g_str_has_prefix(call.name, "sandboxes/") &&
+                                       !fail(error, ERROR_INVALID, "a sandbox is imported")))
         return NULL;
-    g_autofree char *folder = pool_path(name);
-    return file_exists(folder) || fetch(call, folder, g_str_has_prefix(name, "snapshots/"), error)
+    g_autofree char *folder = pool_path(call.name);
+    bool retains = g_str_has_prefix(call.name, "snapshots/");
+    return file_exists(folder) || fetch(call.archive_id, call.image, folder, retains, error)
                ? json_object()
                : NULL;
 }
 
-static Snapshot *open_source(const RpcCall *call, GError **error)
+static Snapshot *open_source(const SandboxCall *call, GError **error)
 {
     g_autofree char *id = id_new("sleep_");
     g_autoptr(Snapshot) reservation = snapshot_reserve(id);
-    return fetch(call, reservation->folder, false, error) ? snapshot_open(id, error) : NULL;
+    return fetch(call->archive_id, call->source.image, reservation->folder, false, error)
+               ? snapshot_open(id, error)
+               : NULL;
 }
 
 static int64_t generation_of(const LocalSandbox *sandbox)
@@ -266,42 +267,40 @@ static int64_t generation_of(const LocalSandbox *sandbox)
 }
 
 /* Leaves *ret_kept NULL unless the sandbox is here with that generation or a later one. */
-static bool evict(const RpcCall *call, HeldSandbox **ret_kept, GError **error)
+static bool evict(const RpcCall *rpc, SandboxCall *ret_call, HeldSandbox **ret_kept, GError **error)
 {
-    const char *id = json_get_string(call->params, "sandbox_id");
-    int64_t generation = 0;
-    if (!id_is_valid(id, SANDBOX_PREFIX))
-        return fail(error, ERROR_INVALID, "`sandbox_id` is malformed");
-    if (!json_read_int(call->params, "generation", JSON_REQUIRED, 0, INT32_MAX, &generation, error))
+    if (!sandbox_call_decode(rpc->params, ret_call, error))
         return false;
-    g_autoptr(HeldSandbox) sandbox = registry_hold(id, NULL);
-    if (!sandbox || generation_of(sandbox) >= generation) {
+    if (!ret_call->sandbox_id)
+        return fail(error, ERROR_INVALID, "`sandbox_id` is missing");
+    g_autoptr(HeldSandbox) sandbox = registry_hold(ret_call->sandbox_id, NULL);
+    if (!sandbox || generation_of(sandbox) >= ret_call->generation) {
         *ret_kept = g_steal_pointer(&sandbox);
         return true;
     }
-    log_info("%s is no longer this worker's", id);
+    log_info("%s is no longer this worker's", sandbox->id);
     return sandbox_delete(sandbox, error);
 }
 
-static json_t *handle_evict(RpcCall *call, GError **error)
+static json_t *handle_evict(RpcCall *rpc, GError **error)
 {
     g_autoptr(HeldSandbox) kept = NULL;
-    return evict(call, &kept, error) ? json_object() : NULL;
+    return evict(rpc, &(SandboxCall){0}, &kept, error) ? json_object() : NULL;
 }
 
-static json_t *import(const json_t *params, Snapshot *source, GError **error)
+static json_t *import(const SandboxCall *call, Snapshot *source, GError **error)
 {
-    g_autoptr(HeldSandbox) sandbox = sandbox_new(json_get_string(params, "sandbox_id"));
+    g_autoptr(HeldSandbox) sandbox = sandbox_new(call->sandbox_id);
     if (!registry_add(sandbox)) {
         error_set(error, ERROR_CONFLICT, "the sandbox is being imported already");
         return NULL;
     }
-    sandbox->epoch = json_get_int(params, "generation") << GENERATION_SHIFT;
-    sandbox_network_begin(sandbox, json_object_get(params, "network"));
+    sandbox->epoch = call->generation << GENERATION_SHIFT;
+    sandbox_network_begin(sandbox, call->network);
     if (sandbox_make_home(sandbox, &source->manifest, error) &&
-        provenance_write(sandbox->folder, json_object_get(params, "provenance"), error)) {
-        if (json_get_int(params, "vcpu") > 0)
-            sandbox->cpu_quota = json_get_int(params, "vcpu");
+        provenance_write(sandbox->folder, call->provenance, error)) {
+        if (call->vcpu > 0)
+            sandbox->cpu_quota = call->vcpu;
         if (sandbox_rollback(sandbox, source, error))
             return sandbox_status(sandbox);
     }
@@ -309,19 +308,20 @@ static json_t *import(const json_t *params, Snapshot *source, GError **error)
     return NULL;
 }
 
-static json_t *handle_import(RpcCall *call, GError **error)
+static json_t *handle_import(RpcCall *rpc, GError **error)
 {
     g_autoptr(HeldSandbox) kept = NULL;
-    if (!evict(call, &kept, error))
+    SandboxCall call;
+    if (!evict(rpc, &call, &kept, error))
         return NULL;
-    if (kept && generation_of(kept) > json_get_int(call->params, "generation")) {
+    if (kept && generation_of(kept) > call.generation) {
         error_set(error, ERROR_CONFLICT, "this node has a later generation of the sandbox");
         return NULL;
     }
     if (kept)
         return sandbox_status(kept);
-    g_autoptr(Snapshot) source = open_source(call, error);
-    json_t *status = source ? import(call->params, source, error) : NULL;
+    g_autoptr(Snapshot) source = open_source(&call, error);
+    json_t *status = source ? import(&call, source, error) : NULL;
     housekeeping_kick();
     return status;
 }

@@ -1,10 +1,7 @@
 #include "worker/egress/sandbox_network.h"
 
 #include "base/log.h"
-#include "rpc/egress_methods.h"
 #include "rpc/gateway_methods.h"
-#include "worker/methods.h"
-#include "worker/sandbox/registry.h"
 #include "worker/state_dir.h"
 
 #include <string.h>
@@ -12,20 +9,21 @@
 #define FORMAT 1
 #define NETWORK_FILE "network.json"
 
-static json_t *document_of(json_t *network)
+static json_t *document_of(PolicyRevision network)
 {
-    return json_pack("{s:i, s:O}", "format", FORMAT, "network", network);
+    return json_pack("{s:i, s:o}", "format", FORMAT, "network",
+                     codec_encode(&policy_revision_codec, &network));
 }
 
-void sandbox_network_begin(HeldSandbox *sandbox, json_t *network)
+void sandbox_network_begin(HeldSandbox *sandbox, PolicyRevision network)
 {
-    json_decref(sandbox->network);
-    sandbox->network = json_is_object(network) ? json_deep_copy(network) : NULL;
+    json_decref(sandbox->network.policy);
+    sandbox->network = (PolicyRevision){json_deep_copy(network.policy), network.revision};
 }
 
 bool sandbox_network_write(const LocalSandbox *sandbox, const char *folder, GError **error)
 {
-    if (!sandbox->network)
+    if (!sandbox->network.policy)
         return true;
     g_autofree char *path = path_join(folder, NETWORK_FILE);
     auto_json json_t *document = document_of(sandbox->network);
@@ -36,7 +34,7 @@ bool sandbox_network_write(const LocalSandbox *sandbox, const char *folder, GErr
 bool sandbox_network_sync(const LocalSandbox *sandbox, GError **error)
 {
     g_autofree char *path = path_join(sandbox->folder, NETWORK_FILE);
-    return !sandbox->network || file_sync(path, error);
+    return !sandbox->network.policy || file_sync(path, error);
 }
 
 void sandbox_network_load(HeldSandbox *sandbox)
@@ -46,22 +44,24 @@ void sandbox_network_load(HeldSandbox *sandbox)
     auto_json json_t *document = state_read_document(path, FORMAT, &error);
     if (error && file_exists(path))
         log_error("%s reaches nothing until it gets a new policy: %s", sandbox->id, error->message);
-    sandbox_network_begin(sandbox, json_object_get(document, "network"));
+    PolicyRevision network = {0};
+    codec_decode(&policy_revision_codec, json_object_get(document, "network"), &network);
+    sandbox_network_begin(sandbox, network);
 }
 
 bool sandbox_network_apply(HeldSandbox *sandbox, GError **error)
 {
-    if (!sandbox->vm || !sandbox->vm->gateway || !g_str_has_prefix(sandbox->id, SANDBOX_PREFIX))
+    if (!sandbox->vm || !sandbox->vm->gateway || sandbox->is_warm)
         return true;
     bool is_applied = gateway_configure(sandbox->vm->gateway, sandbox->id, sandbox->folder,
-                                        json_object_get(sandbox->network, "policy"), error);
+                                        sandbox->network.policy, error);
     sandbox_end_phase(sandbox, "gateway");
     return is_applied;
 }
 
-bool sandbox_network_set(HeldSandbox *sandbox, json_t *network, GError **error)
+bool sandbox_network_set(HeldSandbox *sandbox, PolicyRevision network, GError **error)
 {
-    if (json_get_int(network, "revision") < json_get_int(sandbox->network, "revision"))
+    if (network.revision < sandbox->network.revision)
         return fail(error, ERROR_CONFLICT, "the sandbox already has a later network policy");
     g_autofree char *path = path_join(sandbox->folder, NETWORK_FILE);
     auto_json json_t *document = document_of(network);
@@ -94,27 +94,3 @@ bool names_carry(const char *from, const char *to, GError **error)
     g_autofree char *path = path_join(to, GATEWAY_NAMES_FILE);
     return file_write(path, table, size, 0600, error);
 }
-
-static json_t *handle_set_network(RpcCall *call, GError **error)
-{
-    json_t *network = NULL;
-    if (!json_read_object(call->params, "network", JSON_REQUIRED, &network, error))
-        return NULL;
-    g_autoptr(HeldSandbox) sandbox = method_hold_sandbox(call, error);
-    if (!sandbox || !sandbox_network_set(sandbox, network, error))
-        return NULL;
-    registry_publish(sandbox);
-    return json_object();
-}
-
-static json_t *handle_stats(RpcCall *call, GError **error)
-{
-    g_autoptr(HeldSandbox) sandbox = method_hold_sandbox(call, error);
-    return sandbox ? gateway_stats(sandbox->vm ? sandbox->vm->gateway : NULL, error) : NULL;
-}
-
-const RpcMethod sandbox_network_methods[] = {
-    {WORKER_SANDBOX_SET_NETWORK, handle_set_network},
-    {WORKER_SANDBOX_NETWORK_STATS, handle_stats},
-    {0},
-};

@@ -20,7 +20,7 @@ static void *settle(void *data)
 {
     g_autoptr(HeldSandbox) sandbox = sandbox_hold(data);
     g_autoptr(GError) error = NULL;
-    if (sandbox->state == SANDBOX_PAUSED && !vm_set_paused(sandbox->vm, true, &error))
+    if (sandbox->state == STATE_PAUSED && !vm_set_paused(sandbox->vm, true, &error))
         log_warning("cannot pause %s: %s", sandbox->id, error->message);
     sandbox_carry_on(sandbox);
     return NULL;
@@ -54,9 +54,9 @@ static bool adopt(const char *id, GHashTable *vms, GError **error)
         return false;
     sandbox_network_load(sandbox);
     registry_add(sandbox);
-    if (sandbox_has_vm_state(sandbox) && !sandbox->vm)
+    if (state_has_vmm(sandbox->state) && !sandbox->vm)
         launch_note_loss(sandbox, "worker_restarted");
-    if (sandbox->state == SANDBOX_SUSPENDED) {
+    if (sandbox->state == STATE_SUSPENDED) {
         g_autofree char *disk = path_join(sandbox->folder, "disk");
         unlink(disk);
     }
@@ -102,17 +102,17 @@ static void suspend(void *id, G_GNUC_UNUSED void *data)
 {
     g_autoptr(GError) error = NULL;
     g_autoptr(HeldSandbox) sandbox = registry_hold(id, NULL);
-    if (sandbox && sandbox_has_vm_state(sandbox) && !sandbox_suspend(sandbox, &error))
+    if (sandbox && state_has_vmm(sandbox->state) && !sandbox_suspend(sandbox, &error))
         log_error("cannot suspend %s: %s", sandbox->id, error->message);
 }
 
 void sandboxes_suspend_all(void)
 {
-    auto_json json_t *statuses = registry_statuses();
+    g_autoptr(GPtrArray) statuses = registry_list();
     GThreadPool *threads =
         g_thread_pool_new(suspend, NULL, 4 * (int)g_get_num_processors(), FALSE, NULL);
-    for (size_t i = 0; i < json_array_size(statuses); i++)
-        g_thread_pool_push(
-            threads, (void *)json_get_string(json_array_get(statuses, i), "sandbox_id"), NULL);
+    for (guint i = 0; i < statuses->len; i++)
+        g_thread_pool_push(threads, (void *)((SandboxStatus *)statuses->pdata[i])->sandbox_id,
+                           NULL);
     g_thread_pool_free(threads, FALSE, TRUE);
 }

@@ -15,17 +15,16 @@
 #include "worker/warm/claim.h"
 #include "worker/warm/pool.h"
 
-static bool read_image_source(const json_t *params, Manifest *ret, GError **error)
+static bool describe_image(const SandboxCall *call, Manifest *ret, GError **error)
 {
-    const char *image = NULL;
-    if (!json_read_string(params, "image", JSON_REQUIRED, &image, error))
-        return false;
-    const Machine *machine = machine_choose(json_get_string(params, "runtime"), error);
+    if (!call->source.image)
+        return fail(error, ERROR_SHAPE, "`image` is missing");
+    const Machine *machine = machine_choose(call->spec.runtime, error);
     if (!machine)
         return false;
-    *ret = (Manifest){*machine, machine_default_shape(machine)};
-    g_strlcpy(ret->image, image, sizeof ret->image);
-    return shape_update(json_object_get(params, "shape"), &ret->shape, error);
+    *ret = (Manifest){*machine, shape_fill(call->source.shape, machine_default_shape(machine))};
+    g_strlcpy(ret->image, call->source.image, sizeof ret->image);
+    return true;
 }
 
 static bool check_runtime(const Snapshot *source, const char *name, GError **error)
@@ -39,19 +38,16 @@ static bool check_runtime(const Snapshot *source, const char *name, GError **err
                             saved_by->name));
 }
 
-Snapshot *sandbox_find_source(const json_t *params, GError **error)
+Snapshot *sandbox_find_source(const SandboxCall *call, GError **error)
 {
-    const char *snapshot_id = json_get_string(params, "snapshot_id");
     Manifest wanted;
-    if (!snapshot_id)
-        return read_image_source(params, &wanted, error)
+    if (!call->source.snapshot_id)
+        return describe_image(call, &wanted, error)
                    ? base_open(wanted.image, &wanted.machine, &wanted.shape, error)
                    : NULL;
-    g_autoptr(Snapshot) source =
-        snapshot_check_id(snapshot_id, error) ? snapshot_open(snapshot_id, error) : NULL;
-    return source && check_runtime(source, json_get_string(params, "runtime"), error)
-               ? g_steal_pointer(&source)
-               : NULL;
+    g_autoptr(Snapshot) source = snapshot_open(call->source.snapshot_id, error);
+    return source && check_runtime(source, call->spec.runtime, error) ? g_steal_pointer(&source)
+                                                                      : NULL;
 }
 
 static bool make_folder(HeldSandbox *sandbox, GError **error)
@@ -105,59 +101,57 @@ static bool start_new(HeldSandbox *sandbox, Snapshot *source, const char *warm_f
 }
 
 /* `source` is NULL to boot the image. */
-static HeldSandbox *create_from(const char *id, const Manifest *manifest, Snapshot *source,
-                                bool is_pooled, const json_t *params, GError **error)
+static HeldSandbox *create_from(const SandboxCall *call, const Manifest *manifest, Snapshot *source,
+                                GError **error)
 {
     /* Before a warm sandbox is taken, since one that has been claimed cannot go back. */
     if (!launch_reserve(manifest->shape.memory_mib, error))
         return NULL;
+    bool is_pooled = source && manifest->has_memory && (source->is_base || call->source.is_pooled);
     g_autoptr(HeldSandbox) sandbox = is_pooled ? warm_take(source) : NULL;
-    bool is_warm = sandbox != NULL;
-    if (!is_warm)
-        sandbox = sandbox_new(id);
+    if (!sandbox)
+        sandbox = sandbox_new(call->sandbox_id);
     g_autofree char *earlier_id = g_strdup(sandbox->id);
-    g_autofree char *earlier_folder = g_strdup(sandbox->folder);
-    sandbox_set_id(sandbox, id);
+    g_autofree char *warm_folder = sandbox->is_warm ? g_strdup(sandbox->folder) : NULL;
+    sandbox_set_id(sandbox, call->sandbox_id);
     take_description(sandbox, manifest);
     sandbox->is_admitted = true;
     if (!registry_add(sandbox)) {
         /* A repeat of this call got there first. */
         sandbox_set_id(sandbox, earlier_id);
-        if (is_warm)
+        if (warm_folder)
             sandbox_scrap(sandbox);
-        return registry_hold(id, error);
+        return registry_hold(call->sandbox_id, error);
     }
-    sandbox_network_begin(sandbox, json_object_get(params, "network"));
-    if (start_new(sandbox, source, is_warm ? earlier_folder : NULL, error) &&
-        provenance_write(sandbox->folder, json_object_get(params, "provenance"), error))
+    sandbox->is_warm = false;
+    sandbox_network_begin(sandbox, call->network);
+    if (start_new(sandbox, source, warm_folder, error) &&
+        provenance_write(sandbox->folder, call->provenance, error))
         return g_steal_pointer(&sandbox);
     sandbox_await_greeting(sandbox);
     sandbox_scrap(sandbox);
     return NULL;
 }
 
-HeldSandbox *sandbox_create(const char *id, const json_t *params, GError **error)
+/* A crash during the first call may have kept the sandbox, and lost its provenance and policy. */
+static bool finish_earlier(HeldSandbox *sandbox, const SandboxCall *call, GError **error)
 {
-    json_t *network = json_object_get(params, "network");
-    g_autoptr(HeldSandbox) existing = registry_hold(id, NULL);
-    /* A crash during the first call may have kept the sandbox and lost these two. */
+    return provenance_write(sandbox->folder, call->provenance, error) &&
+           (sandbox->network.policy || !call->network.policy ||
+            sandbox_network_set(sandbox, call->network, error));
+}
+
+HeldSandbox *sandbox_create(const SandboxCall *call, GError **error)
+{
+    g_autoptr(HeldSandbox) existing = registry_hold(call->sandbox_id, NULL);
     if (existing)
-        return provenance_write(existing->folder, json_object_get(params, "provenance"), error) &&
-                       (existing->network || !json_is_object(network) ||
-                        sandbox_network_set(existing, network, error))
-                   ? g_steal_pointer(&existing)
-                   : NULL;
+        return finish_earlier(existing, call, error) ? g_steal_pointer(&existing) : NULL;
     Manifest wanted;
-    if (json_get_bool(params, "cold"))
-        return read_image_source(params, &wanted, error)
-                   ? create_from(id, &wanted, NULL, false, params, error)
-                   : NULL;
-    g_autoptr(Snapshot) source = sandbox_find_source(params, error);
-    if (!source)
-        return NULL;
-    bool is_pooled = source->manifest.has_memory &&
-                     (g_str_has_prefix(source->id, BASE_PREFIX) || json_get_bool(params, "pooled"));
-    return create_from(id, &source->manifest, source, is_pooled, params, error);
+    if (call->source.is_cold)
+        return describe_image(call, &wanted, error) ? create_from(call, &wanted, NULL, error)
+                                                    : NULL;
+    g_autoptr(Snapshot) source = sandbox_find_source(call, error);
+    return source ? create_from(call, &source->manifest, source, error) : NULL;
 }
 
 static void forget(HeldSandbox *sandbox)
@@ -165,7 +159,7 @@ static void forget(HeldSandbox *sandbox)
     Vm *vm = g_steal_pointer(&sandbox->vm);
     sandbox_drop_vm(sandbox);
     sandbox_set_snapshot(sandbox, NULL);
-    sandbox->state = SANDBOX_DELETED;
+    sandbox->state = STATE_DELETED;
     registry_publish(sandbox);
     housekeeping_reap(vm);
 }

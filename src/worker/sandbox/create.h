@@ -3,10 +3,10 @@
 
 #include "worker/sandbox/sandbox.h"
 
-/* Takes the parameters of sandbox.create. Returns the sandbox also if it already exists. */
-HeldSandbox *sandbox_create(const char *id, const json_t *params, GError **error);
-/* Finds the snapshot that those parameters name, booting a base for it if need be. */
-Snapshot *sandbox_find_source(const json_t *params, GError **error);
+/* Returns the sandbox also if it already exists. */
+HeldSandbox *sandbox_create(const SandboxCall *call, GError **error);
+/* Finds the snapshot that the call names, booting a base for it if need be. */
+Snapshot *sandbox_find_source(const SandboxCall *call, GError **error);
 /* Makes the folder of a new sandbox, and starts it from `source`. Admits nothing. */
 bool sandbox_clone(HeldSandbox *sandbox, Snapshot *source, GError **error);
 

@@ -34,8 +34,8 @@ void launch_note_loss(HeldSandbox *sandbox, const char *reason)
     sandbox_drop_vm(sandbox);
     sandbox->stop_reason = g_intern_string(reason);
     /* A record that still says running comes to mean the same at the next start. */
-    sandbox->state = SANDBOX_STOPPED;
-    if (!record_commit(sandbox, SANDBOX_STOPPED, NULL, NULL))
+    sandbox->state = STATE_STOPPED;
+    if (!record_commit(sandbox, STATE_STOPPED, NULL, NULL))
         registry_publish(sandbox);
     housekeeping_kick();
 }
@@ -43,7 +43,7 @@ void launch_note_loss(HeldSandbox *sandbox, const char *reason)
 static void on_vm_end(void *data)
 {
     g_autoptr(HeldSandbox) sandbox = sandbox_hold(data);
-    if (sandbox_has_vm_state(sandbox) && jail_has_ended(sandbox->vm->jail))
+    if (state_has_vmm(sandbox->state) && jail_has_ended(sandbox->vm->jail))
         launch_note_loss(sandbox, "vmm_exited");
 }
 
@@ -57,13 +57,12 @@ bool launch_watch(HeldSandbox *sandbox, GError **error)
 
 static bool prepare(HeldSandbox *sandbox, const Machine *machine, bool boots, GError **error)
 {
-    sandbox->vm = boots || sandbox_is_warm(sandbox) ? NULL : spare_take(machine, &sandbox->shape);
+    sandbox->vm = boots || sandbox->is_warm ? NULL : spare_take(machine, &sandbox->shape);
     if (!sandbox->vm)
         sandbox->vm = vm_prepare(machine, &sandbox->shape, boots, error);
     sandbox_end_phase(sandbox, "jail");
     return sandbox->vm && launch_watch(sandbox, error) && sandbox_network_apply(sandbox, error) &&
-           (!sandbox_is_warm(sandbox) ||
-            cgroup_set_background(sandbox->vm->jail->name, true, error)) &&
+           (!sandbox->is_warm || cgroup_set_background(sandbox->vm->jail->name, true, error)) &&
            (sandbox->cpu_quota == sandbox->shape.vcpu ||
             vm_set_cpu_quota(sandbox->vm, sandbox->cpu_quota, error));
 }
@@ -72,7 +71,7 @@ static bool run_guest(HeldSandbox *sandbox, const Snapshot *snapshot, GError **e
 {
     uint32_t flags = HANDSHAKE_NEW_TOKEN;
     /* A base has no connections, and the search for them is a large part of a handshake. */
-    if (snapshot && !g_str_has_prefix(snapshot->id, BASE_PREFIX))
+    if (snapshot && !snapshot->is_base)
         flags |= LINK_HANDSHAKE_RESTORED;
     if (!snapshot || !g_str_equal(snapshot->manifest.owner, sandbox->id))
         flags |= LINK_HANDSHAKE_NEW_IDENTITY;
@@ -107,8 +106,7 @@ static void *prefetch(void *data)
 /* Only for a template's memory, which all its clones share and soon touch. */
 static void start_prefetch(Snapshot *snapshot)
 {
-    if (g_str_has_prefix(snapshot->id, BASE_PREFIX) &&
-        !thread_start("prefetch", prefetch, snapshot_ref(snapshot), NULL))
+    if (snapshot->is_base && !thread_start("prefetch", prefetch, snapshot_ref(snapshot), NULL))
         snapshot_unref(snapshot);
 }
 
@@ -132,7 +130,7 @@ static bool launch(HeldSandbox *sandbox, const Machine *machine, Snapshot *snaps
     sandbox->machine = *machine;
     sandbox->epoch++;
     sandbox->suspend_reason = NULL;
-    if (is_running && record_commit(sandbox, SANDBOX_RUNNING, snapshot, error))
+    if (is_running && record_commit(sandbox, STATE_RUNNING, snapshot, error))
         return true;
     sandbox->machine = earlier_machine;
     return false;

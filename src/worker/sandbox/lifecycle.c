@@ -15,9 +15,9 @@
 
 void sandbox_set_conflict(const LocalSandbox *sandbox, const char *changed, GError **error)
 {
-    error_set(error, ERROR_CONFLICT, "a %s sandbox cannot be %s",
-              sandbox_state_name(sandbox->state), changed);
-    error_add_detail(error, "state", sandbox_state_name(sandbox->state));
+    error_set(error, ERROR_CONFLICT, "a %s sandbox cannot be %s", state_name(sandbox->state),
+              changed);
+    error_add_detail(error, "state", state_name(sandbox->state));
 }
 
 bool sandbox_quiesce(HeldSandbox *sandbox, int64_t timeout, bool must_answer, GError **error)
@@ -49,7 +49,7 @@ static bool resume(HeldSandbox *sandbox, GError **error)
 void sandbox_carry_on(HeldSandbox *sandbox)
 {
     g_autoptr(GError) error = NULL;
-    if (sandbox->state != SANDBOX_RUNNING)
+    if (sandbox->state != STATE_RUNNING)
         return;
     sandbox->is_fenced = lease_has_lapsed();
     if (sandbox->is_fenced ? !vm_set_paused(sandbox->vm, true, &error) : !resume(sandbox, &error)) {
@@ -60,10 +60,10 @@ void sandbox_carry_on(HeldSandbox *sandbox)
 
 bool sandbox_pause(HeldSandbox *sandbox, GError **error)
 {
-    if (sandbox->state != SANDBOX_RUNNING)
-        return sandbox->state == SANDBOX_PAUSED || sandbox_refuse(sandbox, "paused", error);
+    if (sandbox->state != STATE_RUNNING)
+        return sandbox->state == STATE_PAUSED || sandbox_refuse(sandbox, "paused", error);
     if (sandbox_quiesce(sandbox, SYNC_TIMEOUT, false, error) &&
-        record_commit(sandbox, SANDBOX_PAUSED, sandbox->snapshot, error))
+        record_commit(sandbox, STATE_PAUSED, sandbox->snapshot, error))
         return true;
     sandbox_carry_on(sandbox);
     return false;
@@ -89,15 +89,15 @@ static bool restore(HeldSandbox *sandbox, GError **error)
 
 bool sandbox_wake(HeldSandbox *sandbox, GError **error)
 {
-    if (sandbox->state == SANDBOX_SUSPENDED)
+    if (sandbox->state == STATE_SUSPENDED)
         return restore(sandbox, error);
-    if (sandbox->state != SANDBOX_PAUSED)
-        return sandbox->state == SANDBOX_RUNNING ||
+    if (sandbox->state != STATE_PAUSED)
+        return sandbox->state == STATE_RUNNING ||
                sandbox_refuse(sandbox, "woken, only started", error);
-    if (!record_commit(sandbox, SANDBOX_RUNNING, sandbox->snapshot, error))
+    if (!record_commit(sandbox, STATE_RUNNING, sandbox->snapshot, error))
         return false;
     sandbox_carry_on(sandbox);
-    return sandbox->state == SANDBOX_RUNNING ||
+    return sandbox->state == STATE_RUNNING ||
            fail(error, ERROR_INTERNAL, "the VMM ended while it was paused");
 }
 
@@ -110,7 +110,7 @@ static bool take_disk_from_snapshot(HeldSandbox *sandbox, GError **error)
 
 bool sandbox_start(HeldSandbox *sandbox, GError **error)
 {
-    if (sandbox->state != SANDBOX_STOPPED)
+    if (sandbox->state != STATE_STOPPED)
         return sandbox_wake(sandbox, error);
     bool is_running = launch_admit(sandbox, error) &&
                       launch_boot(sandbox, machine_successor(&sandbox->machine), error);
@@ -120,7 +120,7 @@ bool sandbox_start(HeldSandbox *sandbox, GError **error)
 
 bool sandbox_stop(HeldSandbox *sandbox, bool is_graceful, GError **error)
 {
-    if (sandbox->state == SANDBOX_SUSPENDED && !take_disk_from_snapshot(sandbox, error))
+    if (sandbox->state == STATE_SUSPENDED && !take_disk_from_snapshot(sandbox, error))
         return false;
     g_autoptr(GError) problem = NULL;
     if (sandbox->vm && is_graceful &&
@@ -130,7 +130,7 @@ bool sandbox_stop(HeldSandbox *sandbox, bool is_graceful, GError **error)
     sandbox_end_phase(sandbox, "shutdown");
 
     sandbox->stop_reason = NULL;
-    if (!record_commit(sandbox, SANDBOX_STOPPED, NULL, error)) {
+    if (!record_commit(sandbox, STATE_STOPPED, NULL, error)) {
         if (sandbox->vm)
             launch_note_loss(sandbox, "vmm_exited");
         return false;

@@ -48,7 +48,7 @@ static int64_t space_taken(const Jail *jail)
 static bool check(const char *id, int64_t *least)
 {
     g_autoptr(HeldSandbox) sandbox = registry_hold(id, NULL);
-    if (!sandbox || sandbox->state != SANDBOX_RUNNING || capacity_has_disk())
+    if (!sandbox || sandbox->state != STATE_RUNNING || capacity_has_disk())
         return false;
     int64_t taken = space_taken(sandbox->vm->jail);
     *least = MIN(*least, taken);

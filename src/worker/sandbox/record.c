@@ -10,12 +10,12 @@
 
 bool record_commit(HeldSandbox *sandbox, SandboxState state, Snapshot *snapshot, GError **error)
 {
-    const Vm *vm = state == SANDBOX_RUNNING || state == SANDBOX_PAUSED ? sandbox->vm : NULL;
+    const Vm *vm = state_has_vmm(state) ? sandbox->vm : NULL;
     g_autofree char *token = vm ? hex_encode(vm->token, sizeof vm->token) : NULL;
-    const char *stop_reason = state == SANDBOX_STOPPED ? sandbox->stop_reason : NULL;
+    const char *stop_reason = state == STATE_STOPPED ? sandbox->stop_reason : NULL;
     auto_json json_t *record =
         json_pack("{s:i, s:s, s:s*, s:I, s:o, s:o, s:I, s:s, s:s*, s:b, s:s*, s:s*}", "format",
-                  FORMAT, "state", sandbox_state_name(state), "stop_reason", stop_reason, "epoch",
+                  FORMAT, "state", state_name(state), "stop_reason", stop_reason, "epoch",
                   sandbox->epoch, "machine", machine_to_json(&sandbox->machine), "shape",
                   shape_to_json(sandbox->shape), "cpu_quota", sandbox->cpu_quota, "image",
                   sandbox->image, "snapshot", snapshot ? snapshot->id : NULL, "needs_all_pages",
@@ -41,10 +41,9 @@ bool record_exists(const LocalSandbox *sandbox)
 
 static bool read_state(const char *name, SandboxState *ret, GError **error)
 {
-    for (*ret = SANDBOX_RUNNING; *ret < SANDBOX_DELETED; (*ret)++)
-        if (g_strcmp0(name, sandbox_state_name(*ret)) == 0)
-            return true;
-    return fail(error, ERROR_INVALID, "its state is unknown");
+    *ret = state_from_name(name);
+    return (*ret >= STATE_RUNNING && *ret <= STATE_STOPPED) ||
+           fail(error, ERROR_INVALID, "its state is unknown");
 }
 
 static bool adopt_vm(HeldSandbox *sandbox, const json_t *record, GError **error)
@@ -80,5 +79,5 @@ bool record_load(HeldSandbox *sandbox, GError **error)
     const char *snapshot_id = json_get_string(record, "snapshot");
     if (snapshot_id)
         sandbox->snapshot = snapshot_reserve(snapshot_id);
-    return !sandbox_has_vm_state(sandbox) || adopt_vm(sandbox, record, error);
+    return !state_has_vmm(sandbox->state) || adopt_vm(sandbox, record, error);
 }

@@ -45,9 +45,9 @@ static LocalSandbox *find(const char *id)
 
 HeldSandbox *registry_hold(const char *id, GError **error)
 {
-    LocalSandbox *found = find(id);
+    LocalSandbox *found = id ? find(id) : NULL;
     g_autoptr(HeldSandbox) sandbox = found ? sandbox_hold(found) : NULL;
-    if (sandbox && sandbox->state != SANDBOX_DELETED)
+    if (sandbox && sandbox->state != STATE_DELETED)
         return g_steal_pointer(&sandbox);
     error_set(error, ERROR_NOT_FOUND, "this node has no sandbox %s", id);
     return NULL;
@@ -69,35 +69,28 @@ void registry_publish(HeldSandbox *sandbox)
     Entry *entry = g_hash_table_lookup(table(), sandbox->id);
     if (!entry || entry->sandbox != sandbox)
         return;
-    entry->is_running = sandbox->state == SANDBOX_RUNNING;
+    entry->is_running = sandbox->state == STATE_RUNNING;
     fd_clear(&entry->vmm_fd);
-    if (sandbox->vm && sandbox_has_vm_state(sandbox)) {
+    if (sandbox->vm && state_has_vmm(sandbox->state)) {
         entry->vmm_fd = fcntl(sandbox->vm->jail->pid_fd, F_DUPFD_CLOEXEC, 0);
         entry->vmm_pid = sandbox->vm->jail->pid;
     }
-    if (entry->status || sandbox->state != SANDBOX_DELETED) {
+    if (entry->status || sandbox->state != STATE_DELETED) {
         json_decref(entry->status);
         entry->status = sandbox_status(sandbox);
         events_publish(json_pack("{s:s, s:O}", "type", "sandbox", "status", entry->status));
     }
-    if (sandbox->state == SANDBOX_DELETED)
+    if (sandbox->state == STATE_DELETED)
         g_hash_table_remove(table(), sandbox->id);
 }
 
-void registry_kill_vmm(const char *id)
+void registry_kill_vmm(const char *id, bool only_if_stuck)
 {
     SCOPE_LOCK(&lock);
-    const Entry *entry = g_hash_table_lookup(table(), id);
-    if (entry && entry->vmm_fd >= 0)
-        pidfd_send_signal(entry->vmm_fd, SIGKILL, NULL, 0);
-}
-
-void registry_kill_stuck_vmm(const char *id)
-{
-    SCOPE_LOCK(&lock);
-    Entry *entry = g_hash_table_lookup(table(), id);
+    Entry *entry = id ? g_hash_table_lookup(table(), id) : NULL;
     if (entry && entry->vmm_fd >= 0 &&
-        progress_has_stalled(&entry->progress, entry->sandbox->holder, entry->vmm_pid))
+        (!only_if_stuck ||
+         progress_has_stalled(&entry->progress, entry->sandbox->holder, entry->vmm_pid)))
         pidfd_send_signal(entry->vmm_fd, SIGKILL, NULL, 0);
 }
 
@@ -143,4 +136,9 @@ size_t registry_visits_under_way(const Visitor *visitor)
 {
     SCOPE_LOCK(&lock);
     return g_hash_table_size(visitor->visited);
+}
+
+GPtrArray *registry_list(void)
+{
+    return codec_list(&sandbox_status_codec, registry_statuses());
 }

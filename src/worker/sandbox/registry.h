@@ -10,12 +10,13 @@ bool registry_add(HeldSandbox *sandbox);
 /* Tells watchers its status, and forgets it once it is deleted. Ignores one that was never added.
  */
 void registry_publish(HeldSandbox *sandbox);
-/* Kills the VMM that it had when it was last published, without waiting for its lock. */
-void registry_kill_vmm(const char *id);
-/* The same only if the holder of its lock is stuck, which it takes several calls to find. */
-void registry_kill_stuck_vmm(const char *id);
+/* Kills the VMM that it had when it was last published, without waiting for its lock. It takes
+ * several calls to find that the holder of the lock is stuck. */
+void registry_kill_vmm(const char *id, bool only_if_stuck);
 /* The last published status of each, without waiting for any. */
 json_t *registry_statuses(void);
+/* The same, of SandboxStatus. */
+GPtrArray *registry_list(void);
 
 /* Calls `visit` with sandboxes' ids, each on a thread, so that one whose lock is held delays no
  * other. Keep it in static storage. */

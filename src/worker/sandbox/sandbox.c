@@ -10,7 +10,7 @@ HeldSandbox *sandbox_new(const char *id)
 {
     LocalSandbox *sandbox = g_atomic_rc_box_new0(LocalSandbox);
     g_mutex_init(&sandbox->lock);
-    sandbox->state = SANDBOX_STOPPED;
+    sandbox->state = STATE_STOPPED;
     sandbox->phases = json_object();
     sandbox_set_id(sandbox, id);
     return sandbox_hold(sandbox);
@@ -27,7 +27,7 @@ static void sandbox_done(void *data)
     sandbox_drop_vm(sandbox);
     snapshot_unref(sandbox->snapshot);
     json_decref(sandbox->phases);
-    json_decref(sandbox->network);
+    json_decref(sandbox->network.policy);
     g_free(sandbox->id);
     g_free(sandbox->folder);
     g_mutex_clear(&sandbox->lock);
@@ -69,33 +69,28 @@ void sandbox_set_id(HeldSandbox *sandbox, const char *id)
     sandbox->folder = pool_path("sandboxes", id);
 }
 
-const char *sandbox_state_name(SandboxState state)
+SandboxStatus sandbox_describe(const LocalSandbox *sandbox)
 {
-    static const char *const names[] = {"running", "paused", "suspended", "stopped", "deleted"};
-    return names[state];
-}
-
-bool sandbox_is_warm(const LocalSandbox *sandbox)
-{
-    return g_str_has_prefix(sandbox->id, WARM_PREFIX);
-}
-
-bool sandbox_has_vm_state(const LocalSandbox *sandbox)
-{
-    return sandbox->state == SANDBOX_RUNNING || sandbox->state == SANDBOX_PAUSED;
+    return (SandboxStatus){
+        .sandbox_id = sandbox->id,
+        .state = sandbox->state,
+        .reason =
+            sandbox->state == STATE_SUSPENDED ? sandbox->suspend_reason : sandbox->stop_reason,
+        .epoch = sandbox->epoch,
+        .shape = sandbox->shape,
+        .image = sandbox->image,
+        .runtime = sandbox->machine.runtime->name,
+        .accelerator = machine_accelerator(&sandbox->machine),
+        .network_revision = sandbox->network.revision,
+    };
 }
 
 json_t *sandbox_status(const LocalSandbox *sandbox)
 {
-    return json_pack("{s:s, s:s, s:I, s:o, s:s, s:s, s:s, s:s*, s:I, s:o}", "sandbox_id",
-                     sandbox->id, "state", sandbox_state_name(sandbox->state), "epoch",
-                     sandbox->epoch, "shape", shape_to_json(sandbox->shape), "image",
-                     sandbox->image, "runtime", sandbox->machine.runtime->name, "accelerator",
-                     machine_accelerator(&sandbox->machine), "reason",
-                     sandbox->state == SANDBOX_SUSPENDED ? sandbox->suspend_reason
-                                                         : sandbox->stop_reason,
-                     "network_revision", (json_int_t)json_get_int(sandbox->network, "revision"),
-                     "phases", json_deep_copy(sandbox->phases));
+    auto_json json_t *phases = json_deep_copy(sandbox->phases);
+    SandboxStatus status = sandbox_describe(sandbox);
+    status.phases = phases;
+    return codec_encode(&sandbox_status_codec, &status);
 }
 
 void sandbox_end_phase(HeldSandbox *sandbox, const char *name)

@@ -14,19 +14,11 @@
 #pragma once
 
 #include "base/thread.h"
+#include "rpc/sandbox_call.h"
 #include "worker/runtime/vm.h"
 #include "worker/snapshot/snapshot.h"
 
-#define SANDBOX_PREFIX "sbx_"
 #define WARM_PREFIX "warm_" /* until it is claimed from a pool */
-
-typedef enum {
-    SANDBOX_RUNNING,
-    SANDBOX_PAUSED,
-    SANDBOX_SUSPENDED,
-    SANDBOX_STOPPED,
-    SANDBOX_DELETED,
-} SandboxState;
 
 typedef struct {
     GMutex lock;
@@ -45,10 +37,11 @@ typedef struct {
     /* A save began and did not become `snapshot`, so the VMM may have lost track of changes. */
     bool needs_all_pages;
     Vm *vm;
-    Errand *greeting; /* a claim's handshake, which the next holder of the lock waits for */
-    json_t *network;  /* may be NULL; see egress/sandbox_network.h */
-    bool is_fenced;   /* running, but held paused for want of a lease */
-    bool is_admitted; /* its memory is counted */
+    Errand *greeting;       /* a claim's handshake, which the next holder of the lock waits for */
+    PolicyRevision network; /* see egress/sandbox_network.h */
+    bool is_warm;           /* it waits in a pool */
+    bool is_fenced;         /* running, but held paused for want of a lease */
+    bool is_admitted;       /* its memory is counted */
     json_t *phases;
     int64_t phase_start;
 } LocalSandbox;
@@ -69,10 +62,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(HeldSandbox, sandbox_release)
 /* Changes the id and the folder's path; the caller moves the folder. */
 void sandbox_set_id(HeldSandbox *sandbox, const char *id);
 
-const char *sandbox_state_name(SandboxState state);
-bool sandbox_is_warm(const LocalSandbox *sandbox);
-bool sandbox_has_vm_state(const LocalSandbox *sandbox);
-/* The Status of rpc/worker_methods.h. */
+/* Borrows from the sandbox. */
+SandboxStatus sandbox_describe(const LocalSandbox *sandbox);
+/* The same, encoded. */
 json_t *sandbox_status(const LocalSandbox *sandbox);
 /* Notes how long it has been since the last phase ended, or since the lock was taken. */
 void sandbox_end_phase(HeldSandbox *sandbox, const char *name);

@@ -53,8 +53,7 @@ static bool save_memory(HeldSandbox *sandbox, const Draft *draft, GError **error
 static bool capture_vm(HeldSandbox *sandbox, bool has_memory, bool is_copy, int64_t sync_timeout,
                        const Draft *draft, GError **error)
 {
-    if (sandbox->state == SANDBOX_RUNNING &&
-        !sandbox_quiesce(sandbox, sync_timeout, is_copy, error))
+    if (sandbox->state == STATE_RUNNING && !sandbox_quiesce(sandbox, sync_timeout, is_copy, error))
         return false;
     bool is_captured = (!has_memory || save_memory(sandbox, draft, error)) &&
                        capture_file(sandbox->folder, "disk", draft, error);
@@ -66,7 +65,7 @@ static Snapshot *publish(HeldSandbox *sandbox, const Draft *draft, const char *i
                          const Manifest *manifest, bool is_retained, GError **error)
 {
     const char *owner =
-        sandbox->state == SANDBOX_SUSPENDED ? sandbox->snapshot->folder : sandbox->folder;
+        sandbox->state == STATE_SUSPENDED ? sandbox->snapshot->folder : sandbox->folder;
     if (!names_carry(owner, draft, error))
         return NULL;
     Snapshot *snapshot =
@@ -89,9 +88,9 @@ bool sandbox_suspend(HeldSandbox *sandbox, GError **error)
 
 bool sandbox_suspend_within(HeldSandbox *sandbox, int64_t sync_timeout, GError **error)
 {
-    if (sandbox->state == SANDBOX_SUSPENDED)
+    if (sandbox->state == STATE_SUSPENDED)
         return true;
-    if (!sandbox_has_vm_state(sandbox))
+    if (!state_has_vmm(sandbox->state))
         return sandbox_refuse(sandbox, "suspended", error);
     g_autoptr(Draft) draft = draft_new(error);
     if (!draft)
@@ -101,7 +100,7 @@ bool sandbox_suspend_within(HeldSandbox *sandbox, int64_t sync_timeout, GError *
     g_autoptr(Snapshot) snapshot = capture_vm(sandbox, true, false, sync_timeout, draft, error)
                                        ? publish(sandbox, draft, id, &manifest, false, error)
                                        : NULL;
-    if (!snapshot || !record_commit(sandbox, SANDBOX_SUSPENDED, snapshot, error)) {
+    if (!snapshot || !record_commit(sandbox, STATE_SUSPENDED, snapshot, error)) {
         sandbox_carry_on(sandbox);
         return false;
     }
@@ -119,7 +118,7 @@ static Snapshot *checkpoint_vm(HeldSandbox *sandbox, const Draft *draft, const c
     sandbox_carry_on(sandbox);
     g_autoptr(Snapshot) snapshot =
         is_captured ? publish(sandbox, draft, id, &manifest, true, error) : NULL;
-    if (!snapshot || !has_memory || !sandbox_has_vm_state(sandbox))
+    if (!snapshot || !has_memory || !state_has_vmm(sandbox->state))
         return g_steal_pointer(&snapshot);
     /* The next save starts from this one. If that cannot be recorded, it starts from the old. */
     bool needed_all_pages = sandbox->needs_all_pages;
@@ -152,27 +151,27 @@ static Snapshot *checkpoint_stopped(HeldSandbox *sandbox, const Draft *draft, co
                : NULL;
 }
 
-Snapshot *sandbox_checkpoint(HeldSandbox *sandbox, const char *snapshot_id, bool is_disk_only,
-                             json_t *provenance, GError **error)
+Snapshot *sandbox_checkpoint(HeldSandbox *sandbox, const SandboxCall *call, GError **error)
 {
+    const char *snapshot_id = call->source.snapshot_id;
     Snapshot *existing = snapshot_open(snapshot_id, NULL);
     if (existing)
         return existing;
     g_autoptr(Draft) draft = capacity_check_disk(error) ? draft_new(error) : NULL;
-    if (!draft || !provenance_write(draft, provenance, error))
+    if (!draft || !provenance_write(draft, call->provenance, error))
         return NULL;
-    if (sandbox_has_vm_state(sandbox))
-        return checkpoint_vm(sandbox, draft, snapshot_id, !is_disk_only, error);
-    if (sandbox->state == SANDBOX_SUSPENDED)
-        return checkpoint_suspended(sandbox, draft, snapshot_id, !is_disk_only, error);
+    if (state_has_vmm(sandbox->state))
+        return checkpoint_vm(sandbox, draft, snapshot_id, !call->is_disk_only, error);
+    if (sandbox->state == STATE_SUSPENDED)
+        return checkpoint_suspended(sandbox, draft, snapshot_id, !call->is_disk_only, error);
     return checkpoint_stopped(sandbox, draft, snapshot_id, true, error);
 }
 
 Snapshot *sandbox_open_resting(HeldSandbox *sandbox, GError **error)
 {
-    if (sandbox->state == SANDBOX_SUSPENDED)
+    if (sandbox->state == STATE_SUSPENDED)
         return snapshot_open(sandbox->snapshot->id, error);
-    if (sandbox->state != SANDBOX_STOPPED) {
+    if (sandbox->state != STATE_STOPPED) {
         sandbox_set_conflict(sandbox, "stored", error);
         return NULL;
     }
@@ -187,9 +186,9 @@ static bool roll_back_disk(HeldSandbox *sandbox, const Snapshot *snapshot, GErro
     g_autofree char *disk = path_join(sandbox->folder, "disk");
     g_autofree char *draft = path_join(sandbox->folder, "disk.new");
     return snapshot_clone_disk(snapshot, draft, error) && file_sync(draft, error) &&
-           (!sandbox_has_vm_state(sandbox) || sandbox_stop(sandbox, false, error)) &&
+           (!state_has_vmm(sandbox->state) || sandbox_stop(sandbox, false, error)) &&
            names_carry(snapshot->folder, sandbox->folder, error) &&
-           file_rename(draft, disk, error) && record_commit(sandbox, SANDBOX_STOPPED, NULL, error);
+           file_rename(draft, disk, error) && record_commit(sandbox, STATE_STOPPED, NULL, error);
 }
 
 bool sandbox_rollback(HeldSandbox *sandbox, Snapshot *snapshot, GError **error)
@@ -201,7 +200,7 @@ bool sandbox_rollback(HeldSandbox *sandbox, Snapshot *snapshot, GError **error)
         return roll_back_disk(sandbox, snapshot, error);
     /* The present state is given up only for one that is known to be good. */
     if (!snapshot_check_restorable(snapshot, error) || !snapshot_verify(snapshot, "disk", error) ||
-        !record_commit(sandbox, SANDBOX_SUSPENDED, snapshot, error))
+        !record_commit(sandbox, STATE_SUSPENDED, snapshot, error))
         return false;
     sandbox_drop_vm(sandbox);
     remove_disk(sandbox);

@@ -7,8 +7,7 @@ bool sandbox_suspend(HeldSandbox *sandbox, GError **error);
 /* What the guest has not written out after `sync_timeout` is saved in its memory only. */
 bool sandbox_suspend_within(HeldSandbox *sandbox, int64_t sync_timeout, GError **error);
 /* Returns the snapshot also if it already exists. */
-Snapshot *sandbox_checkpoint(HeldSandbox *sandbox, const char *snapshot_id, bool is_disk_only,
-                             json_t *provenance, GError **error);
+Snapshot *sandbox_checkpoint(HeldSandbox *sandbox, const SandboxCall *call, GError **error);
 bool sandbox_rollback(HeldSandbox *sandbox, Snapshot *snapshot, GError **error);
 /* The state of one that is suspended or stopped, as a snapshot that lasts as long as the reference.
  * It works on a disk that is too full for a checkpoint. */

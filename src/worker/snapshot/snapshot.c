@@ -71,15 +71,11 @@ static bool manifest_read(const json_t *json, Manifest *ret, GError **error)
     return true;
 }
 
-bool snapshot_check_id(const char *id, GError **error)
-{
-    return id_is_valid(id, "snap_") || fail(error, ERROR_INVALID, "`snapshot_id` is malformed");
-}
-
 static Snapshot *load(const char *id)
 {
     Snapshot *snapshot = g_atomic_rc_box_new0(Snapshot);
     snapshot->id = g_strdup(id);
+    snapshot->is_base = g_str_has_prefix(id, BASE_PREFIX);
     snapshot->folder = pool_path("snapshots", id);
     g_autofree char *manifest_path = path_join(snapshot->folder, MANIFEST);
     g_autoptr(GError) cause = NULL;

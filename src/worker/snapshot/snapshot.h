@@ -17,6 +17,8 @@
 #include "worker/runtime/machine.h"
 #include "worker/snapshot/storage.h"
 
+#define BASE_PREFIX "base_"
+
 typedef struct {
     Machine machine;
     Shape shape;
@@ -33,12 +35,11 @@ const char *const *manifest_files(const Manifest *manifest);
 typedef struct {
     char *id;
     char *folder;
+    bool is_base; /* an image that has just booted: no workload has run in it */
     Manifest manifest;
     GError *fault; /* why it has no manifest */
 } Snapshot;
 
-/* Refuses all but the form of id that the api gives a checkpoint. */
-bool snapshot_check_id(const char *id, GError **error);
 /* ERROR_NOT_FOUND if there is none. */
 Snapshot *snapshot_open(const char *id, GError **error);
 /* Never fails: one that cannot be read is kept all the same, and says why when it is used. */

@@ -4,7 +4,6 @@
 
 #include "worker/snapshot/snapshot.h"
 
-#define BASE_PREFIX "base_"
 #define BOOT_TIMEOUT MINUTES(5)
 
 /* Names the agent and boot modules that new bases get. */

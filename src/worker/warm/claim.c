@@ -81,7 +81,7 @@ static bool unpause_and_greet(void *data, GError **error)
 void claim_resume(HeldSandbox *sandbox)
 {
     g_autofree char *mark = path_join(sandbox->folder, UNGREETED);
-    if (sandbox->state == SANDBOX_RUNNING && file_exists(mark))
+    if (sandbox->state == STATE_RUNNING && file_exists(mark))
         sandbox->greeting = errand_start(unpause_and_greet, sandbox);
 }
 
@@ -93,7 +93,7 @@ static bool configure(void *sandbox, GError **error)
 /* The greeting thaws the workloads, so it waits for their policy. A base has none. */
 static bool configure_and_greet(HeldSandbox *sandbox, GError **error)
 {
-    bool has_workloads = !g_str_has_prefix(sandbox->snapshot->id, BASE_PREFIX);
+    bool has_workloads = !sandbox->snapshot->is_base;
     Errand *configuring = errand_start(configure, sandbox);
     bool is_running = vm_set_paused(sandbox->vm, false, error);
     if (is_running && !has_workloads)

@@ -323,15 +323,15 @@ json_t *warm_describe(void)
     for (GList *item = pools; item; item = item->next) {
         const Pool *pool = item->data;
         const Manifest *manifest = &pool->source->manifest;
-        json_array_append_new(
-            list,
-            json_pack("{s:s, s:s*, s:o, s:s, s:I, s:I, s:I, s:I, s:I, s:I}", "image",
-                      manifest->image, "snapshot_id",
-                      snapshot_check_id(pool->source->id, NULL) ? pool->source->id : NULL, "shape",
-                      shape_to_json(manifest->shape), "runtime", manifest->machine.runtime->name,
-                      "size", pool->size, "target", target(pool), "ready",
-                      (int64_t)pool->ready.length, "hits", pool->hits, "misses", pool->misses,
-                      "memory_mib", pool->ready.length * pool->cost / MIB(1)));
+        json_array_append_new(list, json_pack("{s:s, s:s*, s:o, s:s, s:I, s:I, s:I, s:I, s:I, s:I}",
+                                              "image", manifest->image, "snapshot_id",
+                                              pool->source->is_base ? NULL : pool->source->id,
+                                              "shape", shape_to_json(manifest->shape), "runtime",
+                                              manifest->machine.runtime->name, "size", pool->size,
+                                              "target", target(pool), "ready",
+                                              (int64_t)pool->ready.length, "hits", pool->hits,
+                                              "misses", pool->misses, "memory_mib",
+                                              pool->ready.length * pool->cost / MIB(1)));
     }
     return json_pack("{s:o, s:I}", "pools", list, "budget_mib", budget() / MIB(1));
 }

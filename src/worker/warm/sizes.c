@@ -29,16 +29,16 @@ static json_t *read_entries(GError **error)
 
 static Snapshot *apply(const json_t *params, GError **error)
 {
-    int64_t size = 0;
-    if (!json_read_int(params, "size", JSON_REQUIRED, 0, SIZE_MAX_SET, &size, error))
+    SandboxCall call;
+    if (!sandbox_call_decode(params, &call, error))
         return NULL;
-    g_autoptr(Snapshot) source = sandbox_find_source(params, error);
+    g_autoptr(Snapshot) source = sandbox_find_source(&call, error);
     if (source && !source->manifest.has_memory) {
         error_set(error, ERROR_PRECONDITION, "a snapshot without memory cannot be kept warm");
         return NULL;
     }
     if (source)
-        warm_set_size(source, size);
+        warm_set_size(source, CLAMP(call.pool_size, 0, SIZE_MAX_SET));
     return g_steal_pointer(&source);
 }
 
@@ -50,9 +50,8 @@ bool warm_sizes_set(const json_t *params, GError **error)
     if (!source)
         return false;
     const Manifest *manifest = &source->manifest;
-    const char *snapshot_id = json_get_string(params, "snapshot_id");
     auto_json json_t *identity =
-        json_pack("[s, s, o]", snapshot_id ? snapshot_id : manifest->image,
+        json_pack("[s, s, o]", source->is_base ? manifest->image : source->id,
                   manifest->machine.runtime->name, shape_to_json(manifest->shape));
     g_autofree char *key = json_format(identity);
     json_object_set_new(entries, key, json_deep_copy(params));
@@ -73,8 +72,8 @@ static void apply_or_log(const json_t *params)
 static void *apply_stored(void *seed_image)
 {
     SCOPE_LOCK(&lock);
-    auto_json json_t *seed =
-        json_pack("{s:s, s:I}", "image", seed_image, "size", worker_settings.warm_min);
+    auto_json json_t *seed = sandbox_call_encode(
+        &(SandboxCall){.source.image = seed_image, .pool_size = worker_settings.warm_min});
     apply_or_log(seed);
     g_autoptr(GError) error = NULL;
     auto_json json_t *entries = read_entries(&error);
@@ -91,6 +90,7 @@ static LocalSandbox *make_warm(Snapshot *source, int64_t *ret_cost, GError **err
 {
     g_autofree char *id = id_new(WARM_PREFIX);
     g_autoptr(HeldSandbox) sandbox = sandbox_new(id);
+    sandbox->is_warm = true;
     if (!sandbox_clone(sandbox, source, error) || !claim_prepare(sandbox, error) ||
         !cgroup_set_background(sandbox->vm->jail->name, false, error)) {
         sandbox_scrap(sandbox);

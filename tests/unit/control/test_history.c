@@ -26,7 +26,8 @@ static int on_open(sqlite3 *database, G_GNUC_UNUSED char **message,
 static Operation *create(void)
 {
     Release release = {.image = "image", .node_id = "node"};
-    Operation *operation = lifecycle_create(&caller, &(SandboxSpec){.release = &release}, NULL);
+    Operation *operation =
+        lifecycle_create(&caller, &(SandboxSpec){0}, &(CreateOptions){&release}, NULL);
     assert_non_null(operation);
     return operation;
 }

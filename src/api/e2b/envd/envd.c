@@ -147,8 +147,8 @@ static const ConnectMethod *find_method(const char *path)
 static bool report_health(HttpExchange *exchange, const E2bSandbox *sandbox, GError **error)
 {
     const Sandbox *core = sandbox->core;
-    bool would_wake = sandbox_idle_policy(core).wakes_on_access &&
-                      state_destination(core->state) <= STATE_SUSPENDED;
+    bool would_wake =
+        core->idle_policy.wakes_on_access && state_destination(core->state) <= STATE_SUSPENDED;
     if (!e2b_sandbox_is_running(sandbox) && !would_wake)
         return sandbox_fail_not_running(core, error);
     http_respond(exchange, 204, NULL, NULL, 0);
