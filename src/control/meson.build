@@ -65,6 +65,7 @@ control_dep = declare_dependency(
     'operation/operation.c',
     'operation/preempt.c',
     'operation/reconcile.c',
+    'operation/recovery.c',
     'operation/runner.c',
     'operation/transition.c',
     'operation/update.c',

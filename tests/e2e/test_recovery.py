@@ -10,7 +10,7 @@ import subprocess
 import pytest
 
 from support import SPACE, TIMEOUT, Sandbox, host, wait_until
-from support.secrets import allowing, set_policy
+from support.secrets import allowing, as_user, set_policy
 from support.store import runtime_flags
 from support.witness import WAIT, Witness, attempt
 
@@ -121,6 +121,49 @@ def test_only_a_sandbox_known_to_be_deleted_is_an_orphan(own):
     assert witness.get()["metadata"] == {"recovered": True}
     assert Sandbox(own.api, connected.id).sh("getent hosts a.example.com || echo none") == "none"
     assert witness.read() == "kept"
+    member = as_user(own.api, user="ann", role="admin")
+    assert member.request("GET", witness.path).status == 404
+    assert (list(member.items("/v1/sandboxes")), member.get("/v1/operations")["data"]) == ([], [])
+    assert witness.id in [each.id for each in own.sandboxes()]
+
+
+def back_up(daemon, path):
+    with contextlib.closing(sqlite3.connect(database_path(daemon))) as database:
+        database.execute("VACUUM INTO ?", (str(path),))
+
+
+def restore(daemon, backup):
+    daemon.stop()
+    for path in database_path(daemon).parent.glob("space.db-*"):
+        path.unlink()
+    database_path(daemon).write_bytes(backup.read_bytes())
+    daemon.start()
+
+
+def test_a_restore_gives_what_was_made_since_to_its_owner(own, tmp_path):
+    member = as_user(own.api, user="bob", role="admin")
+    owner = as_user(own.api, organization="early", role="member")
+    back_up(own, tmp_path / "backup")
+    sandbox = owner.create(name="mine", env={"WORD": "private"})
+    sandbox.sh("echo kept >/dev/shm/note")
+    checkpoint = sandbox.act("checkpoint", {"label": "good"})["result"]["snapshot_id"]
+    late = as_user(own.api, organization="late", role="member").create()
+    of_late = late.act("checkpoint", {"disk_only": True})["result"]["snapshot_id"]
+    restore(own, tmp_path / "backup")
+
+    theirs = [sandbox.path, f"/v1/snapshots/{checkpoint}"]
+    unowned = [late.path, f"/v1/snapshots/{of_late}"]
+    for caller, seen in ((member, []), (owner, theirs), (own.api, unowned)):
+        paths = theirs + unowned
+        assert [path for path in paths if caller.request("GET", path).status == 200] == seen
+    assert (sandbox.get()["name"], sandbox.get()["template"]) == ("mine", "seed")
+    assert sandbox.run("echo $WORD $(id -un)").text == "private user"
+    assert owner.get(theirs[1])["label"] == "good"
+    with sandbox, owner.create(template=checkpoint) as copy:
+        assert copy.sh("echo $WORD; cat /dev/shm/note") == "private\nkept"
+    owner.delete(theirs[1])
+    own.api.delete(unowned[1])
+    wait_until(lambda: not list(own.state_dir.glob("pool/snapshots/snap_*")), "their files to go")
 
 
 def test_a_policy_that_a_restored_database_lacks_is_withdrawn(own, tmp_path):
@@ -128,17 +171,12 @@ def test_a_policy_that_a_restored_database_lacks_is_withdrawn(own, tmp_path):
         return sandbox.sh("getent hosts a.example.com || echo none") != "none"
 
     sandbox = own.api.create(network_policy=allowing("b.example.com"))
-    with contextlib.closing(sqlite3.connect(database_path(own))) as database:
-        database.execute("VACUUM INTO ?", (str(tmp_path / "backup"),))
+    back_up(own, tmp_path / "backup")
     set_policy(sandbox, allowing("a.example.com"))
     own.restart()
     assert reaches(sandbox)
 
-    own.stop()
-    for path in database_path(own).parent.glob("space.db-*"):
-        path.unlink()
-    database_path(own).write_bytes((tmp_path / "backup").read_bytes())
-    own.start()
+    restore(own, tmp_path / "backup")
     assert own.api.get(f"{sandbox.path}/network-policy")["egress"]["allow"] == []
     assert not reaches(sandbox)
     set_policy(sandbox, allowing("a.example.com"))

@@ -7,11 +7,12 @@
 #include "control/guest/connection.h"
 #include "control/idle/idle.h"
 #include "control/operation/reconcile.h"
+#include "control/operation/recovery.h"
 #include "control/operation/runner.h"
 #include "control/sandbox/snapshot.h"
+#include "control/template/catalog.h"
 #include "rpc/cluster_methods.h"
 #include "store/store.h"
-#include "control/template/catalog.h"
 
 typedef void (*Report)(const char *sandbox_id, const char *node_id, SandboxState state);
 
@@ -68,6 +69,9 @@ static void take_inventory(const char *node_id, const json_t *statuses)
         if (!json_object_get(present, id))
             report_before_ready(id, node_id, STATE_FAILED);
     }
+    g_clear_error(&error);
+    if (!recover_checkpoints(node_id, &error))
+        log_error("cannot look for checkpoints that the database lacks: %s", error->message);
     store_notify(TOPIC_SNAPSHOTS, "");
 }
 

@@ -17,15 +17,21 @@ Operation *lifecycle_checkpoint(const Sandbox *sandbox, const char *label, bool 
         !snapshot_insert(sandbox, &(SnapshotSpec){id, label, is_disk_only}, error))
         return NULL;
     g_autoptr(Operation) operation = operation_enqueue(
-        sandbox->id, VERB_CHECKPOINT, &(OperationParams){.is_disk_only = is_disk_only}, id, error);
+        sandbox->id, VERB_CHECKPOINT,
+        &(OperationParams){.label = label, .is_disk_only = is_disk_only}, id, error);
     return operation && store_commit(transaction, error) ? g_steal_pointer(&operation) : NULL;
 }
 
 bool checkpoint_take(Job *job, GError **error)
 {
     const Operation *operation = job->operation;
+    SnapshotSpec spec = {.label = operation->params.label,
+                         .is_passing = operation->verb == VERB_FORK};
+    auto_json json_t *provenance = sandbox_provenance(job->sandbox);
+    json_object_set_new(provenance, "snapshot", codec_encode(&snapshot_spec_codec, &spec));
     SandboxCall call = {operation->sandbox_id,
                         {operation->snapshot_id},
+                        .provenance = provenance,
                         .is_disk_only = operation->params.is_disk_only};
     codec_free(job->snapshot);
     job->snapshot =

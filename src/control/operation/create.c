@@ -109,7 +109,7 @@ static bool check_fits(const Release *release, Shape resources, GError **error)
 static Release *resolve(const Caller *caller, const char *template, GError **error)
 {
     return id_is_valid(template, SNAPSHOT_PREFIX)
-               ? snapshot_resolve(caller->organization_id, template, error)
+               ? snapshot_resolve(caller, template, error)
                : template_resolve(caller->organization_id, template, error);
 }
 
@@ -157,8 +157,11 @@ static bool perform_create(Job *job, GError **error)
         error_set_from_json(error, params->refusal);
         return false;
     }
-    SandboxCall call = {
-        .source = params->source, .spec = params->spec, .network = network_of(job->sandbox)};
+    auto_json json_t *provenance = sandbox_provenance(job->sandbox);
+    SandboxCall call = {.provenance = provenance,
+                        .source = params->source,
+                        .spec = params->spec,
+                        .network = network_of(job->sandbox)};
     return job_call(job, WORKER_SANDBOX_CREATE, call, error);
 }
 

@@ -121,10 +121,12 @@ static json_t *import(const Sandbox *sandbox, GError **error)
     if (!archive || !archives_fetch_needs(sandbox->node_id, archive, error))
         return NULL;
     g_autofree char *image = archives_image(archive);
+    auto_json json_t *provenance = sandbox_provenance(sandbox);
     SandboxCall call = {sandbox->id,
                         {.image = image},
                         sandbox->spec,
                         network_of(sandbox),
+                        provenance,
                         .vcpu = sandbox->spec.resources.vcpu,
                         .generation = sandbox->placement.generation,
                         .archive_id = json_get_string(archive, "id")};

@@ -2,6 +2,7 @@
 
 #include "base/id.h"
 #include "control/metrics.h"
+#include "control/tenancy/organization.h"
 #include "store/bus.h"
 #include "store/store.h"
 
@@ -19,7 +20,7 @@ static const Codec params_codec = CODEC(
     FIELD_AS(Params, idle_policy, "auto_lifecycle"), FIELD(Params, vcpu), FIELD(Params, children),
     FIELD(Params, lifetime), FIELD(Params, user_id),
     FIELD_NESTED(Params, hook, "hook", &hook_codec), FIELD_AS(Params, is_disk_only, "disk_only"),
-    FIELD(Params, restarts), FIELD(Params, reason),
+    FIELD(Params, label), FIELD(Params, restarts), FIELD(Params, reason),
     FIELD_OF(Params, target, "target", &field_state), FIELD(Params, is_move));
 
 static const Codec row_codec = CODEC(
@@ -108,8 +109,9 @@ Operation *operation_get(const Caller *caller, const char *id, GError **error)
     return codec_new(
         &row_codec,
         store_find("operation",
-                   SQL("SELECT * FROM operations WHERE id = $1 AND organization_id = $2",
-                       SQL_TEXT(id), SQL_TEXT(caller->organization_id)),
+                   SQL("SELECT * FROM operations WHERE id = $1 AND organization_id IN ($2, $3)",
+                       SQL_TEXT(id), SQL_TEXT(caller->organization_id),
+                       SQL_TEXT(organization_also_seen(caller))),
                    error));
 }
 

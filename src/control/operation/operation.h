@@ -38,8 +38,11 @@ typedef struct {
     /* update and fork */
     const char *user_id; /* who asked */
     Hook hook;
-    bool is_disk_only; /* checkpoint */
-    bool restarts;     /* rollback */
+    /* checkpoint */
+    const char *label;
+    bool is_disk_only;
+    /* rollback */
+    bool restarts;
     /* For one that no client asked for. */
     const char *reason;  /* idleness or memory pressure */
     SandboxState target; /* that an idle step leads to */

@@ -2,76 +2,60 @@
 
 #include "base/thread.h"
 #include "control/node/node.h"
+#include "control/operation/operation.h"
+#include "store/store.h"
 
-/* Enough for an operation that is in good health to end as it would without the delete. */
+/* Enough for an operation that is in good health to end by itself. */
 #define GRACE SECONDS(10)
 #define PERIOD SECONDS(1)
+#define CALL_TIMEOUT SECONDS(2)
 
-typedef struct {
-    char *id, *sandbox_id;
-} Deletion;
-
-/* The operations that are before it in the queue; NULL if there are none, or it is not there. */
-static GPtrArray *list_ahead(const char *id, const char *sandbox_id)
+/* The worker's method that is due for this queue, or NULL. */
+static const char *choose_method(const GPtrArray *pending)
 {
-    GPtrArray *pending = operation_list_pending(sandbox_id, NULL);
-    guint count = 0;
-    for (guint i = 0; pending && i < pending->len; i++)
-        if (g_str_equal(((const Operation *)pending->pdata[i])->id, id))
-            count = i;
-    if (count == 0)
-        g_clear_pointer(&pending, g_ptr_array_unref);
-    else
-        g_ptr_array_set_size(pending, (int)count);
-    return pending;
-}
-
-static bool may_end_vmm(const GPtrArray *ahead)
-{
-    for (guint i = 0; i < ahead->len; i++) {
-        Verb verb = ((const Operation *)ahead->pdata[i])->verb;
-        if (verb == VERB_CHECKPOINT || verb == VERB_FORK)
-            return false;
+    const Operation *first = pending->pdata[0];
+    if (!first->started_at || clock_now() - first->started_at < GRACE)
+        return NULL;
+    const char *method = NULL;
+    bool is_copied = false;
+    for (guint i = 0; i < pending->len; i++) {
+        Verb verb = ((const Operation *)pending->pdata[i])->verb;
+        is_copied = is_copied || verb == VERB_CHECKPOINT || verb == VERB_FORK;
+        if (verb == VERB_DELETE && !is_copied)
+            return WORKER_SANDBOX_END_VMM;
+        if (verb == VERB_KILL)
+            method = WORKER_SANDBOX_END_STUCK_VMM;
     }
-    const Operation *first = ahead->pdata[0];
-    return first->started_at && clock_now() - first->started_at > GRACE;
+    return method;
 }
 
-/* False once the delete no longer waits. */
-static bool look(const Deletion *deletion)
+static void preempt(const char *sandbox_id)
 {
-    g_autoptr(GPtrArray) ahead = list_ahead(deletion->id, deletion->sandbox_id);
-    g_autoptr(Sandbox) sandbox =
-        ahead && may_end_vmm(ahead) ? sandbox_load(deletion->sandbox_id, NULL) : NULL;
-    if (sandbox)
-        node_tell(sandbox->node_id, WORKER_SANDBOX_END_VMM, &(SandboxCall){sandbox->id}, NULL);
-    return ahead != NULL;
+    g_autoptr(GPtrArray) pending = operation_list_pending(sandbox_id, NULL);
+    const char *method = pending && pending->len > 0 ? choose_method(pending) : NULL;
+    g_autoptr(Sandbox) sandbox = method ? sandbox_load(sandbox_id, NULL) : NULL;
+    if (!sandbox)
+        return;
+    auto_json json_t *params = sandbox_call_encode(&(SandboxCall){sandbox_id});
+    RpcRequest request = {method, params, deadline_in(CALL_TIMEOUT)};
+    json_decref(node_request(sandbox->node_id, &request, NULL));
 }
 
-static void deletion_free(Deletion *deletion)
+/* A timer, since what it waits for is that nothing happens. */
+static void *watch_forever(G_GNUC_UNUSED void *data)
 {
-    g_free(deletion->id);
-    g_free(deletion->sandbox_id);
-    g_free(deletion);
-}
-
-/* It rests first, since the caller's transaction is still open. */
-static void *watch(void *deletion)
-{
-    do
-        g_usleep(PERIOD);
-    while (look(deletion));
-    deletion_free(deletion);
+    for (;; g_usleep(PERIOD)) {
+        auto_json json_t *rows =
+            store_rows(SQL("SELECT DISTINCT sandbox_id FROM operations"
+                           " WHERE completed_at IS NULL AND verb IN ('delete', 'kill')"),
+                       NULL);
+        for (size_t i = 0; i < json_array_size(rows); i++)
+            preempt(json_get_string(json_array_get(rows, i), "sandbox_id"));
+    }
     return NULL;
 }
 
-void preempt_watch(const Operation *deletion)
+bool preempt_start(GError **error)
 {
-    g_autoptr(GPtrArray) ahead = list_ahead(deletion->id, deletion->sandbox_id);
-    if (!ahead)
-        return;
-    Deletion *copy = g_new(Deletion, 1);
-    *copy = (Deletion){g_strdup(deletion->id), g_strdup(deletion->sandbox_id)};
-    if (!thread_start("preempt", watch, copy, NULL))
-        deletion_free(copy);
+    return thread_start("preempt", watch_forever, NULL, error);
 }

@@ -1,8 +1,8 @@
-/* Operations run in order, so a delete could wait for minutes behind a VMM that has gone silent. */
+/* Operations run in order, so a delete or a kill could wait for minutes behind a VMM that has gone
+ * silent. Once the first operation in such a queue has run for a while, the VMM is ended: for a
+ * delete unless a checkpoint or a fork would be lost, and for a kill if it makes no progress. */
 #pragma once
 
-#include "control/operation/operation.h"
+#include "base/error.h"
 
-/* For a delete that cannot be canceled. While it waits behind an operation that is overdue, has
- * the VMM ended, unless a checkpoint or a fork would be lost. Does not wait. */
-void preempt_watch(const Operation *deletion);
+bool preempt_start(GError **error);

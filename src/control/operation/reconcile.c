@@ -5,26 +5,10 @@
 #include "control/guest/connection.h"
 #include "control/node/node.h"
 #include "control/operation/moves.h"
+#include "control/operation/recovery.h"
 #include "control/sandbox/placement.h"
 #include "control/template/catalog.h"
-#include "control/tenancy/organization.h"
 #include "store/store.h"
-
-/* With no idle policy, since nobody has asked for one. */
-static bool insert_recovered(const char *sandbox_id, const char *node_id, GError **error)
-{
-    log_warning("%s: the database did not know this sandbox; recovered it", sandbox_id);
-    auto_json json_t *user =
-        store_row(SQL("SELECT id, organization_id FROM users ORDER BY id LIMIT 1"), error);
-    auto_json json_t *metadata = json_pack("{s:b}", "recovered", true);
-    Sandbox sandbox = {NULL,
-                       sandbox_id,
-                       json_get_string(user, "organization_id"),
-                       json_get_string(user, "id"),
-                       {.metadata = metadata, .idle_policy = &(IdlePolicy){0}},
-                       .node_id = node_id};
-    return user && sandbox_insert(&sandbox, error);
-}
 
 static bool follow(const char *node_id, SandboxStatus status, bool is_known, GError **error)
 {
@@ -33,7 +17,7 @@ static bool follow(const char *node_id, SandboxStatus status, bool is_known, GEr
     if (!is_known && !network_withdraw(node_id, id, error))
         return false;
     g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
-    if (!transaction || (!is_known && !insert_recovered(id, node_id, error)))
+    if (!transaction || (!is_known && !recover_sandbox(node_id, &status, error)))
         return false;
     g_autoptr(Sandbox) sandbox = sandbox_lock(id, error);
     if (!sandbox || sandbox->settled == status.state)

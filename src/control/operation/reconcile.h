@@ -10,7 +10,7 @@
  *   live      lacks it        failed, unless the bucket has it
  *   elsewhere has it          a stale copy, which is removed
  *   deleted   has it          an orphan, which is removed
- *   lacks it  has it          the database is new or was restored: the first organization gets it
+ *   lacks it  has it          the database is new or was restored: see recovery.h
  *
  * False only if the store failed. */
 bool reconcile_sandbox(const char *sandbox_id, const char *node_id, SandboxState reported,

@@ -3,6 +3,7 @@
 #include "base/cleanup.h"
 #include "base/log.h"
 #include "control/operation/job_run.h"
+#include "control/operation/preempt.h"
 #include "control/operation/reconcile.h"
 #include "store/bus.h"
 #include "store/claim.h"
@@ -133,5 +134,6 @@ bool runner_start(GError **error)
     g_thread_pool_set_max_unused_threads(SPARE_THREADS);
     g_thread_pool_set_max_idle_time(0);
     bus_listen(TOPIC_QUEUED, on_queued);
-    return take_up_unclaimed(error) && replica_repeat(take_up_unclaimed, error);
+    return take_up_unclaimed(error) && replica_repeat(take_up_unclaimed, error) &&
+           preempt_start(error);
 }

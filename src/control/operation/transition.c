@@ -3,7 +3,6 @@
 #include "control/operation/job.h"
 #include "control/operation/lifecycle.h"
 #include "control/operation/moves.h"
-#include "control/operation/preempt.h"
 #include "store/store.h"
 
 static const char *const methods[] = {
@@ -33,10 +32,7 @@ Operation *lifecycle_act(const Sandbox *sandbox, Verb verb, GError **error)
     g_assert(verb == VERB_DELETE || (verb >= VERB_PAUSE && verb <= VERB_KILL));
     if (verb == VERB_WAKE)
         return join_or_enqueue_wake(sandbox->id, error);
-    Operation *operation = operation_enqueue(sandbox->id, verb, NULL, NULL, error);
-    if (operation && verb == VERB_DELETE)
-        preempt_watch(operation);
-    return operation;
+    return operation_enqueue(sandbox->id, verb, NULL, NULL, error);
 }
 
 static bool perform_transition(Job *job, GError **error)

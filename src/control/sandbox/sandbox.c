@@ -46,6 +46,11 @@ const Codec sandbox_provenance_codec =
           FIELD(Sandbox, parent_id), FIELD(Sandbox, template_digest), FIELD(Sandbox, default_user),
           FIELD(Sandbox, workdir));
 
+json_t *sandbox_provenance(const Sandbox *sandbox)
+{
+    return codec_encode(&sandbox_provenance_codec, sandbox);
+}
+
 /* Takes `row`; NULL gives NULL. */
 static Sandbox *sandbox_from_row(json_t *row)
 {
@@ -69,11 +74,13 @@ Sandbox *sandbox_get(const Caller *caller, const char *id, GError **error)
         error_set(error, ERROR_INVALID, "a sandbox's id is `sbx_` and a UUID");
         return NULL;
     }
-    return sandbox_from_row(store_find(
-        "sandbox",
-        SQL(SELECT_SANDBOXES " WHERE id = $1 AND organization_id = $2 AND deleted_at IS NULL",
-            SQL_TEXT(id), SQL_TEXT(caller->organization_id)),
-        error));
+    return sandbox_from_row(
+        store_find("sandbox",
+                   SQL(SELECT_SANDBOXES
+                       " WHERE id = $1 AND organization_id IN ($2, $3) AND deleted_at IS NULL",
+                       SQL_TEXT(id), SQL_TEXT(caller->organization_id),
+                       SQL_TEXT(organization_also_seen(caller))),
+                   error));
 }
 
 Sandbox *sandbox_load(const char *id, GError **error)
@@ -99,13 +106,35 @@ static GPtrArray *list(Sql sql, GError **error)
     return sandboxes;
 }
 
-GPtrArray *sandbox_list(const Caller *caller, const char *before_id, int64_t limit, GError **error)
+static GPtrArray *list_of(const char *organization_id, const char *before_id, int64_t limit,
+                          GError **error)
 {
     return list(SQL(SELECT_SANDBOXES " WHERE organization_id = $1 AND deleted_at IS NULL"
                                      " AND id < $2 ORDER BY id DESC LIMIT $3",
-                    SQL_TEXT(caller->organization_id),
-                    SQL_TEXT(before_id ? before_id : ID_AFTER_ALL), SQL_INT(limit)),
+                    SQL_TEXT(organization_id), SQL_TEXT(before_id ? before_id : ID_AFTER_ALL),
+                    SQL_INT(limit)),
                 error);
+}
+
+static int newest_first(const void *one, const void *other)
+{
+    return g_strcmp0((*(Sandbox *const *)other)->id, (*(Sandbox *const *)one)->id);
+}
+
+/* Two queries, since one for both organizations could not stop at the limit. */
+GPtrArray *sandbox_list(const Caller *caller, const char *before_id, int64_t limit, GError **error)
+{
+    g_autoptr(GPtrArray) own = list_of(caller->organization_id, before_id, limit, error);
+    const char *also = organization_also_seen(caller);
+    if (!own || !also)
+        return g_steal_pointer(&own);
+    GPtrArray *others = list_of(also, before_id, limit, error);
+    if (!others)
+        return NULL;
+    g_ptr_array_extend_and_steal(own, others);
+    g_ptr_array_sort(own, newest_first);
+    g_ptr_array_set_size(own, (int)MIN(own->len, limit));
+    return g_steal_pointer(&own);
 }
 
 GPtrArray *sandbox_list_oldest_first(const Caller *caller, const char *after_id, int64_t limit,

@@ -84,6 +84,7 @@ json_t *sandbox_env(const Sandbox *sandbox, GError **error);
 bool sandbox_is_set_aside(const Sandbox *sandbox);
 
 /* What a worker keeps of it, so that operation/recovery.h can make its row again. */
+json_t *sandbox_provenance(const Sandbox *sandbox);
 extern const Codec sandbox_provenance_codec;
 
 /* These run inside a transaction. */

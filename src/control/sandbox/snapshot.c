@@ -3,8 +3,10 @@
 #include "base/clock.h"
 #include "base/crash_point.h"
 #include "base/id.h"
+#include "control/node/archives.h"
 #include "control/node/node.h"
 #include "control/seal/seal.h"
+#include "control/tenancy/organization.h"
 #include "store/store.h"
 
 #include <string.h>
@@ -12,7 +14,13 @@
 #define LABEL_BYTES_MAX 256
 #define SELECT_SNAPSHOTS                                                                           \
     "SELECT id, sandbox_id, state, label, has_memory, size_bytes, template, template_digest,"      \
-    " shape_json, created_at FROM snapshots WHERE organization_id = $1 AND state <> 'unused'"
+    " shape_json, created_at FROM snapshots WHERE state <> 'unused'"
+#define VISIBLE " AND organization_id IN ($1, $2)"
+#define SQL_VISIBLE(caller)                                                                        \
+    SQL_TEXT((caller)->organization_id), SQL_TEXT(organization_also_seen(caller))
+
+const Codec snapshot_spec_codec =
+    CODEC(SnapshotSpec, FIELD(SnapshotSpec, label), FIELD(SnapshotSpec, is_passing));
 
 static int64_t max_snapshots = 1000;
 
@@ -29,17 +37,17 @@ json_t *snapshot_get(const Caller *caller, const char *id, GError **error)
         return NULL;
     }
     return store_find(
-        "snapshot",
-        SQL(SELECT_SNAPSHOTS " AND id = $2", SQL_TEXT(caller->organization_id), SQL_TEXT(id)),
+        "snapshot", SQL(SELECT_SNAPSHOTS VISIBLE " AND id = $3", SQL_VISIBLE(caller), SQL_TEXT(id)),
         error);
 }
 
 json_t *snapshot_list(const Caller *caller, const char *sandbox_id, const char *before_id,
                       int64_t limit, GError **error)
 {
-    return store_rows(SQL(SELECT_SNAPSHOTS " AND sandbox_id = coalesce($2, sandbox_id) AND id < $3"
-                                           " ORDER BY id DESC LIMIT $4",
-                          SQL_TEXT(caller->organization_id), SQL_TEXT(sandbox_id),
+    return store_rows(SQL(SELECT_SNAPSHOTS VISIBLE
+                          " AND sandbox_id = coalesce($3, sandbox_id) AND id < $4"
+                          " ORDER BY id DESC LIMIT $5",
+                          SQL_VISIBLE(caller), SQL_TEXT(sandbox_id),
                           SQL_TEXT(before_id ? before_id : ID_AFTER_ALL), SQL_INT(limit)),
                       error);
 }
@@ -60,15 +68,15 @@ bool snapshot_delete(const Caller *caller, const char *id, GError **error)
     return snapshot && snapshot_give_up(id, error);
 }
 
-Release *snapshot_resolve(const char *organization_id, const char *id, GError **error)
+Release *snapshot_resolve(const Caller *caller, const char *id, GError **error)
 {
     /* The update keeps a delete waiting until the caller's operation refers to the snapshot. */
     auto_json json_t *row =
         store_find("snapshot",
                    SQL("UPDATE snapshots SET label = label"
-                       " WHERE organization_id = $1 AND id = $2 AND state <> 'unused'"
+                       " WHERE id = $3 AND state <> 'unused'" VISIBLE
                        " RETURNING *, id AS snapshot_id, sandbox_id AS parent_id",
-                       SQL_TEXT(organization_id), SQL_TEXT(id)),
+                       SQL_VISIBLE(caller), SQL_TEXT(id)),
                    error);
     if (!row)
         return NULL;
@@ -116,12 +124,12 @@ bool snapshot_check_new(const Sandbox *sandbox, const char *label, GError **erro
 
 json_t *snapshot_find(const Sandbox *sandbox, const char *id_or_label, GError **error)
 {
-    return store_find("snapshot of this sandbox",
-                      SQL(SELECT_SNAPSHOTS " AND sandbox_id = $2 AND $3 IN (id, label)"
-                                           " ORDER BY id = $3 DESC, id DESC LIMIT 1",
-                          SQL_TEXT(sandbox->organization_id), SQL_TEXT(sandbox->id),
-                          SQL_TEXT(id_or_label)),
-                      error);
+    return store_find(
+        "snapshot of this sandbox",
+        SQL(SELECT_SNAPSHOTS " AND organization_id = $1 AND sandbox_id = $2 AND $3 IN (id, label)"
+                             " ORDER BY id = $3 DESC, id DESC LIMIT 1",
+            SQL_TEXT(sandbox->organization_id), SQL_TEXT(sandbox->id), SQL_TEXT(id_or_label)),
+        error);
 }
 
 bool snapshot_complete(const Sandbox *sandbox, const SnapshotStatus *status, GError **error)
@@ -148,6 +156,10 @@ static bool collect_one(const char *id, const char *node_id, GError **error)
         !error_is(cause, ERROR_NOT_FOUND))
         return rpc_error_is_broken(cause) || /* the worker's return brings the next try */
                fail(error, error_code(cause), "cannot remove %s: %s", id, cause->message);
+    /* A lost worker may come back with it. As a copy it is removed then, and not recovered. */
+    g_autofree char *name = archives_name(id, NULL);
+    if (cause && node_is_lost(node_id) && !archives_note_copy(node_id, name, error))
+        return false;
     crash_point("snapshot-collected");
     return store_run(SQL("DELETE FROM snapshots WHERE id = $1", SQL_TEXT(id)), error);
 }

@@ -20,7 +20,7 @@ json_t *snapshot_list(const Caller *caller, const char *sandbox_id, const char *
 /* Operations that have been accepted can still use it. */
 bool snapshot_delete(const Caller *caller, const char *id, GError **error);
 /* As template_resolve. */
-Release *snapshot_resolve(const char *organization_id, const char *id, GError **error);
+Release *snapshot_resolve(const Caller *caller, const char *id, GError **error);
 
 /* The sandbox's own with this id, or its newest with this label. */
 json_t *snapshot_find(const Sandbox *sandbox, const char *id_or_label, GError **error);
@@ -31,6 +31,9 @@ typedef struct {
     bool is_disk_only;
     bool is_passing; /* nobody sees it, and it goes once no operation needs it */
 } SnapshotSpec;
+
+/* For its provenance. */
+extern const Codec snapshot_spec_codec;
 
 /* The steps of making one, each inside a transaction. The check is of the label and the quota. */
 bool snapshot_check_new(const Sandbox *sandbox, const char *label, GError **error);

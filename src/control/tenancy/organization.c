@@ -119,3 +119,23 @@ bool organization_admit(const char *id, int64_t requests_per_second, GError **er
     *until = end;
     return true;
 }
+
+const char *organization_also_seen(const Caller *caller)
+{
+    bool is_inside = g_str_equal(caller->organization_id, ORGANIZATION_UNOWNED);
+    return caller->role == ROLE_OPERATOR && !is_inside ? ORGANIZATION_UNOWNED : NULL;
+}
+
+const char *organization_or_unowned(const char *id, GError **error)
+{
+    auto_json json_t *row =
+        store_row(SQL("SELECT id FROM organizations WHERE id = $1", SQL_TEXT(id)), error);
+    if (!row || json_object_size(row) > 0)
+        return row ? id : NULL;
+    return store_run(SQL("INSERT INTO organizations (id, name, created_at)"
+                         " VALUES ($1, '(unowned)', $2) ON CONFLICT DO NOTHING",
+                         SQL_TEXT(ORGANIZATION_UNOWNED), SQL_INT(clock_now())),
+                     error)
+               ? ORGANIZATION_UNOWNED
+               : NULL;
+}

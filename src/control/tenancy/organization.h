@@ -19,3 +19,10 @@ bool organization_require_first(const Caller *caller, GError **error);
 
 /* Counts a request. ERROR_RATE_LIMITED once this process has served a second's worth too soon. */
 bool organization_admit(const char *id, int64_t requests_per_second, GError **error);
+
+/* Has what was recovered with no known owner. It has no keys, and operators see into it. */
+#define ORGANIZATION_UNOWNED "org_00000000-0000-0000-0000-000000000000"
+/* ORGANIZATION_UNOWNED for an operator of another organization; else NULL. */
+const char *organization_also_seen(const Caller *caller);
+/* `id` if there is such an organization; else ORGANIZATION_UNOWNED, which is made if need be. */
+const char *organization_or_unowned(const char *id, GError **error);
