@@ -164,25 +164,29 @@ def test_a_templates_service_trusts_the_root_before_any_command(daemon, api, tmp
 
 @pytest.mark.long
 def test_containers_and_builds_inside(world, api):
-    """Buildah needs no flag. With its defaults taken away, Docker's flags do the same."""
+    """Podman's defaults, and then, with those taken away, the manual's flags for Docker."""
     script = f"""set -e; mkdir -p /work/root/bin; cd /work
         export STORAGE_DRIVER=vfs BUILDAH_ISOLATION=chroot
         echo '{{"default": [{{"type": "insecureAcceptAnything"}}]}}' >/etc/containers/policy.json
         cp -L --parents /bin/sh /bin/curl $(ldd /bin/curl | grep -o '/[^ ]*') root
-        printf 'FROM scratch\nCOPY root /\nRUN curl -sS {URL}\n' >Dockerfile
-        buildah build -t inner . | grep ^site
-        buildah inspect inner | grep -c ca.crt || true
+        run() {{ podman run --network host "$@" --rootfs /work/root /bin/curl -sS {URL}; }}
+        build() {{
+            printf 'FROM scratch\\nCOPY root /\\nARG SSL_CERT_FILE=/run/space/ca.crt\\n' >Dockerfile
+            echo "RUN $1 curl -sS {URL} && echo" >>Dockerfile
+            podman build --network host $2 . | grep ^site
+        }}
+        run; echo
+        build
         rm -r /etc/containers/mounts.conf /etc/containers/containers.conf.d
-        made=$(buildah from inner)
-        buildah run $made curl -s {URL} || echo refused
-        buildah run -v {BUNDLE}:/run/space/ca.crt:ro \
-            $(sed 's/^/-e /' /run/space/container.env) $made curl -sS {URL}; echo
-        sed -i 's|^RUN|RUN --mount=type=secret,id=ca,target={BUNDLE},mode=0444|' Dockerfile
-        buildah build --secret id=ca,src={BUNDLE} . | grep ^site"""
+        run || echo refused $?
+        run -v {BUNDLE}:/run/space/ca.crt:ro --env-file /run/space/container.env; echo
+        build --mount=type=secret,id=ca,target=/run/space/ca.crt,mode=0444 \\
+            '--secret id=ca,src={BUNDLE}'"""
     with api.create(network_policy=POLICY) as guest:
-        mirrors.copy_programs(world, guest, [program("buildah")])
-        said = guest.sh(script).splitlines()
-    assert [line[: len(PAGE)] for line in said] == [PAGE, "0", "refused", PAGE, PAGE]
+        mirrors.copy_programs(
+            world, guest, [program(name) for name in ("podman", "conmon", "runc")]
+        )
+        assert guest.sh(script).splitlines() == [PAGE, PAGE, "refused 77", PAGE, PAGE]
 
 
 @pytest.mark.slow

@@ -1,5 +1,5 @@
-/* The root for containers that run inside the guest. Podman and Buildah take default mounts and
- * variables from /etc/containers. Docker has no such defaults, so it gets a file for --env-file. */
+/* The root for containers that run inside the guest. Podman takes default mounts and variables
+ * from /etc/containers. Docker has no such defaults, so it gets a file for --env-file. */
 #pragma once
 
 /* At boot: writes that file. */
