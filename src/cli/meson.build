@@ -7,6 +7,7 @@ cli_sources = files(
   'common/command.c',
   'common/denials.c',
   'common/egress.c',
+  'common/env_file.c',
   'common/follow.c',
   'common/interrupt.c',
   'common/mounts.c',

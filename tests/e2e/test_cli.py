@@ -182,15 +182,47 @@ def test_env_files_as_editors_save_them(cli, sandbox, tmp_path):
     path.write_bytes("\ufeffA=1\r\n\r\n# note\r\n  B=two words\r\nC".encode())
     show = ["exec", "--env-file", path, sandbox.id, "sh", "-c", 'printf %s "$A|$B|$C"']
     assert cli(*show, env={"C": "ours"}).stdout == "1|two words|ours"
-    for line in ("export B=2", 'B="2"', "B='2'", "B=2 # note", "B=2 "):
-        path.write_text(f"A=1\n{line}\n")
-        assert "line 2" in cli(*show, status=125).stderr
-    path.write_text("A=\nB=\"\nC=it's#1\n")
-    assert cli(*show).stdout == "|\"|it's#1"
     path.write_text("A=é\n", encoding="utf-16")
     assert cli(*show).stdout == "é||"
     path.write_text("A=1\nB=é\n", encoding="cp1252")
     assert "line 2: this is not UTF-8" in cli(*show, status=125).stderr
+
+
+ENV_FILE = {
+    "export A=exported": "exported",
+    'B = "two words" # note': "two words",
+    "C='$HOME \\n # \"x\"'": '$HOME \\n # "x"',
+    'D="line1\nline2\\t\\"\\\\\\d"': 'line1\nline2\t"\\\\d',
+    "E=it's#1 a=b:c  # note": "it's#1 a=b:c",
+    "F= # note": "",
+    "G=${A}/${OURS}/${UNSET:-other}/$5": "exported/ours/other/$5",
+    "H=first\nH=C:\\last": "C:\\last",
+}
+
+
+def test_env_files_as_compose_and_dotenv_read_them(cli, sandbox, tmp_path):
+    path = tmp_path / "env"
+    path.write_text("\n".join(ENV_FILE), newline="\r\n")
+    show = ["exec", "--env-file", path, sandbox.id, "printenv", "-0", *"ABCDEFGH"]
+    assert cli(*show, env={"OURS": "ours"}).stdout.split("\0")[:-1] == list(ENV_FILE.values())
+    for line, cause in {
+        "B:hidden": "colon",
+        "B: hidden=1": "colon",
+        "B hidden=1": "not NAME=value",
+        'B="hidden\nC=1': "never closed",
+        'B="hidden\nC="1"': "closing quote",
+        "B=pa$hidden": "single quotes",
+        "B=${A:?hidden}": "${NAME:-text}",
+        'B="\\$hidden"': "differ on \\$",
+        "B=`hidden`": "backticks",
+    }.items():
+        path.write_text(f"A='1\n'\n{line}\n")
+        said = cli(*show, status=125).stderr
+        assert "line 3: " in said
+        assert cause in said
+        assert "hidden" not in said
+    path.write_text("A=x\n" + "A=${A}${A}\n" * 64)
+    assert "over 4 MiB" in cli(*show, status=125).stderr
 
 
 def relay_briefly(listener, server, cuts):

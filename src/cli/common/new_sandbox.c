@@ -1,15 +1,12 @@
 #include "cli/common/new_sandbox.h"
 
-#include "base/file.h"
-#include "base/text_lines.h"
 #include "base/tool.h"
 #include "cli/common/egress.h"
+#include "cli/common/env_file.h"
 #include "cli/common/interrupt.h"
 #include "cli/common/usage.h"
 #include "cli/template/job.h"
 #include "client/operation.h"
-
-#define MAX_ENV_FILE_SIZE (1 << 20)
 
 static struct {
     char *template, *image, *name, *runtime, *disk;
@@ -46,7 +43,7 @@ const GOptionEntry idle_options[] = {IDLE_OPTIONS, {0}};
 
 const GOptionEntry environment_options[] = {
     OPTION_LIST("env", 'e', &given.env, "KEY[=VALUE]", "Set a variable, or pass on one of yours"),
-    OPTION_LIST("env-file", 0, &given.env_files, "FILE", "Read KEY=VALUE lines"),
+    OPTION_LIST("env-file", 0, &given.env_files, "FILE", "Read variables from a .env file"),
     {0},
 };
 
@@ -116,49 +113,12 @@ bool idle_policy_add(json_t *request, const char *key, GError **error)
            json_object_set_new(request, key, idle_policy("6h", "suspend", error)) == 0;
 }
 
-/* Docker would keep these in the value, while a shell and Compose would not. */
-static bool is_ambiguous(const char *value)
-{
-    const char *last = value + strlen(value) - (*value != '\0');
-    return (last > value && *value == *last && strchr("\"'", *value)) || g_ascii_isspace(*last) ||
-           strstr(value, " #") || strstr(value, "\t#");
-}
-
-static bool add_env_line(json_t *env, char *line, GError **error)
-{
-    if (!*g_strchug(line) || *line == '#')
-        return true;
-    const char *sign = strchr(line, '=');
-    if (sign && is_ambiguous(sign + 1))
-        return fail(error, ERROR_INVALID,
-                    "write the value with no quotes around it, and no comment or blanks after it; "
-                    "if they belong to it, give it with -e");
-    if (strcspn(line, " \t") < strcspn(line, "="))
-        return fail(error, ERROR_INVALID, "a variable's name cannot hold a space");
-    return usage_add_pairs(env, (char *[]){line, NULL}, true, error);
-}
-
-static bool add_env_file(json_t *env, const char *path, GError **error)
-{
-    size_t size = 0;
-    g_autofree char *text = file_read(path, MAX_ENV_FILE_SIZE, &size, error);
-    if (!text)
-        return false;
-    g_auto(GStrv) lines = text_lines(text, size, error);
-    if (!lines)
-        return fail_prefix(error, "%s", path);
-    for (int i = 0; lines[i]; i++)
-        if (!add_env_line(env, lines[i], error))
-            return fail_prefix(error, "%s, line %d", path, i + 1);
-    return true;
-}
-
 bool environment_add(json_t *request, GError **error)
 {
     json_t *env = json_object();
     json_object_set_new(request, "env", env);
     for (char **path = given.env_files; path && *path; path++)
-        if (!add_env_file(env, *path, error))
+        if (!env_file_read(*path, env, error))
             return false;
     return usage_add_pairs(env, given.env, true, error);
 }
