@@ -18,7 +18,8 @@
 enum {
     /* -> ENTRY. */
     REQUEST_STAT = 0x300,
-    /* u32 depth -> any ENTRY, depth first and by name, then OK. */
+    /* u32 depth, optionally string a path to go on after -> any ENTRY, depth first and by name, then
+     * OK. An old agent starts from the beginning. */
     REQUEST_LIST = 0x301,
     /* u64 offset (from the end if negative), u64 most bytes, u32 whether the version is wanted ->
      * ENTRY; OK: u64 offset, u64 bytes to come or FILE_SIZE_UNKNOWN, string the version, which
@@ -90,3 +91,6 @@ typedef enum {
     KEPT_COLLECT, /* some of the changes since the last time */
     KEPT_CLOSE,
 } KeptAction;
+
+/* Whether a listing has `path` after `other`. */
+bool listing_is_after(const char *path, const char *other);

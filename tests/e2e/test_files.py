@@ -443,6 +443,18 @@ def test_the_right_directories_are_watched_after_events_were_lost(files):
     files.do("changes_disable")
 
 
+def test_pages_add_up_to_the_whole_listing(files):
+    files.sh(r"mkdir -p a/b/c a-b a.b; touch a/z a/b/y a-b/x b $(printf 'a\377')")
+    whole = files.do("list", path=files.dir, depth=3)
+    pages = [files.do("list", path=files.dir, depth=3, limit=1)]
+    while cursor := pages[-1].get("next_cursor"):
+        pages.append(files.do("list", path=files.dir, depth=3, limit=1, cursor=cursor))
+    assert [page["entries"] for page in pages] == [[entry] for entry in whole["entries"]]
+    assert len(pages) == 10
+    for cursor in ("nonsense", pages[0]["next_cursor"]):
+        assert "`cursor`" in files.ask("list", path="/etc", cursor=cursor).json["message"]
+
+
 @pytest.mark.slow
 def test_limits_of_listings_and_of_the_record(files):
     files.do("changes_enable", roots=[files.dir])
@@ -451,7 +463,10 @@ def test_limits_of_listings_and_of_the_record(files):
     files.do("changes_disable")
     assert record["overflowed"]
     assert len(record["files"]) <= 10000
-    assert "10000" in files.ask("list", path=files.dir).json["message"]
+    assert len(files.do("list", path=files.dir)["entries"]) == 10001
+    cursor = files.do("list", path=files.dir, limit=10000)["next_cursor"]
+    (last,) = files.do("list", path=files.dir, cursor=cursor)["entries"]
+    assert last["name"] == "9999"
     files.do("remove", path=files.dir, recursive=True)
     assert files.ask("stat", path=files.dir).status == 404
 

@@ -133,7 +133,7 @@ static bool dial(GString *log, GError **error)
 
 static bool list_files(GString *log, GError **error)
 {
-    g_autoptr(GPtrArray) infos = files_list(&place, 1, NULL, error);
+    g_autoptr(GPtrArray) infos = files_list(&place, 1, error);
     for (size_t i = 0; infos && i < infos->len; i++)
         log_file(infos->pdata[i], log);
     return infos;

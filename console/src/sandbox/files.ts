@@ -1,4 +1,4 @@
-import { call, send } from "../api";
+import { ApiError, call, send } from "../api";
 import { live, onChange } from "../live";
 import type { FileInfo } from "../types";
 import { ask, confirm, field, input, modal } from "../ui/dialog";
@@ -23,6 +23,7 @@ import { linkTo, pathOf } from "./actions";
 import { type Bytes, fromText, percentDecode, percentEncode, toText } from "./bytes";
 
 const PREVIEW_BYTES = 256 << 10;
+const PAGE_SIZE = 1000;
 
 /** Kept from folder to folder. */
 let asRoot = false;
@@ -45,9 +46,16 @@ function permissions(mode: number): string {
   );
 }
 
+interface Listing {
+  entries: FileInfo[];
+  next_cursor?: string;
+}
+
 /** One folder of a sandbox, and what can be done in it. */
 class Folder {
   entries: FileInfo[] = [];
+  /** Set while the folder has more entries than those. */
+  cursor?: string;
 
   constructor(
     private readonly sandboxId: string,
@@ -59,10 +67,14 @@ class Folder {
     return `${linkTo(this.sandboxId, "files")}${percentEncode(path)}`;
   }
 
-  async load(signal: AbortSignal): Promise<void> {
-    const body = { path_base64: btoa(this.path), user: user() };
+  /** Loads the first page, or adds the one at `cursor`. */
+  async load(signal: AbortSignal, cursor?: string): Promise<void> {
+    const body = { path_base64: btoa(this.path), user: user(), limit: PAGE_SIZE, cursor };
     const route = `${pathOf(this.sandboxId)}/files:list`;
-    const { entries } = await call<{ entries: FileInfo[] }>("POST", route, { body, signal });
+    const page = await call<Listing>("POST", route, { body, signal });
+    if (cursor && cursor !== this.cursor) return;
+    const entries = cursor ? [...this.entries, ...page.entries] : page.entries;
+    this.cursor = page.next_cursor;
     const rank = (entry: FileInfo) => (typeOf(entry) === "directory" ? 0 : 1);
     this.entries = entries.sort((a, b) => rank(a) - rank(b) || a.name.localeCompare(b.name));
   }
@@ -125,8 +137,8 @@ class Folder {
       toast(`Uploaded ${plural(files.length, "file")}`);
       await this.refresh();
     };
-    await this.refresh();
-    const taken = files.filter((file) => this.entries.some(({ name }) => name === file.name));
+    const exists = await Promise.all(files.map(({ name }) => this.has(name)));
+    const taken = files.filter((_, index) => exists[index]);
     if (taken.length === 0) await write();
     else
       confirm(
@@ -148,6 +160,16 @@ class Folder {
     const href = URL.createObjectURL(blob);
     h("a", { href, download: entry.name + (isFolder ? ".tar" : "") }).click();
     setTimeout(() => URL.revokeObjectURL(href), 60_000);
+  }
+
+  private async has(name: string): Promise<boolean> {
+    try {
+      await this.verb("stat", this.child(name));
+      return true;
+    } catch (error) {
+      if (error instanceof ApiError && error.status === 404) return false;
+      throw error;
+    }
   }
 
   private child(name: string): Bytes {
@@ -208,7 +230,10 @@ export function filesTab(signal: AbortSignal, id: string, argument: string): Chi
   const folder: Folder = new Folder(id, path, refresh);
   const rows = table(columns(folder), pathOfEntry);
   const filter = filterBox("Filter this folder", show);
+  const more = button("Show more", () => folder.load(signal, folder.cursor).then(show));
+  const rest = h("div.row", { hidden: true }, h("span.dim", {}, "This folder has more."), more);
   function show(): void {
+    rest.hidden = !folder.cursor;
     const query = filter.value.toLowerCase();
     const found = folder.entries.filter(({ name }) => name.toLowerCase().includes(query));
     rows.show(found, empty("folder", query ? "Nothing matches" : "This folder is empty", ""));
@@ -239,5 +264,6 @@ export function filesTab(signal: AbortSignal, id: string, argument: string): Chi
     button("New folder", () => folder.makeFolder()),
     button("Upload", () => picker.click()),
   ];
-  return [h("div.toolbar", {}, breadcrumbs(folder, path), filter, ...tools, picker), rows.element];
+  const toolbar = h("div.toolbar", {}, breadcrumbs(folder, path), filter, ...tools, picker);
+  return [toolbar, rows.element, rest];
 }

@@ -19,17 +19,27 @@ void serve_stat(Connection *connection, Frame *frame)
 typedef struct {
     FileRequest *request;
     uint32_t depth;
+    const char *after;
 } Listing;
+
+static bool is_within(const char *path, const char *directory)
+{
+    size_t length = strcmp(directory, "/") == 0 ? 0 : strlen(directory);
+    return strncmp(path, directory, length) == 0 && (path[length] == '/' || !path[length]);
+}
 
 static WalkStep list_one(Walk *walk, int directory, const char *name, const struct stat *status)
 {
     (void)directory, (void)name;
     const Listing *listing = walk->data;
+    WalkStep onward = walk->depth < listing->depth ? WALK_ON : WALK_SKIP;
+    if (!listing_is_after(walk->path, listing->after))
+        return is_within(listing->after, walk->path) ? onward : WALK_SKIP;
     frame_begin(&listing->request->connection->output, REPLY_ENTRY);
     entry_put(listing->request, walk->path, status);
     if (!file_flush_if_full(listing->request))
         return WALK_FAIL;
-    return walk->depth < listing->depth ? WALK_ON : WALK_SKIP;
+    return onward;
 }
 
 void serve_list(Connection *connection, Frame *frame)
@@ -38,10 +48,13 @@ void serve_list(Connection *connection, Frame *frame)
     if (!file_request_begin(&request, connection, frame))
         return;
     Listing listing = {&request, frame_get_u32(frame)};
+    listing.after = frame->unread_size ? frame_get_string(frame) : "";
     Walk walk = {list_one, .data = &listing, .skips_forbidden = true};
     if (!request_is_sound(connection, frame))
         return;
-    if (walk_directory(&walk, request.path, 0))
+    if (listing.after[0] && !is_within(listing.after, request.path))
+        reply_error(connection, EINVAL, "`cursor` did not come from a listing of this directory");
+    else if (walk_directory(&walk, request.path, 0))
         reply_ok(connection);
     else
         file_fail(&request, "list", walk.path);

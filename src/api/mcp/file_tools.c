@@ -160,8 +160,8 @@ bool tool_list_files(ToolCall *call, GError **error)
     if (!json_read_int(call->arguments, "depth", JSON_OPTIONAL, 1, DEPTH_MAX, &depth, error) ||
         !find_target(call, JSON_OPTIONAL, &target, error))
         return false;
-    bool is_cut = false;
-    g_autoptr(GPtrArray) infos = files_list(&target.place, (uint32_t)depth, &is_cut, error);
+    FilePage page = {.limit = FILE_PAGE_MAX};
+    g_autoptr(GPtrArray) infos = files_list_page(&target.place, (uint32_t)depth, &page, error);
     if (!infos)
         return false;
     g_autoptr(GString) text = g_string_new(NULL);
@@ -174,7 +174,7 @@ bool tool_list_files(ToolCall *call, GError **error)
     }
     if (count > 0)
         tool_show(call, text->str, text->len);
-    if (is_cut || count < infos->len)
+    if (page.has_more || count < infos->len)
         tool_say(call,
                  "[Cut after %zu entries. For the rest, list a directory further down, or use "
                  "`find` with run_command.]",

@@ -123,41 +123,51 @@ FileInfo *files_stat(const FilePlace *place, GError **error)
     return call ? files_expect_info(call, error) : NULL;
 }
 
-static bool gather_entries(AgentCall *call, GPtrArray *entries, bool *ret_is_cut, GError **error)
+static bool gather_entries(AgentCall *call, GPtrArray *entries, FilePage *page, GError **error)
 {
     size_t size = 0;
     agent_limit_reply(call);
     for (Frame reply; files_receive(call, &reply, error);) {
         if (reply.type != REPLY_ENTRY)
             return reply.type == REPLY_OK || agent_fail_protocol(error);
-        size += reply.unread_size;
-        if (entries->len == FILE_LIST_MAX || size > LIST_BYTES_MAX) {
-            if (ret_is_cut)
-                *ret_is_cut = true;
-            return ret_is_cut || fail(error, ERROR_INVALID,
-                                      "a listing is at most %d entries and %zu MiB; list less",
-                                      FILE_LIST_MAX, LIST_BYTES_MAX >> 20);
-        }
-        FileInfo *info = file_info_get(&reply, error);
+        size_t entry_size = reply.unread_size;
+        g_autoptr(FileInfo) info = file_info_get(&reply, error);
         if (!info)
             return false;
-        size += (size_t)g_strv_length(info->metadata) * STRING_OVERHEAD;
-        g_ptr_array_add(entries, info);
+        if (page->after && !listing_is_after(info->path, page->after))
+            continue;
+        size += entry_size + (size_t)g_strv_length(info->metadata) * STRING_OVERHEAD;
+        page->has_more = entries->len == page->limit || size > LIST_BYTES_MAX;
+        if (page->has_more)
+            return true;
+        g_ptr_array_add(entries, g_steal_pointer(&info));
     }
     return false;
 }
 
-GPtrArray *files_list(const FilePlace *place, uint32_t depth, bool *ret_is_cut, GError **error)
+GPtrArray *files_list_page(const FilePlace *place, uint32_t depth, FilePage *page, GError **error)
 {
     FrameWriter *fields = NULL;
     g_autoptr(AgentCall) call = files_begin(place, REQUEST_LIST, &fields, error);
     if (!call)
         return NULL;
     frame_put_u32(fields, depth);
-    if (ret_is_cut)
-        *ret_is_cut = false;
+    frame_put_string(fields, page->after);
+    page->has_more = false;
     g_autoptr(GPtrArray) entries = g_ptr_array_new_with_free_func((GDestroyNotify)file_info_free);
-    return gather_entries(call, entries, ret_is_cut, error) ? g_steal_pointer(&entries) : NULL;
+    return gather_entries(call, entries, page, error) ? g_steal_pointer(&entries) : NULL;
+}
+
+GPtrArray *files_list(const FilePlace *place, uint32_t depth, GError **error)
+{
+    FilePage page = {.limit = FILE_LIST_MAX};
+    g_autoptr(GPtrArray) entries = files_list_page(place, depth, &page, error);
+    if (!page.has_more)
+        return g_steal_pointer(&entries);
+    error_set(error, ERROR_INVALID,
+              "a listing is at most %d entries and %zu MiB; list less, or give files:list a `limit`",
+              FILE_LIST_MAX, LIST_BYTES_MAX >> 20);
+    return NULL;
 }
 
 FileInfo *files_mkdir(const FilePlace *place, unsigned flags, bool *ret_is_new, GError **error)

@@ -9,7 +9,8 @@
 #include "wire/files.h"
 
 #define FILE_PATH_MAX 4096
-#define FILE_LIST_MAX 10000
+#define FILE_LIST_MAX 100000
+#define FILE_PAGE_MAX 10000
 
 typedef struct {
     const char *sandbox_id;
@@ -37,8 +38,16 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(FileInfo, file_info_free)
 
 FileInfo *files_stat(const FilePlace *place, GError **error);
 /* Of FileInfo, depth first and by name. Only the path itself is followed if it is a link. More than
- * FILE_LIST_MAX is ERROR_INVALID; or, given `ret_is_cut`, the list just ends there. */
-GPtrArray *files_list(const FilePlace *place, uint32_t depth, bool *ret_is_cut, GError **error);
+ * FILE_LIST_MAX is ERROR_INVALID. */
+GPtrArray *files_list(const FilePlace *place, uint32_t depth, GError **error);
+
+typedef struct {
+    const char *after; /* the last path of the page before, or NULL */
+    size_t limit;
+    bool has_more; /* set by files_list_page; the page is then not empty */
+} FilePage;
+
+GPtrArray *files_list_page(const FilePlace *place, uint32_t depth, FilePage *page, GError **error);
 /* FILE_PARENTS. A directory that is there already is fine. `ret_is_new` may be NULL. */
 FileInfo *files_mkdir(const FilePlace *place, unsigned flags, bool *ret_is_new, GError **error);
 /* FILE_RECURSIVE. A path that is not there is fine. */

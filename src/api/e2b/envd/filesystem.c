@@ -114,7 +114,7 @@ static json_t *list_directory(ConnectCall *call, GError **error)
     if (!read_place(call, call->request, "path", &place, error) ||
         !json_read_int(call->request, "depth", JSON_OPTIONAL, 0, UINT32_MAX, &depth, error))
         return NULL;
-    g_autoptr(GPtrArray) found = files_list(&place, (uint32_t)MAX(depth, 1), NULL, error);
+    g_autoptr(GPtrArray) found = files_list(&place, (uint32_t)MAX(depth, 1), error);
     if (!found)
         return NULL;
     json_t *entries = json_array();

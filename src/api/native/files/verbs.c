@@ -79,20 +79,47 @@ static bool stat_path(ApiCall *call, GError **error)
     return info && api_respond(call, 200, json_pack("{s:o}", "entry", api_file_to_json(info)));
 }
 
+/* A cursor is the last path of its page, in base64. */
+static bool read_cursor(const json_t *body, char **ret_after, GError **error)
+{
+    const char *cursor = NULL;
+    if (!json_read_string(body, "cursor", JSON_OPTIONAL, &cursor, error))
+        return false;
+    if (!cursor || !*cursor)
+        return true;
+    g_autoptr(GBytes) path = base64_decode(cursor, NULL);
+    size_t size = 0;
+    const char *data = path ? g_bytes_get_data(path, &size) : NULL;
+    if (size == 0 || size > FILE_PATH_MAX || data[0] != '/')
+        return fail_field(error, "cursor", "`cursor` did not come from a listing");
+    *ret_after = g_strndup(data, size);
+    return true;
+}
+
 static bool list_directory(ApiCall *call, GError **error)
 {
     g_auto(Request) request = {0};
     int64_t depth = 1;
+    int64_t limit = 0;
+    g_autofree char *after = NULL;
     if (!read_request(call, "path", &request, error) ||
-        !json_read_int(call->body, "depth", JSON_OPTIONAL, 0, UINT32_MAX, &depth, error))
+        !json_read_int(call->body, "depth", JSON_OPTIONAL, 0, UINT32_MAX, &depth, error) ||
+        !json_read_int(call->body, "limit", JSON_OPTIONAL, 1, FILE_PAGE_MAX, &limit, error) ||
+        !read_cursor(call->body, &after, error))
         return false;
-    g_autoptr(GPtrArray) infos = files_list(&request.place, (uint32_t)depth, NULL, error);
+    /* A client that did not ask for pages would take the first for the whole. */
+    FilePage page = {after, limit ? (size_t)limit : FILE_PAGE_MAX};
+    g_autoptr(GPtrArray) infos = limit || after
+                                     ? files_list_page(&request.place, (uint32_t)depth, &page, error)
+                                     : files_list(&request.place, (uint32_t)depth, error);
     if (!infos)
         return false;
     json_t *entries = json_array();
     for (size_t i = 0; i < infos->len; i++)
         json_array_append_new(entries, api_file_to_json(infos->pdata[i]));
-    return api_respond(call, 200, json_pack("{s:o}", "entries", entries));
+    const char *last = page.has_more ? ((FileInfo *)infos->pdata[infos->len - 1])->path : NULL;
+    g_autofree char *cursor = last ? g_base64_encode((const guchar *)last, strlen(last)) : NULL;
+    return api_respond(call, 200, json_pack("{s:o, s:s*}", "entries", entries, "next_cursor", cursor));
 }
 
 static bool read_part(ApiCall *call, GError **error)
