@@ -101,6 +101,7 @@ api_dep = declare_dependency(
     'ports/cdp.c',
     'ports/cookie.c',
     'ports/ingress.c',
+    'ports/local_host.c',
     'ports/preview.c',
     'query.c',
     'router.c',

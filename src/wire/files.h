@@ -18,8 +18,8 @@
 enum {
     /* -> ENTRY. */
     REQUEST_STAT = 0x300,
-    /* u32 depth, optionally string a path to go on after -> any ENTRY, depth first and by name, then
-     * OK. An old agent starts from the beginning. */
+    /* u32 depth, optionally string a path to go on after -> any ENTRY, depth first and by name,
+     * then OK. An old agent starts from the beginning. */
     REQUEST_LIST = 0x301,
     /* u64 offset (from the end if negative), u64 most bytes, u32 whether the version is wanted ->
      * ENTRY; OK: u64 offset, u64 bytes to come or FILE_SIZE_UNKNOWN, string the version, which

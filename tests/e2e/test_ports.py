@@ -228,6 +228,24 @@ def test_other_pages_cannot_use_a_visitors_cookie(server, sandbox):
     assert "Cross-Origin-Resource-Policy" not in sibling.headers
 
 
+def test_a_preview_looks_like_localhost_unless_it_keeps_its_host(api, cli, server):
+    address = cli("preview", "--public", server.id, "8000").stdout.strip()
+    host, local = address.removeprefix("http://"), "http://localhost:8000"
+
+    def seen(**headers):
+        got = visit(api, address, **headers).json["headers"]
+        return [got.get(name) for name in ("Host", "X-Forwarded-Host", "Origin", "Referer")]
+
+    assert seen(X_Forwarded_Host="forged") == ["localhost:8000", host, None, None]
+    own = {"Origin": address, "Referer": f"{address}/a?b"}
+    assert seen(**own) == ["localhost:8000", None, local, f"{local}/a?b"]
+    assert seen(Origin=f"{address}0")[2] == f"{address}0"
+    assert visit(api, f"{address}/moved").headers["Location"] == f"{address}/next"
+    cli("preview", "--public", "--keep-host", server.id, "8000")
+    assert seen(**own) == [host, None, *own.values()]
+    cli("preview", "--close", server.id, "8000")
+
+
 def test_a_revoked_key_takes_its_cookies_along(api, server):
     key = api.post("/v1/api-keys", {"name": "visitor", "role": "member"})
     address, cookie = enter(Sandbox(api.with_token(key["token"]), server.id))

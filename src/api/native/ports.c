@@ -27,13 +27,14 @@ static json_t *exposure_to_json(const ApiCall *call, const json_t *row)
 {
     Port port = {json_get_string(row, "sandbox_id"), (uint16_t)json_get_int(row, "port")};
     g_autofree char *url = preview_origin(call->http, port);
-    return json_pack("{s:i, s:s, s:s, s:s, s:s, s:n, s:n, s:n, s:n, s:s, s:o, s:o}",    //
-                     "port", port.number, "protocol", json_get_string(row, "protocol"), //
-                     "visibility", json_get_string(row, "visibility"),                  //
-                     "desired_state", json_get_string(row, "desired_state"),            //
-                     "apply_state", "applied", "last_error", "last_bridge_status",      //
-                     "last_applied_bridge_generation", "last_observed_at", "url", url,  //
-                     "created_at", api_time(json_get_int(row, "created_at")),           //
+    return json_pack("{s:i, s:s, s:s, s:s*, s:s, s:s, s:n, s:n, s:n, s:n, s:s, s:o, s:o}", //
+                     "port", port.number, "protocol", json_get_string(row, "protocol"),    //
+                     "visibility", json_get_string(row, "visibility"),                     //
+                     "host_header", json_get_string(row, "host_header"),                   //
+                     "desired_state", json_get_string(row, "desired_state"),               //
+                     "apply_state", "applied", "last_error", "last_bridge_status",         //
+                     "last_applied_bridge_generation", "last_observed_at", "url", url,     //
+                     "created_at", api_time(json_get_int(row, "created_at")),              //
                      "updated_at", api_time(json_get_int(row, "updated_at")));
 }
 
@@ -64,10 +65,12 @@ static json_t *apply_open(void *data, GError **error)
     const Change *change = data;
     const char *protocol = "tcp";
     const char *visibility = "private";
-    if (!read_choice(change->call, "protocol", "http", &protocol, error) ||
+    const char *host_header = "localhost";
+    if (!read_choice(change->call, "host_header", "preview", &host_header, error) ||
+        !read_choice(change->call, "protocol", "http", &protocol, error) ||
         !read_choice(change->call, "visibility", "public", &visibility, error))
         return NULL;
-    return port_open(change->port, protocol, g_str_equal(visibility, "public"), error);
+    return port_open(change->port, protocol, g_str_equal(visibility, "public"), host_header, error);
 }
 
 static json_t *apply_close(void *data, GError **error)

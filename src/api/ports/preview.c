@@ -3,6 +3,7 @@
 #include "api/errors.h"
 #include "api/ports/cookie.h"
 #include "api/ports/ingress.h"
+#include "api/ports/local_host.h"
 #include "base/id.h"
 #include "base/log.h"
 
@@ -118,6 +119,7 @@ static bool is_page_of(const char *url, const char *sandbox_id)
 typedef struct {
     bool is_public;
     bool may_be_embedded; /* nothing shows that it is not another page's script, image or frame */
+    LocalHost host;
 } Visit;
 
 /* To a browser all previews can be one site, so SameSite would not keep one sandbox's page from
@@ -152,6 +154,7 @@ static bool on_response(HttpHead *response, void *data, G_GNUC_UNUSED GError **e
 {
     const Visit *visit = data;
     cookie_confine(response);
+    local_host_translate_response(&visit->host, response);
     if (visit->is_public)
         return true;
     http_header_add(response, "Cache-Control", "private");
@@ -176,7 +179,13 @@ static bool serve(HttpExchange *exchange, Port port, GError **error)
     if (!visit.is_public && !(check_cookies(port, cookies, error) &&
                               check_initiator(exchange->request, port, &visit, error)))
         return false;
-    return ingress_forward(ingress, port, &(HttpProxy){on_response, .data = &visit}, error);
+    if (!port_keeps_host(port))
+        local_host_translate_request(&visit.host, exchange->request, ingress_is_secure(exchange),
+                                     port.number);
+    bool is_served =
+        ingress_forward(ingress, port, &(HttpProxy){on_response, .data = &visit}, error);
+    local_host_done(&visit.host);
+    return is_served;
 }
 
 static void refuse(HttpExchange *exchange, const GError *error)

@@ -183,7 +183,8 @@ bool env_file_read(const char *path, json_t *env, GError **error)
         return fail_prefix(error, "%s", path);
     g_autofree char *text = g_strjoinv("\n", lines);
     g_autoptr(GString) value = g_string_new(NULL);
-    for (Parser parser = {path, text, text, env, value}; *parser.at; parser.at += *parser.at == '\n')
+    for (Parser parser = {path, text, text, env, value}; *parser.at;
+         parser.at += *parser.at == '\n')
         if (!end_line(&parser) && !read_entry(&parser, error))
             return fail_prefix(error, "%s, line %d", path, line_number(&parser));
     return true;

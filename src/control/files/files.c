@@ -164,9 +164,10 @@ GPtrArray *files_list(const FilePlace *place, uint32_t depth, GError **error)
     g_autoptr(GPtrArray) entries = files_list_page(place, depth, &page, error);
     if (!page.has_more)
         return g_steal_pointer(&entries);
-    error_set(error, ERROR_INVALID,
-              "a listing is at most %d entries and %zu MiB; list less, or give files:list a `limit`",
-              FILE_LIST_MAX, LIST_BYTES_MAX >> 20);
+    error_set(
+        error, ERROR_INVALID,
+        "a listing is at most %d entries and %zu MiB; list less, or give files:list a `limit`",
+        FILE_LIST_MAX, LIST_BYTES_MAX >> 20);
     return NULL;
 }
 

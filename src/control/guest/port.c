@@ -27,8 +27,8 @@ static bool check_room(Sql counting, int limit, const char *nouns, GError **erro
                    fail(error, ERROR_QUOTA, "a sandbox can have at most %d %s", limit, nouns));
 }
 
-static json_t *record(Port port, const char *protocol, const char *visibility, const char *state,
-                      GError **error)
+static json_t *record(Port port, const char *protocol, const char *visibility,
+                      const char *host_header, const char *state, GError **error)
 {
     if (!check_room(SQL("SELECT COUNT(*) AS count FROM port_exposures"
                         " WHERE sandbox_id = $1 AND port <> $2",
@@ -37,16 +37,19 @@ static json_t *record(Port port, const char *protocol, const char *visibility, c
         return NULL;
     return store_row(
         SQL("INSERT INTO port_exposures"
-            " (sandbox_id, port, protocol, visibility, desired_state, created_at, updated_at)"
-            " VALUES ($1, $2, COALESCE($3, 'tcp'), $4, $5, $6, $6)"
+            " (sandbox_id, port, protocol, visibility, desired_state, created_at, updated_at,"
+            " host_header)"
+            " VALUES ($1, $2, COALESCE($3, 'tcp'), $4, $5, $6, $6, $7)"
             " ON CONFLICT (sandbox_id, port) DO UPDATE SET visibility = $4, desired_state = $5,"
-            " protocol = COALESCE($3, port_exposures.protocol), updated_at = $6 RETURNING *",
+            " protocol = COALESCE($3, port_exposures.protocol), updated_at = $6,"
+            " host_header = $7 RETURNING *",
             SQL_PORT(port), SQL_TEXT(protocol), SQL_TEXT(visibility), SQL_TEXT(state),
-            SQL_INT(clock_now())),
+            SQL_INT(clock_now()), SQL_TEXT(host_header)),
         error);
 }
 
-json_t *port_open(Port port, const char *protocol, bool is_public, GError **error)
+json_t *port_open(Port port, const char *protocol, bool is_public, const char *host_header,
+                  GError **error)
 {
     g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
     g_autoptr(Sandbox) locked = transaction ? sandbox_lock(port.sandbox_id, error) : NULL;
@@ -55,7 +58,8 @@ json_t *port_open(Port port, const char *protocol, bool is_public, GError **erro
     g_autoptr(GError) cause = NULL;
     if (!is_public && (port_check_public(port, &cause) || !error_is(cause, ERROR_UNAUTHORIZED)))
         cut_connections(port);
-    auto_json json_t *row = record(port, protocol, is_public ? "public" : "private", "open", error);
+    auto_json json_t *row =
+        record(port, protocol, is_public ? "public" : "private", host_header, "open", error);
     return row && store_commit(transaction, error) ? g_steal_pointer(&row) : NULL;
 }
 
@@ -68,7 +72,7 @@ json_t *port_close(Port port, GError **error)
             error))
         return NULL;
     cut_connections(port);
-    auto_json json_t *row = record(port, NULL, "private", "closed", error);
+    auto_json json_t *row = record(port, NULL, "private", "localhost", "closed", error);
     return row && store_commit(transaction, error) ? g_steal_pointer(&row) : NULL;
 }
 
@@ -142,6 +146,16 @@ bool port_check_public(Port port, GError **error)
                       SQL_PORT(port)),
                   error);
     return check_found(row, "this preview is private", error);
+}
+
+bool port_keeps_host(Port port)
+{
+    auto_json json_t *row =
+        store_row(SQL("SELECT port FROM port_exposures WHERE sandbox_id = $1 AND port = $2"
+                      " AND host_header = 'preview'",
+                      SQL_PORT(port)),
+                  NULL);
+    return json_object_size(row) > 0;
 }
 
 bool port_check_cookie(Port port, const char *cookie, GError **error)

@@ -21,8 +21,10 @@ typedef struct {
 
 char *port_key(Port port);
 
-/* An exposure is a row of {port, protocol, visibility, desired_state, created_at, updated_at}. */
-json_t *port_open(Port port, const char *protocol, bool is_public, GError **error);
+/* An exposure is a row of {port, protocol, visibility, host_header, desired_state, created_at,
+ * updated_at}. */
+json_t *port_open(Port port, const char *protocol, bool is_public, const char *host_header,
+                  GError **error);
 /* Ends public access, and every ticket and cookie. A port that was never opened has those too. */
 json_t *port_close(Port port, GError **error);
 json_t *port_list(const char *sandbox_id, GError **error);
@@ -35,3 +37,5 @@ char *port_redeem_ticket(Port port, const char *ticket, char **ret_path, GError 
 /* Each is ERROR_UNAUTHORIZED if not so, whether or not there is such a sandbox. */
 bool port_check_public(Port port, GError **error);
 bool port_check_cookie(Port port, const char *cookie, GError **error);
+/* Whether the guest is to see the preview's own Host, and not localhost. */
+bool port_keeps_host(Port port);

@@ -50,6 +50,8 @@ class Web(BaseHTTPRequestHandler):
             self.serve_socket()
         elif self.path == "/page":
             self.answer(PAGE, headers=[("Content-Type", "text/html")])
+        elif self.path == "/moved":
+            self.answer(b"", 302, [("Location", f"http://{self.headers['Host']}/next")])
         elif self.path == "/greedy":
             cookies = ["own=1; Domain=localhost; Path=/", "space_preview=forged"]
             headers = [("Location", "/next"), ("Clear-Site-Data", '"cookies"')]

@@ -109,9 +109,9 @@ static bool list_directory(ApiCall *call, GError **error)
         return false;
     /* A client that did not ask for pages would take the first for the whole. */
     FilePage page = {after, limit ? (size_t)limit : FILE_PAGE_MAX};
-    g_autoptr(GPtrArray) infos = limit || after
-                                     ? files_list_page(&request.place, (uint32_t)depth, &page, error)
-                                     : files_list(&request.place, (uint32_t)depth, error);
+    g_autoptr(GPtrArray) infos =
+        limit || after ? files_list_page(&request.place, (uint32_t)depth, &page, error)
+                       : files_list(&request.place, (uint32_t)depth, error);
     if (!infos)
         return false;
     json_t *entries = json_array();
@@ -119,7 +119,8 @@ static bool list_directory(ApiCall *call, GError **error)
         json_array_append_new(entries, api_file_to_json(infos->pdata[i]));
     const char *last = page.has_more ? ((FileInfo *)infos->pdata[infos->len - 1])->path : NULL;
     g_autofree char *cursor = last ? g_base64_encode((const guchar *)last, strlen(last)) : NULL;
-    return api_respond(call, 200, json_pack("{s:o, s:s*}", "entries", entries, "next_cursor", cursor));
+    return api_respond(call, 200,
+                       json_pack("{s:o, s:s*}", "entries", entries, "next_cursor", cursor));
 }
 
 static bool read_part(ApiCall *call, GError **error)

@@ -1,0 +1,94 @@
+"""Vite and Jupyter with their default settings, through a preview under a domain of its own."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from support import TIMEOUT, host, mirrors
+from support.ports import link
+
+pytestmark = pytest.mark.long
+
+DOMAIN = "preview.example.net"  # Vite allows all of .localhost
+POLICY = {"egress": {"default_action": "deny", "allow": [{"domain": "tools.example.com"}]}}
+SERVERS = host.ROOT / "tests/e2e/dev_servers"
+PATIENCE = 5 * TIMEOUT * 1000
+
+PAGE = '<script type="module" src="/main.js"></script>'
+MODULE = "document.body.textContent = '{}'; import.meta.hot.accept()"
+RUN_A_CELL = """async () => {
+    const xsrf = document.cookie.match(/_xsrf=([^;]+)/)[1];
+    const made = await fetch("/api/kernels", {method: "POST", headers: {"X-XSRFToken": xsrf}});
+    if (!made.ok) return `status ${made.status}`;
+    const {id} = await made.json();
+    const socket = new WebSocket(`ws://${location.host}/api/kernels/${id}/channels`);
+    const header = {msg_id: "1", msg_type: "execute_request", session: "1", version: "5.3"};
+    const cell = {header, parent_header: {}, metadata: {}, channel: "shell"};
+    cell.content = {code: "6 * 7", silent: false};
+    socket.onopen = () => socket.send(JSON.stringify(cell));
+    return new Promise((resolve) => {
+        socket.onclose = () => resolve("closed");
+        socket.onmessage = ({data}) => {
+            const {msg_type, content} = JSON.parse(data);
+            if (msg_type === "execute_result") resolve(content.data["text/plain"]);
+        };
+    });
+}"""
+
+
+@pytest.fixture(scope="module")
+def daemon(make_module_daemon, world):
+    return make_module_daemon("--preview-domain", DOMAIN, env=world.env)
+
+
+@pytest.fixture
+def guest(make_sandbox):
+    return make_sandbox(network_policy=POLICY)
+
+
+@pytest.fixture
+def page():
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        rules = f"--host-resolver-rules=MAP *.{DOMAIN} 127.0.0.1, MAP * ~NOTFOUND"
+        browser = playwright.chromium.launch(executable_path="/usr/bin/chromium", args=[rules])
+        made = browser.new_page()
+        made.set_default_timeout(PATIENCE)
+        yield made
+
+
+def serve(guest, command, port):
+    guest.api.post(f"{guest.path}/commands", {"command": ["sh", "-c", command], "detach": True})
+    wait = f"until : </dev/tcp/localhost/{port}; do echo; sleep 2; done"
+    guest.sh(["bash", "-c", wait], timeout=f"{PATIENCE}ms")
+
+
+def test_vite_serves_and_reloads(world, guest, page):
+    node, modules = Path(shutil.which("node")).resolve(), SERVERS / "node_modules"
+    mirrors.copy_programs(world, guest, [node], modules)
+    guest.sh(f"mkdir app; echo '{PAGE}' >app/index.html", user="user")
+
+    def edit(text):
+        guest.sh('echo "$MODULE" >app/main.js', user="user", env={"MODULE": MODULE.format(text)})
+
+    edit("first")
+    serve(guest, f"cd app; {node} {modules}/vite/bin/vite.js", 5173)
+    with page.expect_console_message(lambda message: message.text == "[vite] connected."):
+        page.goto(link(guest, 5173))
+    page.get_by_text("first").wait_for()
+    edit("second")
+    page.get_by_text("second").wait_for()
+
+
+def test_jupyter_runs_a_cell(world, guest, page):
+    packages = mirrors.python_packages("jupyter", SERVERS / "requirements.txt")
+    mirrors.copy_programs(world, guest, [], packages)
+    serve(guest, f"PYTHONPATH={packages} JUPYTER_TOKEN=t python3 -m jupyter_server", 8888)
+    page.goto(link(guest, 8888, path="/login"))
+    page.locator("input[type=password]").fill("t")
+    with page.expect_navigation():
+        page.keyboard.press("Enter")
+    # With the cookie and not the token, Jupyter checks the Origin.
+    assert page.evaluate(RUN_A_CELL) == "42"
