@@ -1,6 +1,7 @@
 /* Port ingress: joins a connection from the host to a port of the guest. */
 #include "agent/dial.h"
 
+#include "agent/environment/published.h"
 #include "agent/system.h"
 #include "wire/link.h"
 
@@ -121,7 +122,7 @@ void serve_dial(Connection *connection, Frame *request)
         return;
     }
 
-    reply_ok(connection);
+    frame_put_u32(reply_ok(connection), published_is_stale());
     const FrameBuffer *early = &connection->input;
     if (!connection_flush(connection) ||
         !write_all(fd, early->data + early->start, early->end - early->start) ||

@@ -1,5 +1,6 @@
 #include "agent/handshake.h"
 
+#include "agent/environment/published.h"
 #include "agent/flows.h"
 #include "agent/identity.h"
 #include "agent/mount/mounts.h"
@@ -65,6 +66,8 @@ static bool apply(const LinkHandshake *handshake, int connection)
         return false;
     if (handshake->flags & LINK_HANDSHAKE_NEW_IDENTITY)
         mounts_note_clone(handshake->flags & LINK_HANDSHAKE_KEEP_VOLUMES);
+    if (handshake->flags & LINK_HANDSHAKE_NEW_IDENTITY)
+        published_mark_stale();
     /* A kernel that cannot do this leaves them to time out, which is no reason to lose a guest. */
     if (handshake->flags & LINK_HANDSHAKE_RESTORED && !flows_drop_dead(connection))
         report_failure("drop dead connections");

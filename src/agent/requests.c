@@ -2,6 +2,7 @@
 
 #include "agent/connection.h"
 #include "agent/dial.h"
+#include "agent/environment/published.h"
 #include "agent/files/requests.h"
 #include "agent/mount/mounts.h"
 #include "agent/process/requests.h"
@@ -64,6 +65,7 @@ static const struct {
     {REQUEST_DIAL, serve_dial},
     {REQUEST_METRICS, serve_metrics},
     {REQUEST_TRUST, serve_trust},
+    {REQUEST_VARIABLES, serve_variables},
     {REQUEST_STAT, serve_stat},
     {REQUEST_LIST, serve_list},
     {REQUEST_READ, serve_read},

@@ -18,7 +18,8 @@ enum {
 
 /* The guest as a whole. */
 enum {
-    /* u32 port -> OK, and then the connection is joined to that port, with no more framing. */
+    /* u32 port -> OK: optionally u32 whether the guest lacks its sandbox's variables. Then the
+     * connection is joined to that port, with no more framing. */
     REQUEST_DIAL = 0x100,
     /* -> OK: u32 CPUs; u64 each: milliseconds that the CPUs were busy, and idle; bytes of memory in
      * all, available, and cached; bytes of the root disk in all, and used. */
@@ -31,6 +32,8 @@ enum {
     /* u32 type -> OK; then the fields of a request of that type in any DATA, and END. It is then
      * served as if it had come in one frame. */
     REQUEST_LONG = 0x111,
+    /* strings the sandbox's variables -> OK. A REQUEST_SPAWN brings them too. */
+    REQUEST_VARIABLES = 0x112,
 };
 
 /* Processes. wire/process.h has the parts in capitals. */

@@ -11,6 +11,7 @@ import pytest
 
 from support import host, mirrors
 from support.builds import build, write_tree
+from support.ports import visit
 from support.secrets import HOST, allowing, rule, set_policy, store_secret
 
 POLICY = {"egress": {"default_action": "deny", "allow": [{"wildcard_domain": "*.example.com"}]}}
@@ -148,18 +149,21 @@ print(urllib.request.urlopen("{URL}", context=context).read().decode(), sitecust
 
 
 @pytest.mark.slow
-def test_a_templates_service_trusts_the_root_before_any_command(daemon, api, tmp_path):
-    service = f"until test -e /tmp/go; do sleep 1; done; curl -s --cacert $PIP_CERT {URL} >/tmp/got"
-    context = write_tree(tmp_path, {"Dockerfile": "FROM seed"})
-    build(daemon, "service", context, "--start", f"{service}; mkdir /tmp/done", "--ready", "true")
-    with api.create(template="service", network_policy=POLICY) as sandbox:
-        files = f"{sandbox.path}/files"
-        api.post(f"{files}:mkdir", {"path": "/tmp/go"})
-        host.wait_until(
-            lambda: api.request("POST", f"{files}:stat", {"path": "/tmp/done"}).status == 200,
-            "the service's request",
-        )
-        assert sandbox.sh("cat /tmp/got") == PAGE
+def test_a_templates_service_has_the_root_and_the_variables_before_any_command(daemon, api, tmp_path):
+    """The service answers a request with what it fetches, and with what a login shell sees."""
+    answer = f"echo HTTP/1.0 200 OK; echo; curl -s --cacert $PIP_CERT {URL}; su - -c 'echo $NOTE'"
+    service = f"""import socket, subprocess
+listener = socket.create_server(("", 8000))
+while True:
+    with listener.accept()[0] as client:
+        if client.recv(65536):
+            subprocess.run({answer!r}, shell=True, stdout=client)"""
+    files = {"Dockerfile": "FROM seed\nUSER root\nCOPY service.py /", "service.py": service}
+    options = ["--start", "python3 /service.py", "--ready", "bash -c ': </dev/tcp/127.0.0.1/8000'"]
+    build(daemon, "service", write_tree(tmp_path, files), *options)
+    with api.create(template="service", network_policy=POLICY, env={"NOTE": "own"}) as sandbox:
+        address = daemon.cli("preview", "--public", sandbox.id, "8000").stdout.strip()
+        assert visit(api, address).body.decode() == f"{PAGE}own\n"
 
 
 @pytest.mark.long

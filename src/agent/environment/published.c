@@ -4,6 +4,7 @@
 #include "agent/system.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <string.h>
 
 #define PAM_LINE_MAX 1000
@@ -79,6 +80,7 @@ static Format formats[] = {
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static atomic_bool is_stale;
 
 static char *render(const Format *format, const char *const *variables)
 {
@@ -139,6 +141,7 @@ void published_update(const char *const *variables)
             is_done &= write_format(&formats[i], variables);
         published_hash = is_done ? hash : 0;
     }
+    is_stale = false;
     pthread_mutex_unlock(&lock);
 }
 
@@ -151,4 +154,23 @@ void published_warm_up(void)
             write_text(&formats[i], formats[i].text);
     }
     pthread_mutex_unlock(&lock);
+}
+
+void published_mark_stale(void)
+{
+    is_stale = true;
+}
+
+bool published_is_stale(void)
+{
+    return is_stale;
+}
+
+void serve_variables(Connection *connection, Frame *request)
+{
+    auto_free const char **variables = frame_get_strings(request, PROCESS_VARIABLES_MAX);
+    if (!request_is_sound(connection, request))
+        return;
+    published_update(variables);
+    reply_ok(connection);
 }

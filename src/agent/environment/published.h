@@ -13,3 +13,8 @@
 void published_update(const char *const *variables);
 /* Does the work of an update, and changes nothing. */
 void published_warm_up(void);
+/* From a new identity until the next update, the files are those of a template or a parent. */
+void published_mark_stale(void);
+bool published_is_stale(void);
+
+void serve_variables(Connection *connection, Frame *request);

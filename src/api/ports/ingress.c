@@ -2,7 +2,8 @@
 
 #include "api/errors.h"
 #include "base/cleanup.h"
-#include "control/guest/agent.h"
+#include "base/log.h"
+#include "control/guest/command.h"
 #include "control/guest/session.h"
 #include "http/tunnel.h"
 
@@ -83,7 +84,11 @@ static Guest *dial(Ingress *ingress, Port port, GError **error)
 {
     if (!let_in(ingress, port.sandbox_id, error))
         return NULL;
-    Guest *guest = agent_dial_port(port.sandbox_id, port.number, error);
+    bool lacks_variables = false;
+    Guest *guest = agent_dial_service(port.sandbox_id, port.number, &lacks_variables, error);
+    g_autoptr(GError) cause = NULL;
+    if (lacks_variables && !command_send_variables(port.sandbox_id, &cause))
+        log_warning("%s: cannot send its variables: %s", port.sandbox_id, cause->message);
     if (!guest && error_detail(*error, "errno"))
         blame_guest(error, 502);
     return guest;

@@ -213,6 +213,11 @@ bool agent_expect(AgentCall *call, uint32_t type, Frame *ret, GError **error)
 
 Guest *agent_dial_port(const char *sandbox_id, uint16_t port, GError **error)
 {
+    return agent_dial_service(sandbox_id, port, &(bool){false}, error);
+}
+
+Guest *agent_dial_service(const char *sandbox_id, uint16_t port, bool *ret_lacks_variables, GError **error)
+{
     g_autoptr(AgentCall) call = agent_open(sandbox_id, GUEST_USE_ACCESS, error);
     if (!call)
         return NULL;
@@ -225,6 +230,7 @@ Guest *agent_take_connection(AgentCall *call, GError **error)
     Frame reply;
     if (!agent_expect(call, REPLY_OK, &reply, error))
         return NULL;
+    *ret_lacks_variables = frame_get_u32(&reply);
     stream_unread(guest_stream(call->guest), call->input.data + call->input.start,
                   call->input.end - call->input.start);
     return g_steal_pointer(&call->guest);

@@ -102,30 +102,41 @@ static bool merge_variables(const Sandbox *sandbox, int64_t epoch, const Command
     return true;
 }
 
-static bool send_spawn(AgentCall *call, const SpawnSpec *spec, uint64_t offset,
-                       const SpawnContext *context, GError **error)
+#define auto_writer __attribute__((cleanup(frame_writer_done)))
+
+/* `whole` holds one frame of that type, which may be too large to go as it is. */
+static bool send_request(AgentCall *call, uint32_t type, const FrameWriter *whole, bool is_short,
+                         GError **error)
 {
-    __attribute__((cleanup(frame_writer_done))) FrameWriter whole = {.is_long = true};
-    frame_begin(&whole, REQUEST_SPAWN);
-    spawn_spec_put(&whole, spec);
-    frame_put_u64(&whole, offset);
-    spawn_context_put(&whole, context);
-    if (whole.is_bad)
+    if (whole->is_bad)
         return fail(error, ERROR_TOO_LARGE, "the command and its variables are too large");
-    const uint8_t *fields = whole.data + FRAME_HEADER_SIZE;
-    size_t size = whole.size - FRAME_HEADER_SIZE;
-    if (size <= FRAME_PAYLOAD_MAX && spawn_spec_is_short(spec)) {
-        frame_put_rest(agent_begin(call, REQUEST_SPAWN), fields, size);
+    const uint8_t *fields = whole->data + FRAME_HEADER_SIZE;
+    size_t size = whole->size - FRAME_HEADER_SIZE;
+    if (size <= FRAME_PAYLOAD_MAX && is_short) {
+        frame_put_rest(agent_begin(call, type), fields, size);
         return true;
     }
-    frame_put_u32(agent_begin(call, REQUEST_LONG), REQUEST_SPAWN);
+    frame_put_u32(agent_begin(call, REQUEST_LONG), type);
     if (!agent_expect(call, REPLY_OK, &(Frame){0}, error))
         return false;
     for (size_t sent = 0; sent < size; sent += LONG_PART_SIZE)
-        frame_put_rest(agent_begin(call, FRAME_DATA), fields + sent,
-                       MIN(size - sent, LONG_PART_SIZE));
+        frame_put_rest(agent_begin(call, FRAME_DATA), fields + sent, MIN(size - sent, LONG_PART_SIZE));
     agent_begin(call, FRAME_END);
     return true;
+}
+
+bool command_send_variables(const char *sandbox_id, GError **error)
+{
+    g_autoptr(AgentCall) call = agent_open(sandbox_id, GUEST_USE_ACCESS, error);
+    g_autoptr(Sandbox) sandbox = call ? sandbox_load(sandbox_id, error) : NULL;
+    g_auto(Variables) variables = {0};
+    if (!sandbox || !merge_variables(sandbox, agent_epoch(call), &(Command){0}, &variables, error))
+        return false;
+    auto_writer FrameWriter whole = {.is_long = true};
+    frame_begin(&whole, REQUEST_VARIABLES);
+    frame_put_strings(&whole, (const char *const *)variables.all->pdata);
+    return send_request(call, REQUEST_VARIABLES, &whole, true, error) &&
+           agent_expect(call, REPLY_OK, &(Frame){0}, error);
 }
 
 static const char *given_or(const char *text, const char *otherwise)
@@ -166,7 +177,12 @@ static ProcessStream *spawn(const char *sandbox_id, const Command *command, uint
     };
     SpawnContext context = {command->build_env ? CONTEXT_BUILD : 0, variables.inherited_count,
                             (const char **)variables.shadowed->pdata};
-    return send_spawn(call, &spec, offset, &context, error)
+    auto_writer FrameWriter whole = {.is_long = true};
+    frame_begin(&whole, REQUEST_SPAWN);
+    spawn_spec_put(&whole, &spec);
+    frame_put_u64(&whole, offset);
+    spawn_context_put(&whole, &context);
+    return send_request(call, REQUEST_SPAWN, &whole, spawn_spec_is_short(&spec), error)
                ? process_stream_new(g_steal_pointer(&call), error)
                : NULL;
 }

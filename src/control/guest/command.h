@@ -42,3 +42,6 @@ bool command_run(const char *sandbox_id, const Command *command, OutputFunc on_o
 
 /* The variables that a command would get now, for a process that is older than its sandbox. */
 json_t *command_environment(const char *sandbox_id, GError **error);
+/* Gives them to a guest that has run no command yet, for the sessions that a template's service,
+ * such as sshd, starts. */
+bool command_send_variables(const char *sandbox_id, GError **error);
