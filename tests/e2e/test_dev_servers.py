@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from support import TIMEOUT, host, mirrors
+from support.builds import build
 from support.ports import link
 
 pytestmark = pytest.mark.long
@@ -13,7 +14,7 @@ pytestmark = pytest.mark.long
 DOMAIN = "preview.example.net"  # Vite allows all of .localhost
 POLICY = {"egress": {"default_action": "deny", "allow": [{"domain": "tools.example.com"}]}}
 SERVERS = host.ROOT / "tests/e2e/dev_servers"
-PATIENCE = 5 * TIMEOUT * 1000
+PATIENCE = 5 * TIMEOUT
 
 PAGE = '<script type="module" src="/main.js"></script>'
 MODULE = "document.body.textContent = '{}'; import.meta.hot.accept()"
@@ -43,11 +44,6 @@ def daemon(make_module_daemon, world):
 
 
 @pytest.fixture
-def guest(make_sandbox):
-    return make_sandbox(network_policy=POLICY)
-
-
-@pytest.fixture
 def page():
     from playwright.sync_api import sync_playwright
 
@@ -55,17 +51,20 @@ def page():
         rules = f"--host-resolver-rules=MAP *.{DOMAIN} 127.0.0.1, MAP * ~NOTFOUND"
         browser = playwright.chromium.launch(executable_path="/usr/bin/chromium", args=[rules])
         made = browser.new_page()
-        made.set_default_timeout(PATIENCE)
+        made.set_default_timeout(PATIENCE * 1000)
         yield made
 
 
 def serve(guest, command, port):
-    guest.api.post(f"{guest.path}/commands", {"command": ["sh", "-c", command], "detach": True})
-    wait = f"until : </dev/tcp/localhost/{port}; do echo; sleep 2; done"
-    guest.sh(["bash", "-c", wait], timeout=f"{PATIENCE}ms")
+    wait = f"until : 2>&- </dev/tcp/localhost/{port}; do kill -0 $! || exit; sleep 2; done"
+    script = f"{command} >/tmp/log 2>&1 & ({wait}) || ! cat /tmp/log"
+    guest.sh(["bash", "-c", script], user="user", timeout=f"{PATIENCE:.0f}s")
 
 
-def test_vite_serves_and_reloads(world, guest, page):
+def test_vite_serves_and_reloads(world, make_sandbox, page):
+    guest = make_sandbox(network_policy=POLICY)
+    if int(host.run("node", "--version").removeprefix("v").split(".")[0]) < 20:
+        pytest.skip("Vite needs Node 20 or later")
     node, modules = Path(shutil.which("node")).resolve(), SERVERS / "node_modules"
     mirrors.copy_programs(world, guest, [node], modules)
     guest.sh(f"mkdir app; echo '{PAGE}' >app/index.html", user="user")
@@ -82,10 +81,12 @@ def test_vite_serves_and_reloads(world, guest, page):
     page.get_by_text("second").wait_for()
 
 
-def test_jupyter_runs_a_cell(world, guest, page):
+def test_jupyter_runs_a_cell(daemon, make_sandbox, page, tmp_path):
     packages = mirrors.python_packages("jupyter", SERVERS / "requirements.txt")
-    mirrors.copy_programs(world, guest, [], packages)
-    serve(guest, f"PYTHONPATH={packages} JUPYTER_TOKEN=t python3 -m jupyter_server", 8888)
+    (tmp_path / "Dockerfile").write_text("FROM seed\nCOPY . /opt/jupyter")
+    build(daemon, "jupyter", packages, "-f", tmp_path / "Dockerfile")
+    guest = make_sandbox(template="jupyter")
+    serve(guest, "PYTHONPATH=/opt/jupyter JUPYTER_TOKEN=t python3 -m jupyter_server", 8888)
     page.goto(link(guest, 8888, path="/login"))
     page.locator("input[type=password]").fill("t")
     with page.expect_navigation():

@@ -149,7 +149,9 @@ print(urllib.request.urlopen("{URL}", context=context).read().decode(), sitecust
 
 
 @pytest.mark.slow
-def test_a_templates_service_has_the_root_and_the_variables_before_any_command(daemon, api, tmp_path):
+def test_a_templates_service_has_the_root_and_the_variables_before_any_command(
+    daemon, api, tmp_path
+):
     """The service answers a request with what it fetches, and with what a login shell sees."""
     answer = f"echo HTTP/1.0 200 OK; echo; curl -s --cacert $PIP_CERT {URL}; su - -c 'echo $NOTE'"
     service = f"""import socket, subprocess

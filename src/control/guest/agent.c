@@ -211,29 +211,36 @@ bool agent_expect(AgentCall *call, uint32_t type, Frame *ret, GError **error)
            (ret->type == type || agent_fail_protocol(error));
 }
 
-Guest *agent_dial_port(const char *sandbox_id, uint16_t port, GError **error)
+static Guest *take_connection(AgentCall *call, Frame *ret_reply, GError **error)
 {
-    return agent_dial_service(sandbox_id, port, &(bool){false}, error);
+    if (!agent_expect(call, REPLY_OK, ret_reply, error))
+        return NULL;
+    stream_unread(guest_stream(call->guest), call->input.data + call->input.start,
+                  call->input.end - call->input.start);
+    return g_steal_pointer(&call->guest);
 }
 
-Guest *agent_dial_service(const char *sandbox_id, uint16_t port, bool *ret_lacks_variables, GError **error)
+Guest *agent_take_connection(AgentCall *call, GError **error)
+{
+    return take_connection(call, &(Frame){0}, error);
+}
+
+Guest *agent_dial_service(const char *sandbox_id, uint16_t port, bool *ret_lacks_variables,
+                          GError **error)
 {
     g_autoptr(AgentCall) call = agent_open(sandbox_id, GUEST_USE_ACCESS, error);
     if (!call)
         return NULL;
     frame_put_u32(agent_begin(call, REQUEST_DIAL), port);
-    return agent_take_connection(call, error);
+    Frame reply;
+    Guest *guest = take_connection(call, &reply, error);
+    *ret_lacks_variables = guest && frame_get_u32(&reply);
+    return guest;
 }
 
-Guest *agent_take_connection(AgentCall *call, GError **error)
+Guest *agent_dial_port(const char *sandbox_id, uint16_t port, GError **error)
 {
-    Frame reply;
-    if (!agent_expect(call, REPLY_OK, &reply, error))
-        return NULL;
-    *ret_lacks_variables = frame_get_u32(&reply);
-    stream_unread(guest_stream(call->guest), call->input.data + call->input.start,
-                  call->input.end - call->input.start);
-    return g_steal_pointer(&call->guest);
+    return agent_dial_service(sandbox_id, port, &(bool){false}, error);
 }
 
 /* Small enough that sums and percentages of them cannot overflow. */

@@ -72,7 +72,8 @@ Guest *agent_take_connection(AgentCall *call, GError **error);
  * fails with ERROR_UNAVAILABLE and errno=ECONNREFUSED. */
 Guest *agent_dial_port(const char *sandbox_id, uint16_t port, GError **error);
 /* The same, and it tells whether the guest needs command_send_variables. */
-Guest *agent_dial_service(const char *sandbox_id, uint16_t port, bool *ret_lacks_variables, GError **error);
+Guest *agent_dial_service(const char *sandbox_id, uint16_t port, bool *ret_lacks_variables,
+                          GError **error);
 
 /* As the guest tells them. None is negative. */
 typedef struct {

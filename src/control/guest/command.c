@@ -120,7 +120,8 @@ static bool send_request(AgentCall *call, uint32_t type, const FrameWriter *whol
     if (!agent_expect(call, REPLY_OK, &(Frame){0}, error))
         return false;
     for (size_t sent = 0; sent < size; sent += LONG_PART_SIZE)
-        frame_put_rest(agent_begin(call, FRAME_DATA), fields + sent, MIN(size - sent, LONG_PART_SIZE));
+        frame_put_rest(agent_begin(call, FRAME_DATA), fields + sent,
+                       MIN(size - sent, LONG_PART_SIZE));
     agent_begin(call, FRAME_END);
     return true;
 }
