@@ -53,6 +53,7 @@ WRITES = {
     "control/e2b/reservation": {"e2b_builds"},
     "control/e2b/snapshot": {"e2b_snapshots"},
     "control/egress/approval": {"approvals"},
+    "control/e2b/tokens": {"e2b_tokens"},
     "control/egress/authority": {"authorities"},
     "control/egress/credential": {"credentials", "narrowed_names"},
     "control/egress/lease": {"credential_uses"},

@@ -25,6 +25,7 @@ control_dep = declare_dependency(
     'e2b/reservation.c',
     'e2b/snapshot.c',
     'egress/approval.c',
+    'e2b/tokens.c',
     'egress/authority.c',
     'egress/credential.c',
     'egress/dialer_service.c',

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from support import host
+from support.e2b import Rest
 from support.secrets import database, store_secret
 from support.witness import WAIT
 
@@ -79,8 +80,9 @@ def test_a_create_has_its_record(daemon):
     "create",
     [
         lambda api: api.request("POST", "/v1/sandboxes", {"template": "seed"}, headers=WAIT),
+        lambda api: Rest(api)("POST", "/v2/sandboxes", {"templateID": "base"}),
     ],
-    ids=["native"],
+    ids=["native", "e2b"],
 )
 def test_a_create_costs_the_api_one_sync(daemon, create):
     daemon.restart()  # which empties the write-ahead log, so that no checkpoint falls in between

@@ -1,13 +1,17 @@
 """Revoking an API key ends all that it issued, and nothing that another key did."""
 
+import base64
+import hashlib
 import http.client
 import secrets
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urlencode
 
 import pytest
 from websockets.exceptions import ConnectionClosed
 
 from support import Sandbox, wait_until
+from support.e2b import STREAM, Box, Rest, envelope
 from support.ports import start_servers, visit
 from support.secrets import database
 from test_mcp import Session as McpSession
@@ -106,6 +110,43 @@ def test_its_mcp_calls_end(key, server):
         with pytest.raises(ConnectionError):
             call.result(PATIENCE)
     assert server.run("test -e /tmp/second").exit_code == 1
+
+
+def test_its_e2b_tokens_end_and_connect_gives_new_ones(api, key):
+    def statuses(box):
+        signed = f"/etc/issue:read::{box.reply['envdAccessToken']}".encode()
+        digest = base64.b64encode(hashlib.sha256(signed).digest()).decode().rstrip("=")
+        url = "/files?" + urlencode({"path": "/etc/issue", "signature": f"v1_{digest}"})
+        port = {
+            "E2b_Sandbox_Port": "1",
+            "E2b_Traffic_Access_Token": box.reply["trafficAccessToken"],
+        }
+        return [
+            box.request("GET", "/files?path=/etc/issue").status,
+            box.request("GET", url, X_Access_Token=None).status,
+            box.api.request("GET", url).status,
+            box.request("GET", "/", **port).status,  # nothing listens there
+        ]
+
+    def connect(rest):
+        return Box(rest.api, rest("POST", f"{lasting.path}/connect", {}).json)
+
+    rest, other = Rest(key.api), Rest(api)
+    with other.sandbox(network={"allowPublicTraffic": False}) as lasting:
+        box = connect(rest)
+        assert connect(rest).reply == box.reply
+        assert statuses(box) == [200, 200, 200, 502]
+        upload = rest("GET", "/templates/any/files/0").json["url"].removeprefix(api.url)
+        headers = {"E2b-Sandbox-Id": box.id, "X-Access-Token": box.reply["envdAccessToken"]}
+        start = envelope({"process": {"cmd": "sleep", "args": ["1d"]}})
+        stream = box.api.open(
+            "POST", "/process.Process/Start", body=start, headers=headers | {"Content-Type": STREAM}
+        )
+        key.revoke()
+        assert statuses(box) == [401, 401, 401, 403]
+        assert_is_cut(stream)
+        assert box.api.request("PUT", upload, body=b"").status == 401
+        assert statuses(lasting) == statuses(connect(Rest(Key(api).api))) == [200, 200, 200, 502]
 
 
 def test_a_token_with_no_known_key_lasts_until_any_key_is_revoked(daemon, key, server):

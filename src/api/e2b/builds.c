@@ -12,6 +12,7 @@
 #include "control/node/roster.h"
 #include "control/seal/seal.h"
 #include "control/template/catalog.h"
+#include "control/tenancy/issuer.h"
 #include "model/template/image_reference.h"
 
 #include <string.h>
@@ -60,8 +61,9 @@ static char *upload_url(const ApiCall *call, const CacheUser *user, const char *
                         GError **error)
 {
     auto_json json_t *grant =
-        json_pack("{s:s, s:s, s:s, s:I}", "organization_id", user->organization_id, "node_id",
-                  user->node_id, "blob", blob, "until", (json_int_t)clock_now() + UPLOAD_LIFETIME);
+        json_pack("{s:s, s:s, s:s, s:s, s:I}", "issuer", call->caller.issuer, "organization_id",
+                  user->organization_id, "node_id", user->node_id, "blob", blob, "until",
+                  (json_int_t)clock_now() + UPLOAD_LIFETIME);
     g_autofree char *sealed = seal_json(grant, UPLOAD_PATH, error);
     g_autofree char *escaped = sealed ? g_uri_escape_string(sealed, NULL, false) : NULL;
     return escaped ? g_strconcat(ingress_is_secure(call->http) ? "https://" : "http://",
@@ -93,6 +95,9 @@ static bool upload_files(ApiCall *call, GError **error)
     auto_json json_t *grant = sealed ? unseal_json(sealed, UPLOAD_PATH, NULL) : NULL;
     if (json_get_int(grant, "until") < clock_now())
         return fail(error, ERROR_UNAUTHORIZED, "the upload's address is wrong, or has expired");
+    const char *issuer = json_get_string(grant, "issuer");
+    if (!issuer_check(issuer ? issuer : json_get_string(grant, "organization_id"), error))
+        return false;
     CacheUser user = {json_get_string(grant, "organization_id"), json_get_string(grant, "node_id")};
     auto_json json_t *blob =
         blob_store(&user, json_get_string(grant, "blob"), api_relay_blob, call->http, error);

@@ -3,8 +3,10 @@
 #include "api/e2b/network.h"
 #include "api/e2b/reply.h"
 #include "api/e2b/sandbox.h"
+#include "api/journal.h"
 #include "api/router.h"
 #include "base/tool.h"
+#include "control/e2b/tokens.h"
 #include "control/guest/guest.h"
 #include "control/operation/lifecycle.h"
 #include "store/store.h"
@@ -47,10 +49,10 @@ static bool read_request(const ApiCall *call, SandboxSpec *spec, E2bSettings *se
            e2b_network_check_ingress(settings->network, call->http->request, error);
 }
 
-/* Returns {operation_id}. */
+/* Returns {operation_id, sandbox_id}. The tokens and the audit record share its commit. */
 static json_t *enqueue(void *data, GError **error)
 {
-    const ApiCall *call = data;
+    ApiCall *call = data;
     IdlePolicy idle_policy = {0};
     SandboxSpec spec = {.idle_policy = &idle_policy};
     E2bSettings settings = {.has_internet = true};
@@ -69,8 +71,12 @@ static json_t *enqueue(void *data, GError **error)
     CreateOptions options = {.hook = {E2B_HOOK_CREATE, encoded}};
     g_autoptr(Operation) create =
         policy ? lifecycle_create(&call->caller, &spec, &options, error) : NULL;
-    return create && store_commit(transaction, error)
-               ? json_pack("{s:s}", "operation_id", create->id)
+    if (!create || !e2b_tokens_issue(&call->caller, create->sandbox_id, &(E2bTokens){0}, error))
+        return NULL;
+    auto_json json_t *queued =
+        json_pack("{s:s, s:s}", "operation_id", create->id, "sandbox_id", create->sandbox_id);
+    return journal_save(call, queued, error) && store_commit(transaction, error)
+               ? g_steal_pointer(&queued)
                : NULL;
 }
 
@@ -102,7 +108,7 @@ static bool create_sandbox(ApiCall *call, GError **error)
     json_object_update(call->parameters, queued);
     json_object_set_new(call->parameters, "sandbox_id", json_string(create->sandbox_id));
     g_autoptr(E2bSandbox) sandbox = e2b_sandbox_load_by_core(create->sandbox_id, error);
-    return sandbox && api_respond(call, 201, e2b_sandbox_to_json(sandbox, call->http));
+    return sandbox && api_respond(call, 201, e2b_sandbox_to_json(sandbox, call, error));
 }
 
 static json_t *fork_result_to_json(const ApiCall *call, const json_t *result)
@@ -111,8 +117,9 @@ static json_t *fork_result_to_json(const ApiCall *call, const json_t *result)
     const char *sandbox_id = json_get_string(result, "sandbox_id");
     g_autoptr(E2bSandbox) child =
         sandbox_id ? e2b_sandbox_load_by_core(sandbox_id, &failure) : NULL;
-    if (child)
-        return json_pack("{s:o}", "sandbox", e2b_sandbox_to_json(child, call->http));
+    json_t *json = child ? e2b_sandbox_to_json(child, call, &failure) : NULL;
+    if (json)
+        return json_pack("{s:o}", "sandbox", json);
     if (!sandbox_id)
         error_set_from_json(&failure, json_object_get(result, "error"));
     return json_pack("{s:o}", "error", e2b_error_to_json(failure));

@@ -101,7 +101,7 @@ static bool connect_sandbox(ApiCall *call, GError **error)
                      ? expiry_extend(id, lifetime, error)
                      : resume(sandbox, keeps_memory, error) && expiry_set(id, lifetime, error);
     return is_ok &&
-           api_respond(call, was_running ? 200 : 201, e2b_sandbox_to_json(sandbox, call->http));
+           api_respond(call, was_running ? 200 : 201, e2b_sandbox_to_json(sandbox, call, error));
 }
 
 static Operation *enqueue_network(const ApiCall *call, const E2bSandbox *sandbox,

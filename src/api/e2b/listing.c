@@ -131,10 +131,11 @@ static bool list_sandboxes(ApiCall *call, GError **error)
 static bool get_sandbox(ApiCall *call, GError **error)
 {
     g_autoptr(E2bSandbox) sandbox = e2b_sandbox_of(call, error);
-    if (!sandbox)
+    json_t *access = sandbox ? e2b_sandbox_to_json(sandbox, call, error) : NULL;
+    if (!access)
         return false;
     json_t *detail = e2b_sandbox_to_detail(sandbox);
-    json_object_update_new(detail, e2b_sandbox_to_json(sandbox, call->http));
+    json_object_update_new(detail, access);
     return api_respond(call, 200, detail);
 }
 

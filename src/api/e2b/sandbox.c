@@ -4,6 +4,7 @@
 #include "api/e2b/reply.h"
 #include "api/listener.h"
 #include "api/ports/preview.h"
+#include "control/e2b/tokens.h"
 #include "control/sandbox/clocks.h"
 
 static bool has_consent;
@@ -80,15 +81,17 @@ static json_t *identity_of(const E2bSandbox *sandbox)
                      "memoryMB", (json_int_t)sandbox->core->shape.memory_mib);
 }
 
-json_t *e2b_sandbox_to_json(const E2bSandbox *sandbox, const HttpExchange *exchange)
+json_t *e2b_sandbox_to_json(const E2bSandbox *sandbox, const ApiCall *call, GError **error)
 {
-    g_autofree char *domain = preview_domain(exchange);
+    E2bTokens tokens;
+    if (!e2b_tokens_issue(&call->caller, sandbox->core->id, &tokens, error))
+        return NULL;
+    bool is_public = e2b_sandbox_is_public(sandbox, call->http->request);
+    g_autofree char *domain = preview_domain(call->http);
     json_t *json = identity_of(sandbox);
     json_object_update_new(json, json_pack("{s:s, s:s, s:s?}", "domain", domain, "envdAccessToken",
-                                           sandbox->envd_token, "trafficAccessToken",
-                                           e2b_sandbox_is_public(sandbox, exchange->request)
-                                               ? NULL
-                                               : sandbox->traffic_token));
+                                           tokens.envd, "trafficAccessToken",
+                                           is_public ? NULL : tokens.traffic));
     return json;
 }
 

@@ -17,6 +17,6 @@ bool e2b_sandbox_is_public(const E2bSandbox *sandbox, const HttpHead *request);
  * stored with those, which a fork or a snapshot would inherit. */
 json_t *e2b_sandbox_identity_variables(const E2bSandbox *sandbox, GError **error);
 
-/* E2B's Sandbox, with the tokens; and its Detail, without them. */
-json_t *e2b_sandbox_to_json(const E2bSandbox *sandbox, const HttpExchange *exchange);
+/* E2B's Sandbox, with the caller's tokens; and its Detail, without them. */
+json_t *e2b_sandbox_to_json(const E2bSandbox *sandbox, const ApiCall *call, GError **error);
 json_t *e2b_sandbox_to_detail(const E2bSandbox *sandbox);

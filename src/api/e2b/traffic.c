@@ -7,6 +7,7 @@
 #include "api/ports/ingress.h"
 #include "api/ports/preview.h"
 #include "api/router.h"
+#include "control/e2b/tokens.h"
 
 #include <string.h>
 
@@ -77,6 +78,11 @@ static bool confine_cookies(HttpHead *response, G_GNUC_UNUSED void *data,
     return true;
 }
 
+static bool is_traffic_token(const E2bTokens *tokens, const void *given)
+{
+    return tokens_are_equal(given, tokens->traffic);
+}
+
 static bool serve_port(const Visit *visit, const E2bSandbox *sandbox, GError **error)
 {
     HttpHead *request = visit->http->request;
@@ -84,9 +90,10 @@ static bool serve_port(const Visit *visit, const E2bSandbox *sandbox, GError **e
     g_autofree char *key = port_key(port);
     g_autoptr(Ingress) ingress = ingress_begin(visit->http, key);
     if (!e2b_sandbox_is_public(sandbox, request) &&
-        !tokens_are_equal(http_header_get(request, TRAFFIC_TOKEN_HEADER), sandbox->traffic_token))
-        return fail(error, ERROR_FORBIDDEN,
-                    "this sandbox's ports need its token in " TRAFFIC_TOKEN_HEADER);
+        !e2b_tokens_admit(port.sandbox_id, is_traffic_token,
+                          http_header_get(request, TRAFFIC_TOKEN_HEADER), ERROR_FORBIDDEN,
+                          "this sandbox's ports need its token in " TRAFFIC_TOKEN_HEADER, error))
+        return false;
     http_header_remove(request, TRAFFIC_TOKEN_HEADER);
     if (visit->port == INTERPRETER_PORT && !prepare_for_interpreter(request, sandbox, error))
         return false;

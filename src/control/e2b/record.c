@@ -2,13 +2,11 @@
 
 #include "base/id.h"
 #include "control/sandbox/clocks.h"
-#include "control/seal/seal.h"
 #include "store/store.h"
 
 #include <string.h>
 
 #define ID_BYTES 16
-#define TOKEN_BYTES 32
 #define SETTINGS_BYTES_MAX (128 << 10) /* each request for the sandbox reads them */
 #define LIST_BATCH 200
 #define FROM_LIVE                                                                                  \
@@ -19,7 +17,6 @@ void e2b_sandbox_free(E2bSandbox *sandbox)
     if (!sandbox)
         return;
     json_decref(sandbox->row);
-    json_decref(sandbox->tokens);
     sandbox_free(sandbox->core);
     g_free(sandbox);
 }
@@ -51,15 +48,10 @@ static E2bSettings decode_settings(const json_t *json)
 bool e2b_on_create(const char *sandbox_id, const json_t *data, GError **error)
 {
     g_autofree char *id = random_hex(ID_BYTES);
-    g_autofree char *envd = random_hex(TOKEN_BYTES);
-    g_autofree char *traffic = random_hex(TOKEN_BYTES);
-    auto_json json_t *tokens = json_pack("{s:s, s:s}", "envd", envd, "traffic", traffic);
-    g_autofree char *sealed = seal_json(tokens, id, error);
-    return sealed &&
-           store_run(SQL("INSERT INTO e2b_sandboxes (id, sandbox_id, tokens_sealed, settings_json)"
-                         " VALUES ($1, $2, $3, $4)",
-                         SQL_TEXT(id), SQL_TEXT(sandbox_id), SQL_TEXT(sealed), SQL_JSON(data)),
-                     error);
+    return store_run(
+        SQL("INSERT INTO e2b_sandboxes (id, sandbox_id, settings_json) VALUES ($1, $2, $3)",
+            SQL_TEXT(id), SQL_TEXT(sandbox_id), SQL_JSON(data)),
+        error);
 }
 
 /* The settings are read now: an update may have run since the fork was asked for. */
@@ -100,11 +92,6 @@ static E2bSandbox *sandbox_from_row(json_t *row, Sandbox *core)
     return g_memdup2(&sandbox, sizeof sandbox);
 }
 
-static json_t *tokens_of(const json_t *row, GError **error)
-{
-    return unseal_json(json_get_string(row, "tokens_sealed"), json_get_string(row, "id"), error);
-}
-
 /* An expiry counts from its very moment, though carrying it out takes a second. */
 static bool is_gone(const Sandbox *core)
 {
@@ -126,12 +113,7 @@ static E2bSandbox *load(Sql sql, GError **error)
     if (!core)
         return NULL;
     g_autoptr(E2bSandbox) sandbox = sandbox_from_row(row, core);
-    if (is_gone(core))
-        return fail_not_found(error);
-    sandbox->tokens = tokens_of(row, error);
-    sandbox->envd_token = json_get_string(sandbox->tokens, "envd");
-    sandbox->traffic_token = json_get_string(sandbox->tokens, "traffic");
-    return sandbox->tokens ? g_steal_pointer(&sandbox) : NULL;
+    return is_gone(core) ? fail_not_found(error) : g_steal_pointer(&sandbox);
 }
 
 E2bSandbox *e2b_sandbox_load(const char *id, GError **error)
@@ -145,21 +127,6 @@ E2bSandbox *e2b_sandbox_load_by_core(const char *sandbox_id, GError **error)
 {
     return load(SQL("SELECT * FROM e2b_sandboxes WHERE sandbox_id = $1", SQL_TEXT(sandbox_id)),
                 error);
-}
-
-E2bSandbox *e2b_sandbox_search(bool (*accepts)(const char *token, void *data), void *data,
-                               GError **error)
-{
-    auto_json json_t *rows = store_rows(SQL("SELECT e.id, e.tokens_sealed" FROM_LIVE), error);
-    for (size_t i = 0; i < json_array_size(rows); i++) {
-        const json_t *row = json_array_get(rows, i);
-        auto_json json_t *tokens = tokens_of(row, error);
-        if (!tokens)
-            return NULL;
-        if (accepts(json_get_string(tokens, "envd"), data))
-            return e2b_sandbox_load(json_get_string(row, "id"), error);
-    }
-    return rows ? fail_not_found(error) : NULL;
 }
 
 /* By our id, for the stretch of ids that `cores` covers. */

@@ -11,9 +11,8 @@ typedef struct {
 } E2bSettings;
 
 typedef struct {
-    json_t *row, *tokens; /* own what the members point to */
-    const char *id;       /* E2B's */
-    const char *envd_token, *traffic_token;
+    json_t *row;    /* owns what the members point to */
+    const char *id; /* E2B's */
     E2bSettings settings;
     Sandbox *core;
 } E2bSandbox;
@@ -24,7 +23,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(E2bSandbox, e2b_sandbox_free)
 bool e2b_id_is_valid(const char *id);
 
 /* Only these hooks write. A create and an update take the encoded settings as their data. A fork's
- * child gets its parent's settings, with an id and tokens of its own. */
+ * child gets its parent's settings, with an id of its own. */
 #define E2B_HOOK_CREATE "e2b.create"
 #define E2B_HOOK_FORK "e2b.fork"
 #define E2B_HOOK_UPDATE "e2b.update"
@@ -38,10 +37,7 @@ char *e2b_core_id(const char *id, GError **error);
 /* Of any organization, by E2B's id or by ours. One that is gone, or going, is ERROR_NOT_FOUND. */
 E2bSandbox *e2b_sandbox_load(const char *id, GError **error);
 E2bSandbox *e2b_sandbox_load_by_core(const char *sandbox_id, GError **error);
-/* The one whose envd token `accepts` takes, or ERROR_NOT_FOUND. */
-E2bSandbox *e2b_sandbox_search(bool (*accepts)(const char *token, void *data), void *data,
-                               GError **error);
-/* Shows `visit` the caller's, without tokens, until it returns false. It starts after the one with
+/* Shows `visit` the caller's until it returns false. It starts after the one with
  * our id `after_id`, unless that is NULL. */
 bool e2b_sandbox_each(const Caller *caller, const char *after_id, bool is_oldest_first,
                       bool (*visit)(const E2bSandbox *sandbox, void *data), void *data,

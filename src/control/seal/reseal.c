@@ -19,7 +19,7 @@ static const SealedColumn columns[] = {
     SEALED_COLUMN("audit_chains", "ends_sealed", "id"),
     SEALED_COLUMN("authorities", "key_sealed", "id"),
     SEALED_COLUMN("credentials", "value_sealed", "id"),
-    SEALED_COLUMN("e2b_sandboxes", "tokens_sealed", "id"),
+    SEALED_COLUMN("e2b_tokens", "tokens_sealed", "id"),
     SEALED_COLUMN("idempotency_keys", "record_sealed", "id"),
     SEALED_COLUMN("pending_calls", "call_sealed", "id"),
     SEALED_COLUMN("sandboxes", "env_sealed", "id"),

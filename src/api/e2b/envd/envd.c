@@ -4,6 +4,7 @@
 #include "api/e2b/monitoring.h"
 #include "api/e2b/sandbox.h"
 #include "base/cleanup.h"
+#include "control/e2b/tokens.h"
 #include "control/guest/command.h"
 
 #include <openssl/crypto.h>
@@ -61,12 +62,12 @@ static bool read_claim(const HttpHead *request, SignedRequest *claim, GError **e
            fail(error, ERROR_UNAUTHORIZED, "signature is already expired");
 }
 
-static bool is_signed_with(const char *token, void *data)
+static bool is_signed_with(const E2bTokens *tokens, const void *data)
 {
     const SignedRequest *claim = data;
     g_autofree char *text =
         g_strjoin(":", claim->path ? claim->path : "", claim->operation,
-                  claim->user ? claim->user : "", token, claim->expiration, NULL);
+                  claim->user ? claim->user : "", tokens->envd, claim->expiration, NULL);
     unsigned char digest[SHA256_DIGEST_LENGTH];
     SHA256((const unsigned char *)text, strlen(text), digest);
     g_autofree char *encoded = g_base64_encode(digest, sizeof digest);
@@ -79,7 +80,8 @@ static bool signature_check(const HttpHead *request, const E2bSandbox *sandbox, 
 {
     g_auto(SignedRequest) claim = {0};
     return read_claim(request, &claim, error) &&
-           (is_signed_with(sandbox->envd_token, &claim) || fail(error, ERROR_UNAUTHORIZED, WRONG));
+           e2b_tokens_admit(sandbox->core->id, is_signed_with, &claim, ERROR_UNAUTHORIZED, WRONG,
+                            error);
 }
 
 /* Anyone can ask for this, and it tries every sandbox's token. So one runs at a time, and a rest
@@ -89,7 +91,8 @@ static E2bSandbox *search(SignedRequest *claim, GError **error)
     static GMutex lock;
     SCOPE_LOCK(&lock);
     int64_t start = g_get_monotonic_time();
-    E2bSandbox *sandbox = e2b_sandbox_search(is_signed_with, claim, error);
+    g_autofree char *id = e2b_tokens_search(is_signed_with, claim, error);
+    E2bSandbox *sandbox = id ? e2b_sandbox_load_by_core(id, error) : NULL;
     if (!sandbox)
         g_usleep((gulong)MIN((g_get_monotonic_time() - start) * REST_AFTER_MISS, SECONDS(1)));
     return sandbox;
@@ -127,10 +130,16 @@ E2bSandbox *envd_find_signed_sandbox(const HttpHead *request, GError **error)
 extern const ConnectMethod filesystem_methods[];
 extern const ConnectMethod process_methods[];
 
+static bool is_envd_token(const E2bTokens *tokens, const void *given)
+{
+    return tokens_are_equal(given, tokens->envd);
+}
+
 bool envd_check_token(const HttpHead *request, const E2bSandbox *sandbox, GError **error)
 {
-    return tokens_are_equal(http_header_get(request, ENVD_TOKEN_HEADER), sandbox->envd_token) ||
-           fail(error, ERROR_UNAUTHORIZED, "this needs the sandbox's token in " ENVD_TOKEN_HEADER);
+    return e2b_tokens_admit(sandbox->core->id, is_envd_token,
+                            http_header_get(request, ENVD_TOKEN_HEADER), ERROR_UNAUTHORIZED,
+                            "this needs the sandbox's token in " ENVD_TOKEN_HEADER, error);
 }
 
 static const ConnectMethod *find_method(const char *path)
