@@ -14,7 +14,7 @@ from support import Sandbox, host, images, wait_until
 from support.builds import TEMPLATES, Disk, build, refusal, write_tree
 from support.e2b import Rest
 from support.images import Image, file, tar
-from support.secrets import database
+from support.secrets import HOST, allowing, database, injecting, set_policy, store_secret
 
 
 @pytest.fixture(scope="module")
@@ -315,6 +315,33 @@ def test_commands_run_under_the_builds_network_policy(daemon, base, world, tmp_p
     assert build(daemon, "online", tmp_path, "--allow", "listed.example.com")["steps_run"] == 0
     build(daemon, "online", tmp_path, "--allow", "other.example.com")
     assert world.web.seen("other.example.com")
+
+
+@pytest.mark.slow
+def test_a_templates_rule_gets_no_personal_credential(daemon, world, tmp_path):
+    stored = store_secret(daemon.api, "PERSONAL", scope="user")
+    fetch = f"curl -sS https://{HOST}/"
+
+    def arrivals():
+        seen = [request.headers["Authorization"] for request in world.web.seen(HOST)]
+        world.forget()
+        return seen
+
+    def run(step, *options):
+        write_tree(tmp_path, {"Dockerfile": f"FROM seed\nRUN {fetch} # {step}\n"})
+        build(daemon, "aimed", tmp_path, *options)
+        return arrivals()
+
+    assert run(1, "--secret", f"PERSONAL@{HOST}") == [f"Bearer {stored['value']}"]
+    daemon.api.patch(f"{TEMPLATES}/aimed", {"network_policy": injecting("PERSONAL")})
+    assert run(2) == []
+    with daemon.api.create(template="aimed") as sandbox:
+        assert "did not set the rule" in sandbox.sh(fetch)
+        set_policy(sandbox, allowing())
+        inherit = {"network_policy": {"mode": "inherit_template_default"}}
+        daemon.api.wait(daemon.api.patch(sandbox.path, inherit))
+        assert "did not set the rule" in sandbox.sh(fetch)
+    assert arrivals() == []
 
 
 @pytest.mark.slow

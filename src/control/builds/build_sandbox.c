@@ -60,7 +60,9 @@ static Operation *enqueue_create(Builder *builder, const Release *release, GErro
     const char *build_id = builder->cache.build_id;
     auto_json json_t *metadata = json_pack("{s:s}", "build", build_id);
     IdlePolicy never_idle = {0};
-    SandboxSpec spec = {.metadata = metadata, .idle_policy = &never_idle};
+    SandboxSpec spec = {.metadata = metadata,
+                        .idle_policy = &never_idle,
+                        .network_policy = builder->has_own_policy ? release->network_policy : NULL};
     g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
     g_autoptr(Operation) operation =
         transaction ? lifecycle_create(&builder->caller, &spec, &(CreateOptions){release}, error)

@@ -25,6 +25,7 @@ typedef struct {
     Plan *plan;
     Caller caller;
     const char *template_id;
+    bool has_own_policy; /* the caller gave spec.network_policy; it is not the template's */
     CacheUser cache;
     BuildLog *log;
     Subscription *cancellation;

@@ -297,6 +297,7 @@ static void keep_spec(Builder *builder, const BuildSpec *spec, const json_t *tem
         .logins = keep(builder, json_deep_copy(spec->logins)),
         .is_forced = spec->is_forced,
     };
+    builder->has_own_policy = spec->network_policy != NULL;
     builder->template_id = keep_text(builder, json_get_string(template, "id"));
 }
 
