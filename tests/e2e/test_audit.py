@@ -86,6 +86,23 @@ def test_records_that_the_database_refuses_are_not_lost(daemon):
     assert records[0]["host"] == "kept.example.com"
 
 
+def test_only_operators_read_the_records_of_an_unknown_sandbox(daemon):
+    spool = daemon.state_dir / f"run/spool/sbx_{uuid.uuid4()}.{uuid.uuid4()}"
+    record = {"time": 1, "count": 1, "kind": "deny", "protocol": "dns", "rule": "r", "reason": "r"}
+    draft = daemon.state_dir / "run/draft"
+    draft.write_text("#" * 31 + "\n" + json.dumps(record | {"host": "foreign.example.com"}) + "\n")
+    draft.chmod(0o666)
+    draft.rename(spool)
+    with spool.open("a") as file:  # the dialer waits for a write
+        file.write(" ")
+
+    def read(api):
+        return json.dumps(list(api.items("/v1/audit?kind=deny")))
+
+    wait_until(lambda: "foreign.example.com" in read(daemon.api), "the record")
+    assert "foreign" not in read(as_user(daemon.api, role="admin"))
+
+
 def test_a_refused_call_is_recorded(daemon):
     admin = new_organization(daemon, 0)
     assert as_user(admin, role="viewer").request("POST", "/v1/credentials", {}).status == 403

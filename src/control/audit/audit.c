@@ -181,7 +181,7 @@ bool audit_start(GError **error)
            thread_start("audit", write_forever, NULL, error);
 }
 
-/* A sandbox that the store does not know is the first organization's, as a recovered one is. */
+/* The records of a sandbox that the store does not know go to the first organization. */
 static json_t *find_home(const char *sandbox_id, GError **error)
 {
     auto_json json_t *sandbox = store_row(
@@ -228,6 +228,8 @@ static bool store_for_sandbox(const char *node_id, const char *sandbox_id, const
     bool has_moved = home_node_id && !g_str_equal(home_node_id, node_id);
     for (size_t i = 0; has_moved && i < json_array_size(records); i++)
         json_object_set_new(json_array_get(records, i), "former_node_id", json_string(node_id));
+    for (size_t i = 0; !home_node_id && i < json_array_size(records); i++)
+        json_object_set_new(json_array_get(records, i), "has_no_owner", json_true());
     size_t regular_count = 0;
     if (!home || !count_regular(organization_id, sandbox_id, json_array_size(records),
                                 &regular_count, error))
@@ -268,15 +270,21 @@ bool audit_catch_up(const Caller *caller, const char *sandbox_id, GError **error
     return audit_flush(error);
 }
 
-/* A damaged body must not hide the records around it. */
-static json_t *record_from_row(const json_t *row)
+/* A damaged body must not hide the records around it. One with no known owner may be another
+ * organization's, so only operators see what it says. */
+static json_t *record_from_row(const Caller *caller, const json_t *row)
 {
     const json_t *body = json_object_get(row, "body");
     auto_json json_t *parsed = json_parse(json_string_value(body), json_string_length(body), NULL);
     json_t *record =
         json_pack("{s:I, s:s, s:s}", "sequence", (json_int_t)json_get_int(row, "sequence"), "kind",
                   json_get_string(row, "kind"), "hash", json_get_string(row, "hash"));
-    json_object_update_missing(record, parsed);
+    if (json_get_bool(parsed, "has_no_owner") && caller->role < ROLE_OPERATOR)
+        json_object_update_new(record,
+                               json_pack("{s:O*, s:b}", "time", json_object_get(parsed, "time"),
+                                         "has_no_owner", true));
+    else
+        json_object_update_missing(record, parsed);
     return record;
 }
 
@@ -298,7 +306,7 @@ json_t *audit_list(const Caller *caller, const AuditQuery *query, GError **error
     };
     json_t *rows = store_rows(selections[query->sandbox_id != NULL][query->is_newest_first], error);
     for (size_t i = 0; i < json_array_size(rows); i++)
-        json_array_set_new(rows, i, record_from_row(json_array_get(rows, i)));
+        json_array_set_new(rows, i, record_from_row(caller, json_array_get(rows, i)));
     return rows;
 }
 
