@@ -79,6 +79,7 @@ control_dep = declare_dependency(
     'template/catalog.c',
     'template/template.c',
     'tenancy/auth.c',
+    'tenancy/caller.c',
     'tenancy/issuer.c',
     'tenancy/organization.c',
     'tenancy/sign_in.c',

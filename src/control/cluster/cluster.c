@@ -1,4 +1,5 @@
 #include "control/cluster/cluster.h"
+#include "control/egress/authority.h"
 
 #include "base/id.h"
 #include "base/log.h"
@@ -8,7 +9,6 @@
 #include "control/node/archives.h"
 #include "control/node/node.h"
 #include "control/node/roster.h"
-#include "control/seal/seal.h"
 #include "rpc/cluster_methods.h"
 #include "rpc/rpc.h"
 #include "store/store.h"
@@ -50,16 +50,7 @@ static bool load_keys(GError **error)
         return false;
     g_autofree char *fresh_key = random_hex(DATA_KEY_SIZE);
     auto_json json_t *fresh = json_pack("{s:s, s:s}", "identity", identity, "data_key", fresh_key);
-    g_autofree char *sealed = seal_json(fresh, KEYS_ID, error);
-    auto_json json_t *row =
-        sealed ? store_row(SQL("INSERT INTO authorities (id, certificate, key_sealed)"
-                               " VALUES ($1, '', $2) ON CONFLICT (id) DO UPDATE"
-                               " SET certificate = '' RETURNING key_sealed",
-                               SQL_TEXT(KEYS_ID), SQL_TEXT(sealed)),
-                           error)
-               : NULL;
-    auto_json json_t *keys =
-        row ? unseal_json(json_get_string(row, "key_sealed"), KEYS_ID, error) : NULL;
+    auto_json json_t *keys = authority_keep_keys(KEYS_ID, fresh, error);
     data_key = g_strdup(json_get_string(keys, "data_key"));
     return keys && peer_use_identity(json_get_string(keys, "identity"), error);
 }

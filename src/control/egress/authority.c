@@ -70,6 +70,19 @@ static bool store_new_root(GError **error)
                                error);
 }
 
+json_t *authority_keep_keys(const char *id, const json_t *fresh, GError **error)
+{
+    g_autofree char *sealed = seal_json(fresh, id, error);
+    if (!sealed)
+        return NULL;
+    auto_json json_t *row = store_row(SQL("INSERT INTO authorities (id, certificate, key_sealed)"
+                                          " VALUES ($1, '', $2) ON CONFLICT (id) DO UPDATE"
+                                          " SET certificate = '' RETURNING key_sealed",
+                                          SQL_TEXT(id), SQL_TEXT(sealed)),
+                                      error);
+    return row ? unseal_json(json_get_string(row, "key_sealed"), id, error) : NULL;
+}
+
 static bool load_root(const json_t *row, GError **error)
 {
     auto_json json_t *secret = unseal_json(json_get_string(row, "key_sealed"), ROOT_ID, error);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/clock.h"
-#include "base/error.h"
+#include "base/json.h"
 
 #include <openssl/types.h>
 
@@ -14,6 +14,10 @@ bool authority_start(GError **error);
 const char *authority_pem(void);
 X509 *authority_certificate(void);
 GBytes *authority_nss_database(void);
+
+/* For the keys of another authority, such as the cluster's: those that are stored under `id`. If
+ * there are none, `fresh` become them. */
+json_t *authority_keep_keys(const char *id, const json_t *fresh, GError **error);
 
 /* A sandbox's intermediate for an uncompressed P-256 point, as DER. */
 GBytes *authority_issue(const char *sandbox_id, GBytes *public_key, GError **error);

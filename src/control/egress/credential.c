@@ -343,3 +343,44 @@ bool credential_delete_of_sandbox(const char *sandbox_id, GError **error)
     return store_run(SQL("DELETE FROM credentials WHERE owner_id = $1", SQL_TEXT(sandbox_id)),
                      error);
 }
+
+static bool fail_over_limit(int64_t wait, GError **error)
+{
+    g_autofree char *seconds = g_strdup_printf("%" PRId64, (wait + SECONDS(1) - 1) / SECONDS(1));
+    error_set(error, ERROR_RATE_LIMITED, "the credential is over its rate limit");
+    error_add_detail(error, "retry_after", seconds);
+    return false;
+}
+
+/* A use may take the slot of the one `rate_requests` before it once that is a period old. So the
+ * limit holds for every stretch of time, not only for fixed windows. */
+bool credential_count_use(const char *id, int64_t period, GError **error)
+{
+    g_autoptr(Transaction) transaction = store_begin(STORE_LAZY, error);
+    if (!transaction)
+        return false;
+    auto_json json_t *ring =
+        store_find("credential",
+                   SQL("UPDATE credentials SET use_count = use_count + 1"
+                       " WHERE id = $1 RETURNING use_count % rate_requests AS slot",
+                       SQL_TEXT(id)),
+                   error);
+    int64_t slot = json_get_int(ring, "slot");
+    auto_json json_t *earlier = ring ? store_row(SQL("SELECT used_at FROM credential_uses"
+                                                     " WHERE credential_id = $1 AND slot = $2",
+                                                     SQL_TEXT(id), SQL_INT(slot)),
+                                                 error)
+                                     : NULL;
+    if (!earlier)
+        return false;
+    int64_t now = clock_now();
+    int64_t wait = json_get_int(earlier, "used_at") + period - now;
+    if (json_object_size(earlier) > 0 && wait > 0)
+        return fail_over_limit(wait, error);
+    return store_run(SQL("INSERT INTO credential_uses (credential_id, slot, used_at)"
+                         " VALUES ($1, $2, $3)"
+                         " ON CONFLICT (credential_id, slot) DO UPDATE SET used_at = $3",
+                         SQL_TEXT(id), SQL_INT(slot), SQL_INT(now)),
+                     error) &&
+           store_commit(transaction, error);
+}

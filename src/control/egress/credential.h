@@ -49,6 +49,8 @@ bool credential_delete(const Caller *caller, const char *id, GError **error);
 /* For a rule that is to send it to `hosts`. One that has no hosts yet takes these for good, which
  * needs the same right. One that has others is ERROR_FORBIDDEN. Inside a transaction. */
 bool credential_bind(const Caller *caller, const char *id, const json_t *hosts, GError **error);
+/* For one with a rate limit, whose period this is. Past the limit it is ERROR_RATE_LIMITED. */
+bool credential_count_use(const char *id, int64_t period, GError **error);
 bool credential_hosts_cover(const json_t *allowed_hosts, const char *host);
 
 /* In the transaction that makes the child of a fork that `user_id` has asked for. */

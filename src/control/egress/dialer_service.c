@@ -12,11 +12,11 @@
 #include "rpc/egress_methods.h"
 
 #define CONNECTION_COUNT 4
-#define ATTEND_TIMEOUT SECONDS(30)
+#define CONNECT_TIMEOUT SECONDS(30)
 #define RETRY_PAUSE MILLISECONDS(200)
 
 static GMutex lock;
-static GSList *attended; /* an interned node id for each thread */
+static GSList *served_nodes; /* an interned node id for each thread */
 
 static Sandbox *asking_sandbox(const RpcCall *call, GError **error)
 {
@@ -104,14 +104,14 @@ static json_t *append(RpcCall *call, GError **error)
 }
 
 /* False once the node is no longer ours. */
-static bool attend_once(const char *node_id)
+static bool serve_connection(const char *node_id)
 {
     static const RpcMethod methods[] = {{API_AUTHORITY_ISSUE, issue}, {API_SECRET_LEASE, lease},
                                         {API_AUDIT_APPEND, append},   {API_APPROVAL_ASK, ask},
                                         {API_APPROVAL_LEAVE, leave},  {0}};
     int fd = -1;
     g_autoptr(GError) error = NULL;
-    RpcRequest request = {WORKER_EGRESS_ATTEND, NULL, deadline_in(ATTEND_TIMEOUT), .ret_fd = &fd};
+    RpcRequest request = {WORKER_EGRESS_ATTEND, NULL, deadline_in(CONNECT_TIMEOUT), .ret_fd = &fd};
     json_decref(node_request(node_id, &request, &error));
     if (fd < 0) {
         g_usleep(RETRY_PAUSE);
@@ -123,12 +123,12 @@ static bool attend_once(const char *node_id)
     return true;
 }
 
-static void *attend(void *node_id)
+static void *keep_serving(void *node_id)
 {
-    while (attend_once(node_id))
+    while (serve_connection(node_id))
         ;
     SCOPE_LOCK(&lock);
-    attended = g_slist_remove(attended, node_id);
+    served_nodes = g_slist_remove(served_nodes, node_id);
     return NULL;
 }
 
@@ -137,12 +137,12 @@ bool dialer_service_start(const char *node_id, GError **error)
     void *id = (void *)g_intern_string(node_id);
     SCOPE_LOCK(&lock);
     int count = 0;
-    for (const GSList *entry = attended; entry; entry = entry->next)
+    for (const GSList *entry = served_nodes; entry; entry = entry->next)
         count += entry->data == id;
     for (; count < CONNECTION_COUNT; count++) {
-        if (!thread_start("attend", attend, id, error))
+        if (!thread_start("dialer-service", keep_serving, id, error))
             return false;
-        attended = g_slist_prepend(attended, id);
+        served_nodes = g_slist_prepend(served_nodes, id);
     }
     return true;
 }

@@ -80,7 +80,7 @@ json_t *reseal_all(GError **error)
             if (!reseal_column(&columns[i], &count, error))
                 return NULL;
     }
-    if (!store_run(SQL("DELETE FROM master_keys WHERE id <> $1", SQL_TEXT(seal_key_id())), error))
+    if (!seal_forget_old_keys(error))
         return NULL;
     return json_pack("{s:s, s:b, s:I}", "key_id", seal_key_id(), "is_new", is_new, "resealed",
                      count);

@@ -170,6 +170,11 @@ static bool run_cipher(const MasterKey *key, bool is_sealing, const char *owner,
            (!is_sealing || EVP_CIPHER_CTX_ctrl(context, EVP_CTRL_AEAD_GET_TAG, TAG_SIZE, tag) == 1);
 }
 
+bool seal_forget_old_keys(GError **error)
+{
+    return store_run(SQL("DELETE FROM master_keys WHERE id <> $1", SQL_TEXT(seal_key_id())), error);
+}
+
 char *seal_json(const json_t *value, const char *owner, GError **error)
 {
     const MasterKey *key = &keys[sealing_index];

@@ -17,6 +17,8 @@ bool seal_try(const char *default_path, GError **error);
 /* If the key file is the one that seal_start makes, puts a new key first in it. An operator's file
  * stays as it is. One call at a time. */
 bool seal_rotate(bool *ret_is_new, GError **error);
+/* Notes that no stored value needs another key than the one that seals. */
+bool seal_forget_old_keys(GError **error);
 /* Of the key that seals. */
 const char *seal_key_id(void);
 

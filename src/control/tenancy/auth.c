@@ -5,12 +5,8 @@
 #include "control/tenancy/issuer.h"
 #include "control/tenancy/organization.h"
 #include "control/tenancy/sign_in.h"
-#include "model/fields.h"
 #include "store/store.h"
 
-#include <string.h>
-
-#define NAME_BYTES_MAX 128
 #define KEYS_MAX 1000 /* for each organization */
 #define FIRST_KEY_ID "key_00000000-0000-0000-0000-000000000000"
 #define SELECT_CALLER                                                                              \
@@ -22,57 +18,23 @@
     " FROM api_keys k JOIN organizations o ON o.id = k.organization_id"                            \
     " JOIN users u ON u.id = k.user_id"
 
-static const char *const role_names[] = {
-    [ROLE_VIEWER] = "viewer",
-    [ROLE_MEMBER] = "member",
-    [ROLE_ADMIN] = "admin",
-    [ROLE_OPERATOR] = "operator",
-};
-
-const char *role_name(Role role)
-{
-    return role_names[role];
-}
-
-Role role_from_name(const char *name)
-{
-    for (Role role = ROLE_VIEWER; role <= ROLE_OPERATOR; role++)
-        if (g_strcmp0(role_names[role], name) == 0)
-            return role;
-    return ROLE_NONE;
-}
-
-char *auth_hash_token(const char *token)
-{
-    return g_compute_checksum_for_string(G_CHECKSUM_SHA256, token, -1);
-}
-
-/* Copies the id of the row that `sql` returns. */
-static bool read_id(Sql sql, char ret_id[ID_SIZE], GError **error)
-{
-    auto_json json_t *row = store_find("owner", sql, error);
-    return row && g_strlcpy(ret_id, json_get_string(row, "id"), ID_SIZE);
-}
-
 /* Replaces the parts of `owner` that `spec` names, making them if they are new. */
 static bool find_owner(const KeySpec *spec, Caller *owner, GError **error)
 {
-    g_autofree char *organization_id = id_new("org_");
-    g_autofree char *user_id = id_new("usr_");
-    const char *user = spec->organization && !spec->user ? "admin" : spec->user;
     if (spec->organization &&
-        !read_id(SQL("INSERT INTO organizations (id, name, created_at) VALUES ($1, $2, $3)"
-                     " ON CONFLICT (name) DO UPDATE SET name = $2 RETURNING id",
-                     SQL_TEXT(organization_id), SQL_TEXT(spec->organization), SQL_INT(clock_now())),
-                 owner->organization_id, error))
+        !organization_find_or_make(spec->organization, owner->organization_id, error))
         return false;
-    return !user ||
-           read_id(SQL("INSERT INTO users (id, organization_id, name, created_at)"
-                       " VALUES ($1, $2, $3, $4)"
-                       " ON CONFLICT (organization_id, name) DO UPDATE SET name = $3 RETURNING id",
-                       SQL_TEXT(user_id), SQL_TEXT(owner->organization_id), SQL_TEXT(user),
-                       SQL_INT(clock_now())),
-                   owner->user_id, error);
+    const char *name = spec->organization && !spec->user ? "admin" : spec->user;
+    if (!name)
+        return true;
+    g_autofree char *id = id_new("usr_");
+    auto_json json_t *user = store_find(
+        "user",
+        SQL("INSERT INTO users (id, organization_id, name, created_at) VALUES ($1, $2, $3, $4)"
+            " ON CONFLICT (organization_id, name) DO UPDATE SET name = $3 RETURNING id",
+            SQL_TEXT(id), SQL_TEXT(owner->organization_id), SQL_TEXT(name), SQL_INT(clock_now())),
+        error);
+    return user && g_strlcpy(owner->user_id, json_get_string(user, "id"), ID_SIZE);
 }
 
 static json_t *insert_key(const char *id, Caller owner, const KeySpec *spec, const char *token,
@@ -160,19 +122,6 @@ bool auth_admit(const char *token, Caller *ret, GError **error)
     return auth_identify(token, ret, error) &&
            (ret->requests_per_second == 0 || ret->role == ROLE_OPERATOR ||
             organization_admit(ret->organization_id, ret->requests_per_second, error));
-}
-
-bool auth_require(const Caller *caller, Role role, GError **error)
-{
-    return caller->role >= role ||
-           fail(error, ERROR_FORBIDDEN, "this needs an API key with the role `%s`",
-                role_name(role));
-}
-
-bool auth_check_name(const char *field, const char *name, GError **error)
-{
-    return !name || (*name && strlen(name) <= NAME_BYTES_MAX) ||
-           fail_field(error, field, "`%s` must have 1 to %d bytes", field, NAME_BYTES_MAX);
 }
 
 json_t *auth_create_key(const Caller *caller, const KeySpec *spec, GError **error)

@@ -64,6 +64,18 @@ json_t *organization_create(const char *name, const json_t *limits, GError **err
     return row && store_commit(transaction, error) ? g_steal_pointer(&row) : NULL;
 }
 
+bool organization_find_or_make(const char *name, char ret_id[ID_SIZE], GError **error)
+{
+    g_autofree char *id = id_new("org_");
+    auto_json json_t *row =
+        store_find("organization",
+                   SQL("INSERT INTO organizations (id, name, created_at) VALUES ($1, $2, $3)"
+                       " ON CONFLICT (name) DO UPDATE SET name = $2 RETURNING id",
+                       SQL_TEXT(id), SQL_TEXT(name), SQL_INT(clock_now())),
+                   error);
+    return row && g_strlcpy(ret_id, json_get_string(row, "id"), ID_SIZE);
+}
+
 json_t *organization_list(const Caller *caller, const char *before_id, int64_t limit,
                           GError **error)
 {

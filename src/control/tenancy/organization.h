@@ -2,11 +2,12 @@
  * requests_per_second, sandbox_count, snapshot_count, user_count, created_at}. */
 #pragma once
 
-#include "control/tenancy/auth.h"
+#include "control/tenancy/caller.h"
 
 /* `limits` has any of the three as a number, or as null for the default. For operators. */
 json_t *organization_create(const char *name, const json_t *limits, GError **error);
 json_t *organization_set_limits(const char *id, const json_t *limits, GError **error);
+bool organization_find_or_make(const char *name, char ret_id[ID_SIZE], GError **error);
 /* An operator sees all, and anyone else their own. */
 json_t *organization_list(const Caller *caller, const char *before_id, int64_t limit,
                           GError **error);

@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "base/id.h"
-#include "control/tenancy/auth.h"
+#include "control/tenancy/caller.h"
 #include "store/store.h"
 
 #define TICKET_PREFIX "ticket_"
