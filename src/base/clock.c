@@ -34,7 +34,7 @@ int deadline_poll_ms(Deadline deadline)
     return left <= 0 ? 0 : (int)MIN((left + 999) / 1000, INT_MAX);
 }
 
-static int poll_thread(struct pollfd *watched, size_t count, Deadline deadline)
+int deadline_poll(struct pollfd *watched, size_t count, Deadline deadline)
 {
     for (;;) {
         int ready = poll(watched, count, deadline_poll_ms(deadline));
@@ -43,18 +43,6 @@ static int poll_thread(struct pollfd *watched, size_t count, Deadline deadline)
         if (deadline_poll_ms(deadline) == 0)
             return 0;
     }
-}
-
-static _Thread_local Poller thread_poller = poll_thread;
-
-void deadline_set_poller(Poller poller)
-{
-    thread_poller = poller;
-}
-
-int deadline_poll(struct pollfd *watched, size_t count, Deadline deadline)
-{
-    return thread_poller(watched, count, deadline);
 }
 
 int deadline_wait_fd(Deadline deadline, int fd, short events)

@@ -24,8 +24,5 @@ int deadline_poll_ms(Deadline deadline);
 int deadline_wait_fd(Deadline deadline, int fd, short events);
 
 struct pollfd;
-typedef int (*Poller)(struct pollfd *watched, size_t count, Deadline deadline);
 /* As poll(), but it returns 0 only at the deadline. */
 int deadline_poll(struct pollfd *watched, size_t count, Deadline deadline);
-/* Has this thread's waits go through `poller`, which may do other work meanwhile. */
-void deadline_set_poller(Poller poller);

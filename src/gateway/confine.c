@@ -9,7 +9,7 @@
 
 static const char allowed_calls[] =
     "read pread64 write pwrite64 fstat newfstatat close poll ppoll "
-    "epoll_create1 epoll_ctl epoll_wait eventfd2 "
+    "epoll_ctl epoll_wait "
     "accept4 recvfrom recvmsg shutdown getsockname getsockopt "
     "brk munmap mremap madvise futex set_robust_list rseq sched_yield "
     "rt_sigaction rt_sigprocmask rt_sigreturn restart_syscall exit exit_group "

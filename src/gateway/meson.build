@@ -1,38 +1,39 @@
-gateway_deps = [http_dep, network_model_dep, rpc_dep, dependency('libseccomp')]
+gateway_deps = [http_dep, network_model_dep, rpc_dep]
+loop_deps = gateway_deps + [dependency('libevent_core'), dependency('libseccomp')]
 
-# What unit tests and fuzzers link too.
+# All but main.c, so that unit tests and fuzzers link it too.
 gateway_parts_dep = declare_dependency(
   link_with: static_library('gateway_parts', files(
     'confine.c',
-    'dialer/record.c',
+    'dns/dns.c',
     'dns/message.c',
-    'net/coroutine.c',
-    'net/fiber.c',
+    'http/admit.c',
+    'http/exchange.c',
+    'http/forward.c',
+    'http/pool.c',
+    'http/session1.c',
+    'net/audit.c',
+    'net/datagram.c',
+    'net/flow.c',
+    'net/loop.c',
+    'net/names.c',
+    'net/transport.c',
+    'net/uplink.c',
     'secret/echo.c',
+    'secret/inject.c',
+    'secret/lease.c',
     'secret/mask.c',
     'secret/range.c',
+    'tcp.c',
+    'tls/certificates.c',
     'tls/greeting.c',
-  ), dependencies: gateway_deps),
-  dependencies: gateway_deps)
+    'tls/intercept.c',
+    'tls/trust.c',
+    'udp.c',
+  ), dependencies: loop_deps),
+  dependencies: loop_deps)
 
-gateway_exe = executable('space-gateway', files(
-  'dns/dns.c',
-  'http/web.c',
-  'main.c',
-  'net/audit.c',
-  'net/chores.c',
-  'net/datagram.c',
-  'net/flow.c',
-  'net/names.c',
-  'net/uplink.c',
-  'secret/inject.c',
-  'secret/lease.c',
-  'tcp.c',
-  'tls/certificates.c',
-  'tls/intercept.c',
-  'tls/trust.c',
-  'udp.c',
-), dependencies: gateway_parts_dep)
+gateway_exe = executable('space-gateway', 'main.c', dependencies: gateway_parts_dep)
 
 dialer_dep = declare_dependency(
   link_with: static_library('dialer', files(
@@ -41,9 +42,10 @@ dialer_dep = declare_dependency(
     'dialer/authorities.c',
     'dialer/dial.c',
     'dialer/dialer.c',
+    'dialer/record.c',
     'dialer/requests.c',
     'dialer/resolver.c',
     'dialer/spool.c',
     'dialer/tenant.c',
-  ), dependencies: gateway_parts_dep),
-  dependencies: gateway_parts_dep)
+  ), dependencies: gateway_deps),
+  dependencies: gateway_deps)

@@ -1,21 +1,19 @@
 /* A connection is first decided by what was dialled, and then again by the name in its greeting.
  *
- *   HTTP         each request is decided and passed on by itself (web.c)
- *   TLS          terminated if the verdict says so, and then its content is looked at in turn
- *   all else     relayed as it is
+ *   [connect_early] -> read_greeting -+-> serve_http    each request is decided (http/forward.h)
+ *          ^                          +-> relay_bytes   what is neither HTTP nor terminated
+ *          +------- accept_tls <------+                 then its content is looked at in turn
  *
  * On 80 and 443 the client speaks first. Elsewhere the server may, so an allowed connection is
- * made at once and both sides are watched. */
+ * made early and both sides are watched. */
 #include "gateway/tcp.h"
 
-#include "base/thread.h"
 #include "gateway/dns/dns.h"
-#include "gateway/http/web.h"
+#include "gateway/http/session1.h"
 #include "gateway/tls/greeting.h"
 #include "gateway/tls/intercept.h"
 
 #include <netinet/in.h>
-#include <poll.h>
 
 #define GREETING_TIMEOUT SECONDS(20)
 /* How long a denied client gets to show that it would understand a 403. */
@@ -23,198 +21,317 @@
 /* How long bytes that may be the start of HTTP are held back. */
 #define HOLD_TIMEOUT MILLISECONDS(250)
 #define IDLE_TIMEOUT HOURS(12)
+#define PIPE_SIZE 65536
 
+/* One direction of a relay of bytes. It reads only when it has sent all that it holds. */
 typedef struct {
-    GByteArray *bytes;
-    size_t passed; /* of them, sent upstream while it was still unclear what they are */
+    char *buffer;
+    size_t start, end;
+    bool is_done;
+} Pipe;
+
+typedef struct Connection Connection;
+/* Returns false once the connection is over. */
+typedef bool (*Stage)(Connection *connection);
+
+struct Connection {
+    Task task;
+    Stage stage;
+    Flow *flow;
+    Upstream *upstream; /* may be NULL */
+    Handshake with_guest, with_upstream;
+
+    GByteArray *opening; /* the guest's first bytes */
+    size_t passed;       /* of them, sent upstream while it was still unclear what they are */
     Greeting greeting;
-} Opening;
+    Deadline greeting_deadline;
 
-static void opening_clear(Opening *opening)
+    Pipe up, down;
+    Forwarder *forwarder;
+    Session1 *session1;
+    DnsStream *dns;
+};
+
+static bool read_greeting(Connection *connection);
+
+static bool enter(Connection *connection, Stage stage)
 {
-    g_byte_array_unref(opening->bytes);
+    connection->stage = stage;
+    task_wake(&connection->task);
+    return true;
 }
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Opening, opening_clear)
 
-/* Returns false at the end of the guest's input. */
-static bool read_from_guest(Flow *flow, Opening *opening, short *ret_wait)
+static bool reset(const Connection *connection)
 {
-    uint8_t buffer[4096];
-    ssize_t count = stream_try_read(flow->guest, buffer, sizeof buffer, ret_wait, NULL);
-    if (count > 0) {
-        g_byte_array_append(opening->bytes, buffer, (guint)count);
-        opening->greeting = greeting_classify(opening->bytes->data, opening->bytes->len);
+    transport_reset_on_close(connection->flow->guest);
+    return false;
+}
+
+static bool refuse(const Connection *connection, const char *reason, const char *detail)
+{
+    flow_overrule(connection->flow, "platform", reason);
+    flow_record_denial(connection->flow, detail);
+    return reset(connection);
+}
+
+static void drop_upstream(Connection *connection)
+{
+    g_clear_pointer(&connection->upstream, upstream_free);
+    handshake_clear(&connection->with_upstream);
+}
+
+/* A denial becomes the flow's verdict. */
+static Progress connect_upstream(Connection *connection, GError **error)
+{
+    if (!connection->upstream)
+        connection->upstream = upstream_new(connection->flow);
+    Progress progress =
+        connection->with_guest.is_done
+            ? intercept_connect(connection->upstream, &connection->with_upstream, error)
+            : upstream_connect(connection->upstream, error);
+    if (progress == PROGRESS_FAILED) {
+        flow_adopt_denial(connection->flow, *error);
+        drop_upstream(connection);
     }
-    return count > 0 || *ret_wait != 0;
+    return progress;
 }
 
-static bool has_server_spoken(Flow *flow, short *ret_wait)
+static bool move_bytes(Pipe *pipe, Transport *from, Transport *to)
 {
-    char byte = 0;
-    ssize_t count = flow->upstream ? stream_try_read(flow->upstream, &byte, 1, ret_wait, NULL) : -1;
-    if (count > 0)
-        stream_unread(flow->upstream, &byte, 1);
-    return flow->upstream && *ret_wait == 0;
-}
-
-static bool pass_held_bytes(Flow *flow, Opening *opening)
-{
-    size_t start = opening->passed;
-    opening->passed = opening->bytes->len;
-    return stream_write(flow->upstream, opening->bytes->data + start, opening->passed - start,
-                        deadline_in(GREETING_TIMEOUT), NULL);
-}
-
-/* Reads until the greeting is clear, the server speaks, or time is up. What has not been passed on
- * is put back into the guest's stream. */
-static void await_greeting(Flow *flow, Opening *opening, Deadline deadline)
-{
-    while (opening->greeting.kind == GREETING_INCOMPLETE) {
-        struct pollfd waits[] = {{stream_fd(flow->guest)},
-                                 {flow->upstream ? stream_fd(flow->upstream) : -1}};
-        if (!read_from_guest(flow, opening, &waits[0].events))
-            break;
-        if (!waits[0].events)
-            continue;
-        if (has_server_spoken(flow, &waits[1].events))
-            break;
-        bool is_holding = flow->upstream && opening->passed < opening->bytes->len;
-        int timeout = deadline_poll_ms(is_holding ? deadline_in(HOLD_TIMEOUT) : deadline);
-        if (poll(waits, 2, timeout) == 0 && !(is_holding && pass_held_bytes(flow, opening)))
-            break;
+    size_t count = 0;
+    if (!pipe->is_done && pipe->start == pipe->end) {
+        Progress progress = transport_read(from, pipe->buffer, PIPE_SIZE, &count);
+        if (progress != PROGRESS_DONE)
+            return progress == PROGRESS_WAITING;
+        *pipe = (Pipe){pipe->buffer, 0, count, count == 0};
+        if (pipe->is_done)
+            stream_end_writing(to->stream);
     }
-    if (opening->bytes->len > opening->passed)
-        stream_unread(flow->guest, opening->bytes->data + opening->passed,
-                      opening->bytes->len - opening->passed);
+    if (pipe->is_done)
+        return true;
+    Progress progress =
+        transport_write(to, pipe->buffer + pipe->start, pipe->end - pipe->start, &count);
+    pipe->start += progress == PROGRESS_DONE ? count : 0;
+    return progress != PROGRESS_FAILED;
 }
 
-static void deny(Flow *flow, const char *detail)
+static bool relay_bytes(Connection *connection)
 {
-    flow_record_denial(flow, detail);
-    flow_reset(flow);
+    Transport *guest = connection->flow->guest, *server = connection->upstream->transport;
+    if (!move_bytes(&connection->up, guest, server) ||
+        !move_bytes(&connection->down, server, guest) ||
+        task_is_past(&connection->task, guest->last_used + IDLE_TIMEOUT))
+        return reset(connection);
+    return !connection->up.is_done || !connection->down.is_done;
 }
 
-static void refuse(Flow *flow, const char *reason, const char *detail)
+static bool start_relay(Connection *connection)
 {
-    flow_overrule(flow, reason);
-    deny(flow, detail);
-}
-
-static void relay(Flow *flow)
-{
+    Flow *flow = connection->flow;
+    if (flow->verdict.is_allowed && flow->verdict.needs_requests)
+        return refuse(connection, "not_http", "its rules are by request, so only HTTP may pass");
     g_autoptr(GError) error = NULL;
-    if (flow->verdict.is_allowed && flow_connect(flow, &error) &&
-        stream_relay(flow->guest, flow->upstream, IDLE_TIMEOUT, NULL))
-        return;
+    Progress progress =
+        flow->verdict.is_allowed ? connect_upstream(connection, &error) : PROGRESS_FAILED;
     if (!flow->verdict.is_allowed)
         flow_record_denial(flow, error ? error->message : NULL);
-    flow_reset(flow);
+    if (progress != PROGRESS_DONE)
+        return progress == PROGRESS_WAITING || reset(connection);
+    connection->up.buffer = g_malloc(PIPE_SIZE);
+    connection->down.buffer = g_malloc(PIPE_SIZE);
+    return enter(connection, relay_bytes);
 }
 
-static Deadline greeting_deadline(const Flow *flow)
+static bool serve_http1(Connection *connection)
 {
-    if (port_is_web(flow->route.port))
-        return deadline_in(GREETING_TIMEOUT);
-    return deadline_in(flow->upstream ? IDLE_TIMEOUT : DENIAL_TIMEOUT);
+    return session1_advance(connection->session1);
+}
+
+static bool serve_http(Connection *connection)
+{
+    connection->forwarder = forwarder_new(connection->flow, connection->with_guest.is_done);
+    if (connection->upstream)
+        pool_adopt(&connection->forwarder->pool, g_steal_pointer(&connection->upstream),
+                   connection->with_upstream.is_done);
+    connection->session1 = session1_new(connection->forwarder);
+    return enter(connection, serve_http1);
+}
+
+static bool await_greeting(Connection *connection)
+{
+    const Flow *flow = connection->flow;
+    int64_t timeout = connection->upstream ? IDLE_TIMEOUT : DENIAL_TIMEOUT;
+    if (port_is_web(flow->route.port) || (flow->verdict.is_allowed && flow->verdict.needs_requests))
+        timeout = GREETING_TIMEOUT;
+    connection->greeting_deadline = deadline_in(timeout);
+    connection->greeting = (Greeting){GREETING_INCOMPLETE};
+    g_byte_array_set_size(connection->opening, 0);
+    return enter(connection, read_greeting);
+}
+
+/* Inside TLS a failure is not the end: a client of HTTP is told of it. */
+static bool connect_early(Connection *connection)
+{
+    const Flow *flow = connection->flow;
+    if (flow->verdict.needs_requests)
+        return await_greeting(connection);
+    g_autoptr(GError) error = NULL;
+    Progress progress =
+        flow->verdict.is_allowed ? connect_upstream(connection, &error) : PROGRESS_FAILED;
+    if (progress == PROGRESS_FAILED && flow->verdict.is_allowed && !connection->with_guest.is_done)
+        return reset(connection);
+    return progress == PROGRESS_WAITING || await_greeting(connection);
+}
+
+static bool accept_tls(Connection *connection)
+{
+    Flow *flow = connection->flow;
+    g_autoptr(GError) error = NULL;
+    Progress progress = intercept_accept(flow, &connection->with_guest, &error);
+    if (progress == PROGRESS_FAILED && flow->verdict.is_allowed)
+        flow_record_failure(flow, connection->upstream, "guest_handshake_failed", error->message);
+    if (progress != PROGRESS_DONE)
+        return progress == PROGRESS_WAITING;
+    return enter(connection, port_is_web(flow->route.port) ? serve_http : connect_early);
+}
+
+static bool route_tls(Connection *connection)
+{
+    Flow *flow = connection->flow;
+    const Greeting *greeting = &connection->greeting;
+    g_autoptr(GError) error = NULL;
+    g_autofree char *name = NULL;
+    if (greeting->has_name && !flow_read_name(greeting->name, greeting->name_size, &name, &error))
+        return refuse(connection, "bad_name", error->message);
+    flow_decide(flow, name);
+    if (connection->upstream && connection->upstream->is_stale)
+        drop_upstream(connection);
+    /* Recorded now, in case the client goes without asking for anything. */
+    if (flow->verdict.is_intercepted && !flow->verdict.is_allowed)
+        flow_record_denial(flow, NULL);
+    return enter(connection, flow->verdict.is_intercepted ? accept_tls : start_relay);
 }
 
 #define SLOW_GREETING "the start of an HTTP request or TLS handshake came in slow pieces"
 
-/* What a terminated connection carries, on a port that may not be the web's. */
-static void serve_decrypted(Flow *flow)
+/* What a terminated connection carries, on a port that is not the web's. */
+static bool route_decrypted(Connection *connection)
 {
-    g_autoptr(GError) error = NULL;
-    if (flow->verdict.is_allowed)
-        intercept_connect(flow, &error);
-    g_auto(Opening) opening = {g_byte_array_new()};
-    await_greeting(flow, &opening, greeting_deadline(flow));
-    if (opening.greeting.kind == GREETING_HTTP && opening.passed > 0)
-        refuse(flow, "malformed", SLOW_GREETING);
-    else if (opening.greeting.kind == GREETING_HTTP)
-        web_serve(flow, true);
-    else if (flow->upstream || !flow->verdict.is_allowed)
-        relay(flow);
-    else
-        flow_reset(flow);
+    if (connection->greeting.kind == GREETING_HTTP)
+        return connection->passed > 0 ? refuse(connection, "malformed", SLOW_GREETING)
+                                      : enter(connection, serve_http);
+    const Verdict *verdict = &connection->flow->verdict;
+    if (connection->upstream || !verdict->is_allowed || verdict->needs_requests)
+        return enter(connection, start_relay);
+    return reset(connection);
 }
 
-static void serve_tls(Flow *flow, const Greeting *greeting)
+static bool route_plain(Connection *connection)
 {
-    g_autoptr(GError) error = NULL;
-    g_autofree char *name = NULL;
-    if (greeting->has_name && !web_read_name(greeting->name, greeting->name_size, &name, &error)) {
-        refuse(flow, "bad_name", error->message);
-        return;
-    }
-    flow_decide(flow, name);
-    if (!flow->verdict.is_intercepted) {
-        relay(flow);
-        return;
-    }
-    /* Recorded now, in case the client goes without asking for anything. */
-    if (!flow->verdict.is_allowed)
-        flow_record_denial(flow, NULL);
-    if (!intercept_accept(flow, &error)) {
-        if (flow->verdict.is_allowed)
-            flow_record_failure(flow, "guest_handshake_failed", error);
-    } else if (port_is_web(flow->route.port)) {
-        web_serve(flow, true);
-    } else {
-        serve_decrypted(flow);
-    }
-}
-
-static void serve_greeted(Flow *flow, const Opening *opening)
-{
-    GreetingKind kind = opening->greeting.kind;
+    Flow *flow = connection->flow;
+    GreetingKind kind = connection->greeting.kind;
+    /* Else a greeting could dodge the rules on names by being slow. */
+    if (kind == GREETING_INCOMPLETE && port_is_web(flow->route.port) && flow->verdict.is_allowed)
+        return refuse(connection, "no_host_name", "the client sent no whole greeting in time");
+    if (kind == GREETING_OTHER || kind == GREETING_INCOMPLETE)
+        return enter(connection, start_relay);
     if (kind == GREETING_TLS || kind == GREETING_BAD_TLS)
         flow->protocol = "tls";
-    if (kind == GREETING_OTHER || kind == GREETING_INCOMPLETE) {
-        relay(flow);
-    } else if ((kind != GREETING_TLS || opening->passed > 0) && flow->upstream &&
-               verdict_may_leave_unread(&flow->rules, &flow->route, &flow->verdict)) {
+    if ((kind != GREETING_TLS || connection->passed > 0) && connection->upstream &&
+        verdict_may_leave_unread(&flow->rules, &flow->route, &flow->verdict)) {
         flow_mark_opaque(flow);
-        relay(flow);
-    } else if (opening->passed > 0) {
-        refuse(flow, "malformed", SLOW_GREETING);
-    } else if (kind == GREETING_BAD_TLS) {
-        refuse(flow, "malformed", "the TLS ClientHello is malformed");
-    } else if (kind == GREETING_TLS) {
-        serve_tls(flow, &opening->greeting);
-    } else {
-        web_serve(flow, false);
+        return enter(connection, start_relay);
     }
+    if (connection->passed > 0)
+        return refuse(connection, "malformed", SLOW_GREETING);
+    if (kind == GREETING_BAD_TLS)
+        return refuse(connection, "malformed", "the TLS ClientHello is malformed");
+    return kind == GREETING_TLS ? route_tls(connection) : enter(connection, serve_http);
 }
 
-static void *serve_flow(void *data)
+/* False once the greeting is clear, the guest is done, the server speaks, or time is up. */
+static bool is_greeting_open(Connection *connection)
 {
-    g_autoptr(Flow) flow = data;
-    if (flow->route.port == DNS_PORT) {
-        dns_serve_stream(flow->guest);
-        return NULL;
+    Transport *guest = connection->flow->guest;
+    Transport *server = connection->upstream ? connection->upstream->transport : NULL;
+    GByteArray *opening = connection->opening;
+    uint8_t buffer[4096];
+    size_t count = 0;
+    if (transport_read(guest, buffer, sizeof buffer, &count) != PROGRESS_WAITING) {
+        g_byte_array_append(opening, buffer, (guint)count);
+        if (count > 0)
+            connection->greeting = greeting_classify(opening->data, opening->len);
+        return count > 0 && connection->greeting.kind == GREETING_INCOMPLETE;
     }
-    bool is_web = port_is_web(flow->route.port);
-    if (flow_decide(flow, NULL) && !is_web && !flow_connect(flow, NULL) &&
-        flow->verdict.is_allowed) {
-        flow_reset(flow);
-        return NULL;
-    }
-    g_auto(Opening) opening = {g_byte_array_new()};
-    await_greeting(flow, &opening, greeting_deadline(flow));
-    /* Else a greeting could dodge the rules on names by being slow. */
-    if (is_web && opening.greeting.kind == GREETING_INCOMPLETE && flow->verdict.is_allowed)
-        refuse(flow, "no_host_name", "the client sent no whole greeting in time");
-    else
-        serve_greeted(flow, &opening);
-    return NULL;
+    if (server && transport_peek(server) != PROGRESS_WAITING)
+        return false;
+    if (!server || connection->passed == opening->len)
+        return !task_is_past(&connection->task, connection->greeting_deadline);
+    if (task_is_past(&connection->task, guest->last_used + HOLD_TIMEOUT) &&
+        transport_write(server, opening->data + connection->passed,
+                        opening->len - connection->passed, &count) == PROGRESS_FAILED)
+        return false;
+    connection->passed += count;
+    return true;
 }
 
-void tcp_accept(int fd)
+static bool read_greeting(Connection *connection)
 {
+    if (is_greeting_open(connection))
+        return true;
+    const GByteArray *opening = connection->opening;
+    if (opening->len > connection->passed)
+        stream_unread(connection->flow->guest->stream, opening->data + connection->passed,
+                      opening->len - connection->passed);
+    return connection->with_guest.is_done ? route_decrypted(connection) : route_plain(connection);
+}
+
+static bool serve_dns(Connection *connection)
+{
+    if (!connection->dns)
+        connection->dns = dns_stream_new(connection->flow->guest);
+    return dns_stream_advance(connection->dns);
+}
+
+static bool decide_dialled(Connection *connection)
+{
+    Flow *flow = connection->flow;
+    if (flow->route.port == DNS_PORT)
+        return enter(connection, serve_dns);
+    flow_decide(flow, NULL);
+    return enter(connection, port_is_web(flow->route.port) ? await_greeting : connect_early);
+}
+
+static void run_connection(void *data)
+{
+    Connection *connection = data;
+    if (connection->flow && !connection->flow->is_cut && connection->stage(connection))
+        return;
+    session1_free(connection->session1);
+    forwarder_free(connection->forwarder);
+    dns_stream_free(connection->dns);
+    drop_upstream(connection);
+    handshake_clear(&connection->with_guest);
+    flow_close(connection->flow);
+    g_byte_array_unref(connection->opening);
+    g_free(connection->up.buffer);
+    g_free(connection->down.buffer);
+    task_clear(&connection->task);
+    g_free(connection);
+}
+
+void tcp_accept(G_GNUC_UNUSED void *unused)
+{
+    int fd = accept4(GATEWAY_FD_TCP, NULL, NULL, SOCK_NONBLOCK);
+    if (fd < 0)
+        return;
     struct sockaddr_in dialled = {0};
     getsockname(fd, (struct sockaddr *)&dialled, &(socklen_t){sizeof dialled});
     Address address = address_from_ipv4(ntohl(dialled.sin_addr.s_addr));
-    Flow *flow = flow_open(stream_new(fd), &address, ntohs(dialled.sin_port));
-    if (flow && !thread_start("tcp", serve_flow, flow, NULL))
-        flow_close(flow);
+    Connection *connection = g_new(Connection, 1);
+    *connection = (Connection){{run_connection, connection},
+                               decide_dialled,
+                               flow_open(&connection->task, fd, &address, ntohs(dialled.sin_port)),
+                               .opening = g_byte_array_new()};
+    run_connection(connection);
 }

@@ -1,5 +1,5 @@
-/* The guest's TCP connections, each on a thread of its own. */
+/* The guest's TCP connections, each with a task of its own. */
 #pragma once
 
-/* Takes `fd`, a connection from the transparent listener. Does not block. */
-void tcp_accept(int fd);
+/* Takes one connection from the transparent listener. */
+void tcp_accept(void *unused);

@@ -1,12 +1,9 @@
 #include "gateway/udp.h"
 
-#include "base/cleanup.h"
-#include "base/thread.h"
 #include "gateway/dns/dns.h"
 #include "gateway/net/datagram.h"
 #include "gateway/net/flow.h"
 
-#include <poll.h>
 #include <string.h>
 #include <sys/socket.h>
 
@@ -17,157 +14,149 @@
 #define MAPPING_IDLE_TIMEOUT SECONDS(60)
 
 typedef struct {
+    Task task;
     Endpoints endpoints;
-    Flow *flow;
-    int fd;           /* the flow's upstream, or -1 while it is being dialled */
-    GPtrArray *early; /* of GBytes: what the guest sent meanwhile */
-    int64_t last_used;
-} Mapping;
+    Lookup *lookup;
+} Question;
 
 typedef struct {
+    Task task;
     Endpoints endpoints;
-    size_t size;
-    uint8_t message[DNS_MAX_QUERY_SIZE];
-} Lookup;
+    Flow *flow;
+    Upstream *upstream;
+    GPtrArray *early; /* of GBytes: what the guest sent before it was connected; then NULL */
+} Mapping;
 
-static GMutex lock;
 static GQueue mappings;
-static int lookup_count;
+static int question_count;
+static uint8_t buffer[DATAGRAM_MAX_SIZE];
 
-static void *answer_lookup(void *data)
+static void answer_question(void *data)
 {
-    g_autofree Lookup *lookup = data;
-    g_autoptr(GByteArray) reply = dns_answer(lookup->message, lookup->size, DNS_MAX_REPLY_SIZE);
+    Question *question = data;
+    g_autoptr(GByteArray) reply = NULL;
+    if (lookup_answer(question->lookup, &reply) == PROGRESS_WAITING)
+        return;
     if (reply)
-        datagram_reply(&lookup->endpoints, reply->data, reply->len);
-    g_atomic_int_add(&lookup_count, -1);
-    return NULL;
+        datagram_reply(&question->endpoints, reply->data, reply->len);
+    question_count--;
+    lookup_free(question->lookup);
+    task_clear(&question->task);
+    g_free(question);
 }
 
-static void start_lookup(const Endpoints *endpoints, const uint8_t *message, size_t size)
+static void start_question(const Endpoints *endpoints, size_t size)
 {
-    Lookup *lookup = g_new(Lookup, 1);
-    lookup->endpoints = *endpoints;
-    lookup->size = MIN(size, sizeof lookup->message);
-    memcpy(lookup->message, message, lookup->size);
-    if (g_atomic_int_add(&lookup_count, 1) < MAX_LOOKUPS &&
-        thread_start("dns", answer_lookup, lookup, NULL))
+    if (question_count == MAX_LOOKUPS) {
+        audit_record(&(AuditEvent){AUDIT_DENY, "dns", "platform", "too_many_connections"});
         return;
-    g_atomic_int_add(&lookup_count, -1);
-    g_free(lookup);
-    audit_record(&(AuditEvent){AUDIT_DENY, "dns", "platform", "too_many_connections"});
+    }
+    question_count++;
+    Question *question = g_new(Question, 1);
+    *question = (Question){
+        {answer_question, question},
+        *endpoints,
+        lookup_new(&question->task, buffer, MIN(size, DNS_MAX_QUERY_SIZE), DNS_MAX_REPLY_SIZE)};
+    answer_question(question);
 }
 
 static void send_upstream(Mapping *mapping, const void *data, size_t size)
 {
-    mapping->last_used = g_get_monotonic_time();
-    if (mapping->fd < 0 && mapping->early->len < MAX_EARLY_DATAGRAMS)
+    if (mapping->early && mapping->early->len < MAX_EARLY_DATAGRAMS)
         g_ptr_array_add(mapping->early, g_bytes_new(data, size));
-    else if (mapping->fd >= 0 && send(mapping->fd, data, size, MSG_DONTWAIT | MSG_NOSIGNAL) >= 0)
+    if (mapping->early || mapping->flow->is_cut)
+        return;
+    Transport *transport = mapping->upstream->transport;
+    transport->last_used = g_get_monotonic_time();
+    if (send(stream_fd(transport->stream), data, size, MSG_DONTWAIT | MSG_NOSIGNAL) >= 0)
         flows_count_bytes(size);
 }
 
-static void send_early_datagrams(Mapping *mapping)
+static Progress connect_mapping(Mapping *mapping)
 {
-    SCOPE_LOCK(&lock);
-    mapping->fd = stream_fd(mapping->flow->upstream);
-    for (size_t i = 0; i < mapping->early->len; i++)
-        send_upstream(mapping, g_bytes_get_data(mapping->early->pdata[i], NULL),
-                      g_bytes_get_size(mapping->early->pdata[i]));
-    g_ptr_array_set_size(mapping->early, 0);
+    g_autoptr(GError) error = NULL;
+    Progress progress = upstream_connect(mapping->upstream, &error);
+    if (flow_adopt_denial(mapping->flow, error))
+        flow_record_denial(mapping->flow, error->message);
+    if (progress != PROGRESS_DONE)
+        return progress;
+    g_autoptr(GPtrArray) early = g_steal_pointer(&mapping->early);
+    for (size_t i = 0; i < early->len; i++)
+        send_upstream(mapping, g_bytes_get_data(early->pdata[i], NULL),
+                      g_bytes_get_size(early->pdata[i]));
+    return PROGRESS_DONE;
 }
 
-static Deadline idle_deadline(Mapping *mapping, bool is_used)
+/* Fails if the guest should learn that nobody is there. */
+static Progress relay_replies(Mapping *mapping)
 {
-    SCOPE_LOCK(&lock);
-    if (is_used)
-        mapping->last_used = g_get_monotonic_time();
-    return mapping->last_used + MAPPING_IDLE_TIMEOUT;
-}
-
-/* Returns false if the guest should learn that nobody is there. */
-static bool relay_replies(Mapping *mapping)
-{
-    g_autofree uint8_t *buffer = g_malloc(DATAGRAM_MAX_SIZE);
-    for (Deadline deadline = idle_deadline(mapping, true); deadline_poll_ms(deadline) > 0;) {
-        int events = deadline_wait_fd(deadline, mapping->fd, POLLIN);
-        ssize_t size = recv(mapping->fd, buffer, DATAGRAM_MAX_SIZE, MSG_DONTWAIT);
-        if ((events & POLLHUP) || (size < 0 && errno != EAGAIN))
-            return false;
-        if (size >= 0) {
-            datagram_reply(&mapping->endpoints, buffer, (size_t)size);
-            flows_count_bytes((size_t)size);
-        }
-        deadline = idle_deadline(mapping, size >= 0);
+    Progress progress = mapping->early ? connect_mapping(mapping) : PROGRESS_DONE;
+    if (progress != PROGRESS_DONE)
+        return progress;
+    Transport *transport = mapping->upstream->transport;
+    size_t size = 0;
+    progress = transport_read(transport, buffer, sizeof buffer, &size);
+    if (progress == PROGRESS_FAILED)
+        return progress;
+    if (progress == PROGRESS_DONE) {
+        datagram_reply(&mapping->endpoints, buffer, size);
+        flows_count_bytes(size);
     }
-    return true;
+    return task_is_past(&mapping->task, transport->last_used + MAPPING_IDLE_TIMEOUT)
+               ? PROGRESS_DONE
+               : PROGRESS_WAITING;
 }
 
-static void mapping_free(Mapping *mapping)
+static void run_mapping(void *data)
 {
-    g_mutex_lock(&lock);
+    Mapping *mapping = data;
+    bool may_pass = mapping->flow && mapping->flow->verdict.is_allowed && !mapping->flow->is_cut;
+    Progress progress = may_pass ? relay_replies(mapping) : PROGRESS_FAILED;
+    if (progress == PROGRESS_WAITING)
+        return;
+    if (progress == PROGRESS_FAILED)
+        datagram_refuse(&mapping->endpoints);
     g_queue_remove(&mappings, mapping);
-    g_mutex_unlock(&lock);
+    upstream_free(mapping->upstream);
     flow_close(mapping->flow);
-    g_ptr_array_unref(mapping->early);
+    g_clear_pointer(&mapping->early, g_ptr_array_unref);
+    task_clear(&mapping->task);
     g_free(mapping);
 }
 
-static void *serve_mapping(void *data)
-{
-    Mapping *mapping = data;
-    g_autoptr(GError) error = NULL;
-    if (flow_connect(mapping->flow, &error))
-        send_early_datagrams(mapping);
-    else if (!mapping->flow->verdict.is_allowed)
-        flow_record_denial(mapping->flow, error->message);
-    if (error || !relay_replies(mapping))
-        datagram_refuse(&mapping->endpoints);
-    mapping_free(mapping);
-    return NULL;
-}
-
-static bool use_mapping(const Endpoints *endpoints, const uint8_t *data, size_t size)
-{
-    SCOPE_LOCK(&lock);
-    for (GList *link = mappings.head; link; link = link->next) {
-        Mapping *mapping = link->data;
-        if (memcmp(&mapping->endpoints, endpoints, sizeof *endpoints) == 0) {
-            send_upstream(mapping, data, size);
-            return true;
-        }
-    }
-    return false;
-}
-
-static void start_mapping(const Endpoints *endpoints, const uint8_t *data, size_t size)
+static void start_mapping(const Endpoints *endpoints, size_t size)
 {
     Address dialled = address_from_ipv4(endpoints->far_address);
-    g_autoptr(Flow) flow = flow_open(NULL, &dialled, endpoints->far_port);
-    if (!flow || !flow_decide(flow, NULL)) {
-        if (flow)
-            flow_record_denial(flow, NULL);
-        datagram_refuse(endpoints);
-        return;
-    }
     Mapping *mapping = g_new(Mapping, 1);
-    *mapping = (Mapping){*endpoints, g_steal_pointer(&flow), -1,
-                         g_ptr_array_new_with_free_func((GDestroyNotify)g_bytes_unref)};
-    send_upstream(mapping, data, size);
-    g_mutex_lock(&lock);
+    *mapping = (Mapping){{run_mapping, mapping},
+                         *endpoints,
+                         flow_open(&mapping->task, -1, &dialled, endpoints->far_port),
+                         .early = g_ptr_array_new_with_free_func((GDestroyNotify)g_bytes_unref)};
+    if (mapping->flow && flow_decide(mapping->flow, NULL))
+        mapping->upstream = upstream_new(mapping->flow);
+    else if (mapping->flow)
+        flow_record_denial(mapping->flow, NULL);
     g_queue_push_head(&mappings, mapping);
-    g_mutex_unlock(&lock);
-    if (!thread_start("udp", serve_mapping, mapping, NULL))
-        mapping_free(mapping);
+    send_upstream(mapping, buffer, size);
+    run_mapping(mapping);
 }
 
-void udp_receive(void)
+static int compare_endpoints(const void *mapping, const void *endpoints)
 {
-    static uint8_t buffer[DATAGRAM_MAX_SIZE];
+    return memcmp(&((const Mapping *)mapping)->endpoints, endpoints, sizeof(Endpoints));
+}
+
+void udp_receive(G_GNUC_UNUSED void *unused)
+{
     Endpoints endpoints;
     ssize_t size = datagram_receive(buffer, &endpoints);
-    if (size >= 0 && endpoints.far_port == DNS_PORT)
-        start_lookup(&endpoints, buffer, (size_t)size);
-    else if (size >= 0 && !use_mapping(&endpoints, buffer, (size_t)size))
-        start_mapping(&endpoints, buffer, (size_t)size);
+    if (size < 0)
+        return;
+    const GList *found = g_queue_find_custom(&mappings, &endpoints, compare_endpoints);
+    if (found)
+        send_upstream(found->data, buffer, (size_t)size);
+    else if (endpoints.far_port == DNS_PORT)
+        start_question(&endpoints, (size_t)size);
+    else
+        start_mapping(&endpoints, (size_t)size);
 }

@@ -1,5 +1,5 @@
 /* The guest's UDP: DNS, and mappings to the addresses that the policy allows. */
 #pragma once
 
-/* Takes one datagram from the transparent socket. Does not block. */
-void udp_receive(void);
+/* Takes one datagram from the transparent socket. */
+void udp_receive(void *unused);

@@ -61,6 +61,11 @@ bool http_body_is_done(const HttpBody *body)
     return body->state == BODY_DONE;
 }
 
+bool http_body_is_counted(const HttpBody *body)
+{
+    return body->state == BODY_COUNTED;
+}
+
 static int after_size(char byte)
 {
     if (byte == ' ' || byte == '\t')

@@ -17,6 +17,8 @@ HttpBody http_body_until_close(Stream *stream);
 bool http_response_has_body(int status, const char *method);
 
 bool http_body_is_done(const HttpBody *body);
+/* True if `remaining` is all that is left of it. */
+bool http_body_is_counted(const HttpBody *body);
 /* At least one byte; 0 at the body's end; -1 on failure. A cut body is ERROR_CLOSED. */
 ssize_t http_body_read(HttpBody *body, void *buffer, size_t size, Deadline deadline,
                        GError **error);

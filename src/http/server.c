@@ -254,22 +254,24 @@ static void linger(Stream *stream)
     stream_end_writing(stream);
     Deadline deadline = deadline_in(LINGER_TIME);
     char discarded[4096];
-    /* The empty poll lets other fibers run, as reading a fast upload never waits. */
     while (deadline_poll_ms(deadline) > 0 &&
            stream_read(stream, discarded, sizeof discarded, deadline, NULL) > 0)
-        deadline_poll(NULL, 0, 0);
+        continue;
+}
+
+int http_malformed_status(const GError *error)
+{
+    if (!error_is(error, ERROR_TOO_LARGE))
+        return 400;
+    return error_detail(error, "part") ? 414 : 431;
 }
 
 static void refuse_malformed(const HttpServer *server, Stream *stream, const GError *error)
 {
-    if (server->on_malformed)
-        server->on_malformed(error, server->data);
     g_autoptr(HttpHead) request = http_request_new("GET", "/");
     g_autoptr(HttpHead) response = http_response_new(0);
     HttpExchange exchange = {request, response, stream, .must_close = true, .server = server};
-    int status_if_large = error_detail(error, "part") ? 414 : 431;
-    http_respond_text(&exchange, error_is(error, ERROR_TOO_LARGE) ? status_if_large : 400, "%s",
-                      error->message);
+    http_respond_text(&exchange, http_malformed_status(error), "%s", error->message);
     linger(stream);
 }
 

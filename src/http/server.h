@@ -37,8 +37,6 @@ typedef void (*HttpHandler)(HttpExchange *exchange, void *data);
 /* A field left 0 takes the default in brackets. */
 struct HttpServer {
     HttpHandler handle;
-    /* Optional: told of each malformed request, which has been answered with a 4xx. */
-    void (*on_malformed)(const GError *error, void *data);
     void *data;
     SSL_CTX *tls;            /* for http_serve */
     int max_connections;     /* for http_serve; more get 503 [4096] */
@@ -51,6 +49,9 @@ struct HttpServer {
 void http_serve(HttpServer *server, int listener);
 /* Serves the requests of one connection on this thread. The stream stays the caller's. */
 void http_serve_stream(const HttpServer *server, Stream *stream);
+
+/* The status for a head that could not be read. */
+int http_malformed_status(const GError *error);
 
 /* The target's path, not decoded. */
 char *http_request_path(const HttpHead *request);

@@ -152,7 +152,7 @@ static void layer_free(void *layer)
     g_free(tls);
 }
 
-static Tls *add_layer(Stream *stream, SSL *ssl)
+void tls_start(Stream *stream, SSL *ssl)
 {
     static const StreamLayer operations = {layer_read, layer_write, layer_has_pending,
                                            layer_end_writing, layer_free};
@@ -171,7 +171,6 @@ static Tls *add_layer(Stream *stream, SSL *ssl)
     SSL_set_bio(ssl, bio, bio);
     SSL_set_mode(ssl, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
     stream_set_layer(stream, &operations, tls);
-    return tls;
 }
 
 static bool fail_handshake(const SSL *ssl, GError **error)
@@ -184,27 +183,42 @@ static bool fail_handshake(const SSL *ssl, GError **error)
                 X509_verify_cert_error_string(verdict));
 }
 
+bool tls_try_handshake(SSL *ssl, short *ret_wait, GError **error)
+{
+    ERR_clear_error();
+    int reason = SSL_get_error(ssl, SSL_do_handshake(ssl));
+    *ret_wait = events_wanted(reason);
+    return *ret_wait || reason == SSL_ERROR_NONE || reason == SSL_ERROR_WANT_RETRY_VERIFY ||
+           fail_handshake(ssl, error);
+}
+
 bool tls_handshake(Stream *stream, SSL *ssl, Deadline deadline, GError **error)
 {
-    const Tls *tls = add_layer(stream, ssl);
-    ERR_clear_error();
-    for (int result; (result = SSL_do_handshake(ssl)) != 1;) {
-        short events = events_wanted(SSL_get_error(ssl, result));
-        if (!events)
-            return fail_handshake(ssl, error);
-        if (deadline_wait_fd(deadline, tls->fd, events) <= 0)
+    tls_start(stream, ssl);
+    short wait = 0;
+    while (tls_try_handshake(ssl, &wait, error)) {
+        if (!wait)
+            return true;
+        if (deadline_wait_fd(deadline, stream_fd(stream), wait) <= 0)
             return fail(error, ERROR_TIMEOUT, "the TLS handshake timed out");
     }
-    return true;
+    return false;
+}
+
+SSL *tls_server_new(SSL_CTX *context, GError **error)
+{
+    SSL *ssl = SSL_new(context);
+    if (ssl)
+        SSL_set_accept_state(ssl);
+    else
+        tls_fail(error, ERROR_INTERNAL, "cannot start TLS");
+    return ssl;
 }
 
 bool tls_accept(Stream *stream, SSL_CTX *context, Deadline deadline, GError **error)
 {
-    g_autoptr(SSL) ssl = SSL_new(context);
-    if (!ssl)
-        return tls_fail(error, ERROR_INTERNAL, "cannot start TLS");
-    SSL_set_accept_state(ssl);
-    return tls_handshake(stream, ssl, deadline, error);
+    g_autoptr(SSL) ssl = tls_server_new(context, error);
+    return ssl && tls_handshake(stream, ssl, deadline, error);
 }
 
 static bool expect_host(SSL *ssl, const char *host)
@@ -218,14 +232,22 @@ static bool expect_host(SSL *ssl, const char *host)
            SSL_set_tlsext_host_name(ssl, host);
 }
 
+SSL *tls_client_new(SSL_CTX *context, const char *host, GError **error)
+{
+    g_autoptr(SSL) ssl = SSL_new(context);
+    if (!ssl || !expect_host(ssl, host)) {
+        tls_fail(error, ERROR_INTERNAL, "cannot start TLS");
+        return NULL;
+    }
+    SSL_set_connect_state(ssl);
+    return g_steal_pointer(&ssl);
+}
+
 bool tls_connect(Stream *stream, SSL_CTX *context, const char *host, Deadline deadline,
                  GError **error)
 {
-    g_autoptr(SSL) ssl = SSL_new(context);
-    if (!ssl || !expect_host(ssl, host))
-        return tls_fail(error, ERROR_INTERNAL, "cannot start TLS");
-    SSL_set_connect_state(ssl);
-    return tls_handshake(stream, ssl, deadline, error);
+    g_autoptr(SSL) ssl = tls_client_new(context, host, error);
+    return ssl && tls_handshake(stream, ssl, deadline, error);
 }
 
 static SSL_CTX *context_new(const SSL_METHOD *method, GError **error)

@@ -19,9 +19,17 @@ bool tls_accept(Stream *stream, SSL_CTX *context, Deadline deadline, GError **er
 /* `host`, a name or an address, must match the certificate. */
 bool tls_connect(Stream *stream, SSL_CTX *context, const char *host, Deadline deadline,
                  GError **error);
-/* For an SSL that the caller has set up, with its accept or connect state. The stream takes a
- * reference of its own. */
+/* For an SSL that the caller has set up, with its accept or connect state. */
 bool tls_handshake(Stream *stream, SSL *ssl, Deadline deadline, GError **error);
+
+/* The parts of those, for a caller that cannot block. */
+SSL *tls_server_new(SSL_CTX *context, GError **error);
+SSL *tls_client_new(SSL_CTX *context, const char *host, GError **error);
+/* The stream takes a reference of its own. */
+void tls_start(Stream *stream, SSL *ssl);
+/* Sets *ret_wait to the poll() events that it needs; to 0 if it has finished, or if a callback has
+ * paused it. */
+bool tls_try_handshake(SSL *ssl, short *ret_wait, GError **error);
 
 /* Sets `code` with "<context>: <OpenSSL's reason>" and clears OpenSSL's queue. Returns false. */
 bool tls_fail(GError **error, ErrorCode code, const char *context);

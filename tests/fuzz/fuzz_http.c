@@ -99,15 +99,22 @@ static void assert_one_request(const GString *sent, const HttpHead *original)
         g_assert_cmpint(stream_read(stream, &(char){0}, 1, DEADLINE_NEVER, NULL), ==, 0);
 }
 
+static bool note_status(HttpHead *response, void *status, G_GNUC_UNUSED GError **error)
+{
+    *(int *)status = response->status;
+    return true;
+}
+
 static void relay(HttpExchange *exchange, void *answer)
 {
     g_autoptr(GString) sent = g_string_new(NULL);
     g_autoptr(Stream) upstream = fuzz_stream(*(FuzzInput *)answer, sent);
     g_autoptr(GError) error = NULL;
-    HttpProxyResult result;
+    int status = 0;
     http_strip_hop_by_hop(exchange->request);
-    fuzz_outcome(http_proxy(exchange, upstream, &(HttpProxy){0}, &result, &error), &error);
-    if (result.status == 101)
+    fuzz_outcome(http_proxy(exchange, upstream, &(HttpProxy){note_status, .data = &status}, &error),
+                 &error);
+    if (status == 101)
         g_assert_nonnull(http_head_upgrade(exchange->request));
     else if (sent->len > 0 && http_header_get(exchange->request, "Host"))
         assert_one_request(sent, exchange->request);
@@ -150,7 +157,7 @@ static void fuzz_range(FuzzInput input)
     http_header_add(response, "Content-Range", content_range);
     g_autoptr(Mask) mask = mask_new();
     mask_add(mask, "secret");
-    EchoGuard guard;
+    g_auto(EchoGuard) guard = {0};
     HttpProxy proxy = {0};
     echo_guard(&guard, mask, request, &proxy);
     g_autoptr(GError) error = NULL;

@@ -124,9 +124,10 @@ static void fuzz_masked_body(FuzzInput input)
     g_autoptr(GString) expected = g_string_new_len(input.data, (gssize)input.size);
     mask_apply(mask, expected->str, expected->len);
     g_autoptr(GString) shown = g_string_new(NULL);
+    g_autoptr(MaskStream) stream = mask_stream_new(mask);
     for (FuzzInput piece = {.size = 1}; piece.size > 0;) {
         piece = fuzz_take_piece(&input, SIZE_MAX);
-        mask_feed(mask, piece.data, piece.size, shown);
+        mask_feed(stream, piece.data, piece.size, shown);
     }
     g_assert_true(g_string_equal(shown, expected));
     g_assert_true(strchr(secret, '*') || !memmem(shown->str, shown->len, secret, strlen(secret)));
@@ -142,11 +143,12 @@ static void fuzz_masked_frames(FuzzInput input)
     g_autoptr(GString) expected = g_string_new(NULL);
     receive_as_client((FuzzInput){input.data, input.size, SIZE_MAX}, mask, expected);
     g_autoptr(GString) frames = g_string_new(NULL);
+    g_autoptr(MaskStream) stream = mask_stream_new(mask);
     g_autoptr(GError) error = NULL;
     for (bool goes_on = true; goes_on && input.size > 0;) {
         FuzzInput piece = fuzz_take_piece(&input, SIZE_MAX);
         goes_on =
-            fuzz_outcome(mask_feed_frames(mask, piece.data, piece.size, frames, &error), &error);
+            fuzz_outcome(mask_feed_frames(stream, piece.data, piece.size, frames, &error), &error);
     }
     g_autoptr(GString) shown = g_string_new(NULL);
     log_as_client(fuzz_input_of(frames, SIZE_MAX), shown);

@@ -19,7 +19,7 @@ fuzz_targets = {
   'http': {'deps': [gateway_parts_dep]},
   'policy': {'deps': [model_dep, network_model_dep]},
   'request': {'deps': [network_model_dep]},
-  'rpc': {'deps': [gateway_parts_dep], 'sources': files('../../src/api/e2b/envd/connect.c')},
+  'rpc': {'deps': [dialer_dep], 'sources': files('../../src/api/e2b/envd/connect.c')},
   'share': {'deps': [share_dep], 'replaces': ['fallocate64']},
   'snapshot': {'deps': [worker_dep, cluster_dep],
                'replaces': ['bucket_data_key', 'bucket_get', 'file_read', 'file_read_json', 'ioctl',

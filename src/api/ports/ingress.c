@@ -148,8 +148,7 @@ bool ingress_forward(Ingress *ingress, Port port, const HttpProxy *hooks, GError
                     ingress_is_secure(exchange) ? "https" : "http");
     ingress->hooks = hooks;
     HttpProxy proxy = {on_response, hooks->filter ? filter : NULL, ingress, IDLE_TIMEOUT};
-    HttpProxyResult result;
-    if (!http_proxy(exchange, guest_stream(guest), &proxy, &result, error)) {
+    if (!http_proxy(exchange, guest_stream(guest), &proxy, error)) {
         error_prefix(error, "port %u", port.number);
         blame_guest(error, error_is(*error, ERROR_TIMEOUT) ? 504 : 502);
         return guest_explain(guest, error);

@@ -2,6 +2,7 @@
 
 #include "gateway/dns/message.h"
 #include "gateway/net/audit.h"
+#include "gateway/net/cursor.h"
 #include "gateway/net/flow.h"
 #include "gateway/net/names.h"
 #include "gateway/net/uplink.h"
@@ -13,63 +14,75 @@
 #define TYPE_SVCB 64
 #define TYPE_HTTPS 65
 
-static GByteArray *reply_with(const DnsQuery *query, int code)
+struct Lookup {
+    Task *task;
+    GBytes *message;
+    size_t max_reply_size;
+    DnsQuery query;
+    char *name;
+    Call *call;
+    GByteArray *reply;
+};
+
+struct DnsStream {
+    Transport *transport;
+    GByteArray *input, *output;
+    Lookup *lookup;
+    Deadline deadline; /* for the next query, or for the guest to take its reply */
+};
+
+static Progress reply_with(Lookup *lookup, int code, const Address *addresses, size_t count)
 {
-    return dns_reply_new(query, code, NULL, 0);
+    lookup->reply = dns_reply_new(&lookup->query, code, addresses, count);
+    return PROGRESS_DONE;
 }
 
 /* Not REFUSED: musl's resolver takes that for no answer, and waits for seconds. */
-static GByteArray *deny(const DnsQuery *query, const char *name, const char *rule,
-                        const char *reason)
+static Progress deny(Lookup *lookup, const char *name, const char *rule, const char *reason)
 {
     audit_record(&(AuditEvent){AUDIT_DENY, "dns", rule, reason, name});
-    return reply_with(query, ns_r_nxdomain);
+    return reply_with(lookup, ns_r_nxdomain, NULL, 0);
 }
 
-static GByteArray *reply_failure(const DnsQuery *query, const char *name, const GError *error)
+static Progress reply_failure(Lookup *lookup, const GError *error)
 {
     if (error_is(error, ERROR_NOT_FOUND))
-        return reply_with(query, ns_r_nxdomain);
-    audit_record(&(AuditEvent){AUDIT_FAIL, "dns", "platform", "lookup_failed", name,
+        return reply_with(lookup, ns_r_nxdomain, NULL, 0);
+    audit_record(&(AuditEvent){AUDIT_FAIL, "dns", "platform", "lookup_failed", lookup->name,
                                .detail = error->message});
-    return reply_with(query, ns_r_servfail);
+    return reply_with(lookup, ns_r_servfail, NULL, 0);
 }
 
-static GByteArray *answer_synthetic(const DnsQuery *query, const char *name)
+static Progress answer_synthetic(Lookup *lookup)
 {
     g_autoptr(GError) error = NULL;
     Address address;
-    return names_assign(name, &address, &error) ? dns_reply_new(query, ns_r_noerror, &address, 1)
-                                                : reply_failure(query, name, error);
+    return names_assign(lookup->name, &address, &error)
+               ? reply_with(lookup, ns_r_noerror, &address, 1)
+               : reply_failure(lookup, error);
 }
 
-static GByteArray *answer_addresses(const DnsQuery *query, const char *name)
+static Progress answer_from_dialer(Lookup *lookup)
 {
+    if (call_is_pending(lookup->call))
+        return PROGRESS_WAITING;
     g_autoptr(GError) error = NULL;
-    auto_json json_t *result =
-        uplink_call(DIALER_RESOLVE, json_pack("{s:s}", "name", name), NULL, &error);
+    auto_json json_t *result = call_finish(&lookup->call, NULL, &error);
     if (!result)
-        return reply_failure(query, name, error);
+        return reply_failure(lookup, error);
+    if (lookup->query.type != ns_t_a) {
+        const char *text = json_get_string(result, "reply_base64");
+        size_t size = 0;
+        g_autofree uint8_t *bytes = text ? g_base64_decode(text, &size) : NULL;
+        lookup->reply = dns_reply_adopt(&lookup->query, bytes, size, lookup->max_reply_size);
+        return lookup->reply ? PROGRESS_DONE : reply_with(lookup, ns_r_noerror, NULL, 0);
+    }
     const json_t *texts = json_object_get(result, "addresses");
     Address addresses[DNS_MAX_ADDRESSES];
     size_t count = 0;
     for (size_t i = 0; i < MIN(json_array_size(texts), DNS_MAX_ADDRESSES); i++)
         count += address_parse(json_string_value(json_array_get(texts, i)), &addresses[count]);
-    return dns_reply_new(query, ns_r_noerror, addresses, count);
-}
-
-static GByteArray *answer_other(const DnsQuery *query, const char *name, size_t max_size)
-{
-    g_autoptr(GError) error = NULL;
-    auto_json json_t *result = uplink_call(
-        DIALER_QUERY, json_pack("{s:s, s:i}", "name", name, "type", query->type), NULL, &error);
-    if (!result)
-        return reply_failure(query, name, error);
-    const char *text = json_get_string(result, "reply_base64");
-    size_t size = 0;
-    g_autofree uint8_t *bytes = text ? g_base64_decode(text, &size) : NULL;
-    GByteArray *reply = dns_reply_adopt(query, bytes, size, max_size);
-    return reply ? reply : reply_with(query, ns_r_noerror);
+    return reply_with(lookup, ns_r_noerror, addresses, count);
 }
 
 /* The guest has no IPv6, and service records would tell it of HTTP/3 and encrypted SNI. Types from
@@ -80,52 +93,118 @@ static bool is_withheld(int type)
            (type >= 128 && type <= ns_t_any);
 }
 
-GByteArray *dns_answer(const uint8_t *message, size_t size, size_t max_reply_size)
+static Progress answer_allowed(Lookup *lookup, bool is_real)
 {
-    DnsQuery query;
-    if (!dns_query_parse(message, size, &query))
-        return NULL;
-    if (query.fault != ns_r_noerror) {
+    int type = lookup->query.type;
+    if (!is_real && type == ns_t_a)
+        return answer_synthetic(lookup);
+    if (!is_real || is_withheld(type))
+        return reply_with(lookup, ns_r_noerror, NULL, 0);
+    json_t *params = json_pack("{s:s, s:i}", "name", lookup->name, "type", type);
+    lookup->call =
+        uplink_call(lookup->task, type == ns_t_a ? DIALER_RESOLVE : DIALER_QUERY, params);
+    return answer_from_dialer(lookup);
+}
+
+static Progress decide(Lookup *lookup)
+{
+    DnsQuery *query = &lookup->query;
+    if (!dns_query_parse(g_bytes_get_data(lookup->message, NULL), g_bytes_get_size(lookup->message),
+                         query))
+        return PROGRESS_FAILED;
+    if (query->fault != ns_r_noerror) {
         audit_record(&(AuditEvent){AUDIT_DENY, "dns", "platform", "malformed"});
-        return reply_with(&query, query.fault);
+        return reply_with(lookup, query->fault, NULL, 0);
     }
-    g_autofree char *name = host_name_normalize(query.name, strlen(query.name), NULL);
-    if (!name)
-        return deny(&query, query.name, "platform", "bad_name");
-    g_auto(NetworkRules) rules = flows_get_rules();
-    Verdict verdict = verdict_for_lookup(&rules, name);
+    if (!lookup->name)
+        lookup->name = host_name_normalize(query->name, strlen(query->name), NULL);
+    if (!lookup->name)
+        return deny(lookup, query->name, "platform", "bad_name");
+    Verdict verdict = verdict_for_lookup(flows_rules(), lookup->name);
     if (!verdict.is_allowed)
-        return deny(&query, name, verdict.rule, verdict.reason);
-    if (!audit_record(&(AuditEvent){AUDIT_ALLOW, "dns", verdict.rule, verdict.reason, name}))
-        return reply_with(&query, ns_r_servfail);
-
-    bool is_real = rules.policy->allows_by_default;
-    if (query.type == ns_t_a)
-        return is_real ? answer_addresses(&query, name) : answer_synthetic(&query, name);
-    return is_real && !is_withheld(query.type) ? answer_other(&query, name, max_reply_size)
-                                               : reply_with(&query, ns_r_noerror);
+        return deny(lookup, lookup->name, verdict.rule, verdict.reason);
+    Progress progress = audit_record_passing(
+        &(AuditEvent){AUDIT_ALLOW, "dns", verdict.rule, verdict.reason, lookup->name},
+        lookup->task);
+    if (progress == PROGRESS_DONE)
+        return answer_allowed(lookup, flows_rules()->policy->allows_by_default);
+    return progress == PROGRESS_FAILED ? reply_with(lookup, ns_r_servfail, NULL, 0) : progress;
 }
 
-static bool serve_query(Stream *stream)
+Lookup *lookup_new(Task *task, const uint8_t *message, size_t size, size_t max_reply_size)
 {
-    Deadline deadline = deadline_in(STREAM_TIMEOUT);
-    uint16_t length = 0;
-    if (!stream_read_exact(stream, &length, sizeof length, deadline, NULL))
-        return false;
-    size_t size = GUINT16_FROM_BE(length);
-    g_autofree uint8_t *message = g_malloc(size);
-    g_autoptr(GByteArray) reply = stream_read_exact(stream, message, size, deadline, NULL)
-                                      ? dns_answer(message, size, UINT16_MAX)
-                                      : NULL;
-    if (!reply)
-        return false;
-    length = GUINT16_TO_BE((uint16_t)reply->len);
-    g_byte_array_prepend(reply, (const uint8_t *)&length, sizeof length);
-    return stream_write(stream, reply->data, reply->len, deadline_in(STREAM_TIMEOUT), NULL);
+    return g_memdup2(&(Lookup){task, g_bytes_new(message, size), max_reply_size}, sizeof(Lookup));
 }
 
-void dns_serve_stream(Stream *stream)
+void lookup_free(Lookup *lookup)
 {
-    while (serve_query(stream))
-        ;
+    if (!lookup)
+        return;
+    g_bytes_unref(lookup->message);
+    g_free(lookup->name);
+    call_free(lookup->call);
+    g_free(lookup);
+}
+
+Progress lookup_answer(Lookup *lookup, GByteArray **ret_reply)
+{
+    Progress progress = lookup->call ? answer_from_dialer(lookup) : decide(lookup);
+    *ret_reply = g_steal_pointer(&lookup->reply);
+    return progress;
+}
+
+DnsStream *dns_stream_new(Transport *transport)
+{
+    DnsStream stream = {transport, g_byte_array_new(), g_byte_array_new(),
+                        .deadline = deadline_in(STREAM_TIMEOUT)};
+    return g_memdup2(&stream, sizeof stream);
+}
+
+void dns_stream_free(DnsStream *stream)
+{
+    if (!stream)
+        return;
+    g_byte_array_unref(stream->input);
+    g_byte_array_unref(stream->output);
+    lookup_free(stream->lookup);
+    g_free(stream);
+}
+
+static bool read_query(DnsStream *stream)
+{
+    Cursor input = {stream->input->data, stream->input->len};
+    Cursor message = cursor_take_counted(&input, 2);
+    if (!message.is_overrun) {
+        stream->lookup = lookup_new(stream->transport->task, message.at, message.left, UINT16_MAX);
+        g_byte_array_remove_range(stream->input, 0, 2 + (guint)message.left);
+        return true;
+    }
+    uint8_t buffer[4096];
+    size_t count = 0;
+    Progress progress = transport_read(stream->transport, buffer, sizeof buffer, &count);
+    g_byte_array_append(stream->input, buffer, (guint)count);
+    return count > 0 || progress == PROGRESS_WAITING;
+}
+
+bool dns_stream_advance(DnsStream *stream)
+{
+    GByteArray *output = stream->output;
+    if (!stream->lookup && output->len == 0 && !read_query(stream))
+        return false;
+    if (stream->lookup) {
+        g_autoptr(GByteArray) reply = NULL;
+        Progress progress = lookup_answer(stream->lookup, &reply);
+        if (progress != PROGRESS_DONE)
+            return progress == PROGRESS_WAITING;
+        g_clear_pointer(&stream->lookup, lookup_free);
+        g_byte_array_append(output, (uint8_t[]){reply->len >> 8, reply->len & 0xff}, 2);
+        g_byte_array_append(output, reply->data, reply->len);
+        stream->deadline = deadline_in(STREAM_TIMEOUT);
+    }
+    size_t count = 0;
+    if (output->len > 0 &&
+        transport_write(stream->transport, output->data, output->len, &count) == PROGRESS_FAILED)
+        return false;
+    g_byte_array_remove_range(output, 0, (guint)count);
+    return !task_is_past(stream->transport->task, stream->deadline);
 }

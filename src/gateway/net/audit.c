@@ -1,7 +1,6 @@
 #include "gateway/net/audit.h"
 
 #include "base/cleanup.h"
-#include "gateway/net/chores.h"
 #include "gateway/net/text_tree.h"
 #include "gateway/net/uplink.h"
 
@@ -10,6 +9,8 @@
 /* The rest, up to GATEWAY_MAX_FILE_SIZE, is for the time that the daemon may be down. */
 #define SPOOL_REPLACE_SIZE ((int64_t)1 << 20)
 #define RECORD_BURST 2000
+/* Traffic that waits for the ration asks again no more often than this. */
+#define RATION_RETRY MILLISECONDS(100)
 #define TEXT_MAX_SIZE 320
 
 typedef struct {
@@ -17,16 +18,24 @@ typedef struct {
     int64_t full_at;
 } Ration;
 
-static GMutex lock;
 static int spool_fd = -1;
 static int64_t spool_size;
-static _Atomic bool is_broken = true; /* each request reads it, without the lock */
+static bool is_broken = true;
 /* From the text of each record of this second to how often it has come again. */
 static GTree *repeats;
 static int64_t unwritten_denials;
 static Ration passing_ration = {SECONDS(1) / 200};
 /* Slow, as a guest with no network at all can cause them. */
 static Ration denial_ration = {SECONDS(1) / 2};
+
+static void maintain_spool(void *unused);
+static Task maintenance = {maintain_spool};
+
+/* An idle gateway has no timer running. */
+static void schedule_maintenance(void)
+{
+    task_wake_by(&maintenance, deadline_in(SECONDS(1)));
+}
 
 static json_t *bounded_text(const char *text)
 {
@@ -70,7 +79,10 @@ static bool write_record(const char *text, int64_t count)
 
 void audit_set_spool(int fd)
 {
-    SCOPE_LOCK(&lock);
+    if (fd < 0) {
+        schedule_maintenance();
+        return;
+    }
     fd_clear(&spool_fd);
     spool_fd = fd;
     spool_size = SPOOL_HEADER_SIZE;
@@ -112,39 +124,30 @@ static bool write_first(const char *text)
     return true;
 }
 
-static bool record_denial(const char *text)
-{
-    if (ration_wait(&denial_ration) <= 0) {
-        ration_take(&denial_ration);
-        if (write_first(text))
-            return true;
-    }
-    unwritten_denials++;
-    return false;
-}
-
-static bool record_passing(const char *text)
-{
-    int64_t wait = ration_wait(&passing_ration);
-    ration_take(&passing_ration);
-    if (wait > 0) {
-        g_mutex_unlock(&lock);
-        deadline_poll(NULL, 0, deadline_in(wait));
-        g_mutex_lock(&lock);
-    }
-    return write_first(text);
-}
-
-bool audit_record(const AuditEvent *event)
+void audit_record(const AuditEvent *event)
 {
     g_autofree char *text = format_event(event);
-    g_mutex_lock(&lock);
-    bool is_passing = event->kind == AUDIT_ALLOW || event->kind == AUDIT_INJECT;
-    bool is_kept =
-        text && (count_repeat(text) || (is_passing ? record_passing(text) : record_denial(text)));
-    g_mutex_unlock(&lock);
-    chores_request();
-    return is_kept;
+    schedule_maintenance();
+    if (!text || count_repeat(text))
+        return;
+    bool has_turn = ration_wait(&denial_ration) <= 0;
+    if (has_turn)
+        ration_take(&denial_ration);
+    unwritten_denials += !has_turn || !write_first(text);
+}
+
+Progress audit_record_passing(const AuditEvent *event, Task *task)
+{
+    g_autofree char *text = format_event(event);
+    schedule_maintenance();
+    if (!text || count_repeat(text))
+        return progress_of(text);
+    if (ration_wait(&passing_ration) > 0) {
+        task_wake_by(task, deadline_in(RATION_RETRY));
+        return PROGRESS_WAITING;
+    }
+    ration_take(&passing_ration);
+    return progress_of(write_first(text));
 }
 
 static gboolean write_repeats(void *text, void *value, G_GNUC_UNUSED void *data)
@@ -159,7 +162,6 @@ static gboolean write_repeats(void *text, void *value, G_GNUC_UNUSED void *data)
 /* What cannot be written stays counted, for the next time. */
 void audit_settle(void)
 {
-    SCOPE_LOCK(&lock);
     if (repeats)
         g_tree_foreach(repeats, write_repeats, NULL);
     if (!is_broken)
@@ -175,17 +177,21 @@ void audit_settle(void)
 
 static bool needs_spool(void)
 {
-    SCOPE_LOCK(&lock);
     return is_broken || spool_size >= SPOOL_REPLACE_SIZE;
 }
 
-bool audit_do_chores(void)
+/* Settles, and replaces a spool that is full. */
+static void maintain_spool(G_GNUC_UNUSED void *unused)
 {
+    static Call *opening;
+    if (!opening && needs_spool())
+        opening = uplink_call(&maintenance, DIALER_OPEN_SPOOL, NULL);
     int fd = -1;
-    if (needs_spool())
-        json_decref(uplink_call(DIALER_OPEN_SPOOL, NULL, &fd, NULL));
+    if (opening && !call_is_pending(opening))
+        json_decref(call_finish(&opening, &fd, NULL));
     if (fd >= 0)
         audit_set_spool(fd);
     audit_settle();
-    return needs_spool();
+    if (needs_spool())
+        schedule_maintenance();
 }

@@ -5,9 +5,8 @@
  * denials are only counted. */
 #pragma once
 
+#include "gateway/net/loop.h"
 #include "model/network/address.h"
-
-#include <stdbool.h>
 
 typedef enum {
     AUDIT_ALLOW,
@@ -26,13 +25,13 @@ typedef struct {
     const char *detail, *method, *path, *credential_id;
 } AuditEvent;
 
-/* Takes `fd`, and closes the spool before it. */
+/* Takes `fd`, and closes the spool before it. With -1 it asks the dialer, if it needs a spool. */
 void audit_set_spool(int fd);
 /* False while records cannot be kept. */
 bool audit_is_working(void);
-/* If this returns false, the traffic must not pass. A denial or a failure never blocks. */
-bool audit_record(const AuditEvent *event);
+/* For a denial or a failure. */
+void audit_record(const AuditEvent *event);
+/* For an allow or an injection. Its traffic may pass only after PROGRESS_DONE. */
+Progress audit_record_passing(const AuditEvent *event, Task *task);
 /* Writes what has only been counted. */
 void audit_settle(void);
-/* Settles, and replaces a spool that is full. Returns true if it should be called again. */
-bool audit_do_chores(void);

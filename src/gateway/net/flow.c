@@ -1,38 +1,25 @@
 #include "gateway/net/flow.h"
 
-#include "base/cleanup.h"
-#include "gateway/net/chores.h"
 #include "gateway/net/names.h"
-#include "gateway/net/uplink.h"
 
 #include <linux/tcp.h>
+#include <malloc.h>
 #include <netinet/in.h>
+#include <string.h>
 #include <sys/socket.h>
 
-static GMutex lock;
 static NetworkRules current;
 static GQueue tcp_flows, udp_flows;
+static int upstream_count;
 static int64_t total_count, denied_count;
-static _Atomic uint64_t closed_bytes;
+static uint64_t closed_bytes;
 
-static const NetworkRules *current_rules(void)
+const NetworkRules *flows_rules(void)
 {
     if (!current.policy)
         current = (NetworkRules){network_site_from_json(NULL, NULL),
                                  network_policy_from_json(NULL, NULL, NULL)};
     return &current;
-}
-
-NetworkRules flows_get_rules(void)
-{
-    SCOPE_LOCK(&lock);
-    return network_rules_copy(current_rules());
-}
-
-static void reset_on_close(const Stream *stream)
-{
-    setsockopt(stream_fd(stream), SOL_SOCKET, SO_LINGER, &(struct linger){1, 0},
-               sizeof(struct linger));
 }
 
 static bool loses_credential(const Flow *flow)
@@ -47,11 +34,6 @@ static bool loses_credential(const Flow *flow)
     return false;
 }
 
-static Verdict policy_changed(void)
-{
-    return (Verdict){.rule = "platform", .reason = "policy_changed"};
-}
-
 /* Besides a denial, a flow ends if it could not have begun in the same way under the new rules. */
 static Verdict review(const Flow *flow)
 {
@@ -60,10 +42,23 @@ static Verdict review(const Flow *flow)
         return verdict;
     if (verdict.is_by_name != flow->verdict.is_by_name ||
         (verdict.is_intercepted && !flow->verdict.is_intercepted) || loses_credential(flow) ||
+        (verdict.needs_requests && !flow->verdict.needs_requests && !flow->reads_requests) ||
         (flow->is_opaque && !verdict_may_leave_unread(&current, &flow->route, &verdict)))
-        return policy_changed();
-    return flow->has_peer ? verdict_for_peer(&current, &flow->peer, flow->route.port, false)
-                          : verdict;
+        return (Verdict){.rule = "platform"};
+    for (const GList *link = flow->upstreams.head; link && verdict.is_allowed; link = link->next) {
+        const Upstream *upstream = link->data;
+        if (upstream->has_peer)
+            verdict = verdict_for_peer(&current, &upstream->peer, flow->route.port, false);
+    }
+    return verdict;
+}
+
+void flow_cut(Flow *flow, const char *rule)
+{
+    flow->is_cut = true;
+    task_wake(flow->task);
+    audit_record(&(AuditEvent){AUDIT_DENY, flow->guest ? "tcp" : "udp", rule, "policy_changed",
+                               flow->route.name, flow->route.address, flow->route.port});
 }
 
 static void cut_if_forbidden(void *data, G_GNUC_UNUSED void *unused)
@@ -72,29 +67,23 @@ static void cut_if_forbidden(void *data, G_GNUC_UNUSED void *unused)
     if (flow->is_cut || !flow->verdict.is_allowed)
         return;
     Verdict verdict = review(flow);
-    if (verdict.is_allowed)
-        return;
-    flow->is_cut = true;
-    if (flow->upstream) {
-        reset_on_close(flow->upstream);
-        stream_abort(flow->upstream);
-    }
-    if (flow->guest) {
-        reset_on_close(flow->guest);
-        stream_abort(flow->guest);
-    }
-    audit_record(&(AuditEvent){AUDIT_DENY, flow->guest ? "tcp" : "udp", verdict.rule,
-                               "policy_changed", flow->route.name, flow->route.address,
-                               flow->route.port});
+    if (!verdict.is_allowed)
+        flow_cut(flow, verdict.rule);
 }
 
 void flows_set_rules(const NetworkRules *rules)
 {
-    SCOPE_LOCK(&lock);
     network_rules_clear(&current);
     current = network_rules_copy(rules);
     g_queue_foreach(&tcp_flows, cut_if_forbidden, NULL);
     g_queue_foreach(&udp_flows, cut_if_forbidden, NULL);
+    flows_wake();
+}
+
+void flows_wake(void)
+{
+    for (const GList *link = tcp_flows.head; link; link = link->next)
+        task_wake(((Flow *)link->data)->task);
 }
 
 void flows_count_bytes(uint64_t count)
@@ -102,21 +91,21 @@ void flows_count_bytes(uint64_t count)
     closed_bytes += count;
 }
 
-static uint64_t bytes_of(const Flow *flow)
+static uint64_t bytes_of(const Upstream *upstream)
 {
     struct tcp_info info = {0};
-    if (flow->upstream && flow->guest)
-        getsockopt(stream_fd(flow->upstream), IPPROTO_TCP, TCP_INFO, &info,
+    if (upstream->transport && upstream->flow->guest)
+        getsockopt(stream_fd(upstream->transport->stream), IPPROTO_TCP, TCP_INFO, &info,
                    &(socklen_t){sizeof info});
     return info.tcpi_bytes_acked + info.tcpi_bytes_received;
 }
 
 json_t *flows_stats(void)
 {
-    SCOPE_LOCK(&lock);
     uint64_t bytes = closed_bytes;
-    for (const GList *link = tcp_flows.head; link; link = link->next)
-        bytes += bytes_of(link->data);
+    for (const GList *flow = tcp_flows.head; flow; flow = flow->next)
+        for (const GList *link = ((Flow *)flow->data)->upstreams.head; link; link = link->next)
+            bytes += bytes_of(link->data);
     return json_pack("{s:i, s:I, s:I, s:i, s:I}", "tcp_active_connections", (int)tcp_flows.length,
                      "tcp_total_connections", (json_int_t)total_count, "tcp_denied_connections",
                      (json_int_t)denied_count, "udp_active_mappings", (int)udp_flows.length,
@@ -128,58 +117,59 @@ static GQueue *queue_of(const Flow *flow)
     return flow->guest ? &tcp_flows : &udp_flows;
 }
 
-Flow *flow_open(Stream *guest, const Address *dialled, int port)
+Flow *flow_open(Task *task, int guest_fd, const Address *dialled, int port)
 {
-    g_autoptr(Flow) flow = g_new(Flow, 1);
-    *flow = (Flow){*dialled, guest, .protocol = guest ? "tcp" : "udp", .link = {flow},
-                   .route = {.port = port, .is_udp = !guest}};
-    g_mutex_lock(&lock);
-    total_count += guest != NULL;
+    bool is_tcp = guest_fd >= 0;
+    Flow *flow = g_new(Flow, 1);
+    *flow = (Flow){task,
+                   *dialled,
+                   is_tcp ? transport_new(guest_fd, task) : NULL,
+                   is_tcp ? "tcp" : "udp",
+                   .route = {.port = port, .is_udp = !is_tcp},
+                   .link = {flow}};
+    total_count += is_tcp;
     g_queue_push_tail_link(queue_of(flow), &flow->link);
-    bool has_room = queue_of(flow)->length <= (guest ? FLOWS_MAX_TCP : FLOWS_MAX_UDP);
-    g_mutex_unlock(&lock);
-    if (has_room)
-        return g_steal_pointer(&flow);
+    if (queue_of(flow)->length <= (is_tcp ? FLOWS_MAX_TCP : FLOWS_MAX_UDP))
+        return flow;
     flow_decide(flow, NULL);
-    flow_overrule(flow, "too_many_connections");
+    flow_overrule(flow, "platform", "too_many_connections");
     flow_record_denial(flow, NULL);
-    flow_reset(flow);
+    transport_reset_on_close(flow->guest);
+    flow_close(flow);
     return NULL;
+}
+
+static void trim_heap(G_GNUC_UNUSED void *unused)
+{
+    malloc_trim(0);
 }
 
 void flow_close(Flow *flow)
 {
+    static Task trimming = {trim_heap};
     if (!flow)
         return;
-    flow_disconnect(flow);
-    g_mutex_lock(&lock);
     g_queue_unlink(queue_of(flow), &flow->link);
     denied_count += flow->guest && flow->was_denied;
-    g_mutex_unlock(&lock);
-    stream_free(flow->guest);
+    if (flow->is_cut)
+        transport_reset_on_close(flow->guest);
+    transport_free(flow->guest);
     network_rules_clear(&flow->rules);
     g_free(flow);
-    chores_request();
+    task_wake_by(&trimming, deadline_in(SECONDS(1)));
 }
 
-void flow_reset(Flow *flow)
+bool flow_read_name(const char *text, size_t size, char **ret_name, GError **error)
 {
-    if (flow->guest)
-        reset_on_close(flow->guest);
-}
-
-static Stream *take_upstream(Flow *flow)
-{
-    closed_bytes += bytes_of(flow);
-    flow->has_peer = flow->is_recorded = flow->is_upstream_verified = false;
-    return g_steal_pointer(&flow->upstream);
-}
-
-void flow_disconnect(Flow *flow)
-{
-    g_mutex_lock(&lock);
-    g_autoptr(Stream) upstream = take_upstream(flow);
-    g_mutex_unlock(&lock);
+    g_autofree char *copy = g_strndup(text, size);
+    size_t word = 0;
+    while (g_ascii_isalnum(copy[word]) || copy[word] == '-' || copy[word] == '_')
+        word++;
+    *ret_name = NULL;
+    if (word == size || (strlen(copy) == size && address_parse(copy, &(Address){0})))
+        return true;
+    *ret_name = host_name_normalize(text, size, error);
+    return *ret_name;
 }
 
 static void set_route(Flow *flow, const char *name)
@@ -194,134 +184,178 @@ static void set_route(Flow *flow, const char *name)
     flow->route.address = implied ? NULL : &flow->dialled;
 }
 
-/* A verdict depends on the rules and the route alone, and a connection's requests repeat both. */
-static bool is_allowed_already(const Flow *flow, const char *name)
+static bool has_current_rules(const Flow *flow)
 {
-    return flow->verdict.is_allowed && !flow->is_cut && flow->rules.policy == current.policy &&
-           flow->rules.site == current.site && name && !flow->route.is_unnamed &&
-           g_str_equal(name, flow->name);
+    return flow->rules.policy == current.policy && flow->rules.site == current.site;
 }
 
 bool flow_decide(Flow *flow, const char *name)
 {
-    g_autoptr(Stream) dropped = NULL;
-    SCOPE_LOCK(&lock);
-    if (is_allowed_already(flow, name))
+    /* A verdict depends on the rules and the route alone, and most requests repeat both. */
+    if (flow->verdict.is_allowed && has_current_rules(flow) && name && !flow->route.is_unnamed &&
+        g_str_equal(name, flow->name))
         return true;
     char last_name[sizeof flow->name];
     g_strlcpy(last_name, flow->name, sizeof last_name);
     bool was_by_name = flow->verdict.is_by_name;
     set_route(flow, name);
     network_rules_clear(&flow->rules);
-    flow->rules = network_rules_copy(current_rules());
-    flow->verdict = flow->is_cut ? policy_changed() : verdict_for_route(&current, &flow->route);
+    flow->rules = network_rules_copy(flows_rules());
+    flow->verdict = verdict_for_route(&current, &flow->route);
 
     bool is_same_name = g_str_equal(last_name, flow->name);
-    flow->is_recorded &= is_same_name;
-    if (!flow->verdict.is_allowed || flow->verdict.is_by_name != was_by_name ||
-        (was_by_name && !is_same_name))
-        dropped = take_upstream(flow);
+    for (GList *link = flow->upstreams.head; link; link = link->next) {
+        Upstream *upstream = link->data;
+        upstream->is_recorded &= is_same_name;
+        upstream->is_stale |= !flow->verdict.is_allowed ||
+                              flow->verdict.is_by_name != was_by_name ||
+                              (was_by_name && !is_same_name);
+    }
     return flow->verdict.is_allowed;
 }
 
-static void set_denial(Flow *flow, const char *rule, const char *reason)
+bool flow_refresh(Flow *flow)
 {
-    SCOPE_LOCK(&lock);
+    if (has_current_rules(flow))
+        return false;
+    g_autofree char *name = flow->route.is_unnamed ? NULL : g_strdup(flow->name);
+    flow_decide(flow, name);
+    return true;
+}
+
+void flow_overrule(Flow *flow, const char *rule, const char *reason)
+{
     flow->verdict.is_allowed = false;
-    flow->verdict.reason = reason;
+    flow->verdict.reason = g_intern_string(reason);
     g_strlcpy(flow->verdict.rule, rule, sizeof flow->verdict.rule);
 }
 
-void flow_overrule(Flow *flow, const char *reason)
+bool flow_adopt_denial(Flow *flow, const GError *error)
 {
-    set_denial(flow, "platform", reason);
-    flow_disconnect(flow);
+    if (error_is(error, ERROR_FORBIDDEN))
+        flow_overrule(flow, error_detail(error, "rule"), error_detail(error, "reason"));
+    return error_is(error, ERROR_FORBIDDEN);
 }
 
 void flow_mark_opaque(Flow *flow)
 {
-    SCOPE_LOCK(&lock);
     flow->is_opaque = true;
     cut_if_forbidden(flow, NULL);
 }
 
-static bool adopt_upstream(Flow *flow, int fd, const char *peer, GError **error)
+const char *flow_host(const Flow *flow, char buffer[ADDRESS_TEXT_SIZE])
 {
-    SCOPE_LOCK(&lock);
-    flow->upstream = stream_new(fd);
-    flow->has_peer = peer && address_parse(peer, &flow->peer);
-    cut_if_forbidden(flow, NULL);
-    return !flow->is_cut || fail(error, ERROR_CLOSED, "the network policy has changed");
+    return flow->route.name ? flow->route.name : address_format(&flow->dialled, buffer);
 }
 
-static bool dial(Flow *flow, GError **error)
-{
-    const EgressRoute *route = &flow->route;
-    char text[ADDRESS_TEXT_SIZE];
-    json_t *params = json_pack("{s:s*, s:s*, s:i, s:b, s:b, s:b}", "name", route->name, "address",
-                               route->address ? address_format(route->address, text) : NULL, "port",
-                               route->port, "is_udp", route->is_udp, "is_unnamed",
-                               route->is_unnamed, "is_by_name", flow->verdict.is_by_name);
-    g_autoptr(GError) cause = NULL;
-    int fd = -1;
-    auto_json json_t *result = uplink_call(DIALER_DIAL, params, &fd, &cause);
-    if (result && fd >= 0)
-        return adopt_upstream(flow, fd, json_get_string(result, "address"), error);
-    if (result)
-        error_set(&cause, ERROR_UNAVAILABLE, "the gateway is out of descriptors");
-    if (error_is(cause, ERROR_FORBIDDEN))
-        set_denial(flow, error_detail(cause, "rule"),
-                   g_intern_string(error_detail(cause, "reason")));
-    else
-        flow_record_failure(flow, "connect_failed", cause);
-    g_propagate_error(error, g_steal_pointer(&cause));
-    return false;
-}
-
-static bool deny_unrecorded(Flow *flow, GError **error)
-{
-    flow_overrule(flow, "audit_unavailable");
-    return fail(error, ERROR_FORBIDDEN, "its audit record cannot be kept");
-}
-
-bool flow_connect(Flow *flow, GError **error)
-{
-    if (!audit_is_working())
-        return deny_unrecorded(flow, error);
-    if (!flow->upstream && !dial(flow, error)) {
-        flow_disconnect(flow);
-        return false;
-    }
-    if (!flow->is_recorded) {
-        AuditEvent event = flow_event(flow, AUDIT_ALLOW);
-        flow->is_recorded = audit_record(&event);
-    }
-    return flow->is_recorded || deny_unrecorded(flow, error);
-}
-
-AuditEvent flow_event(const Flow *flow, AuditKind kind)
+AuditEvent flow_event(const Flow *flow, const Upstream *upstream, AuditKind kind)
 {
     return (AuditEvent){kind,
                         flow->protocol,
                         flow->verdict.rule,
                         flow->verdict.reason,
                         flow->route.name,
-                        flow->has_peer ? &flow->peer : flow->route.address,
+                        upstream && upstream->has_peer ? &upstream->peer : flow->route.address,
                         flow->route.port};
 }
 
 void flow_record_denial(Flow *flow, const char *detail)
 {
-    AuditEvent event = flow_event(flow, AUDIT_DENY);
+    AuditEvent event = flow_event(flow, NULL, AUDIT_DENY);
     event.detail = detail;
     flow->was_denied = true;
     audit_record(&event);
 }
 
-void flow_record_failure(const Flow *flow, const char *reason, const GError *error)
+void flow_record_failure(const Flow *flow, const Upstream *upstream, const char *reason,
+                         const char *detail)
 {
-    AuditEvent event = flow_event(flow, AUDIT_FAIL);
+    AuditEvent event = flow_event(flow, upstream, AUDIT_FAIL);
     event.reason = reason;
-    event.detail = error->message;
+    event.detail = detail;
     audit_record(&event);
+}
+
+Upstream *upstream_new(Flow *flow)
+{
+    Upstream *upstream = g_new(Upstream, 1);
+    *upstream = (Upstream){flow, .link = {upstream}};
+    g_queue_push_tail_link(&flow->upstreams, &upstream->link);
+    upstream_count++;
+    return upstream;
+}
+
+void upstream_free(Upstream *upstream)
+{
+    if (!upstream)
+        return;
+    closed_bytes += bytes_of(upstream);
+    upstream_count--;
+    g_queue_unlink(&upstream->flow->upstreams, &upstream->link);
+    if (upstream->flow->is_cut)
+        transport_reset_on_close(upstream->transport);
+    transport_free(upstream->transport);
+    call_free(upstream->dial);
+    g_free(upstream);
+}
+
+static Progress deny(const char *reason, const char *message, GError **error)
+{
+    error_set(error, ERROR_FORBIDDEN, "%s", message);
+    error_add_detail(error, "rule", "platform");
+    error_add_detail(error, "reason", reason);
+    return PROGRESS_FAILED;
+}
+
+static Call *start_dial(const Flow *flow)
+{
+    const EgressRoute *route = &flow->route;
+    char text[ADDRESS_TEXT_SIZE];
+    return uplink_call(flow->task, DIALER_DIAL,
+                       json_pack("{s:s*, s:s*, s:i, s:b, s:b, s:b}", "name", route->name, "address",
+                                 route->address ? address_format(route->address, text) : NULL,
+                                 "port", route->port, "is_udp", route->is_udp, "is_unnamed",
+                                 route->is_unnamed, "is_by_name", flow->verdict.is_by_name));
+}
+
+static Progress dial(Upstream *upstream, GError **error)
+{
+    Flow *flow = upstream->flow;
+    if (!upstream->dial && upstream_count > FLOWS_MAX_UPSTREAMS)
+        return deny("too_many_connections", "too many connections to servers are open", error);
+    if (!upstream->dial)
+        upstream->dial = start_dial(flow);
+    if (call_is_pending(upstream->dial))
+        return PROGRESS_WAITING;
+    g_autoptr(GError) cause = NULL;
+    int fd = -1;
+    auto_json json_t *result = call_finish(&upstream->dial, &fd, &cause);
+    if (result && fd >= 0) {
+        const char *peer = json_get_string(result, "address");
+        upstream->transport = transport_new(fd, flow->task);
+        upstream->has_peer = peer && address_parse(peer, &upstream->peer);
+        /* The dialer may have checked the address under earlier rules. */
+        cut_if_forbidden(flow, NULL);
+        return flow->is_cut ? PROGRESS_WAITING : PROGRESS_DONE;
+    }
+    if (result)
+        error_set(&cause, ERROR_UNAVAILABLE, "the gateway is out of descriptors");
+    if (!error_is(cause, ERROR_FORBIDDEN))
+        flow_record_failure(flow, NULL, "connect_failed", cause->message);
+    g_propagate_error(error, g_steal_pointer(&cause));
+    return PROGRESS_FAILED;
+}
+
+Progress upstream_connect(Upstream *upstream, GError **error)
+{
+    static const char unrecorded[] = "its audit record cannot be kept";
+    if (!audit_is_working())
+        return deny("audit_unavailable", unrecorded, error);
+    Progress progress = upstream->transport ? PROGRESS_DONE : dial(upstream, error);
+    if (progress != PROGRESS_DONE || upstream->is_recorded)
+        return progress;
+    AuditEvent event = flow_event(upstream->flow, upstream, AUDIT_ALLOW);
+    progress = audit_record_passing(&event, upstream->flow->task);
+    upstream->is_recorded = progress == PROGRESS_DONE;
+    return progress == PROGRESS_FAILED ? deny("audit_unavailable", unrecorded, error) : progress;
 }

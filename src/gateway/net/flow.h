@@ -1,24 +1,27 @@
 /* The rules in force, and every TCP connection and UDP mapping of the guest.
  *
- * A flow is decided, and gets its upstream socket, under the lock that a change of rules takes.
- * So it is either decided by the new rules, or is there to be cut when they arrive. */
+ * A change of rules marks the flows that it forbids as cut, and wakes every flow's task. A task
+ * looks at `is_cut` first in each run, so no byte moves under rules that are gone. */
 #pragma once
 
-#include "base/stream.h"
 #include "gateway/net/audit.h"
+#include "gateway/net/transport.h"
+#include "gateway/net/uplink.h"
 #include "model/network/host_name.h"
 #include "model/network/verdict.h"
 
 #define FLOWS_MAX_TCP 512
 #define FLOWS_MAX_UDP 128
+#define FLOWS_MAX_UPSTREAMS 1024
 
-/* Only its own thread, or that thread's fiber, uses a flow. */
 typedef struct {
+    Task *task;
     Address dialled;
-    Stream *guest;             /* NULL for UDP */
-    Stream *upstream;          /* may be NULL */
-    const char *protocol;      /* for records */
-    bool is_upstream_verified; /* by a TLS handshake; cleared when the upstream goes */
+    Transport *guest;     /* NULL for UDP */
+    const char *protocol; /* for records */
+    bool is_cut;          /* its task must close it */
+    bool was_denied;
+    bool reads_requests; /* each request in it is decided by itself */
     /* The last decision; changed only by the functions here. */
     EgressRoute route;
     Verdict verdict;
@@ -26,40 +29,67 @@ typedef struct {
 
     /* The rest belongs to flow.c. */
     char name[HOST_NAME_MAX_LENGTH + 1];
-    Address peer;
-    bool has_peer, is_opaque, is_cut, was_denied, is_recorded;
+    GQueue upstreams;
+    bool is_opaque;
     GList link;
 } Flow;
 
-/* Until the first call, the rules deny everything. Cuts the flows that the new ones forbid. */
+/* A socket to where its flow leads. */
+typedef struct {
+    Flow *flow;
+    Transport *transport; /* NULL until it is connected */
+    bool is_stale;        /* the flow has been decided anew, and no longer leads there */
+
+    /* The rest belongs to flow.c. */
+    Call *dial;
+    Address peer;
+    bool has_peer, is_recorded;
+    GList link;
+} Upstream;
+
+/* Until the first call, the rules deny everything. */
 void flows_set_rules(const NetworkRules *rules);
-NetworkRules flows_get_rules(void);
+const NetworkRules *flows_rules(void);
+/* Wakes the task of every flow. */
+void flows_wake(void);
 /* The counters of sandbox.network_stats. */
 json_t *flows_stats(void);
 void flows_count_bytes(uint64_t count);
 
-/* Takes `guest`, which is NULL for UDP. Past the cap it records a denial and returns NULL. */
-Flow *flow_open(Stream *guest, const Address *dialled, int port);
+/* Takes `guest_fd`, which is -1 for UDP. Past the cap it records a denial and returns NULL. */
+Flow *flow_open(Task *task, int guest_fd, const Address *dialled, int port);
+/* Its upstreams must have been freed. */
 void flow_close(Flow *flow);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(Flow, flow_close)
-/* Makes the close a reset, so that the guest cannot take it for a clean end. */
-void flow_reset(Flow *flow);
 
-/* Sets route, verdict and rules for the name that the guest gave, which may be NULL. Drops an
- * upstream that leads elsewhere. Returns verdict.is_allowed. */
+/* Normalises an SNI, or a Host without its port. An address or a single label is no fault, but
+ * matches no domain rule: then *ret_name is NULL. */
+bool flow_read_name(const char *text, size_t size, char **ret_name, GError **error);
+/* Sets route, verdict and rules for the name that the guest gave, which may be NULL. Returns
+ * verdict.is_allowed. */
 bool flow_decide(Flow *flow, const char *name);
-/* Makes the verdict a denial for a reason that no policy can lift. */
-void flow_overrule(Flow *flow, const char *reason);
+/* Decides it again, for the same name, if the rules have changed. Returns true if they have. */
+bool flow_refresh(Flow *flow);
+/* Records that a change of rules forbids it, and has its task close it. */
+void flow_cut(Flow *flow, const char *rule);
+/* Makes the verdict a denial. */
+void flow_overrule(Flow *flow, const char *rule, const char *reason);
 /* Says that the requests in the flow go unread, so that any name may be among them. */
 void flow_mark_opaque(Flow *flow);
+/* Its name, or else its address. */
+const char *flow_host(const Flow *flow, char buffer[ADDRESS_TEXT_SIZE]);
 
-/* Gets an upstream for an allowed flow, unless it has one, and records the allow. A failure is
- * recorded too. If the dialer denies it, that becomes the verdict, for the caller to record. */
-bool flow_connect(Flow *flow, GError **error);
-void flow_disconnect(Flow *flow);
-
-/* An event with the flow's protocol, destination and verdict. */
-AuditEvent flow_event(const Flow *flow, AuditKind kind);
+/* An event with the flow's protocol, destination and verdict. `upstream` may be NULL. */
+AuditEvent flow_event(const Flow *flow, const Upstream *upstream, AuditKind kind);
 /* `detail` may be NULL. */
 void flow_record_denial(Flow *flow, const char *detail);
-void flow_record_failure(const Flow *flow, const char *reason, const GError *error);
+void flow_record_failure(const Flow *flow, const Upstream *upstream, const char *reason,
+                         const char *detail);
+
+Upstream *upstream_new(Flow *flow);
+void upstream_free(Upstream *upstream);
+/* Connects it, unless it is, and records the allow. The flow must be allowed. A denial is
+ * ERROR_FORBIDDEN with the details `rule` and `reason`, for the caller to record. Any other failure
+ * has been recorded. */
+Progress upstream_connect(Upstream *upstream, GError **error);
+/* Makes such a denial the flow's verdict. Returns false for any other failure. */
+bool flow_adopt_denial(Flow *flow, const GError *error);

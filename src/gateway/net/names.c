@@ -11,7 +11,6 @@
 #define RANGE_BASE 0xc6120000U /* 198.18.0.0/15 */
 #define RANGE_SIZE 0x20000U
 
-static GMutex lock;
 static int table_fd = -1;
 static int64_t table_size;
 static GPtrArray *names; /* NULL for a line that is damaged */
@@ -45,7 +44,6 @@ static bool parse_table(const char *text, size_t size, GError **error)
 bool names_load(int fd, GError **error)
 {
     auto_fd int owned = fd;
-    SCOPE_LOCK(&lock);
     if (table_fd >= 0)
         return true;
     struct stat status;
@@ -77,7 +75,6 @@ static bool append_name(const char *name, GError **error)
 
 bool names_assign(const char *name, Address *ret_address, GError **error)
 {
-    SCOPE_LOCK(&lock);
     if (!names)
         return fail(error, ERROR_UNAVAILABLE, "the gateway has no table of names yet");
     if (!g_tree_lookup(places, name) && !append_name(name, error))
@@ -94,6 +91,5 @@ bool names_is_synthetic(const Address *address)
 const char *names_find(const Address *address)
 {
     uint32_t index = address_to_ipv4(address) - RANGE_BASE - 1;
-    SCOPE_LOCK(&lock);
     return names && index < names->len ? names->pdata[index] : NULL;
 }

@@ -38,25 +38,30 @@ static bool guard_body(const char *bytes, size_t size, GString *out, void *data,
 {
     EchoGuard *guard = data;
     if (guard->is_tunnel)
-        return mask_feed_frames(guard->mask, bytes, size, out, error);
+        return mask_feed_frames(guard->stream, bytes, size, out, error);
     if (!guard->range.is_cutting) {
-        mask_feed(guard->mask, bytes, size, out);
+        mask_feed(guard->stream, bytes, size, out);
         return true;
     }
     g_autoptr(GString) masked = g_string_new(NULL);
-    mask_feed(guard->mask, bytes, size, masked);
+    mask_feed(guard->stream, bytes, size, masked);
     if (!range_cut(&guard->range, masked, size == 0, error))
         return false;
     g_string_append_len(out, masked->str, (gssize)masked->len);
     return true;
 }
 
-void echo_guard(EchoGuard *guard, Mask *mask, HttpHead *request, HttpProxy *proxy)
+void echo_guard(EchoGuard *guard, const Mask *mask, HttpHead *request, HttpProxy *proxy)
 {
     http_header_set(request, "Accept-Encoding", "identity");
     http_header_remove(request, "Sec-WebSocket-Extensions");
-    *guard = (EchoGuard){mask, range_widen(request, mask_longest(mask))};
+    *guard = (EchoGuard){mask, mask_stream_new(mask), range_widen(request, mask_longest(mask))};
     proxy->on_response = guard_head;
     proxy->filter = guard_body;
     proxy->data = guard;
+}
+
+void echo_guard_clear(EchoGuard *guard)
+{
+    mask_stream_free(guard->stream);
 }

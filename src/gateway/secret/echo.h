@@ -5,13 +5,16 @@
 #include "gateway/secret/range.h"
 #include "http/proxy.h"
 
-/* For one exchange. Needs no cleanup. */
+/* For one exchange. Starts as zeros. */
 typedef struct {
-    Mask *mask;
+    const Mask *mask;
+    MaskStream *stream;
     RangeCut range;
     bool is_tunnel;
 } EchoGuard;
 
 /* Makes `request` ask for a response that can be searched, and has `proxy` mask that response or
  * refuse it. `guard` must last as long as `proxy` is used. */
-void echo_guard(EchoGuard *guard, Mask *mask, HttpHead *request, HttpProxy *proxy);
+void echo_guard(EchoGuard *guard, const Mask *mask, HttpHead *request, HttpProxy *proxy);
+void echo_guard_clear(EchoGuard *guard);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(EchoGuard, echo_guard_clear)

@@ -1,10 +1,8 @@
 #include "gateway/secret/inject.h"
 
-#include "gateway/secret/lease.h"
-
 #include <string.h>
 
-#define MAX_HEADER_VALUE_SIZE 32768
+#define MAX_VALUE_SIZE 32768
 
 /* With these, a server may act on another method, path or host than the rule was matched to. */
 static const char *const steering_headers[] = {
@@ -12,74 +10,75 @@ static const char *const steering_headers[] = {
     "X-Rewrite-URL",          "Forwarded",     "X-Forwarded-Host",
 };
 
+/* What gets a record. A credential in several headers is still one use of it, for its rate limit.
+ */
 typedef struct {
-    const Flow *flow;
-    HttpHead *request;
-    Mask *mask;
-    GPtrArray *set_headers; /* their names; the first rule to set a header wins */
-    /* A credential in several headers is still one use of it, for its rate limit. */
-    GPtrArray *used_parts, *leases;
-    GPtrArray *used_rules; /* for each lease; and with a NULL lease, a rule with only text */
-} Injection;
+    const CredentialRule *rule;
+    const ValuePart *credential; /* NULL for a rule that adds only text */
+    Lease *lease;
+} Use;
 
-static void injection_clear(Injection *injection)
-{
-    g_ptr_array_unref(injection->set_headers);
-    g_ptr_array_unref(injection->used_parts);
-    g_ptr_array_unref(injection->leases);
-    g_ptr_array_unref(injection->used_rules);
-}
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Injection, injection_clear)
+typedef struct {
+    const CredentialRule *rule;
+    const HeaderBinding *binding;
+} Choice;
 
-static bool record(const Injection *injection, const CredentialRule *rule, AuditEvent *event)
+static void use_clear(void *use)
 {
-    const HttpHead *request = injection->request;
-    g_autofree char *rule_text = g_strconcat("credential:", rule->id, NULL);
-    g_autofree char *path = g_strndup(request->target, strcspn(request->target, "?"));
-    event->rule = rule_text;
-    event->method = request->method;
-    event->path = path;
-    return audit_record(event);
+    lease_unref(((Use *)use)->lease);
 }
 
-static void record_refusal(const Injection *injection, const CredentialRule *rule,
-                           const GError *cause)
+void injection_clear(Injection *injection)
 {
-    AuditEvent event = flow_event(injection->flow, AUDIT_DENY);
-    event.detail = cause->message;
-    if (error_is(cause, ERROR_RATE_LIMITED))
-        event.reason = "rate_limited";
-    else if (error_is(cause, ERROR_NOT_FOUND) || error_is(cause, ERROR_FORBIDDEN))
-        event.reason = "credential_missing";
-    else
-        event.reason = "credential_unavailable";
-    record(injection, rule, &event);
+    call_free(injection->query.call);
+    g_clear_pointer(&injection->uses, g_array_unref);
 }
 
-static void note_use(Injection *injection, const CredentialRule *rule, const ValuePart *part,
-                     Lease *lease)
+/* The first rule to set a header wins. */
+static GArray *choose_bindings(const Injection *injection)
 {
-    g_ptr_array_add(injection->used_rules, (void *)rule);
-    g_ptr_array_add(injection->used_parts, (void *)part);
-    g_ptr_array_add(injection->leases, lease);
-}
-
-static const char *value_of(Injection *injection, const CredentialRule *rule, const ValuePart *part,
-                            GError **error)
-{
-    if (part->kind == VALUE_PART_TEXT)
-        return part->text;
-    for (size_t i = 0; i < injection->leases->len; i++) {
-        const ValuePart *used = injection->used_parts->pdata[i];
-        if (used && used->kind == part->kind && g_str_equal(used->text, part->text))
-            return ((const Lease *)injection->leases->pdata[i])->value;
+    GArray *choices = g_array_new(FALSE, FALSE, sizeof(Choice));
+    const GPtrArray *rules = injection->policy->credential_rules;
+    for (size_t i = 0; i < rules->len; i++) {
+        const CredentialRule *rule = rules->pdata[i];
+        for (size_t j = 0; (injection->rules >> i & 1) && j < rule->binding_count; j++) {
+            Choice choice = {rule, &rule->bindings[j]};
+            bool is_taken = false;
+            for (size_t k = 0; k < choices->len; k++)
+                is_taken |= g_str_equal(g_array_index(choices, Choice, k).binding->header_name,
+                                        choice.binding->header_name);
+            if (!is_taken)
+                g_array_append_val(choices, choice);
+        }
     }
-    Lease *lease = lease_get(part, rule->host, error);
-    if (!lease)
-        return NULL;
-    note_use(injection, rule, part, lease);
-    mask_add(injection->mask, lease->value);
-    return lease->value;
+    return choices;
+}
+
+static const Lease *find_lease(const Injection *injection, const ValuePart *credential)
+{
+    for (size_t i = 0; i < injection->uses->len; i++) {
+        const Use *use = &g_array_index(injection->uses, Use, i);
+        if (use->credential && use->credential->kind == credential->kind &&
+            g_str_equal(use->credential->text, credential->text))
+            return use->lease;
+    }
+    return NULL;
+}
+
+static Progress fetch_leases(Injection *injection, const Choice *choice, Task *task, GError **error)
+{
+    for (size_t i = 0; i < choice->binding->part_count; i++) {
+        Use use = {choice->rule, &choice->binding->parts[i]};
+        if (use.credential->kind == VALUE_PART_TEXT || find_lease(injection, use.credential))
+            continue;
+        Progress progress = lease_get(&injection->query, task, use.credential, choice->rule->host,
+                                      &use.lease, error);
+        if (progress != PROGRESS_DONE)
+            return progress;
+        g_array_append_val(injection->uses, use);
+        mask_add(injection->mask, use.lease->value);
+    }
+    return PROGRESS_DONE;
 }
 
 static void format_value(GString *value, const HeaderBinding *binding, Mask *mask)
@@ -96,77 +95,101 @@ static void format_value(GString *value, const HeaderBinding *binding, Mask *mas
     mask_add(mask, encoded);
 }
 
-static bool set_header(Injection *injection, const CredentialRule *rule,
-                       const HeaderBinding *binding, GError **error)
+static bool apply_binding(Injection *injection, const Choice *choice, GError **error)
 {
-    if (g_ptr_array_find_with_equal_func(injection->set_headers, binding->header_name, g_str_equal,
-                                         NULL))
-        return true;
+    const HeaderBinding *binding = choice->binding;
     g_autoptr(GString) value = g_string_new(NULL);
     for (size_t i = 0; i < binding->part_count; i++) {
-        const char *text = value_of(injection, rule, &binding->parts[i], error);
-        if (!text)
-            return false;
-        g_string_append(value, text);
+        const ValuePart *part = &binding->parts[i];
+        g_string_append(value, part->kind == VALUE_PART_TEXT ? part->text
+                                                             : find_lease(injection, part)->value);
     }
-    if (value->len > MAX_HEADER_VALUE_SIZE)
+    if (value->len > MAX_VALUE_SIZE)
         return fail(error, ERROR_FORBIDDEN, "the header `%s` would be over %d bytes",
-                    binding->header_name, MAX_HEADER_VALUE_SIZE);
+                    binding->header_name, MAX_VALUE_SIZE);
     format_value(value, binding, injection->mask);
-    http_header_set(injection->request, binding->header_name, value->str);
-    g_ptr_array_add(injection->set_headers, (void *)binding->header_name);
+    http_header_set(injection->request->head, binding->header_name, value->str);
+    bool has_use = false;
+    for (size_t i = 0; i < injection->uses->len; i++)
+        has_use |= g_array_index(injection->uses, Use, i).rule == choice->rule;
+    if (!has_use)
+        g_array_append_val(injection->uses, (Use){choice->rule});
     return true;
 }
 
-static bool apply_rule(Injection *injection, const CredentialRule *rule, GError **error)
+static Progress record(const Injection *injection, const CredentialRule *rule, AuditEvent *event,
+                       Task *task)
 {
-    size_t uses_before = injection->leases->len;
-    size_t headers_before = injection->set_headers->len;
-    for (size_t i = 0; headers_before == 0 && i < G_N_ELEMENTS(steering_headers); i++)
-        http_header_remove(injection->request, steering_headers[i]);
-    g_autoptr(GError) cause = NULL;
-    for (size_t i = 0; i < rule->binding_count; i++)
-        if (!set_header(injection, rule, &rule->bindings[i], &cause)) {
-            record_refusal(injection, rule, cause);
-            g_propagate_error(error, g_steal_pointer(&cause));
-            return fail_prefix(error, "rule credential:%s", rule->id);
-        }
-    if (injection->leases->len == uses_before && injection->set_headers->len > headers_before)
-        note_use(injection, rule, NULL, NULL);
-    return true;
+    const HttpHead *request = injection->request->head;
+    g_autofree char *rule_text = g_strconcat("credential:", rule->id, NULL);
+    g_autofree char *path = g_strndup(request->target, strcspn(request->target, "?"));
+    event->rule = rule_text;
+    event->method = request->method;
+    event->path = path;
+    if (event->kind == AUDIT_INJECT)
+        return audit_record_passing(event, task);
+    audit_record(event);
+    return PROGRESS_FAILED;
 }
 
-static bool record_uses(const Injection *injection, GError **error)
+static Progress refuse(const Injection *injection, const CredentialRule *rule,
+                       const Upstream *upstream, GError **error)
 {
-    for (size_t i = 0; i < injection->leases->len; i++) {
-        const Lease *lease = injection->leases->pdata[i];
-        AuditEvent event = flow_event(injection->flow, AUDIT_INJECT);
-        event.credential_id = lease ? lease->credential_id : NULL;
-        if (!record(injection, injection->used_rules->pdata[i], &event))
-            return fail(error, ERROR_UNAVAILABLE, "its audit record cannot be kept");
+    AuditEvent event = flow_event(upstream->flow, upstream, AUDIT_DENY);
+    event.detail = (*error)->message;
+    if (error_is(*error, ERROR_RATE_LIMITED))
+        event.reason = "rate_limited";
+    else if (error_is(*error, ERROR_NOT_FOUND) || error_is(*error, ERROR_FORBIDDEN))
+        event.reason = "credential_missing";
+    else
+        event.reason = "credential_unavailable";
+    record(injection, rule, &event, NULL);
+    return progress_of(fail_prefix(error, "rule credential:%s", rule->id));
+}
+
+/* The request is changed only once every secret is at hand. */
+static Progress apply_rules(Injection *injection, const Upstream *upstream, GError **error)
+{
+    g_autoptr(GArray) choices = choose_bindings(injection);
+    for (size_t i = 0; i < choices->len; i++) {
+        const Choice *choice = &g_array_index(choices, Choice, i);
+        Progress progress = fetch_leases(injection, choice, upstream->flow->task, error);
+        if (progress != PROGRESS_DONE)
+            return progress == PROGRESS_FAILED ? refuse(injection, choice->rule, upstream, error)
+                                               : progress;
     }
-    return true;
+    for (size_t i = 0; i < G_N_ELEMENTS(steering_headers); i++)
+        http_header_remove(injection->request->head, steering_headers[i]);
+    for (size_t i = 0; i < choices->len; i++) {
+        const Choice *choice = &g_array_index(choices, Choice, i);
+        if (!apply_binding(injection, choice, error))
+            return refuse(injection, choice->rule, upstream, error);
+    }
+    injection->is_applied = true;
+    return PROGRESS_DONE;
 }
 
-bool inject_credentials(const Flow *flow, HttpHead *request, Mask *mask, GError **error)
+Progress inject_credentials(Injection *injection, const Upstream *upstream, GError **error)
 {
-    const NetworkPolicy *policy = flow->rules.policy;
-    if (!flow->is_upstream_verified || !flow->verdict.is_by_name ||
-        !network_policy_find_credential_rule(policy, flow->route.name, flow->route.port))
-        return true;
-    g_auto(Injection) injection = {flow,
-                                   request,
-                                   mask,
-                                   g_ptr_array_new(),
-                                   g_ptr_array_new(),
-                                   g_ptr_array_new_with_free_func((GDestroyNotify)lease_unref),
-                                   g_ptr_array_new()};
-    for (size_t i = 0; i < policy->credential_rules->len; i++) {
-        const CredentialRule *rule = policy->credential_rules->pdata[i];
-        if (rule->port == flow->route.port && g_str_equal(rule->host, flow->route.name) &&
-            credential_rule_applies(rule, request->method, request->target) &&
-            !apply_rule(&injection, rule, error))
-            return false;
+    if (injection->rules == 0)
+        return PROGRESS_DONE;
+    if (!injection->uses) {
+        injection->uses = g_array_new(FALSE, FALSE, sizeof(Use));
+        g_array_set_clear_func(injection->uses, use_clear);
     }
-    return record_uses(&injection, error);
+    Progress progress =
+        injection->is_applied ? PROGRESS_DONE : apply_rules(injection, upstream, error);
+    while (progress == PROGRESS_DONE && injection->recorded_count < injection->uses->len) {
+        const Use *use = &g_array_index(injection->uses, Use, injection->recorded_count);
+        AuditEvent event = flow_event(upstream->flow, upstream, AUDIT_INJECT);
+        event.credential_id = use->lease ? use->lease->credential_id : NULL;
+        progress = record(injection, use->rule, &event, upstream->flow->task);
+        injection->recorded_count += progress == PROGRESS_DONE;
+        if (progress == PROGRESS_FAILED)
+            error_set(error, ERROR_UNAVAILABLE, "its audit record cannot be kept");
+    }
+    /* A long exchange must not keep a secret past its lease, but in the mask. */
+    if (progress == PROGRESS_DONE)
+        g_array_set_size(injection->uses, 0);
+    return progress;
 }

@@ -2,10 +2,26 @@
 #pragma once
 
 #include "gateway/net/flow.h"
+#include "gateway/secret/lease.h"
 #include "gateway/secret/mask.h"
-#include "http/head.h"
+#include "http/message.h"
 
-/* Sets the headers that the flow's rules give this request, records that, and adds the secrets to
- * `mask`. Call it only once the upstream is verified. A failure is recorded, and has the code of
+/* Set the first four, which it borrows. */
+typedef struct {
+    const NetworkPolicy *policy;
+    uint64_t rules; /* as in a RequestVerdict */
+    HttpMessage *request;
+    Mask *mask;
+
+    LeaseQuery query;
+    GArray *uses;
+    bool is_applied;
+    size_t recorded_count;
+} Injection;
+
+void injection_clear(Injection *injection);
+
+/* Sets the headers that the rules give the request, records that, and adds the secrets to the
+ * mask. `upstream` must have been verified. A failure is recorded, and has the code of
  * secret.lease; the request must then not be sent. */
-bool inject_credentials(const Flow *flow, HttpHead *request, Mask *mask, GError **error);
+Progress inject_credentials(Injection *injection, const Upstream *upstream, GError **error);

@@ -1,7 +1,7 @@
 /* The secrets that the gateway holds, each for a few seconds. */
 #pragma once
 
-#include "base/clock.h"
+#include "gateway/net/uplink.h"
 #include "model/network/credential_rule.h"
 
 /* Counted; wiped with its last reference. */
@@ -11,10 +11,15 @@ typedef struct {
     Deadline expiry;
 } Lease;
 
-/* Fails as secret.lease does. */
-Lease *lease_get(const ValuePart *credential, const char *host, GError **error);
-void lease_unref(Lease *lease);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(Lease, lease_unref)
+/* What a request has asked the dialer. Release it with call_free. */
+typedef struct {
+    Call *call;
+    int64_t asked_at;
+} LeaseQuery;
 
-/* Drops those that end by then. Returns true if any are left. */
-bool leases_expire(Deadline time);
+/* Fails as secret.lease does. */
+Progress lease_get(LeaseQuery *query, Task *task, const ValuePart *credential, const char *host,
+                   Lease **ret_lease, GError **error);
+void lease_unref(Lease *lease);
+
+void leases_drop_all(void);

@@ -16,6 +16,10 @@ struct Mask {
     GPtrArray *patterns;
     size_t longest;
     bool is_token_like; /* every pattern is */
+};
+
+struct MaskStream {
+    const Mask *mask;
     /* The bytes that are held back, as they came and as they will be shown. */
     GString *plain, *shown;
 
@@ -42,9 +46,7 @@ static void wipe_string(GString *string)
 Mask *mask_new(void)
 {
     Mask *mask = g_new(Mask, 1);
-    *mask = (Mask){g_ptr_array_new_with_free_func(wipe_text), .is_token_like = true,
-                   .plain = g_string_new(NULL), .shown = g_string_new(NULL),
-                   .control = g_string_new(NULL)};
+    *mask = (Mask){g_ptr_array_new_with_free_func(wipe_text), .is_token_like = true};
     return mask;
 }
 
@@ -53,10 +55,24 @@ void mask_free(Mask *mask)
     if (!mask)
         return;
     g_ptr_array_unref(mask->patterns);
-    wipe_string(mask->plain);
-    wipe_string(mask->shown);
-    wipe_string(mask->control);
     g_free(mask);
+}
+
+MaskStream *mask_stream_new(const Mask *mask)
+{
+    MaskStream stream = {mask, g_string_new(NULL), g_string_new(NULL),
+                         .control = g_string_new(NULL)};
+    return g_memdup2(&stream, sizeof stream);
+}
+
+void mask_stream_free(MaskStream *stream)
+{
+    if (!stream)
+        return;
+    wipe_string(stream->plain);
+    wipe_string(stream->shown);
+    wipe_string(stream->control);
+    g_free(stream);
 }
 
 static bool is_token_byte(char byte)
@@ -138,28 +154,28 @@ void mask_apply(const Mask *mask, char *bytes, size_t size)
 
 /* What is held back depends on the kind of each byte, not on whether it matches a secret so far.
  * Else a guest could have its guesses echoed, and learn from the pauses. */
-static size_t count_held(const Mask *mask)
+static size_t count_held(const MaskStream *stream)
 {
-    const char *end = mask->plain->str + mask->plain->len;
+    const char *end = stream->plain->str + stream->plain->len;
     size_t count = 0;
-    while (count < mask->plain->len && count + 1 < mask->longest) {
+    while (count < stream->plain->len && count + 1 < stream->mask->longest) {
         char byte = *(end - count - 1);
-        if (mask->is_token_like ? !is_token_byte(byte) : g_ascii_iscntrl(byte))
+        if (stream->mask->is_token_like ? !is_token_byte(byte) : g_ascii_iscntrl(byte))
             break;
         count++;
     }
     return count;
 }
 
-void mask_feed(Mask *mask, const char *bytes, size_t size, GString *out)
+void mask_feed(MaskStream *stream, const char *bytes, size_t size, GString *out)
 {
-    g_string_append_len(mask->plain, bytes, (gssize)size);
-    g_string_append_len(mask->shown, bytes, (gssize)size);
-    overwrite(mask, mask->plain->str, mask->shown->str, mask->plain->len);
-    gssize ready = (gssize)(mask->plain->len - (size > 0 ? count_held(mask) : 0));
-    g_string_append_len(out, mask->shown->str, ready);
-    g_string_erase(mask->plain, 0, ready);
-    g_string_erase(mask->shown, 0, ready);
+    g_string_append_len(stream->plain, bytes, (gssize)size);
+    g_string_append_len(stream->shown, bytes, (gssize)size);
+    overwrite(stream->mask, stream->plain->str, stream->shown->str, stream->plain->len);
+    gssize ready = (gssize)(stream->plain->len - (size > 0 ? count_held(stream) : 0));
+    g_string_append_len(out, stream->shown->str, ready);
+    g_string_erase(stream->plain, 0, ready);
+    g_string_erase(stream->shown, 0, ready);
 }
 
 static void append_frame(GString *out, uint8_t first_byte, const GString *payload)
@@ -173,10 +189,10 @@ static void append_frame(GString *out, uint8_t first_byte, const GString *payloa
     g_string_append_len(out, payload->str, (gssize)payload->len);
 }
 
-static bool take_header_byte(Mask *mask, uint8_t byte, GError **error)
+static bool take_header_byte(MaskStream *stream, uint8_t byte, GError **error)
 {
-    mask->header[mask->header_size++] = byte;
-    Cursor header = {mask->header, mask->header_size};
+    stream->header[stream->header_size++] = byte;
+    Cursor header = {stream->header, stream->header_size};
     size_t first = cursor_number(&header, 1);
     size_t second = cursor_number(&header, 1);
     size_t length =
@@ -187,53 +203,54 @@ static bool take_header_byte(Mask *mask, uint8_t byte, GError **error)
         ((first & FRAME_CONTROL) && length > FRAME_SHORT_MAX))
         return fail(error, ERROR_PROTOCOL, "upstream sent a WebSocket frame that cannot be masked");
     if (!(first & FRAME_CONTROL) && (first & FRAME_OPCODE))
-        mask->next_opcode = first & FRAME_OPCODE;
-    mask->header_size = 0;
-    mask->payload_left = length;
-    mask->is_in_payload = true;
+        stream->next_opcode = first & FRAME_OPCODE;
+    stream->header_size = 0;
+    stream->payload_left = length;
+    stream->is_in_payload = true;
     return true;
 }
 
-static void pass_control(Mask *mask, Cursor part, GString *out)
+static void pass_control(MaskStream *stream, Cursor part, GString *out)
 {
-    g_string_append_len(mask->control, (const char *)part.at, (gssize)part.left);
-    if (mask->is_in_payload)
+    g_string_append_len(stream->control, (const char *)part.at, (gssize)part.left);
+    if (stream->is_in_payload)
         return;
-    mask_apply(mask, mask->control->str, mask->control->len);
-    append_frame(out, mask->header[0], mask->control);
-    g_string_truncate(mask->control, 0);
+    mask_apply(stream->mask, stream->control->str, stream->control->len);
+    append_frame(out, stream->header[0], stream->control);
+    g_string_truncate(stream->control, 0);
 }
 
 /* A message keeps its bytes but not its fragments, which the protocol lets a proxy change. */
-static void pass_data(Mask *mask, Cursor part, GString *out)
+static void pass_data(MaskStream *stream, Cursor part, GString *out)
 {
-    bool is_final = !mask->is_in_payload && (mask->header[0] & FRAME_FINAL);
+    bool is_final = !stream->is_in_payload && (stream->header[0] & FRAME_FINAL);
     g_autoptr(GString) payload = g_string_new(NULL);
     if (part.left > 0)
-        mask_feed(mask, (const char *)part.at, part.left, payload);
+        mask_feed(stream, (const char *)part.at, part.left, payload);
     if (is_final)
-        mask_feed(mask, "", 0, payload);
+        mask_feed(stream, "", 0, payload);
     if (payload->len == 0 && !is_final)
         return;
-    append_frame(out, mask->next_opcode | (is_final ? FRAME_FINAL : 0), payload);
-    mask->next_opcode = 0;
+    append_frame(out, stream->next_opcode | (is_final ? FRAME_FINAL : 0), payload);
+    stream->next_opcode = 0;
 }
 
-bool mask_feed_frames(Mask *mask, const char *bytes, size_t size, GString *out, GError **error)
+bool mask_feed_frames(MaskStream *stream, const char *bytes, size_t size, GString *out,
+                      GError **error)
 {
     for (Cursor input = {(const uint8_t *)bytes, size}; input.left > 0;) {
-        if (!mask->is_in_payload &&
-            !take_header_byte(mask, (uint8_t)cursor_number(&input, 1), error))
+        if (!stream->is_in_payload &&
+            !take_header_byte(stream, (uint8_t)cursor_number(&input, 1), error))
             return false;
-        if (!mask->is_in_payload)
+        if (!stream->is_in_payload)
             continue;
-        Cursor part = cursor_take(&input, MIN(input.left, mask->payload_left));
-        mask->payload_left -= part.left;
-        mask->is_in_payload = mask->payload_left > 0;
-        if (mask->header[0] & FRAME_CONTROL)
-            pass_control(mask, part, out);
+        Cursor part = cursor_take(&input, MIN(input.left, stream->payload_left));
+        stream->payload_left -= part.left;
+        stream->is_in_payload = stream->payload_left > 0;
+        if (stream->header[0] & FRAME_CONTROL)
+            pass_control(stream, part, out);
         else
-            pass_data(mask, part, out);
+            pass_data(stream, part, out);
     }
     return true;
 }

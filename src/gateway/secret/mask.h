@@ -17,7 +17,15 @@ size_t mask_longest(const Mask *mask);
 
 /* For bytes that stand alone. */
 void mask_apply(const Mask *mask, char *bytes, size_t size);
-/* For a stream: appends to `out` all that cannot be the start of a secret. A size of 0 ends it. */
-void mask_feed(Mask *mask, const char *bytes, size_t size, GString *out);
+
+/* Masks one stream of bytes, or of frames. It borrows the mask, to which secrets may be added. */
+typedef struct MaskStream MaskStream;
+
+MaskStream *mask_stream_new(const Mask *mask);
+void mask_stream_free(MaskStream *stream);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(MaskStream, mask_stream_free)
+/* Appends to `out` all that cannot be the start of a secret. A size of 0 appends the rest. */
+void mask_feed(MaskStream *stream, const char *bytes, size_t size, GString *out);
 /* The same for the frames from a WebSocket server, where a secret may span fragments. */
-bool mask_feed_frames(Mask *mask, const char *bytes, size_t size, GString *out, GError **error);
+bool mask_feed_frames(MaskStream *stream, const char *bytes, size_t size, GString *out,
+                      GError **error);

@@ -1,8 +1,7 @@
 #include "gateway/tls/certificates.h"
 
-#include "base/cleanup.h"
+#include "gateway/net/flow.h"
 #include "gateway/net/text_tree.h"
-#include "gateway/net/uplink.h"
 #include "http/certificate.h"
 
 #include <string.h>
@@ -11,11 +10,12 @@
 #define COMMON_NAME_MAX_LENGTH 64
 #define RENEWAL_RETRY MINUTES(1)
 
-static GMutex lock;
 static EVP_PKEY *authority_key, *leaf_key;
 static X509 *authority;
 static Deadline renewal;
-static GTree *leaves; /* by name; they end when the authority does */
+static Call *issuing;
+static GError *last_failure; /* of issuing */
+static GTree *leaves;        /* by name; they end when the authority does */
 
 static bool make_keys(GError **error)
 {
@@ -26,14 +26,10 @@ static bool make_keys(GError **error)
     return (authority_key && leaf_key) || tls_fail(error, ERROR_INTERNAL, "cannot make a key");
 }
 
-static bool renew_authority(GError **error)
+static bool adopt_authority(GError **error)
 {
-    unsigned char *point = NULL;
-    size_t size = EVP_PKEY_get1_encoded_public_key(authority_key, &point);
-    g_autofree char *public_key = g_base64_encode(point, size);
-    OPENSSL_free(point);
-    auto_json json_t *result =
-        uplink_call(DIALER_ISSUE, json_pack("{s:s}", "public_key_base64", public_key), NULL, error);
+    auto_json json_t *result = call_finish(&issuing, NULL, error);
+    size_t size = 0;
     if (!result)
         return fail_prefix(error, "cannot get the sandbox's certificate");
     const char *text = json_get_string(result, "certificate_base64");
@@ -48,14 +44,42 @@ static bool renew_authority(GError **error)
     return true;
 }
 
+static void finish_renewal(G_GNUC_UNUSED void *unused)
+{
+    g_clear_error(&last_failure);
+    adopt_authority(&last_failure);
+    flows_wake();
+}
+
+static void start_renewal(void)
+{
+    static Task task = {finish_renewal};
+    unsigned char *point = NULL;
+    size_t size = EVP_PKEY_get1_encoded_public_key(authority_key, &point);
+    g_autofree char *public_key = g_base64_encode(point, size);
+    OPENSSL_free(point);
+    renewal = deadline_in(RENEWAL_RETRY);
+    issuing = uplink_call(&task, DIALER_ISSUE, json_pack("{s:s}", "public_key_base64", public_key));
+    if (!call_is_pending(issuing))
+        task_wake(&task);
+}
+
 /* One that is past its lease is still valid for a while, so the api may be away. */
-static bool have_authority(GError **error)
+static Progress have_authority(bool *has_waited, GError **error)
 {
     bool is_valid = authority && X509_cmp_current_time(X509_get0_notAfter(authority)) > 0;
-    if (is_valid && deadline_poll_ms(renewal) > 0)
-        return true;
-    renewal = deadline_in(RENEWAL_RETRY);
-    return (make_keys(error) && renew_authority(is_valid ? NULL : error)) || is_valid;
+    if (!make_keys(error))
+        return PROGRESS_FAILED;
+    if (!issuing && (is_valid ? deadline_poll_ms(renewal) == 0 : !*has_waited))
+        start_renewal();
+    *has_waited = true;
+    if (is_valid)
+        return PROGRESS_DONE;
+    if (issuing)
+        return PROGRESS_WAITING;
+    error_set(error, ERROR_UNAVAILABLE, "%s",
+              last_failure ? last_failure->message : "the sandbox's certificate has expired");
+    return PROGRESS_FAILED;
 }
 
 static bool add_extensions(X509 *leaf, const char *name)
@@ -85,18 +109,18 @@ static X509 *make_leaf(const char *name)
     return is_made ? g_steal_pointer(&leaf) : NULL;
 }
 
-bool certificates_use(SSL *ssl, const char *name, GError **error)
+Progress certificates_use(SSL *ssl, const char *name, bool *has_waited, GError **error)
 {
-    SCOPE_LOCK(&lock);
-    if (!have_authority(error))
-        return false;
+    Progress progress = have_authority(has_waited, error);
+    if (progress != PROGRESS_DONE)
+        return progress;
     X509 *leaf = g_tree_lookup(leaves, name);
     if (!leaf && (leaf = make_leaf(name))) {
         if (g_tree_nnodes(leaves) == MAX_CACHED)
             g_tree_remove_all(leaves);
         g_tree_insert(leaves, g_strdup(name), leaf);
     }
-    return (leaf && SSL_use_cert_and_key(ssl, leaf, leaf_key, NULL, 1) &&
-            SSL_add1_chain_cert(ssl, authority)) ||
-           tls_fail(error, ERROR_INTERNAL, "cannot make a certificate");
+    return progress_of((leaf && SSL_use_cert_and_key(ssl, leaf, leaf_key, NULL, 1) &&
+                        SSL_add1_chain_cert(ssl, authority)) ||
+                       tls_fail(error, ERROR_INTERNAL, "cannot make a certificate"));
 }

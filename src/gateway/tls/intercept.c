@@ -1,56 +1,90 @@
 #include "gateway/tls/intercept.h"
 
-#include "gateway/net/fiber.h"
 #include "gateway/tls/certificates.h"
-#include "gateway/tls/trust.h"
+
+#include <poll.h>
 
 #define HANDSHAKE_TIMEOUT SECONDS(20)
 
+void handshake_clear(Handshake *handshake)
+{
+    SSL_free(handshake->ssl);
+    trust_query_clear(&handshake->trust);
+    *handshake = (Handshake){0};
+}
+
+static void begin(Handshake *handshake, Transport *transport)
+{
+    handshake->deadline = deadline_in(HANDSHAKE_TIMEOUT);
+    SSL_set_app_data(handshake->ssl, &handshake->trust);
+    tls_start(transport->stream, handshake->ssl);
+    transport->is_readable = true;
+}
+
+static Progress step(Handshake *handshake, Transport *transport, GError **error)
+{
+    if (task_is_past(transport->task, handshake->deadline))
+        return progress_of(fail(error, ERROR_TIMEOUT, "the TLS handshake timed out"));
+    if (handshake->trust.subject) {
+        Progress progress = trust_fetch(&handshake->trust, transport->task, error);
+        if (progress != PROGRESS_DONE)
+            return progress;
+        transport->is_readable = true;
+    }
+    if (!transport_take_readable(transport))
+        return PROGRESS_WAITING;
+    short wait = 0;
+    if (!tls_try_handshake(handshake->ssl, &wait, error))
+        return PROGRESS_FAILED;
+    if (wait != POLLIN)
+        transport_note_use(transport, wait);
+    handshake->is_done = SSL_is_init_finished(handshake->ssl) && !wait;
+    return handshake->is_done ? PROGRESS_DONE : PROGRESS_WAITING;
+}
+
 /* Both contexts wait for their first use, so a gateway that sees no TLS never starts OpenSSL. */
-static void *make_server_context(G_GNUC_UNUSED void *unused)
+Progress intercept_accept(Flow *flow, Handshake *handshake, GError **error)
 {
-    return tls_server_context_new(NULL, NULL, NULL);
+    static SSL_CTX *context;
+    if (!context && !(context = tls_server_context_new(NULL, NULL, error)))
+        return PROGRESS_FAILED;
+    if (!handshake->ssl && !(handshake->ssl = tls_server_new(context, error)))
+        return PROGRESS_FAILED;
+    if (!handshake->deadline) {
+        Progress progress =
+            certificates_use(handshake->ssl, flow->route.name, &handshake->has_waited, error);
+        if (progress != PROGRESS_DONE)
+            return progress;
+        begin(handshake, flow->guest);
+    }
+    return step(handshake, flow->guest, error);
 }
 
-static void *make_client_context(G_GNUC_UNUSED void *unused)
+static Progress verify_upstream(Upstream *upstream, Handshake *handshake, GError **error)
 {
-    SSL_CTX *context = tls_client_context_new(NULL, NULL);
-    if (context)
+    static SSL_CTX *context;
+    if (!context && !(context = tls_client_context_new(NULL, error)))
+        return PROGRESS_FAILED;
+    if (!handshake->ssl) {
         SSL_CTX_set_cert_verify_callback(context, trust_verify, NULL);
-    return context;
+        handshake->ssl = tls_client_new(context, upstream->flow->route.name, error);
+        if (!handshake->ssl)
+            return PROGRESS_FAILED;
+        begin(handshake, upstream->transport);
+    }
+    return step(handshake, upstream->transport, error);
 }
 
-bool intercept_accept(Flow *flow, GError **error)
+Progress intercept_connect(Upstream *upstream, Handshake *handshake, GError **error)
 {
-    static GOnce context = G_ONCE_INIT;
-    g_autoptr(SSL) ssl = SSL_new(g_once(&context, make_server_context, NULL));
-    if (!ssl)
-        return tls_fail(error, ERROR_INTERNAL, "cannot start TLS");
-    SSL_set_accept_state(ssl);
-    return certificates_use(ssl, flow->route.name, error) &&
-           tls_handshake(flow->guest, ssl, deadline_in(HANDSHAKE_TIMEOUT), error);
-}
-
-static bool verify_upstream(void *data, GError **error)
-{
-    static GOnce context = G_ONCE_INIT;
-    Flow *flow = data;
-    return tls_connect(flow->upstream, g_once(&context, make_client_context, NULL),
-                       flow->route.name, deadline_in(HANDSHAKE_TIMEOUT), error);
-}
-
-bool intercept_connect(Flow *flow, GError **error)
-{
-    if (!flow_connect(flow, error))
-        return false;
-    if (flow->is_upstream_verified)
-        return true;
+    Progress progress = upstream_connect(upstream, error);
+    if (progress != PROGRESS_DONE || handshake->is_done)
+        return progress;
     g_autoptr(GError) cause = NULL;
-    flow->is_upstream_verified = fiber_run_aside(verify_upstream, flow, &cause);
-    if (flow->is_upstream_verified)
-        return true;
-    flow_record_failure(flow, "upstream_handshake_failed", cause);
-    flow_disconnect(flow);
-    g_propagate_error(error, g_steal_pointer(&cause));
-    return false;
+    progress = verify_upstream(upstream, handshake, &cause);
+    if (cause) {
+        flow_record_failure(upstream->flow, upstream, "upstream_handshake_failed", cause->message);
+        g_propagate_error(error, g_steal_pointer(&cause));
+    }
+    return progress;
 }

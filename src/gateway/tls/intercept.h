@@ -1,9 +1,22 @@
-/* The two TLS sessions of a terminated flow. */
+/* The TLS handshakes of a terminated flow: one with the guest, and one with each upstream. */
 #pragma once
 
 #include "gateway/net/flow.h"
+#include "gateway/tls/trust.h"
+
+/* Starts as zeros, and must not move. */
+typedef struct {
+    bool is_done;
+
+    SSL *ssl;
+    Deadline deadline; /* 0 until it has begun */
+    bool has_waited;
+    TrustQuery trust;
+} Handshake;
+
+void handshake_clear(Handshake *handshake);
 
 /* Shakes hands with the guest as the flow's name. */
-bool intercept_accept(Flow *flow, GError **error);
-/* As flow_connect, and then the server has proved that it has the flow's name. */
-bool intercept_connect(Flow *flow, GError **error);
+Progress intercept_accept(Flow *flow, Handshake *handshake, GError **error);
+/* As upstream_connect, and then the server has proved that it has the flow's name. */
+Progress intercept_connect(Upstream *upstream, Handshake *handshake, GError **error);

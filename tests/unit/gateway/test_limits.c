@@ -29,14 +29,21 @@ UNIT_TEST(a_full_table_of_names_takes_no_more_and_forgets_none)
     assert_string_equal(names_find(&address), "n0.a.test");
 }
 
-/* A least time, which a slow machine can only make longer. */
 UNIT_TEST(past_a_burst_traffic_waits_for_its_records)
 {
+    assert_true(loop_open(NULL));
     audit_set_spool(memfd_create("spool", 0));
+    Task task = {0};
     int64_t start = g_get_monotonic_time();
-    for (int port = 1; port <= RECORD_BURST + RECORDS_A_SECOND; port++)
-        assert_true(audit_record(&(AuditEvent){AUDIT_ALLOW, "tcp", "r", "r", .port = port}));
-    assert_true(g_get_monotonic_time() - start >= MILLISECONDS(900));
+    AuditEvent event = {AUDIT_ALLOW, "tcp", "r", "r", .port = 1};
+    while (event.port <= UINT16_MAX && audit_record_passing(&event, &task) == PROGRESS_DONE)
+        event.port++;
+    int64_t earned = (g_get_monotonic_time() - start) * RECORDS_A_SECOND / SECONDS(1);
+    assert_in_range(event.port - 1, RECORD_BURST, RECORD_BURST + earned + 1);
+    assert_true(task.timer_due > start);
+    event.port = 1;
+    assert_int_equal(audit_record_passing(&event, &task), PROGRESS_DONE);
+    task_clear(&task);
 }
 
 int main(void)

@@ -131,10 +131,11 @@ UNIT_TEST(a_secret_is_masked_at_every_border)
     static const char shown[] = STARS " " STARS "* " STARS "** " STARS "**** sk-" STARS;
     for (size_t step = 1; step < sizeof text; step++) {
         g_autoptr(Mask) mask = secret_mask();
+        g_autoptr(MaskStream) stream = mask_stream_new(mask);
         g_autoptr(GString) out = g_string_new(NULL);
         for (size_t at = 0; at < strlen(text); at += step)
-            mask_feed(mask, text + at, MIN(step, strlen(text) - at), out);
-        mask_feed(mask, "", 0, out);
+            mask_feed(stream, text + at, MIN(step, strlen(text) - at), out);
+        mask_feed(stream, "", 0, out);
         assert_string_equal(out->str, shown);
     }
 }
@@ -154,8 +155,9 @@ UNIT_TEST(holding_back_says_nothing_of_the_secret)
         {"data: sk-li", "data: "}, {"data: xy-zw", "data: "}, {"data: sk\n\n", "data: sk\n\n"}};
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
         g_autoptr(Mask) mask = secret_mask();
+        g_autoptr(MaskStream) stream = mask_stream_new(mask);
         g_autoptr(GString) out = g_string_new(NULL);
-        mask_feed(mask, cases[i][0], strlen(cases[i][0]), out);
+        mask_feed(stream, cases[i][0], strlen(cases[i][0]), out);
         assert_string_equal(out->str, cases[i][1]);
     }
 }
@@ -166,13 +168,14 @@ UNIT_TEST(a_secret_is_masked_across_websocket_fragments)
     static const char shown[] = "\x89\x0c" STARS "\x81\x0c" STARS "\x82\x00";
     for (size_t step = 1; step < sizeof frames; step++) {
         g_autoptr(Mask) mask = secret_mask();
+        g_autoptr(MaskStream) stream = mask_stream_new(mask);
         g_autoptr(GString) out = g_string_new(NULL);
         for (size_t at = 0; at < sizeof frames - 1; at += step)
-            assert_true(
-                mask_feed_frames(mask, frames + at, MIN(step, sizeof frames - 1 - at), out, NULL));
+            assert_true(mask_feed_frames(stream, frames + at, MIN(step, sizeof frames - 1 - at),
+                                         out, NULL));
         assert_int_equal(out->len, sizeof shown - 1);
         assert_memory_equal(out->str, shown, out->len);
-        assert_false(mask_feed_frames(mask, "\xc1\x00", 2, out, NULL));
+        assert_false(mask_feed_frames(stream, "\xc1\x00", 2, out, NULL));
     }
 }
 

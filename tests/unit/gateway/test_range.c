@@ -19,6 +19,7 @@ typedef struct {
 
 static void scene_clear(Scene *scene)
 {
+    echo_guard_clear(&scene->guard);
     mask_free(scene->mask);
     http_head_free(scene->request);
     http_head_free(scene->response);

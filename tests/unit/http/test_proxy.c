@@ -15,7 +15,6 @@ typedef struct {
     Peer *peer;
     Stream *client, *origin, *upstream;
     HttpProxy proxy;
-    HttpProxyResult result;
     ErrorCode code;
 } Scene;
 
@@ -24,7 +23,7 @@ static void forward(HttpExchange *exchange, void *data)
     Scene *scene = data;
     g_autoptr(GError) error = NULL;
     http_strip_hop_by_hop(exchange->request);
-    if (http_proxy(exchange, scene->upstream, &scene->proxy, &scene->result, &error))
+    if (http_proxy(exchange, scene->upstream, &scene->proxy, &error))
         return;
     scene->code = error_code(error);
     if (!exchange->has_responded)
@@ -60,9 +59,7 @@ UNIT_TEST(hop_by_hop_headers_go)
     peer_expect(scene.origin, GET "X-End: 2\r\n\r\n");
     peer_send(scene.origin, OK "Keep-Alive: timeout=5\r\nContent-Length: 2\r\n\r\nab");
     peer_expect(scene.client, OK "Content-Length: 2\r\n\r\nab");
-    assert_true(http_upstream_is_usable(scene.upstream));
     end(&scene);
-    assert_true(scene.result.can_reuse);
 }
 
 UNIT_TEST(bodies_flow_both_ways_at_once)
@@ -78,7 +75,6 @@ UNIT_TEST(bodies_flow_both_ways_at_once)
     pass(scene.client, scene.origin, "0\r\n\r\n");
     pass(scene.origin, scene.client, "0\r\n\r\n");
     end(&scene);
-    assert_true(scene.result.can_reuse);
 }
 
 UNIT_TEST(a_body_that_ends_by_closing_becomes_chunks)
@@ -88,9 +84,7 @@ UNIT_TEST(a_body_that_ends_by_closing_becomes_chunks)
     peer_send(scene.origin, "HTTP/1.0 200 Fine\r\n\r\nab");
     stream_end_writing(scene.origin);
     peer_expect(scene.client, OK CHUNKED "2\r\nab\r\n0\r\n\r\n");
-    assert_false(http_upstream_is_usable(scene.upstream));
     end(&scene);
-    assert_false(scene.result.can_reuse);
 }
 
 UNIT_TEST(a_slow_client_slows_the_origin)
@@ -129,17 +123,45 @@ UNIT_TEST(an_unrequested_upgrade_opens_none)
     assert_int_equal(scene.code, ERROR_PROTOCOL);
 }
 
+typedef struct {
+    bool can_reuse, can_retry;
+} Aftermath;
+
+/* Of a request with no body, to a server that gives that answer and closes. */
+static Aftermath ask(const char *method, const char *connection, const char *answer)
+{
+    g_autoptr(Stream) origin = NULL;
+    g_autoptr(Stream) upstream = NULL;
+    peer_pair(&origin, &upstream);
+    peer_send(origin, answer);
+    stream_end_writing(origin);
+    g_auto(HttpMessage) request = {.head = http_request_new(method, "/"), .has_ended = true};
+    g_auto(HttpMessage) reply = {.read_ahead = SIZE_MAX};
+    http_header_add(request.head, "Connection", connection);
+    g_auto(Http1) codec = http1_ask(upstream, &request, &reply);
+    short wait = 0;
+    assert_true(http1_write(&codec, &wait, NULL));
+    while (http1_wants_read(&codec))
+        http1_read(&codec, &wait, &reply.failure);
+    return (Aftermath){http1_can_reuse(&codec), http1_can_retry(&codec)};
+}
+
 UNIT_TEST(only_a_harmless_request_may_be_sent_again)
 {
-    const char *requests[] = {"POST / HTTP/1.1\r\nHost: a\r\n\r\n", GET "\r\n"};
-    for (int i = 0; i < 2; i++) {
-        Scene scene = {0};
-        begin(&scene, requests[i]);
-        stream_abort(scene.origin);
-        peer_expect(scene.client, "HTTP/1.1 502");
-        end(&scene);
-        assert_int_equal(scene.result.can_retry, i);
-    }
+    assert_true(ask("GET", "keep-alive", "").can_retry);
+    assert_false(ask("POST", "keep-alive", "").can_retry);
+    assert_false(ask("GET", "keep-alive", "HTTP/1.1 2").can_retry);
+}
+
+UNIT_TEST(a_connection_is_kept_only_if_both_ends_keep_it)
+{
+    assert_true(ask("GET", "keep-alive", OK "Content-Length: 2\r\n\r\nab").can_reuse);
+    assert_true(ask("GET", "keep-alive", OK CHUNKED "0\r\n\r\n").can_reuse);
+    assert_false(ask("GET", "close", OK "Content-Length: 0\r\n\r\n").can_reuse);
+    assert_false(ask("GET", "keep-alive", OK "Content-Length: 2\r\n\r\na").can_reuse);
+    assert_false(ask("GET", "keep-alive", OK "\r\nab").can_reuse);
+    assert_false(
+        ask("GET", "keep-alive", OK "Connection: close\r\n" CHUNKED "0\r\n\r\n").can_reuse);
 }
 
 UNIT_TEST(a_client_that_leaves_ends_the_relay)
@@ -149,25 +171,6 @@ UNIT_TEST(a_client_that_leaves_ends_the_relay)
     pass(scene.origin, scene.client, OK CHUNKED);
     end(&scene);
     assert_int_equal(scene.code, ERROR_CLOSED);
-}
-
-static void forward_as_last(HttpExchange *exchange, void *data)
-{
-    Scene *scene = data;
-    http_header_set(exchange->request, "Connection", "close");
-    http_proxy(exchange, scene->upstream, &scene->proxy, &scene->result, NULL);
-}
-
-UNIT_TEST(no_request_follows_one_that_said_close)
-{
-    Scene scene = {0};
-    peer_pair(&scene.origin, &scene.upstream);
-    scene.peer = peer_serve((HttpServer){forward_as_last, .data = &scene});
-    peer_send(scene.peer->client, GET "\r\n");
-    pass(scene.origin, scene.peer->client, OK "Content-Length: 0\r\n\r\n");
-    end(&scene);
-    assert_int_equal(scene.result.status, 200);
-    assert_false(scene.result.can_reuse);
 }
 
 static bool drop_length(HttpHead *response, G_GNUC_UNUSED void *data, G_GNUC_UNUSED GError **error)
@@ -218,7 +221,7 @@ int main(void)
         cmocka_unit_test(an_unrequested_upgrade_opens_none),
         cmocka_unit_test(only_a_harmless_request_may_be_sent_again),
         cmocka_unit_test(a_client_that_leaves_ends_the_relay),
-        cmocka_unit_test(no_request_follows_one_that_said_close),
+        cmocka_unit_test(a_connection_is_kept_only_if_both_ends_keep_it),
         cmocka_unit_test(a_filter_rewrites_the_body),
         cmocka_unit_test(a_response_keeps_its_date_or_gets_one),
     };

@@ -1,0 +1,122 @@
+#include "gateway/http/exchange.h"
+
+#include "http/body.h"
+
+/* Of all bodies that are read ahead at one time. */
+#define MAX_PEEKED_SIZE ((size_t)64 << 20)
+
+static size_t peeked_size;
+
+void exchange_clear(Exchange *exchange)
+{
+    peeked_size -= exchange->peek_size;
+    http_message_clear(&exchange->request);
+    http_message_clear(&exchange->response);
+}
+
+static void invite_body(Exchange *exchange)
+{
+    HttpHead *request = exchange->request.head;
+    if (exchange->request.has_ended || !http_header_has_token(request, "Expect", "100-continue"))
+        return;
+    http_header_remove(request, "Expect");
+    g_queue_push_tail(&exchange->response.interim, http_response_new(100));
+}
+
+Progress exchange_peek(Exchange *exchange, size_t size)
+{
+    g_assert(size <= EXCHANGE_MAX_PEEK);
+    HttpMessage *request = &exchange->request;
+    if (request->has_ended || http_message_size(request) >= size)
+        return PROGRESS_DONE;
+    if (size <= request->read_ahead)
+        return PROGRESS_WAITING;
+    int64_t announced = request->head->body_size;
+    peeked_size -= exchange->peek_size;
+    exchange->peek_size = announced < 0 ? size : MIN(size, (size_t)announced);
+    peeked_size += exchange->peek_size;
+    if (peeked_size > MAX_PEEKED_SIZE) {
+        exchange_respond_text(exchange, http_response_new(503),
+                              "too many request bodies are being read ahead");
+        return PROGRESS_FAILED;
+    }
+    request->read_ahead = size;
+    invite_body(exchange);
+    task_wake(exchange->flow->task);
+    return PROGRESS_WAITING;
+}
+
+Progress exchange_drain(Exchange *exchange, size_t max_size)
+{
+    size_t size = http_message_size(&exchange->request);
+    invite_body(exchange);
+    http_message_take(&exchange->request, size);
+    exchange->drained_size += size;
+    if (size > 0)
+        task_wake(exchange->flow->task);
+    return exchange->request.has_ended || exchange->drained_size > max_size ? PROGRESS_DONE
+                                                                            : PROGRESS_WAITING;
+}
+
+void exchange_respond(Exchange *exchange, HttpHead *head, const void *body, size_t size)
+{
+    HttpMessage *response = &exchange->response;
+    g_assert(!response->head);
+    head->body_size = (int64_t)size;
+    response->head = head;
+    response->has_ended = true;
+    if (http_response_has_body(head->status, exchange->request.head->method))
+        g_string_append_len(http_message_buffer(response), body, (gssize)size);
+}
+
+void exchange_respond_text(Exchange *exchange, HttpHead *head, const char *format, ...)
+{
+    g_autoptr(GString) text = g_string_new("space: ");
+    va_list arguments;
+    va_start(arguments, format);
+    g_string_append_vprintf(text, format, arguments);
+    va_end(arguments);
+    g_string_append_c(text, '\n');
+    http_header_add(head, "X-Content-Type-Options", "nosniff");
+    http_header_add(head, "Content-Type", "text/plain; charset=utf-8");
+    exchange_respond(exchange, head, text->str, text->len);
+}
+
+void exchange_record_denial(Exchange *exchange, const char *rule, const char *reason,
+                            const char *detail)
+{
+    AuditEvent event = flow_event(exchange->flow, NULL, AUDIT_DENY);
+    event.rule = rule;
+    event.reason = reason;
+    event.detail = detail;
+    if (!exchange->is_denial_recorded)
+        audit_record(&event);
+    exchange->flow->was_denied = true;
+}
+
+void exchange_deny(Exchange *exchange, const char *rule, const char *reason, const char *detail)
+{
+    const Flow *flow = exchange->flow;
+    exchange_record_denial(exchange, rule, reason, detail);
+    exchange->must_close = true;
+    HttpHead *head = http_response_new(403);
+    http_header_add(head, "X-Space-Denied", reason);
+    char address[ADDRESS_TEXT_SIZE];
+    exchange_respond_text(exchange, head, "the sandbox may not reach %s:%d (rule %s, %s)%s%s",
+                          flow_host(flow, address), flow->route.port, rule, reason,
+                          detail ? ": " : "", detail ? detail : "");
+}
+
+void exchange_fail(Exchange *exchange, const GError *error)
+{
+    const Flow *flow = exchange->flow;
+    HttpMessage *response = &exchange->response;
+    char address[ADDRESS_TEXT_SIZE];
+    int status = error_is(error, ERROR_TIMEOUT) ? 504 : 502;
+    exchange->must_close = true;
+    if (!response->head)
+        exchange_respond_text(exchange, http_response_new(status), "%s:%d: %s",
+                              flow_host(flow, address), flow->route.port, error->message);
+    else if (!response->has_ended && !response->failure)
+        response->failure = g_error_copy(error);
+}
