@@ -13,8 +13,7 @@ typedef struct {
 /* An empty filesystem of that size, or less if so many files need less. */
 typedef struct {
     int64_t size_mib;
-    json_t *file_bytes; /* NULL if not known */
-    int64_t file_count;
+    int64_t file_bytes, file_count; /* both 0 if not known */
 } BlankDisk;
 
 /* Images and blobs are named "sha256:" and 64 hex digits. */
@@ -27,4 +26,4 @@ typedef struct {
     BlankDisk blank;
 } ImageCall;
 
-extern const Codec archive_call_codec, image_call_codec;
+extern const Codec archive_call_codec, blank_disk_codec, image_call_codec;

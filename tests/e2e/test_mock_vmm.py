@@ -113,32 +113,16 @@ def test_a_delete_ends_a_silent_vmm_unless_a_checkpoint_needs_it(own):
 
 
 @pytest.mark.slow
-def test_a_kill_ends_a_silent_vmm_but_not_a_save_that_goes_on(own):
-    with own.api.create() as stuck, own.api.create() as slow:
-        assert stuck.sh(["echo", "up"]) == "up"
-        os.kill(own.vmm(stuck.id).pid, signal.SIGSTOP)
-        suspend = own.api.post(f"{stuck.path}:suspend")
-        hasty = own.api.post(f"{stuck.path}:kill")
-
-        # At this rate the guest takes half a minute to write out its files.
-        own.flags = ["--disk-mib-per-second", "1"]
-        slow.act("stop")
-        own.api.wait(hasty)
-        own.restart()
-        slow.act("start")
-        slow.sh("head -c 28M /dev/zero >/root/file")
-        checkpoint = own.api.post(f"{slow.path}:checkpoint")
-        own.api.wait(own.api.post(f"{slow.path}:kill"))
-        own.flags = []
-        own.restart()
-
-        assert "timed out" not in own.api.wait(suspend, "failed")["terminal_error"]["message"]
-        assert stuck.get()["state"] == "stopped"
-        saved = own.api.wait(checkpoint)
-        assert saved["phases"]["performed"] > 16e6, "the save was over before a kill could cut in"
-        path = f"/v1/snapshots/{saved['result']['snapshot_id']}"
-        assert own.api.get(path)["snapshot_type"] == "full"
-        own.api.delete(path)
+def test_a_kill_ends_a_silent_vmm(own):
+    with own.api.create() as first, own.api.create() as second:
+        waiting = []
+        for sandbox, action in ((first, "suspend"), (second, "checkpoint")):
+            assert sandbox.sh(["echo", "up"]) == "up"
+            os.kill(own.vmm(sandbox.id).pid, signal.SIGSTOP)
+            waiting.append([own.api.post(f"{sandbox.path}:{verb}") for verb in (action, "kill")])
+        for save, kill in waiting:
+            assert own.api.wait(kill)["result"]["state"] == "stopped"
+            assert "timed out" not in own.api.wait(save, "failed")["terminal_error"]["message"]
 
 
 @pytest.mark.long

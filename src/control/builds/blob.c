@@ -72,7 +72,7 @@ static json_t *put(const char *id, void *data, GError **error)
     sink->connection = connection;
     sink->hash = EVP_MD_CTX_new();
     EVP_DigestInit_ex(sink->hash, EVP_sha256(), NULL);
-    auto_json json_t *params = json_pack("{s:s}", "blob", id);
+    auto_json json_t *params = codec_encode(&image_call_codec, &(ImageCall){.blob = id});
     RpcRequest request = {WORKER_BLOB_PUT, params, deadline_in(HOURS(24)), send_all, sink};
     auto_json json_t *result = rpc_call(connection, &request, error);
     EVP_MD_CTX_free(sink->hash);
@@ -114,9 +114,8 @@ json_t *blob_read_document(const CacheUser *user, const char *name, GError **err
         error_set(error, ERROR_INVALID, "%s is over %d bytes", name, IMAGE_DOCUMENT_BYTES_MAX);
         return NULL;
     }
-    json_t *params = json_pack("{s:s, s:i}", "blob", json_get_string(file, "id"), "max_size",
-                               IMAGE_DOCUMENT_BYTES_MAX);
-    auto_json json_t *result = node_call(user->node_id, WORKER_BLOB_GET, params, error);
+    ImageCall call = {.blob = json_get_string(file, "id"), .max_size = IMAGE_DOCUMENT_BYTES_MAX};
+    auto_json json_t *result = node_ask_image(user->node_id, WORKER_BLOB_GET, &call, error);
     size_t size = 0;
     g_autofree guchar *text =
         result ? g_base64_decode(json_get_string(result, "data_base64"), &size) : NULL;

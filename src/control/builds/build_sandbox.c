@@ -84,21 +84,15 @@ bool build_sandbox_close(const char *build_id, GError **error)
     g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
     auto_json json_t *row =
         transaction
-            ? store_row(SQL("SELECT s.id FROM builds b JOIN sandboxes s ON s.id = b.sandbox_id"
-                            " WHERE b.id = $1 AND s.deleted_at IS NULL",
-                            SQL_TEXT(build_id)),
+            ? store_row(SQL("SELECT sandbox_id FROM builds WHERE id = $1", SQL_TEXT(build_id)),
                         error)
             : NULL;
-    const char *id = json_get_string(row, "id");
-    g_autoptr(Operation) deletion =
-        id ? operation_enqueue(id, VERB_DELETE, NULL, NULL, error) : NULL;
-    if (!row || (id && !deletion))
-        return false;
-    store_notify(TOPIC_SNAPSHOTS, "");
-    return store_run(SQL("UPDATE snapshots SET state = 'unused', env_sealed = NULL"
-                         " WHERE sandbox_id = (SELECT sandbox_id FROM builds WHERE id = $1)",
-                         SQL_TEXT(build_id)),
-                     error) &&
+    const char *id = json_get_string(row, "sandbox_id");
+    g_autoptr(GError) cause = NULL;
+    operation_free(id ? operation_enqueue(id, VERB_DELETE, NULL, NULL, &cause) : NULL);
+    if (cause && !error_is(cause, ERROR_NOT_FOUND))
+        return fail(error, error_code(cause), "%s", cause->message);
+    return row && (!id || snapshot_give_up_all(id, error)) &&
            build_set_sandbox(build_id, NULL, error) && store_commit(transaction, error);
 }
 
@@ -152,8 +146,9 @@ typedef struct {
 static json_t *capture(const char *id, void *data, GError **error)
 {
     const Capture *job = data;
-    json_t *params = json_pack("{s:s, s:s}", "sandbox_id", job->sandbox->id, "image", id);
-    auto_json json_t *done = node_call(job->sandbox->node_id, WORKER_IMAGE_CAPTURE, params, error);
+    ImageCall call = {id, .sandbox_id = job->sandbox->id};
+    auto_json json_t *done =
+        node_ask_image(job->sandbox->node_id, WORKER_IMAGE_CAPTURE, &call, error);
     auto_json json_t *request = json_pack("{s:s}", "action", "measure");
     auto_json json_t *reply =
         done ? edit_run(job->builder, &(Edit){request, id}, NULL, error) : NULL;

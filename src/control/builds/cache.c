@@ -178,8 +178,7 @@ bool cache_remove_unused(const char *organization_id, int64_t *ret_bytes, GError
         if (json_object_get(failed_nodes, node_id))
             continue;
         g_autoptr(GError) cause = NULL;
-        json_decref(
-            node_call(node_id, WORKER_IMAGE_DELETE, json_pack("{s:s}", "name", id), &cause));
+        json_decref(node_ask_image(node_id, WORKER_IMAGE_DELETE, &(ImageCall){.name = id}, &cause));
         if (cause && !error_is(cause, ERROR_NOT_FOUND)) {
             log_warning("cannot remove %s from %s: %s", id, node_id, cause->message);
             json_object_set(failed_nodes, node_id, json_true());

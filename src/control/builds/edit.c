@@ -33,8 +33,9 @@ json_t *edit_run(Builder *builder, const Edit *edit, const char *image, GError *
 {
     g_autofree char *text = json_format(edit->request);
     auto_json json_t *params =
-        json_pack("{s:s, s:s*, s:s*, s:s*, s:O*}", "request", text, "source", edit->source, "image",
-                  image, "base", json_get_string(edit->base, "id"), "blank", edit->blank);
+        codec_encode(&image_call_codec,
+                     &(ImageCall){image, .request = text, .source = edit->source,
+                                  .base = json_get_string(edit->base, "id"), .blank = edit->blank});
     EditCall call = {builder};
     RpcRequest request = {WORKER_IMAGE_EDIT, params, builder->deadline, keep_going, &call};
     auto_json json_t *result = node_request(builder->cache.node_id, &request, error);
@@ -67,8 +68,9 @@ json_t *edit_into_cache(Builder *builder, const char *key, const Edit *edit, GEr
 
 static json_t *edit_cached(Builder *builder, const Edit *edit, GError **error)
 {
-    g_autofree char *key = cache_key(json_pack("[O, s?, s?, O?]", edit->request, edit->source,
-                                               json_get_string(edit->base, "id"), edit->blank));
+    json_t *blank = edit->base ? NULL : codec_encode(&blank_disk_codec, &edit->blank);
+    g_autofree char *key = cache_key(json_pack("[O, s?, s?, o?]", edit->request, edit->source,
+                                               json_get_string(edit->base, "id"), blank));
     auto_json json_t *found = cache_find(&builder->cache, key, error);
     if (!found || json_object_size(found) > 0)
         return g_steal_pointer(&found);
@@ -86,6 +88,5 @@ bool edit_disk(Builder *builder, json_t **disk, json_t *request, const char *sou
 json_t *edit_blank_disk(Builder *builder, int64_t size_mib, GError **error)
 {
     auto_json json_t *request = json_pack("{s:s, s:s}", "action", "folder", "path", "/");
-    auto_json json_t *blank = json_pack("{s:I}", "size_mib", (json_int_t)size_mib);
-    return edit_cached(builder, &(Edit){request, .blank = blank}, error);
+    return edit_cached(builder, &(Edit){request, .blank = {size_mib}}, error);
 }

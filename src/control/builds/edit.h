@@ -2,12 +2,13 @@
 #pragma once
 
 #include "control/builds/builder.h"
+#include "rpc/file_calls.h"
 
 typedef struct {
     const json_t *request;
     const char *source; /* may be NULL */
     const json_t *base; /* a file of the cache; or NULL, and: */
-    const json_t *blank;
+    BlankDisk blank;
 } Edit;
 
 /* Returns the editor's reply, which a hostile image may have chosen. `image` is the name for the

@@ -62,14 +62,12 @@ static json_t *compact(const char *id, void *data, GError **error)
     if (!size)
         return NULL;
     auto_json json_t *request = json_pack("{s:s}", "action", "clone");
-    auto_json json_t *blank = json_pack("{s:I, s:I, s:I}", "size_mib",
-                                        (json_int_t)stage_state_disk_mib(publication->result),
-                                        "file_bytes", (json_int_t)json_get_int(size, "file_bytes"),
-                                        "file_count", (json_int_t)json_get_int(size, "file_count"));
+    BlankDisk blank = {stage_state_disk_mib(publication->result), json_get_int(size, "file_bytes"),
+                       json_get_int(size, "file_count")};
     auto_json json_t *reply =
         edit_run(builder, &(Edit){request, source, .blank = blank}, id, error);
-    return reply ? node_call(builder->cache.node_id, WORKER_IMAGE_DIGEST,
-                             json_pack("{s:s}", "image", id), error)
+    return reply ? node_ask_image(builder->cache.node_id, WORKER_IMAGE_DIGEST, &(ImageCall){id},
+                                  error)
                  : NULL;
 }
 

@@ -52,14 +52,24 @@ json_t *snapshot_list(const Caller *caller, const char *sandbox_id, const char *
                       error);
 }
 
-bool snapshot_give_up(const char *id, GError **error)
+#define GIVE_UP "UPDATE snapshots SET state = 'unused', env_sealed = NULL WHERE "
+
+static bool give_up(Sql sql, GError **error)
 {
-    if (!store_run(SQL("UPDATE snapshots SET state = 'unused', env_sealed = NULL WHERE id = $1",
-                       SQL_TEXT(id)),
-                   error))
+    if (!store_run(sql, error))
         return false;
     store_notify(TOPIC_SNAPSHOTS, "");
     return true;
+}
+
+bool snapshot_give_up(const char *id, GError **error)
+{
+    return give_up(SQL(GIVE_UP "id = $1", SQL_TEXT(id)), error);
+}
+
+bool snapshot_give_up_all(const char *sandbox_id, GError **error)
+{
+    return give_up(SQL(GIVE_UP "sandbox_id = $1", SQL_TEXT(sandbox_id)), error);
 }
 
 bool snapshot_delete(const Caller *caller, const char *id, GError **error)

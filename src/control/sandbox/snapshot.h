@@ -40,5 +40,6 @@ bool snapshot_check_new(const Sandbox *sandbox, const char *label, GError **erro
 bool snapshot_insert(const Sandbox *sandbox, const SnapshotSpec *spec, GError **error);
 bool snapshot_complete(const Sandbox *sandbox, const SnapshotStatus *status, GError **error);
 bool snapshot_give_up(const char *id, GError **error);
+bool snapshot_give_up_all(const char *sandbox_id, GError **error);
 /* Has the workers remove those that are deleted and no longer needed. */
 bool snapshot_collect(GError **error);

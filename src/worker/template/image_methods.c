@@ -7,6 +7,7 @@
 #include "base/stream.h"
 #include "base/tool.h"
 #include "model/fields.h"
+#include "rpc/file_calls.h"
 #include "worker/housekeeping.h"
 #include "worker/jail/bundle.h"
 #include "worker/jail/jail.h"
@@ -122,22 +123,28 @@ static char *editing_run(const Editing *editing, bool *ret_has_succeeded, GError
 
 /* ---- The methods. */
 
-static char *folder_of(const json_t *params, const char *key, GError **error)
+static ImageCall decode(const RpcCall *call)
 {
-    const char *name = json_get_string(params, key);
+    ImageCall decoded = {0};
+    codec_decode(&image_call_codec, call->params, &decoded);
+    return decoded;
+}
+
+static char *folder_of(const char *name, GError **error)
+{
     if (name && g_str_has_prefix(name, PREFIX) && digest_is_valid(name + strlen(PREFIX)))
         return pool_path("images", name + strlen(PREFIX));
-    error_set(error, ERROR_INVALID, "`%s` is not the name of an image or a blob", key);
+    error_set(error, ERROR_INVALID, "that is not the name of an image or a blob");
     return NULL;
 }
 
-static char *find_file(const json_t *params, const char *key, GError **error)
+static char *find_file(const char *name, GError **error)
 {
-    g_autofree char *folder = folder_of(params, key, error);
+    g_autofree char *folder = folder_of(name, error);
     g_autofree char *blob = folder ? path_join(folder, "blob") : NULL;
     if (!blob || file_exists(blob))
         return g_steal_pointer(&blob);
-    return image_disk(json_get_string(params, key), error);
+    return image_disk(name, error);
 }
 
 static bool keep_room(GError **error)
@@ -181,7 +188,7 @@ static bool receive_blob(Stream *connection, int fd, GError **error)
 
 static json_t *put_blob(RpcCall *call, GError **error)
 {
-    g_autofree char *folder = folder_of(call->params, "blob", error);
+    g_autofree char *folder = folder_of(decode(call).blob, error);
     g_autoptr(Draft) draft = folder && keep_room(error) ? draft_new(error) : NULL;
     g_autofree char *path = draft ? path_join(draft, "blob") : NULL;
     auto_fd int fd = path ? file_open(path, O_WRONLY | O_CREAT | O_EXCL, 0600, error) : -1;
@@ -194,8 +201,8 @@ static json_t *put_blob(RpcCall *call, GError **error)
 static json_t *get_blob(RpcCall *call, GError **error)
 {
     size_t size = 0;
-    size_t max_size = MIN((size_t)json_get_int(call->params, "max_size"), RPC_MESSAGE_MAX / 2);
-    g_autofree char *path = find_file(call->params, "blob", error);
+    size_t max_size = MIN((size_t)decode(call).max_size, RPC_MESSAGE_MAX / 2);
+    g_autofree char *path = find_file(decode(call).blob, error);
     g_autofree char *data = path ? file_read(path, max_size, &size, error) : NULL;
     g_autofree char *base64 = data ? g_base64_encode((guchar *)data, size) : NULL;
     return base64 ? json_pack("{s:s}", "data_base64", base64) : NULL;
@@ -203,13 +210,13 @@ static json_t *get_blob(RpcCall *call, GError **error)
 
 static json_t *capture(RpcCall *call, GError **error)
 {
-    const char *sandbox_id = json_get_string(call->params, "sandbox_id");
+    const char *sandbox_id = decode(call).sandbox_id;
     if (!id_is_valid(sandbox_id, "sbx_")) {
         error_set(error, ERROR_INVALID, "`sandbox_id` is not a sandbox's id");
         return NULL;
     }
     g_autofree char *source = pool_path("sandboxes", sandbox_id, "disk");
-    g_autofree char *folder = folder_of(call->params, "image", error);
+    g_autofree char *folder = folder_of(decode(call).image, error);
     g_autoptr(Draft) draft = folder ? draft_new(error) : NULL;
     g_autofree char *disk = draft ? path_join(draft, "disk") : NULL;
     return disk && storage_clone(source, disk, 0600, error) && draft_publish(draft, folder, error)
@@ -217,22 +224,20 @@ static json_t *capture(RpcCall *call, GError **error)
                : NULL;
 }
 
-static bool make_target(const json_t *params, const char *path, GError **error)
+static bool make_target(const ImageCall *call, const char *path, GError **error)
 {
-    const json_t *blank = json_object_get(params, "blank");
-    if (!blank) {
-        g_autofree char *base = image_disk(json_get_string(params, "base"), error);
+    BlankDisk blank = call->blank;
+    if (!blank.size_mib) {
+        g_autofree char *base = image_disk(call->base, error);
         return base && storage_clone(base, path, 0600, error);
     }
-    int64_t size_mib = 0;
-    int64_t bytes = -1;
-    int64_t count = 0;
-    if (!json_read_int(blank, "size_mib", JSON_REQUIRED, 1, INT32_MAX, &size_mib, error) ||
-        !json_read_int(blank, "file_bytes", JSON_OPTIONAL, 0, MIB(INT32_MAX), &bytes, error) ||
-        !json_read_int(blank, "file_count", JSON_OPTIONAL, 0, INT32_MAX, &count, error))
-        return false;
-    int64_t size = bytes < 0 ? MIB(size_mib) : MIN(MIB(size_mib), image_size_for(bytes, count));
-    return image_format_blank(path, size, error);
+    if (blank.size_mib < 0 || blank.size_mib > INT32_MAX || blank.file_bytes < 0 ||
+        blank.file_bytes > MIB(INT32_MAX) || blank.file_count < 0 || blank.file_count > INT32_MAX)
+        return fail(error, ERROR_INVALID, "the size of the blank disk is out of range");
+    int64_t needed = blank.file_bytes || blank.file_count
+                         ? image_size_for(blank.file_bytes, blank.file_count)
+                         : INT64_MAX;
+    return image_format_blank(path, MIN(MIB(blank.size_mib), needed), error);
 }
 
 static bool tick(void *call, GError **error)
@@ -242,20 +247,19 @@ static bool tick(void *call, GError **error)
 
 static json_t *edit(RpcCall *call, GError **error)
 {
-    const json_t *params = call->params;
-    Editing editing = {.on_tick = tick, .data = call};
+    ImageCall params = decode(call);
+    Editing editing = {.request = params.request ?: "", .on_tick = tick, .data = call};
     g_autofree char *source = NULL;
-    if (!json_read_string(params, "request", JSON_REQUIRED, &editing.request, error) ||
-        (json_object_get(params, "source") && !(source = find_file(params, "source", error))))
+    if (params.source && !(source = find_file(params.source, error)))
         return NULL;
     g_autofree char *folder = NULL;
     g_autoptr(Draft) draft = NULL;
     g_autofree char *target = NULL;
-    if (json_object_get(params, "image")) {
-        folder = folder_of(params, "image", error);
+    if (params.image) {
+        folder = folder_of(params.image, error);
         draft = folder && keep_room(error) ? draft_new(error) : NULL;
         target = draft ? path_join(draft, "disk") : NULL;
-        if (!target || !make_target(params, target, error))
+        if (!target || !make_target(&params, target, error))
             return NULL;
     }
     editing.source = source;
@@ -269,7 +273,7 @@ static json_t *edit(RpcCall *call, GError **error)
 
 static json_t *digest_image(RpcCall *call, GError **error)
 {
-    g_autofree char *disk = image_disk(json_get_string(call->params, "image"), error);
+    g_autofree char *disk = image_disk(decode(call).image, error);
     g_autofree char *digest = disk ? digest_file(disk, error) : NULL;
     struct stat status;
     if (!digest || (stat(disk, &status) < 0 && !fail_errno(error, "cannot examine %s", disk)))
@@ -290,7 +294,7 @@ static json_t *list(G_GNUC_UNUSED RpcCall *call, G_GNUC_UNUSED GError **error)
 
 static json_t *delete_image(RpcCall *call, GError **error)
 {
-    g_autofree char *folder = folder_of(call->params, "name", error);
+    g_autofree char *folder = folder_of(decode(call).name, error);
     if (!folder || (file_exists(folder) && !storage_discard(folder, error)))
         return NULL;
     housekeeping_kick();

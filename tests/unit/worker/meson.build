@@ -1,3 +1,3 @@
-foreach name : ['firecracker', 'syscall_filter']
+foreach name : ['firecracker', 'progress', 'syscall_filter']
   unit_tests += {name: {'sources': files('test_@0@.c'.format(name)), 'deps': [worker_dep]}}
 endforeach
