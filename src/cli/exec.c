@@ -1,4 +1,5 @@
 #include "cli/common/command.h"
+#include "cli/common/denials.h"
 #include "cli/common/new_sandbox.h"
 #include "cli/verbs.h"
 #include "client/names.h"
@@ -17,7 +18,10 @@ bool command_exec(Client *client, const char *sandbox, char **words, int *ret_st
     }
     g_auto(Follow) follow = {client, id, request, .has_input = command_given.has_input,
                              .has_terminal = command_given.has_terminal};
+    int64_t start = g_get_monotonic_time();
     bool is_good = command_follow(&follow, error);
+    if (is_good && follow.exit_status != 0)
+        denials_report(client, id, start, true);
     *ret_status = follow.exit_status;
     return is_good;
 }

@@ -67,6 +67,27 @@ def session(open_session, sandbox):
     return open_session(sandboxes=[sandbox.id])
 
 
+def test_denials_are_explained_and_only_a_person_grants_access(api, open_session):
+    session = open_session()
+    said = session.call("run_command", True, command="getent hosts a.example.com")[-2]
+    arguments = json.loads(re.search(r"call request_access with (\{.*\})", said)[1])
+    assert arguments == {"access": "full", "destination": "a.example.com"}
+    approval = find_id("apr_", session.call("request_access", reason="why", **arguments)[0])
+    path = f"/v1/approvals/{approval}"
+    policy = f"/v1/sandboxes/{api.get(path)['sandbox_id']}/network-policy"
+    assert api.get(policy)["egress"]["allow"] == []
+    assert api.request("POST", f"{path}:approve", {"scope": "once"}).status == 400
+    with ThreadPoolExecutor() as pool:
+        answer = pool.submit(session.call, "request_access", wait_seconds=60, **arguments)
+        assert api.post(f"{path}:approve")["note"] == "why"
+        assert re.search("has approved|allows this already", answer.result()[0])
+    assert session.sh("getent hosts a.example.com").endswith("a.example.com")
+
+    approval = find_id("apr_", session.call("request_access", destination="b.example.com")[0])
+    api.post(f"/v1/approvals/{approval}:reject", {"scope": "sandbox"})
+    assert "rejected" in session.call("request_access", True, destination="b.example.com")[0]
+
+
 def test_who_may_ask(api, session):
     def status(client=api, path="/mcp", **headers):
         return client.request("POST", path, GREETING, headers=headers).status
@@ -286,7 +307,7 @@ def open_link(daemon, link):
 def test_the_official_sdk_drives_every_tool(daemon, transport):
     async def drive():
         async with connect(daemon, transport, "-e", "WORD=h\u00e9llo") as client:
-            assert len((await client.list_tools()).tools) == 10
+            assert len((await client.list_tools()).tools) == 11
             made = find_id("sbx_", await say(client, "write_file", path="d/note", content="one"))
             said = await say(client, "run_command", command="cat note; echo $WORD >&2", cwd="d")
             assert said == "oneh\u00e9llo\n\n[Exit code 0.]"

@@ -7,7 +7,6 @@
 
 /* Many clients give a request up after 60 seconds. */
 #define WAIT_DEFAULT 45
-#define WAIT_MAX 600
 #define HEAD_SIZE (TOOL_TEXT_MAX / 3)
 #define TAIL_SIZE (TOOL_TEXT_MAX - HEAD_SIZE)
 
@@ -126,7 +125,8 @@ static ProcessStream *start_in_shell(const Sandbox *sandbox, Command command, co
 static bool read_wait(const ToolCall *call, int64_t *ret, GError **error)
 {
     *ret = WAIT_DEFAULT;
-    return json_read_int(call->arguments, "wait_seconds", JSON_OPTIONAL, 0, WAIT_MAX, ret, error);
+    return json_read_int(call->arguments, "wait_seconds", JSON_OPTIONAL, 0, TOOL_WAIT_MAX, ret,
+                         error);
 }
 
 bool tool_run_command(ToolCall *call, GError **error)
@@ -144,9 +144,11 @@ bool tool_run_command(ToolCall *call, GError **error)
         return false;
     g_autofree char *cwd = command.cwd ? tool_path(sandbox, command.cwd) : NULL;
     command.cwd = cwd;
+    int64_t start = clock_now();
     g_auto(Output) output = {start_in_shell(sandbox, command, script, error), .keeps_end = true};
     if (!output.stream || !gather(call, &output, seconds, error))
         return false;
+    tool_explain_denials(call, sandbox, start);
     report(call, &output);
     return true;
 }
@@ -162,6 +164,7 @@ bool tool_read_output(ToolCall *call, GError **error)
         !read_wait(call, &seconds, error))
         return false;
     g_autoptr(Sandbox) sandbox = tool_sandbox(call, error);
+    int64_t start = clock_now();
     g_auto(Output) output = {
         sandbox ? process_attach(sandbox->id, selector, (uint64_t)offset, 0, error) : NULL};
     if (!output.stream || !gather(call, &output, seconds, error))
@@ -169,6 +172,7 @@ bool tool_read_output(ToolCall *call, GError **error)
     if (output.start != (uint64_t)offset)
         tool_say(call, "[Only the last %zu MiB are kept, so this starts at offset %" PRIu64 ".]",
                  PROCESS_OUTPUT_MAX >> 20, output.start);
+    tool_explain_denials(call, sandbox, start);
     report(call, &output);
     return true;
 }

@@ -1,6 +1,7 @@
 #include "cli/common/denials.h"
 
 #include "cli/common/output.h"
+#include "model/duration.h"
 
 static void report_one(const json_t *denial, const char *sandbox_id, bool can_update)
 {
@@ -18,8 +19,7 @@ static void report_one(const json_t *denial, const char *sandbox_id, bool can_up
 void denials_report(Client *client, const char *sandbox_id, int64_t start, bool can_update)
 {
     /* As a length of time, since the server's clock may differ from ours. */
-    g_autofree char *within =
-        g_strdup_printf("%" PRId64 "ms", (g_get_monotonic_time() - start) / MILLISECONDS(1) + 1);
+    g_autofree char *within = duration_format(g_get_monotonic_time() - start);
     g_autofree char *path = client_path("/v1/sandboxes/%s/denials?within=%s", sandbox_id, within);
     auto_json json_t *result = client_call(client, "GET", path, NULL, NULL);
     const json_t *denials = json_object_get(result, "denials");

@@ -112,17 +112,17 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Question, question_clear)
 /* The row that answers the question, or that it waits with; empty if there is none. */
 static json_t *find_shared(const Question *question, GError **error)
 {
-    return store_row(
-        SQL("SELECT * FROM approvals WHERE sandbox_id = $1 AND rule = $2 AND ("
-            " (state = 'rejected' AND scope = 'sandbox') OR (request = $3 AND ("
-            "  (id = $4 AND state <> 'approved') OR (expires_at > $6 AND ("
-            "   state = 'pending' OR (state = 'approved' AND ((id = $4 AND scope = 'sandbox')"
-            "    OR (scope = 'once' AND coalesce(used_by, $5) = $5))))))))"
-            " ORDER BY state = 'pending', id LIMIT 1",
-            SQL_TEXT(question->sandbox->id), SQL_TEXT(question->rule), SQL_TEXT(question->request),
-            SQL_TEXT(question->id ? question->id : ""),
-            SQL_TEXT(question->ticket ? question->ticket : ""), SQL_INT(clock_now())),
-        error);
+    return store_row(SQL("SELECT * FROM approvals WHERE sandbox_id = $1 AND rule = $2 AND ("
+                         " (state = 'rejected' AND scope = 'sandbox') OR (request = $3 AND ("
+                         "  (id = $4 AND state <> 'approved') OR (expires_at > $6 AND ("
+                         "   state = 'pending' OR (state = 'approved' AND ((scope = 'sandbox' AND "
+                         "(id = $4 OR $3 = ''))"
+                         "    OR (scope = 'once' AND coalesce(used_by, $5) = $5))))))))"
+                         " ORDER BY state = 'pending', id LIMIT 1",
+                         SQL_TEXT(question->sandbox->id), SQL_TEXT(question->rule),
+                         SQL_TEXT(question->request), SQL_TEXT(question->id ? question->id : ""),
+                         SQL_TEXT(question->ticket ? question->ticket : ""), SQL_INT(clock_now())),
+                     error);
 }
 
 static json_t *insert(const Question *question, GError **error)
