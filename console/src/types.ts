@@ -86,10 +86,18 @@ export interface Destination {
   ip?: string;
   cidr?: string;
   ports?: number[];
+  access?: "read" | "write";
+  methods?: string[];
+  paths?: string[];
+  push?: { repository: string; refs?: string[] };
 }
 
 export interface NetworkPolicy {
-  egress: { default_action: "allow" | "deny"; allow?: Destination[]; deny?: Destination[] };
+  egress: {
+    default_action: "allow" | "deny" | "ask";
+    allow?: Destination[];
+    deny?: Destination[];
+  };
 }
 
 export interface Template {

@@ -33,10 +33,17 @@ const VERDICTS: Record<string, string | undefined> = {
 
 type Row = AuditRecord & { sandbox: string; remedy: Destination | null };
 
-function describe({ domain, wildcard_domain, ip, cidr, ports }: Destination): string {
+function describePlace({ domain, wildcard_domain, ip, cidr, ports }: Destination): string {
   const host = domain ?? wildcard_domain ?? ip ?? cidr ?? "–";
   if (!ports?.length) return host;
   return `${host.includes(":") ? `[${host}]` : host}:${ports.join(",")}`;
+}
+
+function describe(destination: Destination): string {
+  const { access, methods, paths, push } = destination;
+  const pushes = push && `push ${push.repository}${push.refs ? `:${push.refs.join(",")}` : ""}`;
+  const parts = [describePlace(destination), access, methods?.join(","), paths?.join(","), pushes];
+  return parts.filter(Boolean).join(" ");
 }
 
 /** The guest chose the name, so only a plain one is offered: never a wildcard or a range. */
@@ -90,6 +97,7 @@ function policyCard({ egress }: NetworkPolicy): HTMLElement {
     ...(allowed.length > 0 ? allowed : ["nothing"]),
     denied.length > 0 && h("span.dim", {}, "except"),
     ...denied,
+    egress.default_action === "ask" && h("span.dim", {}, "Other requests wait for approval"),
   );
 }
 

@@ -125,7 +125,7 @@ static bool check_ceiling(GUri *uri, GError **error)
     g_autofree char *name = host_name_normalize(host, strlen(host), NULL);
     Address address;
     return ceiling->len == 0 ||
-           (name && destinations_find_name(ceiling, name, port_of(uri), UNLISTED_PORTS_WEB)) ||
+           (name && destinations_grant_get(ceiling, name, port_of(uri), g_uri_get_path(uri))) ||
            (address_parse(host, &address) &&
             destinations_find_address(ceiling, &address, port_of(uri))) ||
            fail(error, ERROR_FORBIDDEN, "`%.253s:%d` exceeds this deployment's egress ceiling",

@@ -4,6 +4,7 @@
 #include "gateway/dialer/api_link.h"
 #include "gateway/dialer/approvals.h"
 #include "gateway/dialer/authorities.h"
+#include "gateway/dialer/requests.h"
 #include "gateway/dialer/spool.h"
 #include "gateway/dialer/tenant.h"
 #include "model/network/upstream_proxy.h"
@@ -17,7 +18,8 @@ static NetworkSite *site;
 
 static json_t *attach(RpcCall *call, GError **error)
 {
-    return tenant_attach(json_get_string(call->params, "gateway"), g_steal_fd(&call->fds[0]), error)
+    return tenant_attach(json_get_string(call->params, "gateway"), g_steal_fd(&call->fds[0]),
+                         gateway_requests, error)
                ? json_object()
                : NULL;
 }

@@ -3,7 +3,6 @@
 #include "base/cleanup.h"
 #include "base/id.h"
 #include "base/log.h"
-#include "gateway/dialer/requests.h"
 #include "gateway/dialer/spool.h"
 
 #define GATEWAY_MAX_PACKET_SIZE 8192
@@ -64,7 +63,7 @@ static Tenant *find_tenant(const char *name, GError **error)
     return tenant;
 }
 
-bool tenant_attach(const char *name, int fd, GError **error)
+bool tenant_attach(const char *name, int fd, const RpcMethod *methods, GError **error)
 {
     SCOPE_LOCK(&lock);
     if (!tenants)
@@ -75,7 +74,7 @@ bool tenant_attach(const char *name, int fd, GError **error)
     Tenant *tenant = g_new0(Tenant, 1);
     tenant->name = g_strdup(name);
     g_mutex_init(&tenant->api_turn);
-    ChannelService service = {gateway_requests, tenant, forget_tenant, GATEWAY_MAX_PACKET_SIZE};
+    ChannelService service = {methods, tenant, forget_tenant, GATEWAY_MAX_PACKET_SIZE};
     tenant->channel = channel_start(fd, &service, error);
     if (!tenant->channel) {
         tenant_free(tenant);

@@ -6,8 +6,8 @@
 #include "rpc/gateway_methods.h"
 #include "rpc/rpc.h"
 
-/* Takes `fd`. */
-bool tenant_attach(const char *name, int fd, GError **error);
+/* Takes `fd`, and answers the gateway's calls with `methods`. */
+bool tenant_attach(const char *name, int fd, const RpcMethod *methods, GError **error);
 bool tenant_configure(const char *name, const char *sandbox_id, const NetworkRules *rules,
                       int names_fd, GError **error);
 json_t *tenant_stats(const char *name);

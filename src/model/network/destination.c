@@ -356,6 +356,31 @@ const Destination *destinations_find_address(const GPtrArray *list, const Addres
     return NULL;
 }
 
+const Destination *destinations_find_action(const GPtrArray *list, const char *name, int port,
+                                            const Action *action, const char *ref, MatchMode mode)
+{
+    UnlistedPorts unlisted = mode == MATCH_SURELY ? UNLISTED_PORTS_WEB : UNLISTED_PORTS_ALL;
+    for (guint i = 0; i < list->len; i++) {
+        const Destination *entry = list->pdata[i];
+        if (destination_has_name(entry, name, port, unlisted) &&
+            (!entry->limit || action_rule_matches(entry->limit, action, ref, mode)))
+            return entry;
+    }
+    return NULL;
+}
+
+bool destinations_grant_get(const GPtrArray *list, const char *name, int port, const char *path)
+{
+    g_auto(PathReadings) readings;
+    path_readings_init(&readings, path);
+    for (size_t i = 0; i < readings.count; i++) {
+        g_auto(Action) action = action_of(&(EgressRequest){"GET", path}, "GET", &readings.items[i]);
+        if (!destinations_find_action(list, name, port, &action, NULL, MATCH_SURELY))
+            return false;
+    }
+    return true;
+}
+
 /* Only an entry with every port has PORT_ANY. */
 static bool cover_port(const GPtrArray *list, const Destination *inner, int port,
                        UnlistedPorts unlisted)

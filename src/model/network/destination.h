@@ -73,5 +73,10 @@ const Destination *destinations_find_whole(const GPtrArray *list, const char *na
                                            UnlistedPorts unlisted);
 const Destination *destinations_find_address(const GPtrArray *list, const Address *address,
                                              int port);
+/* The first entry that holds a request's action, or one `ref` of it; or NULL. */
+const Destination *destinations_find_action(const GPtrArray *list, const char *name, int port,
+                                            const Action *action, const char *ref, MatchMode mode);
+/* Whether the list grants a GET of that path, for downloads of our own. */
+bool destinations_grant_get(const GPtrArray *list, const char *name, int port, const char *path);
 /* True if the list matches everything that `inner` does. */
 bool destinations_cover(const GPtrArray *list, const Destination *inner, UnlistedPorts unlisted);

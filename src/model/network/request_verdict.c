@@ -38,14 +38,7 @@ static const Destination *find_entry(const Judgement *judgement, const GPtrArray
                                      const Action *action, const char *ref, MatchMode mode)
 {
     const EgressRoute *route = judgement->route;
-    UnlistedPorts unlisted = mode == MATCH_SURELY ? UNLISTED_PORTS_WEB : UNLISTED_PORTS_ALL;
-    for (guint i = 0; i < list->len; i++) {
-        const Destination *entry = list->pdata[i];
-        if (destination_has_name(entry, route->name, route->port, unlisted) &&
-            (!entry->limit || action_rule_matches(entry->limit, action, ref, mode)))
-            return entry;
-    }
-    return NULL;
+    return destinations_find_action(list, route->name, route->port, action, ref, mode);
 }
 
 /* So that a person is asked once for a push, and is shown its refs. */

@@ -79,14 +79,18 @@ def serve_apt(world: World, folder: Path) -> str:
     return "deb [trusted=yes] https://apt.example.com/apt/ ./"
 
 
-def serve_git(world: World, folder: Path, authorization: str) -> str:
+def git(repository: Path, *words: str) -> str:
+    author = ("-c", "user.name=test", "-c", "user.email=test@example.com")
+    return host.run("git", "-C", repository, *author, *words)
+
+
+def serve_git(world: World, folder: Path, authorization: str | None) -> str:
     """Returns the URL of a repository with the file `greeting`, over git's smart protocol."""
     repository = folder / "private.git"
     host.run("git", "init", "-q", repository)
     (repository / "greeting").write_text("hello from git")
-    git = ("git", "-C", repository, "-c", "user.name=test", "-c", "user.email=test@example.com")
-    host.run(*git, "add", ".")
-    host.run(*git, "commit", "-qm", "Greet")
+    git(repository, "add", ".")
+    git(repository, "commit", "-qm", "Greet")
 
     def answer(asked: Request) -> None:
         body = asked.body()
@@ -97,10 +101,12 @@ def serve_git(world: World, folder: Path, authorization: str) -> str:
         variables = host.environment(
             GIT_PROJECT_ROOT=str(folder),
             GIT_HTTP_EXPORT_ALL="1",
+            REMOTE_USER="test",  # which lets it push
             PATH_INFO=path,
             QUERY_STRING=query,
             REQUEST_METHOD=asked.command,
             CONTENT_TYPE=asked.headers["Content-Type"] or "",
+            HTTP_CONTENT_ENCODING=asked.headers["Content-Encoding"] or "",
         )
         output = subprocess.check_output(["git", "http-backend"], input=body, env=variables)
         head, _, content = output.partition(b"\r\n\r\n")

@@ -8,6 +8,7 @@
 #include "base/thread.h"
 #include "gateway/confine.h"
 #include "gateway/dialer/api_link.h"
+#include "gateway/dialer/requests.h"
 #include "gateway/dialer/spool.h"
 #include "gateway/dialer/tenant.h"
 #include "rpc/egress_methods.h"
@@ -71,7 +72,7 @@ static Channel *play_gateway(const char *name, const char *policy, const char *s
     Channel *channel = channel_start(
         ends[0], &(ChannelService){methods, .max_packet_size = CHANNEL_MAX_PACKET_SIZE}, NULL);
     g_auto(NetworkRules) rules = rules_of(policy, site);
-    assert_true(tenant_attach(name, ends[1], NULL));
+    assert_true(tenant_attach(name, ends[1], gateway_requests, NULL));
     assert_true(tenant_configure(name, SANDBOX, &rules, STDERR_FILENO, NULL));
     return channel;
 }

@@ -335,6 +335,10 @@ UNIT_TEST(a_ceiling_limits_requests_and_the_policies_that_are_admitted)
         g_auto(NetworkRules) rules = rules_of(cases[i].policy, site);
         assert_int_equal(network_site_admits(rules.site, rules.policy, NULL), cases[i].is_admitted);
     }
+    g_auto(NetworkRules) pulls =
+        rules_of(NULL, "{'ceiling': [{'domain': 'a.com', 'paths': ['/v2/a/**']}]}");
+    assert_true(destinations_grant_get(pulls.site->ceiling, host, 443, "/v2/a/manifests/1"));
+    assert_false(destinations_grant_get(pulls.site->ceiling, host, 443, "/v2/b/manifests/1"));
 }
 
 UNIT_TEST(only_what_no_rule_matches_and_can_be_shown_is_asked)
