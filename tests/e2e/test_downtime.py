@@ -1,8 +1,10 @@
-"""Time for which no daemon was up counts against nothing that deletes."""
+"""What deletes by age counts no time for which the daemon was down, or the thing was in use."""
 
 import contextlib
 import sqlite3
 from datetime import UTC, datetime, timedelta
+
+import pytest
 
 from support import host, wait_until
 from support.api import Sandbox
@@ -70,3 +72,19 @@ def test_an_outage_deletes_nothing(make_daemon):
     assert 30 < minutes_left(rest("GET", f"/sandboxes/{expiring}").json["endAt"]) < 61
     assert 30 < minutes_left(idle.get()["expires_at"]) < 61
     assert first_record and records[0] in sql(daemon, "SELECT * FROM audit_records")
+
+
+@pytest.mark.slow
+def test_a_silent_mcp_session_lasts_while_its_sandbox_is_used(make_daemon):
+    daemon = make_daemon()
+    working, unused = Session(daemon.api), Session(daemon.api)
+    working.sh("echo kept >note")
+    daemon.stop()
+    # A sweep takes the oldest first, so the second one's end shows that it has passed the first.
+    for time, session in enumerate((working, unused)):
+        chosen = f"id = '{session.headers['Mcp-Session-Id']}'"
+        sql(daemon, f"UPDATE workspaces SET used_at = {time} WHERE {chosen}")
+    daemon.start()
+    wait_until(lambda: not sql(daemon, f"SELECT id FROM workspaces WHERE {chosen}"), "the sweep")
+    assert working.send(id=1, method="ping").status == 200
+    assert working.sh("cat note") == "kept"

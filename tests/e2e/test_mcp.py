@@ -247,6 +247,7 @@ def test_sessions_outlive_the_daemon_and_then_expire(make_daemon):
     daemon.stop()
     with contextlib.closing(sqlite3.connect(daemon.state_dir / "api/space.db")) as store, store:
         store.execute("UPDATE workspaces SET used_at = 0 WHERE main_id <> ?", [made[0]])
+        store.execute("UPDATE sandboxes SET access_at = 0, command_at = 0 WHERE id = ?", [made[1]])
     daemon.start()
     lasting.api = kept.api = daemon.api
     assert lasting.sh("cat note") == "before"

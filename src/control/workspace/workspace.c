@@ -150,7 +150,10 @@ bool workspace_close(Workspace workspace, GError **error)
 bool workspace_expire(GError **error)
 {
     auto_json json_t *rows =
-        store_rows(SQL("SELECT id, organization_id, key_id FROM workspaces WHERE used_at < $1"
+        store_rows(SQL("SELECT id, organization_id, key_id FROM workspaces w WHERE used_at < $1"
+                       " AND (keeps = 1 OR NOT EXISTS (SELECT 1 FROM holdings h JOIN sandboxes s"
+                       " ON s.id = h.id WHERE h.workspace_id = w.id AND h.is_own = 1"
+                       " AND s.deleted_at IS NULL AND (s.access_at >= $1 OR s.command_at >= $1)))"
                        " ORDER BY used_at LIMIT 1000",
                        SQL_INT(uptime_ago(WORKSPACE_LIFETIME))),
                    error);

@@ -27,7 +27,7 @@ char *workspace_open(const Caller *caller, const WorkspaceSpec *spec, GError **e
 bool workspace_touch(Workspace workspace, GError **error);
 /* Deletes what it has made, unless that is to be kept. */
 bool workspace_close(Workspace workspace, GError **error);
-/* Closes those that have outlived their use. */
+/* Closes those that have outlived their use. Use of a sandbox that would go with one counts too. */
 bool workspace_expire(GError **error);
 
 /* One of its sandboxes, ready for use. NULL means the main one, which is made if there is none;
