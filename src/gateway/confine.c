@@ -8,7 +8,7 @@
 #include <sys/socket.h>
 
 static const char allowed_calls[] =
-    "read pread64 write pwrite64 fstat newfstatat close poll ppoll "
+    "read pread64 write pwrite64 fdatasync fstat newfstatat close poll ppoll "
     "epoll_ctl epoll_wait "
     "accept4 recvfrom recvmsg shutdown getsockname getsockopt "
     "brk munmap mremap madvise futex set_robust_list rseq sched_yield "

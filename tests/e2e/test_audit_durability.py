@@ -10,7 +10,7 @@ import pytest
 
 from support import host
 from support.e2b import Rest
-from support.secrets import database, store_secret
+from support.secrets import HOST, database, injecting, store_secret
 from support.witness import WAIT
 
 pytestmark = pytest.mark.slow
@@ -74,6 +74,15 @@ def test_a_create_has_its_record(daemon):
     accepted = daemon.api.post("/v1/sandboxes", {"template": "seed"}, headers=WAIT)
     record = last_call_after_a_power_cut(daemon)
     assert (record["path"], record["sandbox_id"]) == ("/v1/sandboxes", accepted["sandbox_id"])
+
+
+def test_the_use_of_a_secret_has_its_record(daemon, world):
+    stored = store_secret(daemon.api, "used")
+    with daemon.api.create(network_policy=injecting("used")) as sandbox:
+        sandbox.sh(f"curl -sS https://{HOST}/")
+        assert world.web.seen(HOST)[-1].headers["Authorization"] == stored["value"]
+        spools = daemon.spool_device.cut_power().glob(f"{sandbox.id}.*")
+        assert any(stored["credential_reference_id"] in spool.read_text() for spool in spools)
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ typedef struct {
 static int spool_fd = -1;
 static int64_t spool_size;
 static bool is_broken = true;
+static bool has_unsynced_use; /* of a secret */
 /* From the text of each record of this second to how often it has come again. */
 static GTree *repeats;
 static int64_t unwritten_denials;
@@ -77,12 +78,24 @@ static bool write_record(const char *text, int64_t count)
     return !is_broken;
 }
 
+/* After a failure the kernel may have dropped the data, so the spool is given up. */
+static bool sync_uses(void)
+{
+    if (has_unsynced_use && fdatasync(spool_fd) < 0) {
+        fd_clear(&spool_fd);
+        is_broken = true;
+    }
+    has_unsynced_use = false;
+    return !is_broken;
+}
+
 void audit_set_spool(int fd)
 {
     if (fd < 0) {
         schedule_maintenance();
         return;
     }
+    sync_uses();
     fd_clear(&spool_fd);
     spool_fd = fd;
     spool_size = SPOOL_HEADER_SIZE;
@@ -141,13 +154,22 @@ Progress audit_record_passing(const AuditEvent *event, Task *task)
     g_autofree char *text = format_event(event);
     schedule_maintenance();
     if (!text || count_repeat(text))
-        return progress_of(text);
+        return progress_of(text && (!event->credential_id || sync_uses()));
     if (ration_wait(&passing_ration) > 0) {
         task_wake_by(task, deadline_in(RATION_RETRY));
         return PROGRESS_WAITING;
     }
     ration_take(&passing_ration);
-    return progress_of(write_first(text));
+    if (!write_first(text))
+        return PROGRESS_FAILED;
+    if (!event->credential_id)
+        return PROGRESS_DONE;
+    /* Other tasks write theirs first. This one then comes back as a repeat, which must not count.
+     */
+    has_unsynced_use = true;
+    --*(int64_t *)g_tree_lookup(repeats, text);
+    task_wake(task);
+    return PROGRESS_WAITING;
 }
 
 static gboolean write_repeats(void *text, void *value, G_GNUC_UNUSED void *data)
@@ -155,7 +177,7 @@ static gboolean write_repeats(void *text, void *value, G_GNUC_UNUSED void *data)
     int64_t *count = value;
     if (*count > 0 && !write_record(text, *count))
         return TRUE;
-    *count = 0;
+    *count = MIN(*count, 0);
     return FALSE;
 }
 
@@ -164,7 +186,9 @@ void audit_settle(void)
 {
     if (repeats)
         g_tree_foreach(repeats, write_repeats, NULL);
-    if (!is_broken)
+    if (has_unsynced_use)
+        sync_uses();
+    else if (!is_broken)
         g_clear_pointer(&repeats, g_tree_unref);
     if (unwritten_denials == 0)
         return;

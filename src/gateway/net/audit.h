@@ -2,7 +2,8 @@
  *
  * An event is written before its traffic passes. Equal events in the same second are counted, and
  * written as one more record. Distinct ones are rationed: past the ration, traffic waits, and
- * denials are only counted. */
+ * denials are only counted. The use of a secret is also synced first; uses that are ready in one
+ * turn of the loop share the sync. */
 #pragma once
 
 #include "gateway/net/loop.h"
