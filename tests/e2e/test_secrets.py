@@ -1,6 +1,7 @@
 """The credential store, and what a guest's requests get from it."""
 
 import base64
+import json
 import mmap
 import os
 import re
@@ -274,6 +275,23 @@ def test_a_rule_that_a_colleague_added_earlier_gets_no_personal_credential(world
     set_policy(guest, injecting("later"))
     set_policy(as_bob, injecting("later") | {"egress": allowing(HOST, "b.example.com")["egress"]})
     assert ask(world, guest)[1] == stored["value"]
+
+
+def test_a_templates_rule_gets_no_personal_credential(world, daemon, api):
+    store_secret(api, "templated", scope="user")
+    # The API does not change the built-in template, and building another is slow.
+    change = "UPDATE templates SET network_policy_json = ? WHERE name = 'seed'"
+    with database(daemon) as opened:
+        opened.execute(change, (json.dumps(injecting("templated")),))
+        try:
+            sandbox = api.create()
+        finally:
+            opened.execute(change, (None,))
+    with sandbox:
+        assert "did not set the rule" in sandbox.sh(f"curl -sS https://{HOST}/")
+        set_policy(sandbox, allowing())
+        api.wait(api.patch(sandbox.path, {"network_policy": {"mode": "inherit_template_default"}}))
+        assert refused(world, sandbox)
 
 
 def test_a_colleagues_fork_gets_none_of_my_credentials(world, api, guest):

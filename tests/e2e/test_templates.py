@@ -14,7 +14,7 @@ from support import Sandbox, host, images, wait_until
 from support.builds import TEMPLATES, Disk, build, refusal, write_tree
 from support.e2b import Rest
 from support.images import Image, file, tar
-from support.secrets import HOST, allowing, database, injecting, set_policy, store_secret
+from support.secrets import HOST, database, injecting, store_secret
 
 
 @pytest.fixture(scope="module")
@@ -317,8 +317,8 @@ def test_commands_run_under_the_builds_network_policy(daemon, base, world, tmp_p
     assert world.web.seen("other.example.com")
 
 
-@pytest.mark.slow
-def test_a_templates_rule_gets_no_personal_credential(daemon, world, tmp_path):
+@pytest.mark.long
+def test_a_build_gets_a_personal_credential_only_under_its_own_rule(daemon, world, tmp_path):
     stored = store_secret(daemon.api, "PERSONAL", scope="user")
     fetch = f"curl -sS https://{HOST}/"
 
@@ -335,13 +335,6 @@ def test_a_templates_rule_gets_no_personal_credential(daemon, world, tmp_path):
     assert run(1, "--secret", f"PERSONAL@{HOST}") == [f"Bearer {stored['value']}"]
     daemon.api.patch(f"{TEMPLATES}/aimed", {"network_policy": injecting("PERSONAL")})
     assert run(2) == []
-    with daemon.api.create(template="aimed") as sandbox:
-        assert "did not set the rule" in sandbox.sh(fetch)
-        set_policy(sandbox, allowing())
-        inherit = {"network_policy": {"mode": "inherit_template_default"}}
-        daemon.api.wait(daemon.api.patch(sandbox.path, inherit))
-        assert "did not set the rule" in sandbox.sh(fetch)
-    assert arrivals() == []
 
 
 @pytest.mark.slow
