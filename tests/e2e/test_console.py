@@ -155,6 +155,15 @@ def test_files_with_any_name_can_be_read_and_removed(console, guest):
     assert guest.sh(["sh", "-c", 'cd "$1"; cat up*; ! ls bad*', "-", folder]) == "second"
 
 
+def test_a_large_folder_comes_in_pages(console, guest):
+    guest.sh("mkdir /tmp/large && cd /tmp/large && seq 1000 | xargs touch last")
+    console.go(f"sandboxes/{guest.id}/files/tmp/large")
+    console.page.get_by_role("button", name="Show more of 1000").wait_for()
+    console.press("Load more")
+    console.page.get_by_role("button", name="Show more of 1001").wait_for()
+    assert console.page.get_by_role("button", name="Load more").count() == 0
+
+
 def test_a_denied_host_can_be_allowed(console, guest):
     console.go(f"sandboxes/{guest.id}/egress")
     console.see("No traffic yet")

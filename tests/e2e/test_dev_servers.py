@@ -1,18 +1,16 @@
 """Vite and Jupyter with their default settings, through a preview under a domain of its own."""
 
-import shutil
-from pathlib import Path
+import subprocess
 
 import pytest
 
 from support import TIMEOUT, host, mirrors
 from support.builds import build
-from support.ports import link
+from support.ports import LENT, lent_port, link
 
 pytestmark = pytest.mark.long
 
 DOMAIN = "preview.example.net"  # Vite allows all of .localhost
-POLICY = {"egress": {"default_action": "deny", "allow": [{"domain": "tools.example.com"}]}}
 SERVERS = host.ROOT / "tests/e2e/dev_servers"
 PATIENCE = 5 * TIMEOUT
 
@@ -39,8 +37,8 @@ RUN_A_CELL = """async () => {
 
 
 @pytest.fixture(scope="module")
-def daemon(make_module_daemon, world):
-    return make_module_daemon("--preview-domain", DOMAIN, env=world.env)
+def daemon(make_module_daemon):
+    return make_module_daemon("--preview-domain", DOMAIN)
 
 
 @pytest.fixture
@@ -56,29 +54,36 @@ def page():
 
 
 def serve(guest, command, port):
-    wait = f"until : 2>&- </dev/tcp/localhost/{port}; do kill -0 $! || exit; sleep 2; done"
-    script = f"{command} >/tmp/log 2>&1 & ({wait}) || ! cat /tmp/log"
+    wait = f"until (: </dev/tcp/127.0.0.1/{port}); do kill -0 $! || exit; sleep 2; done"
+    script = f"{command} & {wait}"
     guest.sh(["bash", "-c", script], user="user", timeout=f"{PATIENCE:.0f}s")
 
 
-def test_vite_serves_and_reloads(world, make_sandbox, page):
-    guest = make_sandbox(network_policy=POLICY)
+def test_vite_serves_and_reloads(daemon, fresh_sandbox, page, tmp_path):
+    """An emulated guest needs minutes for Node. So Vite runs on the host, behind a guest's port."""
     if int(host.run("node", "--version").removeprefix("v").split(".")[0]) < 20:
         pytest.skip("Vite needs Node 20 or later")
-    node, modules = Path(shutil.which("node")).resolve(), SERVERS / "node_modules"
-    mirrors.copy_programs(world, guest, [node], modules)
-    guest.sh(f"mkdir app; echo '{PAGE}' >app/index.html", user="user")
+    (tmp_path / "index.html").write_text(PAGE)
+    (tmp_path / "main.js").write_text(MODULE.format("first"))
+    command = ["node", SERVERS / "node_modules/vite/bin/vite.js", "--host", "127.0.0.1"]
+    with (
+        subprocess.Popen(
+            command, cwd=tmp_path, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        ) as vite,
+        lent_port(daemon.cli, fresh_sandbox, 5173),
+    ):
+        try:
+            assert any(b"Local" in line for line in vite.stdout)
+            with page.expect_console_message(lambda message: message.text == "[vite] connected."):
+                page.goto(link(fresh_sandbox, LENT))
+            page.get_by_text("first").wait_for()
+            (tmp_path / "main.js").write_text(MODULE.format("second"))
+            page.get_by_text("second").wait_for()
 
-    def edit(text):
-        guest.sh('echo "$MODULE" >app/main.js', user="user", env={"MODULE": MODULE.format(text)})
-
-    edit("first")
-    serve(guest, f"cd app; {node} {modules}/vite/bin/vite.js", 5173)
-    with page.expect_console_message(lambda message: message.text == "[vite] connected."):
-        page.goto(link(guest, 5173))
-    page.get_by_text("first").wait_for()
-    edit("second")
-    page.get_by_text("second").wait_for()
+            kept = daemon.cli("preview", "--keep-host", fresh_sandbox.id, str(LENT)).stdout.strip()
+            assert page.goto(kept).status == 403
+        finally:
+            vite.kill()
 
 
 def test_jupyter_runs_a_cell(daemon, make_sandbox, page, tmp_path):

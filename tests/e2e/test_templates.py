@@ -531,7 +531,8 @@ def test_a_multi_stage_dockerfile_gives_what_buildah_gives(daemon, base, tmp_pat
         assert sandbox.sh(SURVEY).splitlines() == expected.splitlines()
         assert len(expected.splitlines()) > 30
         env = set(sandbox.run(["env"]).text.splitlines())
-        assert env >= set(settings["Env"])
+        own = f":{sandbox.run('echo $HOME').text}/.local/bin"
+        assert {line.removesuffix(own) for line in env} >= set(settings["Env"])
         assert not any(line.startswith("LEVEL=") for line in env)
         assert sandbox.run("id -un; pwd").text.split() == [settings["User"], settings["WorkingDir"]]
 

@@ -153,12 +153,13 @@ def test_a_templates_service_has_the_root_and_the_variables_before_any_command(
     daemon, api, tmp_path
 ):
     """The service answers a request with what it fetches, and with what a login shell sees."""
-    answer = f"echo HTTP/1.0 200 OK; echo; curl -s --cacert $PIP_CERT {URL}; su - -c 'echo $NOTE'"
+    answer = f"curl -s --cacert $PIP_CERT {URL}; su - -c 'echo $NOTE'"
     service = f"""import socket, subprocess
 listener = socket.create_server(("", 8000))
 while True:
     with listener.accept()[0] as client:
         if client.recv(65536):
+            client.send(b"HTTP/1.0 200 OK\\r\\n\\r\\n")
             subprocess.run({answer!r}, shell=True, stdout=client)"""
     files = {"Dockerfile": "FROM seed\nUSER root\nCOPY service.py /", "service.py": service}
     options = ["--start", "python3 /service.py", "--ready", "bash -c ': </dev/tcp/127.0.0.1/8000'"]

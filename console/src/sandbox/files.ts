@@ -230,8 +230,8 @@ export function filesTab(signal: AbortSignal, id: string, argument: string): Chi
   const folder: Folder = new Folder(id, path, refresh);
   const rows = table(columns(folder), pathOfEntry);
   const filter = filterBox("Filter this folder", show);
-  const more = button("Show more", () => folder.load(signal, folder.cursor).then(show));
-  const rest = h("div.row", { hidden: true }, h("span.dim", {}, "This folder has more."), more);
+  const more = button("Load more", () => folder.load(signal, folder.cursor).then(show));
+  const rest = h("div.row", { hidden: true }, h("span.dim", {}, "This folder has more than is listed and filtered here."), more);
   function show(): void {
     rest.hidden = !folder.cursor;
     const query = filter.value.toLowerCase();

@@ -315,7 +315,7 @@ async def main() -> None:
         ("/contexts/([^/]+)/restart", Restart),
         ("/health", Health),
     ]
-    web.Application(routes).listen(PORT, "127.0.0.1", max_header_size=1 << 20)
+    web.Application(routes).listen(PORT, "127.0.0.1", max_header_size=8 << 20)
     await asyncio.Event().wait()
 
 
