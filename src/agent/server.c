@@ -25,16 +25,15 @@
 #define WARM_UP_ID "warm-up"
 #define WARM_UP_TIMEOUT_MS 30000
 
-static void run_command(int fd, const char *user)
+static void run_command(int fd, const char *user, const char *script)
 {
     __attribute__((cleanup(frame_writer_done))) FrameWriter fields = {0};
     frame_begin(&fields, REQUEST_SPAWN);
-    spawn_spec_put(&fields,
-                   &(SpawnSpec){.id = WARM_UP_ID,
-                                .flags = SPAWN_SERVICE,
-                                .timeout_ms = WARM_UP_TIMEOUT_MS,
-                                .user = user,
-                                .arguments = (const char *[]){"sh", "-c", "echo warm", NULL}});
+    spawn_spec_put(&fields, &(SpawnSpec){.id = WARM_UP_ID,
+                                         .flags = SPAWN_SERVICE,
+                                         .timeout_ms = WARM_UP_TIMEOUT_MS,
+                                         .user = user,
+                                         .arguments = (const char *[]){"sh", "-c", script, NULL}});
     frame_put_u64(&fields, 0);
     if (fields.is_bad)
         return;
@@ -56,8 +55,8 @@ static void run_command(int fd, const char *user)
 static void warm_up(int fd)
 {
     published_warm_up();
-    run_command(fd, "root");
-    run_command(fd, "");
+    run_command(fd, "root", "env echo warm"); /* unlike sh, most programs load the locale */
+    run_command(fd, "", "echo warm");
 }
 
 static int server_listener = -1;
