@@ -74,6 +74,7 @@ WRITES = {
     "control/tenancy/auth": {"api_keys", "users"},
     "control/tenancy/organization": {"organizations"},
     "control/tenancy/sign_in": {"sign_ins"},
+    "control/volume/volume": {"volumes", "volume_mounts"},
     "control/workspace/workspace": {"workspaces", "holdings"},
 }
 # These do one job for many tables, and name the table outside the statement's text.

@@ -24,6 +24,7 @@
 #include "control/operation/create.h"
 #include "control/operation/runner.h"
 #include "control/sandbox/snapshot.h"
+#include "control/volume/volume.h"
 #include "store/replica.h"
 
 #include <malloc.h>
@@ -36,6 +37,7 @@ const Setting *const api_setting_tables[] = {
     audit_settings,
     build_setting_table,
     create_settings,
+    volume_settings,
     database_settings,
     e2b_settings,
     activity_settings,

@@ -34,6 +34,8 @@ extern const Route session_routes[];
 extern const Route sign_in_routes[];
 extern const Route snapshot_routes[];
 extern const Route template_routes[];
+extern const Route volume_file_routes[];
+extern const Route volume_routes[];
 
 /* Those that go by Host come first, so that a guest's host name never reaches an API. What none
  * takes is for the native routes. */
@@ -76,6 +78,8 @@ const Route *const route_tables[] = {
     sign_in_routes,
     snapshot_routes,
     template_routes,
+    volume_file_routes,
+    volume_routes,
     build_routes,
     action_routes, /* last, since it refuses every other :action */
     NULL,

@@ -26,9 +26,10 @@ static bool print_settings(Client *client, G_GNUC_UNUSED char **arguments, GErro
     g_autofree char *token = NULL;
     if (!endpoint_find(&url, &token, error))
         return false;
-    auto_json json_t *settings = json_pack(
-        "{s:o, s:o, s:o}", "E2B_API_URL", json_text(client_url(client)), "E2B_SANDBOX_URL",
-        json_text(client_url(client)), "E2B_API_KEY", json_text(token));
+    auto_json json_t *settings =
+        json_pack("{s:o, s:o, s:o, s:o}", "E2B_API_URL", json_text(client_url(client)),
+                  "E2B_SANDBOX_URL", json_text(client_url(client)), "E2B_VOLUME_API_URL",
+                  json_text(client_url(client)), "E2B_API_KEY", json_text(token));
     if (as_json) {
         output_json(settings);
         return true;

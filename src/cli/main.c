@@ -29,7 +29,8 @@ static const Verb verbs[] = {
     {"rm", verb_lifecycle, "Delete sandboxes"},
 
     {"Files and ports"},
-    {"cp", verb_cp, "Copy files to or from a sandbox"},
+    {"cp", verb_cp, "Copy files to or from a sandbox or a volume"},
+    {"volume", verb_volume, "Manage directories that outlive sandboxes"},
     {"mount", verb_mount, "Mount a folder of this machine in a sandbox"},
     {"preview", verb_preview, "Print a link to a web server in a sandbox"},
     {"port-forward", verb_port_forward, "Join local TCP ports to a sandbox's"},

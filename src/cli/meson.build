@@ -64,6 +64,7 @@ cli_sources = files(
   'template/manage.c',
   'template/spool.c',
   'update.c',
+  'volume.c',
 )
 cli_sources += custom_target('base', output: 'base_files.c', input: 'template/base/Dockerfile',
                              command: [embed, '@OUTPUT@', 'base_files', '@INPUT@'])

@@ -36,6 +36,7 @@ int verb_snapshots(char **argv);
 int verb_stats(char **argv);
 int verb_template(char **argv);
 int verb_update(char **argv);
+int verb_volume(char **argv);
 
 int verb_init(char **argv);
 int verb_bench(char **argv);

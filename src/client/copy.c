@@ -7,10 +7,19 @@ void copy_advance(Copy *copy, int64_t size)
         copy->on_progress(copy);
 }
 
+char *copy_files_path(const Copy *copy, const char *rest)
+{
+    g_autofree char *files = copy->volume_id
+                                 ? client_path("/v1/volumes/%s/files", copy->volume_id)
+                                 : client_path("/v1/sandboxes/%s/files", copy->sandbox_id);
+    return g_strconcat(files, rest, NULL);
+}
+
 char *copy_tar_path(const Copy *copy, const char *path, const char *more_query)
 {
-    g_autofree char *start = client_path("/v1/sandboxes/%s/files/tar?path=%s&user=%s",
-                                         copy->sandbox_id, path, copy->user ? copy->user : "");
+    g_autofree char *query = copy->user ? client_path("/tar?path=%s&user=%s", path, copy->user)
+                                        : client_path("/tar?path=%s", path);
+    g_autofree char *start = copy_files_path(copy, query);
     return g_strconcat(start, more_query, NULL);
 }
 

@@ -14,7 +14,8 @@ struct Copy {
     /* Both may be NULL. With `on_progress`, a local source is first measured for `total`. */
     void (*on_progress)(const Copy *copy);
     void (*note)(const char *format, ...) G_GNUC_PRINTF(1, 2);
-    int64_t done, total; /* bytes; `total` is 0 if it is not known */
+    int64_t done, total;   /* bytes; `total` is 0 if it is not known */
+    const char *volume_id; /* in place of the sandbox; it has no users, and follows no link */
 };
 
 /* "-" as the source is a tar on stdin, and as the destination one on stdout. */
@@ -25,7 +26,9 @@ bool copy_out_of_sandbox(Copy *copy, GError **error);
 bool copy_directory_in(Copy *copy, GError **error);
 
 void copy_advance(Copy *copy, int64_t size);
-/* The URL of the sandbox's tar stream at `path`, with the user. */
+/* The URL of the sandbox's or the volume's files, with `rest` added. */
+char *copy_files_path(const Copy *copy, const char *rest);
+/* The URL of its tar stream at `path`, with the user. */
 char *copy_tar_path(const Copy *copy, const char *path, const char *more_query);
 /* True for "dir/.", which stands for what is in the directory. */
 bool copy_means_contents(const char *path);

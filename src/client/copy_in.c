@@ -192,11 +192,11 @@ static char *resolved_path_of(const json_t *entry)
 /* *ret_end is where the destination leads, if it is a link. */
 static bool look_at_destination(const Copy *copy, PathKind *ret, char **ret_end, GError **error)
 {
-    g_autofree char *path = client_path("/v1/sandboxes/%s/files:stat", copy->sandbox_id);
+    g_autofree char *path = copy_files_path(copy, ":stat");
     g_autofree char *encoded =
         g_base64_encode((const guchar *)copy->destination, strlen(copy->destination));
-    auto_json json_t *request =
-        json_pack("{s:s, s:o}", "path_base64", encoded, "user", json_text(copy->user));
+    auto_json json_t *request = json_pack("{s:s, s:o*}", "path_base64", encoded, "user",
+                                          copy->user ? json_text(copy->user) : NULL);
     g_autoptr(GError) cause = NULL;
     auto_json json_t *answer = client_call(copy->client, "POST", path, request, &cause);
     if (!answer && !error_detail(cause, "resource")) {

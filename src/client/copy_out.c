@@ -28,7 +28,8 @@ static bool fetch(Download *download, GError **error)
     const Copy *copy = download->copy;
     bool follows =
         copy->follows || g_str_has_suffix(copy->source, "/") || copy_means_contents(copy->source);
-    g_autofree char *path = copy_tar_path(copy, copy->source, follows ? "&follow=true" : "");
+    g_autofree char *path =
+        copy_tar_path(copy, copy->source, follows && !copy->volume_id ? "&follow=true" : "");
     auto_json json_t *answer = client_send(
         copy->client, &(ClientRequest){"GET", path, .download = pass_on, .data = download}, error);
     return answer != NULL;

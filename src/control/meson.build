@@ -83,7 +83,10 @@ control_dep = declare_dependency(
     'tenancy/issuer.c',
     'tenancy/organization.c',
     'tenancy/sign_in.c',
+    'volume/connection.c',
+    'volume/files.c',
     'volume/folder.c',
+    'volume/volume.c',
     'workspace/workspace.c',
   ), dependencies: control_deps),
   dependencies: control_deps)

@@ -2,9 +2,12 @@
 
 #include "base/clock.h"
 #include "model/duration.h"
+#include "model/mount.h"
 
-const Codec sandbox_spec_codec = CODEC(SandboxSpec, FIELD(SandboxSpec, template),
-                                       FIELD(SandboxSpec, runtime), FIELD(SandboxSpec, name));
+const Codec sandbox_spec_codec =
+    CODEC(SandboxSpec, FIELD(SandboxSpec, template), FIELD(SandboxSpec, runtime),
+          FIELD(SandboxSpec, name), FIELD(SandboxSpec, volume_mounts),
+          FIELD(SandboxSpec, volume_storage));
 
 static bool read_runtime(const json_t *body, const char **ret, GError **error)
 {
@@ -67,6 +70,7 @@ bool sandbox_spec_read(const json_t *body, SandboxSpec *spec, IdlePolicy *idle_p
            json_read_object(body, "env", JSON_OPTIONAL, &spec->env, error) &&
            json_read_object(body, "metadata", JSON_OPTIONAL, &spec->metadata, error) &&
            json_read_object(body, "network_policy", JSON_OPTIONAL, &spec->network_policy, error) &&
+           json_read_array(body, "volume_mounts", JSON_OPTIONAL, &spec->volume_mounts, error) &&
            shape_read(body, &spec->resources, error) &&
            read_idle_policy(body, idle_policy, &spec->idle_policy, error);
 }
@@ -75,5 +79,6 @@ bool sandbox_spec_check(const SandboxSpec *spec, GError **error)
 {
     return fields_check_name(spec->name, error) && fields_check_env(spec->env, error) &&
            fields_check_metadata(spec->metadata, error) &&
+           volume_mounts_check(spec->volume_mounts, error) &&
            fields_check_shape(spec->resources, error);
 }

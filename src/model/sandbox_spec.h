@@ -16,6 +16,8 @@ typedef struct {
     const char *template; /* a reference or a snapshot's id */
     const char *runtime;  /* its full name */
     const char *name;
+    json_t *volume_mounts;      /* see mount.h */
+    const char *volume_storage; /* where those volumes lie; set when it is admitted */
     /* These are sealed, or change later, and so have columns of their own. */
     json_t *env, *metadata;
     Shape resources;

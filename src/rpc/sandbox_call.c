@@ -1,6 +1,7 @@
 #include "rpc/sandbox_call.h"
 
 #include "base/id.h"
+#include "model/mount.h"
 
 const Codec source_codec = CODEC(
     Source, FIELD(Source, snapshot_id), FIELD_AS(Source, is_pooled, "pooled"), FIELD(Source, image),
@@ -14,8 +15,9 @@ static const Codec call_codec =
           FIELD_NESTED(SandboxCall, source, NULL, &source_codec),
           FIELD_NESTED(SandboxCall, spec, NULL, &sandbox_spec_codec),
           FIELD_NESTED(SandboxCall, network, "network", &policy_revision_codec),
-          FIELD(SandboxCall, provenance), FIELD_AS(SandboxCall, is_disk_only, "disk_only"),
-          FIELD(SandboxCall, vcpu), FIELD_OF(SandboxCall, pool_size, "size", &field_required_int),
+          FIELD(SandboxCall, default_user), FIELD(SandboxCall, provenance),
+          FIELD_AS(SandboxCall, is_disk_only, "disk_only"), FIELD(SandboxCall, vcpu),
+          FIELD_OF(SandboxCall, pool_size, "size", &field_required_int),
           FIELD_OF(SandboxCall, generation, "generation", &field_required_int),
           FIELD(SandboxCall, archive_id));
 
@@ -49,6 +51,7 @@ bool sandbox_call_decode(const json_t *params, SandboxCall *ret, GError **error)
     return check_id("sandbox_id", ret->sandbox_id, SANDBOX_PREFIX, error) &&
            check_id("snapshot_id", ret->source.snapshot_id, SNAPSHOT_PREFIX, error) &&
            check_id("archive_id", ret->archive_id, "arc_", error) &&
+           volume_mounts_check(ret->spec.volume_mounts, error) &&
            fields_check_shape(ret->source.shape, error) &&
            fields_check_shape((Shape){.vcpu = ret->vcpu}, error) &&
            ((ret->generation >= 0 && ret->generation <= INT32_MAX) ||

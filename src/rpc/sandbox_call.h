@@ -27,7 +27,8 @@ typedef struct {
     Source source; /* its snapshot_id also names the snapshot to take, roll back to or delete */
     SandboxSpec spec;
     PolicyRevision network;
-    json_t *provenance; /* the api's; the worker keeps it, and hands it back unread */
+    const char *default_user; /* the template's, who owns the files of volumes */
+    json_t *provenance;       /* the api's; the worker keeps it, and hands it back unread */
     bool is_disk_only;
     int64_t vcpu;
     int64_t pool_size;

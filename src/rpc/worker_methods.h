@@ -17,7 +17,7 @@
  *   runtime  firecracker or qemu; accelerator: kvm or tcg */
 #pragma once
 
-/* {} -> {node_id, runtime, accelerator, machine, default_shape: Shape, seed_image,
+/* {} -> {node_id, runtime, accelerator, machine, default_shape: Shape, seed_image, volume_storage,
  *        memory: {total_mib, committed_mib, available_mib}, disk: {total_mib, free_mib}} */
 #define WORKER_NODE_INFO "node.info"
 /* {} -> never returns. The first event is {type: "sandboxes", sandboxes: [Status]}. Then come

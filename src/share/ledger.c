@@ -21,7 +21,7 @@ static int lock_byte(const Ledger *ledger, int command, short type, off_t byte)
     return TEMP_FAILURE_RETRY(fcntl(ledger->fd, command, &range)) < 0 ? errno : 0;
 }
 
-static int store(Ledger *ledger, LedgerCounts counts)
+int ledger_store(Ledger *ledger, LedgerCounts counts)
 {
     counts = (LedgerCounts){MAX(counts.used, 0), MAX(counts.unnamed, 0)};
     if (pwrite(ledger->fd, &counts, sizeof counts, 0) < 0)
@@ -59,7 +59,7 @@ int ledger_join(Ledger *ledger)
     /* With no other server, no removed file is open. */
     if (lock_byte(ledger, F_OFD_SETLK, F_WRLCK, PRESENCE_BYTE) == 0 && ledger_read(ledger) == 0 &&
         ledger->counts.unnamed > 0)
-        store(ledger, (LedgerCounts){ledger->counts.used});
+        ledger_store(ledger, (LedgerCounts){ledger->counts.used});
     int error = lock_byte(ledger, F_OFD_SETLKW, F_RDLCK, PRESENCE_BYTE);
     return error ? error : ledger_read(ledger);
 }
@@ -107,7 +107,7 @@ static void recount(Ledger *ledger)
     ledger->counted_at = now;
     int64_t used = 0;
     if (add_costs(ledger->volume_fd, ".", 0, &used))
-        store(ledger, (LedgerCounts){used, ledger->counts.unnamed});
+        ledger_store(ledger, (LedgerCounts){used, ledger->counts.unnamed});
 }
 
 int64_t ledger_room(const Ledger *ledger)
@@ -128,10 +128,10 @@ int ledger_charge(Ledger *ledger, int64_t size)
         if (size > ledger_room(ledger))
             return ENOSPC;
     }
-    return store(ledger, (LedgerCounts){ledger->counts.used + size, ledger->counts.unnamed});
+    return ledger_store(ledger, (LedgerCounts){ledger->counts.used + size, ledger->counts.unnamed});
 }
 
 int ledger_charge_unnamed(Ledger *ledger, int64_t size)
 {
-    return store(ledger, (LedgerCounts){ledger->counts.used, ledger->counts.unnamed + size});
+    return ledger_store(ledger, (LedgerCounts){ledger->counts.used, ledger->counts.unnamed + size});
 }

@@ -40,6 +40,8 @@ void ledger_unlock(const Ledger *ledger);
 /* Reads the counts without the lock. */
 int ledger_read(Ledger *ledger);
 
+/* With the lock, or while nobody else knows the volume. */
+int ledger_store(Ledger *ledger, LedgerCounts counts);
 /* With the lock. A negative size gives room back. ENOSPC past the limit. */
 int ledger_charge(Ledger *ledger, int64_t size);
 /* With the lock. This room is in use already, so it is never refused. */

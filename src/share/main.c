@@ -8,6 +8,7 @@
 
 #include <errno.h>
 #include <linux/capability.h>
+#include <poll.h>
 #include <seccomp.h>
 #include <sys/fsuid.h>
 #include <sys/mman.h>
@@ -67,6 +68,10 @@ static bool filter_calls(void)
 /* REPLY_OK has no fields, and REPLY_ERROR's first is an errno. */
 static int await_guest(Stream *guest)
 {
+    /* A worker that has died may not have sent the request. */
+    struct pollfd waits[] = {{SHARE_FD_CONNECTION, POLLIN}, {SHARE_FD_WORKER, POLLIN}};
+    if (deadline_poll(waits, G_N_ELEMENTS(waits), DEADLINE_NEVER) <= 0 || !waits[0].revents)
+        return ECANCELED;
     uint32_t words[3];
     if (!stream_read_exact(guest, words, FRAME_HEADER_SIZE, DEADLINE_NEVER, NULL))
         return ECONNRESET;

@@ -2,9 +2,11 @@
  * A function here that can fail returns 0 or an errno, which goes to the guest. */
 #pragma once
 
-#include "share/server.h"
+#include "base/clock.h"
+#include "share/options.h"
 #include "wire/share.h"
 
+#include <glib.h>
 #include <sys/stat.h>
 
 typedef struct {

@@ -7,6 +7,7 @@ subdir('template/editor')
 embedded_programs = {
   'embedded_agent': agent_exe,
   'embedded_gateway': gateway_exe,
+  'embedded_share': share_exe,
   'embedded_editor': editor_exe,
   'embedded_qemu_preload': qemu_preload,
 }
@@ -16,7 +17,7 @@ foreach symbol, program : embedded_programs
                                     command: [embed, '@OUTPUT@', symbol, '@INPUT@'])
 endforeach
 
-worker_deps = [base_dep, http_dep, model_dep, rpc_dep, wire_dep, dependency('libcrypto'),
+worker_deps = [base_dep, http_dep, model_dep, rpc_dep, share_dep, wire_dep, dependency('libcrypto'),
                dependency('libseccomp'), dependency('libxxhash')]
 worker_dep = declare_dependency(
   link_with: static_library('worker', embedded_sources, files(
@@ -64,6 +65,10 @@ worker_dep = declare_dependency(
     'template/image_methods.c',
     'template/kernel.c',
     'template/setup.c',
+    'volume/directory.c',
+    'volume/methods.c',
+    'volume/mounts.c',
+    'volume/server.c',
     'warm/claim.c',
     'warm/pool.c',
     'warm/sizes.c',

@@ -3,6 +3,7 @@
 #include "worker/sandbox/capacity.h"
 #include "worker/sandbox/events.h"
 #include "worker/sandbox/registry.h"
+#include "worker/volume/directory.h"
 #include "worker/warm/pool.h"
 #include "worker/warm/sizes.h"
 
@@ -18,6 +19,7 @@ json_t *node_describe(const Node *node)
                              "default_shape", shape_to_json(shape), "seed_image", node->seed_image);
     g_autofree char *kind = machine_kind(machine);
     json_object_set_new(info, "machine", json_text(kind));
+    json_object_set_new(info, "volume_storage", json_string(volume_storage_id()));
     capacity_describe(info);
     return info;
 }

@@ -24,6 +24,8 @@ const Setting worker_setting_table[] = {
      "A guest kernel in place of Debian's, with its modules in ../lib/modules. Remembered"},
     {"debian-mirror", SETTING_STRING, &worker_settings.debian_mirror,
      "The mirror that the seed template is built from (default: Debian's own)"},
+    {"volume-dir", SETTING_STRING, &worker_settings.volume_dir,
+     "A directory for volumes, which workers may share (default: in the pool)"},
     {"overcommit-percent", SETTING_INT, &worker_settings.overcommit_percent,
      "Guest memory to admit, as a share of the host's", 1, 10000},
     {"memory-headroom-mib", SETTING_INT, &worker_settings.memory_headroom_mib,

@@ -10,6 +10,7 @@ typedef struct {
     bool substitute_runtime;
     const char *kernel;
     const char *debian_mirror;
+    const char *volume_dir;
     int64_t overcommit_percent;
     int64_t memory_headroom_mib;
     int64_t disk_reserve_mib;

@@ -16,15 +16,16 @@
 #include "worker/sandbox/pressure.h"
 #include "worker/state_dir.h"
 #include "worker/template/setup.h"
+#include "worker/volume/methods.h"
+#include "worker/volume/server.h"
 #include "worker/warm/pool.h"
 #include "worker/warm/sizes.h"
 
 #include <signal.h>
 
 static const RpcMethod *const method_tables[] = {
-    node_methods,  sandbox_methods, dialer_link_methods,
-    image_methods, lease_methods,   moving_methods,
-    NULL};
+    node_methods,  sandbox_methods, dialer_link_methods, image_methods,
+    lease_methods, moving_methods,  volume_methods,      NULL};
 
 static Node node;
 static const RpcServer server = {method_tables, &node};
@@ -47,7 +48,8 @@ static bool set_up_host(bool refreshes, GError **error)
 /* Adoption comes before the boot, so that the boot's VM is not taken for an orphan. */
 static bool set_up(bool refreshes, bool *ret_knows_all, GError **error)
 {
-    if (!set_up_host(refreshes, error) || !gateways_prepare(error) || !fence_remove(error))
+    if (!set_up_host(refreshes, error) || !gateways_prepare(error) ||
+        !volume_servers_prepare(error) || !volume_storage_open(error) || !fence_remove(error))
         return false;
     *ret_knows_all = sandboxes_adopt();
     if ((lease_is_required() && !fence_start(error)) || !setup_seed_base(node.seed_image, error))

@@ -146,7 +146,7 @@ def entries(count, size=1):
         ("resources.disk_mib", 131072, 131073),
         ("idle_timeout", "1.5m", "1.5s"),
         ("template", "n" * 255, "n" * 256),
-        ("volume_mounts", None, []),
+        ("volume_mounts", [], [{}] * 17),
     ],
     ids=lambda value: str(value)[:20],
 )

@@ -14,6 +14,7 @@ import pytest
 from support import Sandbox, host, wait_until
 from support.api import EventStream
 from support.cluster import LEASE_SECONDS, S3, SERVICES, Cluster, Host, Worker, bridge
+from support.mounts import Shell, Volume, mounted
 from support.witness import Witness, attempt
 
 pytestmark = pytest.mark.cluster
@@ -337,6 +338,59 @@ def test_strangers_get_nothing(cluster, tmp_path):
     joining = {"node_id": worker.id, "proof": "0" * 64}
     assert b"different join tokens" in call_as_stranger(api, identity, "node.join", joining)
     assert worker.daemon.child("link").status()["CapEff"] == "0" * 16
+
+
+def test_a_volume_keeps_its_sandboxes_on_its_worker(cluster):
+    first, second = cluster.workers
+    with cluster.drained(first):
+        volume = Volume(cluster.api)
+    volume.write("note", b"by the API")
+    sandboxes = [cluster.api.create(volume_mounts=[volume.at("/data")]) for _ in range(2)]
+    assert all(map(second.has, sandboxes))
+    cluster.cli("node", "drain", "--detach", second.id)
+    try:
+        sandboxes[0].act("suspend")
+        sandboxes[0].act("wake")
+        assert sandboxes[0].sh("cat /data/note") == "by the API" and second.has(sandboxes[0])
+        assert volume.read("note") == b"by the API"
+    finally:
+        cluster.cli("node", "undrain", second.id)
+    for sandbox in sandboxes:
+        sandbox.delete()
+    cluster.api.delete(volume.path)
+
+
+def restart_workers(cluster, **env):
+    for worker in cluster.workers:
+        assert worker.daemon.stop() == 0
+        worker.daemon.env |= env
+        worker.daemon.launch()
+        for name in env:
+            del worker.daemon.env[name]
+        cluster.wait_for(worker, "ready")
+
+
+def test_mounts_move_between_workers_that_share_their_storage(cluster, store, tmp_path):
+    first, second = cluster.workers
+    restart_workers(cluster, SPACE_VOLUME_DIR=str(store.new_folder()))
+    volume = Volume(cluster.api)
+    (mover,) = cluster.create_on(first, volume_mounts=[volume.at("/data")])
+    (watcher,) = cluster.create_on(second, volume_mounts=[volume.at("/data")])
+    with mounted(cluster.cli, mover, tmp_path, "/folder"):
+        shell = Shell(mover)
+        shell("cd /data; exec 3>>log 4>>/folder/log; flock 3; echo before | tee -a log >&4")
+        assert watcher.sh("cat /data/log; flock -n /data/log true || echo held") == "before\nheld"
+        with cluster.drained(first):
+            wait_until(lambda: second.has(mover), "the move")
+            assert (
+                shell("echo after >&3; echo after >&4; cat log /folder/log").split()
+                == ["before", "after"] * 2
+            )
+    assert watcher.sh("tail -1 /data/log; flock -n /data/log true || echo held") == "after\nheld"
+    mover.delete()
+    watcher.delete()
+    cluster.api.delete(volume.path)
+    restart_workers(cluster)
 
 
 def test_a_worker_drains_before_it_stops(cluster):

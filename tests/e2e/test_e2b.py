@@ -53,6 +53,7 @@ def test_env_prints_three_exports(cli, daemon):
     assert cli("env").stdout.splitlines() == [
         f"export E2B_API_URL='{daemon.url}'",
         f"export E2B_SANDBOX_URL='{daemon.url}'",
+        f"export E2B_VOLUME_API_URL='{daemon.url}'",
         f"export E2B_API_KEY='{daemon.api.token}'",
     ]
 
@@ -81,7 +82,7 @@ def test_the_audit_log_has_the_call_but_not_the_id(api, rest):
     [
         ({"mcp": {}}, 400, "`mcp` is not supported"),
         ({"iam": {"tokens": {}}}, 400, "`iam` is not supported"),
-        ({"volumeMounts": [{"name": "a", "path": "/a"}]}, 400, "`volumeMounts` is not supported"),
+        ({"volumeMounts": [{"name": "a", "path": "/a"}]}, 404, "no such volume: a"),
         ({"network": {"egressProxy": {"address": "a:1"}}}, 400, "`egressProxy` is not supported"),
         ({"network": {"denyOut": ["http://x"]}}, 400, "denyOut"),
         ({"network": {"unknown": "x" * (128 << 10)}}, 400, "over 131072 bytes"),

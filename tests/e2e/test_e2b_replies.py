@@ -37,7 +37,7 @@ def generated_routes():
 
     routes = {}
     for found in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
-        if not found.ispkg and ".volumes." not in found.name:
+        if not found.ispkg:
             module = importlib.import_module(found.name)
             source = inspect.getsource(module._get_kwargs)
             method, path = re.search(r'"method": "(\w+)",\s*"url": f?"(.*?)"', source).groups()
@@ -120,8 +120,14 @@ def tour_secrets(call):
     call("DELETE /secrets/{secret_id}")
 
 
+def tour_volumes(call):
+    call.names["volume_id"] = call("POST /volumes", {"name": "data"})["volumeID"]
+    call.get_all("/volumes", "/volumes/{volume_id}")
+    call("DELETE /volumes/{volume_id}")
+
+
 def test_the_generated_client_reads_every_reply(api):
     call = Caller(Rest(as_user(api, role="member", organization="e2b-replies")))
-    for tour in (tour_sandboxes, tour_templates, tour_secrets):
+    for tour in (tour_sandboxes, tour_templates, tour_secrets, tour_volumes):
         tour(call)
     assert set(call.routes) - call.called == NOT_SERVED

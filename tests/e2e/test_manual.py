@@ -40,6 +40,7 @@ space exec web sh -c 'echo front page >index.html'
 space exec -d web python3 -m http.server 3000
 space exec web curl -sf --retry 100 --retry-delay 1 --retry-connrefused -o /dev/null localhost:3000
 """
+UNMOUNT = "until space exec dev test -e /work/main.py; do :; done; kill $!; wait $!; echo served"
 EXAMPLES = [
     Example("README.md", "space run", r"^42$.*^hello$.*/console#"),
     Example("api.md", "curl", r'"state": ?"succeeded"'),
@@ -53,6 +54,8 @@ EXAMPLES = [
     Example("mcp.md", "space mcp", r"Space-Settings.*pip"),
     Example("network.md", "space run", r"Successfully installed requests"),
     Example("ports.md", "session=", r"front page", PORT_SESSION),
+    Example("volumes.md", "space volume", r"^1 /data/report.csv$.*monday +ready"),
+    Example("volumes.md", "space run", r"^main.py$.*^served$", after=UNMOUNT),
     Example("secrets.md", "(umask", r"^v1:[0-9a-f]{64}$", after="cat master.key"),
     Example("secrets.md", "space secret", r"site api.example.com.*github.com", "export GH=for-git"),
     Example(

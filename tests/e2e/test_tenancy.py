@@ -26,7 +26,13 @@ BODY = {
 # Parameters that name no thing of an organization's.
 PLAIN = {"port": "8000", "tag": "latest", "rest": "x", "action": "x", "hash": "0" * 64}
 # Which of the owner's things each other parameter of E2B's routes stands for.
-E2B_PARAMETERS = {"id": "e2b_id", "template": "name", "build": "job_id", "secret": "secret"}
+E2B_PARAMETERS = {
+    "id": "e2b_id",
+    "template": "name",
+    "build": "job_id",
+    "secret": "secret",
+    "volume": "volume",
+}
 
 
 def missing_like(text):
@@ -69,6 +75,7 @@ def things(daemon, api, tmp_path_factory):
             "job_id": built["job_id"],
             "release_id": built["release_id"],
             "sha256": digest,
+            "volume": api.post("/v1/volumes", {"name": "tenancy"})["id"],
             "node_id": (daemon.state_dir / "node-id").read_text().strip(),
         }
         yield made
@@ -76,6 +83,7 @@ def things(daemon, api, tmp_path_factory):
         api.delete(f"/v1/snapshots/{made['snapshot_id']}")
         api.delete(f"/v1/credentials/{made['credential_reference_id']}")
         api.delete(f"{TEMPLATES}/{made['name']}")
+        api.delete(f"/v1/volumes/{made['volume']}")
 
 
 def first_organization(api):
@@ -164,6 +172,11 @@ def test_every_e2b_route(stranger, things):
     [
         ("/v1/sandboxes", '{"template": "$name"}'),
         ("/v1/sandboxes", '{"template": "$snapshot_id"}'),
+        (
+            "/v1/sandboxes",
+            '{"template": "seed", "volume_mounts": [{"volume": "$volume", "path": "/a"}]}',
+        ),
+        ("/v1/volumes", '{"name": "stolen", "source": "$volume"}'),
         ("/sandboxes", '{"templateID": "$name"}'),
         ("/sandboxes", '{"templateID": "$snapshot_id"}'),
         ("/templates/tags", '{"target": "$name:latest", "tags": ["stolen"]}'),

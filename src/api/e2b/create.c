@@ -3,6 +3,7 @@
 #include "api/e2b/network.h"
 #include "api/e2b/reply.h"
 #include "api/e2b/sandbox.h"
+#include "api/e2b/volumes.h"
 #include "api/journal.h"
 #include "api/router.h"
 #include "base/tool.h"
@@ -37,8 +38,7 @@ static bool read_request(const ApiCall *call, SandboxSpec *spec, E2bSettings *se
                          GError **error)
 {
     const json_t *body = call->body;
-    return e2b_refuse_fields(body, ARGV("volumeMounts", "mcp", "iam", "pausedRetentionSeconds"),
-                             error) &&
+    return e2b_refuse_fields(body, ARGV("mcp", "iam", "pausedRetentionSeconds"), error) &&
            e2b_read_shape(call, &spec->resources, error) &&
            json_read_string(body, "templateID", JSON_REQUIRED, &settings->template, error) &&
            json_read_object(body, "metadata", JSON_OPTIONAL, &spec->metadata, error) &&
@@ -59,7 +59,8 @@ static json_t *enqueue(void *data, GError **error)
     if (!read_request(call, &spec, &settings, error) ||
         !read_lifecycle(call, &spec.expiry, &idle_policy, error))
         return NULL;
-    auto_json json_t *encoded = e2b_settings_encode(&settings, error);
+    auto_json json_t *mounts = spec.volume_mounts = e2b_volume_mounts_read(call->body, error);
+    auto_json json_t *encoded = mounts ? e2b_settings_encode(&settings, error) : NULL;
     g_autofree char *template =
         encoded ? e2b_name_for_create(&call->caller, settings.template, error) : NULL;
     g_autoptr(Transaction) transaction = template ? store_begin(STORE_DURABLE, error) : NULL;

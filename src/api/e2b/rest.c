@@ -1,7 +1,6 @@
 /* From a request with an API key to its handler. */
 #include "api/e2b/front.h"
 #include "api/e2b/reply.h"
-#include "api/errors.h"
 #include "api/router.h"
 #include "base/log.h"
 
@@ -13,26 +12,14 @@ extern const Route e2b_monitoring_routes[];
 extern const Route e2b_secret_routes[];
 extern const Route e2b_snapshot_routes[];
 extern const Route e2b_template_routes[];
-
-static bool refuse_volumes(G_GNUC_UNUSED ApiCall *call, GError **error)
-{
-    error_set(error, ERROR_INVALID, "volumes are not supported");
-    api_error_set_status(error, 501);
-    return false;
-}
-
-static const Route refused_routes[] = {
-    {"*", "/volumes{rest*}", refuse_volumes, ROLE_NONE},
-    {"*", "/volumecontent/{rest*}", refuse_volumes, ROLE_NONE},
-    {0},
-};
+extern const Route e2b_volume_routes[];
 
 static const Route *const tables[] = {
     e2b_create_routes,   e2b_lifecycle_routes,
     e2b_listing_routes,  e2b_monitoring_routes,
     e2b_secret_routes,   e2b_snapshot_routes,
     e2b_template_routes, e2b_build_routes,
-    refused_routes,      NULL,
+    e2b_volume_routes,   NULL,
 };
 
 /* E2B's CLI sends its key as a bearer token. */

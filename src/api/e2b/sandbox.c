@@ -2,6 +2,7 @@
 
 #include "api/e2b/front.h"
 #include "api/e2b/reply.h"
+#include "api/e2b/volumes.h"
 #include "api/listener.h"
 #include "api/ports/preview.h"
 #include "control/e2b/tokens.h"
@@ -105,14 +106,14 @@ json_t *e2b_sandbox_to_detail(const E2bSandbox *sandbox)
         json_object_set_new(json, "pauseMode",
                             json_string(core->settled == STATE_STOPPED ? "filesystem" : "full"));
     json_object_update_new(
-        json,
-        json_pack("{s:o, s:o, s:s, s:n, s:n, s:I, s:O, s:[], s:{s:s, s:b}}", "startedAt",
-                  api_time(core->created_at), "endAt",
-                  api_time(core->expires_at ? core->expires_at : core->updated_at), "state",
-                  e2b_sandbox_is_running(sandbox) ? "running" : "paused", "pausedRetentionSeconds",
-                  "expiresAt", "diskSizeMB", (json_int_t)core->shape.disk_mib, "metadata",
-                  core->spec.metadata, "volumeMounts", "lifecycle", "onTimeout",
-                  core->spec.expiry.target == STATE_DELETED ? "kill" : "pause", "autoResume",
-                  core->idle_policy.wakes_on_access));
+        json, json_pack("{s:o, s:o, s:s, s:n, s:n, s:I, s:O, s:o, s:{s:s, s:b}}", "startedAt",
+                        api_time(core->created_at), "endAt",
+                        api_time(core->expires_at ? core->expires_at : core->updated_at), "state",
+                        e2b_sandbox_is_running(sandbox) ? "running" : "paused",
+                        "pausedRetentionSeconds", "expiresAt", "diskSizeMB",
+                        (json_int_t)core->shape.disk_mib, "metadata", core->spec.metadata,
+                        "volumeMounts", e2b_volume_mounts_to_json(&core->spec), "lifecycle",
+                        "onTimeout", core->spec.expiry.target == STATE_DELETED ? "kill" : "pause",
+                        "autoResume", core->idle_policy.wakes_on_access));
     return json;
 }

@@ -1,28 +1,7 @@
 /* The tunnel through which a client serves one of its folders to a sandbox. */
 #include "api/query.h"
-#include "base/thread.h"
 #include "control/volume/folder.h"
 #include "http/tunnel.h"
-
-#define KEY_CHECK_PERIOD SECONDS(5)
-
-typedef struct {
-    const ApiCall *call;
-    Stream *guest;
-} Tunnel;
-
-/* Until the tunnel has ended, which hangs the guest's connection up. */
-static bool cut_if_revoked(void *data, G_GNUC_UNUSED GError **error)
-{
-    const Tunnel *tunnel = data;
-    while (deadline_wait_fd(deadline_in(KEY_CHECK_PERIOD), stream_fd(tunnel->guest), 0) == 0) {
-        g_autoptr(GError) refusal = NULL;
-        if (!api_check_still_admitted(tunnel->call, &refusal) &&
-            error_is(refusal, ERROR_UNAUTHORIZED))
-            stream_abort(tunnel->guest);
-    }
-    return true;
-}
 
 static bool read_required(const ApiCall *call, const char *name, char **ret, GError **error)
 {
@@ -47,14 +26,7 @@ static bool serve_folder(ApiCall *call, GError **error)
     request.source = source;
     g_autoptr(Guest) guest = folder_mount(sandbox, &request, error);
     g_autoptr(WebSocket) socket = guest ? websocket_accept(call->http, NULL, error) : NULL;
-    if (!socket)
-        return false;
-    Tunnel tunnel = {call, guest_stream(guest)};
-    Errand *checking = errand_start(cut_if_revoked, &tunnel);
-    bool has_run = tunnel_run(socket, tunnel.guest, TUNNEL_SERVER, error);
-    stream_abort(tunnel.guest);
-    errand_finish(checking, NULL);
-    return has_run;
+    return socket && tunnel_run(socket, guest_stream(guest), TUNNEL_SERVER, error);
 }
 
 const Route folder_routes[] = {

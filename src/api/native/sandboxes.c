@@ -7,12 +7,13 @@
 #include "control/idle/idle.h"
 #include "control/operation/lifecycle.h"
 #include "model/duration.h"
+#include "model/mount.h"
 
 #include <string.h>
 
 #define FILTER_BATCH 200
 
-/* The contract's fields of a create or a PATCH that we do not implement. */
+/* What a create takes, and a PATCH cannot change. */
 static const char *const refused_fields[] = {"volume_mounts", NULL};
 
 json_t *resources_to_json(Shape shape)
@@ -47,6 +48,18 @@ static json_t *idle_fields(const Sandbox *sandbox)
                      idle_policy_to_json(&policy));
 }
 
+static json_t *mounts_to_json(const json_t *mounts)
+{
+    json_t *items = json_array();
+    for (size_t i = 0; i < json_array_size(mounts); i++) {
+        VolumeMount mount = volume_mount_at(mounts, i);
+        json_array_append_new(items, json_pack("{s:s, s:s, s:s?, s:b}", "volume", mount.volume,
+                                               "path", mount.path, "subpath", mount.subpath,
+                                               "read_only", mount.is_read_only));
+    }
+    return items;
+}
+
 json_t *sandbox_to_json(const Sandbox *sandbox)
 {
     json_t *json = json_pack(
@@ -61,6 +74,7 @@ json_t *sandbox_to_json(const Sandbox *sandbox)
         "metadata", sandbox->spec.metadata, "created_at", api_time(sandbox->created_at),
         "updated_at", api_time(sandbox->updated_at));
     json_object_set_new(json, "source_snapshot_id", json_text(sandbox->source_snapshot_id));
+    json_object_set_new(json, "volume_mounts", mounts_to_json(sandbox->spec.volume_mounts));
     json_object_update_new(json, idle_fields(sandbox));
     return json;
 }
@@ -75,8 +89,7 @@ static Operation *request_create(const ApiCall *call, G_GNUC_UNUSED const Sandbo
 {
     SandboxSpec spec = {0};
     IdlePolicy idle_policy;
-    return api_refuse_fields(call->body, refused_fields, error) &&
-                   sandbox_spec_read(call->body, &spec, &idle_policy, error)
+    return sandbox_spec_read(call->body, &spec, &idle_policy, error)
                ? lifecycle_create(&call->caller, &spec, NULL, error)
                : NULL;
 }

@@ -1,5 +1,6 @@
 #include "cli/common/mounts.h"
 
+#include "base/id.h"
 #include "cli/common/usage.h"
 #include "model/mount.h"
 
@@ -8,7 +9,8 @@
 static char **given;
 
 const GOptionEntry mount_options[] = {
-    OPTION_LIST("volume", 'v', &given, "SOURCE:PATH[:ro]", "Mount a ./folder of this machine"),
+    OPTION_LIST("volume", 'v', &given, "SOURCE:PATH[:ro]",
+                "Mount a VOLUME[/SUBPATH], or with `run` a ./folder"),
     {0},
 };
 
@@ -59,11 +61,36 @@ bool mounts_check(bool takes_folders, GError **error)
     for (char **text = given; text && *text; text++) {
         g_auto(MountOption) option = {0};
         if (!parse(*text, &option, error) ||
-            !(is_folder(*text) ||
-              fail(error, ERROR_INVALID, "-v: write a folder as ./%s", *text)) ||
-            !check_folder(&option, takes_folders, error))
+            (is_folder(*text) && !check_folder(&option, takes_folders, error)))
             return false;
     }
+    return true;
+}
+
+static bool add_volume(json_t *mounts, const char *text, GError **error)
+{
+    g_auto(MountOption) option = {0};
+    if (!parse(text, &option, error))
+        return false;
+    g_autofree char *name = g_strndup(option.source, strcspn(option.source, "/"));
+    const char *subpath = option.source + strlen(name);
+    subpath += strspn(subpath, "/");
+    if (!id_is_valid(name, VOLUME_PREFIX) && !volume_check_name(name, error))
+        return fail_prefix(error, "-v %s: a folder's path starts with . or /", text);
+    json_t *mount = json_pack("{s:s, s:b}", "volume", name, "read_only", option.is_read_only);
+    json_array_append_new(mounts, mount);
+    return usage_set_text(mount, "path", option.path, error) &&
+           usage_set_text(mount, "subpath", *subpath ? subpath : NULL, error);
+}
+
+bool mounts_add_volumes(json_t *request, GError **error)
+{
+    auto_json json_t *mounts = json_array();
+    for (char **text = given; text && *text; text++)
+        if (!is_folder(*text) && !add_volume(mounts, *text, error))
+            return false;
+    if (json_array_size(mounts) > 0)
+        json_object_set(request, "volume_mounts", mounts);
     return true;
 }
 

@@ -1,5 +1,5 @@
 /* -v and the arguments of `space mount`: SOURCE:PATH[:ro]. A source that starts with "." or "/" is
- * a folder of this machine. */
+ * a folder of this machine, and any other is VOLUME or VOLUME/SUBPATH. */
 #pragma once
 
 #include "client/folder.h"
@@ -8,6 +8,8 @@ extern const GOptionEntry mount_options[];
 
 /* Checks each -v. Only a verb that stays to serve them `takes_folders`. */
 bool mounts_check(bool takes_folders, GError **error);
+/* Adds the volumes among them to the body of a create. */
+bool mounts_add_volumes(json_t *request, GError **error);
 
 /* Of Folder. Freeing it stops them. */
 typedef GPtrArray Folders;

@@ -4,6 +4,7 @@
 #include "cli/common/egress.h"
 #include "cli/common/env_file.h"
 #include "cli/common/interrupt.h"
+#include "cli/common/mounts.h"
 #include "cli/common/usage.h"
 #include "cli/template/job.h"
 #include "client/operation.h"
@@ -47,23 +48,6 @@ const GOptionEntry environment_options[] = {
     {0},
 };
 
-/* A bare number is MiB. */
-static bool set_size(json_t *resources, const char *key, const char *text, GError **error)
-{
-    if (!text)
-        return true;
-    char *unit = NULL;
-    double size = g_ascii_strtod(text, &unit);
-    g_autofree char *suffix = g_ascii_strdown(unit, -1);
-    bool is_gibibytes = g_strv_contains(ARGV("g", "gb", "gi", "gib"), suffix);
-    size *= is_gibibytes ? 1024 : 1;
-    if (!g_ascii_isdigit(text[0]) || size < 1 || size > INT32_MAX ||
-        !(is_gibibytes || g_strv_contains(ARGV("", "m", "mb", "mi", "mib"), suffix)))
-        return fail(error, ERROR_INVALID, "\"%s\" is not a size such as 512M or 2G", text);
-    json_object_set_new(resources, key, json_integer((json_int_t)size));
-    return true;
-}
-
 bool resources_add(json_t *request, GError **error)
 {
     auto_json json_t *resources = json_object();
@@ -72,8 +56,8 @@ bool resources_add(json_t *request, GError **error)
         return fail(error, ERROR_INVALID, "--cpus takes a whole number above 0");
     if (vcpu)
         json_object_set_new(resources, "vcpu", json_integer(vcpu));
-    if (!set_size(resources, "memory_mib", given.memory, error) ||
-        !set_size(resources, "disk_mib", given.disk, error))
+    if (!usage_set_size(resources, "memory_mib", given.memory, error) ||
+        !usage_set_size(resources, "disk_mib", given.disk, error))
         return false;
     if (json_object_size(resources) > 0)
         json_object_set(request, "resources", resources);
@@ -164,7 +148,8 @@ json_t *new_sandbox_request(Client *client, bool is_temporary, GError **error)
     auto_json json_t *request = json_pack("{ss,so}", "template", "seed", "auto_lifecycle", policy);
     bool is_good = request && usage_set_text(request, "runtime", given.runtime, error) &&
                    resources_add(request, error) && add_labels(request, NULL, error) &&
-                   environment_add(request, error) && add_name(client, request, error) &&
+                   environment_add(request, error) && mounts_add_volumes(request, error) &&
+                   add_name(client, request, error) &&
                    egress_add_to_create(client, request, error) &&
                    add_template(client, request, is_temporary, error);
     return is_good ? g_steal_pointer(&request) : NULL;

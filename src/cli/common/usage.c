@@ -1,5 +1,6 @@
 #include "cli/common/usage.h"
 
+#include "base/tool.h"
 #include "client/names.h"
 #include "model/duration.h"
 
@@ -143,5 +144,21 @@ bool usage_add_pairs(json_t *object, char **pairs, bool inherits, GError **error
         if (!usage_set_text(object, key, *sign ? sign + 1 : g_getenv(key), error))
             return false;
     }
+    return true;
+}
+
+bool usage_set_size(json_t *object, const char *key, const char *text, GError **error)
+{
+    if (!text)
+        return true;
+    char *unit = NULL;
+    double size = g_ascii_strtod(text, &unit);
+    g_autofree char *suffix = g_ascii_strdown(unit, -1);
+    bool is_gibibytes = g_strv_contains(ARGV("g", "gb", "gi", "gib"), suffix);
+    size *= is_gibibytes ? 1024 : 1;
+    if (!g_ascii_isdigit(text[0]) || size < 1 || size > INT32_MAX ||
+        !(is_gibibytes || g_strv_contains(ARGV("", "m", "mb", "mi", "mib"), suffix)))
+        return fail(error, ERROR_INVALID, "\"%s\" is not a size such as 512M or 2G", text);
+    json_object_set_new(object, key, json_integer((json_int_t)size));
     return true;
 }

@@ -49,3 +49,5 @@ bool usage_add_pairs(json_t *object, char **pairs, bool inherits, GError **error
 bool usage_set_text(json_t *object, const char *key, const char *text, GError **error);
 /* The same for a duration, where a bare number means seconds. */
 bool usage_set_duration(json_t *object, const char *key, const char *text, GError **error);
+/* The same for a size, which it sets in MiB. That is also what a bare number means. */
+bool usage_set_size(json_t *object, const char *key, const char *text, GError **error);

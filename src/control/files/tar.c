@@ -9,15 +9,16 @@
 /* Only a write shows that the client has gone, so a trickle is not gathered for long. */
 #define GATHER_TIME SECONDS(1)
 
-typedef struct {
+struct TarOutput {
+    Archive *archive;
     FileSink sink;
     void *data;
     GString *gathered; /* headers and small files, which are not worth a write each */
     Deadline flush_at;
     GError *failure;
-} Output;
+};
 
-static bool flush_output(Output *output)
+static bool flush_output(TarOutput *output)
 {
     GString *gathered = output->gathered;
     bool is_good = !output->failure &&
@@ -31,7 +32,7 @@ static bool flush_output(Output *output)
 static la_ssize_t on_write(G_GNUC_UNUSED Archive *archive, void *data, const void *bytes,
                            size_t size)
 {
-    Output *output = data;
+    TarOutput *output = data;
     bool is_due =
         output->gathered->len + size > GATHER_SIZE || deadline_poll_ms(output->flush_at) == 0;
     if (is_due && !flush_output(output))
@@ -55,16 +56,15 @@ static bool is_sound_member(const FileInfo *info)
             (S_ISREG(info->mode) || (S_ISLNK(info->mode) && info->link_target)));
 }
 
-static bool write_header(Archive *archive, Frame *frame, int64_t *ret_size, GError **error)
+bool tar_output_begin(TarOutput *output, const FileInfo *info, GError **error)
 {
-    g_autoptr(FileInfo) info = file_info_get(frame, error);
-    if (!info || !(is_sound_member(info) || agent_fail_protocol(error)))
-        return false;
-    *ret_size = S_ISREG(info->mode) ? info->size : 0;
+    if (!is_sound_member(info))
+        return agent_fail_protocol(error);
+    Archive *archive = output->archive;
     g_autoptr(ArchiveEntry) entry = archive_entry_new();
     archive_entry_copy_pathname(entry, info->path);
     archive_entry_set_mode(entry, info->mode & ~(mode_t)(S_ISUID | S_ISGID));
-    archive_entry_set_size(entry, *ret_size);
+    archive_entry_set_size(entry, S_ISREG(info->mode) ? info->size : 0);
     archive_entry_set_mtime(entry, info->modified_at / SECONDS(1), 0);
     archive_entry_set_uid(entry, info->uid);
     archive_entry_set_gid(entry, info->gid);
@@ -73,22 +73,30 @@ static bool write_header(Archive *archive, Frame *frame, int64_t *ret_size, GErr
     return archive_write_header(archive, entry) == ARCHIVE_OK || tar_fail(archive, error);
 }
 
-static bool write_members(AgentCall *call, Archive *archive, GError **error)
+bool tar_output_write(const void *bytes, size_t size, void *output, GError **error)
+{
+    Archive *archive = ((TarOutput *)output)->archive;
+    return archive_write_data(archive, bytes, size) >= 0 || tar_fail(archive, error);
+}
+
+static bool write_members(TarOutput *output, void *call, GError **error)
 {
     int64_t due = 0;
     for (Frame frame; files_receive(call, &frame, error);) {
         if (due == 0 && frame.type == FRAME_END)
-            return archive_write_close(archive) == ARCHIVE_OK || tar_fail(archive, error);
+            return true;
         if (due == 0 && frame.type == REPLY_ENTRY) {
-            if (!write_header(archive, &frame, &due, error))
+            g_autoptr(FileInfo) info = file_info_get(&frame, error);
+            if (!info || !tar_output_begin(output, info, error))
                 return false;
+            due = S_ISREG(info->mode) ? info->size : 0;
             continue;
         }
         due -= (int64_t)frame.unread_size;
         if (frame.type != FRAME_DATA || frame.unread_size == 0 || due < 0)
             return agent_fail_protocol(error);
-        if (archive_write_data(archive, frame.unread, frame.unread_size) < 0)
-            return tar_fail(archive, error);
+        if (!tar_output_write(frame.unread, frame.unread_size, output, error))
+            return false;
     }
     return false;
 }
@@ -101,10 +109,17 @@ bool files_read_tar(const FilePlace *place, unsigned flags, FileSink sink, void 
     if (!call)
         return false;
     frame_put_u32(fields, flags);
+    return tar_pack(write_members, call, sink, data, error);
+}
+
+bool tar_pack(TarFiller fill, void *fill_data, FileSink sink, void *data, GError **error)
+{
     g_autoptr(GString) gathered = g_string_new(NULL);
-    Output output = {sink, data, gathered, deadline_in(GATHER_TIME)};
-    Archive *archive = tar_writer_new(on_write, &output);
-    bool is_good = write_members(call, archive, error) && flush_output(&output);
+    TarOutput output = {NULL, sink, data, gathered, deadline_in(GATHER_TIME)};
+    Archive *archive = output.archive = tar_writer_new(on_write, &output);
+    bool is_good = fill(&output, fill_data, error) &&
+                   (archive_write_close(archive) == ARCHIVE_OK || tar_fail(archive, error)) &&
+                   flush_output(&output);
     if (output.failure) {
         g_clear_error(error);
         g_propagate_error(error, g_error_copy(output.failure));
@@ -130,7 +145,7 @@ static ssize_t read_member(void *buffer, size_t size, void *reader, GError **err
     return tar_reader_read(reader, buffer, size, error);
 }
 
-static bool put_member(FileWriter *writer, TarReader *reader, ArchiveEntry *entry,
+static bool put_member(TarTaker take, void *take_data, TarReader *reader, ArchiveEntry *entry,
                        TarTotals *totals, GError **error)
 {
     const char *twin = archive_entry_hardlink(entry);
@@ -148,28 +163,41 @@ static bool put_member(FileWriter *writer, TarReader *reader, ArchiveEntry *entr
     FilePut put = {name, PUT_MODE | PUT_TIME | (twin ? PUT_HARD_LINK : 0), mode,
                    SECONDS(seconds) + archive_entry_mtime_nsec(entry) / 1000,
                    twin ? twin_name : archive_entry_symlink(entry)};
-    if (!file_writer_put(writer, &put, error))
-        return false;
-    int64_t size =
-        S_ISREG(mode) && !twin ? file_writer_pour(writer, read_member, reader, error) : 0;
+    int64_t size = take(take_data, &put, read_member, reader, error);
     totals->files += !S_ISDIR(mode);
     totals->bytes += size;
     return size >= 0;
+}
+
+bool tar_unpack(FileSource source, void *data, TarTaker take, void *take_data, TarTotals *ret,
+                GError **error)
+{
+    g_autoptr(TarReader) reader = tar_reader_new(source, data, error);
+    *ret = (TarTotals){0};
+    for (ArchiveEntry *entry = NULL; reader && tar_reader_next(reader, &entry, error);) {
+        if (!entry)
+            return true;
+        if (!put_member(take, take_data, reader, entry, ret, error))
+            return false;
+    }
+    return false;
+}
+
+static int64_t send_member(void *writer, const FilePut *put, FileSource source, void *data,
+                           GError **error)
+{
+    if (!file_writer_put(writer, put, error))
+        return -1;
+    bool has_contents = S_ISREG(put->mode) && !(put->flags & PUT_HARD_LINK);
+    return has_contents ? file_writer_pour(writer, source, data, error) : 0;
 }
 
 bool files_write_tar(const FilePlace *place, unsigned flags, FileSource source, void *data,
                      TarTotals *ret, GError **error)
 {
     g_autoptr(FileWriter) writer = file_writer_open(place, flags | FILE_TREE, error);
-    g_autoptr(TarReader) reader = writer ? tar_reader_new(source, data, error) : NULL;
-    *ret = (TarTotals){0};
-    for (ArchiveEntry *entry = NULL; reader && tar_reader_next(reader, &entry, error);) {
-        if (!entry) {
-            g_autofree char *last = file_writer_finish(writer, error);
-            return last != NULL;
-        }
-        if (!put_member(writer, reader, entry, ret, error))
-            return false;
-    }
-    return false;
+    g_autofree char *last = writer && tar_unpack(source, data, send_member, writer, ret, error)
+                                ? file_writer_finish(writer, error)
+                                : NULL;
+    return last != NULL;
 }

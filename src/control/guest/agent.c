@@ -67,7 +67,7 @@ static bool fail_silent(GError **error)
     return fail(error, ERROR_TIMEOUT, "the sandbox does not answer");
 }
 
-static ErrorCode code_for_errno(uint32_t number)
+ErrorCode agent_code_for_errno(uint32_t number)
 {
     switch (number) {
     case ENOENT:
@@ -107,7 +107,7 @@ static bool fail_as_told(Frame *frame, GError **error)
     if (!agent_check(frame, error))
         return false;
     g_autofree char *text = log_escape(message);
-    error_set(error, code_for_errno(number), "%s%s",
+    error_set(error, agent_code_for_errno(number), "%s%s",
               number == ENOSYS ? "the sandbox's agent is too old for this; stop and start it: "
                                : "",
               text[0] ? text : "the sandbox's agent gave no reason");

@@ -63,6 +63,7 @@ AgentOutcome agent_await(AgentCall *call, Frame *ret, AgentWait *wait, GError **
 
 /* Call it after reading a frame's fields: ERROR_PROTOCOL if they were not all there. */
 bool agent_check(const Frame *frame, GError **error);
+ErrorCode agent_code_for_errno(uint32_t number);
 /* That error, for a frame that makes no sense. Returns false. */
 bool agent_fail_protocol(GError **error);
 

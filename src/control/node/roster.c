@@ -16,11 +16,11 @@
 #define RUNTIME_PENALTY 1000.0
 
 typedef struct {
-    const char *id; /* interned, as are the next two */
-    const char *machine, *runtime;
+    const char *id; /* interned, as are the next three */
+    const char *machine, *runtime, *storage;
     int64_t beat;
     Deadline heard_at;
-    bool is_draining, is_low;
+    bool is_draining, is_low, is_removed;
     int64_t total_mib, committed_mib; /* the latter with what we have placed since its last beat */
     json_t *warm;
 } Member;
@@ -45,6 +45,7 @@ static void take_info(Member *member, const json_t *info)
     const json_t *memory = json_object_get(info, "memory");
     member->machine = g_intern_string(json_get_string(info, "machine"));
     member->runtime = g_intern_string(json_get_string(info, "runtime"));
+    member->storage = g_intern_string(json_get_string(info, "volume_storage"));
     member->total_mib = MAX(json_get_int(memory, "total_mib"), 1);
     member->committed_mib = json_get_int(memory, "committed_mib");
     member->is_low = json_get_int(memory, "available_mib") < LOW_MEMORY_MIB ||
@@ -61,6 +62,7 @@ static Deadline take_row(const json_t *row, bool is_after_gap)
     bool has_beaten = member->beat != json_get_int(row, "beat");
     member->beat = json_get_int(row, "beat");
     member->is_draining = json_get_int(row, "is_draining") || json_get_int(row, "is_leaving");
+    member->is_removed = json_get_int(row, "is_removed");
     if (has_beaten)
         take_info(member, json_object_get(row, "info_json"));
     if (has_beaten || is_after_gap)
@@ -108,6 +110,7 @@ static bool is_eligible(const Member *member, const Demand *demand)
 {
     return !member->is_draining && g_strcmp0(member->id, demand->not_on) != 0 &&
            (!demand->machine || g_strcmp0(demand->machine, member->machine) == 0) &&
+           (!demand->storage || g_strcmp0(demand->storage, member->storage) == 0) &&
            node_wait_ready(member->id, 0, NULL);
 }
 
@@ -168,7 +171,8 @@ static void charge(const char *id, const Demand *demand)
 
 static void set_none_fits(const Demand *demand, GError **error)
 {
-    error_set(error, ERROR_CAPACITY, "no worker is ready to take it%s%s",
+    error_set(error, ERROR_CAPACITY, "no worker is ready to take it%s%s%s",
+              demand->storage ? "; it needs one that has its volumes" : "",
               demand->machine ? "; its memory needs a host of the kind " : "",
               demand->machine ? demand->machine : "");
     error_add_detail(error, "reason", "no_compatible_node");
@@ -195,6 +199,29 @@ bool roster_could_place(const Demand *demand)
     Finalist best[FINALISTS] = {0};
     find_finalists(demand, best);
     return best[0].id != NULL;
+}
+
+char *roster_find_storage(const char *storage, GError **error)
+{
+    if (!nodes_are_remote())
+        return node_local_id(error);
+    SCOPE_LOCK(&lock);
+    bool is_expected = !members;
+    for (GTreeNode *entry = members ? g_tree_node_first(members) : NULL; entry;
+         entry = g_tree_node_next(entry)) {
+        const Member *member = g_tree_node_value(entry);
+        if (member->is_removed || g_strcmp0(member->storage, storage) != 0)
+            continue;
+        if (node_wait_ready(member->id, 0, NULL))
+            return g_strdup(member->id);
+        is_expected = true;
+    }
+    error_set(error, is_expected ? ERROR_UNAVAILABLE : ERROR_PRECONDITION,
+              "no worker that has the volume's files is %s",
+              is_expected ? "ready" : "in the cluster");
+    if (!is_expected)
+        error_add_detail(error, "reason", REASON_STORAGE_GONE);
+    return NULL;
 }
 
 char *roster_choose_first(GError **error)

@@ -19,10 +19,15 @@ typedef struct {
     const char *runtime; /* or NULL */
     const char *not_on;  /* a node's id, or NULL */
     int64_t memory_mib;  /* 0 for the default */
+    const char *storage; /* of the volumes that it mounts; or NULL */
 } Demand;
 
 /* The id of the best worker that is ready and not draining. None is ERROR_CAPACITY. */
 char *roster_place(const Demand *demand, GError **error);
 bool roster_could_place(const Demand *demand);
+/* Any worker that is ready and has this storage of volumes. If all that had it have been removed,
+ * the error has this reason. */
+#define REASON_STORAGE_GONE "volume_storage_gone"
+char *roster_find_storage(const char *storage, GError **error);
 /* The one that joined first, of those; on one host, its own. Builds run there. */
 char *roster_choose_first(GError **error);

@@ -10,6 +10,7 @@
 #include "control/sandbox/snapshot.h"
 #include "control/seal/seal.h"
 #include "control/tenancy/organization.h"
+#include "control/volume/volume.h"
 #include "store/store.h"
 
 static int64_t max_sandboxes = 1000;
@@ -73,7 +74,8 @@ static bool insert_row(Sandbox sandbox, const Release *release, GError **error)
 Operation *create_enqueue(Sandbox draft, const CreateOptions *options, GError **error)
 {
     const Release *release = options->release;
-    if (!insert_row(draft, release, error) || !hook_run(options->hook, draft.id, error))
+    if (!insert_row(draft, release, error) || !volume_note_mounts(draft.id, &draft.spec, error) ||
+        !hook_run(options->hook, draft.id, error))
         return NULL;
     Source snapshot = {release->snapshot_id, .is_pooled = release->kind == RELEASE_OF_TEMPLATE};
     Source image = {.image = release->image,
@@ -142,6 +144,9 @@ Operation *lifecycle_create(const Caller *caller, const SandboxSpec *spec,
     g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
     if (!transaction || !create_check_quota(caller->organization_id, 1, error))
         return NULL;
+    auto_json json_t *mounts = volume_admit_mounts(caller, &admitted, error);
+    if (!mounts)
+        return NULL;
     g_autoptr(Operation) operation =
         resolve_and_enqueue(caller, admitted, options ? *options : (CreateOptions){0}, error);
     return operation && own_rules_note_create(operation->sandbox_id, policy, error) &&
@@ -161,7 +166,8 @@ static bool perform_create(Job *job, GError **error)
     SandboxCall call = {.provenance = provenance,
                         .source = params->source,
                         .spec = params->spec,
-                        .network = network_of(job->sandbox)};
+                        .network = network_of(job->sandbox),
+                        .default_user = job->sandbox->default_user};
     return job_call(job, WORKER_SANDBOX_CREATE, call, error);
 }
 

@@ -37,7 +37,8 @@ char *moves_place(const Release *release, const SandboxSpec *spec, GError **erro
     g_autofree char *name = archives_name(release->snapshot_id, release->image);
     auto_json json_t *archive = release->snapshot_id ? archives_find(name, error) : json_object();
     Demand demand = {name, archives_machine(archive), spec->runtime,
-                     .memory_mib = shape_fill(spec->resources, release->shape).memory_mib};
+                     .memory_mib = shape_fill(spec->resources, release->shape).memory_mib,
+                     spec->volume_storage};
     return archive ? roster_place(&demand, error) : NULL;
 }
 
@@ -89,8 +90,11 @@ static bool assign(Job *job, const char *source, bool is_lost, GError **error)
     if (archive && json_object_size(archive) == 0)
         return fail(error, ERROR_PRECONDITION, "its data is not in the bucket");
     Demand demand = {json_get_string(json_object_get(archive, "description_json"), "image"),
-                     archives_machine(archive), sandbox->runtime, sandbox->node_id,
-                     sandbox->shape.memory_mib};
+                     archives_machine(archive),
+                     sandbox->runtime,
+                     sandbox->node_id,
+                     sandbox->shape.memory_mib,
+                     sandbox->spec.volume_storage};
     g_autofree char *target = archive ? roster_place(&demand, error) : NULL;
     g_autoptr(Transaction) transaction = target ? store_begin(STORE_DURABLE, error) : NULL;
     if (!transaction || !check_may_leave(sandbox->node_id, is_lost, error) ||
@@ -126,6 +130,7 @@ static json_t *import(const Sandbox *sandbox, GError **error)
                         {.image = image},
                         sandbox->spec,
                         network_of(sandbox),
+                        sandbox->default_user,
                         provenance,
                         .vcpu = sandbox->spec.resources.vcpu,
                         .generation = sandbox->placement.generation,
@@ -302,7 +307,9 @@ bool moves_enqueue(const char *sandbox_id, const char *node_id, bool *ret_is_que
         return sandbox != NULL;
     g_autofree char *name = g_strconcat("sandboxes/", sandbox_id, NULL);
     auto_json json_t *description = archives_describe(node_id, name, NULL);
-    Demand demand = {.machine = json_get_string(description, "machine"), .not_on = node_id};
+    Demand demand = {.machine = json_get_string(description, "machine"),
+                     .not_on = node_id,
+                     .storage = sandbox->spec.volume_storage};
     return !roster_could_place(&demand) ||
            enqueue_if_idle(sandbox_id, sandbox, move_verbs[sandbox->settled], ret_is_queued, error);
 }

@@ -19,6 +19,7 @@
 #include "worker/snapshot/storage.h"
 #include "worker/state_dir.h"
 #include "worker/template/image.h"
+#include "worker/volume/mounts.h"
 
 #include <fcntl.h>
 #include <string.h>
@@ -297,7 +298,8 @@ static json_t *import(const SandboxCall *call, Snapshot *source, GError **error)
     }
     sandbox->epoch = call->generation << GENERATION_SHIFT;
     sandbox_network_begin(sandbox, call->network);
-    if (sandbox_make_home(sandbox, &source->manifest, error) &&
+    mounts_begin(sandbox, call);
+    if (sandbox_make_home(sandbox, &source->manifest, error) && mounts_establish(sandbox, error) &&
         provenance_write(sandbox->folder, call->provenance, error)) {
         if (call->vcpu > 0)
             sandbox->cpu_quota = call->vcpu;

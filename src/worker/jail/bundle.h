@@ -9,6 +9,7 @@
 extern const EmbeddedFile embedded_agent[];
 extern const EmbeddedFile embedded_gateway[];
 extern const EmbeddedFile embedded_editor[];
+extern const EmbeddedFile embedded_share[];
 extern const EmbeddedFile embedded_qemu_preload[];
 
 /* Where a jail sees its bundle: the program is "program", libraries are in "lib". */

@@ -36,6 +36,8 @@
 /* The root is built over a folder that every host has, in our own mount namespace. */
 #define STAGE "/dev"
 #define FIRST_PASSED_FD 3
+#define FILE_OWNER_CAPABILITIES                                                                    \
+    (1 << CAP_CHOWN | 1 << CAP_DAC_OVERRIDE | 1 << CAP_FOWNER | 1 << CAP_FSETID | 1 << CAP_SETUID)
 #define READ_SIZE 65536
 /* A rest after each read bounds what a flood costs. */
 #define REST MILLISECONDS(20)
@@ -150,7 +152,9 @@ static void enter_cgroup_and_network(const Confinement *plan)
         if (plan->entrance->task_fds[i] >= 0)
             must(write(plan->entrance->task_fds[i], "0", 1) == 1, "enter the cgroup");
     must(unshare(CLONE_NEWCGROUP) == 0, "make a cgroup namespace");
-    must(setns(plan->spec->network_fd, CLONE_NEWNET) == 0, "enter the network namespace");
+    int network_fd = plan->spec->network_fd;
+    must((network_fd < 0 ? unshare(CLONE_NEWNET) : setns(network_fd, CLONE_NEWNET)) == 0,
+         "enter the network namespace");
     must(sethostname("jail", 4) == 0, "set the host name");
 }
 
@@ -188,12 +192,13 @@ static void fill_root(const Confinement *plan, int bundle)
     }
     for (const char *const *slot = spec->slots; slot && *slot; slot++)
         must(mknod(*slot, S_IFREG, 0) == 0, "make a slot");
-#ifdef SPACE_SANITIZED
-    /* The sanitizers read their own process's maps. */
+#ifndef SPACE_SANITIZED /* the sanitizers read their own process's maps */
+    if (!spec->owns_files)
+        return;
+#endif
     make_folder("proc");
     must(mount("proc", "proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, "subset=pid") == 0,
          "mount /proc");
-#endif
 }
 
 static void enter_empty_root(const Confinement *plan)
@@ -247,18 +252,21 @@ static void set_limit(int resource, int64_t value)
 }
 
 /* Raw calls, since the C library's would signal threads that this copy does not have. */
-static void drop_privileges(uid_t uid, bool opens_taps)
+static void drop_privileges(uid_t own_uid, const JailSpec *spec)
 {
     const gid_t tap_group = JAIL_TAP_GID;
+    uint32_t kept = spec->owns_files ? FILE_OWNER_CAPABILITIES : 0;
+    uid_t uid = spec->owns_files ? 0 : own_uid;
     for (int capability = 0; prctl(PR_CAPBSET_READ, capability) >= 0; capability++)
-        must(prctl(PR_CAPBSET_DROP, capability) == 0, "drop a capability");
-    must(syscall(SYS_setgroups, opens_taps ? 1 : 0, &tap_group) == 0 &&
-             syscall(SYS_setresgid, uid, uid, uid) == 0 &&
+        if (!(kept & UINT64_C(1) << capability))
+            must(prctl(PR_CAPBSET_DROP, capability) == 0, "drop a capability");
+    must(syscall(SYS_setgroups, spec->has_tun ? 1 : 0, &tap_group) == 0 &&
+             syscall(SYS_setresgid, own_uid, own_uid, own_uid) == 0 &&
              syscall(SYS_setresuid, uid, uid, uid) == 0,
          "change the user");
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
-    struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {0};
-    must(syscall(SYS_capset, &header, none) == 0, "clear capabilities");
+    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {{kept, kept}};
+    must(syscall(SYS_capset, &header, sets) == 0, "clear capabilities");
     must(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0, "forbid new privileges");
 }
 
@@ -278,7 +286,7 @@ static _Noreturn void confine_and_exec(const Confinement *plan)
     set_limit(RLIMIT_NOFILE, spec->open_files_max);
     /* Guest memory cannot use huge pages, and they would round each small buffer up to 2 MiB. */
     must(prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0) == 0, "turn huge pages off");
-    drop_privileges(uid, spec->has_tun);
+    drop_privileges(uid, spec);
 
     sigset_t no_signals;
     sigemptyset(&no_signals);
@@ -377,13 +385,16 @@ Jail *jail_start(const JailSpec *spec, GError **error)
     g_autofree char *run_options =
         g_strdup_printf("size=%" PRId64 ",nr_inodes=64,mode=777", spec->run_size);
     g_auto(CgroupEntrance) entrance = CGROUP_ENTRANCE_INIT;
-    Confinement plan = {spec, &entrance, syscall_filter(error), bundle_path, run_options,
-                        argv, program};
+    Confinement plan = {spec,        &entrance,   syscall_filter(spec->owns_files, error),
+                        bundle_path, run_options, argv,
+                        program};
 
     g_autoptr(Jail) jail = jail_new(spec->name);
     if (!plan.filter || !cgroup_make(spec->name, &spec->limits, error) ||
         !cgroup_open_entrance(spec->name, &entrance, error) || !launch(jail, &plan, error))
         return NULL;
+    if (spec->may_end_at_once)
+        return g_steal_pointer(&jail);
     jail->root_fd = open_in_proc(jail, "root", O_PATH | O_DIRECTORY, NULL);
     if (jail->root_fd < 0) {
         char said[256] = "";
@@ -440,6 +451,11 @@ void jail_free(Jail *jail)
     fd_clear(&jail->log_fd);
     g_free(jail->name);
     g_free(jail);
+}
+
+uid_t jail_uid(const Jail *jail)
+{
+    return JAIL_UID(jail->pid);
 }
 
 bool jail_has_ended(const Jail *jail)

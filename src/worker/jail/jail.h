@@ -1,7 +1,7 @@
 /* The one launcher of processes that a guest can talk to. Each gets a uid of its own; its own
  * mount, PID, IPC, UTS and cgroup namespaces; the sandbox's network namespace; a read-only root
  * that holds only its bundle and the files it is given; a cgroup; a seccomp filter; and no
- * capabilities. If any of that fails, it does not start.
+ * capabilities but those of `owns_files`. If any of that fails, it does not start.
  *
  * A jail is known by its name, which is that of its cgroup, so a later daemon can adopt it. */
 #pragma once
@@ -20,11 +20,15 @@ typedef struct {
     const char *bundle;             /* its digest */
     const char *const *arguments;   /* after the program's name */
     const char *const *environment; /* may be NULL */
-    int network_fd;
+    int network_fd;                 /* -1 for an empty namespace of its own */
     CgroupLimits limits;
     int64_t file_size_max;
     int64_t open_files_max;
     bool has_kvm, has_tun;
+    /* For a volume's programs. It starts as root, able to own and change any file that it can
+     * reach and to take jail_uid as its uid, and it has /proc for its descriptors. */
+    bool owns_files;
+    bool may_end_at_once;     /* then it has no `root_fd` */
     int64_t run_size;         /* of the writable tmpfs at /run; 0 for none */
     const char *const *slots; /* names in its root at which files can be attached; may be NULL */
     const int *fds;           /* become descriptors 3, 4, ... */
@@ -51,6 +55,7 @@ void jail_continue(const Jail *jail);
 void jail_free(Jail *jail);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Jail, jail_free)
 
+uid_t jail_uid(const Jail *jail);
 bool jail_has_ended(const Jail *jail);
 /* The path by which the host reaches `name` in the jail's root. */
 char *jail_path(const Jail *jail, const char *name);

@@ -17,8 +17,7 @@
 static const char denied_calls[] =
     /* Leaving or changing the jail */
     "chroot pivot_root setns unshare mount umount2 fsconfig fsmount fsopen fspick mount_setattr "
-    "move_mount open_tree name_to_handle_at open_by_handle_at mknod mknodat chmod fchmod fchmodat "
-    "setxattr lsetxattr fsetxattr "
+    "move_mount open_tree name_to_handle_at open_by_handle_at "
     /* Other processes */
     "process_vm_readv process_vm_writev process_madvise pidfd_getfd kcmp "
 #ifndef SPACE_SANITIZED /* the leak checker stops threads with it */
@@ -33,10 +32,13 @@ static const char denied_calls[] =
     "kexec_load kexec_file_load ioperm iopl quotactl quotactl_fd reboot swapon swapoff sync syncfs "
     "syslog vhangup";
 
-static int deny_calls(scmp_filter_ctx filter)
+static const char owners_calls[] =
+    "mknod mknodat chmod fchmod fchmodat setxattr lsetxattr fsetxattr";
+
+static int deny_calls(scmp_filter_ctx filter, const char *calls)
 {
     int status = 0;
-    g_auto(GStrv) names = g_strsplit(denied_calls, " ", -1);
+    g_auto(GStrv) names = g_strsplit(calls, " ", -1);
     for (char **name = names; *name; name++)
         status |= seccomp_rule_add(filter, DENY, seccomp_syscall_resolve_name(*name), 0);
     return status;
@@ -76,15 +78,15 @@ static int deny_pool_abuse(scmp_filter_ctx filter)
                             SCMP_A1(SCMP_CMP_MASKED_EQ, 0xff00, 'X' << 8));
 }
 
-static int export_filter(int fd)
+static int export_filter(int fd, bool owns_files)
 {
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
     if (!filter)
         return -1;
     int status =
         seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS) |
-        deny_calls(filter) | hide_new_calls(filter) | deny_namespaces(filter) |
-        deny_pool_abuse(filter) |
+        deny_calls(filter, denied_calls) | (owns_files ? 0 : deny_calls(filter, owners_calls)) |
+        hide_new_calls(filter) | deny_namespaces(filter) | deny_pool_abuse(filter) |
         seccomp_rule_add(filter, DENY, SCMP_SYS(socketpair), 1, SCMP_A0(SCMP_CMP_GT, AF_UNIX)) |
         seccomp_rule_add(filter, DENY, SCMP_SYS(socket), 1, SCMP_A0(SCMP_CMP_GT, AF_UNIX));
     if (status == 0)
@@ -93,10 +95,10 @@ static int export_filter(int fd)
     return status;
 }
 
-static bool compile(struct sock_fprog *ret, GError **error)
+static bool compile(bool owns_files, struct sock_fprog *ret, GError **error)
 {
     auto_fd int fd = memfd_create("filter", MFD_CLOEXEC);
-    if (fd < 0 || export_filter(fd) != 0)
+    if (fd < 0 || export_filter(fd, owns_files) != 0)
         return fail(error, ERROR_INTERNAL, "cannot compile the seccomp filter");
     off_t size = lseek(fd, 0, SEEK_END);
     void *code = mmap(NULL, (size_t)size, PROT_READ, MAP_PRIVATE, fd, 0);
@@ -106,10 +108,11 @@ static bool compile(struct sock_fprog *ret, GError **error)
     return true;
 }
 
-const struct sock_fprog *syscall_filter(GError **error)
+const struct sock_fprog *syscall_filter(bool owns_files, GError **error)
 {
     static GMutex lock;
-    static struct sock_fprog program;
+    static struct sock_fprog programs[2];
     SCOPE_LOCK(&lock);
-    return program.filter || compile(&program, error) ? &program : NULL;
+    struct sock_fprog *program = &programs[owns_files];
+    return program->filter || compile(owns_files, program, error) ? program : NULL;
 }

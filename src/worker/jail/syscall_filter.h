@@ -7,4 +7,4 @@
 #include <linux/filter.h>
 
 /* Compiled once and kept. The only sockets that it lets a process make are Unix ones. */
-const struct sock_fprog *syscall_filter(GError **error);
+const struct sock_fprog *syscall_filter(bool owns_files, GError **error);

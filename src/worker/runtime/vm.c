@@ -97,6 +97,8 @@ void vm_free(Vm *vm)
     stream_free(vm->awaited_handshake);
     stream_free(vm->awaited_request);
     jail_free(vm->jail);
+    for (size_t i = 0; i < VOLUME_MOUNTS_MAX; i++)
+        jail_free(vm->volume_servers[i]);
     gateway_free(vm->gateway);
     fd_clear(&vm->network_fd);
     g_free(vm);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/stream.h"
+#include "model/mount.h"
 #include "wire/link.h"
 #include "worker/egress/gateway.h"
 #include "worker/jail/jail.h"
@@ -15,7 +16,8 @@ struct Vm {
     Deadline first_pause; /* a pause waits until then; may be 0 */
     Jail *jail;
     int network_fd;
-    Gateway *gateway; /* NULL in `space init` */
+    Gateway *gateway;                        /* NULL in `space init` */
+    Jail *volume_servers[VOLUME_MOUNTS_MAX]; /* see volume/mounts.h */
     Stream *control;
     Stream *awaited_handshake;      /* see agent_await_handshake */
     Stream *awaited_request;        /* see agent_await_request */

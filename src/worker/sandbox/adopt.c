@@ -11,6 +11,7 @@
 #include "worker/sandbox/registry.h"
 #include "worker/sandbox/save.h"
 #include "worker/state_dir.h"
+#include "worker/volume/mounts.h"
 #include "worker/warm/claim.h"
 
 #include <string.h>
@@ -36,6 +37,7 @@ static bool take_over_vm(HeldSandbox *sandbox, GError **error)
     if (!sandbox_network_apply(sandbox, &problem))
         log_warning("%s has no network: %s", sandbox->id, problem->message);
     jail_continue(sandbox->vm->jail); /* see cluster/fence.h */
+    mounts_adopt(sandbox);
     claim_resume(sandbox);
     /* On a thread, so that one guest that hangs holds up no other. */
     if (thread_start("settle", settle, sandbox_ref(sandbox), error))
@@ -50,7 +52,7 @@ static bool adopt(const char *id, GHashTable *vms, GError **error)
     g_autoptr(HeldSandbox) sandbox = sandbox_new(id);
     if (!id_is_valid(id, SANDBOX_PREFIX) || !record_exists(sandbox))
         return storage_discard(sandbox->folder, error);
-    if (!record_load(sandbox, error))
+    if (!mounts_load(sandbox, error) || !record_load(sandbox, error))
         return false;
     sandbox_network_load(sandbox);
     registry_add(sandbox);

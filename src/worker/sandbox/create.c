@@ -12,6 +12,7 @@
 #include "worker/state_dir.h"
 #include "worker/template/base.h"
 #include "worker/template/image.h"
+#include "worker/volume/mounts.h"
 #include "worker/warm/claim.h"
 #include "worker/warm/pool.h"
 
@@ -125,7 +126,8 @@ static HeldSandbox *create_from(const SandboxCall *call, const Manifest *manifes
     }
     sandbox->is_warm = false;
     sandbox_network_begin(sandbox, call->network);
-    if (start_new(sandbox, source, warm_folder, error) &&
+    mounts_begin(sandbox, call);
+    if (start_new(sandbox, source, warm_folder, error) && mounts_establish(sandbox, error) &&
         provenance_write(sandbox->folder, call->provenance, error))
         return g_steal_pointer(&sandbox);
     sandbox_await_greeting(sandbox);
@@ -133,10 +135,12 @@ static HeldSandbox *create_from(const SandboxCall *call, const Manifest *manifes
     return NULL;
 }
 
-/* A crash during the first call may have kept the sandbox, and lost its provenance and policy. */
+/* A crash during the first call may have kept the sandbox, and lost what goes with it. */
 static bool finish_earlier(HeldSandbox *sandbox, const SandboxCall *call, GError **error)
 {
-    return provenance_write(sandbox->folder, call->provenance, error) &&
+    mounts_begin(sandbox, call);
+    return mounts_establish(sandbox, error) &&
+           provenance_write(sandbox->folder, call->provenance, error) &&
            (sandbox->network.policy || !call->network.policy ||
             sandbox_network_set(sandbox, call->network, error));
 }

@@ -10,6 +10,7 @@
 #include "worker/sandbox/record.h"
 #include "worker/sandbox/registry.h"
 #include "worker/template/base.h"
+#include "worker/volume/mounts.h"
 #include "worker/warm/pool.h"
 
 #include <sched.h>
@@ -74,7 +75,7 @@ static bool run_guest(HeldSandbox *sandbox, const Snapshot *snapshot, GError **e
     if (snapshot && !snapshot->is_base)
         flags |= LINK_HANDSHAKE_RESTORED;
     if (!snapshot || !g_str_equal(snapshot->manifest.owner, sandbox->id))
-        flags |= LINK_HANDSHAKE_NEW_IDENTITY;
+        flags |= mounts_handshake_flags(sandbox);
     if (snapshot)
         memcpy(sandbox->vm->token, snapshot->manifest.token, LINK_TOKEN_SIZE);
     if (!vm_run(sandbox->vm, sandbox->folder, snapshot ? snapshot->folder : NULL, error))
@@ -126,6 +127,7 @@ static bool launch(HeldSandbox *sandbox, const Machine *machine, Snapshot *snaps
             error_prefix(error, "the saved memory was not restored");
         }
     }
+    is_running = is_running && mounts_attach(sandbox, error);
     is_running = errand_finish(syncing, error) && is_running;
     sandbox->machine = *machine;
     sandbox->epoch++;

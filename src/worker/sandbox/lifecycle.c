@@ -9,6 +9,7 @@
 #include "worker/runtime/agent_link.h"
 #include "worker/sandbox/launch.h"
 #include "worker/sandbox/record.h"
+#include "worker/volume/mounts.h"
 
 #define SHUTDOWN_TIMEOUT SECONDS(60)
 #define SET_CLOCK_TIMEOUT SECONDS(15)
@@ -56,6 +57,7 @@ void sandbox_carry_on(HeldSandbox *sandbox)
         log_warning("cannot resume %s: %s", sandbox->id, error->message);
         launch_note_loss(sandbox, "vmm_exited");
     }
+    mounts_mend(sandbox);
 }
 
 bool sandbox_pause(HeldSandbox *sandbox, GError **error)

@@ -27,6 +27,8 @@ static void sandbox_done(void *data)
     sandbox_drop_vm(sandbox);
     snapshot_unref(sandbox->snapshot);
     json_decref(sandbox->phases);
+    json_decref(sandbox->mounts);
+    g_free(sandbox->default_user);
     json_decref(sandbox->network.policy);
     g_free(sandbox->id);
     g_free(sandbox->folder);

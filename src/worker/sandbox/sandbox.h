@@ -40,8 +40,11 @@ typedef struct {
     Errand *greeting;       /* a claim's handshake, which the next holder of the lock waits for */
     PolicyRevision network; /* see egress/sandbox_network.h */
     bool is_warm;           /* it waits in a pool */
-    bool is_fenced;         /* running, but held paused for want of a lease */
-    bool is_admitted;       /* its memory is counted */
+    json_t *mounts;         /* of VolumeMount, or NULL; see volume/mounts.h */
+    char *default_user;
+    bool is_mending_mounts;
+    bool is_fenced;   /* running, but held paused for want of a lease */
+    bool is_admitted; /* its memory is counted */
     json_t *phases;
     int64_t phase_start;
 } LocalSandbox;

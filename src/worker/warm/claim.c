@@ -8,6 +8,7 @@
 #include "worker/sandbox/launch.h"
 #include "worker/sandbox/registry.h"
 #include "worker/template/base.h"
+#include "worker/volume/mounts.h"
 
 /* In a sandbox's folder until its guest has the identity of its claim. */
 #define UNGREETED "ungreeted"
@@ -51,8 +52,8 @@ static bool sync_claim(void *data, GError **error)
 static bool hand_identity(const LocalSandbox *sandbox, GError **error)
 {
     g_autofree char *mark = path_join(sandbox->folder, UNGREETED);
-    if (!agent_handshake(sandbox->vm, LINK_HANDSHAKE_NEW_IDENTITY, sandbox->id, HANDSHAKE_TIMEOUT,
-                         error))
+    if (!agent_handshake(sandbox->vm, mounts_handshake_flags(sandbox), sandbox->id,
+                         HANDSHAKE_TIMEOUT, error))
         return false;
     unlink(mark);
     return true;

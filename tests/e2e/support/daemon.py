@@ -148,12 +148,16 @@ class Daemon:
             return None
 
     def jailed(self, sandbox_id: str | None = None) -> list[host.Process]:
-        """The VMMs and gateways of one sandbox, or of all."""
+        """The VMMs, gateways and file servers of one sandbox, or of all."""
         inside = f"/space/{self.instance}/{self.vm_of(sandbox_id) if sandbox_id else ''}"
         return [process for process in host.processes() if inside in process.cgroups]
 
     def vmm(self, sandbox_id: str) -> host.Process:
-        (vmm,) = (p for p in self.jailed(sandbox_id) if "-gateway" not in p.cgroups)
+        (vmm,) = (
+            p
+            for p in self.jailed(sandbox_id)
+            if not any(kind in p.cgroups for kind in ("-gateway", "-share"))
+        )
         return vmm
 
     def gateway(self, sandbox_id: str) -> host.Process:

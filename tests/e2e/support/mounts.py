@@ -2,11 +2,14 @@
 
 import contextlib
 import subprocess
+import uuid
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
+from urllib.parse import quote
 
 from support import host
-from support.api import Sandbox
+from support.api import Api, Sandbox
 from support.cli import Cli
 
 # Runs in the guest, in an empty directory of the mount.
@@ -101,3 +104,46 @@ def mounted(
         finally:
             server.terminate()
             server.wait(host.TIMEOUT)
+
+
+class Volume:
+    """A new volume. `fields` are those of its create."""
+
+    def __init__(self, api: Api, **fields: Any) -> None:
+        made = api.post("/v1/volumes", {"name": f"test-{uuid.uuid4().hex[:8]}"} | fields)
+        self.api, self.id, self.name = api, made["id"], made["name"]
+        self.path = f"/v1/volumes/{self.id}"
+
+    def at(self, path: str, **fields: Any) -> dict[str, Any]:
+        """An item of a create's `volume_mounts`."""
+        return {"volume": self.name, "path": path} | fields
+
+    def content(self, path: str) -> str:
+        return f"{self.path}/files/content?path={quote(path)}"
+
+    def write(self, path: str, data: bytes) -> None:
+        self.api.put(f"{self.content(path)}&parents=true", body=data)
+
+    def read(self, path: str) -> bytes | None:
+        response = self.api.request("GET", self.content(path))
+        assert response.status in (200, 404), response.body
+        return response.body if response.status == 200 else None
+
+
+class Shell:
+    """A shell that stays in the guest, with its directory, open files and locks."""
+
+    def __init__(self, sandbox: Sandbox, is_started: bool = False) -> None:
+        self.sandbox = sandbox
+        if not is_started:
+            loop = 'while read -r line <&8; do eval "$line" >/tmp/said 2>&1; echo >/tmp/done; done'
+            sandbox.sh(f"mkfifo /tmp/orders /tmp/done; (({loop}) 8<>/tmp/orders >/dev/null 2>&1 &)")
+
+    def __call__(self, line: str) -> str:
+        """Returns what it printed, errors too."""
+        script = 'echo "$1" >/tmp/orders; read -r _ </tmp/done; cat /tmp/said'
+        return self.sandbox.sh(["sh", "-c", script, "-", line])
+
+    def fork(self) -> "Shell":
+        (child,) = self.sandbox.act("fork", {"count": 1})["result"]["results"]
+        return Shell(Sandbox(self.sandbox.api, child["sandbox_id"]), is_started=True)

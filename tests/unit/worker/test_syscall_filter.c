@@ -16,7 +16,7 @@
 /* The errno of a call whose other arguments are 0, or 0 if it succeeds. */
 static int outcome_of(long number, long first, long second)
 {
-    const struct sock_fprog *filter = syscall_filter(NULL);
+    const struct sock_fprog *filter = syscall_filter(false, NULL);
     assert_non_null(filter);
     pid_t child = fork();
     if (child == 0) {

@@ -1,8 +1,9 @@
 /* Files and tar archives as the bodies of GET and PUT. */
+#include "api/native/files/streams.h"
+
 #include "api/errors.h"
 #include "api/native/files/fields.h"
 #include "api/query.h"
-#include "control/files/tar.h"
 
 #include <string.h>
 #include <sys/stat.h>
@@ -19,17 +20,22 @@ static void target_done(Target *target)
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Target, target_done)
 
+bool api_query_path(const ApiCall *call, char **ret, GError **error)
+{
+    return http_request_query(call->http->request, "path", ret, error) &&
+           (*ret ? files_check_path(*ret, error)
+                 : fail_field(error, "path", "the query has no `path`"));
+}
+
 static bool read_target(const ApiCall *call, Target *ret, GError **error)
 {
     const HttpHead *request = call->http->request;
-    if (!api_file_place(call, &ret->place, error) ||
-        !http_request_query(request, "path", &ret->path, error) ||
+    if (!api_file_place(call, &ret->place, error) || !api_query_path(call, &ret->path, error) ||
         !http_request_query(request, "user", &ret->user, error))
         return false;
     ret->place.path = ret->path;
     ret->place.user = ret->user;
-    return ret->path ? files_check_path(ret->path, error)
-                     : fail_field(error, "path", "the query has no `path`");
+    return true;
 }
 
 static bool read_flag(const ApiCall *call, const char *name, unsigned flag, unsigned *flags,
@@ -131,7 +137,7 @@ static bool has_current_copy(const HttpHead *request, const char *tag)
                     http_header_has_token(request, "If-None-Match", weak)));
 }
 
-static bool send_bytes(const void *bytes, size_t size, void *exchange, GError **error)
+bool api_send_bytes(const void *bytes, size_t size, void *exchange, GError **error)
 {
     return http_write(exchange, bytes, size, error);
 }
@@ -165,16 +171,16 @@ static bool get_content(ApiCall *call, GError **error)
     }
     return http_respond_start(call->http, is_partial ? 206 : 200, "application/octet-stream", size,
                               error) &&
-           file_reader_drain(reader, send_bytes, call->http, error) &&
+           file_reader_drain(reader, api_send_bytes, call->http, error) &&
            http_respond_end(call->http, error);
 }
 
-static ssize_t receive_bytes(void *buffer, size_t size, void *exchange, GError **error)
+ssize_t api_receive_bytes(void *buffer, size_t size, void *exchange, GError **error)
 {
     return http_read(exchange, buffer, size, error);
 }
 
-static bool read_mode(const ApiCall *call, FilePut *put, GError **error)
+bool api_query_mode(const ApiCall *call, FilePut *put, GError **error)
 {
     g_autofree char *text = NULL;
     guint64 mode = 0;
@@ -202,30 +208,46 @@ static bool refuse_conditions(const ApiCall *call, GError **error)
            refuse_header(call, "If-Unmodified-Since", error);
 }
 
-static bool put_content(ApiCall *call, GError **error)
+bool api_check_plain_put(const ApiCall *call, GError **error)
 {
-    g_auto(Target) target = {0};
-    unsigned flags = 0;
-    FilePut put = {0};
-    if (!read_target(call, &target, error) || !refuse_header(call, "Content-Range", error) ||
-        !refuse_header(call, "Content-Encoding", error) || !refuse_conditions(call, error) ||
-        !read_flag(call, "parents", FILE_PARENTS, &flags, error) ||
-        !read_flag(call, "append", PUT_APPEND, &put.flags, error) || !read_mode(call, &put, error))
-        return false;
-    put.path = target.path;
-    g_autoptr(FileWriter) writer = file_writer_open(&target.place, flags, error);
-    if (!writer || !file_writer_put(writer, &put, error))
-        return false;
-    int64_t size = file_writer_pour(writer, receive_bytes, call->http, error);
-    g_autofree char *path = size >= 0 ? file_writer_finish(writer, error) : NULL;
-    if (!path)
-        return false;
+    return refuse_header(call, "Content-Range", error) &&
+           refuse_header(call, "Content-Encoding", error) && refuse_conditions(call, error);
+}
+
+bool api_respond_written(ApiCall *call, const char *path, int64_t size)
+{
     json_t *result = json_pack("{s:I}", "bytes_written", (json_int_t)size);
     api_set_path(result, "path", path);
     return api_respond(call, 200, result);
 }
 
-static bool send_archive(const void *bytes, size_t size, void *data, GError **error)
+bool api_respond_unpacked(ApiCall *call, TarTotals totals)
+{
+    return api_respond(call, 200,
+                       json_pack("{s:I, s:I}", "files_written", (json_int_t)totals.files,
+                                 "bytes_written", (json_int_t)totals.bytes));
+}
+
+static bool put_content(ApiCall *call, GError **error)
+{
+    g_auto(Target) target = {0};
+    unsigned flags = 0;
+    FilePut put = {0};
+    if (!read_target(call, &target, error) || !api_check_plain_put(call, error) ||
+        !read_flag(call, "parents", FILE_PARENTS, &flags, error) ||
+        !read_flag(call, "append", PUT_APPEND, &put.flags, error) ||
+        !api_query_mode(call, &put, error))
+        return false;
+    put.path = target.path;
+    g_autoptr(FileWriter) writer = file_writer_open(&target.place, flags, error);
+    if (!writer || !file_writer_put(writer, &put, error))
+        return false;
+    int64_t size = file_writer_pour(writer, api_receive_bytes, call->http, error);
+    g_autofree char *path = size >= 0 ? file_writer_finish(writer, error) : NULL;
+    return path && api_respond_written(call, path, size);
+}
+
+bool api_send_archive(const void *bytes, size_t size, void *data, GError **error)
 {
     ApiCall *call = data;
     if (!call->http->has_responded) {
@@ -245,7 +267,7 @@ static bool get_tar(ApiCall *call, GError **error)
     if (!read_target(call, &target, error) ||
         !read_flag(call, "follow", FILE_FOLLOW, &flags, error))
         return false;
-    return files_read_tar(&target.place, flags, send_archive, call, error) &&
+    return files_read_tar(&target.place, flags, api_send_archive, call, error) &&
            http_respond_end(call->http, error);
 }
 
@@ -256,10 +278,8 @@ static bool put_tar(ApiCall *call, GError **error)
     TarTotals totals;
     return read_target(call, &target, error) && refuse_conditions(call, error) &&
            read_flag(call, "parents", FILE_PARENTS, &flags, error) &&
-           files_write_tar(&target.place, flags, receive_bytes, call->http, &totals, error) &&
-           api_respond(call, 200,
-                       json_pack("{s:I, s:I}", "files_written", (json_int_t)totals.files,
-                                 "bytes_written", (json_int_t)totals.bytes));
+           files_write_tar(&target.place, flags, api_receive_bytes, call->http, &totals, error) &&
+           api_respond_unpacked(call, totals);
 }
 
 const Route file_stream_routes[] = {

@@ -1,0 +1,6 @@
+/* The methods of rpc/volume_call.h. */
+#pragma once
+
+#include "rpc/rpc.h"
+
+extern const RpcMethod volume_methods[];
