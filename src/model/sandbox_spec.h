@@ -8,6 +8,7 @@
 typedef struct {
     int64_t lifetime;
     SandboxState target; /* suspended, stopped or deleted */
+    int64_t retention;   /* how long it is kept once it has been put to rest; 0 for ever */
 } Expiry;
 
 /* All but `template` is optional. */

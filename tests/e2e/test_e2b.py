@@ -14,6 +14,7 @@ import pytest
 from support import Sandbox, wait_until
 from support.e2b import STREAM, Box, Rest, envelope
 from support.secrets import as_user, store_secret
+from test_downtime import sql, stay_down
 
 FORM = "multipart/form-data; boundary=edge"
 EVERY_ADDRESS = [f"8.0.{number // 256}.{number % 256}" for number in range(1024)]
@@ -94,6 +95,7 @@ def test_the_audit_log_has_the_call_but_not_the_id(api, rest):
         ({"network": {"exposeLocalhostPorts": False}}, 400, "is not supported"),
         ({"network": {"denyOut": ["203.0.113.0/24"], "allowOut": ["a.test"]}}, 400, "0.0.0.0/0"),
         ({"memoryMB": 1}, 400, "memory"),
+        ({"pausedRetentionSeconds": 60}, 400, "pausedRetentionSeconds"),
         ({"timeout": -1}, 400, "timeout"),
         ({"templateID": "code-interpreter-v1"}, 404, "space template interpreter"),
         ({"templateID": "base:nothing"}, 404, "no release"),
@@ -296,6 +298,34 @@ def test_a_timeout_can_pause_and_traffic_resume(rest):
         ]:
             logs = rest("GET", f"/v2{box.path}/logs?{query}").json["logs"]
             assert [entry["message"] for entry in logs] == wanted
+
+
+@pytest.mark.slow
+def test_a_paused_sandbox_goes_at_the_end_of_its_retention(make_daemon):
+    daemon = make_daemon()
+    rest = Rest(daemon.api)
+    with rest.sandbox(pausedRetentionSeconds=3600) as box:
+
+        def hours_left():
+            end = rest("GET", box.path).json["expiresAt"]
+            return end and round(seconds_until(end) / 3600)
+
+        assert hours_left() is None
+        for method, route, body, hours in [
+            ("POST", "pause", {}, 1),
+            ("POST", "connect", {}, None),
+            ("PUT", "paused-retention", {"pausedRetentionSeconds": 7200}, None),
+            ("POST", "pause", {"memory": False}, 2),
+            ("PUT", "paused-retention", {"pausedRetentionSeconds": None}, None),
+            ("PUT", "paused-retention", {"pausedRetentionSeconds": 10800}, 3),
+        ]:
+            assert rest(method, f"{box.path}/{route}", body).status < 300
+            assert hours_left() == hours, (route, body)
+        stay_down(daemon, 2)
+        daemon.start()
+        assert hours_left() == 3
+        sql(daemon, "UPDATE sandboxes SET discard_at = 1, idle_check_at = 1")
+        wait_until(lambda: not daemon.sandboxes(), "the sandbox to go")
 
 
 def test_a_resume_without_memory_boots_the_disk(rest):

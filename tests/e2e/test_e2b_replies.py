@@ -27,7 +27,6 @@ NOT_SERVED = {
     "GET /unstable/sandboxes/{sandbox_id}/record",
     "PATCH /templates/{template_id}",
     "PATCH /v2/templates/{template_id}",
-    "PUT /sandboxes/{sandbox_id}/paused-retention",
 }
 
 
@@ -88,6 +87,7 @@ def tour_sandboxes(call):
     call.rest("DELETE", f"/sandboxes/{forked['sandbox']['sandboxID']}")
     call.get_all(one, "/sandboxes", "/v2/sandboxes", "/snapshots")
     call.get_all(f"{one}/metrics", f"{one}/logs", f"/v2{one}/logs")
+    call(f"PUT {one}/paused-retention", {"pausedRetentionSeconds": 3600})
     call(f"POST {one}/pause", {})
     call.get_all(one, "/v2/sandboxes")
     for path in (f"{one}/resume", f"{one}/connect", f"/v2{one}/connect"):

@@ -7,6 +7,7 @@ import pytest
 
 from support import host, images, wait_until
 from support.e2b import node, pointed_at
+from test_downtime import sql
 
 pytestmark = pytest.mark.slow
 
@@ -51,12 +52,22 @@ def test_the_examples():
     assert node("--input-type=module", source=source) == "hello, world\n"
 
 
-def test_a_build_is_found_by_its_id(e2b):
+def test_a_build_is_found_by_its_id(e2b, own_daemon):
     first, second = (
         e2b.Template.build(e2b.Template().from_base_image().set_workdir(place), "twice").build_id
         for place in ("/srv", "/opt")
     )
-    with e2b.Sandbox.create(f"twice:{first}") as made:
+    with pytest.raises(e2b.BuildException):
+        e2b.Template.build(
+            e2b.Template().from_base_image().run_cmd("true", user="stranger"), "twice"
+        )
+    sql(own_daemon, "UPDATE builds SET completed_at = 1")
+    own_daemon.restart()
+    wait_until(
+        lambda: len(e2b.Template.list_builds("twice").next_items()) == 2,
+        "the failed build to be forgotten",
+    )
+    with e2b.Sandbox.create(f"twice:{first}", request_timeout=600) as made:
         assert made.commands.run("pwd").stdout == "/srv\n"
         assert made.get_info().lifecycle["paused_retention"] is None
     assert e2b.Template.get_info("twice").default_build.build_id == second

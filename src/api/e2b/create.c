@@ -23,6 +23,7 @@ static bool read_lifecycle(const ApiCall *call, Expiry *expiry, IdlePolicy *poli
     json_t *resume = NULL;
     expiry->lifetime = g_str_has_prefix(call->route->path, "/v2/") ? LIFETIME : OLD_LIFETIME;
     if (!e2b_read_timeout(call, &expiry->lifetime, error) ||
+        !e2b_read_retention(call, &expiry->retention, error) ||
         !json_read_bool(call->body, "autoPause", JSON_OPTIONAL, &pauses, error) ||
         !json_read_bool(call->body, "autoPauseMemory", JSON_OPTIONAL, &keeps_memory, error) ||
         !json_read_object(call->body, "autoResume", JSON_OPTIONAL, &resume, error) ||
@@ -38,7 +39,7 @@ static bool read_request(const ApiCall *call, SandboxSpec *spec, E2bSettings *se
                          GError **error)
 {
     const json_t *body = call->body;
-    return e2b_refuse_fields(body, ARGV("mcp", "iam", "pausedRetentionSeconds"), error) &&
+    return e2b_refuse_fields(body, ARGV("mcp", "iam"), error) &&
            e2b_read_shape(call, &spec->resources, error) &&
            json_read_string(body, "templateID", JSON_REQUIRED, &settings->template, error) &&
            json_read_object(body, "metadata", JSON_OPTIONAL, &spec->metadata, error) &&

@@ -51,6 +51,15 @@ static bool refresh(ApiCall *call, GError **error)
            api_respond_empty(call, 204);
 }
 
+static bool set_retention(ApiCall *call, GError **error)
+{
+    int64_t retention = 0;
+    g_autoptr(E2bSandbox) sandbox = e2b_sandbox_of(call, error);
+    return sandbox && e2b_read_retention(call, &retention, error) &&
+           expiry_set_retention(sandbox->core->id, retention, error) &&
+           api_respond_empty(call, 204);
+}
+
 static bool pause_sandbox(ApiCall *call, GError **error)
 {
     bool keeps_memory = true;
@@ -147,6 +156,7 @@ const Route e2b_lifecycle_routes[] = {
     {"POST", "/sandboxes/{id}/resume", connect_sandbox, ROLE_MEMBER, ROUTE_OPTIONAL_JSON},
     {"POST", "/sandboxes/{id}/connect", connect_sandbox, ROLE_MEMBER, ROUTE_OPTIONAL_JSON},
     {"POST", "/v2/sandboxes/{id}/connect", connect_sandbox, ROLE_MEMBER, ROUTE_OPTIONAL_JSON},
+    {"PUT", "/sandboxes/{id}/paused-retention", set_retention, ROLE_MEMBER, ROUTE_JSON},
     {"PUT", "/sandboxes/{id}/network", update_network, ROLE_MEMBER, ROUTE_JSON},
     {0},
 };

@@ -5,6 +5,8 @@
 #include "base/public_error.h"
 
 #define TIMEOUT_SECONDS_MAX ((int64_t)365 * 24 * 3600)
+#define RETENTION_SECONDS_MIN 3600
+#define RETENTION_SECONDS_MAX (100 * TIMEOUT_SECONDS_MAX)
 #define PAGE_SIZE_DEFAULT 100
 #define PAGE_SIZE_MAX 1000
 
@@ -64,6 +66,16 @@ bool e2b_read_timeout(const ApiCall *call, int64_t *ret, GError **error)
     int64_t seconds = *ret / SECONDS(1);
     if (!json_read_int(call->body, "timeout", *ret ? JSON_OPTIONAL : JSON_REQUIRED, 0,
                        TIMEOUT_SECONDS_MAX, &seconds, error))
+        return false;
+    *ret = SECONDS(seconds);
+    return true;
+}
+
+bool e2b_read_retention(const ApiCall *call, int64_t *ret, GError **error)
+{
+    int64_t seconds = 0;
+    if (!json_read_int(call->body, "pausedRetentionSeconds", JSON_OPTIONAL, RETENTION_SECONDS_MIN,
+                       RETENTION_SECONDS_MAX, &seconds, error))
         return false;
     *ret = SECONDS(seconds);
     return true;

@@ -20,6 +20,8 @@ bool e2b_fail_if_full(const char *things, GError **error);
 bool e2b_refuse_fields(const json_t *object, const char *const *fields, GError **error);
 /* The body's `timeout`, in microseconds. *ret holds the default, or 0 if it is required. */
 bool e2b_read_timeout(const ApiCall *call, int64_t *ret, GError **error);
+/* The body's `pausedRetentionSeconds`, in microseconds; 0 for none. */
+bool e2b_read_retention(const ApiCall *call, int64_t *ret, GError **error);
 /* The body's `cpuCount` and `memoryMB`. What is absent stays as it is. */
 bool e2b_read_shape(const ApiCall *call, Shape *ret, GError **error);
 /* An absent parameter leaves *ret alone. */

@@ -99,6 +99,7 @@ json_t *e2b_sandbox_to_json(const E2bSandbox *sandbox, const ApiCall *call, GErr
 json_t *e2b_sandbox_to_detail(const E2bSandbox *sandbox)
 {
     const Sandbox *core = sandbox->core;
+    int64_t retention = core->spec.expiry.retention;
     json_t *json = identity_of(sandbox);
     json_object_set_new(json, "allowInternetAccess", json_boolean(sandbox->settings.has_internet));
     json_object_set(json, "network", sandbox->settings.network);
@@ -106,14 +107,16 @@ json_t *e2b_sandbox_to_detail(const E2bSandbox *sandbox)
         json_object_set_new(json, "pauseMode",
                             json_string(core->settled == STATE_STOPPED ? "filesystem" : "full"));
     json_object_update_new(
-        json, json_pack("{s:o, s:o, s:s, s:n, s:n, s:I, s:O, s:o, s:{s:s, s:b}}", "startedAt",
-                        api_time(core->created_at), "endAt",
-                        api_time(core->expires_at ? core->expires_at : core->updated_at), "state",
-                        e2b_sandbox_is_running(sandbox) ? "running" : "paused",
-                        "pausedRetentionSeconds", "expiresAt", "diskSizeMB",
-                        (json_int_t)core->shape.disk_mib, "metadata", core->spec.metadata,
-                        "volumeMounts", e2b_volume_mounts_to_json(&core->spec), "lifecycle",
-                        "onTimeout", core->spec.expiry.target == STATE_DELETED ? "kill" : "pause",
-                        "autoResume", core->idle_policy.wakes_on_access));
+        json,
+        json_pack("{s:o, s:o, s:s, s:o, s:o, s:I, s:O, s:o, s:{s:s, s:b}}", "startedAt",
+                  api_time(core->created_at), "endAt",
+                  api_time(core->expires_at ? core->expires_at : core->updated_at), "state",
+                  e2b_sandbox_is_running(sandbox) ? "running" : "paused", "pausedRetentionSeconds",
+                  retention ? json_integer(retention / SECONDS(1)) : json_null(), "expiresAt",
+                  api_time(core->discard_at), "diskSizeMB", (json_int_t)core->shape.disk_mib,
+                  "metadata", core->spec.metadata, "volumeMounts",
+                  e2b_volume_mounts_to_json(&core->spec), "lifecycle", "onTimeout",
+                  core->spec.expiry.target == STATE_DELETED ? "kill" : "pause", "autoResume",
+                  core->idle_policy.wakes_on_access));
     return json;
 }

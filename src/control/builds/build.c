@@ -56,7 +56,10 @@ bool build_complete(const char *id, const BuildOutcome *outcome, GError **error)
 
 bool builds_forget(int64_t completed_before, GError **error)
 {
-    return store_run(SQL("DELETE FROM builds WHERE completed_at < $1", SQL_INT(completed_before)),
+    /* E2B's clients name a release by the id of its build. */
+    return store_run(SQL("DELETE FROM builds WHERE completed_at < $1"
+                         " AND NOT EXISTS (SELECT 1 FROM releases WHERE id = builds.release_id)",
+                         SQL_INT(completed_before)),
                      error);
 }
 

@@ -42,6 +42,8 @@ json_t *clocks_claim_checks(int64_t retry_at, GError **error)
 
 IdleStep expiry_step(const Sandbox *sandbox)
 {
+    if (sandbox->discard_at)
+        return (IdleStep){sandbox->discard_at, STATE_DELETED};
     SandboxState target = sandbox->spec.expiry.target;
     /* One that we suspended for our own sake is suspended again, to make that final. */
     bool is_left = target > sandbox->settled || sandbox_is_set_aside(sandbox);
@@ -72,11 +74,27 @@ bool expiry_extend(const char *sandbox_id, int64_t lifetime, GError **error)
     return move(sandbox_id, lifetime, false, error);
 }
 
+bool expiry_set_retention(const char *sandbox_id, int64_t retention, GError **error)
+{
+    int64_t now = clock_now();
+    return store_run(SQL("UPDATE sandboxes SET retention = nullif($2, 0), idle_check_at = $4,"
+                         " discard_at = CASE WHEN expires_at IS NULL THEN nullif($3, 0) END"
+                         " WHERE id = $1 AND deleted_at IS NULL AND state <> 'creating'"
+                         " AND expiry_target IS NOT NULL",
+                         SQL_TEXT(sandbox_id), SQL_INT(retention),
+                         SQL_INT(retention ? now + retention : 0), SQL_INT(now)),
+                     error);
+}
+
 bool expiry_postpone(int64_t set_before, int64_t delay, GError **error)
 {
     return store_run(SQL("UPDATE sandboxes SET expires_at = expires_at + $2"
                          " WHERE deleted_at IS NULL AND expiry_target <> 'suspended'"
                          " AND expires_at - lifetime < $1",
+                         SQL_INT(set_before), SQL_INT(delay)),
+                     error) &&
+           store_run(SQL("UPDATE sandboxes SET discard_at = discard_at + $2"
+                         " WHERE deleted_at IS NULL AND discard_at - retention < $1",
                          SQL_INT(set_before), SQL_INT(delay)),
                      error);
 }

@@ -3,7 +3,8 @@
  *
  * An expiry is a hard time to live, which use does not put off. Its clock starts when the sandbox
  * first runs. It stops while a client or a policy has put the sandbox to rest, and starts afresh,
- * with at least EXPIRY_RENEWAL_MIN, when it runs again. */
+ * with at least EXPIRY_RENEWAL_MIN, when it runs again. While it is stopped the retention runs,
+ * at whose end the sandbox is deleted. */
 #pragma once
 
 #include "base/clock.h"
@@ -25,5 +26,7 @@ IdleStep expiry_step(const Sandbox *sandbox);
 /* Both count from now, for a sandbox that has an expiry. The second never brings it nearer. */
 bool expiry_set(const char *sandbox_id, int64_t lifetime, GError **error);
 bool expiry_extend(const char *sandbox_id, int64_t lifetime, GError **error);
+/* For one that is at rest, it counts from now. */
+bool expiry_set_retention(const char *sandbox_id, int64_t retention, GError **error);
 /* After an outage: puts off each expiry that would stop or delete, if it was set before then. */
 bool expiry_postpone(int64_t set_before, int64_t delay, GError **error);

@@ -21,6 +21,7 @@ static const Codec row_codec =
           FIELD_AS(Sandbox, spec.network_policy, "network_policy_json"),
           FIELD_AS(Sandbox, spec.expiry.lifetime, "lifetime"),
           FIELD_OF(Sandbox, spec.expiry.target, "expiry_target", &field_state),
+          FIELD_AS(Sandbox, spec.expiry.retention, "retention"), FIELD(Sandbox, discard_at),
           FIELD(Sandbox, env_sealed), FIELD(Sandbox, parent_id), FIELD(Sandbox, source_snapshot_id),
           FIELD(Sandbox, template_digest), FIELD(Sandbox, default_user), FIELD(Sandbox, workdir),
           FIELD_AS(Sandbox, template_idle_policy, "template_auto_lifecycle_json"),
@@ -172,10 +173,10 @@ bool sandbox_insert(const Sandbox *sandbox, GError **error)
                    "auto_lifecycle_json,"
                    " network_policy_json, lifetime, expiry_target, parent_id, source_snapshot_id,"
                    " template_digest, default_user, workdir, template_auto_lifecycle_json,"
-                   " template_network_policy_json, created_at, updated_at)"
+                   " template_network_policy_json, created_at, updated_at, retention)"
                    " VALUES ($1, $2, $3, $4, 'creating', $5, $6, $7, $8, coalesce($9, '{}'), $10, "
                    "$11,"
-                   " $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $22)",
+                   " $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $22, nullif($23, 0))",
                    SQL_TEXT(sandbox->id), SQL_TEXT(sandbox->organization_id),
                    SQL_TEXT(sandbox->user_id), SQL_TEXT(sandbox->node_id), SQL_JSON(fixed),
                    SQL_TEXT(spec->name), SQL_TEXT(spec->template), SQL_JSON(resources),
@@ -185,7 +186,8 @@ bool sandbox_insert(const Sandbox *sandbox, GError **error)
                    SQL_TEXT(sandbox->source_snapshot_id), SQL_TEXT(sandbox->template_digest),
                    SQL_TEXT(sandbox->default_user), SQL_TEXT(sandbox->workdir),
                    SQL_JSON(sandbox->template_idle_policy),
-                   SQL_JSON(sandbox->template_network_policy), SQL_INT(clock_now())),
+                   SQL_JSON(sandbox->template_network_policy), SQL_INT(clock_now()),
+                   SQL_INT(spec->expiry.retention)),
                error) &&
            organization_count_sandbox(sandbox->id, 1, error);
 }
@@ -222,18 +224,21 @@ bool sandbox_settle(const Sandbox *sandbox, const SandboxStatus *status, GError 
     int64_t now = clock_now();
     int64_t lifetime = sandbox->spec.expiry.lifetime;
     int64_t expires_at = expiry_after(sandbox, status, &lifetime);
+    int64_t retention = expires_at ? 0 : sandbox->spec.expiry.retention;
+    int64_t discard_at = sandbox->discard_at ? sandbox->discard_at : now + retention;
     auto_json json_t *shape = shape_to_json(shape_fill(status->shape, sandbox->shape));
     return store_run(
         SQL("UPDATE sandboxes SET state = $2, reason = $3, runtime = coalesce($4, runtime),"
             " accelerator = coalesce($5, accelerator), shape_json = $6, is_archived = 0,"
             " idle_check_at = $7, updated_at = $7, expires_at = nullif($9, 0), lifetime = $10,"
+            " discard_at = nullif($11, 0),"
             " access_at = coalesce(nullif($8, 0), access_at),"
             " command_started_at = coalesce(nullif($8, 0), command_started_at),"
             " command_at = coalesce(nullif($8, 0), command_at) WHERE id = $1",
             SQL_TEXT(sandbox->id), SQL_TEXT(state_name(status->state)), SQL_TEXT(status->reason),
             SQL_TEXT(status->runtime), SQL_TEXT(status->accelerator), SQL_JSON(shape), SQL_INT(now),
             SQL_INT(status->state == STATE_RUNNING ? now : 0), SQL_INT(expires_at),
-            SQL_INT(lifetime)),
+            SQL_INT(lifetime), SQL_INT(retention ? discard_at : 0)),
         error);
 }
 

@@ -56,6 +56,7 @@ typedef struct {
     Activity activity;
     int64_t cpu_at;     /* when the guest was last seen at work */
     int64_t expires_at; /* 0 while the expiry's clock is stopped */
+    int64_t discard_at; /* 0 unless the expiry's retention is running */
     int64_t created_at, updated_at;
 
     const char *node_id;
