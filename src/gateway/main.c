@@ -32,7 +32,7 @@ static json_t *configure(RpcCall *call, GError **error)
     audit_set_spool(g_steal_fd(&call->fds[1]));
     flows_set_rules(&rules);
     leases_drop_all();
-    return json_object();
+    return json_pack("{s:b}", "judges_requests", true);
 }
 
 static json_t *stats(G_GNUC_UNUSED RpcCall *call, G_GNUC_UNUSED GError **error)

@@ -40,7 +40,8 @@ enum {
 
 /* ---- The dialer asks a gateway. */
 
-/* {policy, site}, the table of names and perhaps a new spool -> {} */
+/* {policy, site}, the table of names and perhaps a new spool -> {[judges_requests]}
+ * A released gateway leaves that out, and refuses a policy or a site with a rule by action. */
 #define GATEWAY_CONFIGURE "configure"
 /* {} -> the counters of sandbox.network_stats */
 #define GATEWAY_STATS "stats"

@@ -43,6 +43,9 @@ space exec web curl -sf --retry 100 --retry-delay 1 --retry-connrefused -o /dev/
 UNMOUNT = "until space exec dev test -e /work/main.py; do :; done; kill $!; wait $!; echo served"
 EXAMPLES = [
     Example("README.md", "space run", r"^42$.*^hello$.*/console#"),
+    Example(
+        "actions.md", "space create", r"may not POST.*^allowed \(rule allow:api.github.com POST"
+    ),
     Example("api.md", "curl", r'"state": ?"succeeded"'),
     Example("cli.md", "space run", r"^42$.*uid=0"),
     Example("commands.md", "space exec", r"^Python 3", f"{WEB}; tar cf source.tar src"),

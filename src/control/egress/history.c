@@ -3,6 +3,7 @@
 #include "control/audit/audit.h"
 #include "control/egress/network.h"
 #include "model/network/need.h"
+#include "model/network/verdict.h"
 
 #include <string.h>
 
@@ -18,7 +19,7 @@ static bool has(const json_t *record, const char *key, const char *value)
 
 static bool lacks_rule(const json_t *record)
 {
-    return has(record, "reason", "not_allowed") || has(record, "reason", "approval_expired");
+    return verdict_lacks_rule(json_get_string(record, "reason"));
 }
 
 static bool is_http(const json_t *record)

@@ -121,7 +121,12 @@ bool tenant_configure(const char *name, const char *sandbox_id, const NetworkRul
     /* A gateway's words go no further: the worker would have to read them. */
     if (!result)
         log_warning("the gateway of %s: %s", sandbox_id, cause->message);
-    return result || fail(error, ERROR_UNAVAILABLE, "the gateway did not take its policy");
+    /* A released gateway lets the guest's own credentials pass beside a secret. It may go on with
+     * the policy that it had, but a new one with secrets gets a new gateway. */
+    bool is_outdated = !is_first && rules->policy->credential_rules->len > 0 &&
+                       !json_get_bool(result, "judges_requests");
+    return (result && !is_outdated) ||
+           fail(error, ERROR_UNAVAILABLE, "the gateway did not take its policy");
 }
 
 static json_t *ask(const char *name, const char *method)

@@ -82,15 +82,34 @@ void exchange_respond_text(Exchange *exchange, HttpHead *head, const char *forma
     exchange_respond(exchange, head, text->str, text->len);
 }
 
+void exchange_refuse(Exchange *exchange, const char *reason, const char *text)
+{
+    exchange->must_close = true;
+    HttpHead *head = http_response_new(403);
+    http_header_add(head, "X-Space-Denied", reason);
+    exchange_respond_text(exchange, head, "%s", text);
+}
+
+AuditEvent exchange_event(const Exchange *exchange, AuditKind kind, const char *rule,
+                          const char *reason)
+{
+    const HttpHead *head = exchange->request.head;
+    AuditEvent event = flow_event(exchange->flow, NULL, kind);
+    event.rule = rule;
+    event.reason = reason;
+    event.method = head ? head->method : NULL;
+    event.path = head ? head->target : NULL;
+    event.action = exchange->action;
+    event.refs = exchange->refs;
+    return event;
+}
+
 void exchange_record_denial(Exchange *exchange, const char *rule, const char *reason,
                             const char *detail)
 {
-    AuditEvent event = flow_event(exchange->flow, NULL, AUDIT_DENY);
-    event.rule = rule;
-    event.reason = reason;
+    AuditEvent event = exchange_event(exchange, AUDIT_DENY, rule, reason);
     event.detail = detail;
-    if (!exchange->is_denial_recorded)
-        audit_record(&event);
+    audit_record(&event);
     exchange->flow->was_denied = true;
 }
 
@@ -98,13 +117,11 @@ void exchange_deny(Exchange *exchange, const char *rule, const char *reason, con
 {
     const Flow *flow = exchange->flow;
     exchange_record_denial(exchange, rule, reason, detail);
-    exchange->must_close = true;
-    HttpHead *head = http_response_new(403);
-    http_header_add(head, "X-Space-Denied", reason);
     char address[ADDRESS_TEXT_SIZE];
-    exchange_respond_text(exchange, head, "the sandbox may not reach %s:%d (rule %s, %s)%s%s",
-                          flow_host(flow, address), flow->route.port, rule, reason,
-                          detail ? ": " : "", detail ? detail : "");
+    g_autofree char *text = g_strdup_printf("the sandbox may not reach %s:%d (rule %s, %s)%s%s",
+                                            flow_host(flow, address), flow->route.port, rule,
+                                            reason, detail ? ": " : "", detail ? detail : "");
+    exchange_refuse(exchange, reason, text);
 }
 
 void exchange_fail(Exchange *exchange, const GError *error)

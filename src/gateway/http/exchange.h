@@ -10,8 +10,8 @@ typedef struct {
     Flow *flow;
     bool is_tls;
     HttpMessage request, response;
-    bool must_close;         /* over HTTP/1.1, the connection ends after it */
-    bool is_denial_recorded; /* at the TLS handshake */
+    bool must_close;           /* over HTTP/1.1, the connection ends after it */
+    const char *action, *refs; /* for records; NULL until it has been judged */
 
     size_t peek_size, drained_size;
 } Exchange;
@@ -30,6 +30,11 @@ void exchange_respond(Exchange *exchange, HttpHead *head, const void *body, size
 /* One line, which starts with "space: ". */
 void exchange_respond_text(Exchange *exchange, HttpHead *head, const char *format, ...)
     G_GNUC_PRINTF(3, 4);
+/* Answers 403, with `text` as the line. */
+void exchange_refuse(Exchange *exchange, const char *reason, const char *text);
+/* An event with the request's destination, method and path. */
+AuditEvent exchange_event(const Exchange *exchange, AuditKind kind, const char *rule,
+                          const char *reason);
 /* `detail` may be NULL. */
 void exchange_record_denial(Exchange *exchange, const char *rule, const char *reason,
                             const char *detail);

@@ -12,8 +12,7 @@ static Progress connect_upstream(Forward *forward);
 Forwarder *forwarder_new(Flow *flow, bool is_tls)
 {
     Forwarder *forwarder = g_new(Forwarder, 1);
-    *forwarder = (Forwarder){
-        {flow, is_tls}, .mask = mask_new(), .is_denial_recorded = is_tls && flow->was_denied};
+    *forwarder = (Forwarder){{flow, is_tls}, .mask = mask_new()};
     flow->protocol = is_tls ? "https" : "http";
     flow->reads_requests = true;
     if (!is_tls)
@@ -50,18 +49,6 @@ static Progress refuse(Forward *forward, const char *reason, const char *detail)
 {
     exchange_deny(&forward->exchange, "platform", reason, detail);
     return PROGRESS_FAILED;
-}
-
-/* Answers the request if it is not. */
-static bool is_flow_allowed(Forward *forward)
-{
-    const Verdict *verdict = &forward->exchange.flow->verdict;
-    forward->exchange.is_denial_recorded =
-        forward->forwarder->is_denial_recorded && !verdict->is_allowed;
-    forward->forwarder->is_denial_recorded = false;
-    if (!verdict->is_allowed)
-        exchange_deny(&forward->exchange, verdict->rule, verdict->reason, NULL);
-    return verdict->is_allowed;
 }
 
 static void fail_request(Forward *forward, const GError *error)
@@ -168,8 +155,7 @@ static Progress admit(Forward *forward)
 {
     Exchange *exchange = &forward->exchange;
     Admission *admission = &forward->admission;
-    Progress progress =
-        is_flow_allowed(forward) ? admit_request(admission, exchange) : PROGRESS_FAILED;
+    Progress progress = admit_request(admission, exchange);
     if (progress != PROGRESS_DONE)
         return progress;
     if (has_unusual_body(exchange->request.head))
@@ -221,9 +207,8 @@ static Progress check_host(Forward *forward)
     bool is_own = has_own_host(forwarder, request);
     if (!is_own && !read_host(request, &name, &port, &error))
         return refuse(forward, "bad_name", error->message);
-    flow_decide(flow, forwarder->server_name ? forwarder->server_name : name);
-    if (!is_flow_allowed(forward))
-        return PROGRESS_FAILED;
+    if (!flow_decide(flow, forwarder->server_name ? forwarder->server_name : name))
+        return enter(forward, admit);
     if (!is_own && forwarder->server_name && g_strcmp0(name, forwarder->server_name) != 0) {
         g_autofree char *detail = g_strdup_printf(
             "the request is for %s, which is not the TLS server name", name ? name : "no name");

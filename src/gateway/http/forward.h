@@ -28,7 +28,6 @@ typedef struct {
     char *server_name;     /* which every Host must be; NULL if each request may choose */
     char *server_and_port; /* the same, with the flow's port */
     Mask *mask;            /* every secret that the connection has carried */
-    bool is_denial_recorded;
 } Forwarder;
 
 /* `is_tls` says that the guest's TLS ends here, so every Host must be the flow's name. */

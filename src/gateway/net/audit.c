@@ -54,14 +54,16 @@ static char *format_event(const AuditEvent *event)
         [AUDIT_FAIL] = "fail",
     };
     char address[ADDRESS_TEXT_SIZE];
+    g_autofree char *path = g_strndup(event->path, event->path ? strcspn(event->path, "?") : 0);
     auto_json json_t *json = json_pack(
-        "{s:s, s:s, s:o, s:s, s:o*, s:s*, s:o*, s:o*, s:o*, s:o*, s:s*}", "kind",
+        "{s:s, s:s, s:o, s:s, s:o*, s:s*, s:o*, s:o*, s:o*, s:o*, s:s*, s:s*, s:o*}", "kind",
         kinds[event->kind], "protocol", event->protocol, "rule", bounded_text(event->rule),
         "reason", event->reason, "host", bounded_text(event->host), "address",
         event->address ? address_format(event->address, address) : NULL, "port",
         event->port ? json_integer(event->port) : NULL, "detail", bounded_text(event->detail),
-        "method", bounded_text(event->method), "path", bounded_text(event->path),
-        "credential_reference_id", event->credential_id);
+        "method", bounded_text(event->method), "path", bounded_text(path),
+        "credential_reference_id", event->credential_id, "action", event->action, "refs",
+        bounded_text(event->refs));
     return json_format(json);
 }
 

@@ -23,7 +23,9 @@ typedef struct {
     const char *host;
     const Address *address;
     int port;
-    const char *detail, *method, *path, *credential_id;
+    const char *detail, *method, *path,
+        *credential_id; /* the path may have a query, which is left out */
+    const char *action, *refs;
 } AuditEvent;
 
 /* Takes `fd`, and closes the spool before it. With -1 it asks the dialer, if it needs a spool. */

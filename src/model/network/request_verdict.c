@@ -316,8 +316,7 @@ char *request_verdict_explain(const RequestVerdict *verdict, const EgressRoute *
                     verdict->reason);
     if (verdict->detail)
         g_string_append_printf(text, ": %s", verdict->detail);
-    g_autofree char *option =
-        g_str_equal(verdict->reason, "not_allowed") ? need_option(&need) : NULL;
+    g_autofree char *option = verdict_lacks_rule(verdict->reason) ? need_option(&need) : NULL;
     g_autofree char *profile =
         option && verdict->may_write ? profile_shipped_for(route->name) : NULL;
     if (option)

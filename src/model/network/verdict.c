@@ -11,6 +11,11 @@ void network_rules_clear(NetworkRules *rules)
     g_clear_pointer(&rules->policy, network_policy_unref);
 }
 
+bool verdict_lacks_rule(const char *reason)
+{
+    return g_strcmp0(reason, "not_allowed") == 0 || g_strcmp0(reason, "approval_expired") == 0;
+}
+
 static Verdict verdict_new(const char *reason, const char *rule, const Destination *entry)
 {
     Verdict verdict = {.is_allowed = g_str_equal(reason, "allowed"), .reason = reason};

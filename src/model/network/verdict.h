@@ -42,6 +42,9 @@ typedef struct {
     const char *reason;
 } Verdict;
 
+/* Whether one more entry of `allow` would lift a denial with this reason, which may be NULL. */
+bool verdict_lacks_rule(const char *reason);
+
 Verdict verdict_for_route(const NetworkRules *rules, const EgressRoute *route);
 /* For a DNS query. */
 Verdict verdict_for_lookup(const NetworkRules *rules, const char *name);
