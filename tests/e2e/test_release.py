@@ -219,6 +219,15 @@ def test_secrets_pass_the_old_gateway_and_a_new_one(old, world):
     assert old.sender.run("curl -fsS https://denied.example.com/").exit_code != 0
 
 
+def test_a_released_gateway_is_not_left_with_a_rule_that_it_cannot_enforce(old, world):
+    sandbox, name = old.sandboxes["fork"], "read.example.com"
+    old.daemon.cli("update", "--allow-read", name, sandbox.id)
+    world.forget()
+    said = sandbox.sh(f"curl -s https://{name}/; curl -sd x https://{name}/")
+    assert "may not POST" in said
+    assert [seen.method for seen in world.web.requests] == ["GET"]
+
+
 def test_keys_have_the_rights_that_they_had(old):
     def statuses(key):
         stat = key.request("POST", f"{old.sender.path}/files:stat", {"path": "/"})

@@ -51,10 +51,19 @@ static json_t *stall(G_GNUC_UNUSED RpcCall *call, G_GNUC_UNUSED GError **error)
     return json_object();
 }
 
+static json_t *approve_reads(RpcCall *call, G_GNUC_UNUSED GError **error)
+{
+    bool is_read = g_strcmp0(json_get_string(call->params, "action"), "read") == 0;
+    return json_pack("{s:s}", "state", is_read ? "approved" : "rejected");
+}
+
 static void *play_api(void *data)
 {
-    static const RpcMethod methods[] = {
-        {API_AUDIT_APPEND, append}, {API_SECRET_LEASE, repeat}, {API_AUTHORITY_ISSUE, stall}, {0}};
+    static const RpcMethod methods[] = {{API_AUDIT_APPEND, append},
+                                        {API_SECRET_LEASE, repeat},
+                                        {API_AUTHORITY_ISSUE, stall},
+                                        {API_APPROVAL_ASK, approve_reads},
+                                        {0}};
     rpc_serve_connection(data, (const RpcMethod *const[]){methods, NULL}, NULL);
     return NULL;
 }
@@ -134,6 +143,33 @@ UNIT_TEST(a_gateway_leases_only_what_its_policy_names)
     assert_forbidden(channel, DIALER_LEASE, "{'host': 'x.a.test', 'credential_name': 'OTHER'}");
     assert_forbidden(channel, DIALER_LEASE, "{'host': 'y.a.test', 'credential_name': 'T'}");
     assert_forbidden(channel, DIALER_LEASE, "{'host': 'b.test', 'credential_name': 'T'}");
+}
+
+UNIT_TEST(a_gateway_gets_nothing_for_a_host_until_a_person_has_approved)
+{
+    g_autoptr(GString) policy = g_string_new(policy_with_credential);
+    g_string_replace(policy, "'deny'", "'ask'", 1);
+    g_autoptr(Channel) channel = play_gateway("gateway", policy->str, NULL);
+    const char *lease = "{'host': 'b.test', 'credential_name': 'T'}";
+    json_decref(ask(channel, DIALER_ASK,
+                    "{'host': 'b.test', 'port': 443, 'action': 'write', 'ticket': 't'}", NULL));
+    assert_forbidden(channel, DIALER_DIAL, "{'name': 'b.test', 'port': 443}");
+    assert_forbidden(channel, DIALER_LEASE, lease);
+    json_decref(ask(channel, DIALER_ASK,
+                    "{'host': 'b.test', 'port': 443, 'action': 'read', 'ticket': 't'}", NULL));
+    auto_json json_t *leased = ask(channel, DIALER_LEASE, lease, NULL);
+    assert_non_null(leased);
+    assert_forbidden(channel, DIALER_DIAL, "{'name': 'b.test', 'port': 80}");
+}
+
+/* The gateway here answers as a released one does. */
+UNIT_TEST(a_released_gateway_gets_no_new_policy_with_secrets)
+{
+    g_autoptr(Channel) channel = play_gateway("gateway", policy_with_credential, NULL);
+    g_auto(NetworkRules) plain = rules_of(ALLOW_ALL, NULL);
+    g_auto(NetworkRules) secret = rules_of(policy_with_credential, NULL);
+    assert_true(tenant_configure("gateway", SANDBOX, &plain, STDERR_FILENO, NULL));
+    assert_false(tenant_configure("gateway", SANDBOX, &secret, STDERR_FILENO, NULL));
 }
 
 /* The query lacks its type, so that no resolver would be asked even if it were let through. */
@@ -246,6 +282,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_dialer_checks_each_dial_again),
         cmocka_unit_test(a_gateway_leases_only_what_its_policy_names),
+        cmocka_unit_test(a_gateway_gets_nothing_for_a_host_until_a_person_has_approved),
+        cmocka_unit_test(a_released_gateway_gets_no_new_policy_with_secrets),
         cmocka_unit_test(under_deny_a_gateway_cannot_query_an_allowed_name),
         cmocka_unit_test(a_sandbox_occupies_one_connection_to_the_api),
         cmocka_unit_test(a_gateway_cannot_pile_up_spools),

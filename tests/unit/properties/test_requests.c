@@ -5,7 +5,7 @@
 #include "model/network/request_verdict.h"
 
 #define SEED 20270102
-#define POLICIES 1500
+#define POLICIES 3000
 #define LIST_MAX 3
 #define PICK(random, list) g_rand_int_range(random, 0, G_N_ELEMENTS(list))
 #define ID "1111111111111111111111111111111111111111"
