@@ -93,7 +93,7 @@ def test_jupyter_runs_a_cell(daemon, make_sandbox, page, tmp_path):
     guest = make_sandbox(template="jupyter")
     serve(guest, "PYTHONPATH=/opt/jupyter JUPYTER_TOKEN=t python3 -m jupyter_server", 8888)
     page.goto(link(guest, 8888, path="/login"))
-    page.locator("input[type=password]").fill("t")
+    page.locator("#password_input").fill("t")
     with page.expect_navigation():
         page.keyboard.press("Enter")
     # With the cookie and not the token, Jupyter checks the Origin.

@@ -170,6 +170,7 @@ while True:
 
 
 @pytest.mark.long
+@pytest.mark.timeout(1800)
 def test_containers_and_builds_inside(world, api):
     """Podman's defaults, and then, with those taken away, the manual's flags for Docker."""
     script = f"""set -e; mkdir -p /work/root/bin; cd /work
