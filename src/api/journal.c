@@ -33,6 +33,14 @@ bool journal_save(ApiCall *call, const json_t *result, GError **error)
     return audit_save_call(&(AuditCall){&call->caller, call->saved_record_id, facts}, error);
 }
 
+void journal_note_part(const ApiCall *call, const json_t *result)
+{
+    auto_json json_t *facts = facts_of(call, result);
+    g_autofree char *id = audit_call_id_new();
+    json_object_set_new(facts, "status", json_integer(202));
+    audit_note_call(&(AuditCall){&call->caller, id, facts});
+}
+
 void journal_note(const ApiCall *call, int status)
 {
     const char *method = call->http->request->method;

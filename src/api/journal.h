@@ -9,6 +9,8 @@
 /* Optional, inside the transaction of the call's change: the record shares that commit, and the
  * reply needs no sync of its own. `result` has the ids of what was made. */
 bool journal_save(ApiCall *call, const json_t *result, GError **error);
+/* For a call that was accepted for many sandboxes: an unsynced record for one of them. */
+void journal_note_part(const ApiCall *call, const json_t *result);
 /* Call it from the exchange's on_response. If the record of a success cannot be kept, this aborts
  * the connection. */
 void journal_note(const ApiCall *call, int status);

@@ -73,6 +73,7 @@ api_dep = declare_dependency(
     'native/commands.c',
     'native/credentials.c',
     'native/data_plane.c',
+    'native/exec.c',
     'native/files/changes.c',
     'native/files/fields.c',
     'native/files/streams.c',

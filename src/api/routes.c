@@ -10,6 +10,7 @@ extern const Route command_routes[];
 extern const Route console_routes[];
 extern const Route credential_routes[];
 extern const Route data_plane_routes[];
+extern const Route exec_routes[];
 extern const Route file_change_routes[];
 extern const Route file_stream_routes[];
 extern const Route file_verb_routes[];
@@ -50,6 +51,7 @@ const FrontEnd front_ends[] = {
 const Route *const route_tables[] = {
     command_routes,
     data_plane_routes,
+    exec_routes,
     file_change_routes,
     file_stream_routes,
     file_verb_routes,

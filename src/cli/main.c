@@ -57,6 +57,7 @@ static const Verb verbs[] = {
 
     {"Templates"},
     {"template", verb_template, "Build and manage templates, from images and Dockerfiles"},
+    {"commit", verb_commit, "Make a template from a sandbox"},
 
     {"E2B"},
     {"env", verb_env, "Print the settings that point E2B's SDKs here"},

@@ -7,6 +7,7 @@ int verb_approvals(char **argv);
 int verb_attach(char **argv);
 int verb_audit(char **argv);
 int verb_checkpoint(char **argv);
+int verb_commit(char **argv);
 int verb_console(char **argv);
 int verb_cp(char **argv);
 int verb_create(char **argv);

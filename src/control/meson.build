@@ -56,6 +56,7 @@ control_dep = declare_dependency(
     'node/pool.c',
     'node/roster.c',
     'operation/checkpoint.c',
+    'operation/commit.c',
     'operation/create.c',
     'operation/fork.c',
     'operation/hook.c',

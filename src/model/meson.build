@@ -6,6 +6,7 @@ model_dep = declare_dependency(
     'mcp.c',
     'mount.c',
     'sandbox_spec.c',
+    'selector.c',
     'state.c',
     'template_reference.c',
   ), dependencies: base_dep),

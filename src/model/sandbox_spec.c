@@ -6,7 +6,7 @@
 
 const Codec sandbox_spec_codec =
     CODEC(SandboxSpec, FIELD(SandboxSpec, template), FIELD(SandboxSpec, runtime),
-          FIELD(SandboxSpec, name), FIELD(SandboxSpec, volume_mounts),
+          FIELD(SandboxSpec, name), FIELD(SandboxSpec, ttl), FIELD(SandboxSpec, volume_mounts),
           FIELD(SandboxSpec, volume_storage));
 
 static bool read_runtime(const json_t *body, const char **ret, GError **error)
@@ -71,6 +71,7 @@ bool sandbox_spec_read(const json_t *body, SandboxSpec *spec, IdlePolicy *idle_p
            json_read_object(body, "metadata", JSON_OPTIONAL, &spec->metadata, error) &&
            json_read_object(body, "network_policy", JSON_OPTIONAL, &spec->network_policy, error) &&
            json_read_array(body, "volume_mounts", JSON_OPTIONAL, &spec->volume_mounts, error) &&
+           duration_read(body, "ttl", JSON_OPTIONAL, &spec->ttl, error) &&
            shape_read(body, &spec->resources, error) &&
            read_idle_policy(body, idle_policy, &spec->idle_policy, error);
 }

@@ -4,7 +4,7 @@
 #include "model/fields.h"
 #include "model/idle_policy.h"
 
-/* A hard time to live. All zeros: it never expires. */
+/* E2B's timeout; control/sandbox/clocks.h says when it counts. All zeros: it never expires. */
 typedef struct {
     int64_t lifetime;
     SandboxState target; /* suspended, stopped or deleted */
@@ -17,6 +17,7 @@ typedef struct {
     const char *template; /* a reference or a snapshot's id */
     const char *runtime;  /* its full name */
     const char *name;
+    int64_t ttl; /* it is deleted this long after its create, in any state; forks get the same */
     json_t *volume_mounts;      /* see mount.h */
     const char *volume_storage; /* where those volumes lie; set when it is admitted */
     /* These are sealed, or change later, and so have columns of their own. */

@@ -51,7 +51,7 @@ static const char *const verb_names[] = {
     [VERB_PAUSE] = "pause",       [VERB_SUSPEND] = "suspend", [VERB_WAKE] = "wake",
     [VERB_RESUME] = "resume",     [VERB_RESTORE] = "restore", [VERB_START] = "start",
     [VERB_STOP] = "stop",         [VERB_KILL] = "kill",       [VERB_CHECKPOINT] = "checkpoint",
-    [VERB_ROLLBACK] = "rollback", [VERB_FORK] = "fork",
+    [VERB_ROLLBACK] = "rollback", [VERB_FORK] = "fork",       [VERB_COMMIT] = "commit",
 };
 
 const char *verb_name(Verb verb)

@@ -51,6 +51,7 @@ typedef enum {
     VERB_CHECKPOINT,
     VERB_ROLLBACK,
     VERB_FORK,
+    VERB_COMMIT,
 } Verb;
 
 /* NULL and VERB_NONE stand for each other; an unknown name is VERB_NONE too. */

@@ -44,7 +44,6 @@ def test_checkpoint_and_rollback(daemon, api, make_sandbox):
     copy = Witness(api, make_sandbox(template=first, env={"CHANGED": "2"}).id)
     assert (copy.read(), copy.sh("echo $KEPT $CHANGED")) == ("first", "1 2")
     assert (copy.get()["parent_id"], copy.get()["template"]) == (witness.id, "seed")
-    assert api.request("POST", f"{copy.path}:rollback", {"snapshot_name": first}).status == 404
     assert saved_on_disk(daemon, first)
     api.delete(f"/v1/snapshots/{first}")
     assert copy.read() == "first"

@@ -1,6 +1,7 @@
-/* POST /v1/sandboxes/{sandbox_id}:<action> */
+/* POST /v1/sandboxes/{sandbox_id}:<action>, and /v1/sandboxes:<action> for all with some labels. */
 #include "api/native/operations.h"
 #include "control/operation/lifecycle.h"
+#include "model/selector.h"
 
 #include <string.h>
 
@@ -63,6 +64,29 @@ static bool fork_sandbox(ApiCall *call, GError **error)
     return operations_accept(call, request_fork, error);
 }
 
+static Operation *request_commit(const ApiCall *call, const Sandbox *sandbox, GError **error)
+{
+    CommitSpec spec = {0};
+    return json_read_string(call->body, "template", JSON_REQUIRED, &spec.template, error) &&
+                   json_read_bool(call->body, "memory", JSON_OPTIONAL, &spec.has_memory, error) &&
+                   json_read_bool(call->body, "keep_env", JSON_OPTIONAL, &spec.keeps_env, error)
+               ? lifecycle_commit(sandbox, &spec, error)
+               : NULL;
+}
+
+static bool commit(ApiCall *call, GError **error)
+{
+    return operations_accept(call, request_commit, error);
+}
+
+static bool transition_selected(ApiCall *call, GError **error)
+{
+    json_t *selector = NULL;
+    return json_read_object(call->body, "labels", JSON_REQUIRED, &selector, error) &&
+           selector_check(selector, error) &&
+           operations_accept_each(call, selector, request_transition, error);
+}
+
 static bool refuse_action(ApiCall *call, GError **error)
 {
     const char *action = api_parameter(call, "action");
@@ -85,6 +109,14 @@ const Route action_routes[] = {
     {"POST", SANDBOX ":checkpoint", checkpoint, ROLE_MEMBER, ROUTE_KEYED | ROUTE_OPTIONAL_JSON},
     {"POST", SANDBOX ":rollback", roll_back, ROLE_MEMBER, ROUTE_KEYED | ROUTE_JSON},
     {"POST", SANDBOX ":fork", fork_sandbox, ROLE_MEMBER, ROUTE_KEYED | ROUTE_OPTIONAL_JSON},
+    {"POST", SANDBOX ":commit", commit, ROLE_MEMBER, ROUTE_KEYED | ROUTE_JSON},
+    {"POST", "/v1/sandboxes:delete", transition_selected, ROLE_MEMBER, ROUTE_KEYED | ROUTE_JSON},
+    {"POST", "/v1/sandboxes:pause", transition_selected, ROLE_MEMBER, ROUTE_KEYED | ROUTE_JSON},
+    {"POST", "/v1/sandboxes:suspend", transition_selected, ROLE_MEMBER, ROUTE_KEYED | ROUTE_JSON},
+    {"POST", "/v1/sandboxes:wake", transition_selected, ROLE_MEMBER, ROUTE_KEYED | ROUTE_JSON},
+    {"POST", "/v1/sandboxes:start", transition_selected, ROLE_MEMBER, ROUTE_KEYED | ROUTE_JSON},
+    {"POST", "/v1/sandboxes:stop", transition_selected, ROLE_MEMBER, ROUTE_KEYED | ROUTE_JSON},
+    {"POST", "/v1/sandboxes:kill", transition_selected, ROLE_MEMBER, ROUTE_KEYED | ROUTE_JSON},
     {"POST", SANDBOX ":{action}", refuse_action, ROLE_VIEWER},
     {0},
 };

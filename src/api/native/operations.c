@@ -4,6 +4,7 @@
 #include "api/journal.h"
 #include "api/page.h"
 #include "http/sse.h"
+#include "model/selector.h"
 
 #include <string.h>
 
@@ -76,7 +77,16 @@ static int64_t preferred_wait(const HttpHead *request)
 typedef struct {
     ApiCall *call;
     OperationRequest request;
+    const json_t *selector;
 } Acceptance;
+
+static json_t *enqueue(const Acceptance *acceptance, const Sandbox *sandbox, GError **error)
+{
+    g_autoptr(Operation) operation = acceptance->request(acceptance->call, sandbox, error);
+    return operation ? json_pack("{s:s, s:s}", "operation_id", operation->id, "sandbox_id",
+                                 operation->sandbox_id)
+                     : NULL;
+}
 
 static json_t *accept_once(void *data, GError **error)
 {
@@ -85,12 +95,17 @@ static json_t *accept_once(void *data, GError **error)
     g_autoptr(Sandbox) sandbox = NULL;
     if (api_parameter(call, "sandbox_id") && !(sandbox = api_sandbox(call, error)))
         return NULL;
-    g_autoptr(Operation) operation = acceptance->request(call, sandbox, error);
-    if (!operation)
-        return NULL;
-    auto_json json_t *accepted =
-        json_pack("{s:s, s:s}", "operation_id", operation->id, "sandbox_id", operation->sandbox_id);
-    return journal_save(call, accepted, error) ? g_steal_pointer(&accepted) : NULL;
+    auto_json json_t *accepted = enqueue(acceptance, sandbox, error);
+    return accepted && journal_save(call, accepted, error) ? g_steal_pointer(&accepted) : NULL;
+}
+
+/* It has been accepted, so a failure to wait must not look like a refusal. */
+static void add_outcome(json_t *accepted, Deadline deadline)
+{
+    g_autoptr(Operation) operation =
+        operation_wait(json_get_string(accepted, "operation_id"), deadline, NULL);
+    if (operation && operation->completed_at)
+        json_object_set_new(accepted, "operation", operation_to_json(operation));
 }
 
 bool operations_accept(ApiCall *call, OperationRequest request, GError **error)
@@ -98,14 +113,44 @@ bool operations_accept(ApiCall *call, OperationRequest request, GError **error)
     json_t *accepted =
         api_idempotent(call, STORE_DURABLE, accept_once, &(Acceptance){call, request}, NULL, error);
     int64_t wait = preferred_wait(call->http->request);
-    /* It has been accepted, so a failure to wait must not look like a refusal. */
-    g_autoptr(Operation) operation =
-        accepted && wait
-            ? operation_wait(json_get_string(accepted, "operation_id"), deadline_in(wait), NULL)
-            : NULL;
-    if (operation && operation->completed_at)
-        json_object_set_new(accepted, "operation", operation_to_json(operation));
+    if (accepted && wait)
+        add_outcome(accepted, deadline_in(wait));
     return api_respond(call, 202, accepted);
+}
+
+static json_t *accept_each_once(void *data, GError **error)
+{
+    const Acceptance *acceptance = data;
+    g_autoptr(GPtrArray) sandboxes =
+        sandbox_list(&acceptance->call->caller, NULL, INT32_MAX, error);
+    if (!sandboxes)
+        return NULL;
+    json_t *results = json_array();
+    auto_json json_t *answer = json_pack("{s:o}", "results", results);
+    for (guint i = 0; i < sandboxes->len; i++) {
+        const Sandbox *sandbox = sandboxes->pdata[i];
+        if (sandbox->state == STATE_DELETING ||
+            !selector_matches(acceptance->selector, sandbox->spec.metadata))
+            continue;
+        if (json_array_append_new(results, enqueue(acceptance, sandbox, error)) < 0)
+            return NULL;
+    }
+    return journal_save(acceptance->call, answer, error) ? g_steal_pointer(&answer) : NULL;
+}
+
+bool operations_accept_each(ApiCall *call, const json_t *selector, OperationRequest request,
+                            GError **error)
+{
+    json_t *answer = api_idempotent(call, STORE_DURABLE, accept_each_once,
+                                    &(Acceptance){call, request, selector}, NULL, error);
+    const json_t *results = json_object_get(answer, "results");
+    for (size_t i = 0; i < json_array_size(results); i++)
+        journal_note_part(call, json_array_get(results, i));
+    int64_t wait = preferred_wait(call->http->request);
+    Deadline deadline = deadline_in(wait);
+    for (size_t i = 0; wait && i < json_array_size(results); i++)
+        add_outcome(json_array_get(results, i), deadline);
+    return api_respond(call, 202, answer);
 }
 
 static Operation *find_operation(const ApiCall *call, GError **error)

@@ -8,6 +8,7 @@
 #include "control/operation/lifecycle.h"
 #include "model/duration.h"
 #include "model/mount.h"
+#include "model/selector.h"
 
 #include <string.h>
 
@@ -75,6 +76,9 @@ json_t *sandbox_to_json(const Sandbox *sandbox)
         "updated_at", api_time(sandbox->updated_at));
     json_object_set_new(json, "source_snapshot_id", json_text(sandbox->source_snapshot_id));
     json_object_set_new(json, "volume_mounts", mounts_to_json(sandbox->spec.volume_mounts));
+    g_autofree char *ttl = sandbox->spec.ttl ? duration_format(sandbox->spec.ttl) : NULL;
+    json_object_set_new(json, "ttl", json_text(ttl));
+    json_object_set_new(json, "delete_at", api_time(ttl ? idle_end_of_life(sandbox) : 0));
     json_object_update_new(json, idle_fields(sandbox));
     return json;
 }
@@ -199,10 +203,15 @@ static bool list_sandboxes(ApiCall *call, GError **error)
 {
     g_auto(Page) page = {0};
     unsigned states = 0;
-    if (!page_read(call, "sandboxes", &page, error) || !read_states(call, &states, error))
+    g_autofree char *labels = NULL;
+    if (!page_read(call, "sandboxes", &page, error) || !read_states(call, &states, error) ||
+        !http_request_query(call->http->request, "label", &labels, error))
+        return false;
+    auto_json json_t *selector = NULL;
+    if (labels && !(selector = selector_parse(labels, error)))
         return false;
     size_t wanted = (size_t)page.limit + 1;
-    size_t batch = states == ~0U ? wanted : MAX(wanted, FILTER_BATCH);
+    size_t batch = states == ~0U && !selector ? wanted : MAX(wanted, FILTER_BATCH);
     auto_json json_t *items = json_array();
     for (bool has_more = true; has_more && json_array_size(items) < wanted;) {
         g_autoptr(GPtrArray) sandboxes =
@@ -212,7 +221,8 @@ static bool list_sandboxes(ApiCall *call, GError **error)
         has_more = sandboxes->len == batch;
         for (guint i = 0; i < sandboxes->len && json_array_size(items) < wanted; i++) {
             const Sandbox *sandbox = sandboxes->pdata[i];
-            if (states & 1U << sandbox->state)
+            if ((states & 1U << sandbox->state) &&
+                (!selector || selector_matches(selector, sandbox->spec.metadata)))
                 json_array_append_new(items, sandbox_to_json(sandbox));
             g_free(page.position);
             page.position = g_strdup(sandbox->id);

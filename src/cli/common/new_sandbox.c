@@ -10,7 +10,7 @@
 #include "client/operation.h"
 
 static struct {
-    char *template, *image, *name, *runtime, *disk;
+    char *template, *image, *name, *runtime, *disk, *ttl;
     char *vcpu, *memory, *idle_timeout, *idle_action;
     char **labels, **env, **env_files;
 } given;
@@ -31,6 +31,7 @@ const GOptionEntry new_sandbox_options[] = {
     OPTION_TEXT("image", 0, &given.image, "IMAGE", "An OCI image, made a template on first use"),
     OPTION_TEXT("name", 0, &given.name, "NAME", "A name to call it by"),
     OPTION_TEXT("runtime", 0, &given.runtime, "NAME", "firecracker or qemu (default: the host's)"),
+    OPTION_TEXT("ttl", 0, &given.ttl, "TIME", "Delete it after this long, whatever it is doing"),
     DISK_OPTION,
     {0},
 };
@@ -147,6 +148,7 @@ json_t *new_sandbox_request(Client *client, bool is_temporary, GError **error)
         is_temporary ? idle_policy("1h", "delete", error) : idle_policy("6h", "suspend", error);
     auto_json json_t *request = json_pack("{ss,so}", "template", "seed", "auto_lifecycle", policy);
     bool is_good = request && usage_set_text(request, "runtime", given.runtime, error) &&
+                   usage_set_duration(request, "ttl", given.ttl, error) &&
                    resources_add(request, error) && add_labels(request, NULL, error) &&
                    environment_add(request, error) && mounts_add_volumes(request, error) &&
                    add_name(client, request, error) &&

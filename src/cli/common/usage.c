@@ -54,6 +54,12 @@ char **usage_parse(const Usage *usage, char **argv, GError **error)
         return NULL;
     drop_separator(words + 1, usage->ends_with_command);
     int count = (int)g_strv_length(words + 1);
+    if (usage->instead && *usage->instead) {
+        if (count == 0)
+            return g_strdupv(words + 1);
+        error_set(error, ERROR_INVALID, "give %s or labels, not both", usage->arguments);
+        return NULL;
+    }
     if (count >= usage->min_arguments &&
         (count <= usage->max_arguments || usage->max_arguments == ANY_NUMBER))
         return g_strdupv(words + 1);

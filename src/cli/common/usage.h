@@ -24,6 +24,7 @@ typedef struct {
     int min_arguments, max_arguments;
     const GOptionEntry *const *options; /* or NULL */
     bool ends_with_command;             /* options stop at the first argument */
+    char **const *instead; /* a list option that takes the place of the arguments, or NULL */
 } Usage;
 
 /* The arguments that are not options. Prints the help and exits on --help. */

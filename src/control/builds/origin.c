@@ -25,6 +25,12 @@ static StageState *start_empty(Builder *builder, json_t *settings, Shape default
 
 static StageState *from_release(Builder *builder, const Release *release, GError **error)
 {
+    if (!release->image) {
+        error_set(error, ERROR_PRECONDITION,
+                  "`%s` was committed from a sandbox, so a build cannot start from it",
+                  release->template);
+        return NULL;
+    }
     build_log_step(builder->log, "using the template %s@%s", release->template, release->digest);
     json_t *settings = json_pack("{s:o, s:s*, s:s*, s:O*}", "env",
                                  release->env ? json_copy(release->env) : json_object(), "user",

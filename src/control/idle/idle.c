@@ -51,6 +51,21 @@ static bool is_due(IdleStep step)
     return step.time <= clock_now();
 }
 
+int64_t idle_end_of_life(const Sandbox *sandbox)
+{
+    if (!sandbox->spec.ttl || sandbox->state == STATE_DELETED)
+        return INT64_MAX;
+    return sandbox->created_at + sandbox->spec.ttl + uptime_lost_since(sandbox->created_at);
+}
+
+/* The next step that use does not put off. */
+static IdleStep fixed_step(const Sandbox *sandbox)
+{
+    IdleStep end = {idle_end_of_life(sandbox), STATE_DELETED};
+    IdleStep expiry = expiry_step(sandbox);
+    return is_due(end) || end.time < expiry.time ? end : expiry;
+}
+
 /* The step that is next for `reason`: the sandbox's own policy and expiry, or memory pressure. */
 static IdleStep lagged_step(const char *reason, const Sandbox *sandbox, Activity recent,
                             int64_t lag)
@@ -66,8 +81,8 @@ static IdleStep lagged_step(const char *reason, const Sandbox *sandbox, Activity
     IdleStep step = idle_policy_step(&policy, sandbox->settled, clocks.since, clock_now());
     if (step.time != INT64_MAX)
         step.time += lag;
-    IdleStep expiry = expiry_step(sandbox);
-    return is_own && (is_due(expiry) || expiry.time < step.time) ? expiry : step;
+    IdleStep fixed = fixed_step(sandbox);
+    return is_own && (is_due(fixed) || fixed.time < step.time) ? fixed : step;
 }
 
 static IdleStep step_for(const char *reason, const Sandbox *sandbox, Activity recent)
@@ -141,7 +156,7 @@ static bool probe(const Sandbox *sandbox, GError **error)
 
 static bool needs_probe(const Sandbox *sandbox, const char *reason, Activity recent)
 {
-    return sandbox->state == STATE_RUNNING && !is_due(expiry_step(sandbox)) &&
+    return sandbox->state == STATE_RUNNING && !is_due(fixed_step(sandbox)) &&
            is_due(step_for(reason, sandbox, recent));
 }
 
@@ -166,7 +181,10 @@ static bool check(const char *sandbox_id, const char *reason, Operation **ret_op
         return false;
     IdleStep step = step_for(reason, sandbox, activity_unstored(sandbox_id));
     bool is_own_policy = g_str_equal(reason, REASON_IDLE);
-    if (step.time > began_at || sandbox->pending_verb)
+    /* A queue that is never empty must not put the end of its life off. */
+    bool joins_queue = is_own_policy && idle_end_of_life(sandbox) <= began_at &&
+                       sandbox->pending_verb != VERB_DELETE;
+    if (step.time > began_at || (sandbox->pending_verb && !joins_queue))
         return !is_own_policy || (clocks_schedule_check(sandbox_id, step.time, error) &&
                                   store_commit(transaction, error));
     g_autoptr(Operation) operation =

@@ -13,6 +13,8 @@ bool idle_start(GError **error);
 
 /* What its policy will do next, and when, unless it is used. */
 IdleStep idle_next_step(const Sandbox *sandbox);
+/* When its time to live ends, or INT64_MAX. */
+int64_t idle_end_of_life(const Sandbox *sandbox);
 /* Sets the time of a simple policy's stage and restarts its clock. Any other policy is
  * ERROR_PRECONDITION. Returns the sandbox as it then is. */
 Sandbox *idle_set_timeout(const char *sandbox_id, int64_t timeout, GError **error);

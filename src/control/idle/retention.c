@@ -42,6 +42,20 @@ static bool forget(Sql sql, GError **error)
                SQL_INT(time)),                                                                     \
            error)
 
+/* A rollback finds ancestors through these rows, so one that has a parent stays while a child or a
+ * checkpoint descends from it. */
+static bool forget_sandboxes(int64_t horizon, GError **error)
+{
+    return forget(
+        SQL("DELETE FROM sandboxes WHERE id IN (SELECT id FROM sandboxes s WHERE deleted_at < $1"
+            " AND (parent_id IS NULL OR (NOT EXISTS (SELECT 1 FROM sandboxes WHERE parent_id = "
+            "s.id)"
+            " AND NOT EXISTS (SELECT 1 FROM snapshots WHERE sandbox_id = s.id"
+            " AND state <> 'unused'))) LIMIT " BATCH ") RETURNING id",
+            SQL_INT(horizon)),
+        error);
+}
+
 static bool forget_old_rows(GError **error)
 {
     int64_t now = clock_now();
@@ -51,7 +65,7 @@ static bool forget_old_rows(GError **error)
            FORGET("sessions", "expires_at", now) && FORGET("port_passes", "expires_at", now) &&
            FORGET("e2b_builds", "created_at", horizon) && FORGET("sign_ins", "expires_at", now) &&
            FORGET("operations", "completed_at", horizon) && workspace_expire(error) &&
-           FORGET("sandboxes", "deleted_at", horizon) && audit_prune(error);
+           forget_sandboxes(horizon, error) && audit_prune(error);
 }
 
 static void *tidy_forever(void *snapshot_changes)

@@ -11,8 +11,10 @@ static bool name_pool(json_t *pool, const char *node_id, GError **error)
 {
     auto_json json_t *rows =
         store_rows(SQL("SELECT name FROM releases JOIN templates ON templates.id = template_id"
-                       " WHERE image = $1 ORDER BY releases.created_at DESC LIMIT 1",
-                       SQL_TEXT(json_get_string(pool, "image"))),
+                       " WHERE snapshot_id = $2 OR (image = $1 AND $2 = '')"
+                       " ORDER BY releases.created_at DESC LIMIT 1",
+                       SQL_TEXT(json_get_string(pool, "image")),
+                       SQL_TEXT(json_get_string(pool, "snapshot_id") ?: "")),
                    error);
     json_object_set_new(pool, "template",
                         json_text(json_get_string(json_array_get(rows, 0), "name")));
@@ -53,6 +55,8 @@ static bool set_on(const char *node_id, const Release *release, Shape shape, int
 {
     const char *snapshot_id =
         memcmp(&shape, &release->shape, sizeof shape) == 0 ? release->snapshot_id : NULL;
+    if (!snapshot_id && !release->image)
+        return fail(error, ERROR_PRECONDITION, "`resources` cannot change a committed template's");
     g_autofree char *name = archives_name(snapshot_id, release->image);
     if (nodes_are_remote() && !archives_deliver(node_id, name, error))
         return false;

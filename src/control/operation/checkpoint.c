@@ -26,7 +26,7 @@ bool checkpoint_take(Job *job, GError **error)
 {
     const Operation *operation = job->operation;
     SnapshotSpec spec = {.label = operation->params.label,
-                         .is_passing = operation->verb == VERB_FORK};
+                         .is_passing = operation->verb != VERB_CHECKPOINT};
     auto_json json_t *provenance = sandbox_provenance(job->sandbox);
     json_object_set_new(provenance, "snapshot", codec_encode(&snapshot_spec_codec, &spec));
     SandboxCall call = {operation->sandbox_id,

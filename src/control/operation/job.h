@@ -26,7 +26,7 @@ typedef struct {
 } JobKind;
 
 extern const JobKind create_job, update_job, delete_job, transition_job, checkpoint_job,
-    rollback_job, fork_job;
+    rollback_job, fork_job, commit_job;
 
 /* Calls a method that answers with a SandboxStatus, and keeps that. Fills in the sandbox's id. */
 bool job_call(Job *job, const char *method, SandboxCall call, GError **error);

@@ -22,6 +22,7 @@ static const JobKind *const kinds[] = {
     [VERB_START] = &transition_job,   [VERB_STOP] = &transition_job,
     [VERB_KILL] = &transition_job,    [VERB_CHECKPOINT] = &checkpoint_job,
     [VERB_ROLLBACK] = &rollback_job,  [VERB_FORK] = &fork_job,
+    [VERB_COMMIT] = &commit_job,
 };
 
 static void job_done(Job *job)

@@ -37,9 +37,18 @@ IdlePolicy lifecycle_inherited_idle_policy(const Sandbox *sandbox);
 /* `label` may be NULL. The operation's snapshot_id is that of the new snapshot. */
 Operation *lifecycle_checkpoint(const Sandbox *sandbox, const char *label, bool is_disk_only,
                                 GError **error);
-/* To the sandbox's own snapshot with this id, or its newest with this label. */
+/* To the snapshot that snapshot_find gives. */
 Operation *lifecycle_rollback(const Sandbox *sandbox, const char *snapshot, bool restarts,
                               GError **error);
+
+typedef struct {
+    const char *template; /* name or name:tag; it is made if there is none */
+    bool has_memory;
+    bool keeps_env; /* the variables of the sandbox's create, besides those of its template */
+} CommitSpec;
+
+/* Makes a release of the sandbox as it is. The result has `template`, which is name@digest. */
+Operation *lifecycle_commit(const Sandbox *sandbox, const CommitSpec *spec, GError **error);
 
 #define FORK_COUNT_MAX 100
 typedef struct {

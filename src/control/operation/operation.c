@@ -20,7 +20,8 @@ static const Codec params_codec = CODEC(
     FIELD_AS(Params, idle_policy, "auto_lifecycle"), FIELD(Params, vcpu), FIELD(Params, children),
     FIELD(Params, lifetime), FIELD(Params, user_id),
     FIELD_NESTED(Params, hook, "hook", &hook_codec), FIELD_AS(Params, is_disk_only, "disk_only"),
-    FIELD(Params, label), FIELD(Params, restarts), FIELD(Params, reason),
+    FIELD(Params, label), FIELD(Params, target_template), FIELD(Params, keeps_env),
+    FIELD(Params, restarts), FIELD(Params, reason),
     FIELD_OF(Params, target, "target", &field_state), FIELD(Params, is_move));
 
 static const Codec row_codec = CODEC(

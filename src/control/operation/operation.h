@@ -40,7 +40,11 @@ typedef struct {
     Hook hook;
     /* checkpoint */
     const char *label;
+    /* checkpoint and commit */
     bool is_disk_only;
+    /* commit */
+    const char *target_template;
+    bool keeps_env;
     /* rollback */
     bool restarts;
     /* For one that no client asked for. */

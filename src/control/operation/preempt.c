@@ -20,7 +20,8 @@ static const char *choose_method(const GPtrArray *pending)
     bool is_copied = false;
     for (guint i = 0; i < pending->len; i++) {
         Verb verb = ((const Operation *)pending->pdata[i])->verb;
-        is_copied = is_copied || verb == VERB_CHECKPOINT || verb == VERB_FORK;
+        is_copied =
+            is_copied || verb == VERB_CHECKPOINT || verb == VERB_FORK || verb == VERB_COMMIT;
         if (verb == VERB_DELETE && !is_copied)
             return WORKER_SANDBOX_END_VMM;
         if (verb == VERB_KILL)

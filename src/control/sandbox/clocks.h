@@ -1,10 +1,10 @@
 /* A sandbox's clocks, by which idle/idle.h acts: when it was last used, when it next needs a look,
  * and when it expires.
  *
- * An expiry is a hard time to live, which use does not put off. Its clock starts when the sandbox
- * first runs. It stops while a client or a policy has put the sandbox to rest, and starts afresh,
- * with at least EXPIRY_RENEWAL_MIN, when it runs again. While it is stopped the retention runs,
- * at whose end the sandbox is deleted. */
+ * An expiry is a limit on running time, which use does not put off. Its clock starts when the
+ * sandbox first runs. It stops while a client or a policy has put the sandbox to rest, and starts
+ * afresh, with at least EXPIRY_RENEWAL_MIN, when it runs again. While it is stopped the retention
+ * runs, at whose end the sandbox is deleted. */
 #pragma once
 
 #include "base/clock.h"

@@ -135,9 +135,13 @@ bool snapshot_check_new(const Sandbox *sandbox, const char *label, GError **erro
 json_t *snapshot_find(const Sandbox *sandbox, const char *id_or_label, GError **error)
 {
     return store_find(
-        "snapshot of this sandbox",
-        SQL(SELECT_SNAPSHOTS " AND organization_id = $1 AND sandbox_id = $2 AND $3 IN (id, label)"
-                             " ORDER BY id = $3 DESC, id DESC LIMIT 1",
+        "snapshot of this sandbox or its ancestors",
+        SQL("WITH RECURSIVE lineage (member_id, depth) AS (SELECT CAST($2 AS TEXT), 0"
+            " UNION ALL SELECT parent_id, depth + 1 FROM lineage JOIN sandboxes ON id = member_id"
+            " WHERE parent_id IS NOT NULL)"
+            " SELECT id FROM lineage JOIN snapshots ON sandbox_id = member_id"
+            " WHERE state <> 'unused' AND organization_id = $1 AND $3 IN (id, label)"
+            " AND (depth = 0 OR state = 'ready') ORDER BY id = $3 DESC, depth, id DESC LIMIT 1",
             SQL_TEXT(sandbox->organization_id), SQL_TEXT(sandbox->id), SQL_TEXT(id_or_label)),
         error);
 }

@@ -283,14 +283,28 @@ json_t *catalog_add_release(const NewRelease *release, GError **error)
             " VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $14, $15, $16)"
             " ON CONFLICT (template_id, digest) DO UPDATE SET used_at = $14 RETURNING id, digest",
             SQL_TEXT(id), SQL_TEXT(release->template_id), SQL_TEXT(release->digest),
-            SQL_TEXT(release->inputs), SQL_TEXT(release->image), SQL_TEXT(release->snapshot_id),
-            SQL_TEXT(release->node_id), SQL_JSON(shape), SQL_JSON(json_object_get(settings, "env")),
-            SQL_TEXT(json_get_string(settings, "user")),
+            SQL_TEXT(release->inputs), SQL_TEXT(release->image ?: ""),
+            SQL_TEXT(release->snapshot_id), SQL_TEXT(release->node_id), SQL_JSON(shape),
+            SQL_JSON(json_object_get(settings, "env")), SQL_TEXT(json_get_string(settings, "user")),
             SQL_TEXT(json_get_string(settings, "workdir")),
             SQL_JSON(json_object_get(settings, "shell")), SQL_INT(release->size_bytes),
             SQL_INT(clock_now()), SQL_TEXT(release->start_command),
             SQL_TEXT(release->ready_command)),
         error);
+}
+
+json_t *catalog_release_env(const char *organization_id, const char *digest, GError **error)
+{
+    auto_json json_t *row =
+        store_row(SQL("SELECT r.digest, r.env_json FROM releases r"
+                      " JOIN templates t ON t.id = r.template_id"
+                      " WHERE t.organization_id IN ($1, '') AND r.digest = $2 LIMIT 1",
+                      SQL_TEXT(organization_id), SQL_TEXT(digest)),
+                  error);
+    if (json_object_size(row) == 0)
+        return row ? json_null() : NULL;
+    json_t *env = json_object_get(row, "env_json");
+    return env ? json_incref(env) : json_object();
 }
 
 bool catalog_describe(const char *template_id, const char *description, GError **error)

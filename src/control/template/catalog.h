@@ -38,7 +38,7 @@ bool catalog_untag(const Caller *caller, const char *name, const char *tag, GErr
 /* With its tags. */
 bool catalog_delete_release(const Caller *caller, const char *release_id, GError **error);
 
-/* What a build has made. */
+/* What a build or a commit has made. A commit has a snapshot, and no image. */
 typedef struct {
     const char *template_id, *digest, *inputs, *image, *snapshot_id, *node_id;
     const char *start_command, *ready_command;
@@ -48,6 +48,8 @@ typedef struct {
 } NewRelease;
 /* Returns {id, digest}, also if the template has it already. */
 json_t *catalog_add_release(const NewRelease *release, GError **error);
+/* The variables of the release with this digest; JSON null if the organization sees none. */
+json_t *catalog_release_env(const char *organization_id, const char *digest, GError **error);
 /* NULL leaves the description as it is. */
 bool catalog_describe(const char *template_id, const char *description, GError **error);
 /* Deletes those that have had neither a tag nor a sandbox since `horizon`. */

@@ -61,7 +61,9 @@ Release *template_resolve(const char *organization_id, const char *text, GError 
         template ? codec_new(&release_codec,
                              find_release(json_get_string(template, "id"), &reference, text, error))
                  : NULL;
-    if (release)
-        release->kind = RELEASE_OF_TEMPLATE;
+    if (!release)
+        return NULL;
+    release->kind = RELEASE_OF_TEMPLATE;
+    release->image = *release->image ? release->image : NULL;
     return release;
 }

@@ -13,7 +13,7 @@ typedef struct {
         RELEASE_OF_CHECKPOINT,
     } kind;
     const char *template, *digest;
-    const char *image;       /* for the worker, unless there is a snapshot */
+    const char *image;       /* for the worker, unless there is a snapshot; a commit has none */
     const char *snapshot_id; /* for the worker, or NULL */
     Shape shape;             /* the default; with a snapshot, the only one */
     bool is_cold;            /* the image is used once, so it is booted with no base snapshot */

@@ -108,14 +108,16 @@ static HeldSandbox *create_from(const SandboxCall *call, const Manifest *manifes
     /* Before a warm sandbox is taken, since one that has been claimed cannot go back. */
     if (!launch_reserve(manifest->shape.memory_mib, error))
         return NULL;
-    bool is_pooled = source && manifest->has_memory && (source->is_base || call->source.is_pooled);
+    bool is_pooled = source && (source->is_base || call->source.is_pooled);
     g_autoptr(HeldSandbox) sandbox = is_pooled ? warm_take(source) : NULL;
     if (!sandbox)
         sandbox = sandbox_new(call->sandbox_id);
     g_autofree char *earlier_id = g_strdup(sandbox->id);
     g_autofree char *warm_folder = sandbox->is_warm ? g_strdup(sandbox->folder) : NULL;
     sandbox_set_id(sandbox, call->sandbox_id);
-    take_description(sandbox, manifest);
+    /* A warm one that was booted may run on a newer machine than its snapshot names. */
+    if (!warm_folder)
+        take_description(sandbox, manifest);
     sandbox->is_admitted = true;
     if (!registry_add(sandbox)) {
         /* A repeat of this call got there first. */

@@ -94,7 +94,7 @@ static bool configure(void *sandbox, GError **error)
 /* The greeting thaws the workloads, so it waits for their policy. A base has none. */
 static bool configure_and_greet(HeldSandbox *sandbox, GError **error)
 {
-    bool has_workloads = !sandbox->snapshot->is_base;
+    bool has_workloads = !sandbox->snapshot || !sandbox->snapshot->is_base;
     Errand *configuring = errand_start(configure, sandbox);
     bool is_running = vm_set_paused(sandbox->vm, false, error);
     if (is_running && !has_workloads)

@@ -33,10 +33,6 @@ static Snapshot *apply(const json_t *params, GError **error)
     if (!sandbox_call_decode(params, &call, error))
         return NULL;
     g_autoptr(Snapshot) source = sandbox_find_source(&call, error);
-    if (source && !source->manifest.has_memory) {
-        error_set(error, ERROR_PRECONDITION, "a snapshot without memory cannot be kept warm");
-        return NULL;
-    }
     if (source)
         warm_set_size(source, CLAMP(call.pool_size, 0, SIZE_MAX_SET));
     return g_steal_pointer(&source);

@@ -1,0 +1,137 @@
+/* A commit is a snapshot that nobody sees, and a release that keeps it. The release's digest
+ * follows from the snapshot's id, so a second run finds the first one's. */
+#include "base/id.h"
+#include "control/node/archives.h"
+#include "control/node/node.h"
+#include "control/operation/checkpoint.h"
+#include "control/operation/lifecycle.h"
+#include "control/sandbox/snapshot.h"
+#include "control/template/catalog.h"
+#include "model/template_reference.h"
+#include "store/store.h"
+
+static Caller owner_of(const Sandbox *sandbox)
+{
+    Caller caller = {.role = ROLE_MEMBER};
+    g_strlcpy(caller.organization_id, sandbox->organization_id, ID_SIZE);
+    return caller;
+}
+
+/* The id of the template, which is made if there is none. */
+static char *lock_template(const Caller *caller, const char *name, GError **error)
+{
+    auto_json json_t *found = catalog_lock(caller, name, NULL);
+    if (!found && catalog_create(caller, name, &(TemplateChange){0}, error))
+        found = catalog_lock(caller, name, error);
+    return g_strdup(json_get_string(found, "id"));
+}
+
+static bool check_target(const Sandbox *sandbox, const char *text, GError **error)
+{
+    TemplateReference reference;
+    if (!template_reference_parse(text, &reference, error))
+        return false;
+    if (reference.digest[0])
+        return fail_field(error, "template", "`template` must be a name or name:tag");
+    Caller owner = owner_of(sandbox);
+    g_autoptr(GError) cause = NULL;
+    json_decref(catalog_lock(&owner, reference.name, &cause));
+    if (!cause || error_is(cause, ERROR_NOT_FOUND))
+        return true;
+    g_propagate_error(error, g_steal_pointer(&cause));
+    return false;
+}
+
+/* The variables of the release. Those that the create added may be secrets, so they stay behind
+ * unless they are asked for. */
+static json_t *choose_variables(const Sandbox *sandbox, const CommitSpec *spec, GError **error)
+{
+    auto_json json_t *all = sandbox_env(sandbox, error);
+    if (!all || spec->keeps_env || json_object_size(all) == 0)
+        return g_steal_pointer(&all);
+    auto_json json_t *inherited =
+        catalog_release_env(sandbox->organization_id, sandbox->template_digest, error);
+    if (!inherited)
+        return NULL;
+    if (json_is_null(inherited)) {
+        error_set(error, ERROR_PRECONDITION,
+                  "the sandbox's template is gone, so its variables cannot be told from the "
+                  "sandbox's own; give `keep_env` (--keep-env) to keep them all");
+        return NULL;
+    }
+    if (spec->has_memory && !json_equal(all, inherited)) {
+        error_set(error, ERROR_PRECONDITION,
+                  "the sandbox's memory holds the variables that it was created with; give "
+                  "`keep_env` (--keep-env) to publish them, or commit without memory");
+        return NULL;
+    }
+    return g_steal_pointer(&inherited);
+}
+
+Operation *lifecycle_commit(const Sandbox *sandbox, const CommitSpec *spec, GError **error)
+{
+    g_autofree char *id = id_new(SNAPSHOT_PREFIX);
+    g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
+    auto_json json_t *env = transaction && check_target(sandbox, spec->template, error)
+                                ? choose_variables(sandbox, spec, error)
+                                : NULL;
+    if (!env || !snapshot_insert(sandbox, &(SnapshotSpec){id, .is_passing = true}, error))
+        return NULL;
+    OperationParams params = {.target_template = spec->template,
+                              .is_disk_only = !spec->has_memory,
+                              .keeps_env = spec->keeps_env};
+    g_autoptr(Operation) operation =
+        operation_enqueue(sandbox->id, VERB_COMMIT, &params, id, error);
+    return operation && store_commit(transaction, error) ? g_steal_pointer(&operation) : NULL;
+}
+
+static bool publish(Job *job, const json_t *env, GError **error)
+{
+    const Sandbox *sandbox = job->sandbox;
+    const char *snapshot_id = job->operation->snapshot_id;
+    Caller owner = owner_of(sandbox);
+    TemplateReference target;
+    if (!template_reference_parse(job->operation->params.target_template, &target, error))
+        return false;
+    g_autofree char *hash = g_compute_checksum_for_string(G_CHECKSUM_SHA256, snapshot_id, -1);
+    g_autofree char *digest = g_strconcat("sha256:", hash, NULL);
+    auto_json json_t *settings = json_pack("{s:O, s:s*, s:s*}", "env", env, "user",
+                                           sandbox->default_user, "workdir", sandbox->workdir);
+    g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
+    g_autofree char *template_id = transaction ? lock_template(&owner, target.name, error) : NULL;
+    NewRelease draft = {template_id,
+                        digest,
+                        .snapshot_id = snapshot_id,
+                        .node_id = sandbox->node_id,
+                        .settings = settings,
+                        .shape = job->snapshot->shape,
+                        .size_bytes = job->snapshot->size_bytes};
+    auto_json json_t *release = template_id ? catalog_add_release(&draft, error) : NULL;
+    json_object_set_new(job->result, "template", json_sprintf("%s@%s", target.name, digest));
+    return release && catalog_tag(&owner, json_get_string(release, "id"), target.tag, error) &&
+           store_commit(transaction, error);
+}
+
+/* In a cluster, a release outlives the worker that made it. */
+static bool store_snapshot(const Job *job, GError **error)
+{
+    if (!nodes_are_remote())
+        return true;
+    g_autofree char *name = archives_name(job->operation->snapshot_id, NULL);
+    g_autofree char *id = archives_store(job->sandbox->node_id, name, job->sandbox->id, error);
+    return id != NULL;
+}
+
+static bool perform_commit(Job *job, GError **error)
+{
+    const OperationParams *params = &job->operation->params;
+    CommitSpec spec = {params->target_template, !params->is_disk_only, params->keeps_env};
+    auto_json json_t *env = choose_variables(job->sandbox, &spec, error);
+    if (!env || !checkpoint_take(job, error))
+        return false;
+    if (spec.has_memory && !job->snapshot->has_memory)
+        return fail(error, ERROR_CONFLICT, "the sandbox is stopped, so it has no memory to commit");
+    return store_snapshot(job, error) && publish(job, env, error);
+}
+
+const JobKind commit_job = {perform_commit};
