@@ -214,11 +214,11 @@ bool connect_serve(HttpExchange *exchange, const ConnectMethod *method, const E2
 {
     g_auto(ConnectCall) call = {exchange, sandbox, sandbox->core->id};
     g_autoptr(GError) failure = NULL;
-    if (method->stream)
+    if (!method->unary)
         reset_on_close(exchange, true);
     bool is_ok =
         method->unary ? run_unary(&call, method, &failure) : run_stream(&call, method, &failure);
-    if (method->stream)
+    if (!method->unary)
         reset_on_close(exchange,
                        !is_ok && connect_error_is_absence(failure) && exchange->has_responded);
     if (is_ok)
