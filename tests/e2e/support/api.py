@@ -149,8 +149,8 @@ class Api:
     def request(self, method: str, path: str, json: Any = None, **options: Any) -> Response:
         with self.open(method, path, json, **options) as response:
             answer = Response(response.status, response.headers, response.read())
-        # Under another name the listener is a guest's preview.
-        if "Host" not in map(str.title, options.get("headers") or ()):
+        # With either header, the request is for a sandbox: a preview, or E2B's envd.
+        if {"Host", "E2B-Sandbox-Id"}.isdisjoint(map(str.title, options.get("headers") or ())):
             for observe in self.observers:
                 observe(method, path, answer)
         return answer
