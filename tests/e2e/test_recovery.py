@@ -10,6 +10,7 @@ import subprocess
 import pytest
 
 from support import SPACE, TIMEOUT, Sandbox, host, wait_until
+from support.mounts import Volume
 from support.secrets import allowing, as_user, set_policy
 from support.store import runtime_flags
 from support.witness import WAIT, Witness, attempt
@@ -143,8 +144,9 @@ def restore(daemon, backup):
 def test_a_restore_gives_what_was_made_since_to_its_owner(own, tmp_path):
     member = as_user(own.api, user="bob", role="admin")
     owner = as_user(own.api, organization="early", role="member")
+    volume = Volume(owner, size_mib=4)
     back_up(own, tmp_path / "backup")
-    sandbox = owner.create(name="mine", env={"WORD": "private"})
+    sandbox = owner.create(name="mine", env={"WORD": "private"}, volume_mounts=[volume.at("/data")])
     sandbox.sh("echo kept >/dev/shm/note")
     checkpoint = sandbox.act("checkpoint", {"label": "good"})["result"]["snapshot_id"]
     late = as_user(own.api, organization="late", role="member").create()
@@ -159,6 +161,7 @@ def test_a_restore_gives_what_was_made_since_to_its_owner(own, tmp_path):
     assert (sandbox.get()["name"], sandbox.get()["template"]) == ("mine", "seed")
     assert sandbox.run("echo $WORD $(id -un)").text == "private user"
     assert owner.get(theirs[1])["label"] == "good"
+    assert owner.request("DELETE", volume.path).status == 409, "it is still mounted"
     with sandbox, owner.create(template=checkpoint) as copy:
         assert copy.sh("echo $WORD; cat /dev/shm/note") == "private\nkept"
     owner.delete(theirs[1])

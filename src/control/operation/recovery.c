@@ -5,6 +5,7 @@
 #include "control/sandbox/snapshot.h"
 #include "control/seal/seal.h"
 #include "control/tenancy/organization.h"
+#include "control/volume/volume.h"
 #include "store/store.h"
 
 /* Fills in `sandbox`, which has its id, and borrows from `provenance` and *ret_env_sealed. */
@@ -33,7 +34,7 @@ bool recover_sandbox(const char *node_id, const SandboxStatus *status, GError **
         return false;
     log_warning("%s: the database did not know this sandbox; recovered it into %s", sandbox.id,
                 sandbox.organization_id);
-    return sandbox_insert(&sandbox, error);
+    return sandbox_insert(&sandbox, error) && volume_note_mounts(sandbox.id, &sandbox.spec, error);
 }
 
 static bool insert_checkpoint(const char *node_id, const SnapshotStatus *status, GError **error)
