@@ -270,6 +270,26 @@ def test_a_replica_dies_in_mid_move(cluster):
     doomed.wait_ready()
 
 
+def test_a_deleted_checkpoint_does_not_come_back_from_a_copy(cluster):
+    first, second = cluster.workers
+    (sandbox,) = cluster.create_on(first)
+    snapshot_id = sandbox.act("checkpoint", {"disk_only": True})["result"]["snapshot_id"]
+    cluster.create_on(second, template=snapshot_id)
+    mark = second.daemon.state_dir / "pool/snapshots" / snapshot_id / "retained"
+    assert mark.exists()
+    other, doomed = (replica.daemon for replica in cluster.replicas)
+    other.stop()
+    try:
+        doomed.crash_at("copy-half-removed")
+        doomed.api.delete(f"/v1/snapshots/{snapshot_id}")
+        doomed.wait_for_crash()
+    finally:
+        other.start()
+    wait_until(lambda: not mark.exists(), "the copy to go")
+    assert other.api.request("GET", f"/v1/snapshots/{snapshot_id}").status == 404
+    doomed.wait_ready()
+
+
 def test_the_servers_restart(cluster, postgres):
     first, second = cluster.workers
     stored, running = witnesses(cluster, first, "stored", "running")

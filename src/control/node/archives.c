@@ -1,6 +1,7 @@
 #include "control/node/archives.h"
 
 #include "base/cleanup.h"
+#include "base/crash_point.h"
 #include "base/id.h"
 #include "base/log.h"
 #include "base/thread.h"
@@ -323,20 +324,30 @@ static bool remove_archives(Bucket *bucket, GError **error)
     }
 }
 
-/* The row goes first, so that it never stands for a copy that is gone. */
+static bool forget_copy(const char *name, const char *node_id, GError **error)
+{
+    return store_run(SQL("DELETE FROM copies WHERE name = $1 AND node_id = $2", SQL_TEXT(name),
+                         SQL_TEXT(node_id)),
+                     error);
+}
+
+/* An image can be needed again, so its row goes first, and never stands for a copy that is gone.
+ * A snapshot's row goes last, since one without a row would be recovered. */
 static bool remove_copy(const char *name, const char *node_id, GError **error)
 {
     g_autofree char *id = id_in(name);
-    if (!store_run(SQL("DELETE FROM copies WHERE name = $1 AND node_id = $2", SQL_TEXT(name),
-                       SQL_TEXT(node_id)),
+    if (g_str_has_prefix(name, "images/")) {
+        auto_json json_t *reply =
+            forget_copy(name, node_id, error)
+                ? node_ask_image(node_id, WORKER_IMAGE_DELETE, &(ImageCall){.name = id}, error)
+                : NULL;
+        return reply != NULL;
+    }
+    if (!node_tell(node_id, WORKER_SNAPSHOT_DELETE, &(SandboxCall){.source.snapshot_id = id},
                    error))
         return false;
-    if (!g_str_has_prefix(name, "images/"))
-        return node_tell(node_id, WORKER_SNAPSHOT_DELETE, &(SandboxCall){.source.snapshot_id = id},
-                         error);
-    auto_json json_t *reply =
-        node_ask_image(node_id, WORKER_IMAGE_DELETE, &(ImageCall){.name = id}, error);
-    return reply != NULL;
+    crash_point("copy-half-removed");
+    return forget_copy(name, node_id, error);
 }
 
 static bool remove_copies(GError **error)
