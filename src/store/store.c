@@ -380,9 +380,18 @@ static bool migrate(GError **error)
     auto_json json_t *applied = json_object();
     for (size_t i = 0; i < json_array_size(rows); i++)
         json_object_set(applied, json_get_string(json_array_get(rows, i), "name"), json_true());
-    for (const EmbeddedFile *migration = store_migrations; migration->name; migration++)
-        if (json_object_del(applied, migration->name) < 0 && !apply_migration(migration, error))
+    bool has_migrated = false;
+    for (const EmbeddedFile *migration = store_migrations; migration->name; migration++) {
+        if (json_object_del(applied, migration->name) == 0)
+            continue;
+        if (!apply_migration(migration, error))
             return false;
+        has_migrated = true;
+    }
+    /* Replicas that are running have an earlier version, which would misread the new rows and skip
+     * the new checks. Without their leases they cannot write, and they end. */
+    if (has_migrated && !store_run(SQL("DELETE FROM replicas"), error))
+        return false;
     return json_object_size(applied) == 0 ||
            fail(error, ERROR_PRECONDITION,
                 "the database belongs to a later version of this program (it has migration %s)",

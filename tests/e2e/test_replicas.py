@@ -113,6 +113,18 @@ def test_use_through_one_keeps_both_from_idling(views):
         other.wait_for_state("suspended")
 
 
+def test_a_replica_that_migrates_ends_the_others(replicas, postgres):
+    running, upgraded = replicas
+    upgraded.stop()
+    url = running.env["SPACE_DATABASE"].replace(SERVICES, "127.0.0.1")
+    undo = "DROP TABLE e2b_snapshots; DELETE FROM migrations WHERE name LIKE '%e2b_snapshots%'"
+    postgres.sql(url, undo)
+    process = running.child("api")
+    upgraded.start()
+    wait_until(lambda: not process.proc.exists(), "the other replica to end")
+    running.wait_ready()
+
+
 def test_the_work_of_a_frozen_replica_passes_on(replicas, views):
     first, second = replicas
     recipe = {
