@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from support import host, wait_until
+from support import Sandbox, host, wait_until
 
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="  # noqa: E501
 GREETING = {"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": {}}
@@ -340,6 +340,20 @@ def test_the_official_sdk_drives_every_tool(daemon, transport):
 
     made = asyncio.run(drive())
     wait_until(lambda: is_gone(daemon.api, made), "its sandbox to go")
+
+
+@pytest.mark.slow
+def test_a_sessions_secret_goes_to_forks_by_any_route(api, open_session):
+    def owners():
+        return {each["sandbox_id"] for each in api.items("/v1/credentials?name=LENT")}
+
+    session = open_session(secrets=[{"name": "LENT", "value": "x", "allowed_hosts": ["a.test"]}])
+    by_tool = find_id("sbx_", session.call("fork")[0])
+    assert by_tool in owners()
+    (main,) = owners() - {by_tool}
+    (child,) = Sandbox(api, main).act("fork")["result"]["results"]
+    with Sandbox(api, child["sandbox_id"]) as by_api:
+        assert owners() == {main, by_tool, by_api.id}
 
 
 @pytest.mark.slow

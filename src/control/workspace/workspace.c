@@ -183,23 +183,29 @@ static bool await(Operation *operation, GError **error)
     return taken && operation_wait_success(taken->id, deadline_in(OPERATION_TIMEOUT), error);
 }
 
-/* Such a secret belongs to one sandbox and goes with it, so each gets its own. */
+/* Such a secret belongs to one sandbox and goes with it. A fork has a copy already, unless the
+ * parent's was deleted or is not marked for forks. */
 static bool lend_secrets(Workspace workspace, const json_t *recipe, const char *sandbox_id,
-                         GError **error)
+                         bool is_fork, GError **error)
 {
     const json_t *secrets = json_object_get(recipe, "secrets");
     for (size_t i = 0; i < json_array_size(secrets); i++) {
         const json_t *secret = json_array_get(secrets, i);
-        CredentialSpec spec = {.scope = SCOPE_SANDBOX, .sandbox_id = sandbox_id};
+        CredentialSpec spec = {
+            .scope = SCOPE_SANDBOX, .sandbox_id = sandbox_id, .goes_to_forks = true};
         json_t *hosts = NULL;
         bool is_valid = json_read_string(secret, "name", JSON_REQUIRED, &spec.name, error) &&
                         json_read_string(secret, "value", JSON_REQUIRED, &spec.value, error) &&
                         json_read_array(secret, "allowed_hosts", JSON_REQUIRED, &hosts, error);
         spec.allowed_hosts = hosts;
+        g_autoptr(GError) cause = NULL;
         auto_json json_t *stored =
-            is_valid ? credential_create(workspace.caller, &spec, error) : NULL;
-        if (!stored)
-            return fail_prefix(error, "the session's secrets");
+            is_valid ? credential_create(workspace.caller, &spec, &cause) : NULL;
+        if (stored || (is_fork && error_is(cause, ERROR_CONFLICT)))
+            continue;
+        if (cause)
+            g_propagate_error(error, g_steal_pointer(&cause));
+        return fail_prefix(error, "the session's secrets");
     }
     return true;
 }
@@ -226,7 +232,7 @@ static Operation *make_main(Workspace workspace, const json_t *row, GError **err
     return operation &&
                    add_member(workspace.id, operation->sandbox_id, operation->sandbox_id, true,
                               error) &&
-                   lend_secrets(workspace, recipe, operation->sandbox_id, error) &&
+                   lend_secrets(workspace, recipe, operation->sandbox_id, false, error) &&
                    store_run(SQL("UPDATE workspaces SET main_id = $2 WHERE id = $1",
                                  SQL_TEXT(workspace.id), SQL_TEXT(operation->sandbox_id)),
                              error)
@@ -338,7 +344,7 @@ static bool adopt(Workspace workspace, const char *child_id, GError **error)
     auto_json json_t *row = transaction ? lock(workspace, error) : NULL;
     auto_json json_t *recipe = row ? recipe_of(row, error) : NULL;
     g_autoptr(Sandbox) child = recipe ? sandbox_get(workspace.caller, child_id, error) : NULL;
-    return child && lend_secrets(workspace, recipe, child_id, error) &&
+    return child && lend_secrets(workspace, recipe, child_id, true, error) &&
            store_commit(transaction, error);
 }
 
