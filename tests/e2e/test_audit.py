@@ -42,7 +42,7 @@ def test_decisions_and_calls_are_recorded_and_outlive_the_sandbox(daemon):
     with api.create(network_policy=injecting("logged")) as sandbox:
         path = f"/v1/audit?sandbox_id={sandbox.id}"
         with api.events(f"{path}&kind=deny") as live:
-            sandbox.sh(f"curl -sS 'https://{HOST}/x?q=private'; ! curl -s https://no.example.com")
+            sandbox.sh(f"curl -fsS 'https://{HOST}/x?q=private' && ! curl https://no.example.com")
             event = next(live)
         assert (event.data["host"], event.data["reason"]) == ("no.example.com", "not_allowed")
         assert event.id == str(event.data["sequence"])
