@@ -74,6 +74,7 @@ api_dep = declare_dependency(
     'native/credentials.c',
     'native/data_plane.c',
     'native/exec.c',
+    'native/etag.c',
     'native/files/changes.c',
     'native/files/fields.c',
     'native/files/streams.c',

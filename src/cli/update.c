@@ -8,21 +8,27 @@
 #define RACE_PATIENCE SECONDS(60)
 #define RACE_PAUSE MILLISECONDS(100)
 
-/* *ret_is_stale says that the policy which the request adds to is no longer the sandbox's. Sending
- * it all the same could bring back what another update has just taken away. */
+/* *ret_is_stale says that what the request adds to is no longer the sandbox's. Sending it all the
+ * same would undo another update. */
 static json_t *send_change(Client *client, const char *id, bool *ret_is_stale, GError **error)
 {
-    g_autofree char *etag = NULL;
-    auto_json json_t *sandbox = client_get_sandbox(client, id, error);
+    g_autofree char *path = client_path("/v1/sandboxes/%s", id);
+    g_autofree char *settings_etag = NULL;
+    g_autofree char *policy_etag = NULL;
+    auto_json json_t *sandbox =
+        client_send(client, &(ClientRequest){"GET", path, .ret_etag = &settings_etag}, error);
     auto_json json_t *request = sandbox ? sandbox_settings_request(sandbox, error) : NULL;
-    if (!request || !egress_add_to_update(client, id, request, &etag, error) ||
+    if (!request || !egress_add_to_update(client, id, request, &policy_etag, error) ||
         !egress_lend_secrets(client, id, error))
         return NULL;
     if (json_object_size(request) == 0) {
         error_set(error, ERROR_INVALID, "nothing to change; see `space update --help`");
         return NULL;
     }
-    g_autofree char *path = client_path("/v1/sandboxes/%s", id);
+    /* That of the settings covers the policy too. */
+    bool edits_settings =
+        json_object_get(request, "metadata") || json_object_get(request, "auto_lifecycle");
+    const char *etag = edits_settings && settings_etag ? settings_etag : policy_etag;
     g_autofree char *condition = etag ? g_strconcat("If-Match: ", etag, NULL) : NULL;
     json_t *accepted = client_send(
         client,

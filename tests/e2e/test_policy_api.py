@@ -119,3 +119,16 @@ def test_update_adds_to_a_policy(daemon):
         with ThreadPoolExecutor(len(names)) as pool:
             list(pool.map(lambda name: cli("update", "--allow", name, sandbox.id), names))
         assert sorted(allowed(sandbox)) == names
+
+
+def test_updates_at_once_lose_no_label(daemon):
+    api = daemon.api
+    with api.create() as sandbox:
+        stale = {"If-Match": api.request("GET", sandbox.path).headers["ETag"]}
+        options = [("--label", f"{letter}=1") for letter in "abcde"]
+        options += [("--label", "f=1", "--allow", HOST), ("--allow", "b.example.com")]
+        with ThreadPoolExecutor(len(options)) as pool:
+            list(pool.map(lambda each: daemon.cli("update", *each, sandbox.id), options))
+        assert api.request("PATCH", sandbox.path, {"metadata": {}}, headers=stale).status == 412
+        assert sandbox.get()["metadata"] == dict.fromkeys("abcdef", "1")
+        assert set(allowed(sandbox)) == {HOST, "b.example.com"}

@@ -1,6 +1,6 @@
 #include "api/native/sandboxes.h"
 
-#include "api/native/network.h"
+#include "api/native/etag.h"
 #include "api/native/operations.h"
 #include "api/page.h"
 #include "control/egress/network.h"
@@ -140,8 +140,7 @@ static bool read_network_change(const ApiCall *call, const Sandbox *sandbox, jso
         return true;
     *ret_user_id = change.inherits ? NULL : call->caller.user_id;
     *ret = network_admit(change.inherits ? sandbox->template_network_policy : change.policy, error);
-    return *ret && network_check_if_match(call, sandbox, error) &&
-           network_check_change(&call->caller, sandbox, *ret, error);
+    return *ret && network_check_change(&call->caller, sandbox, *ret, error);
 }
 
 static Operation *request_update(const ApiCall *call, const Sandbox *sandbox, GError **error)
@@ -156,7 +155,8 @@ static Operation *request_update(const ApiCall *call, const Sandbox *sandbox, GE
         !shape_read(body, &change.resources, error) ||
         !read_network_change(call, sandbox, &network_policy, &change.user_id, error) ||
         !read_policy_change(body, "auto_lifecycle", &idle, error) ||
-        (idle.policy && !parse_idle_policy(idle.policy, &idle_policy, error)))
+        (idle.policy && !parse_idle_policy(idle.policy, &idle_policy, error)) ||
+        !etag_check_if_match(call, sandbox, error))
         return NULL;
     change.idle_policy = idle.policy || idle.inherits ? &idle_policy : NULL;
     change.network_policy = network_policy;
@@ -182,7 +182,13 @@ static bool delete_sandbox(ApiCall *call, GError **error)
 static bool get_sandbox(ApiCall *call, GError **error)
 {
     g_autoptr(Sandbox) sandbox = api_sandbox(call, error);
-    return sandbox && api_respond(call, 200, sandbox_to_json(sandbox));
+    if (!sandbox)
+        return false;
+    g_autofree char *etag = etag_of_settings(sandbox);
+    http_header_set(call->http->response, "ETag", etag);
+    /* The tag does not cover the state, so no cache may rely on it. */
+    http_header_set(call->http->response, "Cache-Control", "no-store");
+    return api_respond(call, 200, sandbox_to_json(sandbox));
 }
 
 /* A bit for each state that `?state=` names; without it, for every state. */
