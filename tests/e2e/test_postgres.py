@@ -1,5 +1,6 @@
 """What is particular to PostgreSQL. test_replicas.py has several apis on one database."""
 
+import json
 import re
 import signal
 import subprocess
@@ -16,23 +17,29 @@ def test_the_stores_unit_tests(postgres):
     subprocess.run([BUILD / "tests/unit/test_store"], env=env, check=True, timeout=host.TIMEOUT)
 
 
+def expanded_sources():
+    """Those with SQL, after the preprocessor. SQL() and its kin are not defined, and so stay."""
+    headers = "".join(path.read_text() for path in (host.ROOT / "src/control").glob("**/*.h"))
+    shared = "".join(re.findall(r"^#define (?:.*\\\n)*.*\n", headers, re.M))
+    for path in sorted((host.ROOT / "src").glob("[ac]*/**/*.c")):
+        source = re.sub(r"^#include .*", "", path.read_text(), flags=re.M)
+        if re.search(r"\bSQL\(", source):
+            command = ["cc", "-E", "-P", "-w", "-"]
+            yield subprocess.check_output(command, input=shared + source, text=True)
+
+
 def test_every_statement_in_the_source_is_valid(daemon, postgres):
     """Those that no other test of this lane reaches, too."""
-    piece = r'"(?:[^"\\]|\\.)*"|[A-Z_]+\b'
+    literal = r'"(?:[^"\\]|\\.)*"'
     script = []
-    for path in sorted((host.ROOT / "src").glob("[ac]*/**/*.c")):
-        source = re.sub(r"\\\n| /\*.*\*/", "", path.read_text())
-        macros = dict(re.findall(r"^#define (\w+)(.*)", source, re.M))
-
-        def expand(text, macros=macros):
-            parts = re.findall(piece, text)
-            return "".join(p[1:-1] if p[0] == '"' else expand(macros[p]) for p in parts)
-
-        for text, rest in re.findall(rf"\bSQL\(((?:\s*(?:{piece}))+)([,)][^;]*)", source):
-            statement = expand(text).replace('\\"', '"')
+    for source in expanded_sources():
+        for call in re.split(r"\bSQL\(", source)[1:]:
+            text = re.match(rf"(?:\s*{literal})+(?=\s*[,)])", call)
+            assert text, f"not a literal: {call[:200]}"
+            statement = "".join(map(json.loads, re.findall(literal, text[0])))
             count = max(map(int, re.findall(r"\$(\d+)", statement)), default=0)
-            values = re.sub(r"\b([A-Z_]+)\(", lambda m, known=macros: known.get(m[1], m[0]), rest)
-            kinds = re.findall(r"\bSQL_(TEXT|INT|JSON)\(", values)[:count]
+            kinds = re.findall(r"\bSQL_(TEXT|INT|JSON)\(", call)[:count]
+            assert len(kinds) == count, statement
             types = ", ".join("bigint" if kind == "INT" else "text" for kind in kinds)
             script.append(f"PREPARE s{len(script)} {f'({types})' if types else ''} AS {statement};")
     assert len(script) > 150
