@@ -136,7 +136,8 @@ json_t *snapshot_find(const Sandbox *sandbox, const char *id_or_label, GError **
 {
     return store_find(
         "snapshot of this sandbox or its ancestors",
-        SQL("WITH RECURSIVE lineage (member_id, depth) AS (SELECT CAST($2 AS TEXT), 0"
+        SQL("WITH RECURSIVE lineage (member_id, depth) AS (SELECT id, 0 FROM sandboxes WHERE id = "
+            "$2"
             " UNION ALL SELECT parent_id, depth + 1 FROM lineage JOIN sandboxes ON id = member_id"
             " WHERE parent_id IS NOT NULL)"
             " SELECT id FROM lineage JOIN snapshots ON sandbox_id = member_id"
