@@ -1,9 +1,9 @@
 """Checks the structure of src/.
 
-Usage: structure.py [--all] FILE...
+Usage: structure.py FILE...
 
-Each file is checked against the layering and the limit on its length. With --all, it is also
-checked for include cycles, for SQL outside a table's owner, and for a crowded folder.
+Each file is checked against the layering and the limit on its length, and for include cycles, SQL
+outside a table's owner, and a crowded folder.
 """
 
 import re
@@ -178,8 +178,8 @@ def file_faults(path: Path) -> Iterator[str]:
 
 
 def main(arguments: list[str]) -> str | None:
-    checks = [file_faults, design_faults] if "--all" in arguments else [file_faults]
-    paths = [Path(name) for name in arguments if name != "--all"]
+    paths = [Path(name) for name in arguments]
+    checks = (file_faults, design_faults)
     faults = (fault for path in paths for check in checks for fault in check(path))
     return "\n".join(dict.fromkeys(faults)) or None
 

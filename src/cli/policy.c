@@ -2,7 +2,6 @@
 #include "cli/common/usage.h"
 #include "cli/verbs.h"
 #include "client/names.h"
-#include "model/network/host_name.h"
 #include "model/network/profile.h"
 #include "model/network/request_verdict.h"
 

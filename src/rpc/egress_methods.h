@@ -1,15 +1,11 @@
 /* What the api and a worker's dialer ask of each other, for the sandboxes' gateways.
  *
- * Network: {policy, revision}
- *   policy    from network_policy_to_json
- *   revision  rises with each change to one sandbox's policy
- *
- * sandbox.create takes `network: Network`; without it the sandbox reaches nothing. The worker keeps
- * it with the sandbox and never in a snapshot. So it holds across pause, suspend, stop, rollback
- * and restarts, and the child of a fork has only what its own create gives it. */
+ * sandbox.create takes a PolicyRevision as `network`; without it the sandbox reaches nothing. The
+ * worker keeps it with the sandbox and never in a snapshot. So it holds across pause, suspend,
+ * stop, rollback and restarts, and the child of a fork has only what its own create gives it. */
 #pragma once
 
-/* {sandbox_id, network: Network} -> {}. From any state. When it returns, the policy is durable and
+/* {sandbox_id, network} -> {}. From any state. When it returns, the policy is durable and
  * in force, and the flows that it forbids are closed. A revision below the sandbox's is
  * ERROR_CONFLICT. */
 #define WORKER_SANDBOX_SET_NETWORK "sandbox.set_network"

@@ -5,32 +5,21 @@
  * ERROR_CONFLICT. A lack of room is ERROR_CAPACITY with reason=node_memory_capacity or
  * node_disk_capacity.
  *
- * Shape:  {vcpu, memory_mib, disk_mib}
- * Status: {sandbox_id, state, epoch, shape: Shape, image, runtime, accelerator, [reason],
- *          network_revision, [phases: {name: microseconds}]}
- *   state    running, paused, suspended or stopped
- *   epoch    rises with each new VMM process; connections to the guest do not outlive theirs
- *   reason   why it stopped unasked: vmm_exited (the guest halted or crashed, or its VMM died) or
- *            worker_restarted (the VMM was gone when the worker came back, as after a power cut);
- *            or disk_pressure, if it was suspended for taking the disk that is kept in reserve
- *   image    "sha256:<hex>", the root filesystem that it began with
- *   runtime  firecracker or qemu; accelerator: kvm or tcg */
+ * sandbox_call.h has the structs: braces below name the members of a SandboxCall, by their keys. */
 #pragma once
 
 /* {} -> {node_id, runtime, accelerator, machine, default_shape: Shape, seed_image, volume_storage,
  *        memory: {total_mib, committed_mib, available_mib}, disk: {total_mib, free_mib}} */
 #define WORKER_NODE_INFO "node.info"
-/* {} -> never returns. The first event is {type: "sandboxes", sandboxes: [Status]}. Then come
- * {type: "sandbox", status: Status} at each change (state "deleted" too),
- * {type: "memory_pressure"} while the worker wants idle sandboxes suspended, and {type: "ping"}. */
+/* {} -> never returns. The first event is {type: "sandboxes", sandboxes: [SandboxStatus]}. Then
+ * come {type: "sandbox", status: SandboxStatus} at each change (state "deleted" too), {type:
+ * "memory_pressure"} while the worker wants idle sandboxes suspended, and {type: "ping"}. */
 #define WORKER_NODE_WATCH "node.watch"
 
-/* {sandbox_id, image, [shape: any part of a Shape], [runtime]} or {sandbox_id, snapshot_id}
- * -> Status. A runtime that the host lacks is ERROR_PRECONDITION. A failure leaves nothing.
- * `cold: true` boots the image and saves no base snapshot; `pooled: true` lets creates from the
- * snapshot be served from a warm pool, as those from an image are. */
+/* {sandbox_id, a Source, a SandboxSpec, [network], [provenance]} -> SandboxStatus
+ * A runtime that the host lacks is ERROR_PRECONDITION. A failure leaves nothing. */
 #define WORKER_SANDBOX_CREATE "sandbox.create"
-/* The next seven: {sandbox_id} -> Status. */
+/* The next seven: {sandbox_id} -> SandboxStatus. */
 #define WORKER_SANDBOX_STATUS "sandbox.status"
 /* From running. */
 #define WORKER_SANDBOX_PAUSE "sandbox.pause"
@@ -52,15 +41,14 @@
 #define WORKER_SANDBOX_END_VMM "sandbox.end_vmm"
 /* The same only if that call is stuck. It must be asked every second or so to find that out. */
 #define WORKER_SANDBOX_END_STUCK_VMM "sandbox.end_stuck_vmm"
-/* {sandbox_id, snapshot_id, [disk_only]} -> Snapshot. From any state, which stays as it is; a
- * stopped sandbox gives a disk-only snapshot. The caller picks the id ("snap_" and a UUID). A fork
- * is a checkpoint, a create from it for each child, and a snapshot.delete.
- * Snapshot: {snapshot_id, has_memory, size_bytes, shape: Shape, image} */
+/* {sandbox_id, snapshot_id, [disk_only], [provenance]} -> SnapshotStatus. From any state, which
+ * stays as it is; a stopped sandbox gives a disk-only snapshot. The caller picks the id ("snap_"
+ * and a UUID). A fork is a checkpoint, a create from it for each child, and a snapshot.delete. */
 #define WORKER_SANDBOX_CHECKPOINT "sandbox.checkpoint"
-/* {sandbox_id, snapshot_id} -> Status. From any state. Leaves it suspended on that snapshot, or
- * stopped if that has no memory; follow with sandbox.start. */
+/* {sandbox_id, snapshot_id} -> SandboxStatus. From any state. Leaves it suspended on that snapshot,
+ * or stopped if that has no memory; follow with sandbox.start. */
 #define WORKER_SANDBOX_ROLLBACK "sandbox.rollback"
-/* {sandbox_id, vcpu} -> Status. Sets the CPU quota, not the guest's CPU count. */
+/* {sandbox_id, vcpu} -> SandboxStatus. Sets the CPU quota, not the guest's CPU count. */
 #define WORKER_SANDBOX_SET_CPU "sandbox.set_cpu"
 /* {sandbox_id} -> {epoch}, and a TCP connection to the agent on which the LinkPreamble of a
  * request has been sent. Waits out a change in progress; then only a running sandbox will do. The
@@ -79,9 +67,9 @@
 /* {size} and a source as for sandbox.create -> as pool.list. It is remembered. */
 #define WORKER_POOL_SET "pool.set"
 
-/* {} -> {snapshots: [Snapshot]}: the checkpoints that have not been deleted. */
+/* {} -> {snapshots: [SnapshotStatus]}: the checkpoints that have not been deleted. */
 #define WORKER_SNAPSHOT_LIST "snapshot.list"
-/* {snapshot_id} -> Snapshot, with the `provenance` that its checkpoint call had. */
+/* {snapshot_id} -> SnapshotStatus, with the `provenance` that its checkpoint call had. */
 #define WORKER_SNAPSHOT_STATUS "snapshot.status"
 /* {snapshot_id} -> {}, also if there is none. Its files go once no sandbox needs them. */
 #define WORKER_SNAPSHOT_DELETE "snapshot.delete"

@@ -1,6 +1,5 @@
 #include "worker/worker.h"
 
-#include "base/cleanup.h"
 #include "base/id.h"
 #include "base/log.h"
 #include "base/socket.h"
@@ -9,7 +8,6 @@
 #include "worker/cluster/lease.h"
 #include "worker/cluster/moving.h"
 #include "worker/egress/dialer_link.h"
-#include "worker/egress/sandbox_network.h"
 #include "worker/housekeeping.h"
 #include "worker/methods.h"
 #include "worker/sandbox/adopt.h"

@@ -14,7 +14,7 @@ def check(root, files):
         path = root / "src" / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
-    command = [sys.executable, SCRIPT, "--all", *(f"src/{name}" for name in files)]
+    command = [sys.executable, SCRIPT, *(f"src/{name}" for name in files)]
     return subprocess.run(command, cwd=root, capture_output=True, text=True)
 
 

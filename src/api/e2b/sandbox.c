@@ -6,7 +6,6 @@
 #include "api/listener.h"
 #include "api/ports/preview.h"
 #include "control/e2b/tokens.h"
-#include "control/sandbox/clocks.h"
 
 static bool has_consent;
 

@@ -1,7 +1,6 @@
 #include "api/native/attachment.h"
 
 #include "api/errors.h"
-#include "base/cleanup.h"
 #include "http/sse.h"
 
 /* A client that hangs up and comes straight back may be here before its old thread has noticed. */

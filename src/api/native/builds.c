@@ -1,7 +1,6 @@
 #include "api/native/templates.h"
 #include "api/page.h"
 #include "api/query.h"
-#include "base/tool.h"
 #include "control/builds/blob.h"
 #include "control/builds/cache.h"
 #include "control/builds/runner.h"

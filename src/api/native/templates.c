@@ -2,7 +2,6 @@
 
 #include "api/native/sandboxes.h"
 #include "api/page.h"
-#include "base/tool.h"
 #include "control/egress/network.h"
 #include "control/template/catalog.h"
 

@@ -1,6 +1,5 @@
 #include "cli/common/new_sandbox.h"
 
-#include "base/tool.h"
 #include "cli/common/egress.h"
 #include "cli/common/env_file.h"
 #include "cli/common/interrupt.h"

@@ -2,7 +2,6 @@
 #include "base/embedded.h"
 #include "cli/common/egress.h"
 #include "cli/common/interrupt.h"
-#include "cli/common/new_sandbox.h"
 #include "cli/common/usage.h"
 #include "cli/template/context.h"
 #include "cli/template/job.h"

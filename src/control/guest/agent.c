@@ -142,7 +142,8 @@ static bool fail_sending(AgentCall *call, GError **error)
     return fail_lost(call, error);
 }
 
-bool agent_flush(AgentCall *call, Deadline deadline, GError **error)
+/* Sends the frames that have been begun. */
+static bool agent_flush(AgentCall *call, Deadline deadline, GError **error)
 {
     if (call->output.is_bad)
         return fail(error, ERROR_TOO_LARGE, "the request is too large for the sandbox's agent");

@@ -32,8 +32,6 @@ int64_t agent_epoch(const AgentCall *call);
 
 /* Starts a frame, and returns the writer for its fields. */
 FrameWriter *agent_begin(AgentCall *call, uint32_t type);
-/* Sends the frames that have been begun. The three that receive do this first. */
-bool agent_flush(AgentCall *call, Deadline deadline, GError **error);
 
 /* For a reply of many frames that is gathered before the client hears of it: they all share one
  * AGENT_REPLY_TIMEOUT from now, so that a trickle cannot hold the thread for days. */

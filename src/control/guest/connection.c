@@ -157,7 +157,9 @@ Stream *guest_stream(const Guest *guest)
     return guest->stream;
 }
 
-SandboxState guest_ended_as(const Guest *guest)
+/* STATE_NONE while the VMM that the connection leads to is there. Else what the sandbox became:
+ * suspended, stopped, failed or deleted; or running, if it has a new VMM already. */
+static SandboxState guest_ended_as(const Guest *guest)
 {
     SCOPE_LOCK(&lock);
     return has_ended(guest) ? guest->ended_as : STATE_NONE;

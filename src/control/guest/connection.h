@@ -25,9 +25,6 @@ Stream *guest_stream(const Guest *guest);
 /* Of the VMM that it leads to: it rises with each new one. */
 int64_t guest_epoch(const Guest *guest);
 
-/* STATE_NONE while the VMM that the connection leads to is there. Else what the sandbox became:
- * suspended, stopped, failed or deleted; or running, if it has a new VMM already. */
-SandboxState guest_ended_as(const Guest *guest);
 /* Call it when the stream has failed or ended too soon. If the VMM is gone, replaces *error, which
  * may be unset, with ERROR_CONFLICT: a message that says why, reason=sandbox_not_running and
  * state=<state>. Returns false. */

@@ -32,7 +32,7 @@ const char *session_kind_name(SessionKind kind)
     return kinds[kind].name;
 }
 
-bool session_kind_from_name(const char *name, SessionKind *ret, GError **error)
+static bool session_kind_from_name(const char *name, SessionKind *ret, GError **error)
 {
     for (SessionKind kind = 0; kind < SESSION_KIND_COUNT; kind++) {
         if (g_strcmp0(name, kinds[kind].name) == 0) {

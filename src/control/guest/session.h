@@ -22,7 +22,6 @@ typedef enum {
 } SessionKind;
 
 const char *session_kind_name(SessionKind kind);
-bool session_kind_from_name(const char *name, SessionKind *ret, GError **error);
 
 /* A copy of its row, which owns what the members point to. */
 typedef struct {

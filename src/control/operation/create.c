@@ -9,7 +9,6 @@
 #include "control/operation/moves.h"
 #include "control/sandbox/snapshot.h"
 #include "control/seal/seal.h"
-#include "control/tenancy/organization.h"
 #include "control/volume/volume.h"
 #include "store/store.h"
 

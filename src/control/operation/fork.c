@@ -3,7 +3,6 @@
 #include "base/crash_point.h"
 #include "base/id.h"
 #include "control/egress/credential.h"
-#include "control/egress/network.h"
 #include "control/egress/own_rules.h"
 #include "control/operation/checkpoint.h"
 #include "control/operation/create.h"

@@ -7,7 +7,6 @@
 #include "control/operation/moves.h"
 #include "control/operation/recovery.h"
 #include "control/sandbox/placement.h"
-#include "control/template/catalog.h"
 #include "store/store.h"
 
 static bool follow(const char *node_id, SandboxStatus status, bool is_known, GError **error)

@@ -8,7 +8,6 @@
 #include "control/operation/job.h"
 #include "control/operation/lifecycle.h"
 #include "rpc/egress_methods.h"
-#include "store/store.h"
 
 static bool check_resources(const Sandbox *sandbox, Shape resources, GError **error)
 {

@@ -1,6 +1,5 @@
 #include "gateway/dialer/dialer.h"
 
-#include "base/cleanup.h"
 #include "gateway/dialer/api_link.h"
 #include "gateway/dialer/approvals.h"
 #include "gateway/dialer/authorities.h"

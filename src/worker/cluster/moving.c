@@ -11,7 +11,6 @@
 #include "rpc/rpc.h"
 #include "worker/egress/sandbox_network.h"
 #include "worker/housekeeping.h"
-#include "worker/methods.h"
 #include "worker/sandbox/create.h"
 #include "worker/sandbox/registry.h"
 #include "worker/sandbox/save.h"

@@ -1,7 +1,6 @@
 #include "worker/sandbox/create.h"
 
 #include "base/crash_point.h"
-#include "base/id.h"
 #include "base/log.h"
 #include "worker/egress/sandbox_network.h"
 #include "worker/housekeeping.h"

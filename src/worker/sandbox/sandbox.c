@@ -1,6 +1,5 @@
 #include "worker/sandbox/sandbox.h"
 
-#include "worker/runtime/runtime.h"
 #include "worker/sandbox/capacity.h"
 #include "worker/state_dir.h"
 

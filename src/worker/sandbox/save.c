@@ -4,11 +4,9 @@
 #include "base/id.h"
 #include "worker/egress/sandbox_network.h"
 #include "worker/housekeeping.h"
-#include "worker/runtime/runtime.h"
 #include "worker/sandbox/capacity.h"
 #include "worker/sandbox/lifecycle.h"
 #include "worker/sandbox/record.h"
-#include "worker/sandbox/registry.h"
 #include "worker/snapshot/capture.h"
 #include "worker/snapshot/provenance.h"
 

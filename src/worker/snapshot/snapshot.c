@@ -4,7 +4,6 @@
 #include "base/crash_point.h"
 #include "base/id.h"
 #include "base/log.h"
-#include "base/tool.h"
 #include "rpc/worker_methods.h"
 #include "worker/snapshot/checksums.h"
 #include "worker/state_dir.h"

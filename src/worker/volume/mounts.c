@@ -1,6 +1,5 @@
 #include "worker/volume/mounts.h"
 
-#include "base/cleanup.h"
 #include "base/log.h"
 #include "wire/share.h"
 #include "worker/runtime/agent_link.h"

@@ -7,7 +7,6 @@
 #include "worker/runtime/agent_link.h"
 #include "worker/sandbox/launch.h"
 #include "worker/sandbox/registry.h"
-#include "worker/template/base.h"
 #include "worker/volume/mounts.h"
 
 /* In a sandbox's folder until its guest has the identity of its claim. */

@@ -2,7 +2,6 @@
 
 #include "base/cleanup.h"
 #include "base/log.h"
-#include "base/thread.h"
 #include "worker/housekeeping.h"
 #include "worker/sandbox/capacity.h"
 #include "worker/settings.h"
