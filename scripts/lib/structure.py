@@ -42,7 +42,7 @@ WRITES = {
     "store/claim": {"claims"},
     "store/relay": {"messages"},
     "store/replica": {"replicas"},
-    "store/store": {"migrations"},
+    "store/store": {"migrations", "replicas"},  # a migration ends their leases
     "control/audit/audit": {"pending_calls"},
     "control/audit/chain": {"audit_chains", "audit_records"},
     "control/builds/build": {"builds"},
