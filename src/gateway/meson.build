@@ -1,5 +1,7 @@
 gateway_deps = [http_dep, network_model_dep, rpc_dep]
-loop_deps = gateway_deps + [dependency('libevent_core'), dependency('libseccomp')]
+loop_deps = gateway_deps + [dependency('libevent_core'), dependency('libseccomp'),
+                            dependency('libnghttp2', version: '>=1.52'),
+                            dependency('libbrotlidec'), dependency('libzstd')]
 
 # All but main.c, so that unit tests and fuzzers link it too.
 gateway_parts_dep = declare_dependency(
@@ -10,9 +12,13 @@ gateway_parts_dep = declare_dependency(
     'http/admit.c',
     'http/consent.c',
   'http/exchange.c',
+    'http/exchange.c',
+    'http/fields.c',
     'http/forward.c',
+    'http/http2.c',
     'http/pool.c',
     'http/session1.c',
+    'http/session2.c',
     'net/audit.c',
     'net/datagram.c',
     'net/flow.c',
@@ -20,7 +26,9 @@ gateway_parts_dep = declare_dependency(
     'net/names.c',
     'net/transport.c',
     'net/uplink.c',
+    'secret/decoder.c',
     'secret/echo.c',
+    'secret/grpc.c',
     'secret/inject.c',
     'secret/lease.c',
   'secret/own.c',

@@ -10,10 +10,12 @@
 
 #include "gateway/dns/dns.h"
 #include "gateway/http/session1.h"
+#include "gateway/http/session2.h"
 #include "gateway/tls/greeting.h"
 #include "gateway/tls/intercept.h"
 
 #include <netinet/in.h>
+#include <string.h>
 
 #define GREETING_TIMEOUT SECONDS(20)
 /* How long a denied client gets to show that it would understand a 403. */
@@ -49,6 +51,7 @@ struct Connection {
     Pipe up, down;
     Forwarder *forwarder;
     Session1 *session1;
+    Session2 *session2;
     DnsStream *dns;
 };
 
@@ -142,19 +145,35 @@ static bool start_relay(Connection *connection)
     return enter(connection, relay_bytes);
 }
 
-static bool serve_http1(Connection *connection)
+static bool advance_session(Connection *connection)
 {
-    return session1_advance(connection->session1);
+    return connection->session2 ? session2_advance(connection->session2)
+                                : session1_advance(connection->session1);
+}
+
+/* By ALPN, or by the start of its preface, which is enough to classify a greeting. */
+static bool speaks_http2(const Connection *connection)
+{
+    static const char preface[] = "PRI * HTTP/";
+    const GByteArray *opening = connection->opening;
+    return connection->with_guest.protocol == ALPN_HTTP2 ||
+           (opening->len >= strlen(preface) &&
+            memcmp(opening->data, preface, strlen(preface)) == 0);
 }
 
 static bool serve_http(Connection *connection)
 {
-    connection->forwarder = forwarder_new(connection->flow, connection->with_guest.is_done);
+    bool is_http2 = speaks_http2(connection);
+    connection->forwarder =
+        forwarder_new(connection->flow, connection->with_guest.is_done, is_http2);
     if (connection->upstream)
         pool_adopt(&connection->forwarder->pool, g_steal_pointer(&connection->upstream),
                    connection->with_upstream.is_done);
-    connection->session1 = session1_new(connection->forwarder);
-    return enter(connection, serve_http1);
+    if (is_http2)
+        connection->session2 = session2_new(connection->forwarder);
+    else
+        connection->session1 = session1_new(connection->forwarder);
+    return enter(connection, advance_session);
 }
 
 static bool await_greeting(Connection *connection)
@@ -192,7 +211,8 @@ static bool accept_tls(Connection *connection)
         flow_record_failure(flow, connection->upstream, "guest_handshake_failed", error->message);
     if (progress != PROGRESS_DONE)
         return progress == PROGRESS_WAITING;
-    return enter(connection, port_is_web(flow->route.port) ? serve_http : connect_early);
+    bool is_http = port_is_web(flow->route.port) || connection->with_guest.protocol != ALPN_NONE;
+    return enter(connection, is_http ? serve_http : connect_early);
 }
 
 static bool route_tls(Connection *connection)
@@ -308,6 +328,7 @@ static void run_connection(void *data)
     if (connection->flow && !connection->flow->is_cut && connection->stage(connection))
         return;
     session1_free(connection->session1);
+    session2_free(connection->session2);
     forwarder_free(connection->forwarder);
     dns_stream_free(connection->dns);
     drop_upstream(connection);

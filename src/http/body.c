@@ -142,8 +142,11 @@ static ssize_t decode_chunks(HttpBody *body, char *buffer, size_t size, GError *
             body->state = body->remaining ? CHUNK_DATA : CHUNK_DATA_CR;
             continue;
         }
+        bool was_in_trailers = body->state >= TRAILER_START;
         body->state =
             ++body->overhead > MAX_OVERHEAD ? BODY_MALFORMED : next_state(body, buffer[in++]);
+        if (body->trailers && body->state >= TRAILER_START && was_in_trailers)
+            g_string_append_c(body->trailers, buffer[in - 1]);
         if (body->state == BODY_MALFORMED) {
             error_set(error, ERROR_PROTOCOL, "the body's chunks are malformed");
             return -1;

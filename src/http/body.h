@@ -1,4 +1,4 @@
-/* Message bodies, as streams of bytes. Trailers are read and dropped. */
+/* Message bodies, as streams of bytes. */
 #pragma once
 
 #include "http/head.h"
@@ -9,6 +9,7 @@ typedef struct {
     int state;
     uint64_t remaining; /* of the body, or of the chunk */
     size_t overhead;    /* framing bytes since the last data */
+    GString *trailers;  /* set it to get their lines; else they are dropped */
 } HttpBody;
 
 HttpBody http_body_of_request(Stream *stream, const HttpHead *request);

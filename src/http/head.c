@@ -180,6 +180,13 @@ const char *http_head_upgrade(const HttpHead *head)
     return protocol && http_header_has_token(head, "Connection", "upgrade") ? protocol : NULL;
 }
 
+bool http_head_is_grpc(const HttpHead *head)
+{
+    const char *type = http_header_get(head, "Content-Type");
+    return type && g_str_has_prefix(type, "application/grpc") &&
+           !g_str_has_prefix(type, "application/grpc-web-text");
+}
+
 const char *http_status_text(int status)
 {
     static const struct {

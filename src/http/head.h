@@ -59,6 +59,8 @@ char *http_host_split(const char *host, int *ret_port);
 bool http_head_keeps_alive(const HttpHead *head);
 /* The protocol that the message asks or agrees to switch to, or NULL. */
 const char *http_head_upgrade(const HttpHead *head);
+/* By its Content-Type, its body is in gRPC's messages. */
+bool http_head_is_grpc(const HttpHead *head);
 const char *http_status_text(int status);
 /* Of a time since the epoch. */
 void http_date_format(int64_t seconds, char ret_text[HTTP_DATE_SIZE]);
@@ -70,6 +72,9 @@ bool http_head_format(const HttpHead *head, GString *out, GError **error);
  * strict recipient refuse, for CONNECT, and for an absolute target that differs from Host. */
 HttpHead *http_request_parse(const char *data, size_t size, GError **error);
 HttpHead *http_response_parse(const char *data, size_t size, GError **error);
+
+/* Gives a head that was put together from fields the same checks, and sets its body_size. */
+bool http_head_finish(HttpHead *head, GError **error);
 
 /* These read one head and leave what follows it in the stream. An oversized head is
  * ERROR_TOO_LARGE, with the detail `part` if its target alone is; an end of the stream,

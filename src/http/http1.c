@@ -6,6 +6,7 @@
 /* A body up to this size is copied behind its head, to leave in one packet. */
 #define COALESCE_SIZE 16384
 #define MAX_INTERIM_RESPONSES 16
+#define TRAILERS_START "HTTP/1.1 200 OK\r\n"
 
 static bool is_hop_by_hop(const char *name)
 {
@@ -81,6 +82,19 @@ bool http1_wants_read(const Http1 *codec)
             (!http_body_is_done(body) && (size == 0 || size < codec->incoming->read_ahead)));
 }
 
+/* Malformed ones are dropped, as all would be on their way to a client of HTTP/1.0. */
+static HttpHead *parse_trailers(GString *lines)
+{
+    g_string_append_c(g_string_prepend(lines, TRAILERS_START), '\n');
+    HttpHead *trailers = http_response_parse(lines->str, lines->len, NULL);
+    if (!trailers)
+        return NULL;
+    http_strip_hop_by_hop(trailers);
+    trailers->status = 0;
+    trailers->body_size = HTTP_SIZE_ABSENT;
+    return trailers;
+}
+
 static bool read_body(Http1 *codec, short *ret_wait, GError **error)
 {
     HttpBody *body = codec->served ? &codec->served->body : &codec->response_body;
@@ -92,6 +106,8 @@ static bool read_body(Http1 *codec, short *ret_wait, GError **error)
     ssize_t count = http_body_try_read(body, buffer->str + used, room, ret_wait, error);
     g_string_truncate(buffer, used + (size_t)MAX(count, 0));
     codec->incoming->has_ended = http_body_is_done(body);
+    if (codec->incoming->has_ended && body->trailers && body->trailers->len > strlen("\r"))
+        codec->incoming->trailers = parse_trailers(body->trailers);
     return count >= 0 || *ret_wait;
 }
 
@@ -119,6 +135,7 @@ static bool read_head(Http1 *codec, short *ret_wait, GError **error)
         return fail(error, ERROR_PROTOCOL, "upstream sent too many interim responses");
     const HttpHead *request = codec->outgoing->head;
     codec->response_body = http_body_of_response(codec->stream, response, request->method);
+    codec->response_body.trailers = codec->keeps_trailers ? text : NULL;
     codec->keeps_alive =
         http_head_keeps_alive(response) && !http_header_has_token(request, "Connection", "close") &&
         (response->body_size != HTTP_SIZE_ABSENT || http_body_is_done(&codec->response_body));
@@ -183,6 +200,15 @@ static bool stage_heads(Http1 *codec, GError **error)
     return true;
 }
 
+static void stage_last_chunk(GString *staged, const HttpHead *trailers)
+{
+    g_string_append(staged, "0\r\n");
+    for (size_t i = 0; trailers && i < trailers->header_count; i++)
+        g_string_append_printf(staged, "%s: %s\r\n", trailers->headers[i].name,
+                               trailers->headers[i].value);
+    g_string_append(staged, "\r\n");
+}
+
 static void stage_body(Http1 *codec)
 {
     HttpMessage *message = codec->outgoing;
@@ -199,7 +225,7 @@ static void stage_body(Http1 *codec)
         return;
     codec->has_staged_end = true;
     if (codec->is_chunked)
-        http_chunk_append(codec->staged, NULL, 0);
+        stage_last_chunk(codec->staged, message->trailers);
     else if (codec->is_tunnel && !codec->served)
         stream_end_writing(codec->stream);
 }

@@ -9,9 +9,10 @@ typedef struct {
     Stream *stream;
     HttpMessage *incoming, *outgoing;
     HttpExchange *served; /* NULL at the client's end */
+    bool keeps_trailers;  /* of the response; set it before that comes */
 
     HttpBody response_body;
-    GString *partial_head;
+    GString *partial_head; /* and then the trailers */
     int heads_read;
     bool has_final_head, keeps_alive, is_tunnel;
 

@@ -4,6 +4,7 @@ void http_message_clear(HttpMessage *message)
 {
     g_queue_clear_full(&message->interim, (GDestroyNotify)http_head_free);
     http_head_free(message->head);
+    http_head_free(message->trailers);
     g_clear_error(&message->failure);
     if (message->body)
         g_string_free(message->body, TRUE);

@@ -7,12 +7,13 @@
 
 /* Starts as zeros. */
 typedef struct {
-    GQueue interim;    /* of HttpHead: the 1xx responses that come before the head */
-    HttpHead *head;    /* NULL until it has come */
-    bool has_ended;    /* all of it has come, though some may still wait here */
-    GError *failure;   /* it will never end; what waits here is still good */
-    size_t read_ahead; /* so much of the body is read without being taken */
-    size_t keep;       /* a body up to this size is kept when taken, for http_message_rewind */
+    GQueue interim;     /* of HttpHead: the 1xx responses that come before the head */
+    HttpHead *head;     /* NULL until it has come */
+    HttpHead *trailers; /* of a response that has ended; may be NULL */
+    bool has_ended;     /* all of it has come, though some may still wait here */
+    GError *failure;    /* it will never end; what waits here is still good */
+    size_t read_ahead;  /* so much of the body is read without being taken */
+    size_t keep;        /* a body up to this size is kept when taken, for http_message_rewind */
 
     GString *body;
     size_t taken;

@@ -207,7 +207,7 @@ static bool shorten_absolute_target(HttpHead *head, GError **error)
 
 static bool check_target(HttpHead *head, GError **error)
 {
-    if (strpbrk(head->target, "#\t\f"))
+    if (!head->target || strpbrk(head->target, "# \t") || !http_is_header_value(head->target))
         return fail(error, ERROR_PROTOCOL, "the target holds a character that is not allowed");
     if (head->target[0] == '/' ||
         (g_str_equal(head->target, "*") && g_str_equal(head->method, "OPTIONS")))
@@ -215,15 +215,27 @@ static bool check_target(HttpHead *head, GError **error)
     return shorten_absolute_target(head, error);
 }
 
+static bool check_method(const char *method, GError **error)
+{
+    if (!g_ascii_isalpha(method[0]) || !http_is_token(method) || strlen(method) > MAX_METHOD_LENGTH)
+        return fail(error, ERROR_PROTOCOL, "the request does not start with a method");
+    return g_ascii_strcasecmp(method, "CONNECT") != 0 ||
+           fail(error, ERROR_PROTOCOL, "CONNECT is not served");
+}
+
 static bool take_method(const char *data, size_t size, char *ret_method, GError **error)
 {
     const char *space = memchr(data, ' ', MIN(size, MAX_METHOD_LENGTH + 1));
     if (space)
         memcpy(ret_method, data, (size_t)(space - data));
-    if (!g_ascii_isalpha(ret_method[0]) || !http_is_token(ret_method))
-        return fail(error, ERROR_PROTOCOL, "the request does not start with a method");
-    return g_ascii_strcasecmp(ret_method, "CONNECT") != 0 ||
-           fail(error, ERROR_PROTOCOL, "CONNECT is not served");
+    return check_method(ret_method, error);
+}
+
+bool http_head_finish(HttpHead *head, GError **error)
+{
+    return check_headers(head, error) && take_framing(head, error) &&
+           (!head->method || (check_method(head->method, error) && check_target(head, error) &&
+                              check_host(head, error)));
 }
 
 HttpHead *http_request_parse(const char *data, size_t size, GError **error)
@@ -233,9 +245,8 @@ HttpHead *http_request_parse(const char *data, size_t size, GError **error)
         return NULL;
     g_autoptr(HttpHead) head = http_request_new(method, "");
     size_t skipped = strlen(method);
-    bool is_good = tokenize(head, data + skipped, size - skipped, error) &&
-                   check_headers(head, error) && take_framing(head, error) &&
-                   check_target(head, error) && check_host(head, error);
+    bool is_good =
+        tokenize(head, data + skipped, size - skipped, error) && http_head_finish(head, error);
     return is_good ? g_steal_pointer(&head) : NULL;
 }
 
@@ -245,7 +256,7 @@ HttpHead *http_response_parse(const char *data, size_t size, GError **error)
     bool is_good =
         check_lines(data, size, error) && tokenize(head, data, size, error) &&
         (head->status >= 100 || fail(error, ERROR_PROTOCOL, "the status is below 100")) &&
-        check_headers(head, error) && take_framing(head, error);
+        http_head_finish(head, error);
     return is_good ? g_steal_pointer(&head) : NULL;
 }
 

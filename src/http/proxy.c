@@ -36,6 +36,9 @@ bool http_proxy_pass(const HttpProxy *proxy, HttpMessage *reply, HttpMessage *re
     size_t size = MIN(http_message_size(reply), FILTER_STEP);
     if (size > 0 && !proxy->filter) {
         http_message_move_body(reply, response);
+    } else if (size > 0 && proxy->transform) {
+        if (!proxy->transform(reply, http_message_buffer(response), proxy->data, error))
+            return false;
     } else if (size > 0) {
         if (!proxy->filter(http_message_bytes(reply), size, http_message_buffer(response),
                            proxy->data, error))
@@ -44,6 +47,9 @@ bool http_proxy_pass(const HttpProxy *proxy, HttpMessage *reply, HttpMessage *re
     }
     if (!reply->has_ended || http_message_size(reply) > 0)
         return true;
+    if (reply->trailers && proxy->on_trailers)
+        proxy->on_trailers(reply->trailers, proxy->data);
+    response->trailers = g_steal_pointer(&reply->trailers);
     response->has_ended =
         !proxy->filter || proxy->filter("", 0, http_message_buffer(response), proxy->data, error);
     return response->has_ended;

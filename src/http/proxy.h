@@ -12,6 +12,11 @@ typedef struct {
     bool (*filter)(const char *bytes, size_t size, GString *out, void *data, GError **error);
     void *data;
     int64_t idle_timeout; /* for http_proxy: with no byte moving either way; 0 for none */
+    /* Optional, beside `filter`, which then gets only its last call. It takes as much of the
+     * reply's body as it likes, for output that may be far larger than its input. */
+    bool (*transform)(HttpMessage *reply, GString *out, void *data, GError **error);
+    /* Optional. May change the response's trailers. */
+    void (*on_trailers)(HttpHead *trailers, void *data);
 } HttpProxy;
 
 /* Whether the upstream's `reply` holds something for which the client's `response` has room. */

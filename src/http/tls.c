@@ -268,12 +268,16 @@ static SSL_CTX *context_new(const SSL_METHOD *method, GError **error)
 
 static int choose_protocol(G_GNUC_UNUSED SSL *ssl, const unsigned char **ret_name,
                            unsigned char *ret_size, const unsigned char *offered, unsigned size,
-                           G_GNUC_UNUSED void *data)
+                           void *ours)
 {
-    static const unsigned char ours[] = "\x08http/1.1";
-    int outcome = SSL_select_next_proto((unsigned char **)ret_name, ret_size, ours, sizeof ours - 1,
-                                        offered, size);
+    int outcome = SSL_select_next_proto((unsigned char **)ret_name, ret_size, ours,
+                                        (unsigned)strlen(ours), offered, size);
     return outcome == OPENSSL_NPN_NEGOTIATED ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_NOACK;
+}
+
+void tls_server_speaks(SSL_CTX *context, const char *protocols)
+{
+    SSL_CTX_set_alpn_select_cb(context, choose_protocol, (void *)protocols);
 }
 
 static bool load_identity(SSL_CTX *context, const char *chain_path, const char *key_path,
@@ -300,7 +304,7 @@ SSL_CTX *tls_server_context_new(const char *chain_path, const char *key_path, GE
     /* Sessions resume by ticket, which costs us no memory. */
     SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
     SSL_CTX_set_num_tickets(context, 1);
-    SSL_CTX_set_alpn_select_cb(context, choose_protocol, NULL);
+    tls_server_speaks(context, "\x08http/1.1");
     return g_steal_pointer(&context);
 }
 

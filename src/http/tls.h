@@ -10,6 +10,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(SSL, SSL_free)
 
 /* Chooses http/1.1 by ALPN. The files are PEM; both are NULL if a callback sets the certificate. */
 SSL_CTX *tls_server_context_new(const char *chain_path, const char *key_path, GError **error);
+/* Replaces that choice. `protocols` is in ALPN's form, the best first, and is borrowed. */
+void tls_server_speaks(SSL_CTX *context, const char *protocols);
 /* Verifies servers against `ca_path`; NULL means the system's authorities. */
 SSL_CTX *tls_client_context_new(const char *ca_path, GError **error);
 

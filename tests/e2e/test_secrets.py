@@ -52,7 +52,7 @@ def ask(world, sandbox, host=HOST):
 
 def refused(world, sandbox, host=HOST):
     head, arrived = ask(world, sandbox, host)
-    return head.startswith("HTTP/1.1 403") and arrived is None
+    return head.split()[1] == "403" and arrived is None
 
 
 def test_values_are_write_only(api):
@@ -332,7 +332,7 @@ def test_a_rate_limit_counts_across_sandboxes(world, api, guest):
         for sandbox in (guest, second, guest):
             assert ask(world, sandbox)[1] == stored["value"]
         head, arrived = ask(world, second)
-    assert head.startswith("HTTP/1.1 429")
+    assert head.split()[1] == "429"
     assert arrived is None
     assert 3000 < int(re.search(r"(?i)retry-after: (\d+)", head)[1]) <= 3600
     assert api.request("GET", f"/v1/credentials/{own['credential_reference_id']}").status == 404

@@ -17,6 +17,7 @@ fuzz_targets = {
              'replaces': ['disk_count_entry']},
   'greeting': {'deps': [gateway_parts_dep]},
   'http': {'deps': [gateway_parts_dep]},
+  'http2': {'deps': [gateway_parts_dep]},
   'policy': {'deps': [model_dep, network_model_dep]},
   'request': {'deps': [network_model_dep]},
   'rpc': {'deps': [dialer_dep], 'sources': files('../../src/api/e2b/envd/connect.c')},

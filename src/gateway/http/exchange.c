@@ -69,6 +69,32 @@ void exchange_respond(Exchange *exchange, HttpHead *head, const void *body, size
         g_string_append_len(http_message_buffer(response), body, (gssize)size);
 }
 
+static const char *grpc_status_for(int status)
+{
+    switch (status) {
+    case 403:
+    case 421:
+        return "7"; /* PERMISSION_DENIED */
+    case 429:
+        return "8"; /* RESOURCE_EXHAUSTED */
+    case 504:
+        return "4"; /* DEADLINE_EXCEEDED */
+    default:
+        return status < 500 ? "13" : "14"; /* INTERNAL, UNAVAILABLE */
+    }
+}
+
+static void respond_to_grpc(Exchange *exchange, HttpHead *head, const char *text)
+{
+    g_autofree char *message = g_uri_escape_string(text, " !\"#$&'()*+,/:;<=>?@[]`{|}", FALSE);
+    http_header_add(head, "Content-Type", "application/grpc");
+    http_header_add(head, "grpc-status", grpc_status_for(head->status));
+    http_header_add(head, "grpc-message", message);
+    head->status = 200;
+    exchange_respond(exchange, head, "", 0);
+    head->body_size = HTTP_SIZE_ABSENT;
+}
+
 void exchange_respond_text(Exchange *exchange, HttpHead *head, const char *format, ...)
 {
     g_autoptr(GString) text = g_string_new("space: ");
@@ -76,6 +102,10 @@ void exchange_respond_text(Exchange *exchange, HttpHead *head, const char *forma
     va_start(arguments, format);
     g_string_append_vprintf(text, format, arguments);
     va_end(arguments);
+    if (exchange->is_http2 && http_head_is_grpc(exchange->request.head)) {
+        respond_to_grpc(exchange, head, text->str);
+        return;
+    }
     g_string_append_c(text, '\n');
     http_header_add(head, "X-Content-Type-Options", "nosniff");
     http_header_add(head, "Content-Type", "text/plain; charset=utf-8");
@@ -85,7 +115,9 @@ void exchange_respond_text(Exchange *exchange, HttpHead *head, const char *forma
 void exchange_refuse(Exchange *exchange, const char *reason, const char *text)
 {
     exchange->must_close = true;
-    HttpHead *head = http_response_new(403);
+    /* A client of HTTP/2 then tries that host on a connection of its own. */
+    bool is_misdirected = exchange->is_http2 && g_str_equal(reason, "host_mismatch");
+    HttpHead *head = http_response_new(is_misdirected ? 421 : 403);
     http_header_add(head, "X-Space-Denied", reason);
     exchange_respond_text(exchange, head, "%s", text);
 }
@@ -131,7 +163,7 @@ void exchange_fail(Exchange *exchange, const GError *error)
     char address[ADDRESS_TEXT_SIZE];
     int status = error_is(error, ERROR_TIMEOUT) ? 504 : 502;
     exchange->must_close = true;
-    if (!response->head)
+    if (!response->head && !(exchange->is_http2 && error_detail(error, "reset")))
         exchange_respond_text(exchange, http_response_new(status), "%s:%d: %s",
                               flow_host(flow, address), flow->route.port, error->message);
     else if (!response->has_ended && !response->failure)

@@ -8,7 +8,7 @@
 
 typedef struct {
     Flow *flow;
-    bool is_tls;
+    bool is_tls, is_http2;
     HttpMessage request, response;
     bool must_close;           /* over HTTP/1.1, the connection ends after it */
     const char *action, *refs; /* for records; NULL until it has been judged */
@@ -27,7 +27,7 @@ Progress exchange_drain(Exchange *exchange, size_t max_size);
 
 /* The gateway's own answers. Each takes `head`, which comes from http_response_new. */
 void exchange_respond(Exchange *exchange, HttpHead *head, const void *body, size_t size);
-/* One line, which starts with "space: ". */
+/* One line, which starts with "space: ". A call of gRPC gets it as its status. */
 void exchange_respond_text(Exchange *exchange, HttpHead *head, const char *format, ...)
     G_GNUC_PRINTF(3, 4);
 /* Answers 403, with `text` as the line. */

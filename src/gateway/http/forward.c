@@ -2,24 +2,37 @@
 
 #include <string.h>
 
-/* Secrets that rotate pile up in a connection's mask, so at some point the connection ends. */
 #define MAX_MASK_PATTERNS 256
 #define MAX_RETRIES 3
+/* A body up to this size can be sent again, if a server of HTTP/2 turns its request away. */
+#define MAX_REPLAYED_SIZE 65536
 #define SILENCE_TIMEOUT HOURS(1)
 
 static Progress connect_upstream(Forward *forward);
 
-Forwarder *forwarder_new(Flow *flow, bool is_tls)
+static void fix_name(Forwarder *forwarder, const char *name)
+{
+    forwarder->has_fixed_name = true;
+    forwarder->server_name = g_strdup(name);
+    if (name)
+        forwarder->server_and_port =
+            g_strdup_printf("%s:%d", name, forwarder->pool.flow->route.port);
+}
+
+Forwarder *forwarder_new(Flow *flow, bool is_tls, bool is_http2)
 {
     Forwarder *forwarder = g_new(Forwarder, 1);
-    *forwarder = (Forwarder){{flow, is_tls}, .mask = mask_new()};
+    *forwarder = (Forwarder){{flow, is_tls, is_http2}, .mask = mask_new()};
     flow->protocol = is_tls ? "https" : "http";
     flow->reads_requests = true;
-    if (!is_tls)
-        return forwarder;
-    forwarder->server_name = g_strdup(flow->route.name);
-    forwarder->server_and_port = g_strdup_printf("%s:%d", flow->route.name, flow->route.port);
+    if (is_tls)
+        fix_name(forwarder, flow->route.name);
     return forwarder;
+}
+
+bool forwarder_is_spent(const Forwarder *forwarder)
+{
+    return mask_count(forwarder->mask) > MAX_MASK_PATTERNS;
 }
 
 void forwarder_free(Forwarder *forwarder)
@@ -86,7 +99,8 @@ static Progress relay(Forward *forward)
     }
     if (!reply->failure || http_message_size(reply) > 0)
         return PROGRESS_WAITING;
-    if (!attempt->can_retry || forward->retry_count++ == MAX_RETRIES) {
+    if (!attempt_can_retry(attempt) || forward->retry_count++ == MAX_RETRIES ||
+        !http_message_rewind(&forward->exchange.request)) {
         fail_request(forward, reply->failure);
         return PROGRESS_FAILED;
     }
@@ -125,7 +139,7 @@ static Progress inject(Forward *forward)
         return progress;
     if (mask_count(mask) > 0)
         echo_guard(&forward->guard, mask, exchange->request.head, &forward->hooks);
-    exchange->must_close |= mask_count(mask) > MAX_MASK_PATTERNS;
+    exchange->must_close |= forwarder_is_spent(forward->forwarder);
     return start_relay(forward);
 }
 
@@ -198,7 +212,7 @@ static void write_host(const Flow *flow, HttpHead *request, bool has_port)
 
 static Progress check_host(Forward *forward)
 {
-    const Forwarder *forwarder = forward->forwarder;
+    Forwarder *forwarder = forward->forwarder;
     Flow *flow = forward->exchange.flow;
     HttpHead *request = forward->exchange.request.head;
     g_autoptr(GError) error = NULL;
@@ -207,23 +221,33 @@ static Progress check_host(Forward *forward)
     bool is_own = has_own_host(forwarder, request);
     if (!is_own && !read_host(request, &name, &port, &error))
         return refuse(forward, "bad_name", error->message);
-    if (!flow_decide(flow, forwarder->server_name ? forwarder->server_name : name))
-        return enter(forward, admit);
-    if (!is_own && forwarder->server_name && g_strcmp0(name, forwarder->server_name) != 0) {
+    if (forward->exchange.is_http2 && !forwarder->has_fixed_name)
+        fix_name(forwarder, name);
+    /* That refuses it. Should it wait first, the stage is still this one when the rules change. */
+    if (!flow_decide(flow, forwarder->has_fixed_name ? forwarder->server_name : name))
+        return admit_request(&forward->admission, &forward->exchange);
+    if (!is_own && forwarder->has_fixed_name && g_strcmp0(name, forwarder->server_name) != 0) {
         g_autofree char *detail = g_strdup_printf(
-            "the request is for %s, which is not the TLS server name", name ? name : "no name");
+            "the request is for %s, which is not the %s", name ? name : "no name",
+            forward->exchange.is_tls ? "TLS server name" : "connection's first host");
         return refuse(forward, "host_mismatch", detail);
     }
     if (!is_own)
         write_host(flow, request, port != 0);
+    bool wants_trailers = http_header_has_token(request, "TE", "trailers");
     http_strip_hop_by_hop(request);
+    if (wants_trailers)
+        http_header_add(request, "TE", "trailers");
     return enter(forward, admit);
 }
 
 Forward *forward_new(Forwarder *forwarder, HttpHead *request)
 {
     Forward *forward = g_new(Forward, 1);
-    *forward = (Forward){{forwarder->pool.flow, forwarder->pool.is_tls, {.head = request}},
+    *forward = (Forward){{forwarder->pool.flow,
+                          forwarder->pool.is_tls,
+                          forwarder->pool.is_guest_http2,
+                          {.head = request, .keep = MAX_REPLAYED_SIZE}},
                          forwarder,
                          check_host,
                          .attempt = {&forward->exchange.request}};

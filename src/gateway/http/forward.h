@@ -25,14 +25,17 @@
 /* What the requests of one connection share. */
 typedef struct {
     Pool pool;
-    char *server_name;     /* which every Host must be; NULL if each request may choose */
+    bool has_fixed_name;   /* by the TLS handshake, or by the first request of HTTP/2 */
+    char *server_name;     /* which every Host must then be; NULL for an address */
     char *server_and_port; /* the same, with the flow's port */
     Mask *mask;            /* every secret that the connection has carried */
 } Forwarder;
 
 /* `is_tls` says that the guest's TLS ends here, so every Host must be the flow's name. */
-Forwarder *forwarder_new(Flow *flow, bool is_tls);
+Forwarder *forwarder_new(Flow *flow, bool is_tls, bool is_http2);
 void forwarder_free(Forwarder *forwarder);
+/* Secrets that rotate pile up in the mask, so at some point the connection must end. */
+bool forwarder_is_spent(const Forwarder *forwarder);
 
 typedef struct Forward Forward;
 

@@ -1,7 +1,7 @@
 /* Keeps the secrets that a connection has carried out of the responses on it. */
 #pragma once
 
-#include "gateway/secret/mask.h"
+#include "gateway/secret/grpc.h"
 #include "gateway/secret/range.h"
 #include "http/proxy.h"
 
@@ -10,7 +10,8 @@ typedef struct {
     const Mask *mask;
     MaskStream *stream;
     RangeCut range;
-    bool is_tunnel;
+    bool is_tunnel, asks_grpc;
+    GrpcMask *grpc; /* NULL unless the response is gRPC's too */
 } EchoGuard;
 
 /* Makes `request` ask for a response that can be searched, and has `proxy` mask that response or

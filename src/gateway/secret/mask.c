@@ -111,6 +111,8 @@ static void add_spellings(Mask *mask, const char *text)
     add_pattern(mask, escape(text, "\"\\"));
     add_pattern(mask, escape(text, "\"\\/"));
     add_pattern(mask, g_uri_escape_string(text, NULL, FALSE));
+    /* As in a grpc-message. */
+    add_pattern(mask, g_uri_escape_string(text, " !\"#$&'()*+,/:;<=>?@[\\]^`{|}", FALSE));
 }
 
 void mask_add(Mask *mask, const char *secret)

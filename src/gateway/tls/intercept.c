@@ -3,8 +3,21 @@
 #include "gateway/tls/certificates.h"
 
 #include <poll.h>
+#include <string.h>
 
 #define HANDSHAKE_TIMEOUT SECONDS(20)
+
+static const char protocols[] = "\x02h2\x08http/1.1";
+
+static AlpnProtocol agreed_protocol(const Handshake *handshake)
+{
+    const unsigned char *name = NULL;
+    unsigned size = 0;
+    SSL_get0_alpn_selected(handshake->ssl, &name, &size);
+    if (size == 0)
+        return ALPN_NONE;
+    return size == 2 && memcmp(name, "h2", size) == 0 ? ALPN_HTTP2 : ALPN_HTTP1;
+}
 
 void handshake_clear(Handshake *handshake)
 {
@@ -39,6 +52,7 @@ static Progress step(Handshake *handshake, Transport *transport, GError **error)
     if (wait != POLLIN)
         transport_note_use(transport, wait);
     handshake->is_done = SSL_is_init_finished(handshake->ssl) && !wait;
+    handshake->protocol = agreed_protocol(handshake);
     return handshake->is_done ? PROGRESS_DONE : PROGRESS_WAITING;
 }
 
@@ -48,6 +62,7 @@ Progress intercept_accept(Flow *flow, Handshake *handshake, GError **error)
     static SSL_CTX *context;
     if (!context && !(context = tls_server_context_new(NULL, NULL, error)))
         return PROGRESS_FAILED;
+    tls_server_speaks(context, protocols);
     if (!handshake->ssl && !(handshake->ssl = tls_server_new(context, error)))
         return PROGRESS_FAILED;
     if (!handshake->deadline) {
@@ -70,6 +85,8 @@ static Progress verify_upstream(Upstream *upstream, Handshake *handshake, GError
         handshake->ssl = tls_client_new(context, upstream->flow->route.name, error);
         if (!handshake->ssl)
             return PROGRESS_FAILED;
+        if (handshake->offers_http2)
+            SSL_set_alpn_protos(handshake->ssl, (const uint8_t *)protocols, sizeof protocols - 1);
         begin(handshake, upstream->transport);
     }
     return step(handshake, upstream->transport, error);

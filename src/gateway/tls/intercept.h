@@ -4,9 +4,17 @@
 #include "gateway/net/flow.h"
 #include "gateway/tls/trust.h"
 
+typedef enum {
+    ALPN_NONE,
+    ALPN_HTTP1,
+    ALPN_HTTP2,
+} AlpnProtocol;
+
 /* Starts as zeros, and must not move. */
 typedef struct {
+    bool offers_http2; /* to an upstream; the guest is always offered it */
     bool is_done;
+    AlpnProtocol protocol;
 
     SSL *ssl;
     Deadline deadline; /* 0 until it has begun */

@@ -24,17 +24,18 @@ numbers = itertools.count(1)
 
 
 @functools.cache
-def context(ca):
+def context(ca, alpn):
     if ca == "any":
         return ssl._create_unverified_context()
     made = ssl.create_default_context(cadata=ca or sys.argv[1])
+    made.set_alpn_protocols(alpn)
     made.verify_flags |= ssl.VERIFY_X509_STRICT
     return made
 
 
-def connect(host, port, tls=False, sni="", ca=None):
+def connect(host, port, tls=False, sni="", ca=None, alpn=()):
     """`sni` is the host unless given; None sends none. `ca` is PEM, "any", or the egress root."""
-    settings = tls and context(ca)  # first: it is slow, and a denied client has little time
+    settings = tls and context(ca, alpn)  # first: it is slow, and a denied client has little time
     peer = socket.create_connection((host, port), TIMEOUT)
     if tls:
         peer = settings.wrap_socket(peer, server_hostname=host if sni == "" else sni)
@@ -81,6 +82,20 @@ def talk(host, port, data, until=None, **options):
         return ask(number, data, until)
     finally:
         connections.pop(number).close()
+
+
+def talk_http2(host, port, data, **options):
+    """The frames that come, up to one that ends a stream or the connection."""
+    frames = b""
+    number = connect(host, port, alpn=("h2",), **options)
+    with connections.pop(number) as peer, peer.makefile("rb") as source:
+        with contextlib.suppress(*ENDINGS):
+            peer.sendall(data)
+            while head := source.read(9):
+                frames += head + source.read(int.from_bytes(head[:3], "big"))
+                if head[3] in (3, 7) or (head[3] in (0, 1) and head[4] & 1):
+                    break
+        return frames
 
 
 def issuer(host):

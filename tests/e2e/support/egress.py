@@ -2,10 +2,13 @@
 
 import ast
 import ipaddress
+from pathlib import Path
 from typing import Any
 
+from support import host
 from support.api import Sandbox
 from support.host import ROOT
+from support.http2 import Codec, request_fields
 from support.secrets import set_policy
 
 SERVFAIL = (2, [])
@@ -29,10 +32,10 @@ def policy(*allow: str, default: str = "deny", deny: Any = (), **more: Any) -> d
     return {"egress": {"default_action": default} | lists} | more
 
 
-def request(host: str, target: str = "/", *headers: str, method: str = "GET") -> bytes:
+def request(name: str, target: str = "/", *headers: str, method: str = "GET") -> bytes:
     """A head that asks for the connection's end, unless `headers` has its own Connection."""
     ending = [] if any(h.startswith("Connection") for h in headers) else ["Connection: close"]
-    lines = [f"{method} {target} HTTP/1.1", f"Host: {host}", *headers, *ending]
+    lines = [f"{method} {target} HTTP/1.1", f"Host: {name}", *headers, *ending]
     return "\r\n".join([*lines, "", ""]).encode()
 
 
@@ -43,6 +46,21 @@ def status(response: bytes | str) -> int | bytes | str:
 
 def is_synthetic(address: str) -> bool:
     return ipaddress.ip_address(address) in ipaddress.ip_network("198.18.0.0/15")
+
+
+def admit_host_clients(gateway: host.Process) -> Path:
+    """Returns the gateway's network namespace, where a client of the host can now reach it as the
+    guest does through its tap, by dialling the mock hosts' address."""
+    network = gateway.proc / "ns/net"
+    # Replies pass the same chain, on their way to a higher port.
+    for rule in ("accept", "tcp dport < 10000 tproxy ip to 127.0.0.1:15001 accept"):
+        host.run(
+            "nsenter",
+            f"--net={network}",
+            "nft",
+            f"insert rule inet space arriving iifname lo {rule}",
+        )
+    return network
 
 
 class Probe:
@@ -82,6 +100,22 @@ class Probe:
     def https(self, name: str, target: str = "/", *headers: str, at: str = "", **more: Any) -> Any:
         data = request(name, target, *headers, method=more.pop("method", "GET"))
         return self.talk(at or name, more.pop("port", 443), data, tls=True, **{"sni": name} | more)
+
+    def http2(self, name: str, target: str = "/", *headers: str, at: str = "", **more: Any) -> Any:
+        """As https, with `body` (below 64 KiB) and `tls=False` too. A reset stream gives b""."""
+        tls, body = more.pop("tls", True), more.pop("body", b"")
+        pairs = [(key.lower(), value.strip()) for key, value in (h.split(":", 1) for h in headers)]
+        line = {"method": more.pop("method", "GET"), "scheme": "https" if tls else "http"}
+        codec = Codec()
+        codec.h2.send_headers(1, request_fields(name, target, *pairs, **line), end_stream=not body)
+        for start in range(0, len(body), 16384):
+            codec.h2.send_data(1, body[start : start + 16384], start + 16384 >= len(body))
+        port, data = more.pop("port", 443 if tls else 80), codec.h2.data_to_send()
+        frames = self.talk_http2(at or name, port, data, tls=tls, **{"sni": name} | more)
+        if isinstance(frames, str):
+            return frames
+        codec.take(frames)
+        return codec.streams[1].as_text()
 
     def records(self, **wanted: Any) -> list[dict[str, Any]]:
         """The sandbox's audit records that have these values."""
