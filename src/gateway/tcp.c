@@ -24,6 +24,8 @@
 #define HOLD_TIMEOUT MILLISECONDS(250)
 #define IDLE_TIMEOUT HOURS(12)
 #define PIPE_SIZE 65536
+#define SSH_GREETING "SSH-"
+#define SSH_MAX_LINE_SIZE 255
 
 /* One direction of a relay of bytes. It reads only when it has sent all that it holds. */
 typedef struct {
@@ -128,6 +130,41 @@ static bool relay_bytes(Connection *connection)
     return !connection->up.is_done || !connection->down.is_done;
 }
 
+/* Of the guest's identification line, or 0 if it has sent none. */
+static size_t ssh_line_size(const Connection *connection)
+{
+    const GByteArray *opening = connection->opening;
+    if (opening->len < strlen(SSH_GREETING) ||
+        memcmp(opening->data, SSH_GREETING, strlen(SSH_GREETING)) != 0)
+        return 0;
+    const uint8_t *end = memchr(opening->data, '\n', MIN(opening->len, SSH_MAX_LINE_SIZE));
+    return end ? (size_t)(end - opening->data) + 1 : 0;
+}
+
+/* A web server on 443 may serve other names too, so it gets no more than that line. */
+static bool check_ssh_server(Connection *connection)
+{
+    Transport *guest = connection->flow->guest, *server = connection->upstream->transport;
+    Pipe *up = &connection->up, *down = &connection->down;
+    if (up->end == 0) {
+        up->end = ssh_line_size(connection);
+        stream_read_exact(guest->stream, up->buffer, up->end, 0, NULL);
+    }
+    if (up->start < up->end && !move_bytes(up, guest, server))
+        return reset(connection);
+    size_t count = 0;
+    Progress progress =
+        transport_read(server, down->buffer + down->end, PIPE_SIZE - down->end, &count);
+    down->end += count;
+    if (down->end < strlen(SSH_GREETING) && (count > 0 || progress == PROGRESS_WAITING) &&
+        !task_is_past(&connection->task, guest->last_used + GREETING_TIMEOUT))
+        return true;
+    if (down->end >= strlen(SSH_GREETING) &&
+        memcmp(down->buffer, SSH_GREETING, strlen(SSH_GREETING)) == 0)
+        return enter(connection, relay_bytes);
+    return refuse(connection, "no_host_name", "the server does not speak SSH on this port");
+}
+
 static bool start_relay(Connection *connection)
 {
     Flow *flow = connection->flow;
@@ -142,7 +179,7 @@ static bool start_relay(Connection *connection)
         return progress == PROGRESS_WAITING || reset(connection);
     connection->up.buffer = g_malloc(PIPE_SIZE);
     connection->down.buffer = g_malloc(PIPE_SIZE);
-    return enter(connection, relay_bytes);
+    return enter(connection, flow->route.is_ssh ? check_ssh_server : relay_bytes);
 }
 
 static bool advance_session(Connection *connection)
@@ -253,6 +290,11 @@ static bool route_plain(Connection *connection)
     /* Else a greeting could dodge the rules on names by being slow. */
     if (kind == GREETING_INCOMPLETE && port_is_web(flow->route.port) && flow->verdict.is_allowed)
         return refuse(connection, "no_host_name", "the client sent no whole greeting in time");
+    if (kind == GREETING_OTHER && !flow->verdict.is_allowed && flow->route.port == 443 &&
+        ssh_line_size(connection) > 0 && !flow_decide_as_ssh(flow)) {
+        flow_record_denial(flow, "SSH passes on 443 only to a name whose entry lists that port");
+        return reset(connection);
+    }
     if (kind == GREETING_OTHER || kind == GREETING_INCOMPLETE)
         return enter(connection, start_relay);
     if (kind == GREETING_TLS || kind == GREETING_BAD_TLS)

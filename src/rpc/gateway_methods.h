@@ -51,9 +51,9 @@ enum {
 /* ---- A gateway asks the dialer, which checks each call against its own copy of the policy. A
  * denial is ERROR_FORBIDDEN with the details `rule`, `reason` and perhaps `address`. */
 
-/* {[name], [address], port, is_udp, is_unnamed, is_by_name}, a EgressRoute and how the gateway
- * decided it -> {[address]} and a connected socket. There is no address if a proxy resolved the
- * name. */
+/* {[name], [address], port, is_udp, is_unnamed, [is_ssh], is_by_name}, a EgressRoute and how the
+ * gateway decided it -> {[address]} and a connected socket. There is no address if a proxy resolved
+ * the name. */
 #define DIALER_DIAL "dial"
 /* {name} -> {addresses}, its IPv4 ones. ERROR_NOT_FOUND if there is no such name. */
 #define DIALER_RESOLVE "resolve"

@@ -3,11 +3,24 @@
 Every name resolves to one mock address, so GOOD and BAD are two sites of one server.
 """
 
+import socket
+import subprocess
+from pathlib import Path
+
 import pytest
 
-from support import wait_until
-from support.egress import EMPTY, NXDOMAIN, Probe, is_synthetic, policy, request, status
-from support.world import TYPE_AAAA, TYPE_TXT, World, inside
+from support import host, wait_until
+from support.egress import (
+    EMPTY,
+    NXDOMAIN,
+    Probe,
+    admit_host_clients,
+    is_synthetic,
+    policy,
+    request,
+    status,
+)
+from support.world import TYPE_AAAA, TYPE_TXT, World, echo, inside
 
 GOOD, BAD = "good.example.com", "forbidden.example.org"
 REAL = World.ADDRESS
@@ -103,6 +116,57 @@ def test_the_web_ports_need_a_name(probe, world):
     assert probe.https(GOOD, sni=None, ca="any") == "ConnectionResetError"
     assert probe.talk(GOOD, 443, b"SSH-2.0-client\r\n") == b""
     assert world.arrivals == []
+
+
+@pytest.fixture
+def serve_ssh_on_443(world, monkeypatch):
+    """Has a function take the connections that start as SSH, as hosts that share the port do."""
+    wrap = world.tls.wrap_socket
+
+    def install(handle):
+        def choose(connection, **options):
+            if connection.recv(4, socket.MSG_PEEK) != b"SSH-":
+                return wrap(connection, **options)
+            handle(connection)
+            raise ConnectionAbortedError
+
+        monkeypatch.setattr(world.tls, "wrap_socket", choose)
+
+    return install
+
+
+def test_ssh_passes_on_443_where_the_rule_lists_that_port(probe, world, serve_ssh_on_443):
+    line, heard = b"SSH-2.0-guest\r\n", []
+
+    def answer_as_http(peer):
+        heard.append(peer.recv(100))
+        peer.sendall(b"HTTP/1.1 400 Bad Request\r\n\r\n")
+
+    serve_ssh_on_443(echo)
+    probe.set_policy(GOOD)
+    assert probe.talk(GOOD, 443, line) == b""
+    probe.set_policy(f"{GOOD}:443")
+    assert probe.talk(GOOD, 443, b"other\n") == b""
+    assert world.arrivals == []
+    assert probe.talk(GOOD, 443, line + b"more", b"more") == line + b"more"
+    serve_ssh_on_443(answer_as_http)
+    assert probe.talk(GOOD, 443, line + request("hidden.example.com")) == b""
+    assert heard == [line]
+
+
+@pytest.mark.long
+def test_openssh_works_on_443(probe, world_daemon, serve_ssh_on_443, tmp_path):
+    key = tmp_path / "key"
+    host.run("ssh-keygen", "-qN", "", "-t", "ed25519", "-f", key)
+    Path("/run/sshd").mkdir(exist_ok=True)
+    settings = [f"AuthorizedKeysFile={key}.pub", "StrictModes=no", "ForceCommand=echo hello"]
+    sshd = ["/usr/sbin/sshd", "-if/dev/null", "-h", key, *(f"-o{each}" for each in settings)]
+    serve_ssh_on_443(lambda peer: subprocess.run(sshd, stdin=peer, stdout=peer))
+    probe.set_policy(f"{GOOD}:443")
+    network = admit_host_clients(world_daemon.gateway(probe.sandbox.id))
+    options = ["-F/dev/null", "-oStrictHostKeyChecking=no", "-oUserKnownHostsFile=/dev/null"]
+    ssh = ["ssh", *options, "-Tp443", "-i", key, probe.address_of(GOOD)]
+    assert host.run("nsenter", f"--net={network}", *ssh) == "hello\n"
 
 
 @pytest.mark.slow

@@ -4,6 +4,7 @@ import base64
 import gzip
 import hashlib
 import threading
+import zlib
 
 import pytest
 
@@ -305,13 +306,63 @@ def test_a_secret_is_masked_in_a_websocket(probe, world, inject):
     assert "Sec-WebSocket-Extensions" not in world.web.requests[0].headers
 
 
-def test_a_reply_that_cannot_be_searched_is_refused(probe, world, inject):
-    packed = (200, gzip.compress(SECRET.encode()), {"Content-Encoding": "gzip"})
-    world.web.routes["/packed"] = lambda upstream: upstream.reply(*packed)
+def test_a_reply_is_searched_as_its_client_will_read_it(probe, world, inject):
+    text = b"<%s>" % SECRET.encode()
+    # Brotli's and Zstandard's frames for data that is stored as it is.
+    brotli = ((len(text) - 1) << 7 | 0x80000B).to_bytes(3, "little") + text + b"\3"
+    zstd = b"\x28\xb5\x2f\xfd\x20%c%c\0\0" % (len(text), len(text) << 3 | 1) + text
+    readable = {
+        "none": text,
+        "UTF-8": text,
+        "GZip": gzip.compress(text[:5]) + gzip.compress(text[5:]),
+        "identity, x-gzip": gzip.compress(text),
+        "deflate": zlib.compress(text),
+        "Deflate": zlib.compress(text)[2:-4],
+        "br": brotli,
+        "zstd": zstd,
+    }
+    unreadable = {"compress": text, "gzip, gzip": gzip.compress(gzip.compress(text))}
+    bodies = readable | unreadable
+
+    def pack(upstream):
+        label = upstream.headers["X-Coding"]
+        upstream.reply(200, bodies[label], {"Content-Encoding": label})
+
+    world.web.routes["/packed"] = pack
     inject(credential_rule())
-    assert status(probe.https(HOST, "/packed", "Accept-Encoding: gzip")) == 502
+    heads = [request(HOST, "/packed", f"X-Coding: {c}", "Accept-Encoding: br") for c in bodies]
+    calls = [(HOST, 443, head.replace(b"HTTP/1.1", b"HTTP/1.0")) for head in heads]
+    answers = dict(zip(bodies, probe.many("talk", calls, tls=True), strict=True))
+    for label in readable:
+        head, _, body = answers[label].partition(b"\r\n\r\n")
+        assert (label, status(head), body) == (label, 200, b"<%s>" % STARS)
+        assert (b"Content-Encoding" in head) == (bodies[label] == text)
+    assert [status(answers[label]) for label in unreadable] == [502, 502]
     assert world.web.requests[0].headers["Accept-Encoding"] == "identity"
-    assert status(probe.https(OTHER, "/packed", "Accept-Encoding: gzip")) == 200
+    assert probe.https(OTHER, "/packed", "X-Coding: br").endswith(brotli)
+
+
+def test_a_compressed_reply_streams_and_is_whole_or_cut(probe, world, inject):
+    packed = gzip.compress(bytes(3 << 20) + SECRET.encode())
+    gzipped = {"Content-Encoding": "gzip"}
+    world.web.routes["/whole"] = lambda upstream: upstream.reply(200, packed, gzipped)
+    world.web.routes["/short"] = lambda upstream: upstream.reply(200, packed[:100], gzipped)
+    inject(credential_rule())
+    url = f"https://{HOST}"
+    script = f"curl -s {url}/whole | md5sum; curl -so /dev/null {url}/short || echo cut"
+    digest = hashlib.md5(bytes(3 << 20) + STARS).hexdigest()
+    assert probe.sandbox.sh(script).split() == [digest, "-", "cut"]
+
+
+def test_ordinary_escapes_keep_a_secret_and_dot_segments_do_not(probe, world, inject):
+    scoped = credential_rule(path_prefix="/@scope") | {"rule_id": "npm"}
+    inject(credential_rule(path_prefix="/v4/projects"), scoped)
+    good = ["/v4/projects/a%2Fb", "/@scope%2fname", "/v4/projects/a%20b/100%25", "/%40scope/x"]
+    tails = ["%2e%2e", ".%2E", "%252e%252e", "a%2f..%2f..", "..%5c", "..%3b", "%2e", "%c0%ae%c0%ae"]
+    bad = [*(f"/v4/projects/{tail}/x" for tail in tails), "/v4%2fprojects/x", "/@scope%2dx"]
+    probe.many("talk", [(HOST, 443, request(HOST, path)) for path in good + bad], tls=True)
+    seen = {r.target: r.headers["Authorization"] for r in world.web.requests}
+    assert seen == dict.fromkeys(good, SECRET) | dict.fromkeys(bad)
 
 
 def test_a_large_body_passes_the_mask_unharmed(probe, world, inject):

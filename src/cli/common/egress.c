@@ -6,7 +6,8 @@
 #include "model/network/profile.h"
 
 #define HTTPS_PORT 443
-#define SECRET_FORM "NAME@HOST[:PORT][/PATH][,header=NAME][,bearer][,basic[=USER]]"
+#define SECRET_FORM                                                                                \
+    "NAME@HOST[:PORT][/PATH][,header=NAME|,query=KEY|,form=KEY][,bearer][,basic[=USER]]"
 
 static struct {
     char **allowed, **read, **pushed, **denied, **disallowed, **secrets;
@@ -219,14 +220,25 @@ static bool edit_lists(Draft *draft, GError **error)
     return true;
 }
 
+static const char *place_member_of(const char *word)
+{
+    if (g_str_has_prefix(word, "header="))
+        return "header_name";
+    if (g_str_has_prefix(word, "query="))
+        return "query_parameter";
+    return g_str_has_prefix(word, "form=") ? "form_field" : NULL;
+}
+
 static json_t *binding_from_words(const char *name, char **words, GError **error)
 {
     auto_json json_t *binding = json_pack("{s:s}", "credential_name", name);
-    const char *header = NULL;
+    bool has_place = false;
     const char *format = NULL;
     for (; *words; words++) {
-        if (g_str_has_prefix(*words, "header=")) {
-            header = strchr(*words, '=') + 1;
+        const char *place = place_member_of(*words);
+        if (place && !has_place) {
+            has_place = true;
+            json_object_set_new(binding, place, json_text(strchr(*words, '=') + 1));
         } else if (g_str_has_prefix(*words, "basic=")) {
             format = "basic";
             json_object_set_new(binding, "username", json_text(strchr(*words, '=') + 1));
@@ -237,8 +249,9 @@ static json_t *binding_from_words(const char *name, char **words, GError **error
             return NULL;
         }
     }
-    json_object_set_new(binding, "header_name", json_text(header ? header : "authorization"));
-    if (format || !header)
+    if (!has_place)
+        json_object_set_new(binding, "header_name", json_string("authorization"));
+    if (format || !has_place)
         json_object_set_new(binding, "value_format", json_string(format ? format : "bearer"));
     if (!strpbrk(name, ".-") && !g_ascii_isdigit(name[0]))
         json_object_set_new(binding, "placeholder_env", json_string(name));

@@ -42,6 +42,7 @@ static bool read_route(const json_t *params, EgressRoute *route, Address *addres
     route->port = (int)port;
     route->is_udp = json_get_bool(params, "is_udp");
     route->is_unnamed = json_get_bool(params, "is_unnamed");
+    route->is_ssh = json_get_bool(params, "is_ssh");
     return !address_text || address_parse(address_text, address) ||
            fail(error, ERROR_INVALID, "`address` is not an address");
 }

@@ -1,5 +1,7 @@
 #include "gateway/http/forward.h"
 
+#include "gateway/secret/form.h"
+
 #include <string.h>
 
 #define MAX_MASK_PATTERNS 256
@@ -93,7 +95,10 @@ static Progress relay(Forward *forward)
     g_autoptr(GError) error = NULL;
     if (http_proxy_can_pass(reply, response)) {
         task_wake(forward->exchange.flow->task);
-        if (!http_proxy_pass(&forward->hooks, reply, response, &error))
+        size_t size_before = http_message_size(response);
+        if (http_proxy_pass(&forward->hooks, reply, response, &error))
+            token_watch_see(&forward->injection.tokens, response, size_before);
+        else
             fail_request(forward, error);
         return response->has_ended || error ? enter(forward, NULL) : PROGRESS_WAITING;
     }
@@ -118,6 +123,8 @@ static void report_missing_secret(Exchange *exchange, const GError *error)
 {
     bool is_refused = error_is(error, ERROR_NOT_FOUND) || error_is(error, ERROR_FORBIDDEN);
     HttpHead *head = http_response_new(is_refused ? 403 : 503);
+    if (error_is(error, ERROR_TOO_LARGE))
+        head->status = 413;
     if (error_is(error, ERROR_RATE_LIMITED)) {
         const char *seconds = error_detail(error, "retry_after");
         http_header_add(head, "Retry-After", seconds ? seconds : "1");
@@ -157,6 +164,12 @@ static Progress connect_upstream(Forward *forward)
     return forward->retry_count > 0 ? start_relay(forward) : enter(forward, inject);
 }
 
+static Progress read_form(Forward *forward)
+{
+    Progress progress = exchange_peek(&forward->exchange, FORM_MAX_SIZE + 1);
+    return progress == PROGRESS_DONE ? enter(forward, connect_upstream) : progress;
+}
+
 /* A server that expects no body may take one for the next request, whose Host nobody has seen. */
 static bool has_unusual_body(const HttpHead *request)
 {
@@ -176,7 +189,8 @@ static Progress admit(Forward *forward)
         http_header_set(exchange->request.head, "Connection", "close");
     forward->injection = (Injection){admission->rules.policy, admission->verdict.credential_rules,
                                      &exchange->request, forward->forwarder->mask};
-    return enter(forward, connect_upstream);
+    bool reads_form = injection_reads_form(&forward->injection, exchange->flow->route.name);
+    return enter(forward, reads_form ? read_form : connect_upstream);
 }
 
 /* True if Host is the server name, spelled as write_host would. Nearly every one is. */

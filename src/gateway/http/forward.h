@@ -2,6 +2,7 @@
  *
  *   check_host   the request names the host that its connection was decided for
  *   admit        the policy allows it
+ *   read_form    a form that gets a secret, or that asks for a token, has all come
  *   connect      it has a connection to a server that has proved its name
  *   inject       it has its secrets, and their use is recorded
  *   relay        both bodies stream; the reply is masked if the connection has carried a secret

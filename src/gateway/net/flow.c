@@ -214,6 +214,12 @@ bool flow_decide(Flow *flow, const char *name)
     return flow->verdict.is_allowed;
 }
 
+bool flow_decide_as_ssh(Flow *flow)
+{
+    flow->route.is_ssh = true;
+    return flow_decide(flow, NULL);
+}
+
 bool flow_refresh(Flow *flow)
 {
     if (has_current_rules(flow))
@@ -311,11 +317,12 @@ static Call *start_dial(const Flow *flow)
 {
     const EgressRoute *route = &flow->route;
     char text[ADDRESS_TEXT_SIZE];
-    return uplink_call(flow->task, DIALER_DIAL,
-                       json_pack("{s:s*, s:s*, s:i, s:b, s:b, s:b}", "name", route->name, "address",
-                                 route->address ? address_format(route->address, text) : NULL,
-                                 "port", route->port, "is_udp", route->is_udp, "is_unnamed",
-                                 route->is_unnamed, "is_by_name", flow->verdict.is_by_name));
+    return uplink_call(
+        flow->task, DIALER_DIAL,
+        json_pack("{s:s*, s:s*, s:i, s:b, s:b, s:b, s:b}", "name", route->name, "address",
+                  route->address ? address_format(route->address, text) : NULL, "port", route->port,
+                  "is_udp", route->is_udp, "is_unnamed", route->is_unnamed, "is_ssh", route->is_ssh,
+                  "is_by_name", flow->verdict.is_by_name));
 }
 
 static Progress dial(Upstream *upstream, GError **error)

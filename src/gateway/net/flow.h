@@ -67,6 +67,8 @@ bool flow_read_name(const char *text, size_t size, char **ret_name, GError **err
 /* Sets route, verdict and rules for the name that the guest gave, which may be NULL. Returns
  * verdict.is_allowed. */
 bool flow_decide(Flow *flow, const char *name);
+/* The same for a flow that has given no name, but SSH's greeting. */
+bool flow_decide_as_ssh(Flow *flow);
 /* Decides it again, for the same name, if the rules have changed. Returns true if they have. */
 bool flow_refresh(Flow *flow);
 /* Records that a change of rules forbids it, and has its task close it. */

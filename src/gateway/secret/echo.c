@@ -5,11 +5,54 @@
 #define STEP_SIZE 65536
 #define MAX_STEPS 256
 
-static bool says_compressed(const HttpHeader *header)
+static bool refuse_compressed(GError **error)
 {
-    return (g_ascii_strcasecmp(header->name, "Content-Encoding") == 0 && header->value[0] &&
-            g_ascii_strcasecmp(header->value, "identity") != 0) ||
-           g_ascii_strcasecmp(header->name, "Sec-WebSocket-Extensions") == 0;
+    return fail(error, ERROR_PROTOCOL,
+                "it compressed its reply to a request with a secret, in a way in which an echo of "
+                "the secret could not be masked");
+}
+
+/* Clients ignore a label that is no compression, such as `none` or `utf-8`. */
+static bool take_coding(EchoGuard *guard, const char *coding, GError **error)
+{
+    static const char *const unreadable[] = {
+        "aes128gcm", "brotli", "bzip2", "compress",     "dcb",    "dcz",     "exi",
+        "lz4",       "lzma",   "sdch",  "pack200-gzip", "snappy", "x-bzip2", "x-compress",
+        "xz",        "zlib",   NULL};
+    g_autoptr(Decoder) decoder = decoder_new(coding);
+    if (decoder ? guard->decoder != NULL : g_strv_contains(unreadable, coding))
+        return refuse_compressed(error);
+    if (decoder)
+        guard->decoder = g_steal_pointer(&decoder);
+    return true;
+}
+
+/* The guest gets a compressed reply plain, as only that can be masked. */
+static bool start_decoding(EchoGuard *guard, HttpHead *response, GError **error)
+{
+    static const char *const of_the_packed[] = {"Accept-Ranges", "Content-Encoding", "Digest",
+                                                "Repr-Digest", "X-Goog-Hash"};
+    for (size_t i = 0; i < response->header_count; i++) {
+        if (g_ascii_strcasecmp(response->headers[i].name, "Content-Encoding") != 0)
+            continue;
+        g_autofree char *value = g_ascii_strdown(response->headers[i].value, -1);
+        g_auto(GStrv) codings = g_strsplit_set(value, ",; \t", -1);
+        for (char **coding = codings; *coding; coding++)
+            if (!take_coding(guard, *coding, error))
+                return false;
+    }
+    if (!guard->decoder)
+        return true;
+    if (guard->range.is_cutting || guard->is_tunnel)
+        return refuse_compressed(error);
+    response->body_size = HTTP_SIZE_CHUNKED;
+    range_drop_digests(response);
+    for (size_t i = 0; i < G_N_ELEMENTS(of_the_packed); i++)
+        http_header_remove(response, of_the_packed[i]);
+    for (size_t i = response->header_count; i-- > 0;)
+        if (g_ascii_strncasecmp(response->headers[i].name, "X-Amz-Checksum-", 15) == 0)
+            http_header_remove_at(response, i);
+    return true;
 }
 
 static const char *masked_copy(const Mask *mask, HttpHead *head, const char *text)
@@ -47,13 +90,12 @@ static bool guard_head(HttpHead *response, void *data, GError **error)
     guard->is_tunnel = response->status == 101;
     if (!range_narrow(&guard->range, response, error))
         return false;
-    for (size_t i = 0; i < response->header_count; i++)
-        if (says_compressed(&response->headers[i]))
-            return fail(error, ERROR_PROTOCOL,
-                        "it compressed its reply to a request with a secret, so an echo of the "
-                        "secret could not be masked");
+    if (http_header_get(response, "Sec-WebSocket-Extensions"))
+        return refuse_compressed(error);
+    if ((response->status >= 200 || guard->is_tunnel) && !start_decoding(guard, response, error))
+        return false;
     if (guard->asks_grpc && response->status == 200 && http_head_is_grpc(response) &&
-        !guard->range.is_cutting)
+        !guard->range.is_cutting && !guard->decoder)
         start_grpc(guard, response);
     guard_fields(response, guard);
     return true;
@@ -64,6 +106,8 @@ static bool guard_body(const char *bytes, size_t size, GString *out, void *data,
     EchoGuard *guard = data;
     if (guard->grpc)
         return grpc_mask_finish(guard->grpc, error);
+    if (size == 0 && guard->decoder && !decoder_finish(guard->decoder, error))
+        return false;
     if (guard->is_tunnel)
         return mask_feed_frames(guard->stream, bytes, size, out, error);
     if (!guard->range.is_cutting) {
@@ -88,6 +132,10 @@ static bool transform_body(HttpMessage *reply, GString *out, void *data, GError 
     for (int i = 0; is_sound && input.left > 0 && out->len < enough && i < MAX_STEPS; i++) {
         if (guard->grpc) {
             is_sound = grpc_mask_step(guard->grpc, &input, out, error);
+        } else if (guard->decoder) {
+            g_autoptr(GString) plain = g_string_new(NULL);
+            is_sound = decoder_step(guard->decoder, &input, plain, error) &&
+                       (plain->len == 0 || guard_body(plain->str, plain->len, out, guard, error));
         } else {
             Cursor part = cursor_take(&input, MIN(input.left, STEP_SIZE));
             is_sound = guard_body((const char *)part.at, part.left, out, guard, error);
@@ -111,6 +159,7 @@ void echo_guard(EchoGuard *guard, const Mask *mask, HttpHead *request, HttpProxy
 
 void echo_guard_clear(EchoGuard *guard)
 {
+    decoder_free(guard->decoder);
     grpc_mask_free(guard->grpc);
     mask_stream_free(guard->stream);
 }

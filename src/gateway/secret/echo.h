@@ -1,6 +1,7 @@
 /* Keeps the secrets that a connection has carried out of the responses on it. */
 #pragma once
 
+#include "gateway/secret/decoder.h"
 #include "gateway/secret/grpc.h"
 #include "gateway/secret/range.h"
 #include "http/proxy.h"
@@ -11,7 +12,8 @@ typedef struct {
     MaskStream *stream;
     RangeCut range;
     bool is_tunnel, asks_grpc;
-    GrpcMask *grpc; /* NULL unless the response is gRPC's too */
+    Decoder *decoder; /* NULL unless the response is compressed */
+    GrpcMask *grpc;   /* NULL unless the response is gRPC's too */
 } EchoGuard;
 
 /* Makes `request` ask for a response that can be searched, and has `proxy` mask that response or

@@ -1,5 +1,7 @@
 #include "gateway/secret/inject.h"
 
+#include "gateway/secret/form.h"
+
 #include <string.h>
 
 #define MAX_VALUE_SIZE 32768
@@ -30,11 +32,20 @@ static void use_clear(void *use)
 
 void injection_clear(Injection *injection)
 {
+    token_watch_clear(&injection->tokens);
     call_free(injection->query.call);
     g_clear_pointer(&injection->uses, g_array_unref);
 }
 
-/* The first rule to set a header wins. */
+static bool is_wanted(const Choice *choice, const HttpHead *request)
+{
+    const HeaderBinding *binding = choice->binding;
+    if (binding->place == BINDING_HEADER)
+        return !token_is_borne(choice->rule->host, request, binding->name);
+    return binding->place == BINDING_QUERY || form_is_announced(request);
+}
+
+/* The first rule to set something wins. */
 static GArray *choose_bindings(const Injection *injection)
 {
     GArray *choices = g_array_new(FALSE, FALSE, sizeof(Choice));
@@ -45,13 +56,24 @@ static GArray *choose_bindings(const Injection *injection)
             Choice choice = {rule, &rule->bindings[j]};
             bool is_taken = false;
             for (size_t k = 0; k < choices->len; k++)
-                is_taken |= g_str_equal(g_array_index(choices, Choice, k).binding->header_name,
-                                        choice.binding->header_name);
-            if (!is_taken)
+                is_taken |=
+                    bindings_collide(g_array_index(choices, Choice, k).binding, choice.binding);
+            if (!is_taken && is_wanted(&choice, injection->request->head))
                 g_array_append_val(choices, choice);
         }
     }
     return choices;
+}
+
+bool injection_reads_form(const Injection *injection, const char *host)
+{
+    if (injection->rules == 0 || !form_is_announced(injection->request->head))
+        return false;
+    g_autoptr(GArray) choices = choose_bindings(injection);
+    for (size_t i = 0; i < choices->len; i++)
+        if (g_array_index(choices, Choice, i).binding->place == BINDING_FORM)
+            return true;
+    return token_is_asked_for(host, injection->request->head);
 }
 
 static const Lease *find_lease(const Injection *injection, const ValuePart *credential)
@@ -105,10 +127,18 @@ static bool apply_binding(Injection *injection, const Choice *choice, GError **e
                                                              : find_lease(injection, part)->value);
     }
     if (value->len > MAX_VALUE_SIZE)
-        return fail(error, ERROR_FORBIDDEN, "the header `%s` would be over %d bytes",
-                    binding->header_name, MAX_VALUE_SIZE);
+        return fail(error, ERROR_FORBIDDEN, "the value of `%s` would be over %d bytes",
+                    binding->name, MAX_VALUE_SIZE);
     format_value(value, binding, injection->mask);
-    http_header_set(injection->request->head, binding->header_name, value->str);
+    HttpMessage *request = injection->request;
+    if (binding->place == BINDING_HEADER)
+        http_header_set(request->head, binding->name, value->str);
+    else if (binding->place == BINDING_QUERY)
+        form_set_in_query(request->head, binding->name, value->str);
+    else if (request->has_ended && http_message_size(request) <= FORM_MAX_SIZE)
+        form_set_in_body(request, binding->name, value->str);
+    else
+        return fail(error, ERROR_TOO_LARGE, "the form is over %d bytes", FORM_MAX_SIZE);
     bool has_use = false;
     for (size_t i = 0; i < injection->uses->len; i++)
         has_use |= g_array_index(injection->uses, Use, i).rule == choice->rule;
@@ -139,12 +169,28 @@ static Progress refuse(const Injection *injection, const CredentialRule *rule,
     event.detail = (*error)->message;
     if (error_is(*error, ERROR_RATE_LIMITED))
         event.reason = "rate_limited";
-    else if (error_is(*error, ERROR_NOT_FOUND) || error_is(*error, ERROR_FORBIDDEN))
+    else if (error_is(*error, ERROR_NOT_FOUND) || error_is(*error, ERROR_FORBIDDEN) ||
+             error_is(*error, ERROR_TOO_LARGE))
         event.reason = "credential_missing";
     else
         event.reason = "credential_unavailable";
     record(injection, rule, &event, NULL);
     return progress_of(fail_prefix(error, "rule credential:%s", rule->id));
+}
+
+static void watch_for_tokens(Injection *injection, const GArray *choices, const char *host)
+{
+    g_autofree const char **in_query = g_new0(const char *, choices->len + 1);
+    g_autofree const char **in_form = g_new0(const char *, choices->len + 1);
+    for (size_t i = 0, query_count = 0, form_count = 0; i < choices->len; i++) {
+        const HeaderBinding *binding = g_array_index(choices, Choice, i).binding;
+        if (binding->place == BINDING_QUERY)
+            in_query[query_count++] = binding->name;
+        else if (binding->place == BINDING_FORM)
+            in_form[form_count++] = binding->name;
+    }
+    token_watch_start(&injection->tokens, host, injection->request,
+                      &(OwnFields){in_query, in_form});
 }
 
 /* The request is changed only once every secret is at hand. */
@@ -158,6 +204,8 @@ static Progress apply_rules(Injection *injection, const Upstream *upstream, GErr
             return progress == PROGRESS_FAILED ? refuse(injection, choice->rule, upstream, error)
                                                : progress;
     }
+    if (injection->uses->len > 0)
+        watch_for_tokens(injection, choices, upstream->flow->route.name);
     for (size_t i = 0; i < G_N_ELEMENTS(steering_headers); i++)
         http_header_remove(injection->request->head, steering_headers[i]);
     for (size_t i = 0; i < choices->len; i++) {

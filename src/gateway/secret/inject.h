@@ -4,7 +4,7 @@
 #include "gateway/net/flow.h"
 #include "gateway/secret/lease.h"
 #include "gateway/secret/mask.h"
-#include "http/message.h"
+#include "gateway/secret/token.h"
 
 /* Set the first four, which it borrows. */
 typedef struct {
@@ -12,6 +12,8 @@ typedef struct {
     uint64_t rules; /* as in a RequestVerdict */
     HttpMessage *request;
     Mask *mask;
+
+    TokenWatch tokens; /* to be shown the response */
 
     LeaseQuery query;
     GArray *uses;
@@ -21,7 +23,9 @@ typedef struct {
 
 void injection_clear(Injection *injection);
 
-/* Sets the headers that the rules give the request, records that, and adds the secrets to the
+/* Whether up to FORM_MAX_SIZE + 1 bytes of the body must have come before inject_credentials. */
+bool injection_reads_form(const Injection *injection, const char *host);
+/* Sets what the rules give the request, records that, and adds the secrets to the
  * mask. `upstream` must have been verified. A failure is recorded, and has the code of
- * secret.lease; the request must then not be sent. */
+ * secret.lease, or ERROR_TOO_LARGE; the request must then not be sent. */
 Progress inject_credentials(Injection *injection, const Upstream *upstream, GError **error);

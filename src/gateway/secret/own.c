@@ -1,5 +1,7 @@
 #include "gateway/secret/own.h"
 
+#include "gateway/secret/form.h"
+#include "gateway/secret/token.h"
 #include "model/network/request.h"
 
 #include <string.h>
@@ -39,7 +41,9 @@ static Binding find_binding(const NetworkPolicy *policy, const char *host, uint6
     for (guint i = 0; i < policy->credential_rules->len; i++) {
         const CredentialRule *rule = policy->credential_rules->pdata[i];
         for (size_t j = 0; j < rule->binding_count && g_str_equal(rule->host, host); j++) {
-            const char *bound = rule->bindings[j].header_name;
+            const char *bound = rule->bindings[j].name;
+            if (rule->bindings[j].place != BINDING_HEADER)
+                continue;
             if ((applying >> i & 1) && g_ascii_strcasecmp(name, bound) == 0)
                 return BOUND_NOW;
             if (request_header_is(name, bound))
@@ -76,15 +80,27 @@ static void drop_parameters(HttpHead *request, const char *query, bool takes_key
     http_head_set_target(request, target->str);
 }
 
+static void drop_bound_parameters(HttpHead *request, const NetworkPolicy *policy, const char *host)
+{
+    for (guint i = 0; i < policy->credential_rules->len; i++) {
+        const CredentialRule *rule = policy->credential_rules->pdata[i];
+        for (size_t j = 0; j < rule->binding_count && g_str_equal(rule->host, host); j++)
+            if (rule->bindings[j].place == BINDING_QUERY)
+                form_set_in_query(request, rule->bindings[j].name, NULL);
+    }
+}
+
 void own_credentials_drop(HttpHead *request, const NetworkPolicy *policy, const char *host,
                           uint64_t applying)
 {
     for (size_t i = request->header_count; i > 0; i--) {
         const char *name = request->headers[i - 1].name;
         Binding binding = find_binding(policy, host, applying, name);
-        if (binding == BOUND || (binding == UNBOUND && is_known_header(name)))
+        if ((binding == BOUND || (binding == UNBOUND && is_known_header(name))) &&
+            !token_is_borne(host, request, name))
             http_header_remove_at(request, i - 1);
     }
+    drop_bound_parameters(request, policy, host);
     /* Elsewhere than at Google, `key` is seldom a credential. */
     const char *query = strchr(request->target, '?');
     if (query)

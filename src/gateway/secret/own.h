@@ -6,6 +6,7 @@
 #include "model/network/policy.h"
 
 /* Removes those in well-known places, and in the places of the host's credential rules. It spares
- * the headers that the rules in the mask `applying` will set. */
+ * the headers that the rules in the mask `applying` will set, and tokens that the host has issued.
+ */
 void own_credentials_drop(HttpHead *request, const NetworkPolicy *policy, const char *host,
                           uint64_t applying);

@@ -9,8 +9,6 @@
 
 /* Azure's storage prefers the first. */
 static const char *const range_headers[] = {"X-Ms-Range", "Range"};
-/* They would be wrong for the part, and let a guest test guesses about the margin. */
-static const char *const digest_headers[] = {"Content-Digest", "Content-MD5", "X-Ms-Content-Crc64"};
 
 static bool take_text(const char **at, const char *text)
 {
@@ -118,6 +116,14 @@ static bool holds_byte_range(const RangeCut *cut, const HttpHead *response)
             http_header_has_token(response, "Content-Type", "multipart/byteranges"));
 }
 
+/* They would be wrong, and let a guest test guesses about a margin. */
+void range_drop_digests(HttpHead *response)
+{
+    static const char *const names[] = {"Content-Digest", "Content-MD5", "X-Ms-Content-Crc64"};
+    for (size_t i = 0; i < G_N_ELEMENTS(names); i++)
+        http_header_remove(response, names[i]);
+}
+
 static void describe(HttpHead *response, Part part)
 {
     g_autoptr(GString) text = g_string_new(UNIT " *");
@@ -130,8 +136,7 @@ static void describe(HttpHead *response, Part part)
     else
         g_string_append_printf(text, "/%" PRId64, part.total);
     http_header_set(response, "Content-Range", text->str);
-    for (size_t i = 0; i < G_N_ELEMENTS(digest_headers); i++)
-        http_header_remove(response, digest_headers[i]);
+    range_drop_digests(response);
     response->body_size = MAX(part.last - part.first + 1, 0);
 }
 

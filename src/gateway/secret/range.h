@@ -20,3 +20,5 @@ RangeCut range_widen(HttpHead *request, size_t margin);
 bool range_narrow(RangeCut *cut, HttpHead *response, GError **error);
 /* `bytes` holds the next of the masked body, and keeps what the guest gets. */
 bool range_cut(RangeCut *cut, GString *bytes, bool is_last, GError **error);
+/* Removes the digests of a body that the guest will not get as it was sent. */
+void range_drop_digests(HttpHead *response);

@@ -2,6 +2,7 @@
 
 #include "base/id.h"
 #include "model/network/host_name.h"
+#include "model/network/path.h"
 
 #include <string.h>
 
@@ -9,6 +10,7 @@
 #define HEADER_NAME_MAX_LENGTH 128
 #define PATH_PREFIX_MAX_SIZE 2048
 #define METHOD_MAX_LENGTH 32
+#define MAX_DECODINGS 4
 #define UPPER_CASE "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
 #define WORD UPPER_CASE "abcdefghijklmnopqrstuvwxyz0123456789_"
 #define MEMBERS(...) ((const char *const[]){__VA_ARGS__, NULL})
@@ -18,6 +20,12 @@ static const char *const part_members[] = {
     [VALUE_PART_CREDENTIAL_ID] = "credential_reference_id",
     [VALUE_PART_CREDENTIAL_NAME] = "credential_name",
     NULL,
+};
+
+static const char *const place_members[] = {
+    [BINDING_HEADER] = "header_name",
+    [BINDING_QUERY] = "query_parameter",
+    [BINDING_FORM] = "form_field",
 };
 
 static const char *const format_names[] = {
@@ -156,25 +164,53 @@ static const char *keep_string(json_t *object, const char *key, const char *valu
 
 static bool read_header_name(HeaderBinding *binding, json_t *json, GError **error)
 {
-    const char *given = NULL;
-    if (!json_read_string(json, "header_name", JSON_REQUIRED, &given, error))
-        return false;
+    const char *given = binding->name;
     if (!is_made_of(given, WORD "!#$%&'*+-.^`|~", HEADER_NAME_MAX_LENGTH))
         return fail(error, ERROR_INVALID, "`%.64s` is not a header name", given);
     g_autofree char *name = g_ascii_strdown(given, -1);
     if (g_strv_contains(reserved_headers, name) || g_str_has_prefix(name, "x-space-"))
         return fail(error, ERROR_INVALID, "the header `%s` cannot be set", name);
-    binding->header_name = keep_string(json, "header_name", name);
+    binding->name = keep_string(json, "header_name", name);
     return true;
+}
+
+static bool read_place(HeaderBinding *binding, json_t *json, GError **error)
+{
+    int count = 0;
+    for (BindingPlace place = BINDING_HEADER; place <= BINDING_FORM; place++) {
+        const char *name = NULL;
+        if (!json_read_string(json, place_members[place], JSON_OPTIONAL, &name, error))
+            return false;
+        if (name) {
+            binding->place = place;
+            binding->name = name;
+            count++;
+        }
+    }
+    if (count != 1)
+        return fail(error, ERROR_SHAPE,
+                    "a binding needs exactly one of `header_name`, `query_parameter` and "
+                    "`form_field`");
+    if (binding->place == BINDING_HEADER)
+        return read_header_name(binding, json, error);
+    return is_made_of(binding->name, WORD "$-.", HEADER_NAME_MAX_LENGTH) ||
+           fail(error, ERROR_INVALID, "`%s` must be 1 to %d letters, digits and `_$-.`",
+                place_members[binding->place], HEADER_NAME_MAX_LENGTH);
+}
+
+bool bindings_collide(const HeaderBinding *one, const HeaderBinding *other)
+{
+    return one->place == other->place && g_ascii_strcasecmp(one->name, other->name) == 0;
 }
 
 static bool read_binding(HeaderBinding *binding, json_t *json, GError **error)
 {
     if (!json_check_members(json,
-                            MEMBERS("header_name", "credential_reference_id", "credential_name",
-                                    "value_parts", "value_format", "username", "placeholder_env"),
+                            MEMBERS("header_name", "query_parameter", "form_field",
+                                    "credential_reference_id", "credential_name", "value_parts",
+                                    "value_format", "username", "placeholder_env"),
                             error) ||
-        !read_header_name(binding, json, error) || !read_parts(binding, json, error) ||
+        !read_place(binding, json, error) || !read_parts(binding, json, error) ||
         !read_format(binding, json, error) ||
         !json_read_string(json, "placeholder_env", JSON_OPTIONAL, &binding->placeholder_env, error))
         return false;
@@ -199,9 +235,8 @@ static bool read_bindings(CredentialRule *rule, GError **error)
         if (!read_binding(&rule->bindings[i], json_array_get(list, i), error))
             return false;
         for (size_t earlier = 0; earlier < i; earlier++)
-            if (g_str_equal(rule->bindings[earlier].header_name, rule->bindings[i].header_name))
-                return fail(error, ERROR_INVALID, "the header `%s` is bound twice",
-                            rule->bindings[i].header_name);
+            if (bindings_collide(&rule->bindings[earlier], &rule->bindings[i]))
+                return fail(error, ERROR_INVALID, "`%s` is bound twice", rule->bindings[i].name);
     }
     return true;
 }
@@ -217,10 +252,37 @@ static bool has_dot_segment(const char *path)
     return false;
 }
 
+/* Takes a character or an escape, and returns the byte that it stands for. */
+static char take_decoded(const char **at)
+{
+    const char *text = *at;
+    bool is_escape = text[0] == '%' && g_ascii_isxdigit(text[1]) && g_ascii_isxdigit(text[2]);
+    *at += is_escape ? 3 : 1;
+    return (char)(is_escape ? g_ascii_xdigit_value(text[1]) * 16 + g_ascii_xdigit_value(text[2])
+                            : text[0]);
+}
+
+/* Each proxy on the way to a server may decode a path once more. */
+static bool may_have_dot_segment(const char *path)
+{
+    g_autofree char *text = g_strdup(path);
+    for (int i = 0; i <= MAX_DECODINGS; i++) {
+        const char *in = text;
+        char *out = text;
+        while (*in)
+            if ((*out++ = take_decoded(&in)) == '\0')
+                return true;
+        if (out == in)
+            return has_dot_segment(text);
+        *out = '\0';
+    }
+    return true;
+}
+
 static bool is_plain_path(const char *path)
 {
-    return path[0] == '/' && !strpbrk(path, "\\?#%") && !strstr(path, "//") &&
-           !has_dot_segment(path);
+    return path[0] == '/' && !strpbrk(path, "\\?#") && !strstr(path, "//") &&
+           !may_have_dot_segment(path);
 }
 
 static bool read_destination(CredentialRule *rule, GError **error)
@@ -247,7 +309,7 @@ static bool read_destination(CredentialRule *rule, GError **error)
             !has_control(rule->path_prefix)) ||
            fail(error, ERROR_INVALID,
                 "`path_prefix` must start with `/`, be at most %d bytes, and have no `\\`, `?`, "
-                "`#`, `%%`, `//` or dot segment",
+                "`#`, `//` or dot segment",
                 PATH_PREFIX_MAX_SIZE);
 }
 
@@ -316,11 +378,15 @@ static bool has_method(const CredentialRule *rule, const char *method)
     return !rule->methods && !is_unsafe_method(method);
 }
 
+/* An escape equals its character. But servers differ over an escaped slash, so that may stand for a
+ * plain one only where the prefix ends: npm writes a package of @scope as @scope%2fname. */
 static bool is_under(const char *path, const char *prefix)
 {
-    size_t length = strlen(prefix);
-    return g_str_has_prefix(path, prefix) &&
-           (prefix[length - 1] == '/' || path[length] == '/' || path[length] == '\0');
+    while (*prefix && !g_str_equal(prefix, "/"))
+        if (!*path || (*path == '/') != (*prefix == '/') ||
+            take_decoded(&path) != take_decoded(&prefix))
+            return false;
+    return *path ? take_decoded(&path) == '/' : !*prefix;
 }
 
 bool credential_rule_applies(const CredentialRule *rule, const char *method, const char *target)
@@ -328,11 +394,13 @@ bool credential_rule_applies(const CredentialRule *rule, const char *method, con
     if (!has_method(rule, method) || target[0] != '/')
         return false;
     g_autofree char *path = g_strndup(target, strcspn(target, "?"));
-    if (rule->path_prefix)
-        return is_plain_path(path) && is_under(path, rule->path_prefix);
-    /* Escapes are fine when the whole host is covered: npm writes a scope as @scope%2fname. */
-    g_autofree char *decoded = g_uri_unescape_string(path, NULL);
-    return decoded && !has_dot_segment(decoded);
+    if (!rule->path_prefix) {
+        g_autofree char *decoded = g_uri_unescape_string(path, NULL);
+        return decoded && !may_have_dot_segment(path);
+    }
+    g_auto(PathReadings) readings;
+    path_readings_init(&readings, path);
+    return readings.items[0].text && is_plain_path(path) && is_under(path, rule->path_prefix);
 }
 
 bool credential_rule_uses(const CredentialRule *rule, const ValuePart *credential)

@@ -1,9 +1,10 @@
-/* A rule that sets headers on requests to one host.
+/* A rule that sets headers, query parameters or form fields on requests to one host.
  *
  * Rule:    {rule_id, destination: {exact_host, port=443, [path_prefix]},
  *           credential_header_bindings: [Binding], [supported_http_methods]}
  *   With no methods listed, it applies to all but TRACE.
- * Binding: {header_name, <value>, [value_format], [username], [placeholder_env]}
+ * Binding: {<place>, <value>, [value_format], [username], [placeholder_env]}
+ *   <place>          header_name, query_parameter or form_field
  *   <value>          credential_reference_id, credential_name, or value_parts: a list of {text},
  *                    {credential_reference_id} and {credential_name}, joined in order
  *   value_format     raw (the default), bearer, or basic: `username` and the value as password
@@ -34,8 +35,15 @@ typedef enum {
     VALUE_FORMAT_BASIC,
 } ValueFormat;
 
+typedef enum {
+    BINDING_HEADER,
+    BINDING_QUERY,
+    BINDING_FORM,
+} BindingPlace;
+
 typedef struct {
-    const char *header_name; /* in lower case */
+    BindingPlace place;
+    const char *name; /* a header's is in lower case */
     ValuePart parts[CREDENTIAL_BINDING_MAX_PARTS];
     size_t part_count;
     ValueFormat format;
@@ -71,4 +79,6 @@ bool value_part_from_json(const json_t *object, ValuePart *ret, GError **error);
 /* Whether a request to the rule's host and port gets its headers. A target that servers could
  * read as another path gets none. */
 bool credential_rule_applies(const CredentialRule *rule, const char *method, const char *target);
+/* True if both set the same header, parameter or field. */
+bool bindings_collide(const HeaderBinding *one, const HeaderBinding *other);
 bool credential_rule_uses(const CredentialRule *rule, const ValuePart *credential);

@@ -155,8 +155,8 @@ def flood(name, count):
                 peer.recv(512)
 
 
-def many(name, calls):
-    return [attempt(name, args, {}) for args in calls]
+def many(name, calls, **options):
+    return [attempt(name, args, options) for args in calls]
 
 
 def when_closed(number, calls):

@@ -177,6 +177,10 @@ UNIT_TEST(a_credential_skips_paths_that_could_lead_elsewhere)
     for (size_t i = 0; i < G_N_ELEMENTS(nowhere); i++)
         assert_false(applies(host, "GET", nowhere[i]) || applies(prefix, "GET", nowhere[i]));
     assert_false(applies(prefix, "GET", "/v10"));
+    const char *project = RULE(", 'path_prefix': '/p/a%2Fb/'", TOKEN);
+    assert_true(applies(project, "GET", "/p/a%2fb/issues"));
+    assert_false(applies(project, "GET", "/p/a%2Fb") || applies(project, "GET", "/p/a/b/issues") ||
+                 applies(project, "GET", "/p/a%2Fbc/") || applies(host, "GET", "/%252e%252e/a"));
     assert_false(applies(prefix, "GET", "/v1//a"));
     assert_false(applies(host, "TRACE", "/") || applies(host, "trace", "/"));
     assert_false(applies(RULE("", TOKEN ", 'supported_http_methods': ['GET']"), "POST", "/"));
