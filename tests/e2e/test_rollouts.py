@@ -1,12 +1,15 @@
 """Many runs from one prepared state: :exec, labels, resets, commits and the time to live."""
 
 import base64
+import contextlib
 import json
+import sqlite3
 import uuid
 from urllib.parse import quote
 
 import pytest
 
+from support import host
 from support.api import Result, Sandbox
 from support.host import wait_until
 from support.witness import WAIT, Witness
@@ -121,6 +124,27 @@ def test_a_fork_rolls_back_to_an_ancestors_checkpoint(api, cli, sandbox, make_sa
         assert api.get(f"{grandchild.path}/network-policy") == policy
     for snapshot in (ready, own):
         api.delete(f"/v1/snapshots/{snapshot}")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(host.USES_POSTGRES, reason="opens space.db")
+def test_ancestors_are_found_after_their_history_has_expired(make_daemon):
+    daemon = make_daemon()
+    root = Witness.of(daemon.api.create(), "prepared")
+    root.act("checkpoint", {"label": "ready"})
+    with root, fork(root) as child:
+        grandchild = fork(child)
+
+    def stored(statement):
+        with contextlib.closing(sqlite3.connect(daemon.state_dir / "api/space.db")) as db, db:
+            return {row[0] for row in db.execute(statement)}
+
+    daemon.stop()
+    stored("UPDATE sandboxes SET deleted_at = 1 WHERE deleted_at IS NOT NULL")
+    daemon.start()
+    wait_until(lambda: root.id not in stored("SELECT id FROM sandboxes"), "its row to go")
+    grandchild.api = daemon.api
+    grandchild.act("rollback", {"snapshot_name": "ready"})
 
 
 def test_nothing_puts_a_time_to_live_off(api, cli, make_sandbox):

@@ -12,7 +12,7 @@
 
 #define PERIOD MINUTES(1)
 #define IDEMPOTENCY_LIFETIME HOURS(24)
-#define BATCH "200" /* rows in one transaction, so that requests do not wait for long */
+#define BATCH 200 /* rows in one transaction, so that requests do not wait for long */
 
 static int64_t history_days = 7;
 
@@ -22,12 +22,24 @@ const Setting retention_settings[] = {
     {0},
 };
 
-/* `sql` deletes a batch, and returns a row for each. */
-static bool forget(Sql sql, GError **error)
+/* Deletes a batch, and returns a row for each. */
+typedef json_t *(*BatchFunc)(const void *data, GError **error);
+
+static json_t *run_sql(const void *sql, GError **error)
+{
+    return store_rows(*(const Sql *)sql, error);
+}
+
+static json_t *forget_sandboxes(const void *horizon, GError **error)
+{
+    return sandbox_forget_deleted(*(const int64_t *)horizon, BATCH, error);
+}
+
+static bool forget(BatchFunc delete_batch, const void *data, GError **error)
 {
     for (;;) {
         g_autoptr(Transaction) transaction = store_begin(STORE_LAZY, error);
-        auto_json json_t *rows = transaction ? store_rows(sql, error) : NULL;
+        auto_json json_t *rows = transaction ? delete_batch(data, error) : NULL;
         if (!rows || !store_commit(transaction, error))
             return false;
         if (json_array_size(rows) == 0)
@@ -37,24 +49,12 @@ static bool forget(Sql sql, GError **error)
 }
 
 #define FORGET(table, column, time)                                                                \
-    forget(SQL("DELETE FROM " table " WHERE id IN (SELECT id FROM " table " WHERE " column " < $1" \
-               " LIMIT " BATCH ") RETURNING id",                                                   \
-               SQL_INT(time)),                                                                     \
+    forget(run_sql,                                                                                \
+           &SQL("DELETE FROM " table " WHERE id IN (SELECT id FROM " table " WHERE " column        \
+                " < $1"                                                                            \
+                " LIMIT $2) RETURNING id",                                                         \
+                SQL_INT(time), SQL_INT(BATCH)),                                                    \
            error)
-
-/* A rollback finds ancestors through these rows, so one that has a parent stays while a child or a
- * checkpoint descends from it. */
-static bool forget_sandboxes(int64_t horizon, GError **error)
-{
-    return forget(
-        SQL("DELETE FROM sandboxes WHERE id IN (SELECT id FROM sandboxes s WHERE deleted_at < $1"
-            " AND (parent_id IS NULL OR (NOT EXISTS (SELECT 1 FROM sandboxes WHERE parent_id = "
-            "s.id)"
-            " AND NOT EXISTS (SELECT 1 FROM snapshots WHERE sandbox_id = s.id"
-            " AND state <> 'unused'))) LIMIT " BATCH ") RETURNING id",
-            SQL_INT(horizon)),
-        error);
-}
 
 static bool forget_old_rows(GError **error)
 {
@@ -65,7 +65,7 @@ static bool forget_old_rows(GError **error)
            FORGET("sessions", "expires_at", now) && FORGET("port_passes", "expires_at", now) &&
            FORGET("e2b_builds", "created_at", horizon) && FORGET("sign_ins", "expires_at", now) &&
            FORGET("operations", "completed_at", horizon) && workspace_expire(error) &&
-           forget_sandboxes(horizon, error) && audit_prune(error);
+           forget(forget_sandboxes, &horizon, error) && audit_prune(error);
 }
 
 static void *tidy_forever(void *snapshot_changes)

@@ -279,6 +279,18 @@ json_t *sandbox_count_operation(const char *id, GError **error)
                       error);
 }
 
+json_t *sandbox_forget_deleted(int64_t horizon, int64_t limit, GError **error)
+{
+    return store_rows(
+        SQL("DELETE FROM sandboxes WHERE id IN (SELECT id FROM sandboxes s WHERE deleted_at < $1"
+            " AND (parent_id IS NULL OR ("
+            "NOT EXISTS (SELECT 1 FROM sandboxes WHERE parent_id = s.id) AND"
+            " NOT EXISTS (SELECT 1 FROM snapshots WHERE sandbox_id = s.id AND state <> 'unused')))"
+            " LIMIT $2) RETURNING id",
+            SQL_INT(horizon), SQL_INT(limit)),
+        error);
+}
+
 bool sandbox_fail_not_running(const Sandbox *sandbox, GError **error)
 {
     SandboxState destination = state_destination(sandbox->state);

@@ -101,6 +101,9 @@ bool sandbox_set_network(const char *id, PolicyRevision network, GError **error)
 bool sandbox_set_trusting_epoch(const char *id, int64_t epoch, GError **error);
 /* Counts a new operation: returns {organization_id, operation_count}. */
 json_t *sandbox_count_operation(const char *id, GError **error);
+/* Removes the rows of some that were deleted before `horizon`, and returns {id} for each. A row
+ * stays while it links a child or a checkpoint to further ancestors, for rollbacks. */
+json_t *sandbox_forget_deleted(int64_t horizon, int64_t limit, GError **error);
 
 /* The not-running conflict, which says how to wake it. Returns false. */
 bool sandbox_fail_not_running(const Sandbox *sandbox, GError **error);
