@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/thread.h"
 #include "cli/common/egress.h"
+#include "cli/common/mounts.h"
 #include "cli/common/new_sandbox.h"
 #include "cli/common/output.h"
 #include "cli/common/usage.h"
@@ -29,7 +30,7 @@ static struct {
     const char *settings;
     GMutex session_lock, output_lock;
     char *session;
-    json_t *greeting; /* the client's `initialize` */
+    json_t *greeting; /* the client's `initialize`, or ours for a stateless client */
     int in_flight;
 } bridge;
 
@@ -117,11 +118,30 @@ static json_t *refusal(const json_t *message, const GError *cause)
                                    : NULL;
 }
 
+/* A stateless client sends no `initialize`, and still gets a session of its own. Returns the answer
+ * to `message` if there can be none. */
+static json_t *greet_for(const json_t *message)
+{
+    SCOPE_LOCK(&bridge.session_lock);
+    if (bridge.session || !json_object_get(mcp_meta(message), MCP_VERSION_META))
+        return NULL;
+    json_decref(bridge.greeting);
+    bridge.greeting =
+        json_pack("{s:s, s:i, s:s}", "jsonrpc", "2.0", "id", 0, "method", "initialize");
+    g_autoptr(GError) error = NULL;
+    auto_json json_t *answer = open_session(&error);
+    const char *cause = json_get_string(json_object_get(answer, "error"), "message");
+    return bridge.session
+               ? NULL
+               : mcp_failure(message, MCP_INTERNAL_ERROR, error ? error->message : cause);
+}
+
 static void *relay(void *data)
 {
     auto_json json_t *message = data;
     g_autoptr(GError) error = NULL;
-    json_t *answer = forward(message, &error);
+    json_t *answer =
+        (mcp_is_request(message) ? greet_for(message) : NULL) ?: forward(message, &error);
     emit(answer ? answer : refusal(message, error));
     g_atomic_int_add(&bridge.in_flight, -1);
     return NULL;
@@ -231,12 +251,12 @@ static bool mcp_bridge_run(const Client *client, const char *settings, GError **
 /* ---- The verb. */
 
 static char **sandboxes;
-static gboolean keeps, prints_config;
+static gboolean keeps, prints_config, is_stateless;
 
 /* Only what the options say: the server has its own defaults, and its own idle policy. */
 static json_t *create_settings(Client *client, GError **error)
 {
-    json_t *create = new_sandbox_request(client, false, error);
+    json_t *create = mounts_check(false, error) ? new_sandbox_request(client, false, error) : NULL;
     json_object_del(create, "auto_lifecycle");
     if (g_strcmp0(json_get_string(create, "template"), "seed") == 0)
         json_object_del(create, "template");
@@ -279,6 +299,8 @@ static char *format_settings(Client *client, GError **error)
     auto_json json_t *settings =
         json_pack("{s:O*, s:O*, s:o*}", "create", json_object_size(create) ? create : NULL,
                   "sandboxes", sandboxes ? ids : NULL, "keep", keeps ? json_true() : NULL);
+    if (is_stateless)
+        json_object_set_new(settings, "stateless", json_true());
     return add_secrets(settings, error) ? json_dumps(settings, JSON_COMPACT | JSON_ENSURE_ASCII)
                                         : NULL;
 }
@@ -303,12 +325,15 @@ int verb_mcp(char **argv)
         OPTION_LIST("sandbox", 0, &sandboxes, "SANDBOX", "Use this sandbox, and make none"),
         OPTION_FLAG("keep", 0, &keeps, "Keep the sandboxes and checkpoints when the client goes"),
         OPTION_FLAG("print-config", 0, &prints_config, "Print the same set-up for an HTTP client"),
+        OPTION_FLAG("stateless", 0, &is_stateless,
+                    "With that: let HTTP clients go without a session, and share one sandbox"),
         {0},
     };
     const Usage usage = {"",
                          "Gives an agent a sandbox, as an MCP server on stdin and stdout. No tool "
                          "can change what these options say.",
-                         .options = OPTION_TABLES(options, new_sandbox_options, shape_options,
-                                                  environment_options, egress_options)};
+                         .options =
+                             OPTION_TABLES(options, new_sandbox_options, shape_options,
+                                           environment_options, mount_options, egress_options)};
     return usage_run(&usage, argv, serve);
 }

@@ -220,6 +220,7 @@ def test_every_mcp_tool(stranger, things):
             known = {"command": "true", "path": "/tmp/x", "content": "x", "port": 8000}
             known |= {"sandbox": ids["sandbox_id"], "id": ids["sandbox_id"]}
             known |= {"checkpoint": ids["snapshot_id"], "process_id": ids["process_id"]}
+            known |= {"old_string": "x", "new_string": "y"}
             wanted = known.keys() & tool["inputSchema"]["properties"].keys()
             return session.call(tool["name"], fails=True, **{key: known[key] for key in wanted})[0]
 

@@ -1,8 +1,12 @@
 /* The Model Context Protocol over streamable HTTP. Each request gets one JSON answer, and the
- * server never speaks first, so any replica can serve any request of a session. */
+ * server never speaks first, so any replica can serve any request of a session.
+ *
+ * A stateless request names no session. It gets the workspace that follows from its API key and
+ * settings, unless the bridge, which has a session for its one client, names that. */
 #include "api/call.h"
 #include "api/description.h"
 #include "api/errors.h"
+#include "api/mcp/stateless.h"
 #include "api/mcp/tools.h"
 #include "base/id.h"
 #include "control/tenancy/issuer.h"
@@ -45,10 +49,11 @@ static bool admit(ApiCall *call, GError **error)
 static bool find_workspace(const ApiCall *call, Workspace *ret, GError **error)
 {
     const HttpHead *request = call->http->request;
-    const char *version = http_header_get(request, "MCP-Protocol-Version");
+    const char *version = http_header_get(request, MCP_VERSION_HEADER);
     *ret = (Workspace){&call->caller, http_header_get(request, MCP_SESSION_HEADER)};
-    if (version && !g_strv_contains(versions, version))
-        return fail(error, ERROR_INVALID, "this server speaks MCP up to version %s", versions[0]);
+    if (version && !g_strv_contains(versions, version) && !g_str_equal(version, STATELESS_VERSION))
+        return fail(error, ERROR_INVALID,
+                    "this server speaks MCP up to version " STATELESS_VERSION);
     if (!ret->id)
         return fail(error, ERROR_INVALID, "there is no %s; send `initialize` first",
                     MCP_SESSION_HEADER);
@@ -56,13 +61,19 @@ static bool find_workspace(const ApiCall *call, Workspace *ret, GError **error)
                                                   : fail(error, ERROR_NOT_FOUND, "no such session");
 }
 
-static char *open_workspace(const ApiCall *call, GError **error)
+static json_t *read_settings(const ApiCall *call, GError **error)
 {
-    static const char *const members[] = {"create", "secrets", "sandboxes", "keep", NULL};
     const char *text = http_header_get(call->http->request, MCP_SETTINGS_HEADER);
-    auto_json json_t *settings =
-        text ? json_parse_untrusted(text, strlen(text), error) : json_object();
-    WorkspaceSpec spec = {0};
+    return text ? json_parse_untrusted(text, strlen(text), error) : json_object();
+}
+
+/* `shared_id` is NULL for a session of its own. */
+static char *open_workspace(const ApiCall *call, const char *shared_id, GError **error)
+{
+    static const char *const members[] = {"create", "secrets",   "sandboxes",
+                                          "keep",   "stateless", NULL};
+    auto_json json_t *settings = read_settings(call, error);
+    WorkspaceSpec spec = {.id = shared_id};
     bool is_valid =
         settings &&
         (json_is_object(settings) || fail(error, ERROR_INVALID, "it is no JSON object")) &&
@@ -71,6 +82,7 @@ static char *open_workspace(const ApiCall *call, GError **error)
         description_check_fields("CreateSandbox", spec.create, error) &&
         json_read_array(settings, "secrets", JSON_OPTIONAL, &spec.secrets, error) &&
         json_read_array(settings, "sandboxes", JSON_OPTIONAL, &spec.given, error) &&
+        json_read_bool(settings, "stateless", JSON_OPTIONAL, &(bool){false}, error) &&
         json_read_bool(settings, "keep", JSON_OPTIONAL, &spec.keeps, error);
     char *id = is_valid ? workspace_open(&call->caller, &spec, error) : NULL;
     if (!id)
@@ -80,7 +92,7 @@ static char *open_workspace(const ApiCall *call, GError **error)
 
 static json_t *initialize(ApiCall *call, const json_t *params, GError **error)
 {
-    g_autofree char *id = open_workspace(call, error);
+    g_autofree char *id = open_workspace(call, NULL, error);
     if (!id)
         return NULL;
     const char *wanted = json_get_string(params, "protocolVersion");
@@ -100,7 +112,7 @@ static char *tag_of(Workspace workspace, const json_t *request_id)
 }
 
 static json_t *call_tool(const ApiCall *call, Workspace workspace, const json_t *message,
-                         GError **error)
+                         const char *tag, GError **error)
 {
     const json_t *params = json_object_get(message, "params");
     const char *name = NULL;
@@ -110,7 +122,6 @@ static json_t *call_tool(const ApiCall *call, Workspace workspace, const json_t 
         !json_read_string(params, "name", JSON_REQUIRED, &name, error) ||
         !json_read_object(params, "arguments", JSON_OPTIONAL, &arguments, error))
         return NULL;
-    g_autofree char *tag = tag_of(workspace, json_object_get(message, "id"));
     return tools_call(&(ToolCall){call->http, workspace, tag, arguments}, name, error);
 }
 
@@ -149,7 +160,8 @@ static json_t *answer(const ApiCall *call, Workspace workspace, const json_t *me
     if (!g_str_equal(method, "tools/call"))
         return mcp_failure(message, MCP_METHOD_NOT_FOUND, "there is no such method");
     g_autoptr(GError) error = NULL;
-    json_t *result = call_tool(call, workspace, message, &error);
+    g_autofree char *tag = tag_of(workspace, json_object_get(message, "id"));
+    json_t *result = call_tool(call, workspace, message, tag, &error);
     return result ? success(message, result)
                   : mcp_failure(message, MCP_INVALID_PARAMS, error->message);
 }
@@ -173,6 +185,79 @@ static bool refuse(ApiCall *call, const json_t *message, int code, const GError 
         mcp_failure(message, status >= 500 ? MCP_INTERNAL_ERROR : code, cause->message));
 }
 
+static char *shared_workspace_id(const ApiCall *call)
+{
+    const HttpHead *head = call->http->request;
+    return stateless_workspace_id(api_bearer_token(head),
+                                  http_header_get(head, MCP_SETTINGS_HEADER));
+}
+
+/* Clients that share a workspace may use the same request ids, and cancel by disconnecting. */
+static json_t *call_shared_tool(const ApiCall *call, const json_t *message, GError **error)
+{
+    g_autofree char *id = shared_workspace_id(call);
+    Workspace workspace = {&call->caller, id};
+    g_autofree char *opened = NULL;
+    if (!workspace_touch(workspace, NULL) && !(opened = open_workspace(call, id, error)))
+        return NULL;
+    g_autofree char *tag = id_new("mcp-");
+    json_t *result = call_tool(call, workspace, message, tag, error);
+    if (deadline_wait_fd(0, stream_fd(call->http->stream), POLLRDHUP) > 0)
+        tools_cancel(workspace, tag);
+    return result;
+}
+
+/* A client that can also begin a session does so if this is refused, and then shares its sandbox
+ * with no other. */
+static json_t *discover(const ApiCall *call, const json_t *message, bool has_session)
+{
+    auto_json json_t *settings = read_settings(call, NULL);
+    if (!has_session && !json_get_bool(settings, "stateless"))
+        return mcp_failure(message, MCP_METHOD_NOT_FOUND,
+                           "send `initialize`, or set `stateless` in " MCP_SETTINGS_HEADER
+                           " to share a sandbox with every client of the same key and settings");
+    return success(message,
+                   json_pack("{s:[s], s:{s:{}}, s:s}", "supportedVersions", STATELESS_VERSION,
+                             "capabilities", "tools", "instructions", instructions));
+}
+
+static bool post_stateless(ApiCall *call, const json_t *message)
+{
+    const HttpHead *head = call->http->request;
+    bool has_session = http_header_get(head, MCP_SESSION_HEADER) != NULL;
+    if (!is_well_formed(message))
+        return api_respond(
+            call, 400,
+            mcp_failure(message, MCP_INVALID_REQUEST, "this is no JSON-RPC 2.0 message"));
+    Workspace workspace = {0};
+    g_autoptr(GError) cause = NULL;
+    if (has_session && !find_workspace(call, &workspace, &cause))
+        return refuse(call, message, MCP_INVALID_REQUEST, cause);
+    if (!mcp_is_request(message)) {
+        json_decref(has_session ? answer(call, workspace, message) : NULL);
+        return api_respond_empty(call, 202);
+    }
+    json_t *reply = stateless_check(has_session ? NULL : head, message);
+    if (reply)
+        return api_respond(call, has_session ? 200 : 400, reply);
+
+    const char *method = json_get_string(message, "method");
+    bool is_tool = g_str_equal(method, "tools/call");
+    if (g_str_equal(method, "server/discover")) {
+        reply = discover(call, message, has_session);
+    } else if (is_tool && !has_session) {
+        json_t *result = call_shared_tool(call, message, &cause);
+        reply = result ? success(message, result)
+                       : mcp_failure(message, MCP_INVALID_PARAMS, cause->message);
+    } else {
+        reply = answer(call, workspace, message);
+    }
+    stateless_complete(json_object_get(reply, "result"), !is_tool);
+    bool is_unknown = json_get_int(json_object_get(reply, "error"), "code") == MCP_METHOD_NOT_FOUND;
+    /* To the bridge, a 404 means that its session has ended. */
+    return api_respond(call, is_unknown && !has_session ? 404 : 200, reply);
+}
+
 static bool post_message(ApiCall *call, GError **error)
 {
     g_autoptr(GBytes) body =
@@ -191,6 +276,8 @@ static bool post_message(ApiCall *call, GError **error)
                            result ? success(message, result)
                                   : mcp_failure(message, MCP_INVALID_PARAMS, cause->message));
     }
+    if (stateless_is_spoken(call->http->request, message))
+        return post_stateless(call, message);
     Workspace workspace;
     if (!find_workspace(call, &workspace, &cause))
         return refuse(call, message, MCP_INVALID_REQUEST, cause);
@@ -203,8 +290,13 @@ static bool post_message(ApiCall *call, GError **error)
 
 static bool end_session(ApiCall *call, GError **error)
 {
-    Workspace workspace;
-    return admit(call, error) && find_workspace(call, &workspace, error) &&
+    if (!admit(call, error))
+        return false;
+    bool is_shared = stateless_is_spoken(call->http->request, NULL) &&
+                     !http_header_get(call->http->request, MCP_SESSION_HEADER);
+    g_autofree char *shared_id = shared_workspace_id(call);
+    Workspace workspace = {&call->caller, shared_id};
+    return (is_shared || find_workspace(call, &workspace, error)) &&
            workspace_close(workspace, error) && api_respond_empty(call, 204);
 }
 

@@ -10,18 +10,11 @@
 #define IMAGE_MAX ((int64_t)3750000)
 #define DEPTH_MAX 32
 
-typedef struct {
-    Sandbox *sandbox;
-    char *path;
-    FilePlace place;
-} Target;
-
-static void target_done(Target *target)
+void tool_file_done(ToolFile *target)
 {
     sandbox_free(target->sandbox);
     g_free(target->path);
 }
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Target, target_done)
 
 char *tool_path(const Sandbox *sandbox, const char *path)
 {
@@ -30,7 +23,7 @@ char *tool_path(const Sandbox *sandbox, const char *path)
                                            : g_strdup(path);
 }
 
-static bool find_target(ToolCall *call, JsonNeed need, Target *ret, GError **error)
+bool tool_find_file(ToolCall *call, JsonNeed need, ToolFile *ret, GError **error)
 {
     const char *path = ".";
     if (!json_read_string(call->arguments, "path", need, &path, error) ||
@@ -83,11 +76,11 @@ static bool show_image(ToolCall *call, const FilePlace *place, const char *type,
 
 bool tool_read_file(ToolCall *call, GError **error)
 {
-    g_auto(Target) target = {0};
+    g_auto(ToolFile) target = {0};
     int64_t offset = 0;
     if (!json_read_int(call->arguments, "offset", JSON_OPTIONAL, 0, INT64_MAX / 2, &offset,
                        error) ||
-        !find_target(call, JSON_REQUIRED, &target, error))
+        !tool_find_file(call, JSON_REQUIRED, &target, error))
         return false;
     g_autoptr(FileReader) reader =
         file_reader_open(&target.place, offset, TOOL_TEXT_MAX + 1, error);
@@ -117,6 +110,16 @@ bool tool_read_file(ToolCall *call, GError **error)
     return true;
 }
 
+char *tool_put_file(const ToolFile *target, unsigned flags, const void *bytes, size_t size,
+                    GError **error)
+{
+    g_autoptr(FileWriter) writer = file_writer_open(&target->place, FILE_PARENTS, error);
+    return writer && file_writer_put(writer, &(FilePut){target->path, flags}, error) &&
+                   file_writer_write(writer, bytes, size, error)
+               ? file_writer_finish(writer, error)
+               : NULL;
+}
+
 bool tool_write_file(ToolCall *call, GError **error)
 {
     const char *content = NULL;
@@ -128,15 +131,12 @@ bool tool_write_file(ToolCall *call, GError **error)
         return false;
     g_autoptr(GBytes) bytes =
         is_encoded ? base64_decode(content, error) : g_bytes_new_static(content, strlen(content));
-    g_auto(Target) target = {0};
-    g_autoptr(FileWriter) writer = bytes && find_target(call, JSON_REQUIRED, &target, error)
-                                       ? file_writer_open(&target.place, FILE_PARENTS, error)
-                                       : NULL;
-    if (!writer ||
-        !file_writer_put(writer, &(FilePut){target.path, appends ? PUT_APPEND : 0}, error) ||
-        !file_writer_write(writer, g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes), error))
+    g_auto(ToolFile) target = {0};
+    if (!bytes || !tool_find_file(call, JSON_REQUIRED, &target, error))
         return false;
-    g_autofree char *path = file_writer_finish(writer, error);
+    g_autofree char *path =
+        tool_put_file(&target, appends ? PUT_APPEND : 0, g_bytes_get_data(bytes, NULL),
+                      g_bytes_get_size(bytes), error);
     if (path)
         tool_say(call, "Wrote %zu bytes to %.4096s", g_bytes_get_size(bytes), path);
     return path != NULL;
@@ -155,10 +155,10 @@ static char *describe(const FileInfo *info)
 
 bool tool_list_files(ToolCall *call, GError **error)
 {
-    g_auto(Target) target = {0};
+    g_auto(ToolFile) target = {0};
     int64_t depth = 1;
     if (!json_read_int(call->arguments, "depth", JSON_OPTIONAL, 1, DEPTH_MAX, &depth, error) ||
-        !find_target(call, JSON_OPTIONAL, &target, error))
+        !tool_find_file(call, JSON_OPTIONAL, &target, error))
         return false;
     FilePage page = {.limit = FILE_PAGE_MAX};
     g_autoptr(GPtrArray) infos = files_list_page(&target.place, (uint32_t)depth, &page, error);

@@ -3,6 +3,8 @@
 #include "api/ports/preview.h"
 #include "base/embedded.h"
 #include "control/guest/agent.h"
+#include "control/volume/volume.h"
+#include "model/mount.h"
 
 extern const EmbeddedFile mcp_files[];
 
@@ -117,6 +119,31 @@ static bool expose_port(ToolCall *call, GError **error)
     return link != NULL;
 }
 
+static bool list_volumes(ToolCall *call, GError **error)
+{
+    g_autoptr(Sandbox) sandbox = tool_sandbox(call, error);
+    if (!sandbox)
+        return false;
+    const json_t *mounts = sandbox->spec.volume_mounts;
+    for (size_t i = 0; i < json_array_size(mounts); i++) {
+        VolumeMount mount = volume_mount_at(mounts, i);
+        g_autoptr(Volume) volume = volume_get(call->workspace.caller, mount.volume_id, error);
+        if (!volume)
+            return false;
+        int64_t used = volume_used_bytes(volume);
+        g_autofree char *amount = used < 0
+                                      ? g_strdup("an unknown part")
+                                      : g_format_size_full((guint64)used, G_FORMAT_SIZE_IEC_UNITS);
+        tool_say(call, "%s: the volume %s, %s, with %s of %" PRId64 " MiB used", mount.path,
+                 volume->name, mount.is_read_only ? "read-only" : "writable", amount,
+                 volume->size_mib);
+    }
+    if (json_array_size(mounts) == 0)
+        tool_say(call,
+                 "[No volume is mounted. The user can add one with `space mcp -v NAME:/path`.]");
+    return true;
+}
+
 static const struct {
     const char *name;
     ToolFunc run;
@@ -126,6 +153,9 @@ static const struct {
     {"read_file", tool_read_file},
     {"write_file", tool_write_file},
     {"list_files", tool_list_files},
+    {"edit_file", tool_edit_file},
+    {"search_files", tool_search_files},
+    {"list_volumes", list_volumes},
     {"checkpoint", checkpoint},
     {"rollback", roll_back},
     {"fork", fork_sandbox},

@@ -1,6 +1,7 @@
 /* The tools. tools.json describes them to the model, and says which arguments each may have. */
 #pragma once
 
+#include "control/files/files.h"
 #include "control/workspace/workspace.h"
 #include "http/server.h"
 
@@ -34,10 +35,26 @@ void tool_show(ToolCall *call, const char *bytes, size_t size);
 /* At most `size`, and less if that would end inside a character. */
 size_t text_whole_size(const char *bytes, size_t size);
 
+/* The file that the arguments `path`, `user` and `sandbox` name. */
+typedef struct {
+    Sandbox *sandbox;
+    char *path;
+    FilePlace place;
+} ToolFile;
+
+bool tool_find_file(ToolCall *call, JsonNeed need, ToolFile *ret, GError **error);
+void tool_file_done(ToolFile *target);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ToolFile, tool_file_done)
+/* `flags` are PUT_ ones. Returns the absolute path. */
+char *tool_put_file(const ToolFile *target, unsigned flags, const void *bytes, size_t size,
+                    GError **error);
+
 bool tool_run_command(ToolCall *call, GError **error);
 bool tool_read_output(ToolCall *call, GError **error);
 bool tool_read_file(ToolCall *call, GError **error);
 bool tool_write_file(ToolCall *call, GError **error);
+bool tool_edit_file(ToolCall *call, GError **error);
+bool tool_search_files(ToolCall *call, GError **error);
 bool tool_list_files(ToolCall *call, GError **error);
 bool tool_request_access(ToolCall *call, GError **error);
 /* Says what the sandbox has been denied since that time, if anything, and what would allow it. */

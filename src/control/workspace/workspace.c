@@ -14,8 +14,9 @@
 
 static bool read_create(const json_t *create, SandboxSpec *spec, GError **error)
 {
-    static const char *const members[] = {"template", "runtime",   "name",           "env",
-                                          "metadata", "resources", "network_policy", NULL};
+    static const char *const members[] = {"template",      "runtime",   "name",           "env",
+                                          "metadata",      "resources", "network_policy", "ttl",
+                                          "volume_mounts", NULL};
     spec->template = "seed";
     /* No idle policy is among those. */
     return json_check_members(create, members, error) &&
@@ -66,7 +67,7 @@ char *workspace_open(const Caller *caller, const WorkspaceSpec *spec, GError **e
                   "a session that is given sandboxes makes none, so it takes no settings for one");
         return NULL;
     }
-    g_autofree char *id = id_new(WORKSPACE_PREFIX);
+    g_autofree char *id = spec->id ? g_strdup(spec->id) : id_new(WORKSPACE_PREFIX);
     auto_json json_t *create = spec->create ? json_incref(spec->create) : json_object();
     auto_json json_t *recipe = json_pack("{s:O, s:O*}", "create", create, "secrets", spec->secrets);
     g_autofree char *sealed = check_create(create, error) ? seal_json(recipe, id, error) : NULL;
@@ -79,7 +80,7 @@ char *workspace_open(const Caller *caller, const WorkspaceSpec *spec, GError **e
                       SQL_TEXT(caller->key_id)),
                   error) &&
         store_run(SQL("INSERT INTO workspaces (id, organization_id, key_id, create_sealed, main_id,"
-                      " keeps, used_at) VALUES ($1, $2, $3, $4, $5, $6, $7)",
+                      " keeps, used_at) VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT DO NOTHING",
                       SQL_TEXT(id), SQL_TEXT(caller->organization_id), SQL_TEXT(caller->key_id),
                       SQL_TEXT(main_id ? NULL : sealed), SQL_TEXT(main_id), SQL_INT(spec->keeps),
                       SQL_INT(clock_now())),

@@ -14,6 +14,7 @@ typedef struct {
     json_t *secrets; /* [{name, value, allowed_hosts}] for each sandbox that it makes; or NULL */
     json_t *given;   /* ids of sandboxes to use instead, the main one first; or NULL */
     bool keeps;      /* what it has made outlives it */
+    const char *id;  /* NULL for a new one. A workspace that has it already stays as it is. */
 } WorkspaceSpec;
 
 typedef struct {
