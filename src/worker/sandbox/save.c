@@ -189,6 +189,19 @@ static bool roll_back_disk(HeldSandbox *sandbox, const Snapshot *snapshot, GErro
            file_rename(draft, disk, error) && record_commit(sandbox, STATE_STOPPED, NULL, error);
 }
 
+/* The start that follows need not wait for the VMM to exit. It must wait for the gateway, which
+ * shares its table of names with the next one. */
+static void abandon_vm(HeldSandbox *sandbox)
+{
+    Vm *vm = g_steal_pointer(&sandbox->vm);
+    sandbox_drop_vm(sandbox);
+    if (!vm)
+        return;
+    jail_kill(vm->jail);
+    g_clear_pointer(&vm->gateway, gateway_free);
+    housekeeping_reap(vm);
+}
+
 bool sandbox_rollback(HeldSandbox *sandbox, Snapshot *snapshot, GError **error)
 {
     const Manifest *manifest = &snapshot->manifest;
@@ -200,7 +213,7 @@ bool sandbox_rollback(HeldSandbox *sandbox, Snapshot *snapshot, GError **error)
     if (!snapshot_check_restorable(snapshot, error) || !snapshot_verify(snapshot, "disk", error) ||
         !record_commit(sandbox, STATE_SUSPENDED, snapshot, error))
         return false;
-    sandbox_drop_vm(sandbox);
+    abandon_vm(sandbox);
     remove_disk(sandbox);
     return true;
 }
