@@ -11,7 +11,7 @@ import pytest
 from support import Sandbox, host, images
 from support.builds import TEMPLATES, build
 from support.secrets import as_user, store_secret
-from test_mcp import Session
+from test_mcp import Session, find_id
 
 # Enough for each route to get past the checks of its body, and on to its ids.
 BODY = {
@@ -60,6 +60,8 @@ def things(daemon, api, tmp_path_factory):
         session = api.post(f"{sandbox.path}/process-sessions", {"command": ["sleep", "3600"]})
         process = api.post(f"{sandbox.path}/commands", {"command": ["true"], "detach": True})
         credential = store_secret(api, "TENANCY_1234")
+        agent = Session(api, sandboxes=[sandbox.id])
+        asked = agent.call("request_access", destination="a.example.com")[0]
         made = {
             "sandbox_id": sandbox.id,
             "e2b_id": e2b_id,
@@ -75,6 +77,7 @@ def things(daemon, api, tmp_path_factory):
             "job_id": built["job_id"],
             "release_id": built["release_id"],
             "sha256": digest,
+            "approval_id": find_id("apr_", asked),
             "volume": api.post("/v1/volumes", {"name": "tenancy"})["id"],
             "node_id": (daemon.state_dir / "node-id").read_text().strip(),
         }
