@@ -173,13 +173,15 @@ def test_secrets_volumes_ports_and_templates(world, make_daemon):
         client.templates.build("app", dockerfile="FROM scratch\nCOPY a b", on_log=log.append)
     assert log
 
-    options = {"allow": [name], "secrets": [sdk.SecretRule("TOKEN", name)], "labels": labels}
+    rules = [sdk.SecretRule("TOKEN", name, 443, "/key", "x-key"), sdk.SecretRule("TOKEN", name)]
+    options = {"allow": [name], "secrets": rules, "labels": labels}
     with volume, client.create(volumes={"/data": sdk.Mount("data", "in")}, **options) as box:
         client.secrets.add("TOKEN", "wide", [name])
         box.lend_secret("TOKEN", "lent", [name]).rotate("rotated")
         assert sorted(each.scope for each in client.secrets.list()) == ["organization", "sandbox"]
-        box.exec(["curl", "-sS", f"https://{name}/"], check=True)
-        assert world.web.seen(name)[0].headers["Authorization"] == "Bearer rotated"
+        box.exec(["curl", "-sS", f"https://{name}/", f"https://{name}/key"], check=True)
+        usual, keyed = (seen.headers for seen in world.web.seen(name))
+        assert (usual["Authorization"], keyed["X-Key"]) == ("Bearer rotated", "rotated")
         box.set_policy()
         assert box.exec(["curl", f"https://{name}/"]).exit_code != 0
         assert name in wait_until(box.denials, "the denial")[0]["what"]

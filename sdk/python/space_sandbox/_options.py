@@ -33,7 +33,8 @@ class SecretRule:
     port: int = 443
     path_prefix: str | None = None
     header: str = "authorization"
-    format: Literal["bearer", "basic", "raw"] = "bearer"
+    format: Literal["bearer", "basic", "raw"] | None = None
+    """By default, `bearer` in Authorization and `raw` in any other header."""
     username: str | None = None
 
 
@@ -128,7 +129,7 @@ def _credential_rule(rule: SecretRule) -> Json:
     binding = given(
         credential_name=rule.name,
         header_name=rule.header,
-        value_format=rule.format,
+        value_format=rule.format or ("bearer" if rule.header.lower() == "authorization" else "raw"),
         username=rule.username,
         placeholder_env=rule.name if rule.name.isidentifier() else None,
     )
