@@ -192,7 +192,6 @@ def test_the_api_follows_no_link(api, volume, tmp_path):
         "failed",
     )
     assert "the volume has no directory links/out" in json.dumps(refusal)
-    api.wait(api.delete(f"/v1/sandboxes/{refusal['target_id']}"))
 
 
 def test_the_command_line(cli, tmp_path):
@@ -354,6 +353,7 @@ def test_a_snapshot_leaves_volumes_out(api, make_sandbox, volume, small):
     snapshot = sandbox.act("checkpoint")["result"]["snapshot_id"]
     sandbox.sh("echo after >/data/note")
     sandbox.act("rollback", {"snapshot_id": snapshot})
+    sandbox.act("wake")
     assert sandbox.sh("cat /data/note") == "after"
     mounts = "grep ^volume /proc/mounts | cut -d' ' -f2; ls /data"
     assert make_sandbox(template=snapshot).sh(mounts) == ""
