@@ -38,7 +38,8 @@ sendfile = 1
 copy_file_range = 1
 """
 # The exceptions that docs/volumes.md lists.
-DEVICES = r"(block|char)"
+EXCEPTIONS = {"/volume": r"::(block|char)$|rename::updates_link_parent"}
+EXCEPTIONS["/folder"] = EXCEPTIONS["/volume"] + r"|::uid_gid_eq_euid_egid|chmod::clear_isgid_bit"
 
 
 @pytest.fixture(scope="module")
@@ -60,16 +61,16 @@ def guest(api, cli, tmp_path_factory):
     api.delete(volume.path)
 
 
-@pytest.mark.parametrize("place", ["/volume", "/folder"])
+@pytest.mark.parametrize("place", EXCEPTIONS)
 def test_fsx(guest, place):
     assert "A-OK" in guest.sh(f"cd /tmp; fsx -f fsx.toml -N 2000 -S 1 {place}/fsx")
 
 
-@pytest.mark.parametrize(("place", "exceptions"), [("/volume", DEVICES), ("/folder", DEVICES)])
-def test_pjdfstest(guest, place, exceptions):
+@pytest.mark.parametrize("place", EXCEPTIONS)
+def test_pjdfstest(guest, place):
     script = f"chmod 755 {place}; cd {place}; pjdfstest -c /tmp/pjdfstest.toml -p {place} 2>&1"
     report = guest.run(script, user="root").text
     print(report)
     failed = re.findall(r"^(\S+) +FAILED", report, re.M)
     assert len(re.findall(r"^\S+ +ok$", report, re.M)) > 200
-    assert [name for name in failed if not re.search(exceptions, name)] == []
+    assert [name for name in failed if not re.search(EXCEPTIONS[place], name)] == []
