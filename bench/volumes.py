@@ -1,7 +1,6 @@
 """Work on a volume, beside the same work on the sandbox's own disk."""
 
 import argparse
-import os
 
 from rig import (
     Samples,
@@ -14,6 +13,7 @@ from rig import (
     timed,
 )
 from support import Daemon, Sandbox, wait_until
+from support.host import Process
 from support.mounts import Volume
 
 PLACES = {"disk": "/home/user/bench", "volume": "/data"}
@@ -30,13 +30,14 @@ with tarfile.open(sys.argv[1], "w", format=tarfile.GNU_FORMAT) as archive:
 """
 
 
-def vmm_and_servers_ms(daemon: Daemon, sandbox: Sandbox) -> float:
-    ticks = 0
-    for process in daemon.jailed(sandbox.id):
-        ticks += sum(
-            map(int, (process.proc / "stat").read_text().rpartition(")")[2].split()[11:13])
-        )
-    return ticks * 1000 / os.sysconf("SC_CLK_TCK")
+def cpu_ms(process: Process) -> float:
+    threads = process.proc.glob("task/*/schedstat")
+    return sum(int(path.read_text().split()[0]) for path in threads) / 1e6
+
+
+def jailed_cpu_ms(daemon: Daemon, sandbox: Sandbox, before: dict[int, float]) -> float:
+    """What its VMM, gateway and file servers have used since."""
+    return sum(cpu_ms(each) - before.get(each.pid, 0) for each in daemon.jailed(sandbox.id))
 
 
 class Work:
@@ -48,10 +49,10 @@ class Work:
 
     def measure(self, name: str, place: str, script: str) -> None:
         """Also in CPU time, which a busy host disturbs less."""
-        before = vmm_and_servers_ms(self.daemon, self.sandbox)
+        before = {process.pid: cpu_ms(process) for process in self.daemon.jailed()}
         with timed(self.samples, f"{name}, {place}"):
             self.run(place, script)
-        used = vmm_and_servers_ms(self.daemon, self.sandbox) - before
+        used = jailed_cpu_ms(self.daemon, self.sandbox, before)
         self.samples[f"{name}, {place} (CPU)"].append(used)
 
     def drop_caches(self) -> None:
@@ -110,10 +111,12 @@ def measure_creates(daemon: Daemon, volume: Volume, samples: Samples, rounds: in
         request = {"template": "seed", "volume_mounts": [volume.at("/data")] * (place == "volume")}
         wait_until(lambda: api.get("/v1/pools")["pools"][0]["ready"] == 2, "a full pool")
         rest()
+        before = {process.pid: cpu_ms(process) for process in daemon.jailed()}
         with timed(samples, f"create and command, {place}"):
             made = api.post("/v1/sandboxes", request, headers=WAIT)
             sandbox = Sandbox(api, made["sandbox_id"])
             sandbox.sh("echo hi", user="user")
+        samples[f"create and command, {place} (CPU)"].append(jailed_cpu_ms(daemon, sandbox, before))
         sandbox.delete()
 
 

@@ -54,6 +54,7 @@ static void run_command(int fd, const char *user, const char *script)
  * mapped. Its frames go to `fd`, to warm that path too. An image with no shell is no failure. */
 static void warm_up(int fd)
 {
+    mounts_warm_up();
     published_warm_up();
     run_command(fd, "root", "env echo warm"); /* unlike sh, most programs load the locale */
     run_command(fd, "", "echo warm");

@@ -5,6 +5,7 @@ import os
 
 import pytest
 
+from support import host
 from support.host import TIMEOUT, wait_until
 from support.mounts import check_filesystem, mounted
 
@@ -47,6 +48,24 @@ def test_edits_show_on_both_sides(cli, guest, tmp_path):
     status = (tmp_path / "made").stat()
     assert (tmp_path / "made").read_text() == "mine\n"
     assert (status.st_uid, status.st_mode & 0o7777) == (os.getuid(), 0o755)
+
+
+@pytest.mark.slow
+def test_a_folder_that_cannot_be_watched_is_cached_only_briefly(cli, guest, tmp_path):
+    """The server trusts inotify on ramfs no more than on NFS."""
+    host.run("mount", "-t", "ramfs", "ramfs", tmp_path)
+    try:
+        (tmp_path / "note").write_text("old")
+        with mounted(cli, guest, tmp_path, "/mnt/far"):
+            assert guest.sh("cd /mnt/far; ls; cat note; test ! -e added").split() == ["note", "old"]
+            (tmp_path / "note").write_text("longer")
+            (tmp_path / "added").touch()
+            assert guest.sh("cd /mnt/far; cat note added") == "longer"
+            (tmp_path / "note").unlink()
+            wait_until(lambda: guest.sh("ls /mnt/far") == "added", "the listing to change")
+            guest.sh("cd /mnt/far; seq 99 >a; mv a b; mkdir d; mv b d; seq 99 | cmp - d/b")
+    finally:
+        host.run("umount", tmp_path)
 
 
 def test_a_read_only_folder_resists_root_and_links_stay_inside(cli, guest, tmp_path):

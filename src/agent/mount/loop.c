@@ -21,6 +21,7 @@
 #define REQUEST_SIZE_MAX (SHARE_DATA_MAX + PAGE_BYTES)
 /* The version whose layouts this code knows. */
 #define FUSE_MINOR_VERSION 36
+#define CALLS_BETWEEN_POLLS 8
 
 /* Not FUSE_WRITEBACK_CACHE: with it, the kernel ignores the size and times that others give a file.
  */
@@ -93,14 +94,18 @@ static int dispatch(Mount *mount, const struct fuse_in_header *header)
     return handlers[header->opcode].handle(&call);
 }
 
-/* False once the kernel has ended the mount. */
+/* A program that has its answer often asks again before this thread goes on, so it reads a few
+ * times before it polls. False once the kernel has ended the mount. */
 static bool serve_kernel(Mount *mount, struct fuse_in_header *request)
 {
-    if (read(mount->device, request, REQUEST_SIZE_MAX) < 0)
-        return errno != ENODEV;
-    int outcome = dispatch(mount, request);
-    if (outcome != REPLIED)
-        kernel_send(mount->device, request->unique, outcome, NULL, 0);
+    for (int i = 0; i < CALLS_BETWEEN_POLLS; i++) {
+        if (read(mount->device, request, REQUEST_SIZE_MAX) < 0)
+            return errno != ENODEV;
+        int outcome = dispatch(mount, request);
+        if (outcome != REPLIED)
+            kernel_send(mount->device, request->unique, outcome, NULL, 0);
+        uplink_step(mount, false);
+    }
     return true;
 }
 

@@ -8,11 +8,13 @@
 
 #include <string.h>
 #include <sys/eventfd.h>
+#include <sys/socket.h>
 #include <time.h>
 
 #define CATCH_UP_SECONDS 3
 #define HOLD_SECONDS 20
 #define END_SECONDS 20
+#define WARM_UP_PATH "/dev/.warm-up"
 
 /* Guarded by mailbox_lock. */
 static LIST_HEAD(, Mailbox) mailboxes;
@@ -227,4 +229,43 @@ void serve_mount(Connection *connection, Frame *fields)
         close_fd(&mailbox.connection);
         LIST_REMOVE(&mailbox, of_all);
     }
+}
+
+static void *serve_warm_up(void *connection)
+{
+    __attribute__((cleanup(frame_writer_done))) FrameWriter fields = {0};
+    frame_begin(&fields, REQUEST_MOUNT);
+    mount_request_put(&fields, &(MountRequest){WARM_UP_PATH, "warm-up", MOUNT_FOLDER});
+    if (!fields.is_bad)
+        serve_mount(connection, &(Frame){REQUEST_MOUNT, fields.data + FRAME_HEADER_SIZE,
+                                         fields.size - FRAME_HEADER_SIZE});
+    connection_done(connection);
+    return NULL;
+}
+
+void mounts_warm_up(void)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return;
+    auto_fd int server = ends[0];
+    Connection connection = {.fd = ends[1]};
+    pthread_t thread;
+    if (pthread_create(&thread, NULL, serve_warm_up, &connection) != 0) {
+        connection_done(&connection);
+        return;
+    }
+    (void)!read(server, &(char){0}, 1);
+    mounts_catch_up();
+    {
+        SCOPE_MAILBOX_LOCK;
+        Mailbox *mailbox;
+        LIST_FOREACH(mailbox, &mailboxes, of_all)
+        {
+            mailbox->should_end |= strcmp(mailbox->path, WARM_UP_PATH) == 0;
+            ring(mailbox);
+        }
+    }
+    pthread_join(thread, NULL);
+    rmdir(WARM_UP_PATH);
 }

@@ -6,6 +6,9 @@
 /* Loads FUSE at boot, so that no sandbox waits for it. */
 void mounts_init(void);
 
+/* Mounts and unmounts, leaving no trace, so that a pooled guest has that code ready. */
+void mounts_warm_up(void);
+
 /* REQUEST_MOUNT. The thread of a mount's first connection becomes its own. */
 void serve_mount(Connection *connection, Frame *request);
 
