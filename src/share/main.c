@@ -27,6 +27,7 @@ static const char allowed_calls[] =
     "clock_gettime gettimeofday getrandom getpid gettid tgkill"
 #ifdef SPACE_SANITIZED
     " open readlink pipe pipe2 sigaltstack sched_getaffinity sched_yield prlimit64 rt_sigaction"
+    " mprotect"
 #endif
     ;
 

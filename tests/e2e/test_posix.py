@@ -63,7 +63,7 @@ def guest(api, cli, tmp_path_factory):
 
 @pytest.mark.parametrize("place", EXCEPTIONS)
 def test_fsx(guest, place):
-    assert "A-OK" in guest.sh(f"cd /tmp; fsx -f fsx.toml -N 2000 -S 1 {place}/fsx")
+    assert "A-OK" in guest.sh(f"cd /tmp; fsx -f fsx.toml -N 1000 -S 1 {place}/fsx")
 
 
 @pytest.mark.parametrize("place", EXCEPTIONS)

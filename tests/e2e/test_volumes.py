@@ -219,6 +219,23 @@ def test_the_command_line(cli, tmp_path):
     assert "no such volume: cli-data" in missing
 
 
+def test_a_clone_shares_its_blocks_and_must_fit(api, daemon, volume):
+    volume.write("cloned", os.urandom(2 * MIB))
+    refused = api.request(
+        "POST", "/v1/volumes", {"name": "tight", "source": volume.id, "size_mib": 1}
+    )
+    assert refused.status == 400 and "do not fit" in refused.json["message"]
+    assert api.request("GET", "/v1/volumes/tight").status == 404
+    clone = Volume(api, source=volume.name)
+    folder = daemon.state_dir / "pool/volumes" / clone.id
+    assert "shared" in host.run("filefrag", "-v", folder / "data/cloned")
+    assert clone.read("cloned") == volume.read("cloned")
+    api.delete(clone.path)
+    wait_until(
+        lambda: not folder.exists() and not os.listdir(folder.parent / "trash"), "its files to go"
+    )
+
+
 def test_a_mounted_volume_cannot_be_removed(api, one, small):
     assert api.get(small.path)["sandbox_ids"] == [one.id]
     assert [mount["path"] for mount in one.get()["volume_mounts"]] == ["/data", "/data/small"]

@@ -32,6 +32,8 @@ static const char denied_calls[] =
     "kexec_load kexec_file_load ioperm iopl quotactl quotactl_fd reboot swapon swapoff sync syncfs "
     "syslog vhangup";
 
+/* A volume's programs need these, and the ioctl that makes a reflink. The one that reads a guest's
+ * bytes adds a list of its own. */
 static const char owners_calls[] =
     "mknod mknodat chmod fchmod fchmodat setxattr lsetxattr fsetxattr";
 
@@ -86,7 +88,8 @@ static int export_filter(int fd, bool owns_files)
     int status =
         seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS) |
         deny_calls(filter, denied_calls) | (owns_files ? 0 : deny_calls(filter, owners_calls)) |
-        hide_new_calls(filter) | deny_namespaces(filter) | deny_pool_abuse(filter) |
+        hide_new_calls(filter) | deny_namespaces(filter) |
+        (owns_files ? 0 : deny_pool_abuse(filter)) |
         seccomp_rule_add(filter, DENY, SCMP_SYS(socketpair), 1, SCMP_A0(SCMP_CMP_GT, AF_UNIX)) |
         seccomp_rule_add(filter, DENY, SCMP_SYS(socket), 1, SCMP_A0(SCMP_CMP_GT, AF_UNIX));
     if (status == 0)
