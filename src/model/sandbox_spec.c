@@ -6,8 +6,8 @@
 
 const Codec sandbox_spec_codec =
     CODEC(SandboxSpec, FIELD(SandboxSpec, template), FIELD(SandboxSpec, runtime),
-          FIELD(SandboxSpec, name), FIELD(SandboxSpec, ttl), FIELD(SandboxSpec, volume_mounts),
-          FIELD(SandboxSpec, volume_storage));
+          FIELD(SandboxSpec, name), FIELD(SandboxSpec, workdir), FIELD(SandboxSpec, ttl),
+          FIELD(SandboxSpec, volume_mounts), FIELD(SandboxSpec, volume_storage));
 
 static bool read_runtime(const json_t *body, const char **ret, GError **error)
 {
@@ -67,6 +67,7 @@ bool sandbox_spec_read(const json_t *body, SandboxSpec *spec, IdlePolicy *idle_p
                             &spec->template, error) &&
            read_runtime(body, &spec->runtime, error) &&
            json_read_string(body, "name", JSON_OPTIONAL, &spec->name, error) &&
+           json_read_string(body, "workdir", JSON_OPTIONAL, &spec->workdir, error) &&
            json_read_object(body, "env", JSON_OPTIONAL, &spec->env, error) &&
            json_read_object(body, "metadata", JSON_OPTIONAL, &spec->metadata, error) &&
            json_read_object(body, "network_policy", JSON_OPTIONAL, &spec->network_policy, error) &&
@@ -76,10 +77,21 @@ bool sandbox_spec_read(const json_t *body, SandboxSpec *spec, IdlePolicy *idle_p
            read_idle_policy(body, idle_policy, &spec->idle_policy, error);
 }
 
+static bool check_workdir(const char *path, GError **error)
+{
+    return !path ||
+           (strlen(path) < PATH_MAX &&
+            g_regex_match_simple("^/[^\\x00-\\x1f\\x7f]*\\z", path, 0, 0)) ||
+           fail_field(
+               error, "workdir",
+               "`workdir` must be an absolute path of under %d bytes, with no control character",
+               PATH_MAX);
+}
+
 bool sandbox_spec_check(const SandboxSpec *spec, GError **error)
 {
-    return fields_check_name(spec->name, error) && fields_check_env(spec->env, error) &&
-           fields_check_metadata(spec->metadata, error) &&
+    return fields_check_name(spec->name, error) && check_workdir(spec->workdir, error) &&
+           fields_check_env(spec->env, error) && fields_check_metadata(spec->metadata, error) &&
            volume_mounts_check(spec->volume_mounts, error) &&
            fields_check_shape(spec->resources, error);
 }

@@ -17,6 +17,7 @@ typedef struct {
     const char *template; /* a reference or a snapshot's id */
     const char *runtime;  /* its full name */
     const char *name;
+    const char *workdir; /* of commands, in place of the template's */
     int64_t ttl; /* it is deleted this long after its create, in any state; forks get the same */
     json_t *volume_mounts;      /* see mount.h */
     const char *volume_storage; /* where those volumes lie; set when it is admitted */

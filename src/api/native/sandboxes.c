@@ -74,6 +74,7 @@ json_t *sandbox_to_json(const Sandbox *sandbox)
         resources_to_json(sandbox->spec.resources), "shape", resources_to_json(sandbox->shape),
         "metadata", sandbox->spec.metadata, "created_at", api_time(sandbox->created_at),
         "updated_at", api_time(sandbox->updated_at));
+    json_object_set_new(json, "workdir", json_text(sandbox->workdir));
     json_object_set_new(json, "source_snapshot_id", json_text(sandbox->source_snapshot_id));
     json_object_set_new(json, "volume_mounts", mounts_to_json(sandbox->spec.volume_mounts));
     g_autofree char *ttl = sandbox->spec.ttl ? duration_format(sandbox->spec.ttl) : NULL;

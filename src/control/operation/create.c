@@ -60,7 +60,7 @@ static bool insert_row(Sandbox sandbox, const Release *release, GError **error)
         release->kind == RELEASE_OF_CHECKPOINT ? release->snapshot_id : NULL;
     sandbox.template_digest = release->digest;
     sandbox.default_user = release->default_user;
-    sandbox.workdir = release->workdir;
+    sandbox.workdir = spec->workdir ?: release->workdir;
     sandbox.template_idle_policy = release->auto_lifecycle;
     sandbox.template_network_policy = release->network_policy;
     sandbox.idle_policy = lifecycle_inherited_idle_policy(&sandbox);
