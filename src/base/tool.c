@@ -19,8 +19,7 @@ char *tool_find(const char *name)
     return path;
 }
 
-/* The daemon blocks signals for its own handling; a tool must not inherit that. */
-static void restore_signals(G_GNUC_UNUSED void *data)
+void tool_restore_signals(G_GNUC_UNUSED void *unused)
 {
     sigset_t none;
     sigemptyset(&none);
@@ -43,8 +42,8 @@ bool tool_run(const char *const *argv, const ToolOptions *options, char **ret_st
     g_autofree char *complaints = NULL;
     int status = 0;
     if (!g_spawn_sync(chosen.directory, command, (char **)chosen.environment, G_SPAWN_DEFAULT,
-                      restore_signals, NULL, &output, chosen.shows_progress ? NULL : &complaints,
-                      &status, error))
+                      tool_restore_signals, NULL, &output,
+                      chosen.shows_progress ? NULL : &complaints, &status, error))
         return false;
     g_autoptr(GError) outcome = NULL;
     if (!g_spawn_check_wait_status(status, &outcome)) {

@@ -17,3 +17,5 @@ char *tool_find(const char *name);
  * `options` and `ret_stdout` may be NULL. */
 bool tool_run(const char *const *argv, const ToolOptions *options, char **ret_stdout,
               GError **error);
+/* For a new child process. We block signals for our own handling; a tool must not inherit that. */
+void tool_restore_signals(void *unused);

@@ -29,6 +29,8 @@ static const Verb verbs[] = {
     {"rm", verb_lifecycle, "Delete sandboxes"},
 
     {"Files and ports"},
+    {"diff", verb_diff, "Show what has changed in a sandbox's project"},
+    {"apply", verb_apply, "Bring those changes back to your repository"},
     {"cp", verb_cp, "Copy files to or from a sandbox or a volume"},
     {"volume", verb_volume, "Manage directories that outlive sandboxes"},
     {"mount", verb_mount, "Mount a folder of this machine in a sandbox"},

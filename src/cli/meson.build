@@ -1,4 +1,5 @@
 cli_sources = files(
+  'apply.c',
   'approvals.c',
   'attach.c',
   'audit.c',
@@ -16,6 +17,7 @@ cli_sources = files(
   'common/output.c',
   'common/progress.c',
   'common/selection.c',
+  'common/project.c',
   'common/terminal.c',
   'common/usage.c',
   'console.c',
@@ -27,6 +29,7 @@ cli_sources = files(
   'daemon/service.c',
   'daemon/settings_check.c',
   'daemon/supervisor.c',
+  'diff.c',
   'doctor.c',
   'env.c',
   'exec.c',

@@ -5,10 +5,16 @@
 #include "cli/common/mounts.h"
 #include "cli/common/new_sandbox.h"
 #include "cli/common/progress.h"
+#include "cli/common/project.h"
 #include "cli/verbs.h"
+#include "client/operation.h"
+#include "client/project/changeset.h"
+#include "client/project/files.h"
 
-static gboolean keeps, removes;
+static gboolean keeps, removes, copies_ignored;
 static char **copies;
+
+#define NAMES_SHOWN 5
 
 /* DIR goes to the user's home under its own name, unless it is DIR:PATH. */
 static char *split_copy(const char *text, char **ret_destination, GError **error)
@@ -24,16 +30,38 @@ static char *split_copy(const char *text, char **ret_destination, GError **error
                : NULL;
 }
 
-/* The command runs in the first of them, unless it names a directory itself. */
+/* The command runs in the first of them, unless it names a directory itself or has a project. */
 static bool check_copies(json_t *command, GError **error)
 {
     for (char **text = copies; text && *text; text++) {
         g_autofree char *destination = NULL;
         g_autofree char *source = split_copy(*text, &destination, error);
-        if (!source || (!json_object_get(command, "cwd") &&
+        if (!source || (!json_object_get(command, "cwd") && !project_option_is_given() &&
                         !usage_set_text(command, "cwd", destination, error)))
             return false;
     }
+    return true;
+}
+
+static bool leave_out_ignored(Copy *copy, GError **error)
+{
+    if (copies_ignored)
+        return true;
+    copy->left_out = ignored_files_list(copy->source, error);
+    if (!copy->left_out)
+        return fail_prefix(error,
+                           "cannot tell what git ignores (--copy-ignored copies everything)");
+    g_autoptr(GList) names =
+        g_list_sort(g_hash_table_get_keys(copy->left_out), (GCompareFunc)strcmp);
+    g_autoptr(GString) shown = g_string_new(NULL);
+    guint count = 0;
+    for (const GList *name = names; name && count < NAMES_SHOWN; name = name->next)
+        g_string_append_printf(shown, count++ ? ", %s" : "%s", (char *)name->data);
+    if (g_list_length(names) > count)
+        g_string_append_printf(shown, " and %u more", g_list_length(names) - count);
+    if (names)
+        output_note("leaving out what git ignores in %s: %s (--copy-ignored copies it too)",
+                    copy->source, shown->str);
     return true;
 }
 
@@ -44,7 +72,8 @@ static bool make_copies(Client *client, const char *id, GError **error)
         g_autofree char *source = split_copy(*text, &destination, error);
         Copy copy = {client, id, command_given.user, source, destination, true};
         progress_start(&copy, false);
-        bool is_good = source && copy_directory_in(&copy, error);
+        bool is_good = source && leave_out_ignored(&copy, error) && copy_directory_in(&copy, error);
+        g_clear_pointer(&copy.left_out, g_hash_table_unref);
         progress_end(&copy, false);
         if (!is_good) {
             /* A new error, as its errno would be taken for that of starting the command. */
@@ -65,22 +94,43 @@ static bool start_detached(Client *client, const char *id, const json_t *request
     return true;
 }
 
-static bool see_through(Client *client, const char *id, const json_t *request, int *ret_status,
-                        GError **error)
+/* Its sandbox goes only if the work is over and has left nothing to fetch. */
+static void settle_project(const Project *project, bool may_delete)
 {
-    if (keeps) {
-        interrupt_keep_sandbox();
-        output_note("keeping %s", id);
+    const char *id = project->sandbox_id;
+    if (may_delete && changeset_is_empty(project)) {
+        g_autoptr(GError) error = NULL;
+        auto_json json_t *operation =
+            operation_run(project->client, "DELETE", id, "", NULL, &error);
+        if (!operation)
+            output_error(error);
+        return;
     }
+    output_note("the project's changes are in %s: `space diff` shows them, `space apply` brings "
+                "them back, and `space rm` deletes the sandbox",
+                id);
+}
+
+static bool see_through(Client *client, const char *id, const json_t *request,
+                        const Project *project, int *ret_status, GError **error)
+{
+    /* However we end from here on, a project may have changes that exist nowhere else. */
+    bool stays = keeps || project;
+    if (stays)
+        interrupt_keep_sandbox();
+    if (keeps)
+        output_note("keeping %s", id);
     g_auto(Follow) follow = {client, id, request, .has_input = command_given.has_input,
                              .has_terminal = command_given.has_terminal};
     bool is_good = command_follow(&follow, error);
     if (follow.is_detached)
         interrupt_keep_sandbox();
-    if (follow.is_detached && !keeps)
+    if (follow.is_detached && !stays)
         output_note("the sandbox is temporary, and is deleted when it has been idle too long");
     if (is_good && follow.exit_status != 0)
         denials_report(client, id, 0, false);
+    if (project)
+        settle_project(project, !keeps && !follow.is_detached && (is_good || !follow.has_started));
     *ret_status = follow.exit_status;
     return is_good;
 }
@@ -93,14 +143,18 @@ bool command_in_new_sandbox(Client *client, char **words, int *ret_status, GErro
     auto_json json_t *command = command_request(words, error);
     auto_json json_t *sandbox =
         command && check_copies(command, error) && mounts_check(!command_given.is_detached, error)
-            ? new_sandbox_request(client, is_temporary, error)
+            ? new_sandbox_request(client, is_temporary && !project_option_is_given(), error)
             : NULL;
-    g_autofree char *id = sandbox ? new_sandbox_create(client, sandbox, error) : NULL;
+    g_autoptr(Project) project = NULL;
+    if (!sandbox || !project_option_prepare(sandbox, &project, error))
+        return false;
+    g_autofree char *id = new_sandbox_create(client, sandbox, error);
     g_autoptr(Folders) folders = id ? mounts_serve_options(client, id, error) : NULL;
     bool is_good =
-        folders && make_copies(client, id, error) &&
+        folders && project_option_send(project, client, id, sandbox, error) &&
+        make_copies(client, id, error) &&
         (command_given.is_detached ? start_detached(client, id, command, error)
-                                   : see_through(client, id, command, ret_status, error));
+                                   : see_through(client, id, command, project, ret_status, error));
     g_clear_pointer(&folders, g_ptr_array_unref);
     g_autoptr(GError) leftover = NULL;
     if (!interrupt_discard_sandbox(client, &leftover))
@@ -112,6 +166,7 @@ int verb_run(char **argv)
 {
     static const GOptionEntry options[] = {
         OPTION_LIST("copy", 0, &copies, "DIR[:PATH]", "Copy a directory in, and run there"),
+        OPTION_FLAG("copy-ignored", 0, &copies_ignored, "With --copy, take what git ignores too"),
         OPTION_FLAG("keep", 0, &keeps, "Keep the sandbox afterwards"),
         OPTION_FLAG("rm", 0, &removes, "Delete the sandbox afterwards (the default)"),
         {0},
@@ -121,8 +176,9 @@ int verb_run(char **argv)
         "Runs a command in a new sandbox, deletes that, and exits as the command did.",
         1,
         ANY_NUMBER,
-        OPTION_TABLES(command_mode_options, command_options, environment_options, options,
-                      mount_options, new_sandbox_options, sandbox_setting_options, egress_options),
+        OPTION_TABLES(command_mode_options, command_options, environment_options, project_options,
+                      options, mount_options, new_sandbox_options, sandbox_setting_options,
+                      egress_options),
         .ends_with_command = true};
     return command_run_verb(&usage, argv, command_in_new_sandbox);
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 int verb_answer(char **argv);
+int verb_apply(char **argv);
 int verb_approvals(char **argv);
 int verb_attach(char **argv);
 int verb_audit(char **argv);
@@ -11,6 +12,7 @@ int verb_commit(char **argv);
 int verb_console(char **argv);
 int verb_cp(char **argv);
 int verb_create(char **argv);
+int verb_diff(char **argv);
 int verb_doctor(char **argv);
 int verb_env(char **argv);
 int verb_exec(char **argv);

@@ -40,11 +40,22 @@ static FTS *open_tree(const Copy *copy)
                     FTS_PHYSICAL | FTS_NOCHDIR | (copy->follows ? FTS_COMFOLLOW : 0), NULL);
 }
 
+static const FTSENT *next_file(const Copy *copy, FTS *tree)
+{
+    for (FTSENT *file = NULL; (file = fts_read(tree));) {
+        const char *path = file->fts_level ? file->fts_path + strlen(copy->source) : "";
+        if (!copy->left_out || !g_hash_table_contains(copy->left_out, path + strspn(path, "/")))
+            return file;
+        fts_set(tree, file, FTS_SKIP);
+    }
+    return NULL;
+}
+
 static int64_t measure(const Copy *copy)
 {
     int64_t total = 0;
     FTS *tree = open_tree(copy);
-    for (const FTSENT *file = NULL; tree && (file = fts_read(tree));)
+    for (const FTSENT *file = NULL; tree && (file = next_file(copy, tree));)
         total += file->fts_info == FTS_F ? file->fts_statp->st_size : 0;
     g_clear_pointer(&tree, fts_close);
     return total;
@@ -85,7 +96,7 @@ static bool pack_header(Packer *packer, const FTSENT *file, GError **error)
 static bool pack_next_file(Packer *packer, GError **error)
 {
     errno = 0;
-    const FTSENT *file = fts_read(packer->tree);
+    const FTSENT *file = next_file(packer->copy, packer->tree);
     if (!file) {
         if (errno)
             return fail_errno(error, "cannot read %s", packer->copy->source);

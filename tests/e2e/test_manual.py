@@ -59,6 +59,7 @@ EXAMPLES = [
     Example("ports.md", "session=", r"front page", PORT_SESSION),
     Example("volumes.md", "space volume", r"^1 /data/report.csv$.*monday +ready"),
     Example("volumes.md", "space run", r"^main.py$.*^served$", after=UNMOUNT),
+    Example("projects.md", "space create", r"^\+print\(42\)$.*^M src/main.py$", "git init -q"),
     Example("secrets.md", "(umask", r"^v1:[0-9a-f]{64}$", after="cat master.key"),
     Example("secrets.md", "space secret", r"site api.example.com.*github.com", "export GH=for-git"),
     Example(
