@@ -30,6 +30,8 @@ static RequestVerdict decide(const Admission *admission, const Exchange *exchang
         .is_tls = exchange->is_tls,
         .is_upgrade = http_head_upgrade(head),
         .has_body = head->body_size != HTTP_SIZE_ABSENT && head->body_size != 0,
+        .is_body_large = head->body_size == HTTP_SIZE_CHUNKED ||
+                         head->body_size > (int64_t)REQUEST_MAX_BODY_WANTED,
         .is_body_whole = admission->is_body_whole,
     };
     if (admission->body)

@@ -7,10 +7,8 @@
 #define SHELL_PLAIN "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-.,:/@%+="
 
 static const char *const kind_names[] = {
-    [NEED_CONNECT] = "connect",
-    [NEED_READ] = "read",
-    [NEED_WRITE] = "write",
-    [NEED_PUSH] = "push",
+    [NEED_CONNECT] = "connect", [NEED_READ] = "read", [NEED_WRITE] = "write",
+    [NEED_UPLOAD] = "upload",   [NEED_PUSH] = "push",
 };
 
 const char *need_kind_name(NeedKind kind)
@@ -82,9 +80,9 @@ static json_t *path_limit(const Need *need)
     g_autofree char *pattern = pattern_for(need->path, strlen(need->path));
     if (need->kind == NEED_READ)
         return json_pack("{s:s, s:[o]}", "access", "read", "paths", json_text(pattern));
-    /* No list of methods grants a GET with a body. */
-    bool has_method =
-        need->method && method_is_valid(need->method) && !method_only_reads(need->method);
+    /* No list of methods grants a GET with a body, and an upload counts as several. */
+    bool has_method = need->kind != NEED_UPLOAD && need->method && method_is_valid(need->method) &&
+                      !method_only_reads(need->method);
     return json_pack("{s:o*, s:[o]}", "methods", has_method ? json_pack("[s]", need->method) : NULL,
                      "paths", json_text(pattern));
 }

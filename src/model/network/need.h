@@ -14,6 +14,7 @@ typedef enum {
     NEED_CONNECT, /* no request was seen */
     NEED_READ,
     NEED_WRITE,
+    NEED_UPLOAD, /* a form too large to be searched for a method override */
     NEED_PUSH,
 } NeedKind;
 
@@ -26,7 +27,7 @@ typedef struct {
     const char *refs;          /* of a push, parted by spaces; NULL or empty if unknown */
 } Need;
 
-/* "connect", "read", "write" or "push". */
+/* "connect", "read", "write", "upload" or "push". */
 const char *need_kind_name(NeedKind kind);
 /* From an audit record, or anything else with host or address, port, action, method, path and
  * refs. */

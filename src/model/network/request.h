@@ -13,8 +13,9 @@ typedef struct {
     const HttpHeader *headers; /* as the server will get them: no pseudo-headers */
     size_t header_count;
     bool is_tls;
-    bool is_upgrade; /* to WebSocket */
-    bool has_body;   /* it has one that is not empty, or one of unknown size */
+    bool is_upgrade;    /* to WebSocket */
+    bool has_body;      /* it has one that is not empty, or one of unknown size */
+    bool is_body_large; /* it is announced as over REQUEST_MAX_BODY_WANTED, or of unknown size */
     /* The start of the body, with no transfer coding. Empty until a verdict asks for it. */
     const char *body;
     size_t body_size;

@@ -183,6 +183,19 @@ static void judge(Judgement *judgement)
     judge_methods(judgement, judged);
 }
 
+/* Only a rule for every method on its path lets such a form pass, so that is what it needs. */
+static void note_upload(Judgement *judgement)
+{
+    const EgressRequest *request = judgement->request;
+    bool is_large = request->is_body_large && !request->is_body_whole;
+    if (judgement->kind != ACTION_WRITE || !(is_large || judgement->methods->has_unread_form) ||
+        !request_has_form(request))
+        return;
+    judgement->verdict->need = NEED_UPLOAD;
+    g_strlcpy(judgement->verdict->method, request->method, sizeof judgement->verdict->method);
+    judgement->is_partly_told = !judgement->paths->items[0].text;
+}
+
 static void conclude(RequestVerdict *verdict, RequestOutcome outcome, const char *reason,
                      const char *rule, const Destination *entry)
 {
@@ -293,7 +306,10 @@ RequestVerdict verdict_for_request(const NetworkRules *rules, const EgressRoute 
     g_auto(PathReadings) paths;
     path_readings_init(&paths, request_overrides_path(request) ? "" : request->target);
     Judgement judgement = {rules, route, route_verdict, request, &paths, &methods, &verdict};
+    bool has_override = methods.count > 1;
     judge(&judgement);
+    if (!has_override)
+        note_upload(&judgement);
     verdict.may_write |= methods.is_unclear;
     conclude_judgement(&judgement);
     if (verdict.outcome == REQUEST_ALLOWED || verdict.outcome == REQUEST_ASKS)

@@ -230,6 +230,12 @@ UNIT_TEST(an_override_counts_as_its_method)
     DENIES(policies[0], large);
     ALLOWS(LIMITED("'methods': ['POST', 'PUT', 'PATCH', 'DELETE']"), large);
     ALLOWS(LIMITED("'paths': ['/']"), large);
+    RequestVerdict verdict = decide(ASKING("'allow': []"), large);
+    assert_int_equal(verdict.outcome, REQUEST_ASKS);
+    Need need = request_verdict_need(&verdict, &(EgressRoute){host, .port = 443}, "/");
+    g_autoptr(Destination) rule = need_destination(&need, true);
+    assert_string_equal(rule->label, "a.com /");
+    DENIES(ASKING("'deny': [{'domain': 'a.com', 'methods': ['DELETE']}]"), large);
 }
 
 UNIT_TEST(a_push_is_decided_by_its_repository_and_each_ref)
