@@ -67,7 +67,7 @@ static Destination *plain_host(const Need *need)
 /* Of its first `size` bytes. A comma would part the values of an option. */
 static char *pattern_for(const char *path, size_t size)
 {
-    g_autoptr(GString) text = g_string_new_len(path, (gssize)size);
+    g_autoptr(GString) text = g_string_new_len(path, (gssize)MIN(size, NEED_TEXT_SIZE));
     /* The record may have cut it short, and the `;` makes its last segment give way to `**`. */
     if (size >= NEED_TEXT_SIZE)
         g_string_append_c(text, ';');

@@ -317,11 +317,12 @@ char *path_pattern_for(const char *path)
 {
     g_autoptr(GString) text = g_string_new(path);
     g_string_replace(text, "*", "%2A", 0);
-    size_t whole_size = text->len;
-    while (text->len > 0 &&
-           (text->len > PATH_PATTERN_MAX_SIZE - strlen("/**") || !has_one_reading(text->str))) {
-        const char *slash = strrchr(text->str, '/');
-        g_string_truncate(text, slash ? (size_t)(slash - text->str) : 0);
+    char *pattern = g_strdup(text->str);
+    while (!check_pattern(pattern, NULL)) {
+        const char *slash = text->str[0] == '/' ? strrchr(text->str, '/') : text->str;
+        g_string_truncate(text, (size_t)(slash - text->str));
+        g_free(pattern);
+        pattern = path_pattern_below(text->str);
     }
-    return text->len == whole_size ? g_strdup(text->str) : path_pattern_below(text->str);
+    return pattern;
 }
