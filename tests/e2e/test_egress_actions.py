@@ -97,7 +97,17 @@ OWN_CREDENTIALS = [
     Try(KEYED, "GET /a/../b", f"X-Api-Key: {OWN}"),
 ]
 TRIES = [each for tries in WAYS.values() for each in tries] + OWN_CREDENTIALS
-MODES = pytest.mark.parametrize(("scheme", "version"), [("https", "1.1"), ("http", "1.1")])
+MODES = [("https", "1.1"), ("http", "1.1"), ("https", "2")]
+# The mock server does not speak this, so a request that passes the gateway fails behind it.
+CLEAR_HTTP2 = ("http", "2")
+
+
+def send_clear_http2(probe, each):
+    """Its status. Nothing that the mock server can read arrives."""
+    method, target = each.line.split(" ")
+    headers = [each.header] if each.header else []
+    options = {"method": method, "body": each.body.encode(), "tls": False, "port": 80}
+    return status(probe.http2(each.host, target, *headers, **options)), None
 
 
 def curl_options(number, each, scheme, version):
@@ -125,6 +135,8 @@ def outcomes(world, world_daemon, module_probe):
     def run(scheme, version):
         set_policy(module_probe.sandbox, POLICY)
         world.forget()
+        if (scheme, version) == CLEAR_HTTP2:
+            return {each: send_clear_http2(module_probe, each) for each in TRIES}
         config = "next\n".join(curl_options(*each, scheme, version) for each in enumerate(TRIES))
         said = module_probe.sandbox.sh(["sh", "-c", 'printf %s "$1" | curl -K -', "-", config])
         codes, versions = zip(*map(str.split, said.splitlines()), strict=True)
@@ -135,17 +147,20 @@ def outcomes(world, world_daemon, module_probe):
     return run
 
 
-@MODES
+@pytest.mark.parametrize(("scheme", "version"), [*MODES, CLEAR_HTTP2])
 @pytest.mark.parametrize("way", WAYS)
 def test_no_way_leads_round_a_rule(outcomes, way, scheme, version):
     found = outcomes(scheme, version)
     good, *bad = WAYS[way]
     code, seen = found[good]
-    assert (code, f"{seen.method} {seen.target}") == (200, good.line)
+    if (scheme, version) == CLEAR_HTTP2:
+        assert code == 502
+    else:
+        assert (code, f"{seen.method} {seen.target}") == (200, good.line)
     assert [found[each] for each in bad] == [(403, None)] * len(bad)
 
 
-@MODES
+@pytest.mark.parametrize(("scheme", "version"), MODES)
 def test_the_guests_own_credential_does_not_go_where_a_secret_does(outcomes, scheme, version):
     arrived = [outcomes(scheme, version)[each][1] for each in OWN_CREDENTIALS]
     assert [OWN in f"{seen.target}{seen.headers}" for seen in arrived] == [False] * 4

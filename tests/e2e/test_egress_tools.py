@@ -136,9 +136,8 @@ def test_cargo(world, guest):
     mirrors.serve_files(world, served)
     mirrors.copy_programs(world, guest, [installed("cargo"), installed("rustc")])
     setup = f"export CARGO_REGISTRIES_OURS_INDEX=sparse+{base}/ CARGO_REGISTRIES_OURS_TOKEN=x"
-    guest.sh(
-        f"{setup}; cargo new --vcs none mine && cd mine && cargo add --registry ours greeting && cargo fetch"
-    )
+    fetch = "cargo new --vcs none mine && cd mine && cargo add --registry ours greeting"
+    guest.sh(f"{setup}; {fetch} && cargo fetch")
     assert guest.sh("ls ~/.cargo/registry/cache/*") == "greeting-1.0.0.crate"
     publish = f"{setup}; cd mine && cargo publish --registry ours --no-verify"
     assert "may not PUT cargo.example.com/cargo/api/v1/crates/new" in refused(world, guest, publish)

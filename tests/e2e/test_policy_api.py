@@ -103,9 +103,9 @@ def test_a_failed_run_names_the_options_that_it_lacked(daemon):
     assert f"--allow {HOST}" in bare.stderr
     failed = daemon.cli("run", "--allow", HOST, "--", "sh", "-c", script, status=None)
     assert failed.returncode not in (0, 125)
-    options = re.findall(r"--allow (\S+)", failed.stderr)
-    assert options == ["no.example.com", f"{HOST}:8080"]
-    assert not daemon.cli("run", "--allow", ",".join(options), "--", "sh", "-c", script).stderr
+    options = " ".join(re.findall(r"allow it with (.*)", failed.stderr)).split()
+    assert options == ["--allow", "no.example.com", "--allow-read", f"{HOST}:8080"]
+    assert not daemon.cli("run", *options, "--", "sh", "-c", script).stderr
 
 
 def test_update_adds_to_a_policy(daemon):

@@ -52,6 +52,14 @@ static Denial *denial_new(const json_t *record, const Need *need)
     return denial;
 }
 
+static gboolean denials_are_alike(const void *first, const void *second)
+{
+    const Denial *one = first, *other = second;
+    if (one->value && other->value)
+        return g_str_equal(one->option, other->option) && g_str_equal(one->value, other->value);
+    return g_str_equal(one->what, other->what) && g_strcmp0(one->reason, other->reason) == 0;
+}
+
 GPtrArray *history_denials(const Caller *caller, const char *sandbox_id, int64_t since,
                            GError **error)
 {
@@ -61,7 +69,7 @@ GPtrArray *history_denials(const Caller *caller, const char *sandbox_id, int64_t
     if (!records)
         return NULL;
     GPtrArray *denials = g_ptr_array_new_with_free_func(denial_free);
-    g_autoptr(GHashTable) told = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autoptr(GHashTable) requested = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     for (size_t i = 0; i < json_array_size(records) && denials->len <= DENIALS_MAX; i++) {
         const json_t *record = json_array_get(records, i);
         Need need = need_from_json(record);
@@ -69,15 +77,17 @@ GPtrArray *history_denials(const Caller *caller, const char *sandbox_id, int64_t
             continue;
         /* A request's denial says more than that of its connection, which came before it. */
         if (need.kind != NEED_CONNECT)
-            g_hash_table_add(told, place_of(&need));
+            g_hash_table_add(requested, place_of(&need));
         Denial *denial = denial_new(record, &need);
-        bool is_told = g_hash_table_contains(told, denial->what);
-        char *key = denial->value ? g_strconcat(denial->option, " ", denial->value, NULL)
-                                  : g_strconcat(denial->what, " ", denial->reason, NULL);
-        if (g_hash_table_add(told, key) && !is_told)
-            g_ptr_array_insert(denials, 0, denial);
-        else
+        if (need.kind == NEED_CONNECT && g_hash_table_contains(requested, denial->what)) {
             denial_free(denial);
+            continue;
+        }
+        /* Repeats are recorded late, so the first record gives the place. */
+        guint later = 0;
+        if (g_ptr_array_find_with_equal_func(denials, denial, denials_are_alike, &later))
+            g_ptr_array_remove_index(denials, later);
+        g_ptr_array_insert(denials, 0, denial);
     }
     return denials;
 }
