@@ -89,6 +89,7 @@ static RequestVerdict decide_push(const char *policy, const char *const *lines)
 }
 #define PUSHED(policy, ...) decide_push(policy, (const char *const[]){__VA_ARGS__, NULL})
 
+/* NOLINTBEGIN(bugprone-suspicious-missing-comma): requests are joined from their headers */
 UNIT_TEST(reading_is_get_head_and_options_with_no_body_or_upgrade)
 {
     ALLOWS(READ, "GET /", "HEAD /a?b=c", "OPTIONS /a", "GET /@scope%2fname", "GET /a/../b");
@@ -396,6 +397,8 @@ UNIT_TEST(an_option_is_safe_to_paste_and_has_no_pattern_of_the_guests)
         assert_string_equal(option ? option : "none", cases[i].option ? cases[i].option : "none");
     }
 }
+
+/* NOLINTEND(bugprone-suspicious-missing-comma) */
 
 #define TEST(name) cmocka_unit_test_setup(name, reset)
 
