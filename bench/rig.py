@@ -28,9 +28,10 @@ def new_samples() -> Samples:
 @contextlib.contextmanager
 def running_daemon(*flags: str) -> Iterator[Daemon]:
     """Starts with an empty database. The kernel and the seed are kept between runs."""
-    shutil.rmtree(STATE_DIR / "api", ignore_errors=True)
     init = [str(host.SPACE), "init", "--state-dir", str(STATE_DIR), *store.runtime_flags()]
+    # This fails while another benchmark runs here, so it comes before anything is removed.
     host.run(*host.with_network(*init))
+    shutil.rmtree(STATE_DIR / "api", ignore_errors=True)
     for leftover in STATE_DIR.glob("pool/sandboxes/*"):
         shutil.rmtree(leftover)
     with tempfile.TemporaryDirectory() as folder:
