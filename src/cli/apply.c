@@ -5,6 +5,7 @@
 #include "cli/verbs.h"
 
 static char *branch;
+static gboolean trusts;
 
 static gboolean print_change(G_GNUC_UNUSED void *path, void *value, G_GNUC_UNUSED void *data)
 {
@@ -16,10 +17,24 @@ static gboolean print_change(G_GNUC_UNUSED void *path, void *value, G_GNUC_UNUSE
     return false;
 }
 
+static bool check_changes(const Project *project, const Changeset *changes, GError **error)
+{
+    if (project->shown && !g_str_equal(project->shown, changes->tree))
+        return fail(
+            error, ERROR_CONFLICT,
+            "nothing was changed: the sandbox's files are no longer those that `space diff` "
+            "showed; run it again, or give --trust");
+    g_autoptr(GPtrArray) hazards = g_ptr_array_new_with_free_func(g_free);
+    bool is_good = apply_check_hazards(project->repository, changes, hazards, error);
+    for (guint i = 0; i < hazards->len; i++)
+        output_note("%s", (char *)hazards->pdata[i]);
+    return is_good;
+}
+
 static bool apply_files(Project *project, GError **error)
 {
     g_autoptr(Changeset) changes = changeset_fetch(project, project_counts_from_start, error);
-    if (!changes)
+    if (!changes || (!trusts && !check_changes(project, changes, error)))
         return false;
     g_autoptr(GPtrArray) conflicts = g_ptr_array_new_with_free_func(g_free);
     if (!apply_to_working_tree(project->repository, changes, conflicts, error)) {
@@ -32,6 +47,7 @@ static bool apply_files(Project *project, GError **error)
     g_tree_foreach(changes->files, print_change, NULL);
     if (g_tree_nnodes(changes->files) == 0)
         output_note("there is nothing new to apply");
+    g_clear_pointer(&project->shown, g_free);
     g_free(project->applied);
     project->applied = g_strdup(changes->tree);
     return true;
@@ -53,6 +69,8 @@ int verb_apply(char **argv)
     static const GOptionEntry options[] = {
         OPTION_TEXT("branch", 0, &branch, "NAME",
                     "Put the sandbox's commits on this branch, and leave your files alone"),
+        OPTION_FLAG("trust", 0, &trusts,
+                    "Also take hooks, ignored files, and what is newer than the last diff"),
         {0},
     };
     const Usage usage = {"SANDBOX",

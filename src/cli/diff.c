@@ -53,12 +53,17 @@ static bool diff(Client *client, char **arguments, GError **error)
     auto_fd int fd = changes ? repository_scratch_file(project->repository, "patch", error) : -1;
     bool is_terminal = isatty(STDOUT_FILENO);
     const char *patch_form = is_terminal ? "--patch" : "--binary";
-    return fd >= 0 &&
-           git_do(&project->repository->scratch,
-                  ARGV("diff-tree", "-r", "--find-renames", "--ignore-submodules",
-                       only_counts ? "--stat" : patch_form, changes->since, changes->tree),
-                  &(GitStreams){.output_fd = fd}, error) &&
-           lseek(fd, 0, SEEK_SET) == 0 && print_patch(g_steal_fd(&fd), is_terminal, error);
+    bool is_shown = fd >= 0 &&
+                    git_do(&project->repository->scratch,
+                           ARGV("diff-tree", "-r", "--find-renames", "--ignore-submodules",
+                                only_counts ? "--stat" : patch_form, changes->since, changes->tree),
+                           &(GitStreams){.output_fd = fd}, error) &&
+                    lseek(fd, 0, SEEK_SET) == 0 && print_patch(g_steal_fd(&fd), is_terminal, error);
+    if (!is_shown)
+        return false;
+    g_free(project->shown);
+    project->shown = g_strdup(changes->tree);
+    return project_save(project, error);
 }
 
 int verb_diff(char **argv)

@@ -17,6 +17,7 @@ client_dep = declare_dependency(
     'project/files.c',
     'project/git.c',
     'project/guest.c',
+    'project/hazards.c',
     'project/project.c',
     'project/repository.c',
     'project/send.c',

@@ -171,6 +171,7 @@ def test_work_comes_back_later_from_a_fork_and_again(cli, make_box, tmp_path):
     make_repository(top)
     assert "did not come from" in box.apply(status=1).stderr
     box.sh("rm -rf .git; echo 2 > d")
+    assert "+++ b/d" in box.diff("--project", moved).stdout
     assert box.apply("--project", moved).stdout == "A d\n"
 
 
@@ -185,7 +186,7 @@ def test_apply_changes_nothing_if_something_is_in_the_way(make_box, tmp_path):
     box.sh("echo 1 | tee a b .env d/new > z; git add -f .env; rm -r e; echo 1 > e")
     sh(top, "echo mine > b; rm -r d; ln -s ../outside d")
     before = contents(tmp_path)
-    complaint = box.apply(status=1).stderr
+    complaint = box.apply("--trust", status=1).stderr
     assert re.findall("in the way: (.*)", complaint) == [".env", "b", "d/new", "e"]
     assert contents(tmp_path) == before
 
@@ -193,11 +194,11 @@ def test_apply_changes_nothing_if_something_is_in_the_way(make_box, tmp_path):
     sh(top, "git checkout -q b; rm d .env e/.env; mkdir d; chattr +i d")
     try:
         before = contents(tmp_path)
-        assert "nothing was changed: cannot write d/new" in box.apply(status=1).stderr
+        assert "nothing was changed: cannot write d/new" in box.apply("--trust", status=1).stderr
         assert contents(tmp_path) == before
     finally:
         sh(top, "chattr -i d")
-    box.apply()
+    box.apply("--trust")
     assert sh(top, "cat a b .env d/new e z") == "1\n1\n1\n1\n1\n1"
 
 
@@ -227,9 +228,21 @@ def test_what_comes_back_is_not_trusted(cli, make_box, tmp_path):
         os.close(theirs)
     assert b"+\\x1b[2J\\x0d\\u202e\tx\r\n" in os.read(ours, 65536)
     os.close(ours)
+    box.sh("echo 1 > a")
+    assert "no longer those that `space diff` showed" in box.apply(status=1).stderr
+    box.diff()
     box.apply()
-    box.sh("echo 2 > a")
-    box.apply()
+
+    sh(top, "git config core.hooksPath hooks; echo venv/ >> store/info/exclude")
+    box.sh("mkdir -p hooks venv x/objects; echo 2 | tee a hooks/h venv/v x/HEAD > x/objects/o")
+    assert box.apply(status=1).stderr.splitlines()[:-1] == [
+        "space: venv/v is new, and your git ignores it",
+        "space: hooks/h is in your core.hooksPath",
+        "space: x/HEAD is in a bare repository",
+        "space: x/objects/o is in a bare repository",
+    ]
+    assert (top / "a").read_text() == "1\n"
+    box.apply("--trust")
     assert "needs a filter" in box.apply("--branch", "agent", status=1).stderr
     assert not (tmp_path / "ran").exists()
 
@@ -246,7 +259,7 @@ def test_what_comes_back_is_not_trusted(cli, make_box, tmp_path):
             "-u",
             "root",
         )
-        assert "is refused" in box.apply(status=1).stderr, path
+        assert "is refused" in box.apply("--trust", status=1).stderr, path
     assert contents(tmp_path) == before
 
 

@@ -113,7 +113,7 @@ static bool compare_trees(const Repository *repository, Changeset *changes, GErr
         !read_tree(repository, changes, true, error))
         return false;
     int64_t room = (int64_t)CHANGED_GIB_MAX << 30;
-    for (GTreeNode *node = g_tree_node_first(changes->files); node; node = g_tree_node_next(node)) {
+    FOR_EACH_NODE (node, changes->files) {
         const FileChange *change = g_tree_node_value(node);
         g_autofree char *enclosed = g_strconcat("/", change->path, "/", NULL);
         if (repository_owns_path(repository, change->path) || strstr(enclosed, "/../") ||

@@ -19,6 +19,9 @@ typedef struct {
     GTree *files;       /* path to FileChange */
 } Changeset;
 
+#define FOR_EACH_NODE(node, tree)                                                                  \
+    for (GTreeNode * (node) = g_tree_node_first(tree); (node); (node) = g_tree_node_next(node))
+
 /* Since the last apply; with `is_from_start`, or before any, since the project went in. */
 Changeset *changeset_fetch(const Project *project, bool is_from_start, GError **error);
 void changeset_free(Changeset *changes);

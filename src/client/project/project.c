@@ -16,6 +16,7 @@ void project_free(Project *project)
     g_free(project->head);
     g_free(project->applied);
     g_free(project->branch_tip);
+    g_free(project->shown);
     g_free(project->staged);
     g_free(project->sandbox_id);
     g_free(project);
@@ -87,6 +88,9 @@ Project *project_open(Client *client, const char *sandbox_id, const char *direct
         !read_object(project, metadata, KEY("applied"), &project->applied, error) ||
         !read_object(project, metadata, KEY("branch_tip"), &project->branch_tip, error))
         return NULL;
+    /* A fork inherits the label, but nobody has read the fork's changes. */
+    if (g_strcmp0(json_get_string(metadata, KEY("shown_in")), sandbox_id) == 0)
+        project->shown = g_strdup(json_get_string(metadata, KEY("shown")));
     g_autofree char *mark = mark_path(project);
     if (directory || file_exists(mark))
         return g_steal_pointer(&project);
@@ -106,6 +110,10 @@ static bool try_to_save(const Project *project, GError **error)
         return false;
     json_t *metadata = json_object_get(sandbox, "metadata");
     add_objects(project, metadata);
+    json_object_del(metadata, KEY("shown"));
+    if (project->shown)
+        json_object_update_new(metadata, json_pack("{ss, ss}", KEY("shown"), project->shown,
+                                                   KEY("shown_in"), project->sandbox_id));
     auto_json json_t *body = json_pack("{sO*}", "metadata", metadata);
     g_autofree char *condition = etag ? g_strconcat("If-Match: ", etag, NULL) : NULL;
     ClientRequest request = {"PATCH", path, body, .headers = ARGV("Prefer: wait=2", condition)};
@@ -120,7 +128,7 @@ bool project_save(const Project *project, GError **error)
 {
     for (int tries = 1; !try_to_save(project, error); tries++) {
         if (tries == SAVE_TRIES || g_strcmp0(error_detail(*error, "header"), "If-Match") != 0)
-            return fail_prefix(error, "the changes are applied, but the sandbox cannot note it");
+            return fail_prefix(error, "that is done, but cannot be noted in the sandbox's labels");
         g_clear_error(error);
         g_usleep(SAVE_PAUSE);
     }

@@ -19,6 +19,7 @@ typedef struct {
     char *head;       /* the commit that was checked out; NULL if there was none */
     char *applied;    /* a tree, or NULL */
     char *branch_tip; /* what `apply --branch` last wrote, or NULL */
+    char *shown;      /* the tree that this sandbox's last diff showed, until an apply; or NULL */
     char *staged;     /* the index as a tree; only on the way in */
 
     Client *client;
@@ -35,5 +36,5 @@ bool project_mark(const Project *project, GError **error);
 /* The project of a sandbox. `directory` is where it is now, or NULL for where it came from. */
 Project *project_open(Client *client, const char *sandbox_id, const char *directory,
                       GError **error);
-/* Stores `applied` and `branch_tip`. */
+/* Stores `applied`, `branch_tip` and `shown`. */
 bool project_save(const Project *project, GError **error);

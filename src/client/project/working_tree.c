@@ -19,8 +19,6 @@
 #include <sys/stat.h>
 
 #define FOLDER_FLAGS (O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
-#define FOR_EACH_NODE(node, tree)                                                                  \
-    for (GTreeNode * (node) = g_tree_node_first(tree); (node); (node) = g_tree_node_next(node))
 
 typedef enum {
     STEP_TOOK_FILE,
@@ -172,9 +170,12 @@ static bool stage_new_files(const Applier *applier, const char *staging, GError 
            git_do(&git, ARGV("--work-tree=.", "checkout-index", "--all"), NULL, error);
 }
 
-/* NFS has no RENAME_NOREPLACE. */
 static bool move_to_free_name(int from, const char *old_name, int to, const char *new_name)
 {
+    int result = renameat2(from, old_name, to, new_name, RENAME_NOREPLACE);
+    if (result == 0 || errno != EINVAL)
+        return result == 0;
+    /* NFS lacks that flag. */
     if (fstatat(to, new_name, &(struct stat){0}, AT_SYMLINK_NOFOLLOW) == 0)
         errno = EEXIST;
     else if (errno == ENOENT)
