@@ -343,8 +343,8 @@ static bool read_greeting(Connection *connection)
         return true;
     const GByteArray *opening = connection->opening;
     if (opening->len > connection->passed)
-        stream_unread(connection->flow->guest->stream, opening->data + connection->passed,
-                      opening->len - connection->passed);
+        transport_unread(connection->flow->guest, opening->data + connection->passed,
+                         opening->len - connection->passed);
     return connection->with_guest.is_done ? route_decrypted(connection) : route_plain(connection);
 }
 

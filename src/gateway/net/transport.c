@@ -56,8 +56,13 @@ void transport_reset_on_close(const Transport *transport)
 
 bool transport_take_readable(Transport *transport)
 {
-    if (!transport->is_readable && !stream_has_pending(transport->stream))
-        return false;
+    if (!transport->is_readable) {
+        transport->may_have_pending =
+            transport->may_have_pending && stream_has_pending(transport->stream);
+        if (!transport->may_have_pending)
+            return false;
+    }
+    transport->may_have_pending = true;
     if (!transport->is_watched)
         event_add(transport->readable, NULL);
     transport->is_watched = true;
@@ -100,6 +105,12 @@ Progress transport_write(Transport *transport, const void *data, size_t size, si
     return finish_use(transport, count, wait, ret_count);
 }
 
+void transport_unread(Transport *transport, const void *data, size_t size)
+{
+    stream_unread(transport->stream, data, size);
+    transport->may_have_pending = true;
+}
+
 Progress transport_peek(Transport *transport)
 {
     char byte = 0;
@@ -109,7 +120,7 @@ Progress transport_peek(Transport *transport)
     Progress progress = transport_read(transport, &byte, 1, &count);
     if (progress != PROGRESS_DONE)
         return progress;
-    stream_unread(transport->stream, &byte, count);
+    transport_unread(transport, &byte, count);
     transport->has_peeked = count > 0;
     return progress_of(count > 0);
 }

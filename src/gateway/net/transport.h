@@ -11,6 +11,7 @@ typedef struct {
 
     Task *task;
     struct event *readable, *writable;
+    bool may_have_pending; /* in the stream, unseen by the loop */
     bool is_readable, is_watched, is_full, has_peeked;
 } Transport;
 
@@ -25,6 +26,9 @@ Progress transport_read(Transport *transport, void *buffer, size_t size, size_t 
 Progress transport_write(Transport *transport, const void *data, size_t size, size_t *ret_count);
 /* PROGRESS_DONE if a byte waits to be read, and PROGRESS_FAILED if the input has ended. */
 Progress transport_peek(Transport *transport);
+
+/* Puts bytes back, to be read before all others. */
+void transport_unread(Transport *transport, const void *data, size_t size);
 
 /* For callers that use the stream themselves. After a true result the caller must read. */
 bool transport_take_readable(Transport *transport);

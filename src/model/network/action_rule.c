@@ -97,6 +97,20 @@ static bool read_push(ActionRule *rule, const json_t *push, GError **error)
     return read_list(push, "refs", parse_ref, g_free, &rule->refs, error);
 }
 
+static void find_path_start(ActionRule *rule)
+{
+    rule->path_start = path_pattern_text(rule->paths->pdata[0]);
+    rule->path_start_size = SIZE_MAX;
+    for (guint i = 0; i < rule->paths->len; i++) {
+        const char *text = path_pattern_text(rule->paths->pdata[i]);
+        /* Less one, for the slash before a `**`. */
+        size_t limit = MIN(rule->path_start_size, strcspn(text, "*%") - 1), size = 0;
+        while (size < limit && text[size] == rule->path_start[size])
+            size++;
+        rule->path_start_size = size;
+    }
+}
+
 bool action_rule_from_json(const json_t *destination, ActionRule **ret, GError **error)
 {
     g_autoptr(ActionRule) rule = g_new0(ActionRule, 1);
@@ -114,6 +128,8 @@ bool action_rule_from_json(const json_t *destination, ActionRule **ret, GError *
         return fail(error, ERROR_INVALID, "`push` needs a destination of its own");
     if (push && !read_push(rule, push, error))
         return fail_prefix(error, "push");
+    if (rule->paths && rule->paths->len > 0)
+        find_path_start(rule);
     *ret = push || has_others ? g_steal_pointer(&rule) : NULL;
     return true;
 }

@@ -24,6 +24,9 @@ typedef struct {
     GPtrArray *paths;        /* of PathPattern */
     PathPattern *repository; /* of a rule for pushes, with a first slash and no `.git`; or NULL */
     GPtrArray *refs;         /* patterns of whole names */
+    /* How every path that it surely matches starts; borrowed from `paths`. */
+    const char *path_start;
+    size_t path_start_size;
 } ActionRule;
 
 /* Reads those members of a destination. *ret is NULL if it has none. */

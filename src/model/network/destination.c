@@ -356,12 +356,26 @@ const Destination *destinations_find_address(const GPtrArray *list, const Addres
     return NULL;
 }
 
+/* Each request meets every rule, and this tells most of them apart by one byte. */
+static bool starts_elsewhere(const ActionRule *limit, const char *path, size_t path_size)
+{
+    size_t size = limit ? limit->path_start_size : 0;
+    return size > 0 && (size > path_size || path[size - 1] != limit->path_start[size - 1] ||
+                        memcmp(path, limit->path_start, size) != 0);
+}
+
 const Destination *destinations_find_action(const GPtrArray *list, const char *name, int port,
                                             const Action *action, const char *ref, MatchMode mode)
 {
     UnlistedPorts unlisted = mode == MATCH_SURELY ? UNLISTED_PORTS_WEB : UNLISTED_PORTS_ALL;
+    /* A repository has a second name, and a rule that forbids takes any case. */
+    const char *path =
+        mode == MATCH_SURELY && action->repository_size == 0 ? action->path->text : NULL;
+    size_t path_size = path ? strlen(path) : 0;
     for (guint i = 0; i < list->len; i++) {
         const Destination *entry = list->pdata[i];
+        if (path && starts_elsewhere(entry->limit, path, path_size))
+            continue;
         if (destination_has_name(entry, name, port, unlisted) &&
             (!entry->limit || action_rule_matches(entry->limit, action, ref, mode)))
             return entry;
