@@ -183,8 +183,9 @@ const char *http_head_upgrade(const HttpHead *head)
 bool http_head_is_grpc(const HttpHead *head)
 {
     const char *type = http_header_get(head, "Content-Type");
-    return type && g_str_has_prefix(type, "application/grpc") &&
-           !g_str_has_prefix(type, "application/grpc-web-text");
+    static const char grpc[] = "application/grpc", in_base64[] = "application/grpc-web-text";
+    return type && g_ascii_strncasecmp(type, grpc, strlen(grpc)) == 0 &&
+           g_ascii_strncasecmp(type, in_base64, strlen(in_base64)) != 0;
 }
 
 const char *http_status_text(int status)

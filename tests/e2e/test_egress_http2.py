@@ -98,10 +98,11 @@ def read_to_end(connection):
 
 
 def test_a_guest_speaks_http2_to_a_server_of_either_version(probe, world, network, origin, secret):
-    assert status(probe.http2(HOST, "/x", "Cookie: a=1", "Cookie: b=2", method="POST")) == 200
-    headers = dict(world.web.requests[0].headers)
-    expected = {"Host": HOST, "cookie": "a=1; b=2", "authorization": secret, "Content-Length": "0"}
-    assert expected.items() <= headers.items()
+    assert status(probe.http2(HOST, "/x", method="POST")) == 200
+    assert status(probe.http2(OTHER, "/x", "Cookie: a=1", "Cookie: b=2")) == 200
+    first, second = (dict(seen.headers) for seen in world.web.requests)
+    assert {"Host": HOST, "authorization": secret, "Content-Length": "0"}.items() <= first.items()
+    assert second == {"Host": OTHER, "cookie": "a=1; b=2"}
     said = probe.sandbox.sh(f"curl -sS -w ' %{{http_version}}' -d hi https://{HOST}:{H2_PORT}/")
     assert said == "hi 2"
     assert origin.requests[0].head["authorization"] == secret
@@ -195,6 +196,28 @@ def test_a_secret_is_masked_in_messages_and_trailers(connect, origin, world, sec
     assert reply.trailers == {"a": stars, "b-bin": base64.b64encode(f"x{stars}".encode()).decode()}
     assert origin.requests[0].head["te"] == "trailers"
     assert connect(port=443).ask(request_fields(HOST, "/echo")).trailers == {"a": stars}
+
+
+@pytest.mark.parametrize(
+    ("kind", "label", "expected"),
+    [
+        ("Application/GRPC", "grpc-encoding", 200),
+        ("text/plain", "grpc-encoding", 502),
+        ("application/grpc-web-text", "grpc-encoding", 502),
+        ("application/connect+proto", "connect-content-encoding", 502),
+    ],
+)
+def test_a_compressed_message_is_masked_or_refused(connect, origin, secret, kind, label, expected):
+    packed = message(gzip.compress(secret.encode()), 1)
+    origin.routes["/packed"] = lambda peer, stream: peer.reply(
+        stream, packed, GRPC, (label, "gzip")
+    )
+    offers = [(f"{name}-accept-encoding", "gzip") for name in ("grpc", "connect")]
+    fields = request_fields(HOST, "/packed", ("content-type", kind), *offers, method="POST")
+    reply = connect().ask(fields)
+    assert reply.status == expected
+    assert (reply.body == message(b"*" * len(secret))) == (expected == 200)
+    assert "gzip" not in origin.requests[0].head.values()
 
 
 def test_resets_pass_both_ways(connect, origin):

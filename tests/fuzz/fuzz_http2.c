@@ -138,14 +138,19 @@ static void log_grpc(FuzzInput input, GString *log)
     }
     if (!fuzz_outcome(grpc_mask_finish(grpc, &error), &error))
         return;
-    /* Nothing is held back, and no message is compressed or has the secret. */
-    for (Cursor rest = {(const uint8_t *)shown->str, shown->len}; rest.left > 0;) {
-        size_t flags = cursor_number(&rest, 1);
+    /* Nothing is held back, and no message is compressed or has the secret. A secret that lies
+     * across a prefix is masked too, and then there are no messages to read. */
+    size_t count = 0;
+    for (Cursor rest = {(const uint8_t *)shown->str, shown->len}; rest.left > 0; count++) {
+        g_assert_cmpint(*rest.at, !=, 1);
+        if (*rest.at != 0 || memchr(rest.at, '*', MIN(rest.left, 5)))
+            return;
+        cursor_take(&rest, 1);
         Cursor message = cursor_take_counted(&rest, 4);
-        g_assert_false(message.is_overrun || (flags & 1));
+        g_assert_false(message.is_overrun);
         g_assert_null(memmem(message.at, message.left, SECRET, strlen(SECRET)));
-        g_string_append_printf(log, "%zu ", message.left);
     }
+    g_string_append_printf(log, "%zu messages in %zu bytes", count, shown->len);
 }
 
 /* A coding, a form feed, and a compressed body. */

@@ -305,6 +305,8 @@ bool forward_check_silence(Forward *forward)
         return true;
     if (forward->exchange.response.head)
         return false;
-    fail_request(forward, &(GError){SPACE_ERROR, ERROR_TIMEOUT, "nothing moved for an hour"});
+    g_autoptr(GError) error = NULL;
+    error_set(&error, ERROR_TIMEOUT, "nothing moved for an hour");
+    fail_request(forward, error);
     return true;
 }

@@ -84,6 +84,19 @@ static void start_grpc(EchoGuard *guard, HttpHead *response)
     http_header_remove(response, "grpc-encoding");
 }
 
+/* gRPC and Connect compress each message by itself, whatever Content-Encoding says. */
+static bool packs_messages(const HttpHead *response)
+{
+    for (size_t i = 0; i < response->header_count; i++) {
+        const HttpHeader *header = &response->headers[i];
+        if ((g_ascii_strcasecmp(header->name, "grpc-encoding") == 0 ||
+             g_ascii_strcasecmp(header->name, "Connect-Content-Encoding") == 0) &&
+            g_ascii_strcasecmp(header->value, "identity") != 0)
+            return true;
+    }
+    return false;
+}
+
 static bool guard_head(HttpHead *response, void *data, GError **error)
 {
     EchoGuard *guard = data;
@@ -98,7 +111,7 @@ static bool guard_head(HttpHead *response, void *data, GError **error)
         !guard->range.is_cutting && !guard->decoder)
         start_grpc(guard, response);
     guard_fields(response, guard);
-    return true;
+    return !packs_messages(response) || refuse_compressed(error);
 }
 
 static bool guard_body(const char *bytes, size_t size, GString *out, void *data, GError **error)
@@ -151,7 +164,8 @@ void echo_guard(EchoGuard *guard, const Mask *mask, HttpHead *request, HttpProxy
     http_header_remove(request, "Sec-WebSocket-Extensions");
     *guard = (EchoGuard){mask, mask_stream_new(mask), range_widen(request, mask_longest(mask))};
     guard->asks_grpc = http_head_is_grpc(request);
-    if (guard->asks_grpc)
+    http_header_remove(request, "Connect-Accept-Encoding");
+    if (guard->asks_grpc || http_header_get(request, "grpc-accept-encoding"))
         http_header_set(request, "grpc-accept-encoding", "identity");
     *proxy = (HttpProxy){guard_head, guard_body, guard, .transform = transform_body,
                          .on_trailers = guard_fields};
