@@ -9,23 +9,42 @@
 #include <sys/statvfs.h>
 #include <sys/uio.h>
 
-#define AUDIT_PERIOD MILLISECONDS(100)
-
-void open_file_add(Session *session, uint64_t node, int fd, bool is_writable)
+/* Closes `fd`, if it is open. */
+static void release(const Session *session, ShareIdentity identity, int *fd)
 {
-    OpenFile *file = g_new(OpenFile, 1);
-    *file = (OpenFile){node, fd, is_writable, .sole_fd = -1};
-    g_tree_insert(session->open_files, &file->node, file);
-    session->descriptor_count++;
+    if (session->options.ledger && *fd >= 0)
+        ledger_note_closed(session->options.ledger, identity, *fd);
+    fd_clear(fd);
+}
+
+int open_file_set(Session *session, uint64_t node, int fd, bool is_writable)
+{
+    const Ledger *ledger = session->options.ledger;
+    OpenFile *file = g_tree_lookup(session->open_files, &node);
+    ShareStat status = {0};
+    int error = session_stat(session, fd, "", &status);
+    /* Whoever removed it just now has found it closed, and has given its room back. */
+    if (!error && ledger && !(error = ledger_note_open(ledger, status.identity, fd)) && !file &&
+        !(error = session_stat(session, fd, "", &status)) && status.links == 0)
+        error = ESTALE;
+    if (error) {
+        release(session, status.identity, &fd);
+        return error;
+    }
+    if (!file) {
+        file = g_new(OpenFile, 1);
+        *file = (OpenFile){node, status.identity, -1, .sole_fd = -1};
+        g_tree_insert(session->open_files, &file->node, file);
+        session->descriptor_count++;
+    }
+    release(session, file->identity, &file->fd);
+    file->fd = fd;
+    file->is_writable = is_writable;
+    return 0;
 }
 
 static void open_file_close(Session *session, OpenFile *file)
 {
-    Ledger *ledger = session->options.ledger;
-    if (file->unnamed_cost > 0 && ledger_lock(ledger) == 0) {
-        ledger_charge_unnamed(ledger, -file->unnamed_cost);
-        ledger_unlock(ledger);
-    }
     g_tree_remove(session->open_files, &file->node);
     session->descriptor_count -= 1 + (file->sole_fd >= 0);
     if (file->lock_owners) {
@@ -33,7 +52,7 @@ static void open_file_close(Session *session, OpenFile *file)
         g_tree_destroy(file->lock_owners);
     }
     fd_clear(&file->sole_fd);
-    fd_clear(&file->fd);
+    release(session, file->identity, &file->fd);
     g_free(file);
 }
 
@@ -41,27 +60,6 @@ void open_files_close_all(Session *session)
 {
     for (GTreeNode *first; (first = g_tree_node_first(session->open_files));)
         open_file_close(session, g_tree_node_value(first));
-}
-
-static gboolean charge_if_unnamed(G_GNUC_UNUSED void *node, void *open_file, void *ledger)
-{
-    OpenFile *file = open_file;
-    struct stat status;
-    if (fstat(file->fd, &status) < 0 || status.st_nlink > 0)
-        return FALSE;
-    int64_t cost = ledger_cost(status.st_mode, (uint64_t)status.st_size);
-    if (cost != file->unnamed_cost && ledger_charge_unnamed(ledger, cost - file->unnamed_cost) == 0)
-        file->unnamed_cost = cost;
-    return FALSE;
-}
-
-void open_files_audit(Session *session)
-{
-    int64_t now = g_get_monotonic_time();
-    if (now < session->audited_at + AUDIT_PERIOD)
-        return;
-    session->audited_at = now;
-    g_tree_foreach(session->open_files, charge_if_unnamed, session->options.ledger);
 }
 
 /* Charges for the target's growth to `length`, and says how much that was. */
@@ -74,7 +72,7 @@ static int charge_growth(const Request *request, uint64_t length, int64_t *ret_c
     if (!ledger || growth <= 0)
         return 0;
     if (before->links == 0)
-        return growth > ledger_room(ledger) ? ENOSPC : 0;
+        return ledger_has_room(ledger, growth) ? 0 : ENOSPC;
     int error = ledger_charge(ledger, growth);
     *ret_charged = error ? 0 : growth;
     return error;
@@ -94,11 +92,12 @@ static int finish_change(Request *request, int error, int64_t charged)
     int stat_error = session_stat(session, target->fd, "", &after);
     if (stat_error)
         return error ? error : stat_error;
+    int64_t cost = ledger_cost(after.mode, after.size);
+    int64_t growth = cost - ledger_cost(after.mode, target->status.size);
     if (target->status.links > 0)
-        session_charge(session, ledger_cost(after.mode, after.size) -
-                                    ledger_cost(after.mode, target->status.size) - charged);
-    else if (target->open && session->options.ledger)
-        charge_if_unnamed(NULL, target->open, session->options.ledger);
+        session_charge(session, growth - charged);
+    else if (growth != 0 && session->options.ledger)
+        ledger_charge_unnamed(session->options.ledger, after.identity, cost);
     share_put_stat(request->reply, &after);
     return error;
 }
@@ -192,15 +191,9 @@ int serve_open(Request *request)
         return ENFILE;
     if (!target->open || (writes && !target->open->is_writable)) {
         int fd = fd_reopen(target->fd, writes ? O_RDWR : O_RDONLY);
-        if (fd < 0)
-            return errno;
-        if (target->open) {
-            fd_clear(&target->open->fd);
-            target->open->fd = fd;
-            target->open->is_writable = true;
-        } else {
-            open_file_add(session, target->asked.node, fd, writes);
-        }
+        int error = fd < 0 ? errno : open_file_set(session, target->asked.node, fd, writes);
+        if (error)
+            return error;
     }
     return serve_stat(request);
 }
@@ -343,7 +336,7 @@ int64_t session_room(const Session *session)
 int serve_space(Request *request)
 {
     Ledger *ledger = request->session->options.ledger;
-    int error = ledger ? ledger_read(ledger) : 0;
+    int error = ledger ? ledger_read_exact(ledger) : 0;
     struct statvfs filesystem = filesystem_of(request->session);
     frame_put_u64(request->reply,
                   ledger ? (uint64_t)ledger->limit : filesystem.f_blocks * filesystem.f_frsize);

@@ -13,11 +13,8 @@ int serve_allocate(Request *request);
 int serve_sync(Request *request);
 int serve_space(Request *request);
 
-/* Takes `fd`. The node must not be open. */
-void open_file_add(Session *session, uint64_t node, int fd, bool is_writable);
+/* Takes `fd`, also on failure. If the node is open, `fd` must be of the same file. */
+int open_file_set(Session *session, uint64_t node, int fd, bool is_writable);
 void open_files_close_all(Session *session);
-/* With the ledger's lock. Whoever removes a file gets its room back at once, so this charges for
- * those that are still open here. It does the work only now and then. */
-void open_files_audit(Session *session);
 /* The bytes that can still be written. */
 int64_t session_room(const Session *session);

@@ -10,10 +10,17 @@
 
 /* The bytes of the file that are locked. */
 #define WRITER_BYTE 0
-#define PRESENCE_BYTE 1
+/* Each file has a range above that, with a byte for each descriptor that a server can have. */
+#define RANGE_SIZE ((int64_t)1 << 16)
+#define RANGE_COUNT ((uint64_t)1 << 46)
 
 #define RECOUNT_PERIOD MINUTES(1)
 #define RECOUNT_DEPTH_MAX 256
+#define UNNAMED_FILES_MAX (1 << 20)
+
+typedef struct {
+    int64_t range, cost;
+} UnnamedFile;
 
 static int lock_byte(const Ledger *ledger, int command, short type, off_t byte)
 {
@@ -54,14 +61,87 @@ void ledger_unlock(const Ledger *ledger)
     lock_byte(ledger, F_OFD_SETLK, F_UNLCK, WRITER_BYTE);
 }
 
-int ledger_join(Ledger *ledger)
+static int64_t range_of(ShareIdentity file)
 {
-    /* With no other server, no removed file is open. */
-    if (lock_byte(ledger, F_OFD_SETLK, F_WRLCK, PRESENCE_BYTE) == 0 && ledger_read(ledger) == 0 &&
-        ledger->counts.unnamed > 0)
-        ledger_store(ledger, (LedgerCounts){ledger->counts.used});
-    int error = lock_byte(ledger, F_OFD_SETLKW, F_RDLCK, PRESENCE_BYTE);
-    return error ? error : ledger_read(ledger);
+    uint64_t hash = file.inode * UINT64_C(0x9e3779b97f4a7c15) + file.birth;
+    return (int64_t)(1 + hash % RANGE_COUNT) * RANGE_SIZE;
+}
+
+int ledger_note_open(const Ledger *ledger, ShareIdentity file, int fd)
+{
+    return lock_byte(ledger, F_OFD_SETLK, F_RDLCK, range_of(file) + fd % RANGE_SIZE);
+}
+
+void ledger_note_closed(const Ledger *ledger, ShareIdentity file, int fd)
+{
+    lock_byte(ledger, F_OFD_SETLK, F_UNLCK, range_of(file) + fd % RANGE_SIZE);
+}
+
+/* Not F_OFD_GETLK, which would pass over this server's own locks. */
+static bool is_open(const Ledger *ledger, int64_t range)
+{
+    struct flock test = {.l_type = F_WRLCK, .l_start = range, .l_len = RANGE_SIZE};
+    return fcntl(ledger->fd, F_GETLK, &test) == 0 && test.l_type != F_UNLCK;
+}
+
+/* Adds the listed files that are still open to `files`, but for the one with the range `except`. */
+static int read_unnamed(const Ledger *ledger, int64_t except, GArray *files)
+{
+    UnnamedFile part[256];
+    size_t count = G_N_ELEMENTS(part);
+    for (size_t done = 0; count == G_N_ELEMENTS(part) && done < UNNAMED_FILES_MAX; done += count) {
+        ssize_t size = pread(ledger->fd, part, sizeof part,
+                             (off_t)(sizeof(LedgerCounts) + done * sizeof *part));
+        if (size < 0)
+            return errno;
+        count = (size_t)size / sizeof *part;
+        for (size_t i = 0; i < count; i++)
+            if (part[i].range != except && is_open(ledger, part[i].range))
+                g_array_append_val(files, part[i]);
+    }
+    return 0;
+}
+
+static int64_t sum_costs(const GArray *files)
+{
+    int64_t sum = 0;
+    for (guint i = 0; i < files->len; i++)
+        sum += CLAMP(g_array_index(files, UnnamedFile, i).cost, 0, INT64_MAX / 4 - sum);
+    return sum;
+}
+
+int ledger_read_exact(Ledger *ledger)
+{
+    int error = ledger_read(ledger);
+    if (error || ledger->counts.unnamed == 0)
+        return error;
+    g_autoptr(GArray) files = g_array_new(false, false, sizeof(UnnamedFile));
+    error = read_unnamed(ledger, 0, files);
+    if (!error)
+        ledger->counts.unnamed = sum_costs(files);
+    return error;
+}
+
+/* Writes the list anew, with `changed` and without the files that have been closed. */
+static int update_unnamed(Ledger *ledger, UnnamedFile changed)
+{
+    g_autoptr(GArray) files = g_array_new(false, false, sizeof(UnnamedFile));
+    int error = read_unnamed(ledger, changed.range, files);
+    if (error)
+        return error;
+    if (changed.cost > 0)
+        g_array_append_val(files, changed);
+    size_t size = files->len * sizeof(UnnamedFile);
+    if ((size > 0 && pwrite(ledger->fd, files->data, size, sizeof(LedgerCounts)) < 0) ||
+        ftruncate(ledger->fd, (off_t)(sizeof(LedgerCounts) + size)) < 0)
+        return errno;
+    return ledger_store(ledger, (LedgerCounts){ledger->counts.used, sum_costs(files)});
+}
+
+int ledger_charge_unnamed(Ledger *ledger, ShareIdentity file, int64_t cost)
+{
+    UnnamedFile changed = {range_of(file), cost};
+    return is_open(ledger, changed.range) ? update_unnamed(ledger, changed) : 0;
 }
 
 int64_t ledger_cost(mode_t mode, uint64_t length)
@@ -119,19 +199,22 @@ int64_t ledger_room(const Ledger *ledger)
     return MAX(room, 0);
 }
 
+bool ledger_has_room(Ledger *ledger, int64_t size)
+{
+    if (size <= ledger_room(ledger))
+        return true;
+    if (ledger->counts.unnamed > 0)
+        update_unnamed(ledger, (UnnamedFile){0});
+    if (size > ledger_room(ledger))
+        recount(ledger);
+    return size <= ledger_room(ledger);
+}
+
 int ledger_charge(Ledger *ledger, int64_t size)
 {
     if (size == 0)
         return 0;
-    if (size > 0 && size > ledger_room(ledger)) {
-        recount(ledger);
-        if (size > ledger_room(ledger))
-            return ENOSPC;
-    }
+    if (size > 0 && !ledger_has_room(ledger, size))
+        return ENOSPC;
     return ledger_store(ledger, (LedgerCounts){ledger->counts.used + size, ledger->counts.unnamed});
-}
-
-int ledger_charge_unnamed(Ledger *ledger, int64_t size)
-{
-    return ledger_store(ledger, (LedgerCounts){ledger->counts.used, ledger->counts.unnamed + size});
 }

@@ -4,8 +4,15 @@
  *
  * A name costs LEDGER_NAME_COST, and a file its length in whole blocks, holes included. Room is
  * charged before it is used, so a server that is killed leaves the count too high, never too low.
- * Counting anew mends that. */
+ * Counting anew mends that.
+ *
+ * A removed file keeps its room for as long as any server has it open. Each open file is a read
+ * lock on a byte of the ledger, which a read-only server can take too, and which ends with its
+ * server. Whoever removes such a file lists it in the ledger, until it is found to have no lock
+ * left. */
 #pragma once
+
+#include "wire/share.h"
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -14,10 +21,11 @@
 #define LEDGER_NAME_COST 512
 #define LEDGER_BLOCK_SIZE 4096
 
-/* The file's contents. An empty file is all zeros. A change needs a new format of volume. */
+/* The start of the file; the list of removed files follows. An empty file is all zeros. A change
+ * needs a new format of volume. */
 typedef struct {
     int64_t used;
-    int64_t unnamed; /* by files that are open and have been removed */
+    int64_t unnamed; /* by the removed files in the list */
 } LedgerCounts;
 
 typedef struct {
@@ -32,20 +40,27 @@ typedef struct {
 
 /* All of these return 0 or an errno. */
 
-/* Makes this server known to the others, for as long as `fd` is open. */
-int ledger_join(Ledger *ledger);
 /* Waits for the lock, and reads the counts. */
 int ledger_lock(Ledger *ledger);
 void ledger_unlock(const Ledger *ledger);
 /* Reads the counts without the lock. */
 int ledger_read(Ledger *ledger);
+/* The same, leaving out the removed files that have been closed since. */
+int ledger_read_exact(Ledger *ledger);
+
+/* Makes it known that this server has the file open as `fd`, or no longer has. */
+int ledger_note_open(const Ledger *ledger, ShareIdentity file, int fd);
+void ledger_note_closed(const Ledger *ledger, ShareIdentity file, int fd);
 
 /* With the lock, or while nobody else knows the volume. */
 int ledger_store(Ledger *ledger, LedgerCounts counts);
 /* With the lock. A negative size gives room back. ENOSPC past the limit. */
 int ledger_charge(Ledger *ledger, int64_t size);
-/* With the lock. This room is in use already, so it is never refused. */
-int ledger_charge_unnamed(Ledger *ledger, int64_t size);
+/* With the lock. Sets what a file without a name costs, until nobody has it open. This room is in
+ * use already, so it is never refused. */
+int ledger_charge_unnamed(Ledger *ledger, ShareIdentity file, int64_t cost);
+/* With the lock. Whether `size` can be charged, if need be after counting anew. */
+bool ledger_has_room(Ledger *ledger, int64_t size);
 
 /* The bytes that can still be charged. */
 int64_t ledger_room(const Ledger *ledger);

@@ -92,7 +92,7 @@ static int serve(void)
     Ledger ledger = {SHARE_FD_LEDGER, orders.limit, orders.reserve,
                      orders.is_whole ? SHARE_FD_ROOT : -1};
     g_autoptr(Stream) peer = stream_new(SHARE_FD_CONNECTION);
-    int32_t failure = drop_privileges(orders.uid) && filter_calls() ? ledger_join(&ledger) : errno;
+    int32_t failure = drop_privileges(orders.uid) && filter_calls() ? ledger_read(&ledger) : errno;
     if (!failure && orders.awaits_guest)
         failure = await_guest(peer);
     send(SHARE_FD_WORKER, &failure, sizeof failure, MSG_NOSIGNAL);

@@ -144,9 +144,7 @@ int serve_make(Request *request)
     if ((error = request_put_stat(request, directory, "")) ||
         (error = request_put_stat(request, fd, "")))
         return error;
-    if (node)
-        open_file_add(session, node, g_steal_fd(&fd), true);
-    return 0;
+    return node ? open_file_set(session, node, g_steal_fd(&fd), true) : 0;
 }
 
 int serve_link(Request *request)
@@ -178,11 +176,12 @@ static int64_t refund_for(const ShareStat *file)
     return LEDGER_NAME_COST + (is_last ? ledger_cost(file->mode, file->size) : 0);
 }
 
-static void note_removal(Session *session, const ShareStat *file)
+static void note_removal(const Session *session, const ShareStat *file)
 {
+    Ledger *ledger = session->options.ledger;
+    if (ledger && S_ISREG(file->mode) && file->links <= 1 && file->size > 0)
+        ledger_charge_unnamed(ledger, file->identity, ledger_cost(file->mode, file->size));
     session_charge(session, -refund_for(file));
-    if (S_ISREG(file->mode) && file->links <= 1 && file->size > 0)
-        session->audited_at = 0;
 }
 
 int serve_remove(Request *request)

@@ -74,10 +74,8 @@ static int handle_change(Request *request, RequestHandler handle, Traits traits,
     if (error || (ledger && (error = ledger_lock(ledger))))
         return error;
     error = find_and_handle(request, handle, traits, reply_flags);
-    if (ledger) {
-        open_files_audit(session);
+    if (ledger)
         ledger_unlock(ledger);
-    }
     session->is_roomy = session_room(session) >= ROOMY_BYTES;
     return error;
 }

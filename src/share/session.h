@@ -11,11 +11,11 @@
 
 typedef struct {
     uint64_t node;
+    ShareIdentity identity;
     int fd;
     bool is_writable;
-    GTree *lock_owners;   /* of LockOwner; NULL until the first lock */
-    int sole_fd;          /* holds SHARE_LOCK_SOLE's claim, or is -1 */
-    int64_t unnamed_cost; /* charged since it lost its last name */
+    GTree *lock_owners; /* of LockOwner; NULL until the first lock */
+    int sole_fd;        /* holds SHARE_LOCK_SOLE's claim, or is -1 */
 } OpenFile;
 
 typedef struct Watches Watches;
@@ -26,9 +26,8 @@ typedef struct {
     GTree *open_files; /* by node */
     size_t descriptor_count;
     Watches *watches;
-    int64_t audited_at; /* when open files were last checked for having lost their names */
-    bool is_roomy;      /* as of the last change */
-    void *buffer;       /* of SHARE_DATA_MAX bytes */
+    bool is_roomy; /* as of the last change */
+    void *buffer;  /* of SHARE_DATA_MAX bytes */
 } Session;
 
 /* A ShareTarget that has been found. */

@@ -119,6 +119,7 @@ static void serve(FuzzInput frames, bool is_volume, bool is_read_only)
     g_auto(GStrv) names = directory_list(".");
     g_assert_cmpint(g_strv_length(names), ==, 3);
     g_assert_cmpint(ledger.counts.used, <=, VOLUME_LIMIT);
+    g_assert_cmpint(ledger_read_exact(&ledger), ==, 0);
     g_assert_cmpint(ledger.counts.unnamed, ==, 0);
     g_assert_no_errno(chdir("/"));
     g_assert_true(tree_remove(scratch, NULL));

@@ -23,9 +23,8 @@ MockGuest *guest_start(const char *root, bool is_read_only, const char *ledger_p
     *guest = (MockGuest){stream_new(ends[0]), .server_fd = ends[1], .notices = g_string_new(NULL)};
     guest->options = (ShareOptions){open(root, O_PATH | O_CLOEXEC), is_read_only, NULL, -1};
     if (ledger_path) {
-        guest->ledger = (Ledger){open(ledger_path, O_RDWR | O_CREAT | O_CLOEXEC, 0600), limit, 0,
-                                 guest->options.root_fd};
-        g_assert_cmpint(ledger_join(&guest->ledger), ==, 0);
+        int flags = (is_read_only ? O_RDONLY : O_RDWR) | O_CREAT | O_CLOEXEC;
+        guest->ledger = (Ledger){open(ledger_path, flags, 0600), limit, 0, guest->options.root_fd};
         guest->options.ledger = &guest->ledger;
     }
     guest->server = g_thread_new("server", serve, guest);

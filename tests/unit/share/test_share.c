@@ -291,6 +291,37 @@ UNIT_TEST(servers_share_a_volumes_limit)
     assert_int_equal(room_of(other), limit);
 }
 
+UNIT_TEST(a_removed_file_counts_while_any_mount_has_it_open)
+{
+    const int64_t limit = 10 * BLOCK;
+    const ShareStat large = {.size = 6 * BLOCK};
+    g_autoptr(MockGuest) writer = guest_start("root/dir", false, "ledger", limit);
+    MockGuest *reader = guest_start("root/dir", true, "ledger", limit);
+    assert_int_equal(guest_make(writer, AT("."), "a", S_IFREG | 0644, "", 0), 0);
+    assert_int_equal(guest_set(writer, AT("a"), SHARE_SET_SIZE, large), 0);
+    assert_int_equal(guest_open(reader, NODE(2, "a"), false), 0);
+    assert_int_equal(guest_open(reader, NODE(3, "a"), false), 0);
+    assert_int_equal(guest_remove(writer, AT("."), "a", false), 0);
+    assert_int_equal(guest_ask(reader, SHARE_CLOSE, NODE(2, "")), 0);
+    assert_int_equal(room_of(reader), 4 * BLOCK);
+    assert_int_equal(guest_make(writer, AT("."), "b", S_IFREG | 0644, "", 0), 0);
+    assert_int_equal(guest_set(writer, AT("b"), SHARE_SET_SIZE, large), ENOSPC);
+    guest_free(reader);
+    assert_int_equal(guest_set(writer, AT("b"), SHARE_SET_SIZE, large), 0);
+
+    /* It can still grow and shrink, also after it is opened anew for writing. */
+    assert_int_equal(guest_open(writer, NODE(2, "b"), false), 0);
+    assert_int_equal(guest_remove(writer, AT("."), "b", false), 0);
+    assert_int_equal(guest_open(writer, NODE(2, ""), true), 0);
+    assert_int_equal(guest_write(writer, NODE(2, ""), limit, SHARE_WRITE_AT, "x"), ENOSPC);
+    assert_int_equal(guest_write(writer, NODE(2, ""), 8 * BLOCK, SHARE_WRITE_AT, "x"), 0);
+    assert_int_equal(room_of(writer), BLOCK);
+    assert_int_equal(guest_set(writer, NODE(2, ""), SHARE_SET_SIZE, (ShareStat){.size = 1}), 0);
+    assert_int_equal(room_of(writer), 9 * BLOCK);
+    assert_int_equal(guest_ask(writer, SHARE_CLOSE, NODE(2, "")), 0);
+    assert_int_equal(room_of(writer), limit);
+}
+
 UNIT_TEST(a_count_that_is_too_high_is_mended)
 {
     LedgerCounts counts = {10 * BLOCK, 10 * BLOCK};
@@ -351,6 +382,7 @@ int main(void)
         IN_SCRATCH(a_path_that_leads_to_another_file_is_stale),
         IN_SCRATCH(notices_tell_only_of_what_others_do),
         IN_SCRATCH(servers_share_a_volumes_limit),
+        IN_SCRATCH(a_removed_file_counts_while_any_mount_has_it_open),
         IN_SCRATCH(a_count_that_is_too_high_is_mended),
         IN_SCRATCH(locks_hold_between_owners_and_servers),
         IN_SCRATCH(a_sole_lock_keeps_other_servers_out),
