@@ -243,7 +243,8 @@ static void lose_handles(Mount *mount, Node *node)
     notify_node(mount, node);
 }
 
-/* A database's lock also guards its journals, which SQLite names after it with a dash and more. */
+/* A database's lock also guards its journals, which SQLite names after it with a dash and more. A
+ * lock on its WAL index guards the database and all of those. */
 static void lose(Mount *mount, Node *node)
 {
     while (!LIST_EMPTY(&node->locks)) {
@@ -253,10 +254,13 @@ static void lose(Mount *mount, Node *node)
     }
     lose_handles(mount, node);
     const Name *own = LIST_FIRST(&node->names);
-    size_t length = own ? strlen(own->text) : 0;
-    for (const Name *name = own ? LIST_FIRST(&own->directory->children) : NULL; name;
+    if (!own)
+        return;
+    size_t length = strlen(own->text) - (is_wal_index(node) ? strlen(WAL_INDEX_SUFFIX) : 0);
+    for (const Name *name = LIST_FIRST(&own->directory->children); name;
          name = LIST_NEXT(name, of_directory))
-        if (name->node && strncmp(name->text, own->text, length) == 0 && name->text[length] == '-')
+        if (name->node && strncmp(name->text, own->text, length) == 0 &&
+            (name->text[length] == '-' || !name->text[length]))
             lose_handles(mount, name->node);
 }
 
