@@ -1,10 +1,14 @@
 """Volumes: their API and CLI, and what sandboxes see of them."""
 
+import fcntl
 import io
 import json
 import os
+import re
 import signal
 import tarfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -145,6 +149,39 @@ def test_a_mount_outlasts_a_suspend_and_a_fork_keeps_no_lock(make_sandbox, other
         assert other.run("flock -n /data/long/in/locked true").exit_code == 1
         shell("exec 4>&-")
         assert child("flock locked cat locked") == "still"
+
+
+@pytest.mark.slow
+def test_a_lost_wal_index_takes_its_database_and_log_along(make_sandbox, other, volume):
+    """SQLite's writer holds its lock on the index, and would go on over another's commits."""
+    shell = Shell(make_sandbox(volume_mounts=[volume.at("/data", subpath="wal")]))
+    shell("cd /data; exec 3>>db 4>>db-wal 5>>db-shm 6>>db2; flock 5")
+    shell.sandbox.act("suspend")
+    with other.start(
+        "cd /data/wal; flock db-shm sh -c 'echo; until rm go; do sleep .1; done'"
+    ) as held:
+        held.until("stdout")
+        shell.sandbox.act("wake")
+        failed = [fd for fd in (3, 4, 5, 6) if "Input/output" in shell(f"/bin/echo late >&{fd}")]
+        volume.write("wal/go", b"")
+    assert failed == [3, 4, 5]
+
+
+def test_a_clone_fails_if_its_source_is_removed_meanwhile(api, daemon):
+    source = Volume(api)
+    source.write("note", b"text")
+    ledger = daemon.state_dir / "pool/volumes" / source.id / "ledger"
+    waiter = re.compile(rf"-> OFDLCK .*:{ledger.stat().st_ino} ")
+    with ThreadPoolExecutor() as pool, ledger.open("r+b") as held:
+        fcntl.lockf(held, fcntl.LOCK_EX, 1)
+        clone = pool.submit(
+            api.request, "POST", "/v1/volumes", {"name": "partial", "source": source.id}
+        )
+        wait_until(lambda: waiter.search(Path("/proc/locks").read_text()), "the clone to wait")
+        api.delete(source.path)
+        wait_until(lambda: not os.listdir(ledger.parents[1] / "trash"), "its files to go")
+    assert "removed while it was copied" in clone.result().json.get("message", "")
+    assert api.request("GET", "/v1/volumes/partial").status == 404
 
 
 def test_files_with_no_sandbox(api, volume):

@@ -12,13 +12,21 @@
 
 #define START_TIMEOUT SECONDS(60)
 
-static bool make(const VolumeCall *call, GError **error)
+static bool copy_from(const char *source_id, const OpenVolume *draft, GError **error)
 {
     g_auto(OpenVolume) source = OPEN_VOLUME_INIT;
+    /* A volume goes to the trash before its files do, and cp does not miss what it never saw. */
+    return volume_open(source_id, NULL, false, &source, error) &&
+           volume_copy(&source, draft, error) &&
+           (volume_exists(source_id) ||
+            fail(error, ERROR_CONFLICT, "the volume was removed while it was copied"));
+}
+
+static bool make(const VolumeCall *call, GError **error)
+{
     g_auto(OpenVolume) draft = OPEN_VOLUME_INIT;
     return volume_draft(call->volume_id, call->size_mib, &draft, error) &&
-           (!call->source_id || (volume_open(call->source_id, NULL, false, &source, error) &&
-                                 volume_copy(&source, &draft, error))) &&
+           (!call->source_id || copy_from(call->source_id, &draft, error)) &&
            volume_publish(call->volume_id, error);
 }
 
