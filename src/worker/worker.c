@@ -47,7 +47,8 @@ static bool set_up_host(bool refreshes, GError **error)
 static bool set_up(bool refreshes, bool *ret_knows_all, GError **error)
 {
     if (!set_up_host(refreshes, error) || !gateways_prepare(error) ||
-        !volume_servers_prepare(error) || !volume_storage_open(error) || !fence_remove(error))
+        !volume_servers_prepare(error) ||
+        (node.node_id && !volume_storage_open(node.node_id, error)) || !fence_remove(error))
         return false;
     *ret_knows_all = sandboxes_adopt();
     if ((lease_is_required() && !fence_start(error)) || !setup_seed_base(node.seed_image, error))

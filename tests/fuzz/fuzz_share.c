@@ -8,6 +8,7 @@
 
 #include "base/cleanup.h"
 #include "base/file.h"
+#include "base/id.h"
 #include "share/server.h"
 #include "wire/share.h"
 
@@ -92,8 +93,9 @@ static void describe(const char *path, GString *log)
 
 static void serve(FuzzInput frames, bool is_volume, bool is_read_only)
 {
-    /* Made of parts, so that the fuzzer does not find it in this program and write it. */
-    g_autofree char *secret = g_strdup_printf("secret of %d", getpid());
+    /* New each time, since the fuzzer learns what is compared, and would write it itself. */
+    g_autofree char *secret = random_hex(8);
+    auto_fd int home = open(".", O_PATH | O_CLOEXEC);
     g_autofree char *scratch = g_mkdtemp(g_strdup("/dev/shm/space-fuzz-XXXXXX"));
     g_assert_no_errno(chdir(scratch));
     g_assert_true(directory_make("root/dir", 0755, NULL) && directory_make("out", 0755, NULL) &&
@@ -121,7 +123,7 @@ static void serve(FuzzInput frames, bool is_volume, bool is_read_only)
     g_assert_cmpint(ledger.counts.used, <=, VOLUME_LIMIT);
     g_assert_cmpint(ledger_read_exact(&ledger), ==, 0);
     g_assert_cmpint(ledger.counts.unnamed, ==, 0);
-    g_assert_no_errno(chdir("/"));
+    g_assert_no_errno(fchdir(home));
     g_assert_true(tree_remove(scratch, NULL));
 }
 

@@ -3,7 +3,7 @@
 
 #include "agent/mount/mount.h"
 
-void cache_take_notice(Mount *mount, Node *directory, ShareChange change, const char *name);
+void cache_take_notice(Mount *mount, Node *directory, ShareChange change, const char *text);
 /* After a time without notices: asks the server about each name that the kernel trusts. Making it
  * forget them all would be simpler, but that unhooks working directories and mounts below them. */
 void cache_revalidate(Mount *mount, bool is_new_connection);

@@ -10,7 +10,7 @@ void mounts_init(void);
 void mounts_warm_up(void);
 
 /* REQUEST_MOUNT. The thread of a mount's first connection becomes its own. */
-void serve_mount(Connection *connection, Frame *request);
+void serve_mount(Connection *connection, Frame *fields);
 
 /* Waits, briefly at most, until each mount shows all that others changed before this call. */
 void mounts_catch_up(void);

@@ -59,7 +59,17 @@ static bool load_storage_id(GError **error)
                           fail(error, ERROR_INVALID, "%s is damaged", path));
 }
 
-bool volume_storage_open(GError **error)
+/* A storage in the pool is this worker's alone, even if the pool is a copy of another's. The file
+ * is for moving it to a volume-dir. */
+static bool name_after_node(const char *node_id, GError **error)
+{
+    g_autofree char *path = path_join(storage, "storage-id");
+    const char *underscore = strchr(node_id, '_');
+    storage_id = g_strconcat(STORAGE_PREFIX, underscore ? underscore + 1 : node_id, NULL);
+    return file_ensure(path, storage_id, strlen(storage_id), 0600, error);
+}
+
+bool volume_storage_open(const char *node_id, GError **error)
 {
     const char *chosen = worker_settings.volume_dir;
     /* Were it made here, a share that failed to mount would give this worker a storage of its own.
@@ -69,7 +79,8 @@ bool volume_storage_open(GError **error)
                     "volume-dir must be the absolute path of a directory, and %s is not", chosen);
     storage = chosen ? g_strdup(chosen) : pool_path("volumes");
     g_autofree char *trash = path_join(storage, "trash");
-    return directory_make(trash, 0700, error) && load_storage_id(error) &&
+    return directory_make(trash, 0700, error) &&
+           (chosen ? load_storage_id(error) : name_after_node(node_id, error)) &&
            thread_start("volume-trash", empty_trash, NULL, error);
 }
 

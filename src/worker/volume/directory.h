@@ -15,7 +15,8 @@
 
 #include <stdint.h>
 
-bool volume_storage_open(GError **error);
+/* Not for `space init`, whose result may be copied to many hosts. */
+bool volume_storage_open(const char *node_id, GError **error);
 const char *volume_storage_id(void);
 
 typedef struct {
