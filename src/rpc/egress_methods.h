@@ -17,7 +17,7 @@
  * open to each worker, and replaces one that ends. The dialer takes any idle one, and repeats a
  * call on another if that breaks. With none open, TLS cannot be terminated, no secret is injected,
  * and records wait on the worker's disk. */
-#define WORKER_EGRESS_ATTEND "egress.attend"
+#define WORKER_EGRESS_OPEN_API_LINK "egress.attend"
 /* {[sandbox_id]} -> {}, once the api has every record of decisions made before this call. */
 #define WORKER_EGRESS_FLUSH_AUDIT "egress.flush_audit"
 /* {sandbox_id} -> {}. An approval of that sandbox has been answered. */

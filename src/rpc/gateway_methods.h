@@ -32,7 +32,7 @@ enum {
 /* {gateway} -> {}, once it has written the repeats that it was still counting. */
 #define DIALER_SETTLE "gateway.settle"
 /* {} and a connection as egress.attend describes it -> {} */
-#define DIALER_ATTEND "api.attend"
+#define DIALER_SET_API_LINK "api.attend"
 /* As egress.flush_audit. */
 #define DIALER_FLUSH_AUDIT "audit.flush"
 /* As egress.answered. */

@@ -111,7 +111,8 @@ static bool serve_connection(const char *node_id)
                                         {API_APPROVAL_LEAVE, leave},  {0}};
     int fd = -1;
     g_autoptr(GError) error = NULL;
-    RpcRequest request = {WORKER_EGRESS_ATTEND, NULL, deadline_in(CONNECT_TIMEOUT), .ret_fd = &fd};
+    RpcRequest request = {WORKER_EGRESS_OPEN_API_LINK, NULL, deadline_in(CONNECT_TIMEOUT),
+                          .ret_fd = &fd};
     json_decref(node_request(node_id, &request, &error));
     if (fd < 0) {
         g_usleep(RETRY_PAUSE);

@@ -19,7 +19,7 @@ static GMutex lock;
 static GSList *waiters;
 static GHashTable *grants; /* from grant_key to a Deadline */
 
-static char *grant_key(const GatewayPeer *caller, const char *host, int port)
+static char *grant_key(const CallingGateway *caller, const char *host, int port)
 {
     return g_strdup_printf("%s %s %d", caller->sandbox_id, host, port);
 }
@@ -29,7 +29,7 @@ static gboolean has_ended(G_GNUC_UNUSED void *key, void *deadline, G_GNUC_UNUSED
     return deadline_poll_ms(*(Deadline *)deadline) == 0;
 }
 
-static void grant(const GatewayPeer *caller, const Need *need)
+static void grant(const CallingGateway *caller, const Need *need)
 {
     Deadline deadline = deadline_in(GRANT_TIME);
     SCOPE_LOCK(&lock);
@@ -40,7 +40,7 @@ static void grant(const GatewayPeer *caller, const Need *need)
                          g_memdup2(&deadline, sizeof deadline));
 }
 
-Verdict approvals_judge(const GatewayPeer *caller, const EgressRoute *route)
+Verdict approvals_judge(const CallingGateway *caller, const EgressRoute *route)
 {
     Verdict verdict = verdict_for_route(&caller->rules, route);
     if (!verdict.needs_approval)
@@ -81,7 +81,7 @@ static void end_wait(Waiter *waiter, Deadline deadline)
     g_cond_clear(&waiter->woken);
 }
 
-json_t *approvals_ask(const GatewayPeer *caller, const Need *need, const char *approval_id,
+json_t *approvals_ask(const CallingGateway *caller, const Need *need, const char *approval_id,
                       const char *ticket, GError **error)
 {
     json_t *params = need_to_json(need);
@@ -101,7 +101,7 @@ json_t *approvals_ask(const GatewayPeer *caller, const Need *need, const char *a
     return result;
 }
 
-json_t *approvals_leave(const GatewayPeer *caller, const char *approval_id, bool may_return,
+json_t *approvals_leave(const CallingGateway *caller, const char *approval_id, bool may_return,
                         GError **error)
 {
     json_t *result = api_link_call(caller->api_turn, API_APPROVAL_LEAVE,

@@ -6,12 +6,12 @@
 #include "model/network/need.h"
 
 /* DIALER_ASK and DIALER_LEAVE, for a route that the caller has checked. */
-json_t *approvals_ask(const GatewayPeer *caller, const Need *need, const char *approval_id,
+json_t *approvals_ask(const CallingGateway *caller, const Need *need, const char *approval_id,
                       const char *ticket, GError **error);
-json_t *approvals_leave(const GatewayPeer *caller, const char *approval_id, bool may_return,
+json_t *approvals_leave(const CallingGateway *caller, const char *approval_id, bool may_return,
                         GError **error);
 /* Makes the sandbox's waiting requests ask again. */
 void approvals_wake(const char *sandbox_id);
 
 /* verdict_for_route, but a route that needs approval is denied unless it has just had one. */
-Verdict approvals_judge(const GatewayPeer *caller, const EgressRoute *route);
+Verdict approvals_judge(const CallingGateway *caller, const EgressRoute *route);

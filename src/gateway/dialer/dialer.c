@@ -46,7 +46,7 @@ static json_t *settle(RpcCall *call, G_GNUC_UNUSED GError **error)
     return json_object();
 }
 
-static json_t *attend(RpcCall *call, G_GNUC_UNUSED GError **error)
+static json_t *set_api_link(RpcCall *call, G_GNUC_UNUSED GError **error)
 {
     api_link_add(g_steal_fd(&call->fds[0]));
     return json_object();
@@ -66,10 +66,14 @@ static json_t *answered(RpcCall *call, G_GNUC_UNUSED GError **error)
 }
 
 static const RpcMethod methods[] = {
-    {DIALER_ATTACH, attach},     {DIALER_CONFIGURE, configure},
-    {DIALER_STATS, stats},       {DIALER_SETTLE, settle},
-    {DIALER_ATTEND, attend},     {DIALER_FLUSH_AUDIT, flush_audit},
-    {DIALER_ANSWERED, answered}, {0},
+    {DIALER_ATTACH, attach},
+    {DIALER_CONFIGURE, configure},
+    {DIALER_STATS, stats},
+    {DIALER_SETTLE, settle},
+    {DIALER_SET_API_LINK, set_api_link},
+    {DIALER_FLUSH_AUDIT, flush_audit},
+    {DIALER_ANSWERED, answered},
+    {0},
 };
 
 static json_t *open_channel(RpcCall *call, GError **error)

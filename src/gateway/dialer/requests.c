@@ -49,10 +49,11 @@ static bool read_route(const json_t *params, EgressRoute *route, Address *addres
 
 static json_t *dial(RpcCall *call, GError **error)
 {
-    g_auto(GatewayPeer) caller = {0};
+    g_auto(CallingGateway) caller = {0};
     EgressRoute route = {0};
     Address address;
-    if (!caller_of(call, &caller, error) || !read_route(call->params, &route, &address, error))
+    if (!calling_gateway_of(call, &caller, error) ||
+        !read_route(call->params, &route, &address, error))
         return NULL;
     Verdict verdict = approvals_judge(&caller, &route);
     if (!verdict_enforce(&verdict, route.name, error))
@@ -69,9 +70,9 @@ static json_t *dial(RpcCall *call, GError **error)
 /* Under `deny`, a name reaches the resolver only on the way to a connection. */
 static const char *read_lookup(const RpcCall *call, GError **error)
 {
-    g_auto(GatewayPeer) caller = {0};
+    g_auto(CallingGateway) caller = {0};
     const char *name = NULL;
-    if (!caller_of(call, &caller, error) ||
+    if (!calling_gateway_of(call, &caller, error) ||
         !read_name(call->params, "name", JSON_REQUIRED, &name, error))
         return NULL;
     Verdict verdict = verdict_for_lookup(&caller.rules, name);
@@ -114,9 +115,9 @@ static json_t *find_authorities(RpcCall *call, GError **error)
 
 static json_t *issue(RpcCall *call, GError **error)
 {
-    g_auto(GatewayPeer) caller = {0};
+    g_auto(CallingGateway) caller = {0};
     const char *key = NULL;
-    if (!caller_of(call, &caller, error) ||
+    if (!calling_gateway_of(call, &caller, error) ||
         !json_read_string(call->params, "public_key_base64", JSON_REQUIRED, &key, error))
         return NULL;
     if (strlen(key) != PUBLIC_KEY_BASE64_LENGTH) {
@@ -128,7 +129,7 @@ static json_t *issue(RpcCall *call, GError **error)
         json_pack("{s:s, s:s}", "sandbox_id", caller.sandbox_id, "public_key_base64", key), error);
 }
 
-static bool may_lease(const GatewayPeer *caller, const ValuePart *credential, const char *host)
+static bool may_lease(const CallingGateway *caller, const ValuePart *credential, const char *host)
 {
     const GPtrArray *list = caller->rules.policy->credential_rules;
     for (size_t i = 0; credential->kind != VALUE_PART_TEXT && i < list->len; i++) {
@@ -142,10 +143,10 @@ static bool may_lease(const GatewayPeer *caller, const ValuePart *credential, co
 
 static json_t *lease(RpcCall *call, GError **error)
 {
-    g_auto(GatewayPeer) caller = {0};
+    g_auto(CallingGateway) caller = {0};
     const char *host = NULL;
     ValuePart credential;
-    if (!caller_of(call, &caller, error) ||
+    if (!calling_gateway_of(call, &caller, error) ||
         !read_name(call->params, "host", JSON_REQUIRED, &host, error) ||
         !value_part_from_json(call->params, &credential, error))
         return NULL;
@@ -170,10 +171,10 @@ static bool read_approval_id(const json_t *params, JsonNeed need, const char **r
 
 static json_t *ask(RpcCall *call, GError **error)
 {
-    g_auto(GatewayPeer) caller = {0};
+    g_auto(CallingGateway) caller = {0};
     Need need = need_from_json(call->params);
     const char *id = NULL, *ticket = NULL;
-    if (!caller_of(call, &caller, error) ||
+    if (!calling_gateway_of(call, &caller, error) ||
         !read_name(call->params, "host", JSON_REQUIRED, &need.host, error) ||
         !read_approval_id(call->params, JSON_OPTIONAL, &id, error) ||
         !json_read_string(call->params, "ticket", JSON_REQUIRED, &ticket, error))
@@ -189,9 +190,9 @@ static json_t *ask(RpcCall *call, GError **error)
 
 static json_t *leave(RpcCall *call, GError **error)
 {
-    g_auto(GatewayPeer) caller = {0};
+    g_auto(CallingGateway) caller = {0};
     const char *id = NULL;
-    if (!caller_of(call, &caller, error) ||
+    if (!calling_gateway_of(call, &caller, error) ||
         !read_approval_id(call->params, JSON_REQUIRED, &id, error))
         return NULL;
     return approvals_leave(&caller, id, json_get_bool(call->params, "may_return"), error);
@@ -199,8 +200,8 @@ static json_t *leave(RpcCall *call, GError **error)
 
 static json_t *open_spool(RpcCall *call, GError **error)
 {
-    g_auto(GatewayPeer) caller = {0};
-    if (!caller_of(call, &caller, error) || !spool_check_backlog(caller.sandbox_id, error))
+    g_auto(CallingGateway) caller = {0};
+    if (!calling_gateway_of(call, &caller, error) || !spool_check_backlog(caller.sandbox_id, error))
         return NULL;
     auto_fd int fd = spool_create(caller.sandbox_id, error);
     if (fd < 0 || !spools_sync_names(error))

@@ -13,33 +13,33 @@
 typedef struct {
     char *name;
     Channel *channel;
-    GatewayPeer caller;
+    CallingGateway caller;
     GMutex api_turn;
 } Tenant;
 
 static GMutex lock;
 static GHashTable *tenants; /* by the worker's names */
 
-void caller_clear(GatewayPeer *caller)
+void calling_gateway_clear(CallingGateway *caller)
 {
     g_clear_pointer(&caller->sandbox_id, g_free);
     network_rules_clear(&caller->rules);
 }
 
-bool caller_of(const RpcCall *call, GatewayPeer *caller, GError **error)
+bool calling_gateway_of(const RpcCall *call, CallingGateway *caller, GError **error)
 {
     Tenant *tenant = call->context;
     SCOPE_LOCK(&lock);
     if (!tenant->caller.sandbox_id)
         return fail(error, ERROR_UNAVAILABLE, "the gateway has no sandbox yet");
-    *caller = (GatewayPeer){g_strdup(tenant->caller.sandbox_id),
-                            network_rules_copy(&tenant->caller.rules), &tenant->api_turn};
+    *caller = (CallingGateway){g_strdup(tenant->caller.sandbox_id),
+                               network_rules_copy(&tenant->caller.rules), &tenant->api_turn};
     return true;
 }
 
 static void tenant_free(Tenant *tenant)
 {
-    caller_clear(&tenant->caller);
+    calling_gateway_clear(&tenant->caller);
     channel_unref(tenant->channel);
     g_mutex_clear(&tenant->api_turn);
     g_free(tenant->name);
@@ -97,8 +97,8 @@ static Channel *set_rules(const char *name, const char *sandbox_id, const Networ
         error_set(error, ERROR_INVALID, "a gateway serves one sandbox, by its id");
         return NULL;
     }
-    caller_clear(&tenant->caller);
-    tenant->caller = (GatewayPeer){g_strdup(sandbox_id), network_rules_copy(rules)};
+    calling_gateway_clear(&tenant->caller);
+    tenant->caller = (CallingGateway){g_strdup(sandbox_id), network_rules_copy(rules)};
     return channel_ref(tenant->channel);
 }
 

@@ -20,9 +20,9 @@ typedef struct {
     char *sandbox_id;
     NetworkRules rules;
     GMutex *api_turn; /* for api_link_call; borrowed */
-} GatewayPeer;
+} CallingGateway;
 
 /* Fails for a gateway that has no sandbox yet. */
-bool caller_of(const RpcCall *call, GatewayPeer *caller, GError **error);
-void caller_clear(GatewayPeer *caller);
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(GatewayPeer, caller_clear)
+bool calling_gateway_of(const RpcCall *call, CallingGateway *caller, GError **error);
+void calling_gateway_clear(CallingGateway *caller);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(CallingGateway, calling_gateway_clear)

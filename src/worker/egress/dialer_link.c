@@ -42,7 +42,7 @@ json_t *dialer_link_call(const char *method, json_t *params, int fd, GError **er
 }
 
 /* The worker keeps neither end, so no secret and no record passes through it. */
-static json_t *attend(RpcCall *call, GError **error)
+static json_t *open_api_link(RpcCall *call, GError **error)
 {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends) < 0) {
@@ -51,7 +51,7 @@ static json_t *attend(RpcCall *call, GError **error)
     }
     auto_fd int dialers_end = ends[0];
     call->result_fd = ends[1];
-    return dialer_link_call(DIALER_ATTEND, NULL, dialers_end, error);
+    return dialer_link_call(DIALER_SET_API_LINK, NULL, dialers_end, error);
 }
 
 static json_t *flush_audit(RpcCall *call, GError **error)
@@ -67,7 +67,7 @@ static json_t *answered(RpcCall *call, GError **error)
 }
 
 const RpcMethod dialer_link_methods[] = {
-    {WORKER_EGRESS_ATTEND, attend},
+    {WORKER_EGRESS_OPEN_API_LINK, open_api_link},
     {WORKER_EGRESS_FLUSH_AUDIT, flush_audit},
     {WORKER_EGRESS_ANSWERED, answered},
     {0},
