@@ -233,16 +233,30 @@ def test_what_comes_back_is_not_trusted(cli, make_box, tmp_path):
     box.diff()
     box.apply()
 
-    sh(top, "git config core.hooksPath hooks; echo venv/ >> store/info/exclude")
-    box.sh("mkdir -p hooks venv x/objects; echo 2 | tee a hooks/h venv/v x/HEAD > x/objects/o")
+    sh(
+        top,
+        """git config core.hooksPath hooks; git config --add core.hooksPath tools/hooks
+        echo venv/ >> store/info/exclude; git config include.path ../team.ini
+        mkdir -p store/hooks; ln -s ../../a store/hooks/pre-push""",
+    )
+    box.sh(
+        """mkdir -p hooks venv x/objects own; ln -s x tools; echo '*' > own/.gitignore
+        echo 2 | tee a b hooks/h own/o team.ini venv/v x/HEAD > x/objects/o; git add -f own"""
+    )
     assert box.apply(status=1).stderr.splitlines()[:-1] == [
-        "space: venv/v is new, and your git ignores it",
-        "space: hooks/h is in your core.hooksPath",
+        "space: venv/v is new, and git would ignore it",
+        "space: own/.gitignore is new, and git would ignore it",
+        "space: own/o is new, and git would ignore it",
+        "space: a is a hook or a setting of your git",
+        "space: hooks/h is a hook or a setting of your git",
+        "space: team.ini is a hook or a setting of your git",
+        "space: tools is a hook or a setting of your git",
         "space: x/HEAD is in a bare repository",
         "space: x/objects/o is in a bare repository",
     ]
     assert (top / "a").read_text() == "1\n"
     box.apply("--trust")
+    sh(top, "rm team.ini")
     assert "needs a filter" in box.apply("--branch", "agent", status=1).stderr
     assert not (tmp_path / "ran").exists()
 
