@@ -4,6 +4,7 @@
 #include "agent/flows.h"
 #include "agent/identity.h"
 #include "agent/mount/mounts.h"
+#include "agent/run_directory.h"
 #include "agent/system.h"
 
 #include <fcntl.h>
@@ -64,10 +65,11 @@ static bool apply(const LinkHandshake *handshake, int connection)
     if (handshake->flags & LINK_HANDSHAKE_NEW_IDENTITY &&
         !identity_set(handshake->hostname, handshake->machine_id))
         return false;
-    if (handshake->flags & LINK_HANDSHAKE_NEW_IDENTITY)
+    if (handshake->flags & LINK_HANDSHAKE_NEW_IDENTITY) {
         mounts_note_clone(handshake->flags & LINK_HANDSHAKE_KEEP_VOLUMES);
-    if (handshake->flags & LINK_HANDSHAKE_NEW_IDENTITY)
         published_mark_stale();
+        run_directory_keep_folders(false); /* a build may have started the template's service */
+    }
     /* A kernel that cannot do this leaves them to time out, which is no reason to lose a guest. */
     if (handshake->flags & LINK_HANDSHAKE_RESTORED && !flows_drop_dead(connection))
         report_failure("drop dead connections");

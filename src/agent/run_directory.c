@@ -77,9 +77,9 @@ void run_directory_mount(void)
         report_failure("make the standard folders of /run");
 }
 
-void run_directory_keep_folders(void)
+void run_directory_keep_folders(bool keeps)
 {
-    keeps_folders = true;
+    keeps_folders = keeps;
 }
 
 void run_directory_save(void)

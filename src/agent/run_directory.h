@@ -2,10 +2,12 @@
  * their services need, so a boot copies the folders and links from the disk's /run. */
 #pragma once
 
+#include <stdbool.h>
+
 #define RUN_DIRECTORY "/run/space" /* the agent's own */
 
 void run_directory_mount(void);
-/* For a guest whose disk becomes an image: makes run_directory_save copy the other way. */
-void run_directory_keep_folders(void);
+/* True for a guest whose disk becomes an image: makes run_directory_save copy the other way. */
+void run_directory_keep_folders(bool keeps);
 /* At a clean stop. */
 void run_directory_save(void);

@@ -67,6 +67,19 @@ def test_sudo_keeps_the_variables(guest):
 
 
 @pytest.mark.slow
+def test_a_sudo_that_is_installed_after_the_boot_keeps_the_variables(api):
+    with api.create(network_policy=POLICY, env={"NOTE": "own"}) as sandbox:
+        sandbox.sh("mv /usr/bin/sudo /etc/sudoers.d /root")
+        sandbox.act("stop")
+        sandbox.act("start")
+        sandbox.sh(
+            "mkdir -p /etc/sudoers.d; mv ~/sudoers.d/user /etc/sudoers.d; mv ~/sudo /usr/bin"
+        )
+        shown = sandbox.run("sudo printenv PIP_CERT NOTE", user="user")
+        assert (shown.text, shown.stderr) == (f"{BUNDLE}\nown", b"")
+
+
+@pytest.mark.slow
 def test_the_root_comes_only_when_needed_and_leaves_with_a_stop(api):
     state = f"md5sum {BUNDLE}; ls -AR /root /home /etc /usr/local/share; env"
     with api.create() as sandbox:
@@ -167,6 +180,11 @@ while True:
     with api.create(template="service", network_policy=POLICY, env={"NOTE": "own"}) as sandbox:
         address = daemon.cli("preview", "--public", sandbox.id, "8000").stdout.strip()
         assert visit(api, address).body.decode() == f"{PAGE}own\n"
+        # Its memory is a build's, and a build keeps the folders of /run.
+        sandbox.sh("mkdir /run/service.lock")
+        sandbox.act("stop")
+        sandbox.act("start")
+        assert "service.lock" not in sandbox.sh("ls /run")
 
 
 @pytest.mark.long

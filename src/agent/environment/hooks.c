@@ -5,9 +5,11 @@
 #include "agent/system.h"
 
 #include <string.h>
+#include <sys/stat.h>
 
 #define PROFILE_PATH "/etc/profile.d/00-space.sh"
-#define SUDOERS_PATH "/etc/sudoers.d/space"
+#define SUDOERS_FOLDER "/etc/sudoers.d"
+#define SUDOERS_PATH SUDOERS_FOLDER "/space"
 
 /* It runs after /etc/profile has reset PATH, and before the scripts that add to it. */
 static const char profile[] =
@@ -26,7 +28,8 @@ static const char profile[] =
     "case :$PATH: in *:\"${HOME-}/.local/bin\":*) ;; *) PATH=$PATH:${HOME-}/.local/bin ;; esac\n";
 
 /* Unlike a file, a folder that has gone is no error to sudo. */
-static const char sudoers[] = "#includedir " PUBLISHED_SUDOERS_FOLDER "\n";
+#define SUDOERS_INCLUDE "#includedir " PUBLISHED_SUDOERS_FOLDER "\n"
+#define SUDOERS_ENV_FILE "Defaults env_file=" PUBLISHED_PAM_PATH "\n"
 
 /* The services that are passed over keep their caller's variables, which pam_env would overwrite.
  */
@@ -42,19 +45,24 @@ static const char *const pam_stacks[] = {
     "/etc/pam.d/password-auth",
 };
 
-/* sudo-rs has no env_file, and would say so at each use. */
-static bool has_classic_sudo(void)
+static bool has_made_sudoers_folder;
+
+/* Even where there is no sudo, since a command may install it. sudo-rs has no env_file, and would
+ * say so at each use. */
+static bool hook_sudo(void)
 {
     auto_free char *program = realpath("/usr/bin/sudo", NULL);
-    return program && !strstr(program, "/cargo/") && access("/etc/sudoers.d", F_OK) == 0;
+    const char *text =
+        program && strstr(program, "/cargo/") ? SUDOERS_INCLUDE : SUDOERS_ENV_FILE SUDOERS_INCLUDE;
+    has_made_sudoers_folder = mkdir(SUDOERS_FOLDER, 0755) == 0;
+    return replace_file_with_mode(SUDOERS_PATH, text, strlen(text), 0440);
 }
 
 void hooks_install(void)
 {
     bool is_done =
         access("/etc/profile.d", F_OK) < 0 || replace_file(PROFILE_PATH, profile, strlen(profile));
-    if (has_classic_sudo())
-        is_done &= replace_file_with_mode(SUDOERS_PATH, sudoers, strlen(sudoers), 0440);
+    is_done &= hook_sudo();
     for (size_t i = 0; i < COUNT_OF(pam_stacks); i++)
         is_done &= replace_add_text(pam_stacks[i], pam_lines);
     if (!is_done)
@@ -65,6 +73,9 @@ void hooks_remove(void)
 {
     unlink(PROFILE_PATH);
     unlink(SUDOERS_PATH);
+    /* A sudo that came meanwhile found its folder made, and counts on it. */
+    if (has_made_sudoers_folder && access("/usr/bin/sudo", F_OK) < 0)
+        rmdir(SUDOERS_FOLDER);
     for (size_t i = 0; i < COUNT_OF(pam_stacks); i++)
         replace_remove_text(pam_stacks[i], pam_lines);
 }

@@ -73,7 +73,6 @@ static Format formats[] = {
     {PUBLISHED_PAM_PATH, 0644, "", put_for_pam},
     /* A command's own choice of these passes too. Not Java's or Python's: they run code. */
     {PUBLISHED_SUDOERS_FOLDER "/variables", 0440,
-     "Defaults env_file=" PUBLISHED_PAM_PATH "\n"
      "Defaults env_keep += \"SSL_CERT_FILE REQUESTS_CA_BUNDLE CURL_CA_BUNDLE PIP_CERT "
      "GIT_SSL_CAINFO AWS_CA_BUNDLE NODE_EXTRA_CA_CERTS DENO_CERT\"\n",
      put_for_sudo},

@@ -71,7 +71,7 @@ static bool start(Connection *connection, const SpawnSpec *spec, const SpawnCont
 {
     table_unlock();
     if (context->flags & CONTEXT_BUILD)
-        run_directory_keep_folders();
+        run_directory_keep_folders(true);
     if (context->shadowed)
         publish_variables(spec, context);
     bool is_path_exact =
