@@ -421,6 +421,16 @@ def test_a_name_that_fits_a_template_and_a_snapshot_deletes_neither(api, rest, b
     assert api.request("GET", "/v1/templates/e2b-twin").status == 404
 
 
+def test_a_snapshots_tag_may_look_like_a_builds_id(rest, box):
+    name = "e2b-step:01890a5d-ac96-774b-bcce-b302099a8057"
+    assert box.sh("echo saved >/tmp/step") == 0
+    made = rest("POST", f"{box.path}/snapshots", {"name": name})
+    assert made.status == 201, made.body
+    with rest.sandbox(templateID=name) as copy:
+        assert copy.sh("grep saved /tmp/step") == 0
+    assert rest("DELETE", f"/templates/{made.json['snapshotID']}").status == 204
+
+
 def test_a_snapshot_cannot_take_a_templates_name(rest, box):
     assert rest("POST", f"{box.path}/snapshots", {"name": "base"}).status == 409
 

@@ -50,9 +50,11 @@ static bool resolve_build_id(const Caller *caller, TemplateReference *reference,
 {
     g_autofree char *build_id = g_strconcat(BUILD_ID_PREFIX, reference->tag, NULL);
     g_autofree char *stand_in = g_strconcat(RELEASE_ID_PREFIX, reference->tag, NULL);
-    auto_json json_t *template = catalog_get(caller, reference->name, error);
-    if (!template)
-        return false;
+    g_autoptr(GError) miss = NULL;
+    auto_json json_t *template = catalog_get(caller, reference->name, &miss);
+    if (!template) /* the name may be a snapshot's */
+        return error_is(miss, ERROR_NOT_FOUND) ||
+               fail(error, error_code(miss), "%s", miss->message);
     auto_json json_t *build = build_get(caller, build_id, NULL);
     const char *wanted = build ? json_get_string(build, "release_id") : stand_in;
     if (!wanted) /* on these words, Harbor waits for the build */
