@@ -13,6 +13,7 @@ import pytest
 
 from support import Api, Sandbox, host, images
 from support.e2b import Box, Rest
+from support.ports import visit
 from support.secrets import allowing, as_user, rule, store_secret
 from test_mcp import Session
 
@@ -263,6 +264,43 @@ def test_an_old_agent_serves_files_with_no_etag(old, tmp_path):
     assert (part.body, part.headers["ETag"]) == (b"opied", None)
     refused = old.daemon.api.request("GET", url, headers={"If-Match": '"0-6"'})
     assert refused.status == 412 and "a stop and a start" in refused.json["message"]
+
+
+def test_an_old_agent_takes_what_it_can_of_a_command_and_refuses_the_rest(old):
+    assert old.sender.sh("echo ${#LARGE}", env={"LARGE": "x" * 130000}) == "130000"
+    for request in (
+        {"command": ["true", *["x"] * 5000]},
+        {"command": ["true", *["x" * 130000] * 12]},
+        {"command": ["true"], "env": {f"V{number}": "v" for number in range(2000)}},
+    ):
+        url = f"{old.sender.path}/commands"
+        refused = old.daemon.api.request("POST", url, request | {"detach": True})
+        assert refused.status == 412 and "stop and start" in refused.json["message"]
+    assert old.sender.sh("sudo printenv PIP_CERT", user="user").endswith("ca-certificates.crt")
+
+
+def test_an_old_agent_lists_in_pages(old):
+    old.sender.sh("mkdir -p /tmp/pages/a; cd /tmp/pages; touch a/z a-b b c")
+    request, pages = {"path": "/tmp/pages", "depth": 2, "limit": 2}, []
+    for _ in range(3):
+        page = old.daemon.api.post(f"{old.sender.path}/files:list", request)
+        pages.append([entry["name"] for entry in page["entries"]])
+        request["cursor"] = page.get("next_cursor")
+    assert (pages, request["cursor"]) == ([["a", "z"], ["a-b", "b"], ["c"]], None)
+
+
+def test_an_old_agent_serves_a_preview_and_a_watch(old):
+    old.sender.sh("mkdir /tmp/site; echo served >/tmp/site/page")
+    serve = "setsid python3 -m http.server -d /tmp/site 8000 <&- >/dev/null 2>&1 &"
+    old.sender.sh(f"{serve} curl -s --retry 60 --retry-delay 1 --retry-connrefused localhost:8000")
+    address = released_cli(old.daemon, "preview", "--public", old.sender.id, "8000")
+    assert visit(old.daemon.api, f"{address.rstrip('/')}/page").body == b"served\n"
+
+    box = Box(old.daemon.api.with_token(None), old.e2b)
+    watcher = box.filesystem("CreateWatcher", {"path": "/tmp"})
+    assert box.request("POST", "/files?path=/tmp/new", b"x").status == 200
+    events = box.filesystem("GetWatcherEvents", watcher)["events"]
+    assert [event["type"] for event in events] == ["EVENT_TYPE_CREATE", "EVENT_TYPE_WRITE"]
 
 
 @pytest.mark.parametrize("verb", ["ls", "snapshots", "template ls", "secret ls", "key ls", "audit"])
