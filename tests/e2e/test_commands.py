@@ -101,6 +101,18 @@ def test_a_shells_script_may_be_longer_than_one_argument(sandbox, shell, size):
     assert result.exit_code == 3
 
 
+@pytest.mark.slow
+def test_a_sandbox_stores_few_large_commands(fresh_sandbox):
+    api, url = fresh_sandbox.api, f"{fresh_sandbox.path}/process-sessions"
+    large = {"command": ["true", *["x" * 130000] * 4]}
+    fresh_sandbox.sh(large["command"])  # its session has ended, so it makes room
+    for _ in range(128):
+        api.post(url, large)
+    refused = api.request("POST", url, large)
+    assert refused.status == 429 and "large commands" in refused.json["message"]
+    assert fresh_sandbox.sh("echo small") == "small"
+
+
 def test_user_directory_and_variables(sandbox):
     show = 'echo "$(id -u):$(id -g) $USER $HOME $PWD $A" >/dev/stdout'
     assert sandbox.run(show).text == "1000:1000 user /home/user /home/user"

@@ -13,6 +13,10 @@
 #define TOKEN_BYTES 32
 #define SESSIONS_MAX 4096    /* of a sandbox */
 #define FORGOTTEN_AT_ONCE 64 /* so that few creates pay for the search */
+/* A session stores its command, which may have megabytes. */
+#define LARGE_SIZE (512 << 10)
+#define LARGE_SESSIONS_MAX 128
+#define IS_COUNTED "sandbox_id = $1 AND ($2 = 0 OR length(secret_sealed) > $2)"
 #define HAS_ISSUER ISSUER_IS_VALID("sessions.issuer")
 #define IS_ORPHANED "CASE WHEN " HAS_ISSUER " THEN 0 ELSE 1 END AS is_orphaned"
 
@@ -97,44 +101,47 @@ static Session *with_token(Session *session, const char *token)
     return session;
 }
 
-static json_t *forget_spent(const char *sandbox_id, GError **error)
+static json_t *forget_spent(const char *sandbox_id, int size, GError **error)
 {
     return store_rows(SQL("DELETE FROM sessions WHERE id IN (SELECT id FROM sessions"
-                          " WHERE sandbox_id = $1 AND (state IN ('closed', 'failed', 'revoked')"
-                          " OR (state <> 'open' AND token_expires_at < $2))"
-                          " ORDER BY created_at LIMIT $3) RETURNING id",
-                          SQL_TEXT(sandbox_id), SQL_INT(clock_now()), SQL_INT(FORGOTTEN_AT_ONCE)),
+                          " WHERE " IS_COUNTED " AND (state IN ('closed', 'failed', 'revoked')"
+                          " OR (state <> 'open' AND token_expires_at < $3))"
+                          " ORDER BY created_at LIMIT $4) RETURNING id",
+                          SQL_TEXT(sandbox_id), SQL_INT(size), SQL_INT(clock_now()),
+                          SQL_INT(FORGOTTEN_AT_ONCE)),
                       error);
 }
 
 /* Those of ports and of detached commands stay open for good, so they must be able to go too. */
-static json_t *forget_oldest_open(const char *sandbox_id, GError **error)
+static json_t *forget_oldest_open(const char *sandbox_id, int size, GError **error)
 {
     return store_rows(SQL("DELETE FROM sessions WHERE id IN (SELECT id FROM sessions"
-                          " WHERE sandbox_id = $1 AND token_expires_at < $2"
+                          " WHERE " IS_COUNTED " AND token_expires_at < $3"
                           " ORDER BY created_at LIMIT 1) RETURNING id",
-                          SQL_TEXT(sandbox_id), SQL_INT(clock_now())),
+                          SQL_TEXT(sandbox_id), SQL_INT(size), SQL_INT(clock_now())),
                       error);
 }
 
-static bool make_room(const char *sandbox_id, GError **error)
+/* Among the sessions whose secret is over `size` bytes, or for 0, among all. */
+static bool make_room(const char *sandbox_id, int size, int most, GError **error)
 {
-    auto_json json_t *row = store_row(
-        SQL("SELECT count(*) AS count FROM sessions WHERE sandbox_id = $1", SQL_TEXT(sandbox_id)),
-        error);
-    if (!row || json_get_int(row, "count") < SESSIONS_MAX)
+    auto_json json_t *row =
+        store_row(SQL("SELECT count(*) AS count FROM sessions WHERE " IS_COUNTED,
+                      SQL_TEXT(sandbox_id), SQL_INT(size)),
+                  error);
+    if (!row || json_get_int(row, "count") < most)
         return row != NULL;
-    auto_json json_t *spent = forget_spent(sandbox_id, error);
+    auto_json json_t *spent = forget_spent(sandbox_id, size, error);
     if (!spent || json_array_size(spent) > 0)
         return spent != NULL;
-    auto_json json_t *oldest = forget_oldest_open(sandbox_id, error);
+    auto_json json_t *oldest = forget_oldest_open(sandbox_id, size, error);
     if (!oldest)
         return false;
     if (json_array_size(oldest) == 0)
         return fail(error, ERROR_RATE_LIMITED,
-                    "the sandbox has %d sessions in use; revoke some, or wait for their tokens to "
-                    "expire",
-                    SESSIONS_MAX);
+                    "the sandbox has %d sessions %sin use; revoke some, or wait for their tokens "
+                    "to expire",
+                    most, size ? "with large commands " : "");
     /* A stream must not outlast the row by which it is revoked. */
     store_notify(TOPIC_SESSION, json_get_string(json_array_get(oldest, 0), "id"));
     return true;
@@ -152,7 +159,10 @@ Session *session_create(const Caller *caller, const Sandbox *sandbox, const Sess
     g_autofree char *token = make_token();
     g_autofree char *hash = auth_hash_token(token);
     g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
-    if (!transaction || !make_room(sandbox->id, error))
+    bool is_large = sealed && strlen(sealed) > LARGE_SIZE;
+    if (!transaction ||
+        (is_large && !make_room(sandbox->id, LARGE_SIZE, LARGE_SESSIONS_MAX, error)) ||
+        !make_room(sandbox->id, 0, SESSIONS_MAX, error))
         return NULL;
     int64_t now = clock_now();
     auto_json json_t *row = store_row(
