@@ -2,12 +2,14 @@
 
 #include "base/json.h"
 #include "model/network/graphql.h"
+#include "model/network/gunzip.h"
 
 #include <string.h>
 
 /* Enough for nearly every push, so that few wait for more of their pack. */
 #define PUSH_START_SIZE ((size_t)16 << 10)
 #define TOKEN_FORM_MAX_SIZE ((size_t)16 << 10)
+#define AUDIT_MAX_UNPACKED_SIZE ((size_t)2 << 20)
 #define JSON "application/json"
 #define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
@@ -136,8 +138,11 @@ static void classify_push(Action *action, const EgressRequest *request)
         action->push.fault = "the refs of a compressed push are not read";
     else if (action->push.is_cut_short)
         wants_body(action, request, REQUEST_MAX_BODY_WANTED);
-    else if (!action->push.fault && action->push.refs->len == 0 && request->is_body_whole)
+    bool has_no_refs = !action->push.fault && action->push.refs->len == 0;
+    if (has_no_refs && request->is_body_whole)
         action->kind = ACTION_BEFORE_PUSH;
+    else if (has_no_refs)
+        action->push.fault = "the push goes on after an empty list of refs";
     action->note = action->push.fault;
 }
 
@@ -150,6 +155,12 @@ static bool is_lfs_download(const EgressRequest *request)
                               NULL);
 }
 
+static bool is_lfs_lock_query(const EgressRequest *request)
+{
+    auto_json json_t *json = json_parse_untrusted(request->body, request->body_size, NULL);
+    return json_is_object(json) && json_check_members(json, WORDS("ref", "cursor", "limit"), NULL);
+}
+
 static void classify_lfs(Action *action, const EgressRequest *request, const char *rest)
 {
     action->kind = ACTION_PUSH;
@@ -157,7 +168,8 @@ static void classify_lfs(Action *action, const EgressRequest *request, const cha
     if (!g_str_equal(action->method, "POST") || strchr(request->target, '?') ||
         !request_has_type(request, "application/vnd.git-lfs+json"))
         return;
-    if (g_str_equal(rest, "/info/lfs/locks/verify"))
+    if (g_str_equal(rest, "/info/lfs/locks/verify") &&
+        has_plain_body(action, request, REQUEST_MAX_BODY_WANTED) && is_lfs_lock_query(request))
         action->kind = ACTION_BEFORE_PUSH;
     else if (g_str_equal(rest, "/info/lfs/objects/batch") &&
              has_plain_body(action, request, REQUEST_MAX_BODY_WANTED) && is_lfs_download(request))
@@ -201,7 +213,40 @@ static bool is_npm_audit(const char *path)
                                    rest + strlen("/-/npm/v1/security/"));
 }
 
-/* Each of these is known by its path and by its type or body, since a path alone could belong to
+/* Lists of versions by package; or the tree that older npm, Yarn and pnpm send. */
+static bool is_list_of_packages(const char *body, size_t size)
+{
+    auto_json json_t *json = json_parse_untrusted(body, size, NULL);
+    const char *name = NULL;
+    json_t *versions = NULL;
+    bool is_bulk = true;
+    json_object_foreach (json, name, versions)
+        is_bulk &= json_is_string(json_array_get(versions, 0));
+    return json_is_object(json) &&
+           (is_bulk || json_check_members(json,
+                                          WORDS("name", "version", "requires", "dependencies",
+                                                "packages", "lockfileVersion", "install", "remove",
+                                                "metadata", "dev", "integrity", "node_version",
+                                                "npm_version", "platform", "arch", "node_env"),
+                                          NULL));
+}
+
+static void classify_npm_audit(Action *action, const EgressRequest *request)
+{
+    if (wants_body(action, request, REQUEST_MAX_BODY_WANTED))
+        return;
+    bool is_packed = request_header(request, "Content-Encoding"), is_all = !is_packed;
+    g_autoptr(GString) text =
+        is_packed
+            ? gunzip_start(request->body, request->body_size, AUDIT_MAX_UNPACKED_SIZE, &is_all)
+            : g_string_new_len(request->body, (gssize)request->body_size);
+    if (request->is_body_whole && is_all && is_list_of_packages(text->str, text->len))
+        action->kind = ACTION_READ;
+    else
+        action->note = "it is not what npm sends for an audit, or is too large to be read";
+}
+
+/* Each of these is known by its path, its type and its body, since a path alone could belong to
  * any handler. */
 static void classify_post(Action *action, const EgressRequest *request)
 {
@@ -210,10 +255,11 @@ static void classify_post(Action *action, const EgressRequest *request)
         classify_fetch(action, request);
     else if (is_graphql(path) && request_has_type(request, JSON))
         classify_graphql(action, request);
-    else if ((is_npm_audit(path) && request_has_type(request, JSON)) ||
-             (ends_with(path, "/token") &&
-              request_has_type(request, "application/x-www-form-urlencoded") &&
-              has_plain_body(action, request, TOKEN_FORM_MAX_SIZE) && asks_for_pull_token(request)))
+    else if (is_npm_audit(path) && request_has_type(request, JSON))
+        classify_npm_audit(action, request);
+    else if (ends_with(path, "/token") &&
+             request_has_type(request, "application/x-www-form-urlencoded") &&
+             has_plain_body(action, request, TOKEN_FORM_MAX_SIZE) && asks_for_pull_token(request))
         action->kind = ACTION_READ;
 }
 

@@ -1,13 +1,13 @@
 #include "model/network/git.h"
 
+#include "model/network/gunzip.h"
+
 #include <string.h>
-#define ZLIB_CONST
-#include <zlib.h>
 
 #define LENGTH_SIZE 4
 #define PACKET_MAX_SIZE 65520
 #define REF_MAX_SIZE 1024
-#define GZIP_WINDOW (16 + MAX_WBITS)
+#define OPENING_SIZE 32
 #define MALFORMED "the push is malformed"
 
 /* The length that a pkt-line starts with, or -1. */
@@ -41,17 +41,9 @@ bool git_is_fetch(const char *start, size_t size, bool is_gzipped)
 {
     if (!is_gzipped)
         return is_plain_fetch(start, size);
-    char plain[32];
-    z_stream stream = {.next_in = (const Bytef *)start,
-                       .avail_in = (uInt)MIN(size, GIT_FETCH_START_SIZE),
-                       .next_out = (Bytef *)plain,
-                       .avail_out = sizeof plain};
-    if (inflateInit2(&stream, GZIP_WINDOW) != Z_OK)
-        return false;
-    int result = inflate(&stream, Z_SYNC_FLUSH);
-    inflateEnd(&stream);
-    return (result == Z_OK || result == Z_STREAM_END) &&
-           is_plain_fetch(plain, sizeof plain - stream.avail_out);
+    g_autoptr(GString) plain =
+        gunzip_start(start, MIN(size, GIT_FETCH_START_SIZE), OPENING_SIZE, &(bool){false});
+    return plain && is_plain_fetch(plain->str, plain->len);
 }
 
 bool git_ref_is_valid(const char *name, bool is_pattern)

@@ -11,6 +11,7 @@ network_model_dep = declare_dependency(
     'destination.c',
     'git.c',
     'graphql.c',
+    'gunzip.c',
     'host_name.c',
     'need.c',
     'override.c',

@@ -6,6 +6,8 @@
 #include "model/network/request_verdict.h"
 #include "rules.h"
 
+#include <zlib.h>
+
 #define ID "1111111111111111111111111111111111111111"
 #define JSON "Content-Type: application/json"
 #define FORM "Content-Type: application/x-www-form-urlencoded"
@@ -128,6 +130,62 @@ UNIT_TEST(the_posts_that_read_are_known_by_path_and_content)
            "POST /-/npm/v1/security/audits/x\n" JSON "\n\n{}",
            "POST /token\n" FORM "\n\nscope=repository:a:push",
            "POST /token\n" FORM "\n\nscope=repository:a:pull&text=x");
+}
+
+/* Forges such as Gitea make a file at any path to which JSON is posted. */
+UNIT_TEST(a_post_that_reads_holds_nothing_but_its_protocols_fields)
+{
+    ALLOWS(READ, "POST /-/npm/v1/security/advisories/bulk\n" JSON "\n\n{'a':['1.0.0']}",
+           "POST /-/npm/v1/security/audits\n" JSON "\n\n{'name':'a','requires':{'b':'1'}}");
+    DENIES(READ, "POST /contents/-/npm/v1/security/audits\n" JSON "\n\n{'content':'eA=='}",
+           "POST /-/npm/v1/security/audits\n" JSON "\n\nPUT /a HTTP/1.1",
+           "POST /-/npm/v1/security/audits\n" JSON "\nContent-Encoding: br\n\n{}",
+           "POST /-/npm/v1/security/audits\n" JSON);
+    const char *asking = ASKING("'allow': [{'domain': 'a.com', 'access': 'read'}]");
+    ALLOWS(asking, "POST /a/info/lfs/locks/verify\n" LFS "\n\n{'ref':{'name':'refs/heads/a'}}");
+    EXPECT(asking, REQUEST_ASKS,
+           "POST /contents/info/lfs/locks/verify\n" LFS "\n\n{'content':'eA=='}");
+}
+
+static ActionKind kind_of_packed_audit(const char *json, size_t extra_size)
+{
+    uint8_t packed[16384] = {0};
+    z_stream stream = {.next_in = (Bytef *)json,
+                       .avail_in = (uInt)strlen(json),
+                       .next_out = packed,
+                       .avail_out = sizeof packed};
+    deflateInit2(&stream, Z_BEST_COMPRESSION, Z_DEFLATED, 16 + MAX_WBITS, 8, Z_DEFAULT_STRATEGY);
+    assert_int_equal(deflate(&stream, Z_FINISH), Z_STREAM_END);
+    deflateEnd(&stream);
+    const HttpHeader headers[] = {{"Content-Type", "application/json"},
+                                  {"Content-Encoding", "gzip"}};
+    char path[] = "/-/npm/v1/security/advisories/bulk";
+    EgressRequest request = {"POST",
+                             path,
+                             headers,
+                             G_N_ELEMENTS(headers),
+                             .has_body = true,
+                             .body = (const char *)packed,
+                             .body_size = stream.total_out + extra_size,
+                             .is_body_whole = true};
+    g_auto(Action) action = action_of(&request, "POST", &(PathReading){path});
+    return action.kind;
+}
+
+UNIT_TEST(a_compressed_audit_is_read_to_its_end)
+{
+    assert_int_equal(kind_of_packed_audit("{\"a\":[\"1\"]}", 0), ACTION_READ);
+    assert_int_equal(kind_of_packed_audit("{\"a\":[\"1\"]}", 1), ACTION_WRITE);
+    assert_int_equal(kind_of_packed_audit("{\"content\":\"eA==\"}", 0), ACTION_WRITE);
+    g_autofree char *padded = g_strdup_printf("{}%*s", 2 << 20, "");
+    assert_int_equal(kind_of_packed_audit(padded, 0), ACTION_WRITE);
+}
+
+UNIT_TEST(an_empty_list_of_refs_that_ends_where_reading_stops_is_not_a_whole_push)
+{
+    /* One line fills the first 16 KiB, but for the flush. */
+    g_autofree char *line = g_strdup_printf("!shallow " ID "~%*s", 16384 - 8 - 49, "");
+    assert_int_equal(PUSHED(PUSH, line).outcome, REQUEST_DENIED);
 }
 
 UNIT_TEST(a_graphql_document_reads_only_if_every_operation_is_a_query)
@@ -407,6 +465,9 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(reading_is_get_head_and_options_with_no_body_or_upgrade),
         TEST(the_posts_that_read_are_known_by_path_and_content),
+        TEST(a_post_that_reads_holds_nothing_but_its_protocols_fields),
+        TEST(a_compressed_audit_is_read_to_its_end),
+        TEST(an_empty_list_of_refs_that_ends_where_reading_stops_is_not_a_whole_push),
         TEST(a_graphql_document_reads_only_if_every_operation_is_a_query),
         TEST(graphql_requests_are_judged_by_their_documents),
         TEST(a_path_must_pass_in_every_reading),
