@@ -63,10 +63,12 @@ def test_a_secret_goes_into_a_form(probe, world, give):
     assert status(post(probe, "/form", "client_secret=own&a=%2F", f"{FORM}; charset=utf-8")) == 200
     assert status(probe.http2(HOST, "/form", FORM, method="POST", body=b"a=1")) == 200
     assert status(post(probe, "/form", "{}", "Content-Type: application/json")) == 200
+    mixed = "Content-Type: text/plain, application/x-www-form-urlencoded"
+    assert status(post(probe, "/form", "text", mixed)) == 200
     field = f"client_secret={ESCAPED}".encode()
-    assert forms == [b"a=%2F&" + field, b"a=1&" + field, b"{}"]
+    assert forms == [b"a=%2F&" + field, b"a=1&" + field, b"{}", b"text"]
     large = f"head -c 70000 /dev/zero | tr '\\0' a | curl -sd@- https://{HOST}/form"
-    assert "the form is over 65536 bytes" in probe.sandbox.sh(large) and len(forms) == 3
+    assert "the form is over 65536 bytes" in probe.sandbox.sh(large) and len(forms) == 4
     assert_unlogged(probe, "/form")
 
 

@@ -6,8 +6,8 @@
 
 bool form_is_announced(const HttpHead *request)
 {
-    return http_header_count(request, "Content-Type") == 1 &&
-           http_header_has_token(request, "Content-Type", "application/x-www-form-urlencoded") &&
+    EgressRequest seen = {.headers = request->headers, .header_count = request->header_count};
+    return request_has_type(&seen, "application/x-www-form-urlencoded") &&
            !http_header_get(request, "Content-Encoding") && g_str_equal(request->method, "POST");
 }
 

@@ -1,6 +1,7 @@
 #include "gateway/secret/inject.h"
 
 #include "gateway/secret/form.h"
+#include "model/network/request.h"
 
 #include <string.h>
 
@@ -193,6 +194,14 @@ static void watch_for_tokens(Injection *injection, const GArray *choices, const 
                       &(OwnFields){in_query, in_form});
 }
 
+static void drop_steering_headers(HttpHead *request)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(steering_headers); i++)
+        for (size_t at = request->header_count; at-- > 0;)
+            if (request_header_is(request->headers[at].name, steering_headers[i]))
+                http_header_remove_at(request, at);
+}
+
 /* The request is changed only once every secret is at hand. */
 static Progress apply_rules(Injection *injection, const Upstream *upstream, GError **error)
 {
@@ -206,8 +215,7 @@ static Progress apply_rules(Injection *injection, const Upstream *upstream, GErr
     }
     if (injection->uses->len > 0)
         watch_for_tokens(injection, choices, upstream->flow->route.name);
-    for (size_t i = 0; i < G_N_ELEMENTS(steering_headers); i++)
-        http_header_remove(injection->request->head, steering_headers[i]);
+    drop_steering_headers(injection->request->head);
     for (size_t i = 0; i < choices->len; i++) {
         const Choice *choice = &g_array_index(choices, Choice, i);
         if (!apply_binding(injection, choice, error))

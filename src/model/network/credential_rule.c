@@ -2,6 +2,7 @@
 
 #include "base/id.h"
 #include "model/network/host_name.h"
+#include "model/network/override.h"
 #include "model/network/path.h"
 
 #include <string.h>
@@ -9,7 +10,6 @@
 #define RULE_ID_MAX_LENGTH 128
 #define HEADER_NAME_MAX_LENGTH 128
 #define PATH_PREFIX_MAX_SIZE 2048
-#define METHOD_MAX_LENGTH 32
 #define MAX_DECODINGS 4
 #define UPPER_CASE "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
 #define WORD UPPER_CASE "abcdefghijklmnopqrstuvwxyz0123456789_"
@@ -378,6 +378,17 @@ static bool has_method(const CredentialRule *rule, const char *method)
     return !rule->methods && !is_unsafe_method(method);
 }
 
+/* An override in the query counts too. One in a header is removed before the secret is added. */
+static bool has_methods(const CredentialRule *rule, const char *method, const char *target)
+{
+    RequestMethods methods;
+    request_methods_init(&methods, &(EgressRequest){method, target});
+    for (size_t i = 1; i < methods.count; i++)
+        if (!has_method(rule, methods.names[i]))
+            return false;
+    return has_method(rule, method) && !(rule->methods && methods.is_unclear);
+}
+
 /* An escape equals its character. But servers differ over an escaped slash, so that may stand for a
  * plain one only where the prefix ends: npm writes a package of @scope as @scope%2fname. */
 static bool is_under(const char *path, const char *prefix)
@@ -391,7 +402,7 @@ static bool is_under(const char *path, const char *prefix)
 
 bool credential_rule_applies(const CredentialRule *rule, const char *method, const char *target)
 {
-    if (!has_method(rule, method) || target[0] != '/')
+    if (!has_methods(rule, method, target) || target[0] != '/')
         return false;
     g_autofree char *path = g_strndup(target, strcspn(target, "?"));
     if (!rule->path_prefix) {

@@ -184,6 +184,10 @@ UNIT_TEST(a_credential_skips_paths_that_could_lead_elsewhere)
     assert_false(applies(prefix, "GET", "/v1//a"));
     assert_false(applies(host, "TRACE", "/") || applies(host, "trace", "/"));
     assert_false(applies(RULE("", TOKEN ", 'supported_http_methods': ['GET']"), "POST", "/"));
+    const char *get = RULE("", TOKEN ", 'supported_http_methods': ['GET']");
+    assert_true(applies(get, "GET", "/?_method=get") && applies(host, "GET", "/?_method=DELETE"));
+    assert_false(applies(get, "GET", "/?a&_method=DELETE") ||
+                 applies(get, "GET", "/?_method=PUT,") || applies(host, "GET", "/?_method=TRACE"));
 }
 
 int main(void)
