@@ -93,6 +93,17 @@ def test_answers_for_the_sandboxs_life(asking, world, world_daemon):
     assert list(api.items("/v1/approvals")) == []
 
 
+@pytest.mark.parametrize(("method", "target", "body"), [("PUT", "//a", b""), ("GET", "/b", b"x")])
+def test_no_rule_wider_than_its_request_is_approved(asking, world_daemon, method, target, body):
+    api, number = world_daemon.api, asking.connect(NEW, 443, tls=True)
+    asking.send(number, request(NEW, target, f"Content-Length: {len(body)}", method=method) + body)
+    path = f"/v1/approvals/{waiting(api, f'{method} {NEW}{target}')['id']}:approve"
+    refusal = api.request("POST", path, {"scope": "sandbox"})
+    assert refusal.status == 400 and "approve it once" in refusal.json["message"]
+    assert api.request("POST", path).status == 200
+    assert status(asking.receive(number)) == 200
+
+
 def test_nobody_is_asked_about_what_is_denied_or_over_the_ceiling(asking, world_daemon):
     assert b"rule deny:" in asking.https(BARRED, at=KNOWN)
     assert b"over_ceiling" in asking.https("a.example.org", method="POST")

@@ -4,6 +4,7 @@
 #include "control/egress/network.h"
 #include "control/node/node.h"
 #include "control/operation/lifecycle.h"
+#include "model/network/action.h"
 #include "rpc/egress_methods.h"
 #include "store/store.h"
 
@@ -303,12 +304,28 @@ static Operation *add_rule(const Caller *caller, const Sandbox *sandbox, json_t 
                : NULL;
 }
 
+/* The guest chooses the request. With `GET //a` and a body it would get a rule for every method on
+ * every path, from a person who was shown a read. */
+static bool has_rule_as_shown(const Approval *approval)
+{
+    Need need = need_from_json(approval->request);
+    if (need.kind == NEED_READ || !need.method || !need.path)
+        return true;
+    g_autofree char *pattern = path_pattern_for(need.path);
+    return !g_str_has_suffix(pattern, "/**") && !method_only_reads(need.method);
+}
+
 static bool check_answer(const Approval *approval, ApprovalState answer, ApprovalScope scope,
                          GError **error)
 {
     if (!approval->request && answer == APPROVAL_APPROVED && scope == APPROVAL_ONCE)
         return fail(error, ERROR_INVALID,
                     "an agent has asked for a rule, which holds for the sandbox's life");
+    if (approval->state == APPROVAL_PENDING && answer == APPROVAL_APPROVED &&
+        scope == APPROVAL_FOR_SANDBOX && !has_rule_as_shown(approval))
+        return fail(error, ERROR_INVALID,
+                    "a rule for this request would allow other paths or methods too; approve it "
+                    "once, or add a rule to the policy");
     if (approval->state == APPROVAL_PENDING ||
         (approval->state == answer && approval->scope == scope))
         return true;
