@@ -71,6 +71,7 @@ def test_ambiguous_requests_are_refused(probe, world):
     assert status(probe.https(OTHER, at=HOST, sni=HOST)) == 403
     assert world.arrivals == []
     wait_until(lambda: probe.records(reason="malformed") and probe.records(reason="host_mismatch"))
+    assert not probe.records(reason="malformed", method="GET", path="/")
 
 
 def test_a_request_cannot_hide_in_a_body_that_the_server_ignores(probe, world):
@@ -178,9 +179,10 @@ def test_a_secret_replaces_the_guests_header(probe, world, inject, credential):
     inject(credential_rule(value_format="bearer"))
     own = ("Authorization: a", "authorization: b", "Connection: close, Authorization")
     assert status(probe.https(HOST, "/x?key=1", *own, "X-Original-URL: /y", method="PATCH")) == 200
-    assert status(probe.https(HOST, "/", *own[:2])) == 200
+    assert status(probe.https(HOST, "/", *own[:2], "X_HTTP_Method_Override: DELETE")) == 200
     assert authorizations(world) == [[f"Bearer {SECRET}"]] * 2
     assert "X-Original-URL" not in world.web.requests[0].headers
+    assert "DELETE" not in world.web.requests[1].headers.values()
     (record,) = wait_until(lambda: probe.records(kind="inject", method="PATCH"))
     expected = {"rule": "credential:rule-443", "path": "/x", "credential_reference_id": credential}
     assert expected.items() <= record.items()

@@ -318,6 +318,23 @@ def test_a_flood_ends_its_connection_alone(connect, kind):
     assert bystander.ask(request_fields(OTHER)).status == 200
 
 
+def test_interim_responses_are_capped(connect, origin):
+    def hint(peer, stream):
+        for count in range(1, 21):
+            peer.h2.send_headers(stream, [(":status", "103")])
+            peer.flush()
+            wait_until(lambda count=count: len(seen.interim) == count or seen.head)
+            if seen.head:
+                return
+        peer.reply(stream)
+
+    origin.routes["/hints"] = hint
+    client = connect(OTHER)
+    stream = client.start(request_fields(OTHER, "/hints"))
+    seen = client.streams[stream]
+    assert (client.result(stream).status, len(seen.interim)) == (502, 16)
+
+
 def test_open_requests_are_capped(connect, origin, probe):
     origin.routes["/hold"] = lambda *_: None
     clients = [connect(OTHER) for _ in range(6)]
@@ -328,7 +345,8 @@ def test_open_requests_are_capped(connect, origin, probe):
     wait_until(lambda: len(origin.requests) == 500)
     streams = [clients[5].start(request_fields(OTHER, "/hold")) for _ in range(13)]
     assert clients[5].result(streams[-1]).reset == ErrorCodes.REFUSED_STREAM
-    wait_until(lambda: len(origin.requests) == 512 and probe.records(reason="too_many_connections"))
+    wait_until(lambda: len(origin.requests) == 512)
+    wait_until(lambda: probe.records(reason="too_many_connections", method="GET", path="/hold"))
 
 
 @pytest.mark.slow

@@ -125,7 +125,7 @@ void exchange_refuse(Exchange *exchange, const char *reason, const char *text)
 AuditEvent exchange_event(const Exchange *exchange, AuditKind kind, const char *rule,
                           const char *reason)
 {
-    const HttpHead *head = exchange->request.head;
+    const HttpHead *head = exchange->has_stand_in ? NULL : exchange->request.head;
     AuditEvent event = flow_event(exchange->flow, NULL, kind);
     event.rule = rule;
     event.reason = reason;

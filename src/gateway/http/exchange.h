@@ -10,6 +10,7 @@ typedef struct {
     Flow *flow;
     bool is_tls, is_http2;
     HttpMessage request, response;
+    bool has_stand_in;         /* its head could not be read, so `request` has a made-up one */
     bool must_close;           /* over HTTP/1.1, the connection ends after it */
     const char *action, *refs; /* for records; NULL until it has been judged */
 

@@ -258,13 +258,15 @@ static Progress check_host(Forward *forward)
 Forward *forward_new(Forwarder *forwarder, HttpHead *request)
 {
     Forward *forward = g_new(Forward, 1);
-    *forward = (Forward){{forwarder->pool.flow,
-                          forwarder->pool.is_tls,
-                          forwarder->pool.is_guest_http2,
-                          {.head = request, .keep = MAX_REPLAYED_SIZE}},
-                         forwarder,
-                         check_host,
-                         .attempt = {&forward->exchange.request}};
+    *forward = (Forward){
+        {forwarder->pool.flow,
+         forwarder->pool.is_tls,
+         forwarder->pool.is_guest_http2,
+         {.head = request ? request : http_request_new("GET", "/"), .keep = MAX_REPLAYED_SIZE},
+         .has_stand_in = !request},
+        forwarder,
+        check_host,
+        .attempt = {&forward->exchange.request}};
     return forward;
 }
 

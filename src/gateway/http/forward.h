@@ -53,7 +53,8 @@ struct Forward {
     int retry_count;
 };
 
-/* Takes `request`. */
+/* Takes `request`. With NULL, for a head that is malformed, forward_refuse_malformed must follow.
+ */
 Forward *forward_new(Forwarder *forwarder, HttpHead *request);
 void forward_free(Forward *forward);
 void forward_advance(Forward *forward);

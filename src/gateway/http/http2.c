@@ -175,7 +175,7 @@ static void take_response(Http2Stream *stream, bool has_body)
     g_autoptr(GError) fault = NULL;
     HttpHead *head = field_reader_finish(&stream->connection->fields, has_body, &fault);
     stream->has_heard = true;
-    if (!head || reply->interim.length > MAX_INTERIM_RESPONSES) {
+    if (!head || (head->status / 100 == 1 && stream->interim_count++ == MAX_INTERIM_RESPONSES)) {
         error_set(&reply->failure, ERROR_PROTOCOL, "%s",
                   fault ? fault->message : "upstream sent too many interim responses");
         http_head_free(head);

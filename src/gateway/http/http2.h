@@ -24,6 +24,7 @@ typedef struct {
 
     Http2 *connection; /* NULL unless it is attached */
     int32_t id;
+    int interim_count;
     bool has_sent_head, is_deferred, is_reset, was_reset_by_peer;
     size_t uncredited; /* bytes that came, and for which the peer has got no new window */
     size_t window, passed_since_growth;

@@ -52,6 +52,7 @@ static void begin_exchange(Session1 *session, HttpHead *request)
     Stream *stream = session->guest->stream;
     session->forward = forward_new(session->forwarder, request);
     Exchange *exchange = &session->forward->exchange;
+    request = exchange->request.head;
     exchange->must_close = !http_head_keeps_alive(request);
     session->served =
         (HttpExchange){request, .stream = stream, .body = http_body_of_request(stream, request)};
@@ -77,7 +78,7 @@ static bool read_head(Session1 *session)
     if (wait || error_is(error, ERROR_CLOSED))
         return wait;
     g_string_truncate(text, 0);
-    begin_exchange(session, request ? request : http_request_new("GET", "/"));
+    begin_exchange(session, request);
     if (!request)
         forward_refuse_malformed(session->forward, error);
     return true;

@@ -18,27 +18,28 @@ struct Session2 {
 
 static int request_count;
 
-static void record_refusal(const Session2 *session, const char *reason, const char *detail)
+static void record_refusal(const Session2 *session, HttpHead *head, const char *reason,
+                           const char *detail)
 {
-    Exchange refused = {session->forwarder->pool.flow};
+    Exchange refused = {session->forwarder->pool.flow, .request.head = head};
     exchange_record_denial(&refused, "platform", reason, detail);
 }
 
 static void record_fault(const char *message, void *session)
 {
-    record_refusal(session, "malformed", message);
+    record_refusal(session, NULL, "malformed", message);
 }
 
 static Http2Stream *accept_request(HttpHead *head, const GError *fault, void *data)
 {
     Session2 *session = data;
     if (request_count == MAX_REQUESTS) {
-        record_refusal(session, "too_many_connections", "too many HTTP/2 requests are open");
+        record_refusal(session, head, "too_many_connections", "too many HTTP/2 requests are open");
         http_head_free(head);
         return NULL;
     }
     request_count++;
-    Forward *forward = forward_new(session->forwarder, head ? head : http_request_new("GET", "/"));
+    Forward *forward = forward_new(session->forwarder, head);
     if (!head)
         forward_refuse_malformed(forward, fault);
     Request *request = g_new(Request, 1);
