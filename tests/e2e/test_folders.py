@@ -18,6 +18,7 @@ def guest(api):
         yield made
 
 
+@pytest.mark.slow
 def test_a_folder_is_a_real_filesystem(cli, guest, tmp_path):
     with mounted(cli, guest, tmp_path, "/mnt/real"):
         check_filesystem(guest, "/mnt/real")

@@ -343,7 +343,19 @@ def test_sqlite_works_across_sandboxes_and_its_wal_mode_within_one(one, other):
     assert other.run(["python3", "-c", WAL]).text == "3"
 
 
-@pytest.mark.slow
+@pytest.mark.long
+def test_pip_works(one):
+    install = (
+        "python3 -m venv --without-pip /data/venv && python3 -m pip --python /data/venv/bin/python"
+    )
+    one.sh(
+        f"{install} install -q --no-index --no-compile /usr/share/python-wheels/pip-*.whl",
+        user="user",
+    )
+    assert "/data/venv/lib/" in one.sh("/data/venv/bin/pip --version", user="user")
+
+
+@pytest.mark.long
 def test_git_works(one, other):
     git = "git -c user.name=a -c user.email=a@b.test"
     script = (
