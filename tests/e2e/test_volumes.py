@@ -5,6 +5,7 @@ import io
 import json
 import os
 import re
+import shutil
 import signal
 import tarfile
 from concurrent.futures import ThreadPoolExecutor
@@ -425,6 +426,21 @@ def test_a_snapshot_leaves_volumes_out(api, make_sandbox, volume, small):
     assert make_sandbox(template=snapshot).sh(mounts) == ""
     assert make_sandbox(template=snapshot, volume_mounts=[small.at("/data")]).sh(mounts) == "/data"
     api.delete(f"/v1/snapshots/{snapshot}")
+
+
+@pytest.mark.slow
+def test_copies_and_writes_keep_the_disks_reserve(make_filesystem, make_daemon):
+    """Of the 50 MiB or so that are free, 32 are kept."""
+    storage = make_filesystem("ext4", "64M")
+    api = make_daemon("--volume-dir", storage, "--disk-reserve-mib", 64).api
+    volume = Volume(api)
+    data = os.urandom(7 * MIB)
+    volume.write("data", data)
+    assert Volume(api, source=volume.name).read("data") == data
+    refused = api.request("POST", "/v1/volumes", {"name": "third", "source": volume.name})
+    assert refused.status == 503 and "no room for a copy" in refused.json["message"]
+    assert api.request("PUT", volume.content("more"), body=data).status == 412
+    assert shutil.disk_usage(storage).free >= 32 * MIB
 
 
 @pytest.mark.slow

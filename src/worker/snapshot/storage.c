@@ -44,7 +44,7 @@ static bool is_mount_point(const char *path)
            (status.stx_attributes & STATX_ATTR_MOUNT_ROOT);
 }
 
-static bool has_reflinks(const char *folder)
+bool storage_has_reflinks(const char *folder)
 {
     struct statfs filesystem;
     if (statfs(folder, &filesystem) < 0 || filesystem.f_bsize > BLOCK_SIZE_MAX ||
@@ -100,7 +100,7 @@ bool storage_open(GError **error)
     g_autofree char *image = state_path("pool.img");
     if (!directory_make(pool, 0700, error))
         return false;
-    has_image = file_exists(image) || !has_reflinks(pool);
+    has_image = file_exists(image) || !storage_has_reflinks(pool);
     if (has_image && !file_exists(image) && !make_image(image, error))
         return false;
     /* A discard would punch holes in the image. */

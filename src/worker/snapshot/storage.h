@@ -20,6 +20,8 @@ void storage_make_room(int64_t size);
 /* Starts a thread that does so ahead of what guests write. */
 bool storage_start_growing(GError **error);
 
+/* Of any folder. */
+bool storage_has_reflinks(const char *folder);
 /* Makes `to`, which must not exist, a reflink of `from`. */
 bool storage_clone(const char *from, const char *to, mode_t mode, GError **error);
 

@@ -8,6 +8,7 @@
 #include "share/server.h"
 #include "worker/jail/bundle.h"
 #include "worker/settings.h"
+#include "worker/snapshot/storage.h"
 
 #include <poll.h>
 #include <sys/socket.h>
@@ -36,6 +37,12 @@ void new_volume_server_done(NewVolumeServer *server)
 {
     g_clear_pointer(&server->jail, jail_free);
     fd_clear(&server->report_fd);
+}
+
+/* The other half is left for saving the sandboxes. */
+static int64_t disk_reserve(void)
+{
+    return MIB(worker_settings.disk_reserve_mib) / 2;
 }
 
 static JailSpec jail_for(const char *name, const int *fds, size_t fd_count)
@@ -69,10 +76,8 @@ bool volume_server_start(const VolumeServerSpec *spec, NewVolumeServer *ret, GEr
     ret->jail = jail_start(&jail, error);
     if (!ret->jail)
         return false;
-    /* The other half of the reserve is left for saving the sandboxes. */
-    ShareOrders orders = {volume.limit,        MIB(worker_settings.disk_reserve_mib) / 2,
-                          jail_uid(ret->jail), spec->is_read_only,
-                          !spec->subpath,      spec->network_fd >= 0};
+    ShareOrders orders = {volume.limit,       disk_reserve(), jail_uid(ret->jail),
+                          spec->is_read_only, !spec->subpath, spec->network_fd >= 0};
     return send(ret->report_fd, &orders, sizeof orders, MSG_NOSIGNAL) >= 0 ||
            fail_errno(error, "cannot start the volume's file server");
 }
@@ -126,8 +131,24 @@ static bool run_copier(const OpenVolume *from, const OpenVolume *to, GError **er
                 g_strdelimit(said, "\n", 0));
 }
 
+/* Reflinks still take room for their names. */
+static bool check_disk(const Ledger *copy, int64_t used, bool has_reflinks, GError **error)
+{
+    Ledger disk = {copy->fd, INT64_MAX, disk_reserve()};
+    if (ledger_room(&disk) > (has_reflinks ? 0 : used))
+        return true;
+    error_set(error, ERROR_CAPACITY, "the disk has no room for a copy of the volume");
+    error_add_detail(error, "reason", "node_disk_capacity");
+    return false;
+}
+
 bool volume_copy(const OpenVolume *from, const OpenVolume *to, GError **error)
 {
+    /* Real copies take turns, so that each is admitted on what the last one left. */
+    static GMutex turn;
+    g_autofree char *root = g_strdup_printf("/proc/self/fd/%d", to->root_fd);
+    bool has_reflinks = storage_has_reflinks(root);
+    g_autoptr(GMutexLocker) locker = has_reflinks ? NULL : g_mutex_locker_new(&turn);
     Ledger source = {from->ledger_fd};
     Ledger copy = {to->ledger_fd, to->limit};
     if ((errno = ledger_lock(&source)))
@@ -135,7 +156,8 @@ bool volume_copy(const OpenVolume *from, const OpenVolume *to, GError **error)
     bool fits = source.counts.used <= to->limit ||
                 fail(error, ERROR_INVALID, "the volume holds %" PRId64 " MiB, which do not fit",
                      (source.counts.used + MIB(1) - 1) >> 20);
-    bool is_copied = fits && run_copier(from, to, error);
+    bool is_copied = fits && check_disk(&copy, source.counts.used, has_reflinks, error) &&
+                     run_copier(from, to, error);
     ledger_unlock(&source);
     return is_copied && (((errno = ledger_store(&copy, (LedgerCounts){source.counts.used})) == 0 &&
                           syncfs(to->ledger_fd) == 0) ||
