@@ -1,6 +1,6 @@
 # Installs the package that scripts/package made. BASE must be the Debian release that it was made on.
 #
-#   docker build -f deploy/Dockerfile --build-arg BASE=debian:12-slim -t space:0.1.0 .
+#   docker build -f deploy/Dockerfile --build-arg BASE=debian:12-slim -t space:0.2.0 .
 ARG BASE=debian:13-slim
 FROM $BASE
 COPY build/space_*.deb /tmp/

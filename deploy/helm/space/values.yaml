@@ -1,5 +1,5 @@
 # Built from deploy/Dockerfile.
-image: space:0.1.0
+image: space:0.2.0
 imagePullPolicy: IfNotPresent
 imagePullSecrets: []
 
