@@ -231,7 +231,12 @@ export function filesTab(signal: AbortSignal, id: string, argument: string): Chi
   const rows = table(columns(folder), pathOfEntry);
   const filter = filterBox("Filter this folder", show);
   const more = button("Load more", () => folder.load(signal, folder.cursor).then(show));
-  const rest = h("div.row", { hidden: true }, h("span.dim", {}, "This folder has more than is listed and filtered here."), more);
+  const rest = h(
+    "div.row",
+    { hidden: true },
+    h("span.dim", {}, "This folder has more than is listed and filtered here."),
+    more,
+  );
   function show(): void {
     rest.hidden = !folder.cursor;
     const query = filter.value.toLowerCase();
