@@ -221,7 +221,7 @@ def test_quotas(own):
     restart_with(own, "--max-sandboxes", 1, "--max-snapshots", 0)
     sandbox = own.api.create()
     for path in ("/v1/sandboxes", f"{sandbox.path}:fork", f"{sandbox.path}:checkpoint"):
-        response = own.api.request("POST", path, {"template": "seed"})
+        response = own.api.request("POST", path, {} if ":" in path else {"template": "seed"})
         assert (response.status, response.json["code"]) == (429, "quota_exceeded")
         assert "Retry-After" not in response.headers
 
