@@ -23,7 +23,7 @@ CRASH_POINTS = sorted(
         point
         for source in ROOT.glob("src/**/*.c")
         for point in re.findall(r'crash_point\("([^"]+)"\)', source.read_text())
-        if not point.startswith("move-")  # only a cluster passes those
+        if not point.startswith(("move-", "copy-"))  # only a cluster passes those
     }
 )
 # Every operation passes these.
