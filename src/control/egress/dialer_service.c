@@ -83,7 +83,7 @@ static json_t *ask(RpcCall *call, GError **error)
         return NULL;
     return json_pack("{s:s, s:s, s:I}", "approval_id", approval->id, "state",
                      approval_state_name(approval->state), "wait_ms",
-                     (json_int_t)((approval->expires_at - clock_now()) / MILLISECONDS(1) + 1));
+                     (json_int_t)(approval->expires_at - clock_now()) / MILLISECONDS(1) + 1);
 }
 
 static json_t *leave(RpcCall *call, GError **error)

@@ -121,7 +121,7 @@ static bool launch(HeldSandbox *sandbox, const Machine *machine, Snapshot *snaps
     if (is_prepared && !is_running) {
         vm_abandon(&sandbox->vm, sandbox->folder, error);
         /* Its files were found whole, so the cause lies with the host and may pass. */
-        if (snapshot && error && !error_is(*error, ERROR_CAPACITY)) {
+        if (snapshot && error && *error && !error_is(*error, ERROR_CAPACITY)) {
             (*error)->domain = SPACE_ERROR;
             (*error)->code = ERROR_UNAVAILABLE;
             error_prefix(error, "the saved memory was not restored");
