@@ -44,7 +44,7 @@ static json_t *entry_of(const AuditCall *call)
     json_t *record = json_pack("{s:s, s:I, s:s, s:s, s:s}", "record_id", call->id, "time",
                                (json_int_t)clock_now(), "kind", "call", "user_id", caller->user_id,
                                "key_id", caller->key_id);
-    json_object_update(record, call->facts);
+    json_object_update_new(record, json_deep_copy(call->facts));
     return json_pack("{s:s, s:o}", "organization_id", caller->organization_id, "record", record);
 }
 
@@ -60,22 +60,23 @@ bool audit_save_call(const AuditCall *call, GError **error)
                error);
 }
 
+/* Takes the entry, which shares no value with the caller: the writer's thread frees it. */
 static void enqueue(json_t *entry)
 {
     SCOPE_LOCK(&lock);
     if (json_array_size(waiting) >= WAITING_MAX) {
         g_autofree char *text = json_format(entry);
         log_error("the audit log is behind, and lacks this call: %s", text);
+        json_decref(entry);
         return;
     }
-    json_array_append(waiting, entry);
+    json_array_append_new(waiting, entry);
     g_cond_signal(&has_waiting);
 }
 
 void audit_note_call(const AuditCall *call)
 {
-    auto_json json_t *entry = entry_of(call);
-    enqueue(entry);
+    enqueue(entry_of(call));
 }
 
 static bool forget_pending(const char *id, GError **error)
@@ -94,7 +95,7 @@ static bool recover_calls(GError **error)
         const json_t *row = json_array_get(rows, i);
         const char *id = json_get_string(row, "id");
         g_autoptr(GError) cause = NULL;
-        auto_json json_t *entry = unseal_json(json_get_string(row, "call_sealed"), id, &cause);
+        json_t *entry = unseal_json(json_get_string(row, "call_sealed"), id, &cause);
         if (entry) {
             enqueue(entry);
             continue;
