@@ -20,7 +20,7 @@ from support.http2 import Peer, Server, request_fields
 from support.secrets import set_policy, store_secret
 from support.world import NAMESPACE, World, inside
 
-HOST, OTHER = "api.example.com", "other.example.com"
+HOST, OTHER, CATALOG = "api.example.com", "other.example.com", "catalog.example.com"
 H2_PORT, H2C_PORT, GRPC_PORT = 9450, 9451, 9452
 GRPC = ("content-type", "application/grpc")
 DATA, HEADERS, PRIORITY, RESET, SETTINGS, PING, WINDOW, CONTINUATION = 0, 1, 2, 3, 4, 6, 8, 9
@@ -61,6 +61,10 @@ def network(module_probe, world_daemon, secret):
     ports = [443, H2_PORT, GRPC_PORT]
     allow = [{"domain": name, "ports": ports} for name in (HOST, OTHER)]
     allow.append({"domain": OTHER, "ports": [H2C_PORT], "access": "read"})
+    allow.append({"domain": CATALOG, "ports": [GRPC_PORT], "access": "read"})
+    allow.append(
+        {"domain": CATALOG, "ports": [GRPC_PORT], "methods": ["POST"], "paths": ["/T/Do*"]}
+    )
     egress = {"default_action": "deny", "allow": allow}
     egress["deny"] = [{"domain": HOST, "paths": ["/Admin/**"]}]
     set_policy(module_probe.sandbox, {"egress": egress, "network_credential_rules": rules})
@@ -349,18 +353,32 @@ def test_open_requests_are_capped(connect, origin, probe):
     wait_until(lambda: probe.records(reason="too_many_connections", method="GET", path="/hold"))
 
 
-@pytest.mark.slow
-def test_every_kind_of_grpc_call_works_with_a_secret(world, network, root, secret):
+def run_grpc(world, network, root, command, name):
+    """What the client got, and the methods that reached the server."""
     peer = [sys.executable, ROOT / "tests/e2e/guest/grpc_peer.py"]
     identity = [world.folder / "site.key", world.folder / "site.pem"]
     serve = ["nsenter", f"--net=/run/netns/{NAMESPACE}", *peer, "serve", str(GRPC_PORT), *identity]
     with subprocess.Popen(serve, stdout=subprocess.PIPE) as server:
         try:
             assert server.stdout.readline() == b"listening\n"
-            call = ["call", f"{World.ADDRESS}:{GRPC_PORT}", HOST, root]
+            call = [command, f"{World.ADDRESS}:{GRPC_PORT}", name, root]
             results = json.loads(host.run("nsenter", f"--net={network}", *peer, *call))
         finally:
             server.kill()
+        return results, server.stdout.read().decode().split()
+
+
+@pytest.mark.slow
+def test_a_grpc_client_reads_and_its_write_reaches_no_server(world, network, root):
+    results, arrived = run_grpc(world, network, root, "read", CATALOG)
+    assert results == {"write": "PERMISSION_DENIED", "read": ["", "a", "aa"]}
+    assert arrived == ["/T/Down"]
+
+
+@pytest.mark.slow
+def test_every_kind_of_grpc_call_works_with_a_secret(world, network, root, secret):
+    results, arrived = run_grpc(world, network, root, "call", HOST)
+    assert "/T/Unary" in arrived and "/Admin/Drop" not in arrived
     stars = "*" * len(secret)
     code, text = results.pop("denied")
     assert code == "PERMISSION_DENIED" and "the sandbox may not" in text

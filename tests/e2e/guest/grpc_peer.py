@@ -1,7 +1,8 @@
 """Both ends of a gRPC service whose messages are plain bytes, on grpcio.
 
-grpc_peer.py serve PORT KEY CERTIFICATE
+grpc_peer.py serve PORT KEY CERTIFICATE   prints the method of each call that arrives
 grpc_peer.py call ADDRESS NAME ROOT       prints what each kind of call gave, as JSON
+grpc_peer.py read ADDRESS NAME ROOT       the same for one write and one read
 """
 
 import json
@@ -31,6 +32,12 @@ def reject(_, context):
     context.abort(grpc.StatusCode.UNAUTHENTICATED, f"{secret_of(context)} is wrong")
 
 
+class Log(grpc.ServerInterceptor):
+    def intercept_service(self, continuation, details):
+        print(details.method, flush=True)
+        return continuation(details)
+
+
 def serve(port, key, certificate):
     methods = {
         "Unary": grpc.unary_unary_rpc_method_handler(echo_secret),
@@ -41,7 +48,7 @@ def serve(port, key, certificate):
         "Slow": grpc.unary_unary_rpc_method_handler(lambda *_: time.sleep(TIMEOUT)),
     }
     server = grpc.server(
-        ThreadPoolExecutor(4), [grpc.method_handlers_generic_handler("T", methods)]
+        ThreadPoolExecutor(4), [grpc.method_handlers_generic_handler("T", methods)], [Log()]
     )
     pair = (Path(key).read_bytes(), Path(certificate).read_bytes())
     server.add_secure_port(f"0.0.0.0:{port}", grpc.ssl_server_credentials([pair]))
@@ -67,10 +74,21 @@ def failure(channel, method, timeout=TIMEOUT):
     return [error.code().name, error.details()]
 
 
-def call(address, name, root):
+def open_channel(address, name, root):
     trust = grpc.ssl_channel_credentials(root.encode())
     options = [("grpc.ssl_target_name_override", name), ("grpc.enable_http_proxy", 0)]
-    with grpc.secure_channel(address, trust, options) as channel:
+    return grpc.secure_channel(address, trust, options)
+
+
+def read(address, name, root):
+    with open_channel(address, name, root) as channel:
+        write = failure(channel, "/T/Unary")[0]
+        down = [m.decode() for m in channel.unary_stream("/T/Down")(b"a", timeout=TIMEOUT)]
+    print(json.dumps({"write": write, "read": down}))
+
+
+def call(address, name, root):
+    with open_channel(address, name, root) as channel:
         reply, state = channel.unary_unary("/T/Unary").with_call(b"x" * 1000, timeout=TIMEOUT)
         parts = (bytes(1 << 20) for _ in range(8))
         results = {
@@ -86,4 +104,4 @@ def call(address, name, root):
     print(json.dumps(results))
 
 
-{"serve": serve, "call": call}[sys.argv[1]](*sys.argv[2:])
+{"serve": serve, "call": call, "read": read}[sys.argv[1]](*sys.argv[2:])
