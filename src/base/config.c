@@ -148,10 +148,10 @@ static bool apply_text(Source *source, const char *text, size_t size, GError **e
     return true;
 }
 
-bool config_apply_text(const Setting *const *tables, const char *text, size_t size, bool is_public,
-                       GError **error)
+bool config_apply_text(const Setting *const *tables, const char *path, const char *text,
+                       size_t size, bool is_public, GError **error)
 {
-    g_auto(Source) source = {tables, g_ptr_array_new(), .is_public = is_public};
+    g_auto(Source) source = {tables, g_ptr_array_new(), .is_public = is_public, .path = path};
     return apply_text(&source, text, size, error);
 }
 
@@ -177,8 +177,8 @@ static bool apply_file(const Setting *const *tables, const char *named_path, GEr
     struct stat status;
     bool is_public =
         stat(path, &status) == 0 && S_ISREG(status.st_mode) && (status.st_mode & S_IROTH);
-    g_auto(Source) source = {tables, g_ptr_array_new(), .is_public = is_public, .path = path};
-    return text && (apply_text(&source, text, size, error) || fail_prefix(error, "%s", path));
+    return text && (config_apply_text(tables, path, text, size, is_public, error) ||
+                    fail_prefix(error, "%s", path));
 }
 
 static bool apply_environment(const Setting *const *tables, GError **error)

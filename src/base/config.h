@@ -34,8 +34,8 @@ bool config_load(const Setting *const *tables, const char *summary, char **argv,
  * NULL if it is not set or the file cannot be read. */
 const char *config_peek(const char *name);
 /* Applies the text of a config file, which `is_public` if all can read it. Errors name the line. */
-bool config_apply_text(const Setting *const *tables, const char *text, size_t size, bool is_public,
-                       GError **error);
+bool config_apply_text(const Setting *const *tables, const char *path, const char *text,
+                       size_t size, bool is_public, GError **error);
 
 /* Puts before the message where the setting was given: the file and line, the variable or the flag.
  * Of a list's lines, the one with what the message quotes. Nothing for a default. Returns false. */

@@ -113,8 +113,8 @@ static void fuzz_config(FuzzInput input)
                              {0}};
     g_autoptr(GString) text = g_string_new_len(input.data, (gssize)input.size);
     g_autoptr(GError) error = NULL;
-    if (!fuzz_outcome(config_apply_text((const Setting *const[]){table, NULL}, text->str, text->len,
-                                        false, &error),
+    if (!fuzz_outcome(config_apply_text((const Setting *const[]){table, NULL}, "space.conf",
+                                        text->str, text->len, false, &error),
                       &error))
         return;
     g_assert_true(number >= 1 && number <= 100 && word[0] && !strpbrk(word, "\r\n"));

@@ -19,7 +19,7 @@ UNIT_TEST(a_file_saved_on_windows_reads_like_a_clean_one)
 {
     const char *file = "\xef\xbb\xbf"
                        "A_Flag = Yes\r\n\r\n# note\r\na-number=7 \r\na-list = x, y\r\na-list = z";
-    assert_true(config_apply_text(tables, file, strlen(file), false, NULL));
+    assert_true(config_apply_text(tables, "space.conf", file, strlen(file), false, NULL));
     assert_true(flag);
     assert_int_equal(number, 7);
     g_autofree char *joined = g_strjoinv("|", list);
@@ -36,7 +36,8 @@ UNIT_TEST(a_mistake_names_its_line)
     };
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
         g_autoptr(GError) error = NULL;
-        assert_false(config_apply_text(tables, cases[i][0], strlen(cases[i][0]), false, &error));
+        assert_false(config_apply_text(tables, "space.conf", cases[i][0], strlen(cases[i][0]),
+                                       false, &error));
         assert_string_equal(error->message, cases[i][1]);
     }
 }
