@@ -33,7 +33,9 @@ MAY_USE = {
     "gateway": SHARED,
     "agent": {"wire"},
     "client": {"wire", "base", "share", "http", "model"},
-    "cli": SHARED | {"share", "client", "cluster", "store", "control", "api", "worker", "gateway"},
+    "docker": {"wire", "base", "share", "http", "model", "client"},
+    "cli": SHARED
+    | {"share", "client", "docker", "cluster", "store", "control", "api", "worker", "gateway"},
 }
 LIBC_ONLY = {"wire", "agent"}
 

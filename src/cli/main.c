@@ -61,7 +61,8 @@ static const Verb verbs[] = {
     {"template", verb_template, "Build and manage templates, from images and Dockerfiles"},
     {"commit", verb_commit, "Make a template from a sandbox"},
 
-    {"E2B"},
+    {"Other APIs"},
+    {"docker", verb_docker, "Serve Docker's API, with a sandbox for each container"},
     {"env", verb_env, "Print the settings that point E2B's SDKs here"},
 
     {"Access"},

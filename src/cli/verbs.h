@@ -13,6 +13,7 @@ int verb_console(char **argv);
 int verb_cp(char **argv);
 int verb_create(char **argv);
 int verb_diff(char **argv);
+int verb_docker(char **argv);
 int verb_doctor(char **argv);
 int verb_env(char **argv);
 int verb_exec(char **argv);
