@@ -12,7 +12,7 @@ import unicodedata
 import pytest
 
 from support import host, images
-from support.builds import Disk, build, check_filesystem, refusal
+from support.builds import TEMPLATES, Disk, build, check_filesystem, refusal, write_tree
 from support.images import Image, Registry, file, folder, hard_link, symlink, tar
 
 
@@ -235,10 +235,66 @@ def test_missing_and_foreign_images_are_named_as_such(daemon, registry):
     assert "linux/arm64" in refusal(daemon, "bad", "--from", foreign)
 
 
-def test_triggers_are_refused_where_docker_would_run_them(daemon, registry, tmp_path):
-    reference = registry.push("triggers", Image([tar(file("a"))], {"OnBuild": ["COPY . /app"]}))
-    (tmp_path / "Dockerfile").write_text(f"FROM {reference}\n")
-    assert "line 1: the image has ONBUILD triggers" in refusal(daemon, "triggers", tmp_path)
+def config_of(daemon, name):
+    return daemon.api.get(f"/v1/templates/{name}")["variants"][0]["config"]
+
+
+def test_an_images_command_is_kept_and_a_dockerfile_changes_it(daemon, registry, tmp_path):
+    settings = {
+        "Entrypoint": ["/init"],
+        "Cmd": ["serve"],
+        "Healthcheck": {"Test": ["CMD", "probe"], "Interval": 2 * 10**9, "Retries": 5},
+        "ExposedPorts": {"80": {}},
+        "Volumes": {"/data": {}},
+        "StopSignal": "SIGQUIT",
+        "Labels": {"kept": "1", "changed": "1"},
+    }
+    build(daemon, "told", "--from", registry.push("told", Image([tar(file("a"))], settings)))
+    assert config_of(daemon, "told") == {
+        "entrypoint": ["/init"],
+        "cmd": ["serve"],
+        "health_check": {"test": ["CMD", "probe"], "interval_ms": 2000, "retries": 5},
+        "exposed_ports": ["80/tcp"],
+        "volumes": ["/data"],
+        "stop_signal": "SIGQUIT",
+        "labels": {"kept": "1", "changed": "1"},
+    }
+
+    (tmp_path / "Dockerfile").write_text("""\
+FROM told
+ARG PORTS="53/UDP 80-81" TOKEN=hidden
+ENTRYPOINT exec run $HOME
+HEALTHCHECK --start-period=1m30s --timeout=500ms CMD probe || exit 1
+EXPOSE $PORTS
+VOLUME ["/logs"]
+STOPSIGNAL 9
+LABEL changed="a b"
+""")
+    build(daemon, "retold", tmp_path)
+    check = {"test": ["CMD-SHELL", "probe || exit 1"], "start_period_ms": 90000, "timeout_ms": 500}
+    assert config_of(daemon, "retold") == {
+        "entrypoint": ["/bin/sh", "-c", "exec run $HOME"],
+        "health_check": check,
+        "exposed_ports": ["80/tcp", "53/udp", "81/tcp"],
+        "volumes": ["/data", "/logs"],
+        "stop_signal": "9",
+        "labels": {"kept": "1", "changed": "a b"},
+    }
+    (original,) = daemon.api.get("/v1/templates/retold")["variants"]
+    assert list(original["env"]) == ["PATH"]
+
+    path = f"{TEMPLATES}/renamed/tags/v2"
+    (copy,) = daemon.api.request("PUT", path, {"source": "retold"}).json["variants"]
+    assert copy["reference"] == "renamed:v2"
+    for field in ("content_hash", "config", "env", "user"):
+        assert copy[field] == original[field]
+
+
+def test_triggers_run_once_in_the_build_that_starts_from_them(daemon, registry, tmp_path):
+    reference = registry.push("triggers", Image([tar(file("a"))], {"OnBuild": ["COPY b /"]}))
+    write_tree(tmp_path, {"Dockerfile": f"FROM {reference}\nONBUILD ENV A=1\n", "b": "copied"})
+    assert Disk(daemon, build(daemon, "triggers", tmp_path)).read("/b") == "copied"
+    assert config_of(daemon, "triggers") == {"on_build": ["ENV A=1"]}
 
 
 def test_registry_credentials_are_used_and_not_kept(daemon, locked_registry, tmp_path):

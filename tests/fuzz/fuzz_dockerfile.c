@@ -1,6 +1,7 @@
 /* What a template is built from: Dockerfiles, recipes, .dockerignore, references and manifests. */
 #include "fuzz.h"
 
+#include "model/template/config_step.h"
 #include "model/template/dockerfile.h"
 #include "model/template/dockerignore.h"
 #include "model/template/image_reference.h"
@@ -21,19 +22,37 @@ static void log_word(const Plan *plan, const char *word, WordSyntax syntax, GStr
     g_string_append_printf(log, "[%s]", fuzz_outcome(value, &error) ? value : "?");
 }
 
+/* What a step makes of an image's configuration survives the way to Docker's form. */
+static void check_config_step(const Step *step)
+{
+    auto_json json_t *words = json_array();
+    for (size_t i = 0; i < step->words->len; i++)
+        json_array_append_new(words, json_text(step->words->pdata[i]));
+    g_autoptr(GError) error = NULL;
+    auto_json json_t *json = config_step_apply(NULL, step, words, &error);
+    if (!fuzz_outcome(json, &error))
+        return;
+    ImageConfig config = image_config_decode(json);
+    auto_json json_t *oci = image_config_to_oci(&config);
+    auto_json json_t *again = image_config_from_oci(oci);
+    g_assert_true(json_equal(json, again));
+}
+
 static void log_steps(const Plan *plan, const GPtrArray *steps, GString *log)
 {
     for (size_t i = 0; i < steps->len; i++) {
         const Step *step = steps->pdata[i];
         g_assert_true(g_utf8_validate(step->title, -1, NULL));
         /* The builder takes these for granted. */
-        if (step->kind == STEP_ENV)
+        if (step->kind == STEP_ENV || step->kind == STEP_LABEL)
             g_assert_cmpuint(step->words->len % 2, ==, 0);
-        else if (step->kind != STEP_NOTE)
+        else if (step->kind < STEP_NOTE)
             g_assert_cmpuint(step->words->len, >, 0);
         g_string_append_printf(log, "\n%s %d", step->place, step->kind);
         for (size_t j = 0; j < step->words->len; j++)
             log_word(plan, step->words->pdata[j], step->syntax, log);
+        if (step->kind >= STEP_CMD)
+            check_config_step(step);
         for (size_t j = 0; j < step->documents->len; j++) {
             const Document *document = step->documents->pdata[j];
             size_t size = 0;

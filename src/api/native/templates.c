@@ -4,28 +4,35 @@
 #include "api/page.h"
 #include "control/egress/network.h"
 #include "control/template/catalog.h"
+#include "model/template/image_config.h"
 
-/* Takes `reference`. */
-static json_t *variant_to_json(json_t *reference, const json_t *release)
+/* Takes `reference`. A viewer gets no variables: they may hold secrets, which only those who can
+ * start a sandbox could read there. */
+static json_t *variant_to_json(const Caller *caller, json_t *reference, const json_t *release)
 {
+    ImageConfig config = image_config_decode(json_object_get(release, "config_json"));
+    json_t *env = caller->role >= ROLE_MEMBER ? json_object() : NULL;
+    json_object_update(env, json_object_get(release, "env_json"));
     Shape shape = shape_from_json(json_object_get(release, "shape_json"));
     const char *digest = json_get_string(release, "digest");
     bool is_warm = json_object_get(release, "snapshot_id") != NULL;
     json_t *snapshots = is_warm ? json_pack("[{s:I, s:I, s:s}]", "vcpu", shape.vcpu, "memory_mib",
                                             shape.memory_mib, "snapshot_hash", digest)
                                 : json_array();
-    return json_pack("{s:o, s:s, s:s?, s:n, s:s, s:o, s:O?, s:b, s:n, s:o, s:o, s:s?, s:s?}",
-                     "reference", reference, "content_hash", digest, "release_id",
-                     json_get_string(release, "id"), "runtime", "arch", "x86_64", "built_at",
-                     api_time(json_get_int(release, "created_at")), "artifact_size_bytes",
-                     json_object_get(release, "size_bytes"), "has_base_snapshot", is_warm,
-                     "base_snapshot_size_bytes", "snapshots", snapshots, "resources",
-                     resources_to_json(shape), "user", json_get_string(release, "default_user"),
-                     "workdir", json_get_string(release, "workdir"));
+    return json_pack(
+        "{s:o, s:s, s:s?, s:n, s:s, s:o, s:O?, s:b, s:n, s:o, s:o, s:s?, s:s?, s:o, s:o*}",
+        "reference", reference, "content_hash", digest, "release_id",
+        json_get_string(release, "id"), "runtime", "arch", "x86_64", "built_at",
+        api_time(json_get_int(release, "created_at")), "artifact_size_bytes",
+        json_object_get(release, "size_bytes"), "has_base_snapshot", is_warm,
+        "base_snapshot_size_bytes", "snapshots", snapshots, "resources", resources_to_json(shape),
+        "user", json_get_string(release, "default_user"), "workdir",
+        json_get_string(release, "workdir"), "config", codec_encode(&image_config_codec, &config),
+        "env", env);
 }
 
 /* One variant for each tag, and one for each release that has none. */
-static json_t *template_to_json(const json_t *row)
+static json_t *template_to_json(const Caller *caller, const json_t *row)
 {
     const char *name = json_get_string(row, "name");
     const json_t *releases = json_object_get(row, "releases");
@@ -38,7 +45,7 @@ static json_t *template_to_json(const json_t *row)
             json_t *reference =
                 tag ? json_sprintf("%s:%s", name, tag)
                     : json_sprintf("%s@%s", name, json_get_string(release, "digest"));
-            json_array_append_new(variants, variant_to_json(reference, release));
+            json_array_append_new(variants, variant_to_json(caller, reference, release));
         }
     }
     return json_pack("{s:s, s:s?, s:o, s:O?, s:O?, s:o, s:o}", "name", name, "description",
@@ -52,7 +59,7 @@ static json_t *template_to_json(const json_t *row)
 static bool respond_with(ApiCall *call, int status, const char *name, GError **error)
 {
     auto_json json_t *row = catalog_get(&call->caller, name, error);
-    return row && api_respond(call, status, template_to_json(row));
+    return row && api_respond(call, status, template_to_json(&call->caller, row));
 }
 
 static bool list_templates(ApiCall *call, GError **error)
@@ -62,7 +69,7 @@ static bool list_templates(ApiCall *call, GError **error)
         return false;
     json_t *items = catalog_list(&call->caller, page.position, page.limit + 1, error);
     for (size_t i = 0; i < json_array_size(items); i++)
-        json_array_set_new(items, i, template_to_json(json_array_get(items, i)));
+        json_array_set_new(items, i, template_to_json(&call->caller, json_array_get(items, i)));
     return page_respond(call, &page, items, "name");
 }
 
@@ -134,6 +141,15 @@ static bool delete_tag(ApiCall *call, GError **error)
            api_respond_empty(call, 204);
 }
 
+static bool put_tag(ApiCall *call, GError **error)
+{
+    const char *name = api_parameter(call, "name");
+    const char *source = NULL;
+    return json_read_string(call->body, "source", JSON_REQUIRED, &source, error) &&
+           catalog_copy_release(&call->caller, source, name, api_parameter(call, "tag"), error) &&
+           respond_with(call, 200, name, error);
+}
+
 static bool tag_release(ApiCall *call, GError **error)
 {
     const char *id = api_parameter(call, "release_id");
@@ -157,6 +173,7 @@ const Route template_routes[] = {
     {"GET", "/admin/api/v1/templates/{name}", get_template, ROLE_VIEWER},
     {"PATCH", "/admin/api/v1/templates/{name}", update_template, ROLE_MEMBER, ROUTE_JSON},
     {"DELETE", "/admin/api/v1/templates/{name}", delete_template, ROLE_MEMBER},
+    {"PUT", "/admin/api/v1/templates/{name}/tags/{tag}", put_tag, ROLE_MEMBER, ROUTE_JSON},
     {"DELETE", "/admin/api/v1/templates/{name}/tags/{tag}", delete_tag, ROLE_MEMBER},
     {"PUT", "/admin/api/v1/template-releases/{release_id}/tag", tag_release, ROLE_MEMBER,
      ROUTE_JSON},

@@ -116,7 +116,8 @@ static GPtrArray *survey(const Plan *plan, json_t *arguments, bool *ret_uses_con
     return images;
 }
 
-static json_t *request_for_folder(Client *client, const char *folder, GError **error)
+static json_t *request_for_folder(Client *client, const char *folder, bool uses_context,
+                                  GError **error)
 {
     g_autoptr(Plan) plan = NULL;
     g_autofree char *path = find_dockerfile(folder, error);
@@ -124,7 +125,6 @@ static json_t *request_for_folder(Client *client, const char *folder, GError **e
     auto_json json_t *arguments = json_object();
     if (!text || !usage_add_pairs(arguments, given.arguments, true, error))
         return NULL;
-    bool uses_context = false;
     g_autoptr(GPtrArray) images = survey(plan, arguments, &uses_context);
     auto_json json_t *logins = logins_for(images, error);
     g_autofree char *context =
@@ -174,27 +174,51 @@ static bool check_arguments(char **arguments, TemplateReference *ret, GError **e
            (!*ret->digest || fail(error, ERROR_INVALID, "a build chooses its digest itself"));
 }
 
+/* Takes `request`. */
+static json_t *run_build(Client *client, const char *name, json_t *request, json_t *common,
+                         GError **error)
+{
+    auto_json json_t *whole = request;
+    if (!whole)
+        return NULL;
+    json_object_update_recursive(whole, common);
+    return build_job_run(client, name, whole, error);
+}
+
+/* Only the server finds out that an image has a trigger that copies from the context. */
+static json_t *build_folder(Client *client, const char *name, const char *folder, json_t *common,
+                            GError **error)
+{
+    g_autoptr(GError) cause = NULL;
+    json_t *result =
+        run_build(client, name, request_for_folder(client, folder, false, &cause), common, &cause);
+    if (cause && g_str_has_suffix(cause->message, PLAN_LACKS_CONTEXT))
+        return run_build(client, name, request_for_folder(client, folder, true, error), common,
+                         error);
+    if (cause)
+        g_propagate_error(error, g_steal_pointer(&cause));
+    return result;
+}
+
 static bool build(Client *client, char **arguments, GError **error)
 {
     TemplateReference reference;
     auto_json json_t *recipe =
         check_arguments(arguments, &reference, error) ? recipe_from_options(error) : NULL;
-    auto_json json_t *network = json_object();
-    if (!recipe || !egress_add_to_create(client, network, error) || !egress_refuse_lending(error) ||
+    auto_json json_t *common = json_object();
+    if (!recipe || !egress_add_to_create(client, common, error) || !egress_refuse_lending(error) ||
         !interrupt_watch(client, error))
-        return false;
-    auto_json json_t *request = given.from ? build_job_request_for_image(client, given.from, error)
-                                           : request_for_folder(client, arguments[1], error);
-    if (!request)
         return false;
     json_t *tags = json_pack("[s]", reference.tag);
     for (char **tag = given.tags; tag && *tag; tag++)
         json_array_append_new(tags, json_text(*tag));
-    json_object_update(json_object_get(request, "recipe"), recipe);
-    json_object_update_new(request,
-                           json_pack("{s:o, s:b}", "publish_tags", tags, "force", given.is_forced));
-    json_object_update(request, network);
-    auto_json json_t *result = build_job_run(client, reference.name, request, error);
+    json_object_update_new(common, json_pack("{s:O, s:o, s:b}", "recipe", recipe, "publish_tags",
+                                             tags, "force", given.is_forced));
+    const char *name = reference.name;
+    auto_json json_t *result =
+        given.from ? run_build(client, name, build_job_request_for_image(client, given.from, error),
+                               common, error)
+                   : build_folder(client, name, arguments[1], common, error);
     if (!result)
         return false;
     g_autofree char *release =

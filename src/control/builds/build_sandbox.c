@@ -16,7 +16,7 @@
 #define READY_PAUSE MILLISECONDS(200)
 #define START_GRACE SECONDS(3) /* with no ready command */
 
-json_t *build_sandbox_command(const json_t *settings, json_t *words, bool uses_shell)
+json_t *build_sandbox_arguments(const json_t *settings, json_t *words, bool uses_shell)
 {
     json_t *shell = json_object_get(settings, "shell");
     json_t *arguments = json_array();
@@ -25,6 +25,12 @@ json_t *build_sandbox_command(const json_t *settings, json_t *words, bool uses_s
         json_array_extend(arguments, shell ? shell : usual);
     }
     json_array_extend(arguments, words);
+    return arguments;
+}
+
+json_t *build_sandbox_command(const json_t *settings, json_t *words, bool uses_shell)
+{
+    json_t *arguments = build_sandbox_arguments(settings, words, uses_shell);
     const char *workdir = json_get_string(settings, "workdir");
     return json_pack("{s:o, s:O, s:s, s:s*}", "arguments", arguments, "env",
                      json_object_get(settings, "env"), "cwd", workdir ? workdir : "/", "user",

@@ -4,6 +4,8 @@
 
 #include "control/builds/builder.h"
 
+/* `words`, after the shell that the settings name if they are for one. */
+json_t *build_sandbox_arguments(const json_t *settings, json_t *words, bool uses_shell);
 /* {arguments, env, cwd, [user]}, as the settings say. */
 json_t *build_sandbox_command(const json_t *settings, json_t *words, bool uses_shell);
 /* Runs it on a copy of the stage's disk, and puts that in the cache. */

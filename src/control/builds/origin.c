@@ -32,11 +32,8 @@ static StageState *from_release(Builder *builder, const Release *release, GError
         return NULL;
     }
     build_log_step(builder->log, "using the template %s@%s", release->template, release->digest);
-    json_t *settings = json_pack("{s:o, s:s*, s:s*, s:O*}", "env",
-                                 release->env ? json_copy(release->env) : json_object(), "user",
-                                 release->default_user, "workdir", release->workdir, "shell",
-                                 json_object_get(release->row, "shell_json"));
-    g_autoptr(StageState) state = start_empty(builder, settings, release->shape, error);
+    g_autoptr(StageState) state =
+        start_empty(builder, release_settings(release), release->shape, error);
     bool is_ready = state && cache_pin(&builder->cache, release->image, error) &&
                     edit_disk(builder, &state->disk, json_pack("{s:s}", "action", "clone"),
                               release->image, error);

@@ -4,6 +4,8 @@
 #include "control/builds/build_sandbox.h"
 #include "control/builds/edit.h"
 #include "control/builds/origin.h"
+#include "model/template/config_step.h"
+#include "model/template/dockerfile.h"
 #include "model/template/words.h"
 
 #include <string.h>
@@ -174,7 +176,7 @@ static json_t *open_source(StepRun *run, const json_t *sources, GError **error)
         step->archive_digest ? step->archive_digest : run->builder->plan->context_digest;
     if (archive)
         return open_upload(run, archive, json_pack("{s:s}", "action", "archive"), error);
-    error_set(error, ERROR_INVALID, "the build has no context to copy from");
+    error_set(error, ERROR_INVALID, PLAN_LACKS_CONTEXT);
     return NULL;
 }
 
@@ -305,6 +307,16 @@ static bool set_workdir(StepRun *run, const char *given, GError **error)
     return edit_disk(run->builder, &run->state->disk, request, NULL, error);
 }
 
+static bool set_config(StepRun *run, json_t *words, GError **error)
+{
+    const Step *step = run->step;
+    json_t *settings = run->state->settings;
+    bool uses_shell = (step->kind == STEP_CMD || step->kind == STEP_ENTRYPOINT) && !step->is_argv;
+    auto_json json_t *all = build_sandbox_arguments(settings, words, uses_shell);
+    json_t *config = config_step_apply(json_object_get(settings, "config"), step, all, error);
+    return json_object_set_new(settings, "config", config) == 0;
+}
+
 static bool apply_setting(StepRun *run, GError **error)
 {
     const Step *step = run->step;
@@ -320,13 +332,13 @@ static bool apply_setting(StepRun *run, GError **error)
         return set_env(env, words, error);
     if (step->kind == STEP_WORKDIR)
         return set_workdir(run, word_at(words, 0), error);
+    if (step->kind >= STEP_CMD)
+        return set_config(run, words, error);
     if (step->kind == STEP_SHELL)
         json_object_set(settings, "shell", words);
     else if (step->kind == STEP_USER)
         json_object_set_new(settings, "user",
                             json_string(*word_at(words, 0) ? word_at(words, 0) : "root"));
-    else if (json_array_size(words) > 0)
-        build_log_step(run->builder->log, "note: %s", word_at(words, 0));
     return true;
 }
 
@@ -375,6 +387,27 @@ static StageState *open_stage(Builder *builder, size_t index, GError **error)
                   : origin_open(builder, stage->origin_kind, origin, stage->layers, error);
 }
 
+/* The ONBUILD instructions of what the stage starts from. The stage does not inherit them. */
+static bool run_triggers(Builder *builder, size_t index, StageState *state, GError **error)
+{
+    auto_json json_t *before = json_incref(json_object_get(state->settings, "config"));
+    ImageConfig config = image_config_decode(before);
+    const json_t *triggers = g_steal_pointer(&config.on_build);
+    json_object_set_new(state->settings, "config", codec_encode(&image_config_codec, &config));
+    if (json_array_size(triggers) > PLAN_STEPS_MAX)
+        return fail(error, ERROR_INVALID, "the image has over %d triggers", PLAN_STEPS_MAX);
+    for (size_t i = 0; i < json_array_size(triggers); i++) {
+        g_autoptr(Plan) plan = dockerfile_parse_trigger(word_at(triggers, i), error);
+        if (!plan)
+            return false;
+        const Stage *stage = plan->stages->pdata[0];
+        if (!builder_check(builder, error) ||
+            !step_apply(builder, index, stage->steps->pdata[0], state, error))
+            return fail_prefix(error, "ONBUILD");
+    }
+    return true;
+}
+
 static const StageState *stage_result(Builder *builder, size_t index, GError **error)
 {
     if (builder->stages[index])
@@ -385,10 +418,9 @@ static const StageState *stage_result(Builder *builder, size_t index, GError **e
         return NULL;
     /* Docker runs them at a FROM, even if no step follows. */
     bool builds_on_it = stage->origin_kind == ORIGIN_ANY || stage->steps->len > 0;
-    if (builds_on_it && json_get_bool(state->settings, "has_triggers")) {
-        error_set(error, ERROR_INVALID, "the image has ONBUILD triggers, which are not supported");
+    builder->place = stage->place;
+    if (builds_on_it && !run_triggers(builder, index, state, error))
         return NULL;
-    }
     for (size_t i = 0; i < stage->steps->len; i++) {
         const Step *step = stage->steps->pdata[i];
         builder->place = step->place;

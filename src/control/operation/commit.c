@@ -7,6 +7,7 @@
 #include "control/operation/lifecycle.h"
 #include "control/sandbox/snapshot.h"
 #include "control/template/catalog.h"
+#include "control/template/template.h"
 #include "model/template_reference.h"
 #include "store/store.h"
 
@@ -15,15 +16,6 @@ static Caller owner_of(const Sandbox *sandbox)
     Caller caller = {.role = ROLE_MEMBER};
     g_strlcpy(caller.organization_id, sandbox->organization_id, ID_SIZE);
     return caller;
-}
-
-/* The id of the template, which is made if there is none. */
-static char *lock_template(const Caller *caller, const char *name, GError **error)
-{
-    auto_json json_t *found = catalog_lock(caller, name, NULL);
-    if (!found && catalog_create(caller, name, &(TemplateChange){0}, error))
-        found = catalog_lock(caller, name, error);
-    return g_strdup(json_get_string(found, "id"));
 }
 
 static bool check_target(const Sandbox *sandbox, const char *text, GError **error)
@@ -49,16 +41,20 @@ static json_t *choose_variables(const Sandbox *sandbox, const CommitSpec *spec, 
     auto_json json_t *all = sandbox_env(sandbox, error);
     if (!all || spec->keeps_env || json_object_size(all) == 0)
         return g_steal_pointer(&all);
-    auto_json json_t *inherited =
-        catalog_release_env(sandbox->organization_id, sandbox->template_digest, error);
-    if (!inherited)
+    g_autoptr(GError) miss = NULL;
+    g_autoptr(Release) origin =
+        template_find_release(sandbox->organization_id, sandbox->template_digest, &miss);
+    if (miss && !error_is(miss, ERROR_NOT_FOUND)) {
+        g_propagate_error(error, g_steal_pointer(&miss));
         return NULL;
-    if (json_is_null(inherited)) {
+    }
+    if (!origin) {
         error_set(error, ERROR_PRECONDITION,
                   "the sandbox's template is gone, so its variables cannot be told from the "
                   "sandbox's own; give `keep_env` (--keep-env) to keep them all");
         return NULL;
     }
+    auto_json json_t *inherited = origin->env ? json_incref(origin->env) : json_object();
     if (spec->has_memory && !json_equal(all, inherited)) {
         error_set(error, ERROR_PRECONDITION,
                   "the sandbox's memory holds the variables that it was created with; give "
@@ -95,10 +91,15 @@ static bool publish(Job *job, const json_t *env, GError **error)
         return false;
     g_autofree char *hash = g_compute_checksum_for_string(G_CHECKSUM_SHA256, snapshot_id, -1);
     g_autofree char *digest = g_strconcat("sha256:", hash, NULL);
-    auto_json json_t *settings = json_pack("{s:O, s:s*, s:s*}", "env", env, "user",
-                                           sandbox->default_user, "workdir", sandbox->workdir);
+    g_autoptr(Release) origin =
+        template_find_release(sandbox->organization_id, sandbox->template_digest, NULL);
+    auto_json json_t *settings =
+        json_pack("{s:O, s:s*, s:s*, s:o*}", "env", env, "user", sandbox->default_user, "workdir",
+                  sandbox->workdir, "config",
+                  origin ? codec_encode(&image_config_codec, &origin->config) : NULL);
     g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
-    g_autofree char *template_id = transaction ? lock_template(&owner, target.name, error) : NULL;
+    g_autofree char *template_id =
+        transaction ? catalog_lock_or_create(&owner, target.name, error) : NULL;
     NewRelease draft = {template_id,
                         digest,
                         .snapshot_id = snapshot_id,

@@ -4,6 +4,7 @@
 #include "base/id.h"
 #include "control/builds/cache.h"
 #include "control/sandbox/snapshot.h"
+#include "control/template/template.h"
 #include "model/template_reference.h"
 #include "store/store.h"
 
@@ -279,8 +280,9 @@ json_t *catalog_add_release(const NewRelease *release, GError **error)
     return store_row(
         SQL("INSERT INTO releases (id, template_id, digest, inputs, image, snapshot_id, node_id,"
             " shape_json, env_json, default_user, workdir, shell_json, size_bytes, created_at,"
-            " used_at, start_command, ready_command)"
-            " VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $14, $15, $16)"
+            " used_at, start_command, ready_command, config_json)"
+            " VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $14, $15, $16,"
+            " $17)"
             " ON CONFLICT (template_id, digest) DO UPDATE SET used_at = $14 RETURNING id, digest",
             SQL_TEXT(id), SQL_TEXT(release->template_id), SQL_TEXT(release->digest),
             SQL_TEXT(release->inputs), SQL_TEXT(release->image ?: ""),
@@ -289,22 +291,40 @@ json_t *catalog_add_release(const NewRelease *release, GError **error)
             SQL_TEXT(json_get_string(settings, "workdir")),
             SQL_JSON(json_object_get(settings, "shell")), SQL_INT(release->size_bytes),
             SQL_INT(clock_now()), SQL_TEXT(release->start_command),
-            SQL_TEXT(release->ready_command)),
+            SQL_TEXT(release->ready_command), SQL_JSON(json_object_get(settings, "config"))),
         error);
 }
 
-json_t *catalog_release_env(const char *organization_id, const char *digest, GError **error)
+char *catalog_lock_or_create(const Caller *caller, const char *name, GError **error)
 {
-    auto_json json_t *row =
-        store_row(SQL("SELECT r.digest, r.env_json FROM releases r"
-                      " JOIN templates t ON t.id = r.template_id"
-                      " WHERE t.organization_id IN ($1, '') AND r.digest = $2 LIMIT 1",
-                      SQL_TEXT(organization_id), SQL_TEXT(digest)),
-                  error);
-    if (json_object_size(row) == 0)
-        return row ? json_null() : NULL;
-    json_t *env = json_object_get(row, "env_json");
-    return env ? json_incref(env) : json_object();
+    g_autoptr(GError) miss = NULL;
+    auto_json json_t *found = catalog_lock(caller, name, &miss);
+    if (miss && !error_is(miss, ERROR_NOT_FOUND))
+        g_propagate_error(error, g_steal_pointer(&miss));
+    else if (miss && catalog_create(caller, name, &(TemplateChange){0}, error))
+        found = catalog_lock(caller, name, error);
+    return g_strdup(json_get_string(found, "id"));
+}
+
+bool catalog_copy_release(const Caller *caller, const char *source, const char *name,
+                          const char *tag, GError **error)
+{
+    g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
+    g_autoptr(Release) release =
+        transaction ? template_resolve(caller->organization_id, source, error) : NULL;
+    g_autofree char *template_id = release ? catalog_lock_or_create(caller, name, error) : NULL;
+    if (!template_id)
+        return false;
+    const json_t *row = release->row;
+    auto_json json_t *settings = release_settings(release);
+    auto_json json_t *copy = catalog_add_release(
+        &(NewRelease){template_id, release->digest, json_get_string(row, "inputs"), release->image,
+                      release->snapshot_id, release->node_id, json_get_string(row, "start_command"),
+                      json_get_string(row, "ready_command"), settings, release->shape,
+                      json_get_int(row, "size_bytes")},
+        error);
+    return copy && catalog_tag(caller, json_get_string(copy, "id"), tag, error) &&
+           store_commit(transaction, error);
 }
 
 bool catalog_describe(const char *template_id, const char *description, GError **error)

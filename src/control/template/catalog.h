@@ -17,7 +17,8 @@ typedef struct {
 } TemplateChange;
 
 /* These two add `releases`, newest first: rows of {id, digest, [snapshot_id], [shape_json],
- * [size_bytes], [env_json], [default_user], [workdir], created_at, tags: [name]}. */
+ * [size_bytes], [env_json], [default_user], [workdir], [config_json],
+ * created_at, tags: [name]}. */
 json_t *catalog_get(const Caller *caller, const char *name, GError **error);
 /* By name. `after_name` is NULL for the start. */
 json_t *catalog_list(const Caller *caller, const char *after_name, int64_t limit, GError **error);
@@ -31,7 +32,13 @@ bool catalog_update(const Caller *caller, const char *name, const TemplateChange
 bool catalog_delete(const Caller *caller, const char *name, GError **error);
 /* One of the caller's own, which stays until the transaction ends. */
 json_t *catalog_lock(const Caller *caller, const char *name, GError **error);
+/* The same, but it is made if there is none. Returns its id. */
+char *catalog_lock_or_create(const Caller *caller, const char *name, GError **error);
 
+/* Gives the template `name`, which is made if need be, the release that the reference `source`
+ * names, under `tag`. The two share their files and their digest. */
+bool catalog_copy_release(const Caller *caller, const char *source, const char *name,
+                          const char *tag, GError **error);
 /* Makes the tag, or moves it. */
 bool catalog_tag(const Caller *caller, const char *release_id, const char *tag, GError **error);
 bool catalog_untag(const Caller *caller, const char *name, const char *tag, GError **error);
@@ -42,14 +49,12 @@ bool catalog_delete_release(const Caller *caller, const char *release_id, GError
 typedef struct {
     const char *template_id, *digest, *inputs, *image, *snapshot_id, *node_id;
     const char *start_command, *ready_command;
-    const json_t *settings; /* {env, [user], [workdir], [shell]} */
+    const json_t *settings; /* {env, [user], [workdir], [shell], [config]} */
     Shape shape;
     int64_t size_bytes;
 } NewRelease;
 /* Returns {id, digest}, also if the template has it already. */
 json_t *catalog_add_release(const NewRelease *release, GError **error);
-/* The variables of the release with this digest; JSON null if the organization sees none. */
-json_t *catalog_release_env(const char *organization_id, const char *digest, GError **error);
 /* NULL leaves the description as it is. */
 bool catalog_describe(const char *template_id, const char *description, GError **error);
 /* Deletes those that have had neither a tag nor a sandbox since `horizon`. */

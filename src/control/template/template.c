@@ -3,13 +3,27 @@
 #include "model/template_reference.h"
 #include "store/store.h"
 
+#define SELECT_RELEASES                                                                            \
+    "SELECT r.*, r.digest AS template_digest, t.name AS template, t.auto_lifecycle_json,"          \
+    " t.network_policy_json FROM releases r JOIN templates t ON t.id = r.template_id"
+
 const Codec release_codec = CODEC(
     Release, FIELD(Release, template), FIELD_AS(Release, digest, "template_digest"),
     FIELD(Release, image), FIELD(Release, snapshot_id),
     FIELD_NESTED(Release, shape, "shape_json", &shape_codec), FIELD_AS(Release, env, "env_json"),
     FIELD_AS(Release, auto_lifecycle, "auto_lifecycle_json"),
     FIELD_AS(Release, network_policy, "network_policy_json"), FIELD(Release, default_user),
-    FIELD(Release, workdir), FIELD(Release, parent_id), FIELD(Release, node_id));
+    FIELD(Release, workdir), FIELD(Release, parent_id), FIELD(Release, node_id),
+    FIELD_NESTED(Release, config, "config_json", &image_config_codec));
+
+json_t *release_settings(const Release *release)
+{
+    return json_pack("{s:o, s:s*, s:s*, s:O*, s:o}", "env",
+                     release->env ? json_copy(release->env) : json_object(), "user",
+                     release->default_user, "workdir", release->workdir, "shell",
+                     json_object_get(release->row, "shell_json"), "config",
+                     codec_encode(&image_config_codec, &release->config));
+}
 
 static bool fail_no_release(const char *template_id, const char *text, GError **error)
 {
@@ -29,9 +43,8 @@ static json_t *find_release(const char *template_id, const TemplateReference *re
                             const char *text, GError **error)
 {
     auto_json json_t *rows = store_rows(
-        SQL("SELECT r.*, r.digest AS template_digest, t.name AS template, t.auto_lifecycle_json,"
-            " t.network_policy_json"
-            " FROM releases r JOIN templates t ON t.id = r.template_id WHERE t.id = $1"
+        SQL(SELECT_RELEASES
+            " WHERE t.id = $1"
             " AND (r.digest = (SELECT digest FROM tags WHERE template_id = $1 AND name = $2)"
             " OR ($3 <> '' AND r.digest LIKE $3 || '%')) LIMIT 2",
             SQL_TEXT(template_id), SQL_TEXT(reference->tag), SQL_TEXT(reference->digest)),
@@ -43,6 +56,17 @@ static json_t *find_release(const char *template_id, const TemplateReference *re
     else if (rows)
         fail_no_release(template_id, text, error);
     return NULL;
+}
+
+/* Takes `row`, which may be NULL. */
+static Release *release_from_row(json_t *row)
+{
+    Release *release = codec_new(&release_codec, row);
+    if (!release)
+        return NULL;
+    release->kind = RELEASE_OF_TEMPLATE;
+    release->image = *release->image ? release->image : NULL;
+    return release;
 }
 
 Release *template_resolve(const char *organization_id, const char *text, GError **error)
@@ -57,13 +81,15 @@ Release *template_resolve(const char *organization_id, const char *text, GError 
                        " ORDER BY organization_id DESC",
                        SQL_TEXT(organization_id), SQL_TEXT(reference.name)),
                    error);
-    Release *release =
-        template ? codec_new(&release_codec,
-                             find_release(json_get_string(template, "id"), &reference, text, error))
-                 : NULL;
-    if (!release)
-        return NULL;
-    release->kind = RELEASE_OF_TEMPLATE;
-    release->image = *release->image ? release->image : NULL;
-    return release;
+    const char *id = json_get_string(template, "id");
+    return id ? release_from_row(find_release(id, &reference, text, error)) : NULL;
+}
+
+Release *template_find_release(const char *organization_id, const char *digest, GError **error)
+{
+    return release_from_row(store_find(
+        "release",
+        SQL(SELECT_RELEASES " WHERE t.organization_id IN ($1, '') AND r.digest = $2 LIMIT 1",
+            SQL_TEXT(organization_id), SQL_TEXT(digest)),
+        error));
 }

@@ -3,6 +3,7 @@
 
 #include "control/tenancy/auth.h"
 #include "model/fields.h"
+#include "model/template/image_config.h"
 
 /* What a new sandbox starts from. `row` owns what the members point to. */
 typedef struct {
@@ -17,6 +18,7 @@ typedef struct {
     const char *snapshot_id; /* for the worker, or NULL */
     Shape shape;             /* the default; with a snapshot, the only one */
     bool is_cold;            /* the image is used once, so it is booted with no base snapshot */
+    ImageConfig config;
     /* Each may be NULL. */
     json_t *env, *auto_lifecycle, *network_policy;
     const char *default_user, *workdir;
@@ -27,7 +29,11 @@ typedef struct {
 /* For a row with the columns that the members are named after. */
 extern const Codec release_codec;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Release, codec_free)
+/* As a NewRelease has them; the caller may change them. */
+json_t *release_settings(const Release *release);
 
 /* The organization's own template hides a shared one of the same name. No such template is
  * ERROR_NOT_FOUND; no such release of it, ERROR_PRECONDITION. */
 Release *template_resolve(const char *organization_id, const char *text, GError **error);
+/* A release of any template that the organization sees, by its whole digest; or ERROR_NOT_FOUND. */
+Release *template_find_release(const char *organization_id, const char *digest, GError **error);

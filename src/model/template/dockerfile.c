@@ -1,186 +1,13 @@
 #include "model/template/dockerfile.h"
 
-#include "base/error.h"
 #include "base/text_lines.h"
-#include "model/template/plan.h"
+#include "model/template/instructions.h"
 #include "model/template/words.h"
 
 #include <string.h>
 
-#define BLANKS " \t"
+#define DURATION_MS_MAX 1e12
 #define STAGE_NAME_FORM "^[a-z][a-z0-9_.-]*$"
-
-/* ---- Instructions: directives, comments, continuations and here-documents. */
-
-typedef struct {
-    char *word; /* as it stands in the instruction, such as <<-"EOF" */
-    char *name;
-    GString *body;
-    bool is_quoted;
-} Heredoc;
-
-typedef struct {
-    size_t line;         /* where it starts, from 1 */
-    char *keyword;       /* in upper case */
-    char *rest;          /* on one line, with no blanks around it */
-    GPtrArray *heredocs; /* of Heredoc */
-} Instruction;
-
-typedef struct {
-    char **lines;
-    size_t next;
-    char escape;
-} Scanner;
-
-static void heredoc_free(void *data)
-{
-    Heredoc *heredoc = data;
-    g_free(heredoc->word);
-    g_free(heredoc->name);
-    g_string_free(heredoc->body, TRUE);
-    g_free(heredoc);
-}
-
-static void instruction_free(void *data)
-{
-    Instruction *instruction = data;
-    g_free(instruction->keyword);
-    g_free(instruction->rest);
-    g_ptr_array_unref(instruction->heredocs);
-    g_free(instruction);
-}
-
-static bool read_directives(Scanner *scanner, GError **error)
-{
-    g_autoptr(GRegex) form =
-        g_regex_new("^\\s*#\\s*(syntax|escape|check)\\s*=(.*)$", G_REGEX_CASELESS, 0, NULL);
-    for (; scanner->lines[scanner->next]; scanner->next++) {
-        g_autoptr(GMatchInfo) match = NULL;
-        if (!g_regex_match(form, scanner->lines[scanner->next], 0, &match))
-            break;
-        g_autofree char *name = g_match_info_fetch(match, 1);
-        g_autofree char *value = g_strstrip(g_match_info_fetch(match, 2));
-        if (g_ascii_strcasecmp(name, "syntax") == 0 && !strstr(value, "docker/dockerfile"))
-            return fail(error, ERROR_INVALID, "line %zu: the syntax `%s` is not supported",
-                        scanner->next + 1, value);
-        if (g_ascii_strcasecmp(name, "escape") != 0)
-            continue;
-        if (!g_str_equal(value, "\\") && !g_str_equal(value, "`"))
-            return fail(error, ERROR_INVALID, "line %zu: the escape character must be \\ or `",
-                        scanner->next + 1);
-        scanner->escape = *value;
-    }
-    return true;
-}
-
-/* False at the end of the file. */
-static bool skip_comments(Scanner *scanner)
-{
-    for (const char *line; (line = scanner->lines[scanner->next]); scanner->next++) {
-        char first = line[strspn(line, BLANKS)];
-        if (first && first != '#')
-            return true;
-    }
-    return false;
-}
-
-static char *join_continued_lines(Scanner *scanner)
-{
-    GString *text = g_string_new(NULL);
-    bool continues = false;
-    do {
-        g_autofree char *line = g_strchomp(g_strdup(scanner->lines[scanner->next++]));
-        size_t length = strlen(line);
-        continues = length > 0 && line[length - 1] == scanner->escape &&
-                    (length == 1 || line[length - 2] != scanner->escape);
-        g_string_append_len(text, line, (gssize)(length - continues));
-    } while (continues && skip_comments(scanner));
-    return g_strstrip(g_string_free(text, FALSE));
-}
-
-static bool read_body(Scanner *scanner, Heredoc *heredoc, bool strips_tabs, GError **error)
-{
-    for (const char *line; (line = scanner->lines[scanner->next]);) {
-        scanner->next++;
-        line += strips_tabs ? strspn(line, "\t") : 0;
-        if (g_str_equal(line, heredoc->name))
-            return true;
-        g_string_append_c(g_string_append(heredoc->body, line), '\n');
-    }
-    return fail(error, ERROR_INVALID,
-                "the here-document has no end: a line of just `%s`, with no blanks around it",
-                heredoc->name);
-}
-
-static bool read_heredoc(Scanner *scanner, const char *word, Instruction *instruction,
-                         GError **error)
-{
-    const char *name = word + strspn(word, G_CSET_DIGITS);
-    if (!g_str_has_prefix(name, "<<"))
-        return true;
-    bool strips_tabs = name[2] == '-';
-    name += 2 + strips_tabs;
-    name += *name == ' ';
-    if (!*name || strchr(name, '<'))
-        return true;
-
-    GString *plain = g_string_new(NULL);
-    for (const char *at = name; *at; at++)
-        if (!strchr("\"'\\", *at))
-            g_string_append_c(plain, *at);
-    Heredoc *heredoc = g_new(Heredoc, 1);
-    *heredoc = (Heredoc){g_strdup(word), NULL, g_string_new(NULL), plain->len != strlen(name)};
-    heredoc->name = g_string_free(plain, FALSE);
-    g_ptr_array_add(instruction->heredocs, heredoc);
-    return read_body(scanner, heredoc, strips_tabs, error);
-}
-
-/* As in `cat << EOF`, but not in `$((1 << n))`. */
-static bool is_apart_from(const char *word, const char *next)
-{
-    return (g_str_equal(word, "<<") || g_str_equal(word, "<<-")) &&
-           g_regex_match_simple("^[\"']?[A-Za-z_]\\w*[\"']?$", next, 0, 0);
-}
-
-static bool read_instruction(Scanner *scanner, GPtrArray *instructions, GError **error)
-{
-    Instruction *instruction = g_new0(Instruction, 1);
-    g_ptr_array_add(instructions, instruction);
-    instruction->line = scanner->next + 1;
-    g_autofree char *text = join_continued_lines(scanner);
-    size_t length = strcspn(text, BLANKS);
-    instruction->keyword = g_ascii_strup(text, (gssize)length);
-    instruction->rest = g_strchug(g_strdup(text + length));
-    instruction->heredocs = g_ptr_array_new_with_free_func(heredoc_free);
-    if (!g_strv_contains((const char *const[]){"RUN", "COPY", "ADD", NULL}, instruction->keyword))
-        return true;
-
-    g_autoptr(GPtrArray) words = words_split(instruction->rest, '\\');
-    for (size_t i = 0; i < words->len; i++) {
-        const char *next = i + 1 < words->len ? words->pdata[i + 1] : "";
-        bool is_apart =
-            g_str_equal(instruction->keyword, "RUN") && is_apart_from(words->pdata[i], next);
-        g_autofree char *word = g_strjoin(" ", words->pdata[i], is_apart ? next : NULL, NULL);
-        if (!read_heredoc(scanner, word, instruction, error))
-            return fail_prefix(error, "line %zu", instruction->line);
-    }
-    return true;
-}
-
-/* Of Instruction. */
-static GPtrArray *instructions_read(char **lines, char *ret_escape, GError **error)
-{
-    Scanner scanner = {.lines = lines, .escape = '\\'};
-    g_autoptr(GPtrArray) instructions = g_ptr_array_new_with_free_func(instruction_free);
-    if (!read_directives(&scanner, error))
-        return NULL;
-    /* With one too many, the plan refuses the file; so the rest need not be read. */
-    while (instructions->len <= PLAN_STAGES_MAX + PLAN_STEPS_MAX && skip_comments(&scanner))
-        if (!read_instruction(&scanner, instructions, error))
-            return NULL;
-    *ret_escape = scanner.escape;
-    return g_steal_pointer(&instructions);
-}
 
 typedef struct {
     Plan *plan;
@@ -224,7 +51,7 @@ static bool read_json_form(Parser *parser)
             return false;
     json_array_foreach (list, i, item)
         step_add_word(parser->step, json_string_value(item));
-    return json_array_size(list) > 0;
+    return json_is_array(list);
 }
 
 static bool parse_from(Parser *parser, GError **error)
@@ -259,6 +86,16 @@ static char *script_command(const char *body)
                            end, body, end);
 }
 
+static char *with_heredocs(const char *line, const GPtrArray *heredocs)
+{
+    GString *text = g_string_new(line);
+    for (size_t i = 0; i < heredocs->len; i++) {
+        const Heredoc *heredoc = heredocs->pdata[i];
+        g_string_append_printf(text, "\n%s%s", heredoc->body->str, heredoc->name);
+    }
+    return g_string_free(text, FALSE);
+}
+
 static char *shell_command(const Parser *parser)
 {
     const GPtrArray *heredocs = parser->instruction->heredocs;
@@ -266,12 +103,7 @@ static char *shell_command(const Parser *parser)
     if (heredocs->len == 1 && g_str_equal(only->word, parser->rest))
         return g_str_has_prefix(only->body->str, "#!") ? script_command(only->body->str)
                                                        : g_strdup(only->body->str);
-    GString *command = g_string_new(parser->rest);
-    for (size_t i = 0; i < heredocs->len; i++) {
-        const Heredoc *heredoc = heredocs->pdata[i];
-        g_string_append_printf(command, "\n%s%s", heredoc->body->str, heredoc->name);
-    }
-    return g_string_free(command, FALSE);
+    return with_heredocs(parser->rest, heredocs);
 }
 
 static bool parse_run(Parser *parser, GError **error)
@@ -284,7 +116,7 @@ static bool parse_run(Parser *parser, GError **error)
     step->is_argv = read_json_form(parser);
     if (!step->is_argv)
         g_ptr_array_add(step->words, shell_command(parser));
-    return true;
+    return step->words->len > 0 || fail(error, ERROR_INVALID, "RUN needs a command");
 }
 
 static void read_copy_words(Parser *parser)
@@ -344,10 +176,17 @@ static bool parse_env(Parser *parser, GError **error)
     return true;
 }
 
+static bool parse_words(Parser *parser, G_GNUC_UNUSED GError **error)
+{
+    g_ptr_array_extend_and_steal(parser->step->words,
+                                 words_split(parser->rest, parser->plan->escape));
+    return true;
+}
+
 static bool parse_arg(Parser *parser, GError **error)
 {
-    GPtrArray *words = parser->step->words;
-    g_ptr_array_extend_and_steal(words, words_split(parser->rest, parser->plan->escape));
+    const GPtrArray *words = parser->step->words;
+    parse_words(parser, error);
     for (size_t i = 0; i < words->len; i++)
         if (g_str_has_prefix(words->pdata[i], "="))
             return fail(error, ERROR_INVALID, "ARG needs a name before `=`");
@@ -363,20 +202,94 @@ static bool parse_one_word(Parser *parser, G_GNUC_UNUSED GError **error)
 static bool parse_shell(Parser *parser, GError **error)
 {
     parser->step->syntax = WORDS_LITERAL;
-    return read_json_form(parser) ||
+    return (read_json_form(parser) && parser->step->words->len > 0) ||
            fail(error, ERROR_INVALID, "SHELL needs a JSON list, such as [\"/bin/bash\", \"-c\"]");
 }
 
-static bool parse_descriptive(Parser *parser, G_GNUC_UNUSED GError **error)
+static bool parse_nothing(G_GNUC_UNUSED Parser *parser, G_GNUC_UNUSED GError **error)
 {
-    json_object_clear(parser->flags);
     return true;
 }
 
-static bool parse_program(Parser *parser, G_GNUC_UNUSED GError **error)
+static bool parse_command(Parser *parser, G_GNUC_UNUSED GError **error)
 {
-    step_add_word(parser->step, "a sandbox does not run this; a start command would be run");
+    Step *step = parser->step;
+    step->syntax = WORDS_LITERAL;
+    step->is_argv = read_json_form(parser);
+    if (!step->is_argv)
+        step_add_word(step, parser->rest);
     return true;
+}
+
+static bool parse_entrypoint(Parser *parser, GError **error)
+{
+    const Stage *stage = parser->plan->stages->pdata[parser->plan->stages->len - 1];
+    for (size_t i = 0; i < stage->steps->len; i++)
+        parser->step->follows_cmd |= ((const Step *)stage->steps->pdata[i])->kind == STEP_CMD;
+    return parse_command(parser, error);
+}
+
+static bool parse_volume(Parser *parser, GError **error)
+{
+    return read_json_form(parser) || parse_words(parser, error);
+}
+
+/* In Go's form, such as 1m30s or 500ms. */
+static bool take_duration(Parser *parser, const char *flag, int64_t *ret_ms, GError **error)
+{
+    static const struct {
+        const char *name;
+        double ms;
+    } units[] = {{"ns", 1e-6}, {"us", 1e-3}, {"ms", 1}, {"s", 1e3}, {"m", 6e4}, {"h", 36e5}};
+    g_autofree char *text = take_flag(parser, flag);
+    double ms = 0;
+    for (char *at = text; at && *at && !g_str_equal(text, "0");) {
+        const char *start = at;
+        double count = g_ascii_isdigit(*at) || *at == '.' ? g_ascii_strtod(at, &at) : 0;
+        size_t unit = 0;
+        while (unit < G_N_ELEMENTS(units) && !g_str_has_prefix(at, units[unit].name))
+            unit++;
+        if (at == start || unit == G_N_ELEMENTS(units) ||
+            (ms += count * units[unit].ms) > DURATION_MS_MAX)
+            return fail(error, ERROR_INVALID, "`%s` needs a duration, such as 30s or 1m30s", flag);
+        at += strlen(units[unit].name);
+    }
+    *ret_ms = (int64_t)(ms + 0.5);
+    return true;
+}
+
+static bool parse_health_check(Parser *parser, GError **error)
+{
+    Step *step = parser->step;
+    ImageHealthCheck *check = &step->health_check;
+    g_autofree char *retries = take_flag(parser, "--retries");
+    if (retries && !g_ascii_string_to_signed(retries, 10, 0, INT32_MAX, &check->retries, NULL))
+        return fail(error, ERROR_INVALID, "`--retries` needs a number");
+    if (!take_duration(parser, "--interval", &check->interval_ms, error) ||
+        !take_duration(parser, "--timeout", &check->timeout_ms, error) ||
+        !take_duration(parser, "--start-period", &check->start_period_ms, error) ||
+        !take_duration(parser, "--start-interval", &check->start_interval_ms, error))
+        return false;
+    size_t length = strcspn(parser->rest, BLANKS);
+    g_autofree char *kind = g_ascii_strup(parser->rest, (gssize)length);
+    parser->rest += length + strspn(parser->rest + length, BLANKS);
+    if (*parser->rest)
+        parse_command(parser, error);
+    if (!g_str_equal(kind, step->words->len > 0 ? "CMD" : "NONE"))
+        return fail(error, ERROR_INVALID, "write `HEALTHCHECK CMD command` or `HEALTHCHECK NONE`");
+    bool uses_shell = step->words->len > 0 && !step->is_argv;
+    g_ptr_array_insert(step->words, 0, g_strdup(uses_shell ? "CMD-SHELL" : kind));
+    return true;
+}
+
+static bool parse_trigger(Parser *parser, GError **error)
+{
+    const GPtrArray *heredocs = parser->instruction->heredocs;
+    g_autofree char *text = with_heredocs(parser->rest, heredocs);
+    g_autoptr(Plan) checked = dockerfile_parse_trigger(text, error);
+    parser->step->syntax = WORDS_LITERAL;
+    step_add_word(parser->step, text);
+    return checked != NULL;
 }
 
 typedef struct {
@@ -394,14 +307,15 @@ static const Form forms[] = {
     {"WORKDIR", STEP_WORKDIR, parse_one_word},
     {"USER", STEP_USER, parse_one_word},
     {"SHELL", STEP_SHELL, parse_shell},
-    {"CMD", STEP_NOTE, parse_program},
-    {"ENTRYPOINT", STEP_NOTE, parse_program},
-    {"EXPOSE", STEP_NOTE, parse_descriptive},
-    {"HEALTHCHECK", STEP_NOTE, parse_descriptive},
-    {"LABEL", STEP_NOTE, parse_descriptive},
-    {"MAINTAINER", STEP_NOTE, parse_descriptive},
-    {"STOPSIGNAL", STEP_NOTE, parse_descriptive},
-    {"VOLUME", STEP_NOTE, parse_descriptive},
+    {"CMD", STEP_CMD, parse_command},
+    {"ENTRYPOINT", STEP_ENTRYPOINT, parse_entrypoint},
+    {"EXPOSE", STEP_EXPOSE, parse_words},
+    {"HEALTHCHECK", STEP_HEALTHCHECK, parse_health_check},
+    {"LABEL", STEP_LABEL, parse_env},
+    {"MAINTAINER", STEP_NOTE, parse_nothing},
+    {"ONBUILD", STEP_ONBUILD, parse_trigger},
+    {"STOPSIGNAL", STEP_STOPSIGNAL, parse_one_word},
+    {"VOLUME", STEP_VOLUME, parse_volume},
 };
 
 static bool check_words(const Parser *parser, GError **error)
@@ -438,16 +352,14 @@ static bool parse_keyword(Parser *parser, GError **error)
     for (size_t i = 0; i < G_N_ELEMENTS(forms); i++)
         if (g_str_equal(keyword, forms[i].keyword))
             return parse_step(parser, &forms[i], error);
-    if (g_str_equal(keyword, "ONBUILD"))
-        return fail(error, ERROR_INVALID, "ONBUILD is not supported");
     if (strstr(keyword, "\xc2\xa0"))
         return fail(error, ERROR_INVALID, "there is a no-break space in place of a plain one");
     return fail(error, ERROR_INVALID, "`%.40s` is not an instruction", keyword);
 }
 
-static bool parse_instruction(Plan *plan, const Instruction *instruction, GError **error)
+static bool parse_instruction(Plan *plan, const Instruction *instruction, const char *place,
+                              GError **error)
 {
-    g_autofree char *place = g_strdup_printf("line %zu", instruction->line);
     auto_json json_t *flags = json_object();
     Parser parser = {plan, instruction, place, instruction->rest, flags};
     if (!read_flags(&parser, error) || !parse_keyword(&parser, error))
@@ -455,6 +367,23 @@ static bool parse_instruction(Plan *plan, const Instruction *instruction, GError
     return json_object_size(flags) == 0 ||
            fail(error, ERROR_INVALID, "%s: `%s %s` is not supported", place, instruction->keyword,
                 json_object_iter_key(json_object_iter(flags)));
+}
+
+Plan *dockerfile_parse_trigger(const char *text, GError **error)
+{
+    g_autoptr(Plan) plan = plan_new();
+    plan_add_stage(plan, ORIGIN_ANY, "", "", NULL);
+    g_auto(GStrv) lines = g_strsplit(text, "\n", 0);
+    g_autoptr(GPtrArray) instructions = instructions_read(lines, &plan->escape, error);
+    if (!instructions)
+        return NULL;
+    const Instruction *only = instructions->len == 1 ? instructions->pdata[0] : NULL;
+    if (!only || g_str_equal(only->keyword, "FROM") || g_str_equal(only->keyword, "ONBUILD")) {
+        error_set(error, ERROR_INVALID,
+                  "ONBUILD needs one instruction, other than FROM or ONBUILD");
+        return NULL;
+    }
+    return parse_instruction(plan, only, "ONBUILD", error) ? g_steal_pointer(&plan) : NULL;
 }
 
 Plan *dockerfile_parse(const char *data, size_t size, GError **error)
@@ -469,9 +398,12 @@ Plan *dockerfile_parse(const char *data, size_t size, GError **error)
         lines ? instructions_read(lines, &plan->escape, error) : NULL;
     if (!instructions)
         return NULL;
-    for (size_t i = 0; i < instructions->len; i++)
-        if (!parse_instruction(plan, instructions->pdata[i], error))
+    for (size_t i = 0; i < instructions->len; i++) {
+        const Instruction *instruction = instructions->pdata[i];
+        g_autofree char *place = g_strdup_printf("line %zu", instruction->line);
+        if (!parse_instruction(plan, instruction, place, error))
             return NULL;
+    }
     if (plan->stages->len > 0)
         return g_steal_pointer(&plan);
     error_set(error, ERROR_INVALID, "the Dockerfile has no FROM");

@@ -81,14 +81,6 @@ bool image_manifest_resolve(json_t *document, ManifestFetch fetch, void *data, I
                 INDEX_DEPTH_MAX);
 }
 
-static bool is_list_of_words(const json_t *list)
-{
-    for (size_t i = 0; i < json_array_size(list); i++)
-        if (!json_is_string(json_array_get(list, i)))
-            return false;
-    return json_array_size(list) > 0;
-}
-
 static json_t *read_env(const json_t *assignments)
 {
     json_t *env = json_object();
@@ -112,7 +104,12 @@ json_t *image_settings_from_config(const json_t *config, GError **error)
         return NULL;
     }
     const json_t *given = json_object_get(config, "config");
-    json_t *settings = json_pack("{s:o}", "env", read_env(json_object_get(given, "Env")));
+    auto_json json_t *image_config = image_config_from_oci(given);
+    if (!image_config_check_size(image_config, error))
+        return NULL;
+    json_t *settings =
+        json_pack("{s:o, s:O, s:O*}", "env", read_env(json_object_get(given, "Env")), "config",
+                  image_config, "shell", image_config_words(given, "Shell"));
     const char *user = json_get_string(given, "User");
     const char *workdir = json_get_string(given, "WorkingDir");
     if (user && *user)
@@ -121,9 +118,5 @@ json_t *image_settings_from_config(const json_t *config, GError **error)
         g_autofree char *absolute = g_canonicalize_filename(workdir, "/");
         json_object_set_new(settings, "workdir", json_string(absolute));
     }
-    if (is_list_of_words(json_object_get(given, "Shell")))
-        json_object_set(settings, "shell", json_object_get(given, "Shell"));
-    if (json_array_size(json_object_get(given, "OnBuild")) > 0)
-        json_object_set_new(settings, "has_triggers", json_true());
     return settings;
 }

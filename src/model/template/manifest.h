@@ -20,5 +20,5 @@ bool image_manifest_resolve(json_t *document, ManifestFetch fetch, void *data, I
                             GError **error);
 
 /* What a sandbox takes from an image's configuration: {env: {name: value}, [user], [workdir],
- * [shell: [word]], [has_triggers]}. One for another platform is refused. */
+ * [shell: [word]], config: an ImageConfig}. One for another platform is refused. */
 json_t *image_settings_from_config(const json_t *config, GError **error);

@@ -1,8 +1,11 @@
 template_model_dep = declare_dependency(
   link_with: static_library('template_model', files(
+    'config_step.c',
     'dockerfile.c',
     'dockerignore.c',
+    'image_config.c',
     'image_reference.c',
+    'instructions.c',
     'manifest.c',
     'plan.c',
     'recipe.c',

@@ -1,10 +1,12 @@
 /* What a build is to do. Dockerfiles, recipes and other front ends all become one of these. */
 #pragma once
 
-#include "base/json.h"
+#include "model/template/image_config.h"
 
 #define PLAN_STAGES_MAX 64
 #define PLAN_STEPS_MAX 1000
+/* Ends the error of a build that a client may try again with its context. */
+#define PLAN_LACKS_CONTEXT "the build has no context to copy from"
 
 typedef enum {
     STEP_RUN,     /* words: one command for the shell or, with is_argv, a program and arguments */
@@ -14,7 +16,16 @@ typedef enum {
     STEP_WORKDIR, /* words: the folder */
     STEP_USER,    /* words: `user` or `user:group`, by name or number */
     STEP_SHELL,   /* words: the program and arguments to which RUN's command is added */
-    STEP_NOTE,    /* words: a remark for the log */
+    STEP_NOTE,    /* has no effect */
+    /* The rest change only the ImageConfig. */
+    STEP_CMD,         /* words: as RUN's, or none */
+    STEP_ENTRYPOINT,  /* words: as RUN's, or none */
+    STEP_HEALTHCHECK, /* words: its `test` */
+    STEP_EXPOSE,      /* words: ports and ranges */
+    STEP_VOLUME,      /* words: paths */
+    STEP_STOPSIGNAL,  /* words: the signal */
+    STEP_LABEL,       /* words: as ENV's */
+    STEP_ONBUILD,     /* words: the text of an instruction */
 } StepKind;
 
 /* What a step makes of `$NAME`, quotes and the escape character. */
@@ -40,7 +51,9 @@ typedef struct {
     bool is_forced;    /* runs even if its result is in the cache */
     char *user;        /* RUN's user or COPY's owner; may be NULL */
 
-    bool is_argv, is_offline; /* RUN */
+    bool is_argv, is_offline;      /* RUN; the first also for CMD and ENTRYPOINT */
+    bool follows_cmd;              /* ENTRYPOINT: its stage has set a CMD, which therefore stays */
+    ImageHealthCheck health_check; /* HEALTHCHECK: all but `test` */
 
     /* COPY reads the first of these that is set, or else the plan's context. */
     char *from;           /* a stage, a template or an image */

@@ -48,7 +48,10 @@ UNIT_TEST(instructions_become_steps)
         {"FROM a\nRUN cat << END >x\na\nEND", "[line 2|cat << END >x\na\nEND]"},
         {"FROM a\nRUN echo '<<A' $((1 << 2)) <<<x", "[line 2|echo '<<A' $((1 << 2)) <<<x]"},
         {"FROM a\r\nCOPY <<E /x\r\none\r\nE\r\n", "[line 2|/x|<one\n>]"},
-        {"FROM a\nLABEL it's=fine\nVOLUME /x", "[line 2][line 3]"},
+        {"FROM a\nLABEL a=b\nVOLUME /x /y\nCMD []", "[line 2|a|b][line 3|/x|/y][line 4]"},
+        {"FROM a\nhealthcheck --interval=1m30s cmd a b\nHEALTHCHECK CMD [\"a\"]\nHEALTHCHECK none",
+         "[line 2|CMD-SHELL|a b][line 3|CMD|a][line 4|NONE]"},
+        {"FROM a\nONBUILD copy <<E /x\none\nE\nUSER u", "[line 2|copy <<E /x\none\nE][line 5|u]"},
     };
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
         g_autofree char *result = outline(cases[i][0]);
@@ -65,7 +68,11 @@ UNIT_TEST(errors_name_their_line)
         {"FROM a AS x\nFROM b as X", "line 2: there already is a stage"},
         {"# syntax=other/frontend\nFROM a", "line 1: the syntax"},
         {"FROM a\n\nRUNN x", "line 3: `RUNN` is not an instruction"},
-        {"FROM a\nONBUILD RUN x", "line 2: ONBUILD is not supported"},
+        {"FROM a\nONBUILD FROM b", "line 2: ONBUILD needs one instruction"},
+        {"FROM a\nONBUILD COPY x", "line 2: ONBUILD: COPY needs a source"},
+        {"FROM a\nRUN []", "line 2: RUN needs a command"},
+        {"FROM a\nHEALTHCHECK true", "line 2: write `HEALTHCHECK CMD"},
+        {"FROM a\nHEALTHCHECK --timeout=5 CMD x", "line 2: `--timeout` needs a duration"},
         {"FROM a\nRUN --network=host x", "line 2: `RUN --network=host` is not"},
         {"FROM a\nCOPY --parents a b", "line 2: `COPY --parents` is not"},
         {"FROM a\nADD --from=x a b", "line 2: `ADD --from` is not"},

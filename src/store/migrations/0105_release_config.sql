@@ -1,0 +1,1 @@
+ALTER TABLE releases ADD COLUMN config_json TEXT; -- ENTRYPOINT, CMD and the like
