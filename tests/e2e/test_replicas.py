@@ -113,6 +113,13 @@ def test_use_through_one_keeps_both_from_idling(views):
         other.wait_for_state("suspended")
 
 
+def test_a_replica_knows_its_workers_from_its_first_answer(replicas):
+    daemon = replicas[1]
+    for _ in range(3):
+        daemon.restart()
+        assert [node["state"] for node in daemon.api.items("/v1/nodes")] == ["ready"]
+
+
 def test_a_replica_that_migrates_ends_the_others(replicas, postgres):
     running, upgraded = replicas
     upgraded.stop()

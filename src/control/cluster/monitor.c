@@ -18,6 +18,7 @@
  */
 #define REST_PER_WORKER 250
 #define MOVES_AT_ONCE 4 /* from each worker */
+#define FIRST_CONTACT_TIMEOUT SECONDS(10)
 #define RETRY_PAUSE SECONDS(30)
 
 /* Of a sandbox `s` that nothing is being done to, and for which nothing has failed since $1. */
@@ -124,5 +125,9 @@ static void *tend_forever(void *node_changes)
 bool monitor_start(GError **error)
 {
     Subscription *node_changes = bus_subscribe(TOPIC_NODES, "", error);
-    return node_changes && thread_start("node-monitor", tend_forever, node_changes, error);
+    if (!node_changes || !cluster_find_lost(error))
+        return false;
+    /* Or this replica would refuse its first requests for lack of a worker. */
+    node_wait_first_contacts(deadline_in(FIRST_CONTACT_TIMEOUT));
+    return thread_start("node-monitor", tend_forever, node_changes, error);
 }

@@ -21,6 +21,7 @@ typedef struct {
     NodeContact contact;
     Stream *watch; /* NULL while it cannot be reached */
     bool is_ready;
+    bool was_tried;  /* the first attempt to watch it has failed, or has ended */
     bool has_thread; /* a remote one's ends while it is lost */
     GQueue connections;
 } Node;
@@ -212,6 +213,18 @@ bool node_wait_ready(const char *node_id, Deadline deadline, GError **error)
     return true;
 }
 
+void node_wait_first_contacts(Deadline deadline)
+{
+    SCOPE_LOCK(&lock);
+    /* Nodes are never removed, so the entry outlives a wait. */
+    for (GTreeNode *entry = g_tree_node_first(remotes); entry; entry = g_tree_node_next(entry)) {
+        const Node *node = g_tree_node_value(entry);
+        while (node->has_thread && !node->is_ready && !node->was_tried)
+            if (!g_cond_wait_until(&changed, &lock, deadline))
+                return;
+    }
+}
+
 json_t *node_list_ready(void)
 {
     SCOPE_LOCK(&lock);
@@ -301,6 +314,9 @@ static void *watch_until_lost(void *data)
             log_warning("out of touch with the worker %s: %s", node->id, error->message);
             has_complained = true;
         }
+        SCOPE_LOCK(&lock);
+        node->was_tried = true;
+        g_cond_broadcast(&changed);
     }
     return NULL;
 }

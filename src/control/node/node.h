@@ -32,6 +32,8 @@ bool node_is_lost(const char *node_id);
 /* Waits until it is being watched and can take calls, and fails at once if it is lost. A NULL id
  * stands for any node. */
 bool node_wait_ready(const char *node_id, Deadline deadline, GError **error);
+/* In a cluster, waits until each worker that is known is ready or has been found out of reach. */
+void node_wait_first_contacts(Deadline deadline);
 /* The ids of those that are ready, in order. */
 json_t *node_list_ready(void);
 /* On one host, once its worker has been reached. */
