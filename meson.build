@@ -48,9 +48,11 @@ subdir('src/cli')
 subdir('tests/unit')
 subdir('tests/fuzz')
 
-# Declared here so that it is built as build/space. It is installed in a folder of its own, where
-# Firecracker can lie beside it.
+# Declared here so that they are built as build/space and build/space-server. They are installed in
+# a folder of their own, where Firecracker can lie beside them.
 program_dir = get_option('libexecdir') / 'space'
+server_exe = executable('space-server', server_sources, dependencies: server_deps, install: true,
+                        install_dir: program_dir)
 space_exe = executable('space', cli_sources, dependencies: cli_deps, install: true,
-                       install_dir: program_dir)
+                       install_dir: program_dir, link_args: '-Wl,--gc-sections')
 subdir('deploy')

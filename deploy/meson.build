@@ -10,6 +10,7 @@ meson.add_install_script('install-config', files('space.conf'))
 
 custom_target(output: 'space.1', input: 'man/space.1.in', capture: true,
               command: [find_program('man/make_page.py'), '@INPUT@', space_exe],
+              depends: server_exe,
               install: true, install_dir: get_option('mandir') / 'man1')
 install_data('completions/space.bash', rename: 'space',
              install_dir: datadir / 'bash-completion/completions')

@@ -1,13 +1,30 @@
 #include "cli/common/output.h"
 #include "cli/verbs.h"
 
+#include <errno.h>
 #include <stdio.h>
+#include <unistd.h>
 
 typedef struct {
     const char *name;
     int (*run)(char **argv); /* NULL makes the row a heading */
     const char *summary;     /* NULL keeps it out of the help */
 } Verb;
+
+/* Becomes the program of daemon/main.c, which lies beside this one. */
+static int hand_to_server(char **argv)
+{
+    g_autofree char *own_path = g_file_read_link("/proc/self/exe", NULL);
+    g_autofree char *folder = g_path_get_dirname(own_path ? own_path : "/");
+    g_autofree char *program = g_build_filename(folder, "space-server", NULL);
+    g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
+    g_strv_builder_add(builder, program_invocation_name);
+    g_strv_builder_addv(builder, (const char **)argv);
+    g_auto(GStrv) command = g_strv_builder_end(builder);
+    execv(program, command);
+    output_note("`space %s` needs %s: %s", argv[0], program, g_strerror(errno));
+    return 1;
+}
 
 static const Verb verbs[] = {
     {"Commands"},
@@ -70,15 +87,15 @@ static const Verb verbs[] = {
     {"org", verb_org, "Make or list organizations, and set their limits"},
 
     {"The host"},
-    {"init", verb_init, "Set up the kernel and the seed template"},
-    {"serve", verb_serve, "Run the daemon"},
+    {"init", hand_to_server, "Set up the kernel and the seed template"},
+    {"serve", hand_to_server, "Run the daemon"},
     {"console", verb_console, "Sign in to the web console"},
     {"node", verb_node, "List, drain or remove the workers"},
     {"pool", verb_pool, "Show or set the warm pools"},
     {"bench", verb_bench, "Measure a deployment"},
-    {"doctor", verb_doctor, "Check this host, and say how to mend what it lacks"},
-    {"migrate", verb_migrate, "Move the data from SQLite to PostgreSQL"},
-    {"reset", verb_reset, "Stop everything and remove all data"},
+    {"doctor", hand_to_server, "Check this host, and say how to mend what it lacks"},
+    {"migrate", hand_to_server, "Move the data from SQLite to PostgreSQL"},
+    {"reset", hand_to_server, "Stop everything and remove all data"},
 };
 
 static void print_help(FILE *out)

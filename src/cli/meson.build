@@ -23,27 +23,19 @@ cli_sources = files(
   'console.c',
   'cp.c',
   'create.c',
-  'daemon/dialer_role.c',
-  'daemon/options.c',
-  'daemon/privileges.c',
-  'daemon/service.c',
-  'daemon/settings_check.c',
-  'daemon/supervisor.c',
   'diff.c',
   'docker.c',
-  'doctor.c',
   'env.c',
   'exec.c',
   'fork.c',
-  'init.c',
   'inspect.c',
   'key.c',
+  'lazy/bind.c',
   'lifecycle.c',
   'logs.c',
   'ls.c',
   'main.c',
   'mcp.c',
-  'migrate.c',
   'mount.c',
   'node.c',
   'org.c',
@@ -52,11 +44,9 @@ cli_sources = files(
   'port_forward.c',
   'preview.c',
   'ps.c',
-  'reset.c',
   'rollback.c',
   'run.c',
   'secret.c',
-  'serve.c',
   'shell.c',
   'signal.c',
   'snapshots.c',
@@ -81,14 +71,32 @@ cli_sources += custom_target('interpreter', output: 'interpreter_files.c',
   'template/interpreter/requirements.txt',
   'template/interpreter/server.py',
 ))
-cli_deps = [
-  api_dep,
-  client_dep,
-  dialer_dep,
-  docker_dep,
-  http_dep,
-  model_dep,
-  worker_dep,
-  dependency('libarchive'),
-  dependency('libcurl'),
-]
+
+# The CLI loads these at their first use; see lazy/bind.c.
+lazy_libraries = []
+foreach name : ['archive', 'crypto', 'ssl']
+  lazy_libraries += run_command(cc.cmd_array(), '-print-file-name=lib@0@.so'.format(name),
+                                check: true).stdout().strip()
+endforeach
+cli_sources += custom_target('stubs', output: 'stubs.S', input: lazy_libraries,
+                             command: [find_program('lazy/stubs.py'), '@OUTPUT@', '@INPUT@'])
+cli_deps = [client_dep, docker_dep, http_dep, model_dep, network_model_dep, template_model_dep]
+
+server_sources = files(
+  'common/output.c',
+  'common/terminal.c',
+  'common/usage.c',
+  'daemon/dialer_role.c',
+  'daemon/main.c',
+  'daemon/options.c',
+  'daemon/privileges.c',
+  'daemon/service.c',
+  'daemon/settings_check.c',
+  'daemon/supervisor.c',
+  'doctor.c',
+  'init.c',
+  'migrate.c',
+  'reset.c',
+  'serve.c',
+)
+server_deps = [api_dep, client_dep, dialer_dep, worker_dep]

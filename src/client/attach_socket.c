@@ -1,9 +1,8 @@
 #include "client/attach_socket.h"
 
-#include "client/endpoint.h"
 #include "http/client.h"
 
-#define CONNECT_TIMEOUT SECONDS(10)
+#define REFUSAL_TIMEOUT SECONDS(10)
 /* The server may have to wake the sandbox first. */
 #define HANDSHAKE_TIMEOUT MINUTES(5)
 #define MAX_REFUSAL_SIZE 65536
@@ -18,7 +17,7 @@ static bool fail_refused(Stream *stream, const HttpHead *refusal, GError **error
 {
     HttpBody body = http_body_of_response(stream, refusal, "GET");
     g_autoptr(GBytes) bytes =
-        http_body_read_all(&body, MAX_REFUSAL_SIZE, deadline_in(CONNECT_TIMEOUT), NULL);
+        http_body_read_all(&body, MAX_REFUSAL_SIZE, deadline_in(REFUSAL_TIMEOUT), NULL);
     size_t size = 0;
     const char *text = bytes ? g_bytes_get_data(bytes, &size) : "";
     g_clear_error(error);
@@ -38,9 +37,7 @@ bool attach_socket_open_route(const Client *client, const char *route, const cha
 {
     g_autofree char *url = g_strconcat(client_url(client), route, NULL);
     g_autoptr(HttpHead) request = http_request_for_url("GET", url, error);
-    g_autofree char *pinned = endpoint_pinned_certificate(client_url(client));
-    ret->stream =
-        request ? http_connect_pinned(url, pinned, deadline_in(CONNECT_TIMEOUT), error) : NULL;
+    ret->stream = request ? transport_connect(client_url(client), error) : NULL;
     if (!ret->stream)
         return false;
     g_autofree char *authorization =

@@ -1,4 +1,4 @@
-/* A session's WebSocket. libcurl has none in the versions that we build with. */
+/* A session's WebSocket. */
 #pragma once
 
 #include "client/client.h"

@@ -1,8 +1,7 @@
 /* The CLI's connection to the native API. A Client serves one thread at a time. */
 #pragma once
 
-#include "base/clock.h"
-#include "base/json.h"
+#include "client/transport.h"
 
 typedef struct Client Client;
 
@@ -15,23 +14,6 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Client, client_free)
 const char *client_url(const Client *client);
 const char *client_key(const Client *client);
 bool client_has_reached_server(const Client *client);
-
-typedef struct {
-    const char *method;
-    const char *path;           /* with its query */
-    const json_t *body;         /* or NULL */
-    const char *token;          /* NULL: the API key */
-    const char *key;            /* for idempotency; NULL: a new one */
-    const char *const *headers; /* more of them, as "Name: value", NULL-terminated; or NULL */
-
-    /* Streams the request's body. Returns a count, 0 at the end, or -1. */
-    ssize_t (*upload)(void *buffer, size_t size, void *data, GError **error);
-    /* Takes the body of a 2xx response as it arrives, in place of a JSON result. */
-    bool (*download)(const char *bytes, size_t size, void *data, GError **error);
-    void *data;
-
-    char **ret_etag; /* gets the ETag of a 2xx response, if it has one; or NULL */
-} ClientRequest;
 
 /* The JSON of a 2xx response; JSON null if it has none. A refusal becomes an error with the
  * server's message and details. A server that cannot be reached is ERROR_UNAVAILABLE; one that

@@ -1,4 +1,4 @@
-/* Packs local files as libcurl asks for them. */
+/* Packs local files as the upload asks for them. */
 #include "base/base64.h"
 #include "base/cleanup.h"
 #include "base/tar.h"

@@ -1,4 +1,5 @@
-/* libcurl pushes and libarchive pulls, so the download has a thread, with a pipe between them. */
+/* The download pushes and libarchive pulls, so the former has a thread, with a pipe between them.
+ */
 #include "base/cleanup.h"
 #include "base/file.h"
 #include "client/copy.h"

@@ -1,4 +1,4 @@
-client_deps = [http_dep, model_dep, tar_dep, share_dep, dependency('libcurl')]
+client_deps = [http_dep, model_dep, tar_dep, share_dep]
 project_files = custom_target('project', output: 'project_files.c', input: 'project/guest.sh',
                               command: [embed, '@OUTPUT@', 'project_files', '@INPUT@'])
 client_dep = declare_dependency(
@@ -22,6 +22,7 @@ client_dep = declare_dependency(
     'project/repository.c',
     'project/send.c',
     'project/working_tree.c',
+    'transport.c',
     'unpack.c',
   ), project_files, dependencies: client_deps),
   dependencies: client_deps)

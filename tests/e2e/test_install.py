@@ -53,8 +53,16 @@ def complete(cli):
 
 
 def test_bash_completes_verbs_options_and_sandboxes(complete, sandbox):
-    assert complete("doc") == ["doctor"]
+    assert complete("doct") == ["doctor"]
     assert complete("exec", "--work") == ["--workdir"]
     assert complete("serve", "--state") == ["--state-dir"]
     assert sandbox.id in complete("exec", "sbx_")
     assert complete("exec", sandbox.id, "--", "sbx_") == []
+
+
+def test_the_cli_starts_without_the_heavy_libraries():
+    needed = host.run("readelf", "--dynamic", SPACE)
+    assert "libglib" in needed
+    assert not [
+        name for name in ("ssl", "crypto", "archive", "curl", "pq") if f"lib{name}" in needed
+    ]

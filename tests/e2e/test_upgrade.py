@@ -21,8 +21,10 @@ def with_another_agent(target):
     agent = (BUILD / "src/agent/space-agent").read_bytes()
     changed = agent.replace(b"GCC: (", b"gcc: (")
     assert changed != agent
-    target.write_bytes(host.SPACE.read_bytes().replace(agent, changed))
-    target.chmod(0o755)
+    server = target.with_name("space-server")
+    server.write_bytes((BUILD / server.name).read_bytes().replace(agent, changed))
+    server.chmod(0o755)
+    shutil.copy(host.SPACE, target)
 
 
 def another_kernel(pool, folder):
