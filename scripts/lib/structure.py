@@ -75,6 +75,7 @@ WRITES = {
     "control/template/catalog": {"templates", "releases", "tags"},
     "control/tenancy/auth": {"api_keys", "users"},
     "control/tenancy/organization": {"organizations"},
+    "control/tenancy/quota": {"reservations"},
     "control/tenancy/sign_in": {"sign_ins"},
     "control/volume/volume": {"volumes", "volume_mounts"},
     "control/workspace/workspace": {"workspaces", "holdings"},

@@ -24,6 +24,8 @@
 #include "control/operation/create.h"
 #include "control/operation/runner.h"
 #include "control/sandbox/snapshot.h"
+#include "control/tenancy/rate.h"
+#include "control/tenancy/removal.h"
 #include "control/volume/volume.h"
 #include "store/replica.h"
 
@@ -82,7 +84,7 @@ static bool start_core(const ApiLaunch *launch, GError **error)
            (launch->worker_socket
                 ? node_start(launch->worker_socket, &node_events_watcher, error)
                 : cluster_start(launch->cluster_listener, error) && monitor_start(error)) &&
-           idle_start(error) && builds_start(error);
+           idle_start(error) && builds_start(error) && rate_start(error) && removal_start(error);
 }
 
 static void *serve(void *listener)

@@ -84,7 +84,7 @@ static const Verb verbs[] = {
 
     {"Access"},
     {"key", verb_key, "Make, list or revoke API keys"},
-    {"org", verb_org, "Make or list organizations, and set their limits"},
+    {"org", verb_org, "Make, list or delete organizations, and set their limits"},
 
     {"The host"},
     {"init", hand_to_server, "Set up the kernel and the seed template"},

@@ -1,13 +1,16 @@
 """What is particular to PostgreSQL. test_replicas.py has several apis on one database."""
 
+import itertools
 import json
 import re
 import signal
 import subprocess
+import time
 
 import pytest
 
 from support import BUILD, Sandbox, host
+from support.secrets import as_user
 
 pytestmark = pytest.mark.postgres
 
@@ -96,6 +99,25 @@ def test_a_replica_with_another_master_key_does_not_start(daemon, make_daemon):
     with pytest.raises(AssertionError, match="needs the master key"):
         make_daemon(env={"SPACE_DATABASE": daemon.env["SPACE_DATABASE"]})
     daemon.api.get("/v1/sandboxes")
+
+
+def test_replicas_share_an_organizations_request_rate(make_daemon, postgres):
+    env = postgres.new_database() | {"SPACE_JOIN_TOKEN": "0" * 32}
+    env |= {"SPACE_S3_URL": "http://127.0.0.1:1/unused"}
+    env |= {"SPACE_S3_ACCESS_KEY": "unused", "SPACE_S3_SECRET_KEY": "unused"}
+    flags = ("--role", "api", "--cluster-listen", "127.0.0.1:0")
+    apis = [make_daemon(*flags, env=env).api for _ in range(2)]
+    apis[0].post("/v1/organizations", {"name": "slow", "requests_per_second": 1})
+    token = as_user(apis[0], organization="slow").token
+    clients = itertools.cycle(api.with_token(token) for api in apis)
+
+    def ask_the_next():
+        """Each replica by itself gets less than a request a second, however slowly this runs."""
+        time.sleep(0.55)
+        return next(clients).request("GET", "/v1/volumes").status
+
+    host.wait_until(lambda: ask_the_next() == 429, "one replica to count the other's requests")
+    host.wait_until(lambda: ask_the_next() == 200, "the debt to be paid")
 
 
 def test_migrate_moves_everything(daemon, make_daemon):

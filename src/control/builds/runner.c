@@ -15,6 +15,7 @@
 #include "control/node/node.h"
 #include "control/node/roster.h"
 #include "control/template/catalog.h"
+#include "control/tenancy/quota.h"
 #include "rpc/image_methods.h"
 #include "store/replica.h"
 #include "store/store.h"
@@ -95,6 +96,9 @@ static json_t *find_same(const Publication *publication, GError **error)
 static json_t *insert_release(const Publication *publication, GError **error)
 {
     const Builder *builder = publication->builder;
+    ResourceUse more = {.stored_mib = json_get_int(publication->image, "size_bytes") / MIB(1)};
+    if (!quota_check(builder->caller.organization_id, more, error))
+        return NULL;
     g_autofree char *digest =
         cache_key(json_pack("[s, s?]", publication->inputs, publication->snapshot_id));
     return catalog_add_release(

@@ -24,6 +24,7 @@ typedef struct {
     bool was_tried;  /* the first attempt to watch it has failed, or has ended */
     bool has_thread; /* a remote one's ends while it is lost */
     GQueue connections;
+    Shape default_shape; /* as it said when it was last reached */
 } Node;
 
 static const char *local_socket;
@@ -183,6 +184,13 @@ char *node_local_id(GError **error)
     return g_strdup(local.id);
 }
 
+Shape node_default_shape(const char *node_id)
+{
+    SCOPE_LOCK(&lock);
+    const Node *node = find(node_id);
+    return node ? node->default_shape : (Shape){0};
+}
+
 bool node_is_lost(const char *node_id)
 {
     SCOPE_LOCK(&lock);
@@ -274,13 +282,16 @@ static bool get_contact(Node *node, NodeContact *ret)
     return node->has_thread;
 }
 
-static bool begin_watch(Node *node, const NodeContact *contact, const char *id, Stream *connection)
+static bool begin_watch(Node *node, const NodeContact *contact, const json_t *info,
+                        Stream *connection)
 {
+    const char *id = json_get_string(info, "node_id");
     SCOPE_LOCK(&lock);
     if (!id || (remotes && !g_str_equal(id, node->id)) || !contact_equal(contact, &node->contact))
         return false;
     node->id = g_intern_string(id);
     node->watch = connection;
+    node->default_shape = shape_from_json(json_object_get(info, "default_shape"));
     return true;
 }
 
@@ -290,7 +301,7 @@ static bool watch_once(Node *node, const NodeContact *contact, GError **error)
     g_autoptr(Stream) connection = dial(contact, error);
     RpcRequest ask = {WORKER_NODE_INFO, NULL, deadline_in(CALL_TIMEOUT)};
     auto_json json_t *info = connection ? rpc_call(connection, &ask, error) : NULL;
-    if (!begin_watch(node, contact, json_get_string(info, "node_id"), connection))
+    if (!begin_watch(node, contact, info, connection))
         return false;
     if (node_watcher.on_connect(info, error)) {
         RpcRequest watch = {WORKER_NODE_WATCH, NULL, DEADLINE_NEVER, pass_on_event, node};

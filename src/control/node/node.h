@@ -38,6 +38,8 @@ void node_wait_first_contacts(Deadline deadline);
 json_t *node_list_ready(void);
 /* On one host, once its worker has been reached. */
 char *node_local_id(GError **error);
+/* All zeros until it has been reached. */
+Shape node_default_shape(const char *node_id);
 
 /* For a call that uses the connection itself. A node that is no longer ours is ERROR_NOT_FOUND. */
 Stream *node_connect(const char *node_id, GError **error);

@@ -6,6 +6,7 @@
 #include "control/node/node.h"
 #include "control/operation/lifecycle.h"
 #include "control/sandbox/snapshot.h"
+#include "control/tenancy/quota.h"
 #include "store/store.h"
 
 Operation *lifecycle_checkpoint(const Sandbox *sandbox, const char *label, bool is_disk_only,
@@ -14,6 +15,7 @@ Operation *lifecycle_checkpoint(const Sandbox *sandbox, const char *label, bool 
     g_autofree char *id = id_new(SNAPSHOT_PREFIX);
     g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
     if (!transaction || !snapshot_check_new(sandbox, label, error) ||
+        !quota_check_copy(sandbox, error) ||
         !snapshot_insert(sandbox, &(SnapshotSpec){id, label, is_disk_only}, error))
         return NULL;
     g_autoptr(Operation) operation = operation_enqueue(
@@ -60,7 +62,13 @@ Operation *lifecycle_rollback(const Sandbox *sandbox, const char *snapshot, bool
                                 &(OperationParams){.restarts = restarts},
                                 json_get_string(row, "id"), error)
             : NULL;
-    return operation && store_commit(transaction, error) ? g_steal_pointer(&operation) : NULL;
+    /* A wake that is queued behind it has reserved only the present shape. */
+    Shape shape = shape_fill(shape_from_json(json_object_get(row, "shape_json")), sandbox->shape);
+    bool may_grow = restarts || !shape_equal(&shape, &sandbox->shape);
+    return operation && (!may_grow || quota_reserve(operation, shape, error)) &&
+                   store_commit(transaction, error)
+               ? g_steal_pointer(&operation)
+               : NULL;
 }
 
 /* Doing it twice loses nothing, since nobody reaches the guest until it has been recorded. */

@@ -8,6 +8,7 @@
 #include "control/sandbox/snapshot.h"
 #include "control/template/catalog.h"
 #include "control/template/template.h"
+#include "control/tenancy/quota.h"
 #include "model/template_reference.h"
 #include "store/store.h"
 
@@ -71,7 +72,8 @@ Operation *lifecycle_commit(const Sandbox *sandbox, const CommitSpec *spec, GErr
     auto_json json_t *env = transaction && check_target(sandbox, spec->template, error)
                                 ? choose_variables(sandbox, spec, error)
                                 : NULL;
-    if (!env || !snapshot_insert(sandbox, &(SnapshotSpec){id, .is_passing = true}, error))
+    if (!env || !quota_check_copy(sandbox, error) ||
+        !snapshot_insert(sandbox, &(SnapshotSpec){id, .is_passing = true}, error))
         return NULL;
     OperationParams params = {.target_template = spec->template,
                               .is_disk_only = !spec->has_memory,

@@ -9,6 +9,7 @@
 #include "control/operation/moves.h"
 #include "control/sandbox/snapshot.h"
 #include "control/seal/seal.h"
+#include "control/tenancy/quota.h"
 #include "control/volume/volume.h"
 #include "store/store.h"
 
@@ -81,7 +82,10 @@ Operation *create_enqueue(Sandbox draft, const CreateOptions *options, GError **
                     .shape = shape_fill(draft.spec.resources, release->shape),
                     .is_cold = release->is_cold};
     OperationParams params = {release->snapshot_id ? snapshot : image, draft.spec};
-    return operation_enqueue(draft.id, VERB_CREATE, &params, release->snapshot_id, error);
+    g_autoptr(Operation) create =
+        operation_enqueue(draft.id, VERB_CREATE, &params, release->snapshot_id, error);
+    Shape shape = release->snapshot_id ? release->shape : image.shape;
+    return create && quota_reserve(create, shape, error) ? g_steal_pointer(&create) : NULL;
 }
 
 /* The contract has a template that is not there fail the operation, not the request. */

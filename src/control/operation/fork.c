@@ -7,6 +7,7 @@
 #include "control/operation/checkpoint.h"
 #include "control/operation/create.h"
 #include "control/sandbox/snapshot.h"
+#include "control/tenancy/quota.h"
 #include "store/store.h"
 
 Operation *lifecycle_fork(const Sandbox *sandbox, const ForkSpec *spec, GError **error)
@@ -17,7 +18,8 @@ Operation *lifecycle_fork(const Sandbox *sandbox, const ForkSpec *spec, GError *
         return NULL;
     }
     g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
-    if (!transaction || !create_check_quota(sandbox->organization_id, count, error))
+    if (!transaction || !create_check_quota(sandbox->organization_id, count, error) ||
+        !quota_check(sandbox->organization_id, quota_use_of(sandbox->shape, count), error))
         return NULL;
     g_autofree char *snapshot_id = id_new(SNAPSHOT_PREFIX);
     if (!snapshot_insert(sandbox, &(SnapshotSpec){snapshot_id, .is_passing = true}, error))
@@ -42,6 +44,7 @@ static bool enqueue_child(const Job *job, const char *id, json_t *env, GError **
         .template = parent->spec.template,
         .digest = parent->template_digest,
         .snapshot_id = job->operation->snapshot_id,
+        .shape = job->snapshot->shape,
         .env = env,
         .auto_lifecycle = parent->template_idle_policy,
         .network_policy = parent->template_network_policy,

@@ -18,3 +18,8 @@ bool job_call(Job *job, const char *method, SandboxCall call, GError **error)
         job_set_status(job, status);
     return status != NULL;
 }
+
+bool verb_is_waking(Verb verb)
+{
+    return verb == VERB_WAKE || verb == VERB_RESUME || verb == VERB_RESTORE || verb == VERB_START;
+}

@@ -28,6 +28,9 @@ typedef struct {
 extern const JobKind create_job, update_job, delete_job, transition_job, checkpoint_job,
     rollback_job, fork_job, commit_job;
 
+/* Whether it brings a sandbox that is at rest to run. */
+bool verb_is_waking(Verb verb);
+
 /* Calls a method that answers with a SandboxStatus, and keeps that. Fills in the sandbox's id. */
 bool job_call(Job *job, const char *method, SandboxCall call, GError **error);
 /* Takes one that is encoded. */

@@ -15,11 +15,6 @@ static bool is_at_rest(SandboxState state)
     return state == STATE_SUSPENDED || state == STATE_STOPPED;
 }
 
-static bool is_waking(Verb verb)
-{
-    return verb == VERB_WAKE || verb == VERB_RESUME || verb == VERB_RESTORE || verb == VERB_START;
-}
-
 bool moves_revives(const Job *job)
 {
     Verb verb = job->operation->verb;
@@ -211,7 +206,7 @@ static bool settle_place(Job *job, GError **error)
     if (operation->verb == VERB_UPDATE && operation->params.is_move)
         return is_draining ? leave(job, error)
                            : job->sandbox->placement.is_archived || store(job, true, error);
-    if (is_draining && is_waking(operation->verb))
+    if (is_draining && verb_is_waking(operation->verb))
         leave(job, NULL);
     return true;
 }
@@ -230,7 +225,7 @@ static bool perform_where_room_is(Job *job, const JobKind *kind, GError **error)
     g_autoptr(GError) cause = NULL;
     if (kind->perform(job, &cause))
         return true;
-    if (error_is(cause, ERROR_CAPACITY) && is_waking(job->operation->verb) &&
+    if (error_is(cause, ERROR_CAPACITY) && verb_is_waking(job->operation->verb) &&
         is_at_rest(job->sandbox->settled) && leave(job, NULL))
         return arrive(job, error) && kind->perform(job, error);
     g_propagate_error(error, g_steal_pointer(&cause));

@@ -3,6 +3,7 @@
 #include "control/operation/job.h"
 #include "control/operation/lifecycle.h"
 #include "control/operation/moves.h"
+#include "control/tenancy/quota.h"
 #include "store/store.h"
 
 static const char *const methods[] = {
@@ -13,7 +14,7 @@ static const char *const methods[] = {
 };
 
 /* Many requests may reach a sleeping sandbox at once, and one wake serves them all. */
-static Operation *join_or_enqueue_wake(const char *sandbox_id, GError **error)
+static Operation *join_or_enqueue_wake(const char *sandbox_id, Verb verb, GError **error)
 {
     g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
     g_autoptr(Sandbox) locked = transaction ? sandbox_lock(sandbox_id, error) : NULL;
@@ -21,17 +22,19 @@ static Operation *join_or_enqueue_wake(const char *sandbox_id, GError **error)
     if (!pending)
         return NULL;
     const Operation *last = pending->len > 0 ? pending->pdata[pending->len - 1] : NULL;
-    if (last && last->verb == VERB_WAKE)
+    if (verb == VERB_WAKE && last && last->verb == VERB_WAKE)
         return g_ptr_array_steal_index(pending, pending->len - 1);
-    g_autoptr(Operation) wake = operation_enqueue(sandbox_id, VERB_WAKE, NULL, NULL, error);
-    return wake && store_commit(transaction, error) ? g_steal_pointer(&wake) : NULL;
+    g_autoptr(Operation) wake = operation_enqueue(sandbox_id, verb, NULL, NULL, error);
+    return wake && quota_reserve(wake, (Shape){0}, error) && store_commit(transaction, error)
+               ? g_steal_pointer(&wake)
+               : NULL;
 }
 
 Operation *lifecycle_act(const Sandbox *sandbox, Verb verb, GError **error)
 {
     g_assert(verb == VERB_DELETE || (verb >= VERB_PAUSE && verb <= VERB_KILL));
-    if (verb == VERB_WAKE)
-        return join_or_enqueue_wake(sandbox->id, error);
+    if (verb_is_waking(verb))
+        return join_or_enqueue_wake(sandbox->id, verb, error);
     return operation_enqueue(sandbox->id, verb, NULL, NULL, error);
 }
 

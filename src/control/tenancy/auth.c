@@ -4,6 +4,7 @@
 #include "base/id.h"
 #include "control/tenancy/issuer.h"
 #include "control/tenancy/organization.h"
+#include "control/tenancy/rate.h"
 #include "control/tenancy/sign_in.h"
 #include "store/store.h"
 
@@ -121,7 +122,7 @@ bool auth_admit(const char *token, Caller *ret, GError **error)
 {
     return auth_identify(token, ret, error) &&
            (ret->requests_per_second == 0 || ret->role == ROLE_OPERATOR ||
-            organization_admit(ret->organization_id, ret->requests_per_second, error));
+            rate_admit(ret->organization_id, ret->requests_per_second, error));
 }
 
 json_t *auth_create_key(const Caller *caller, const KeySpec *spec, GError **error)
@@ -173,4 +174,18 @@ bool auth_revoke_key(const Caller *caller, const char *key_id, GError **error)
             fail(error, ERROR_CONFLICT,
                  "to replace this key, remove admin.token and restart the daemon")) &&
            end_tokens_of(key, error) && store_commit(transaction, error);
+}
+
+bool auth_revoke_all(const char *organization_id, GError **error)
+{
+    auto_json json_t *keys =
+        store_rows(SQL("DELETE FROM api_keys WHERE organization_id = $1 RETURNING *",
+                       SQL_TEXT(organization_id)),
+                   error);
+    for (size_t i = 0; i < json_array_size(keys); i++)
+        if (!end_tokens_of(json_array_get(keys, i), error))
+            return false;
+    return keys &&
+           store_run(SQL("DELETE FROM users WHERE organization_id = $1", SQL_TEXT(organization_id)),
+                     error);
 }

@@ -23,3 +23,5 @@ typedef struct {
 json_t *auth_create_key(const Caller *caller, const KeySpec *spec, GError **error);
 json_t *auth_list_keys(const Caller *caller, const char *before_id, int64_t limit, GError **error);
 bool auth_revoke_key(const Caller *caller, const char *key_id, GError **error);
+/* Inside a transaction. The organization's users go too. */
+bool auth_revoke_all(const char *organization_id, GError **error);

@@ -4,8 +4,6 @@
 
 #include <string.h>
 
-#define NAME_BYTES_MAX 128
-
 static const char *const role_names[] = {
     [ROLE_VIEWER] = "viewer",
     [ROLE_MEMBER] = "member",
@@ -40,6 +38,6 @@ bool auth_require(const Caller *caller, Role role, GError **error)
 
 bool auth_check_name(const char *field, const char *name, GError **error)
 {
-    return !name || (*name && strlen(name) <= NAME_BYTES_MAX) ||
-           fail_field(error, field, "`%s` must have 1 to %d bytes", field, NAME_BYTES_MAX);
+    return !name || (*name && strlen(name) <= TENANCY_NAME_MAX) ||
+           fail_field(error, field, "`%s` must have 1 to %d bytes", field, TENANCY_NAME_MAX);
 }

@@ -16,6 +16,7 @@ typedef enum {
 #define ID_SIZE 48       /* room for any prefix and a UUID */
 #define ID_AFTER_ALL "z" /* sorts after every id */
 #define TOKEN_HASH_SIZE 65
+#define TENANCY_NAME_MAX 128 /* of a key, user or organization */
 
 #define FIRST_ORGANIZATION "default"
 

@@ -1,6 +1,5 @@
 #include "control/tenancy/organization.h"
 
-#include "base/cleanup.h"
 #include "base/clock.h"
 #include "base/id.h"
 #include "control/tenancy/issuer.h"
@@ -10,39 +9,55 @@
 #define SELECT_ORGANIZATIONS                                                                       \
     "SELECT o.*, (SELECT count(*) FROM users WHERE organization_id = o.id) AS user_count,"         \
     " (SELECT count(*) FROM snapshots WHERE organization_id = o.id"                                \
-    " AND state <> 'unused') AS snapshot_count FROM organizations o"
+    " AND state <> 'unused') AS snapshot_count FROM organizations o WHERE state <> 'deleted'"
+
+/* In the order of their parameters below. */
+static const struct {
+    const char *name;
+    int64_t min, max;
+} limit_ranges[] = {
+    {"max_sandboxes", 0, INT32_MAX},  {"max_snapshots", 0, INT32_MAX},
+    {"max_vcpus", 0, INT32_MAX},      {"max_memory_mib", 0, INT32_MAX},
+    {"max_stored_mib", 0, INT32_MAX}, {"requests_per_second", 1, REQUESTS_PER_SECOND_MAX},
+};
 
 enum {
     LIMIT_DEFAULT = -1,
     LIMIT_UNCHANGED = -2
 };
 
-static bool read_limit(const json_t *limits, const char *name, int64_t min, int64_t max,
-                       int64_t *ret, GError **error)
+#define SET_LIMIT(column, parameter)                                                               \
+    " " column " = nullif(coalesce(nullif(" parameter ", $2), " column "), $3)"
+
+json_t *organization_get(const char *id, GError **error)
 {
-    *ret = json_object_get(limits, name) ? LIMIT_DEFAULT : LIMIT_UNCHANGED;
-    return json_read_int(limits, name, JSON_OPTIONAL, min, max, ret, error);
+    return store_find("organization", SQL(SELECT_ORGANIZATIONS " AND id = $1", SQL_TEXT(id)),
+                      error);
 }
 
 json_t *organization_set_limits(const char *id, const json_t *limits, GError **error)
 {
-    int64_t sandboxes = 0;
-    int64_t snapshots = 0;
-    int64_t rate = 0;
-    if (!read_limit(limits, "max_sandboxes", 0, INT32_MAX, &sandboxes, error) ||
-        !read_limit(limits, "max_snapshots", 0, INT32_MAX, &snapshots, error) ||
-        !read_limit(limits, "requests_per_second", 1, REQUESTS_PER_SECOND_MAX, &rate, error) ||
-        !store_run(SQL("UPDATE organizations SET"
-                       " max_sandboxes = nullif(coalesce(nullif($2, $5), max_sandboxes), $6),"
-                       " max_snapshots = nullif(coalesce(nullif($3, $5), max_snapshots), $6),"
-                       " requests_per_second ="
-                       " nullif(coalesce(nullif($4, $5), requests_per_second), $6) WHERE id = $1",
-                       SQL_TEXT(id), SQL_INT(sandboxes), SQL_INT(snapshots), SQL_INT(rate),
-                       SQL_INT(LIMIT_UNCHANGED), SQL_INT(LIMIT_DEFAULT)),
-                   error))
-        return NULL;
-    return store_find("organization", SQL(SELECT_ORGANIZATIONS " WHERE id = $1", SQL_TEXT(id)),
-                      error);
+    int64_t values[G_N_ELEMENTS(limit_ranges)];
+    for (size_t i = 0; i < G_N_ELEMENTS(limit_ranges); i++) {
+        const char *name = limit_ranges[i].name;
+        values[i] = json_object_get(limits, name) ? LIMIT_DEFAULT : LIMIT_UNCHANGED;
+        if (!json_read_int(limits, name, JSON_OPTIONAL, limit_ranges[i].min, limit_ranges[i].max,
+                           &values[i], error))
+            return NULL;
+    }
+    // clang-format off
+    auto_json json_t *changed = store_find("organization",
+        SQL("UPDATE organizations SET"
+            SET_LIMIT("max_sandboxes", "$4") "," SET_LIMIT("max_snapshots", "$5") ","
+            SET_LIMIT("max_vcpus", "$6") "," SET_LIMIT("max_memory_mib", "$7") ","
+            SET_LIMIT("max_stored_mib", "$8") "," SET_LIMIT("requests_per_second", "$9")
+            " WHERE id = $1 AND state = 'active' RETURNING id",
+            SQL_TEXT(id), SQL_INT(LIMIT_UNCHANGED), SQL_INT(LIMIT_DEFAULT),
+            SQL_INT(values[0]), SQL_INT(values[1]), SQL_INT(values[2]),
+            SQL_INT(values[3]), SQL_INT(values[4]), SQL_INT(values[5])),
+        error);
+    // clang-format on
+    return changed ? organization_get(id, error) : NULL;
 }
 
 json_t *organization_create(const char *name, const json_t *limits, GError **error)
@@ -70,9 +85,11 @@ bool organization_find_or_make(const char *name, char ret_id[ID_SIZE], GError **
     auto_json json_t *row =
         store_find("organization",
                    SQL("INSERT INTO organizations (id, name, created_at) VALUES ($1, $2, $3)"
-                       " ON CONFLICT (name) DO UPDATE SET name = $2 RETURNING id",
+                       " ON CONFLICT (name) DO UPDATE SET name = $2 RETURNING id, state",
                        SQL_TEXT(id), SQL_TEXT(name), SQL_INT(clock_now())),
                    error);
+    if (row && !g_str_equal(json_get_string(row, "state"), "active"))
+        return fail(error, ERROR_CONFLICT, "the organization is being deleted");
     return row && g_strlcpy(ret_id, json_get_string(row, "id"), ID_SIZE);
 }
 
@@ -80,7 +97,7 @@ json_t *organization_list(const Caller *caller, const char *before_id, int64_t l
                           GError **error)
 {
     return store_rows(SQL(SELECT_ORGANIZATIONS
-                          " WHERE ($1 = 1 OR id = $2) AND id < $3 ORDER BY id DESC LIMIT $4",
+                          " AND ($1 = 1 OR id = $2) AND id < $3 ORDER BY id DESC LIMIT $4",
                           SQL_INT(caller->role == ROLE_OPERATOR), SQL_TEXT(caller->organization_id),
                           SQL_TEXT(before_id ? before_id : ID_AFTER_ALL), SQL_INT(limit)),
                       error);
@@ -110,26 +127,35 @@ bool organization_require_first(const Caller *caller, GError **error)
                           "this needs an API key of the organization `" FIRST_ORGANIZATION "`"));
 }
 
-/* Each request books its share of a second, and bookings may reach a second ahead. */
-bool organization_admit(const char *id, int64_t requests_per_second, GError **error)
+/* A quota of 0 fails the forks and builds that are under way. */
+bool organization_close(const char *id, GError **error)
 {
-    static GMutex lock;
-    static GHashTable *booked_until;
-    SCOPE_LOCK(&lock);
-    if (!booked_until)
-        booked_until = g_hash_table_new(g_str_hash, g_str_equal);
-    Deadline *until = g_hash_table_lookup(booked_until, id);
-    if (!until) {
-        until = g_new0(Deadline, 1);
-        g_hash_table_insert(booked_until, g_strdup(id), until);
-    }
-    Deadline now = deadline_in(0);
-    Deadline end = MAX(*until, now) + SECONDS(1) / requests_per_second;
-    if (end > now + SECONDS(1))
-        return fail(error, ERROR_RATE_LIMITED,
-                    "the organization may make %" PRId64 " requests a second", requests_per_second);
-    *until = end;
-    return true;
+    auto_json json_t *row = organization_get(id, error);
+    if (!row)
+        return false;
+    if (g_str_equal(json_get_string(row, "name"), FIRST_ORGANIZATION) ||
+        g_str_equal(id, ORGANIZATION_UNOWNED))
+        return fail(error, ERROR_CONFLICT, "the organization `%s` cannot be deleted",
+                    json_get_string(row, "name"));
+    return store_run(
+        SQL("UPDATE organizations SET state = 'deleting', max_sandboxes = 0 WHERE id = $1",
+            SQL_TEXT(id)),
+        error);
+}
+
+/* Its new name is longer than any that a client may give. */
+bool organization_set_emptied(const char *id, GError **error)
+{
+    g_autofree char *name = g_strdup_printf("%-*s", TENANCY_NAME_MAX + 1, id);
+    return store_run(SQL("UPDATE organizations SET state = 'deleted', name = $2, emptied_at = $3"
+                         " WHERE id = $1",
+                         SQL_TEXT(id), SQL_TEXT(name), SQL_INT(clock_now())),
+                     error);
+}
+
+bool organization_forget(const char *id, GError **error)
+{
+    return store_run(SQL("DELETE FROM organizations WHERE id = $1", SQL_TEXT(id)), error);
 }
 
 const char *organization_also_seen(const Caller *caller)

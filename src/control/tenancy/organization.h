@@ -1,12 +1,14 @@
-/* Organizations and their limits. One is a row of {id, name, max_sandboxes, max_snapshots,
- * requests_per_second, sandbox_count, snapshot_count, user_count, created_at}. */
+/* Organizations and their limits. One is a row of {id, name, state, sandbox_count, snapshot_count,
+ * user_count, created_at} and the limits that it has: max_sandboxes, max_snapshots, those of
+ * quota.h, and requests_per_second. */
 #pragma once
 
 #include "control/tenancy/caller.h"
 
-/* `limits` has any of the three as a number, or as null for the default. For operators. */
+/* `limits` has any of them as a number, or as null for the default. For operators. */
 json_t *organization_create(const char *name, const json_t *limits, GError **error);
 json_t *organization_set_limits(const char *id, const json_t *limits, GError **error);
+json_t *organization_get(const char *id, GError **error);
 bool organization_find_or_make(const char *name, char ret_id[ID_SIZE], GError **error);
 /* An operator sees all, and anyone else their own. */
 json_t *organization_list(const Caller *caller, const char *before_id, int64_t limit,
@@ -18,8 +20,10 @@ bool organization_end_old_tokens(const char *id, GError **error);
 /* Whether the caller is in the organization of the first API key. */
 bool organization_require_first(const Caller *caller, GError **error);
 
-/* Counts a request. ERROR_RATE_LIMITED once this process has served a second's worth too soon. */
-bool organization_admit(const char *id, int64_t requests_per_second, GError **error);
+/* For removal.h, inside a transaction: the steps to `deleting`, to `deleted`, and to its end. */
+bool organization_close(const char *id, GError **error);
+bool organization_set_emptied(const char *id, GError **error);
+bool organization_forget(const char *id, GError **error);
 
 /* Has what was recovered with no known owner. It has no keys, and operators see into it. */
 #define ORGANIZATION_UNOWNED "org_00000000-0000-0000-0000-000000000000"

@@ -3,6 +3,7 @@
 #include "base/id.h"
 #include "control/node/node.h"
 #include "control/node/roster.h"
+#include "control/tenancy/quota.h"
 #include "model/mount.h"
 #include "store/store.h"
 
@@ -109,6 +110,8 @@ static bool insert(const Caller *caller, const Volume *volume, GError **error)
 {
     g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
     return transaction && check_room(caller, volume, error) &&
+           quota_check(caller->organization_id, (ResourceUse){.stored_mib = volume->size_mib},
+                       error) &&
            store_run(SQL("INSERT INTO volumes (id, organization_id, name, state, size_mib,"
                          " storage_id, created_at) VALUES ($1, $2, $3, 'creating', $4, $5, $6)",
                          SQL_TEXT(volume->id), SQL_TEXT(caller->organization_id),

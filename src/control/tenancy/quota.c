@@ -1,0 +1,153 @@
+#include "control/tenancy/quota.h"
+
+#include "control/node/node.h"
+#include "store/store.h"
+
+/* What one sandbox counts as. */
+typedef struct {
+    Shape shape;
+    bool is_active;
+    int64_t copies; /* checkpoints and commits that are being taken of it */
+} Share;
+
+/* Sandboxes with nothing pending come in groups, so there are few rows. */
+#define PENDING "operations o WHERE o.sandbox_id = s.id AND o.completed_at IS NULL"
+#define RESERVED(part)                                                                             \
+    " (SELECT max((SELECT " part " FROM reservations WHERE operation_id = o.id)) FROM " PENDING    \
+    ") AS " part
+#define SELECT_SHARES(condition)                                                                   \
+    "SELECT shape_json, is_active, vcpu, memory_mib, disk_mib, copies, count(*) AS count FROM"     \
+    " (SELECT shape_json, CASE WHEN state IN ('running', 'paused') OR reason IN"                   \
+    " ('" REASON_MEMORY_PRESSURE "', '" REASON_DISK_PRESSURE "', '" REASON_HOST_SHUTDOWN "')"      \
+    " THEN 1 ELSE 0 END AS is_active," RESERVED("vcpu") "," RESERVED("memory_mib") "," RESERVED(   \
+        "disk_mib") ", (SELECT count(*) FROM " PENDING " AND o.verb IN ('checkpoint', 'commit'))"  \
+                    " AS copies FROM sandboxes s WHERE deleted_at IS NULL AND " condition          \
+                    ") AS shares GROUP BY 1, 2, 3, 4, 5, 6"
+
+static Shape shape_max(Shape one, Shape other)
+{
+    return (Shape){MAX(one.vcpu, other.vcpu), MAX(one.memory_mib, other.memory_mib),
+                   MAX(one.disk_mib, other.disk_mib)};
+}
+
+static Share share_from_row(const json_t *row)
+{
+    Shape own = shape_from_json(json_object_get(row, "shape_json"));
+    Shape reserved = shape_from_json(row);
+    return (Share){shape_max(own, reserved), json_get_int(row, "is_active") || reserved.vcpu,
+                   json_get_int(row, "copies")};
+}
+
+ResourceUse quota_use_of(Shape shape, int64_t count)
+{
+    return (ResourceUse){count * shape.vcpu, count * shape.memory_mib,
+                         count * (shape.disk_mib + shape.memory_mib)};
+}
+
+static void add_shares(ResourceUse *total, Share share, int64_t count)
+{
+    ResourceUse use = quota_use_of(share.shape, count);
+    total->vcpus += share.is_active * use.vcpus;
+    total->memory_mib += share.is_active * use.memory_mib;
+    total->stored_mib += (1 + share.copies) * use.stored_mib;
+}
+
+bool quota_use(const char *organization_id, ResourceUse *ret, GError **error)
+{
+    auto_json json_t *shares =
+        store_rows(SQL(SELECT_SHARES("organization_id = $1"), SQL_TEXT(organization_id)), error);
+    if (!shares)
+        return false;
+    auto_json json_t *files = store_row(
+        SQL("SELECT (SELECT sum(size_mib) FROM volumes WHERE organization_id = $1) AS volume_mib,"
+            " (SELECT sum(size_bytes) FROM snapshots WHERE organization_id = $1"
+            " AND state = 'ready') AS checkpoint_bytes,"
+            " (SELECT sum(size_bytes) FROM releases WHERE template_id IN"
+            " (SELECT id FROM templates WHERE organization_id = $1)) AS release_bytes",
+            SQL_TEXT(organization_id)),
+        error);
+    if (!files)
+        return false;
+    int64_t bytes = json_get_int(files, "checkpoint_bytes") + json_get_int(files, "release_bytes");
+    *ret = (ResourceUse){.stored_mib = json_get_int(files, "volume_mib") + bytes / MIB(1)};
+    for (size_t i = 0; i < json_array_size(shares); i++) {
+        const json_t *row = json_array_get(shares, i);
+        add_shares(ret, share_from_row(row), json_get_int(row, "count"));
+    }
+    return true;
+}
+
+/* An empty object if it has none, and then nothing need be summed. */
+static json_t *find_quotas(const char *organization_id, GError **error)
+{
+    return store_row(
+        SQL("SELECT max_vcpus, max_memory_mib, max_stored_mib FROM organizations WHERE id = $1",
+            SQL_TEXT(organization_id)),
+        error);
+}
+
+static bool check_part(const json_t *quota, const char *unit, int64_t used, int64_t more,
+                       GError **error)
+{
+    return !quota || more <= 0 || used + more <= json_integer_value(quota) ||
+           fail(error, ERROR_QUOTA,
+                "the organization may use %" PRId64 " %s; it uses %" PRId64
+                ", and this needs %" PRId64 " more",
+                (int64_t)json_integer_value(quota), unit, used, more);
+}
+
+static bool check_against(const json_t *quotas, const char *organization_id, ResourceUse more,
+                          GError **error)
+{
+    ResourceUse use;
+    return quota_use(organization_id, &use, error) &&
+           check_part(json_object_get(quotas, "max_vcpus"), "vCPUs", use.vcpus, more.vcpus,
+                      error) &&
+           check_part(json_object_get(quotas, "max_memory_mib"), "MiB of memory", use.memory_mib,
+                      more.memory_mib, error) &&
+           check_part(json_object_get(quotas, "max_stored_mib"), "MiB of storage", use.stored_mib,
+                      more.stored_mib, error);
+}
+
+bool quota_check(const char *organization_id, ResourceUse more, GError **error)
+{
+    auto_json json_t *quotas = find_quotas(organization_id, error);
+    return quotas &&
+           (json_object_size(quotas) == 0 || check_against(quotas, organization_id, more, error));
+}
+
+static bool find_share(const char *sandbox_id, Share *ret, GError **error)
+{
+    auto_json json_t *row = store_row(SQL(SELECT_SHARES("id = $1"), SQL_TEXT(sandbox_id)), error);
+    *ret = share_from_row(row);
+    return row != NULL;
+}
+
+bool quota_check_copy(const Sandbox *sandbox, GError **error)
+{
+    Share share;
+    return find_share(sandbox->id, &share, error) &&
+           quota_check(sandbox->organization_id,
+                       (ResourceUse){.stored_mib = quota_use_of(share.shape, 1).stored_mib}, error);
+}
+
+bool quota_reserve(const Operation *operation, Shape shape, GError **error)
+{
+    auto_json json_t *quotas = find_quotas(operation->organization_id, error);
+    if (json_object_size(quotas) == 0)
+        return quotas != NULL;
+    Share before;
+    g_autoptr(Sandbox) sandbox = sandbox_load(operation->sandbox_id, error);
+    if (!sandbox || !find_share(sandbox->id, &before, error))
+        return false;
+    shape = shape_fill(shape_fill(shape, before.shape), node_default_shape(sandbox->node_id));
+    ResourceUse more = {0};
+    add_shares(&more, (Share){shape_max(shape, before.shape), true, before.copies}, 1);
+    add_shares(&more, before, -1);
+    return check_against(quotas, operation->organization_id, more, error) &&
+           store_run(SQL("INSERT INTO reservations (operation_id, vcpu, memory_mib, disk_mib)"
+                         " VALUES ($1, $2, $3, $4)",
+                         SQL_TEXT(operation->id), SQL_INT(shape.vcpu), SQL_INT(shape.memory_mib),
+                         SQL_INT(shape.disk_mib)),
+                     error);
+}

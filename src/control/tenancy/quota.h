@@ -1,0 +1,32 @@
+/* An organization's quotas of memory, vCPUs and stored bytes.
+ *
+ * Use is summed from the rows each time, so no crash can make it drift. A sandbox counts with its
+ * own shape or with the largest that its pending operations have reserved:
+ *
+ *   memory and vCPUs   while it has a VMM, is set aside, or has a reservation
+ *   stored             always: its disk and its memory, so that a suspend is never refused
+ *
+ * Volumes count with their size; checkpoints and releases with what they hold, and as their
+ * sandbox does while they are being taken. Only growth is refused, with ERROR_QUOTA.
+ *
+ * The checks run in the transaction that makes the change. */
+#pragma once
+
+#include "control/operation/operation.h"
+
+typedef struct {
+    int64_t vcpus, memory_mib, stored_mib;
+} ResourceUse;
+
+bool quota_use(const char *organization_id, ResourceUse *ret, GError **error);
+/* What `count` running sandboxes of this shape take. */
+ResourceUse quota_use_of(Shape shape, int64_t count);
+
+/* Before something that takes `more` is added. */
+bool quota_check(const char *organization_id, ResourceUse more, GError **error);
+/* Before a checkpoint or a commit is queued. */
+bool quota_check_copy(const Sandbox *sandbox, GError **error);
+/* For an operation that has just been queued, after which its sandbox may run in `shape`: a create,
+ * a wake, a start, a rollback or a resize. A part that is 0 stays as it is, or takes the default.
+ */
+bool quota_reserve(const Operation *operation, Shape shape, GError **error);
