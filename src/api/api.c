@@ -9,6 +9,7 @@
 #include "base/thread.h"
 #include "control/audit/audit.h"
 #include "control/builds/download.h"
+#include "control/builds/registry.h"
 #include "control/builds/runner.h"
 #include "control/builds/settings.h"
 #include "control/cluster/cluster.h"
@@ -67,7 +68,8 @@ bool api_prepare(int trial_socket, const char *data_dir, GError **error)
     /* Other threads are still at work when the process exits. */
     OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL);
     if (!listener_prepare(trial_socket, error) || !preview_check_settings(error) ||
-        !download_prepare(error) || !network_load_settings(error))
+        !download_prepare(error) || !registry_check_settings(error) ||
+        !network_load_settings(error))
         return false;
     server.tls = listener_tls();
     description_document(); /* so that the first request does not wait for it */

@@ -53,12 +53,9 @@ cli_sources = files(
   'stats.c',
   'template/build.c',
   'template/builtin.c',
-  'template/context.c',
-  'template/image_archive.c',
   'template/job.c',
   'template/logins.c',
   'template/manage.c',
-  'template/spool.c',
   'update.c',
   'volume.c',
 )

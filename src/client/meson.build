@@ -1,4 +1,4 @@
-client_deps = [http_dep, model_dep, tar_dep, share_dep]
+client_deps = [http_dep, model_dep, template_model_dep, tar_dep, share_dep]
 project_files = custom_target('project', output: 'project_files.c', input: 'project/guest.sh',
                               command: [embed, '@OUTPUT@', 'project_files', '@INPUT@'])
 client_dep = declare_dependency(
@@ -23,6 +23,11 @@ client_dep = declare_dependency(
     'project/send.c',
     'project/working_tree.c',
     'transport.c',
+    'template/build.c',
+    'template/context.c',
+    'template/image_archive.c',
+    'template/logins.c',
+    'template/spool.c',
     'unpack.c',
   ), project_files, dependencies: client_deps),
   dependencies: client_deps)

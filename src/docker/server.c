@@ -2,7 +2,10 @@
 
 #include "base/cleanup.h"
 #include "base/socket.h"
+#include "docker/build.h"
 #include "docker/clients.h"
+#include "docker/image_pull.h"
+#include "docker/image_routes.h"
 #include "docker/system.h"
 
 #include <sys/stat.h>
@@ -12,6 +15,9 @@
 
 static const DockerRoute *const tables[] = {
     docker_system_routes,
+    docker_image_routes,
+    docker_pull_routes,
+    docker_build_routes,
 };
 
 static const char *skip_version(const char *path)

@@ -10,8 +10,8 @@
 #include "api/ports/ingress.h"
 #include "base/cleanup.h"
 #include "base/file.h"
-#include "cli/template/image_archive.h"
 #include "client/copy.h"
+#include "client/template/image_archive.h"
 #include "control/builds/download.h"
 #include "control/builds/registry.h"
 #include "control/builds/settings.h"
@@ -207,7 +207,8 @@ static void fuzz_oci_archive(FuzzInput input)
     upload_archive(input, "oci-archive");
 }
 
-static bool go_on(G_GNUC_UNUSED void *data, G_GNUC_UNUSED GError **error)
+static bool go_on(G_GNUC_UNUSED int64_t duration, G_GNUC_UNUSED const char *note,
+                  G_GNUC_UNUSED void *data, G_GNUC_UNUSED GError **error)
 {
     return true;
 }

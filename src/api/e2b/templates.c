@@ -107,7 +107,7 @@ static bool list_templates(ApiCall *call, GError **error)
     g_auto(E2bPage) page = {INT32_MAX};
     if (g_str_has_prefix(call->route->path, "/v2/") && !e2b_page_read(call, &page, error))
         return false;
-    json_t *rows = catalog_list(&call->caller, page.token, page.limit + 1, error);
+    json_t *rows = catalog_list(&call->caller, NULL, page.token, page.limit + 1, error);
     for (size_t i = 0; i < json_array_size(rows); i++) { /* the pages go by name */
         json_t *row = json_array_get(rows, i);
         json_object_set(row, "id", json_object_get(row, "name"));

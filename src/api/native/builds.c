@@ -3,10 +3,12 @@
 #include "api/query.h"
 #include "control/builds/blob.h"
 #include "control/builds/cache.h"
+#include "control/builds/registry.h"
 #include "control/builds/runner.h"
 #include "control/node/roster.h"
 #include "control/template/catalog.h"
 #include "http/sse.h"
+#include "model/template/image_reference.h"
 #include "model/template/recipe.h"
 
 #define LOG_WAIT SECONDS(10)
@@ -25,6 +27,20 @@ static json_t *build_to_json(const json_t *row)
         api_time(json_get_int(row, "completed_at")));
 }
 
+/* Adds it under its registry's name, which it returns. */
+static char *read_login(json_t *login, json_t *logins, GError **error)
+{
+    const char *registry = NULL;
+    const char *text = NULL;
+    if (!json_read_string(login, "registry", JSON_REQUIRED, &registry, error) ||
+        !json_read_string(login, "username", JSON_REQUIRED, &text, error) ||
+        !json_read_string(login, "password", JSON_REQUIRED, &text, error))
+        return NULL;
+    char *name = image_registry_name(registry);
+    json_object_set(logins, name, login);
+    return name;
+}
+
 static json_t *read_logins(const json_t *body, GError **error)
 {
     json_t *list = NULL;
@@ -32,17 +48,20 @@ static json_t *read_logins(const json_t *body, GError **error)
         return NULL;
     auto_json json_t *logins = json_object();
     for (size_t i = 0; i < json_array_size(list); i++) {
-        json_t *login = json_array_get(list, i);
-        const char *registry = NULL;
-        const char *text = NULL;
-        if (!json_read_string(login, "registry", JSON_REQUIRED, &registry, error) ||
-            !json_read_string(login, "username", JSON_REQUIRED, &text, error) ||
-            !json_read_string(login, "password", JSON_REQUIRED, &text, error))
+        g_autofree char *name = read_login(json_array_get(list, i), logins, error);
+        if (!name)
             return NULL;
-        g_autofree char *host = g_ascii_strdown(registry, -1);
-        json_object_set(logins, host, login);
     }
     return g_steal_pointer(&logins);
+}
+
+static bool check_login(ApiCall *call, GError **error)
+{
+    auto_json json_t *logins = json_object();
+    g_autofree char *name = read_login(call->body, logins, error);
+    bool is_valid = false;
+    return name && registry_check_login(name, logins, &is_valid, error) &&
+           api_respond(call, 200, json_pack("{s:b}", "valid", is_valid));
 }
 
 static bool start_build(ApiCall *call, GError **error)
@@ -212,6 +231,7 @@ const Route build_routes[] = {
     {"GET", BUILDS "/{job_id}/logs", get_log, ROLE_MEMBER},
     {"PUT", "/admin/api/v1/blobs/{sha256}", put_blob, ROLE_MEMBER},
     {"GET", "/admin/api/v1/blobs/{sha256}", get_blob, ROLE_MEMBER},
+    {"POST", "/admin/api/v1/registry-credentials:check", check_login, ROLE_MEMBER, ROUTE_JSON},
     {"POST", "/admin/api/v1/build-cache:prune", prune, ROLE_MEMBER},
     {0},
 };

@@ -65,9 +65,13 @@ static bool respond_with(ApiCall *call, int status, const char *name, GError **e
 static bool list_templates(ApiCall *call, GError **error)
 {
     g_auto(Page) page = {0};
-    if (!page_read(call, "templates", &page, error))
+    g_autofree char *digest = NULL;
+    if (!page_read(call, "templates", &page, error) ||
+        !http_request_query(call->http->request, "digest", &digest, error))
         return false;
-    json_t *items = catalog_list(&call->caller, page.position, page.limit + 1, error);
+    if (digest && !g_str_is_ascii(digest))
+        return fail_field(error, "digest", "`digest` must be the start of a digest");
+    json_t *items = catalog_list(&call->caller, digest, page.position, page.limit + 1, error);
     for (size_t i = 0; i < json_array_size(items); i++)
         json_array_set_new(items, i, template_to_json(&call->caller, json_array_get(items, i)));
     return page_respond(call, &page, items, "name");

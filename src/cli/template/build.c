@@ -5,13 +5,13 @@
 #include "cli/common/interrupt.h"
 #include "cli/common/new_sandbox.h"
 #include "cli/common/usage.h"
-#include "cli/template/context.h"
 #include "cli/template/job.h"
 #include "cli/template/logins.h"
 #include "cli/template/verbs.h"
+#include "client/template/context.h"
 #include "model/fields.h"
 #include "model/template/dockerfile.h"
-#include "model/template/words.h"
+#include "model/template/survey.h"
 #include "model/template_reference.h"
 
 #include <string.h>
@@ -73,49 +73,6 @@ static char *read_dockerfile(const char *path, Plan **ret_plan, GError **error)
     return g_strjoinv("\n", lines);
 }
 
-static json_t *global_arguments(const Plan *plan, json_t *arguments)
-{
-    json_t *variables = json_copy(arguments);
-    for (size_t i = 0; i < plan->preamble->len; i++) {
-        const Step *step = plan->preamble->pdata[i];
-        for (size_t j = 0; j < step->words->len; j++) {
-            g_auto(GStrv) pair = g_strsplit(step->words->pdata[j], "=", 2);
-            g_autofree char *value =
-                pair[1] ? word_expand(pair[1], step->syntax, plan->escape, variables, NULL) : NULL;
-            if (value && !json_object_get(arguments, pair[0]))
-                json_object_set_new(variables, pair[0], json_text(value));
-        }
-    }
-    return variables;
-}
-
-static void add_image(GPtrArray *images, const Plan *plan, const char *word,
-                      const json_t *variables)
-{
-    g_autofree char *name = word_expand(word, WORDS_DOCKERFILE, plan->escape, variables, NULL);
-    if (name && !g_str_equal(name, "scratch") && name[strspn(name, G_CSET_DIGITS)] &&
-        plan_find_stage(plan, name, plan->stages->len) < 0)
-        g_ptr_array_add(images, g_steal_pointer(&name));
-}
-
-/* What the build may pull. */
-static GPtrArray *survey(const Plan *plan, json_t *arguments, bool *ret_uses_context)
-{
-    GPtrArray *images = g_ptr_array_new_with_free_func(g_free);
-    auto_json json_t *variables = global_arguments(plan, arguments);
-    for (size_t i = 0; i < plan->stages->len; i++) {
-        const Stage *stage = plan->stages->pdata[i];
-        add_image(images, plan, stage->origin, variables);
-        for (size_t j = 0; j < stage->steps->len; j++) {
-            const Step *step = stage->steps->pdata[j];
-            if (step->from)
-                add_image(images, plan, step->from, variables);
-            *ret_uses_context |= step->kind == STEP_COPY && !step->from && step->words->len > 1;
-        }
-    }
-    return images;
-}
-
 static json_t *request_for_folder(Client *client, const char *folder, bool uses_context,
                                   GError **error)
 {
@@ -125,7 +82,8 @@ static json_t *request_for_folder(Client *client, const char *folder, bool uses_
     auto_json json_t *arguments = json_object();
     if (!text || !usage_add_pairs(arguments, given.arguments, true, error))
         return NULL;
-    g_autoptr(GPtrArray) images = survey(plan, arguments, &uses_context);
+    uses_context |= survey_uses_context(plan);
+    g_autoptr(GPtrArray) images = survey_origins(plan, arguments);
     auto_json json_t *logins = logins_for(images, error);
     g_autofree char *context =
         logins && uses_context ? context_upload(client, folder, path, error) : NULL;

@@ -3,9 +3,9 @@
 #include "cli/common/egress.h"
 #include "cli/common/interrupt.h"
 #include "cli/common/usage.h"
-#include "cli/template/context.h"
 #include "cli/template/job.h"
 #include "cli/template/verbs.h"
+#include "client/template/context.h"
 
 /* The kernel runs as root, as E2B's does; commands keep the seed's user. */
 #define START_COMMAND "exec sudo --preserve-env HOME=/root python3 /opt/interpreter/server.py"

@@ -2,8 +2,8 @@
 
 #include "base/log.h"
 #include "cli/common/interrupt.h"
-#include "cli/template/image_archive.h"
 #include "cli/template/logins.h"
+#include "client/template/image_archive.h"
 #include "model/template/image_reference.h"
 #include "model/template/plan.h"
 
@@ -13,57 +13,28 @@
 
 #define NAME_CHARACTERS G_CSET_A_2_Z G_CSET_a_2_z G_CSET_DIGITS "._-"
 
-static void show_line(const json_t *line)
+static bool show_line(const char *message, bool is_output, G_GNUC_UNUSED void *data,
+                      G_GNUC_UNUSED GError **error)
 {
-    const char *kind = json_get_string(line, "kind");
-    const char *message = json_get_string(line, "message");
-    if (!message || g_strcmp0(kind, "error") == 0)
-        return; /* the caller reports that */
-    g_autofree char *safe = log_escape(message);
-    (void)fprintf(stderr, "%s%s\n", g_strcmp0(kind, "output") == 0 ? "    " : "", safe);
+    g_autofree char *safe = message ? log_escape(message) : NULL;
+    if (safe)
+        (void)fprintf(stderr, "%s%s\n", is_output ? "    " : "", safe);
+    return true;
 }
 
 json_t *build_job_follow(Client *client, const char *name, const char *id, GError **error)
 {
-    g_autofree char *logs = client_path(TEMPLATES_PATH "/%s/builds/%s/logs", name, id);
-    for (int64_t offset = 0;;) {
-        g_autofree char *path = g_strdup_printf("%s?wait=true&offset=%" PRId64, logs, offset);
-        auto_json json_t *batch = client_call(client, "GET", path, NULL, error);
-        if (!batch)
-            return NULL;
-        const json_t *lines = json_object_get(batch, "lines");
-        for (size_t i = 0; i < json_array_size(lines); i++)
-            show_line(json_array_get(lines, i));
-        offset = json_get_int(batch, "next_offset");
-        if (!json_get_bool(batch, "finished"))
-            continue;
-        json_t *build = json_object_get(batch, "build");
-        const char *cause = json_get_string(build, "error");
-        if (cause)
-            error_set(error, ERROR_PRECONDITION, "the build failed: %s", cause);
-        return cause ? NULL : json_incref(build);
-    }
-}
-
-static bool make_template(Client *client, const char *name, GError **error)
-{
-    auto_json json_t *body = json_pack("{s:o}", "name", json_text(name));
-    g_autoptr(GError) cause = NULL;
-    if (client_do(client, "POST", TEMPLATES_PATH, body, &cause) || error_is(cause, ERROR_CONFLICT))
-        return true;
-    g_propagate_error(error, g_steal_pointer(&cause));
-    return false;
+    json_t *build = template_build_follow(client, name, id, show_line, NULL, error);
+    if (error && error_is(*error, ERROR_PRECONDITION))
+        error_prefix(error, "the build failed");
+    return build;
 }
 
 json_t *build_job_run(Client *client, const char *name, const json_t *request, GError **error)
 {
-    g_autofree char *path = client_path(TEMPLATES_PATH "/%s/builds", name);
-    auto_json json_t *started = make_template(client, name, error)
-                                    ? client_call(client, "POST", path, request, error)
-                                    : NULL;
-    if (!started)
+    g_autofree char *id = template_build_start(client, name, request, error);
+    if (!id)
         return NULL;
-    const char *id = json_get_string(started, "job_id");
     g_autofree char *cancel = client_path(TEMPLATES_PATH "/%s/builds/%s:cancel", name, id);
     interrupt_set_cancel_path(cancel);
     json_t *build = build_job_follow(client, name, id, error);

@@ -1,9 +1,7 @@
 /* Seeing a build through. */
 #pragma once
 
-#include "client/client.h"
-
-#define TEMPLATES_PATH "/admin/api/v1/templates"
+#include "client/template/build.h"
 
 /* Makes the template if need be, starts the build, shows its log on stderr, and returns the build
  * once it has succeeded. An interrupt cancels it. */

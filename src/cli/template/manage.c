@@ -11,7 +11,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#define RELEASES_PATH "/admin/api/v1/template-releases"
 #define SHORT_DIGEST_LENGTH 19
 
 static char *cell_digest(const json_t *digest)

@@ -6,10 +6,14 @@
 
 #define DEFAULT_DISK_MIB 8192
 
-bool builder_check(void *data, GError **error)
+bool builder_check(const Builder *builder, GError **error)
 {
-    const Builder *builder = data;
-    if (deadline_wait_fd(0, subscription_fd(builder->cancellation), POLLIN) > 0)
+    return builder_pause(builder, 0, error);
+}
+
+bool builder_pause(const Builder *builder, int64_t duration, GError **error)
+{
+    if (deadline_wait_fd(deadline_in(duration), subscription_fd(builder->cancellation), POLLIN) > 0)
         return fail(error, ERROR_CONFLICT, BUILD_CANCELED);
     return deadline_poll_ms(builder->deadline) != 0 ||
            fail(error, ERROR_TIMEOUT, "the build took over %" PRId64 " minutes",

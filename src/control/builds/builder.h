@@ -37,8 +37,10 @@ typedef struct {
     int64_t steps_run, steps_cached;
 } Builder;
 
-/* Fails once the build is canceled or out of time. `builder` is a Builder. */
-bool builder_check(void *builder, GError **error);
+/* Fails once the build is canceled or out of time. */
+bool builder_check(const Builder *builder, GError **error);
+/* The same after a wait, which a cancel cuts short. */
+bool builder_pause(const Builder *builder, int64_t duration, GError **error);
 
 StageState *stage_state_copy(const StageState *state);
 void stage_state_free(StageState *state);

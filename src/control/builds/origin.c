@@ -3,7 +3,7 @@
 #include "control/builds/edit.h"
 #include "control/builds/registry.h"
 #include "control/template/template.h"
-#include "model/template_reference.h"
+#include "model/template/image_reference.h"
 
 #define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
@@ -92,10 +92,18 @@ static StageState *from_layers(Builder *builder, const json_t *config, const GPt
     return g_steal_pointer(&state);
 }
 
+static bool pause_pull(int64_t duration, const char *note, void *data, GError **error)
+{
+    Builder *builder = data;
+    if (note)
+        build_log_step(builder->log, "%s", note);
+    return builder_pause(builder, duration, error);
+}
+
 static StageState *from_registry(Builder *builder, const char *reference, GError **error)
 {
     g_autoptr(Registry) registry =
-        registry_new(reference, builder->spec.logins, builder_check, builder, error);
+        registry_new(reference, builder->spec.logins, pause_pull, builder, error);
     if (!registry)
         return NULL;
     g_auto(ImageManifest) manifest = {0};
@@ -107,22 +115,30 @@ static StageState *from_registry(Builder *builder, const char *reference, GError
     return state;
 }
 
-/* `space template build python` with `FROM python` means the image, the second time too. */
-static bool may_be_template(const Builder *builder, const char *origin)
+/* The template that FROM may mean, or NULL. `space template build python` with `FROM python` means
+ * the image, the second time too. A name with a slash may be one that `space docker` has given. */
+static char *template_for(const Builder *builder, const char *origin)
 {
-    TemplateReference reference;
-    return template_reference_parse(origin, &reference, NULL) &&
-           !g_str_equal(reference.name, builder->spec.template);
+    TemplateReference template;
+    ImageReference image;
+    if (template_reference_parse(origin, &template, NULL))
+        return g_str_equal(template.name, builder->spec.template) ? NULL : g_strdup(origin);
+    return image_reference_parse(origin, &image, NULL) &&
+                   image_reference_to_template(&image, &template, NULL) &&
+                   strstr(template.name, "..")
+               ? g_strjoin(":", template.name, template.tag, NULL)
+               : NULL;
 }
 
 static StageState *from_any(Builder *builder, const char *origin, GError **error)
 {
     if (g_str_equal(origin, "scratch"))
         return from_layers(builder, NULL, NULL, NULL, error);
-    if (!may_be_template(builder, origin))
+    g_autofree char *template = template_for(builder, origin);
+    if (!template)
         return from_registry(builder, origin, error);
     g_autoptr(GError) miss = NULL;
-    g_autoptr(Release) release = template_resolve(builder->caller.organization_id, origin, &miss);
+    g_autoptr(Release) release = template_resolve(builder->caller.organization_id, template, &miss);
     if (release)
         return from_release(builder, release, error);
     if (error_is(miss, ERROR_NOT_FOUND) || error_is(miss, ERROR_PRECONDITION))

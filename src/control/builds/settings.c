@@ -13,6 +13,8 @@ const Setting build_setting_table[] = {
     {"private-registry", SETTING_LIST, &build_settings.private_registries,
      "HOST[:PORT] of a registry that builds may reach at a private address or beyond the egress "
      "ceiling; after http://, one without TLS"},
+    {"registry-mirror", SETTING_LIST, &build_settings.mirrors,
+     "[REGISTRY=]URL of a mirror that pulls try first; of Docker Hub if no registry is named"},
     {"build-concurrency", SETTING_INT, &build_settings.concurrency,
      "How many builds run at once; others wait", 1, 1000},
     {"build-timeout-minutes", SETTING_INT, &build_settings.timeout_minutes,

@@ -6,6 +6,7 @@
 #include "control/builds/origin.h"
 #include "model/template/config_step.h"
 #include "model/template/dockerfile.h"
+#include "model/template/manifest.h"
 #include "model/template/words.h"
 
 #include <string.h>
@@ -362,12 +363,9 @@ static char *expand_globals(const Builder *builder, const Stage *stage, const ch
 
 static bool check_platform(const Builder *builder, const Stage *stage, GError **error)
 {
-    static const char *const ours[] = {"", "linux", "amd64", "linux/amd64", "linux/x86_64", NULL};
     g_autofree char *platform =
         expand_globals(builder, stage, stage->platform ? stage->platform : "", error);
-    return platform &&
-           (g_strv_contains(ours, platform) ||
-            fail(error, ERROR_INVALID, "only linux/amd64 can run, not %.40s", platform));
+    return platform && image_platform_check(platform, error);
 }
 
 static StageState *open_stage(Builder *builder, size_t index, GError **error)

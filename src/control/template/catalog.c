@@ -92,13 +92,15 @@ json_t *catalog_get(const Caller *caller, const char *name, GError **error)
     return template && add_releases(template, error) ? g_steal_pointer(&template) : NULL;
 }
 
-json_t *catalog_list(const Caller *caller, const char *after_name, int64_t limit, GError **error)
+json_t *catalog_list(const Caller *caller, const char *digest_start, const char *after_name,
+                     int64_t limit, GError **error)
 {
-    auto_json json_t *templates =
-        store_rows(SQL(SELECT_VISIBLE " AND name > $2 ORDER BY name LIMIT $3",
-                       SQL_TEXT(caller->organization_id), SQL_TEXT(after_name ? after_name : ""),
-                       SQL_INT(limit)),
-                   error);
+    auto_json json_t *templates = store_rows(
+        SQL(SELECT_VISIBLE " AND name > $2 AND ($4 = '' OR id IN (SELECT template_id FROM releases"
+                           " WHERE substr(digest, 1, length($4)) = $4)) ORDER BY name LIMIT $3",
+            SQL_TEXT(caller->organization_id), SQL_TEXT(after_name ? after_name : ""),
+            SQL_INT(limit), SQL_TEXT(digest_start ?: "")),
+        error);
     for (size_t i = 0; i < json_array_size(templates); i++)
         if (!add_releases(json_array_get(templates, i), error))
             return NULL;

@@ -20,8 +20,10 @@ typedef struct {
  * [size_bytes], [env_json], [default_user], [workdir], [config_json],
  * created_at, tags: [name]}. */
 json_t *catalog_get(const Caller *caller, const char *name, GError **error);
-/* By name. `after_name` is NULL for the start. */
-json_t *catalog_list(const Caller *caller, const char *after_name, int64_t limit, GError **error);
+/* By name. `after_name` is NULL for the start. With `digest_start`, only those that have such a
+ * release. */
+json_t *catalog_list(const Caller *caller, const char *digest_start, const char *after_name,
+                     int64_t limit, GError **error);
 
 /* A name that is taken is ERROR_CONFLICT. */
 bool catalog_create(const Caller *caller, const char *name, const TemplateChange *change,

@@ -21,6 +21,13 @@ static bool is_our_platform(const json_t *platform)
            (!architecture || g_str_equal(architecture, "amd64"));
 }
 
+bool image_platform_check(const char *platform, GError **error)
+{
+    static const char *const ours[] = {"", "linux", "amd64", "linux/amd64", "linux/x86_64", NULL};
+    return g_strv_contains(ours, platform) ||
+           fail(error, ERROR_INVALID, "only linux/amd64 can run, not %.40s", platform);
+}
+
 static const char *digest_of(const json_t *descriptor, GError **error)
 {
     const char *digest = json_get_string(descriptor, "digest");

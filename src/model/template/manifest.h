@@ -19,6 +19,9 @@ typedef json_t *(*ManifestFetch)(const char *digest, void *data, GError **error)
 bool image_manifest_resolve(json_t *document, ManifestFetch fetch, void *data, ImageManifest *ret,
                             GError **error);
 
+/* Of FROM --platform and the like. Empty stands for ours. */
+bool image_platform_check(const char *platform, GError **error);
+
 /* What a sandbox takes from an image's configuration: {env: {name: value}, [user], [workdir],
  * [shell: [word]], config: an ImageConfig}. One for another platform is refused. */
 json_t *image_settings_from_config(const json_t *config, GError **error);

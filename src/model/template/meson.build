@@ -9,6 +9,7 @@ template_model_dep = declare_dependency(
     'manifest.c',
     'plan.c',
     'recipe.c',
+    'survey.c',
     'words.c',
   ), dependencies: model_dep),
   dependencies: model_dep)

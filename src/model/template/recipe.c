@@ -192,6 +192,19 @@ static bool read_playwright(const json_t *body, Plan *plan, const char *place, G
     return add_installer(body, "playwright install --with-deps", "browsers", plan, place, error);
 }
 
+static bool add_pairs(Step *step, json_t *pairs, GError **error)
+{
+    const char *name = NULL;
+    json_t *value = NULL;
+    json_object_foreach (pairs, name, value) {
+        if (!json_is_string(value))
+            return fail(error, ERROR_SHAPE, "the value of `%.40s` must be a string", name);
+        step_add_word(step, name);
+        step_add_word(step, json_string_value(value));
+    }
+    return true;
+}
+
 static bool read_env(const json_t *body, Plan *plan, const char *place, GError **error)
 {
     json_t *variables = NULL;
@@ -199,15 +212,18 @@ static bool read_env(const json_t *body, Plan *plan, const char *place, GError *
         !fields_check_env(variables, error))
         return false;
     Step *step = plan_add_step(plan, STEP_ENV, place, "ENV", error);
-    if (!step)
+    return step && add_pairs(step, variables, error);
+}
+
+static bool read_label(const json_t *body, Plan *plan, const char *place, GError **error)
+{
+    json_t *labels = NULL;
+    if (!json_read_object(body, "values", JSON_REQUIRED, &labels, error))
         return false;
-    const char *name = NULL;
-    json_t *value = NULL;
-    json_object_foreach (variables, name, value) {
-        step_add_word(step, name);
-        step_add_word(step, json_string_value(value));
-    }
-    return true;
+    if (json_object_size(labels) == 0)
+        return fail_field(error, "values", "`values` is empty");
+    Step *step = plan_add_step(plan, STEP_LABEL, place, "LABEL", error);
+    return step && add_pairs(step, labels, error);
 }
 
 static bool add_inline_file(Step *step, const char *name, const char *base64, GError **error)
@@ -255,6 +271,7 @@ static bool read_plan(const json_t *json, Plan *plan, GError **error)
         {"package_install", ARGV("manager", "packages", "extra_args"), read_packages},
         {"playwright_install", ARGV("browsers"), read_playwright},
         {"env", ARGV("vars"), read_env},
+        {"label", ARGV("values"), read_label},
         {"copy", ARGV("dest", "inline_bytes_base64", "blob_sha256"), read_copy},
         {0},
     };

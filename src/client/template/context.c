@@ -1,9 +1,9 @@
-#include "cli/template/context.h"
+#include "client/template/context.h"
 
 #include "base/cleanup.h"
 #include "base/file.h"
 #include "base/tar.h"
-#include "cli/template/spool.h"
+#include "client/template/spool.h"
 #include "model/template/dockerignore.h"
 
 #include <fcntl.h>

@@ -1,7 +1,7 @@
-#include "cli/template/image_archive.h"
+#include "client/template/image_archive.h"
 
 #include "base/file.h"
-#include "cli/template/spool.h"
+#include "client/template/spool.h"
 #include "model/template/manifest.h"
 
 #include <archive.h>

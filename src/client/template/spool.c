@@ -1,4 +1,4 @@
-#include "cli/template/spool.h"
+#include "client/template/spool.h"
 
 #include "base/cleanup.h"
 #include "base/file.h"
@@ -49,16 +49,11 @@ SpooledBlob spool_end_blob(Spool *spool)
     return blob;
 }
 
-typedef struct {
-    int fd;
-    SpooledBlob rest;
-} Cursor;
-
-static ssize_t read_on(void *buffer, size_t size, void *data, GError **error)
+ssize_t spool_read(void *buffer, size_t size, void *data, GError **error)
 {
-    Cursor *cursor = data;
+    SpoolCursor *cursor = data;
     ssize_t count =
-        pread(cursor->fd, buffer, MIN(size, (size_t)cursor->rest.size), cursor->rest.offset);
+        pread(cursor->spool->fd, buffer, MIN(size, (size_t)cursor->rest.size), cursor->rest.offset);
     if (count < 0) {
         error_set_errno(error, "cannot read the temporary file");
         return -1;
@@ -75,7 +70,7 @@ json_t *spool_read_json(const Spool *spool, const SpooledBlob *blob, GError **er
         return NULL;
     }
     g_autofree char *text = g_malloc((size_t)blob->size + 1);
-    ssize_t size = read_on(text, (size_t)blob->size, &(Cursor){spool->fd, *blob}, error);
+    ssize_t size = spool_read(text, (size_t)blob->size, &(SpoolCursor){spool, *blob}, error);
     return size < 0 ? NULL : json_parse(text, (size_t)size, error);
 }
 
@@ -85,8 +80,8 @@ bool spool_upload(const Spool *spool, const SpooledBlob *blob, Client *client, G
         client_path("/admin/api/v1/blobs/%s", blob->digest + strlen(DIGEST_PREFIX));
     if (client_do(client, "GET", path, NULL, NULL))
         return true;
-    Cursor cursor = {spool->fd, *blob};
+    SpoolCursor cursor = {spool, *blob};
     auto_json json_t *reply = client_send(
-        client, &(ClientRequest){"PUT", path, .upload = read_on, .data = &cursor}, error);
+        client, &(ClientRequest){"PUT", path, .upload = spool_read, .data = &cursor}, error);
     return reply != NULL;
 }
