@@ -57,6 +57,10 @@ static void warm_up(int fd)
     mounts_warm_up();
     published_warm_up();
     run_command(fd, "root", "env echo warm"); /* unlike sh, most programs load the locale */
+    /* Agents' tools run bash, many as a login shell. This reads a profile, but runs none of it. */
+    run_command(
+        fd, "",
+        "exec bash -c 'bash -n /etc/profile; [ $(id -u) = 0 ]; run-parts --list /etc/profile.d'");
     run_command(fd, "", "echo warm");
 }
 

@@ -15,19 +15,20 @@ static const Codec call_codec =
           FIELD_NESTED(SandboxCall, source, NULL, &source_codec),
           FIELD_NESTED(SandboxCall, spec, NULL, &sandbox_spec_codec),
           FIELD_NESTED(SandboxCall, network, "network", &policy_revision_codec),
-          FIELD(SandboxCall, default_user), FIELD(SandboxCall, provenance),
-          FIELD_AS(SandboxCall, is_disk_only, "disk_only"), FIELD(SandboxCall, vcpu),
-          FIELD_OF(SandboxCall, pool_size, "size", &field_required_int),
+          FIELD_AS(SandboxCall, trust.key, "trust_key"),
+          FIELD_AS(SandboxCall, trust.request, "trust_request"), FIELD(SandboxCall, default_user),
+          FIELD(SandboxCall, provenance), FIELD_AS(SandboxCall, is_disk_only, "disk_only"),
+          FIELD(SandboxCall, vcpu), FIELD_OF(SandboxCall, pool_size, "size", &field_required_int),
           FIELD_OF(SandboxCall, generation, "generation", &field_required_int),
           FIELD(SandboxCall, archive_id));
 
-const Codec sandbox_status_codec =
-    CODEC(SandboxStatus, FIELD(SandboxStatus, sandbox_id),
-          FIELD_OF(SandboxStatus, state, "state", &field_state), FIELD(SandboxStatus, reason),
-          FIELD(SandboxStatus, epoch), FIELD_NESTED(SandboxStatus, shape, "shape", &shape_codec),
-          FIELD(SandboxStatus, image), FIELD(SandboxStatus, runtime),
-          FIELD(SandboxStatus, accelerator), FIELD(SandboxStatus, network_revision),
-          FIELD(SandboxStatus, phases), FIELD(SandboxStatus, provenance));
+const Codec sandbox_status_codec = CODEC(
+    SandboxStatus, FIELD(SandboxStatus, sandbox_id),
+    FIELD_OF(SandboxStatus, state, "state", &field_state), FIELD(SandboxStatus, reason),
+    FIELD(SandboxStatus, epoch), FIELD_NESTED(SandboxStatus, shape, "shape", &shape_codec),
+    FIELD(SandboxStatus, image), FIELD(SandboxStatus, runtime), FIELD(SandboxStatus, accelerator),
+    FIELD(SandboxStatus, network_revision), FIELD(SandboxStatus, trusting_epoch),
+    FIELD(SandboxStatus, phases), FIELD(SandboxStatus, provenance));
 
 const Codec snapshot_status_codec = CODEC(
     SnapshotStatus, FIELD(SnapshotStatus, snapshot_id), FIELD(SnapshotStatus, sandbox_id),

@@ -22,6 +22,12 @@ typedef struct {
     int64_t revision; /* rises with each change to one sandbox's policy */
 } PolicyRevision;
 
+/* Says that the guest will need the gateway's root, so that a pool can install it ahead. */
+typedef struct {
+    const char *key;     /* NULL if it will not; changes when the request does */
+    const char *request; /* the agent's, in Base64; NULL once the worker has been sent it */
+} TrustOffer;
+
 typedef struct {
     const char *sandbox_id;
     Source source; /* its snapshot_id also names the snapshot to take, roll back to or delete */
@@ -34,6 +40,7 @@ typedef struct {
     int64_t pool_size;
     int64_t generation;
     const char *archive_id;
+    TrustOffer trust;
 } SandboxCall;
 
 json_t *sandbox_call_encode(const SandboxCall *call);
@@ -53,8 +60,9 @@ typedef struct {
     const char *image;                 /* the root filesystem that it began with */
     const char *runtime, *accelerator; /* firecracker or qemu; kvm or tcg */
     int64_t network_revision;
-    json_t *phases;     /* {name: microseconds} */
-    json_t *provenance; /* only from sandbox.status */
+    int64_t trusting_epoch; /* in which a pool installed the gateway's root, or 0 */
+    json_t *phases;         /* {name: microseconds} */
+    json_t *provenance;     /* only from sandbox.status */
 } SandboxStatus;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(SandboxStatus, codec_free)
 

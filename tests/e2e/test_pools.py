@@ -54,6 +54,24 @@ def test_a_create_claims_an_idle_vm_that_is_never_used_again(warm):
         assert second.sh("hostname") == f"sbx-{second.id[-12:]}"
 
 
+def test_a_pool_installs_the_root_ahead_only_for_those_that_need_it(warm):
+    root = "/usr/local/share/ca-certificates/space-egress.crt"
+    policy = {"egress": {"default_action": "deny", "allow": [{"profile": "pip"}]}}
+
+    def has_root(sandbox):
+        """By the file API, since a command would have it installed."""
+        return warm.api.request("GET", f"{sandbox.path}/files/content?path={root}").status == 200
+
+    warm_vms(warm, 1)
+    with warm.api.create(network_policy=policy) as first:
+        assert not has_root(first)
+        warm_vms(warm, 2)
+    with warm.api.create() as plain, warm.api.create(network_policy=policy) as second:
+        assert (has_root(plain), has_root(second)) == (False, True)
+        assert second.sh(f'grep -cxFf {root} "$SSL_CERT_FILE"') != "0"
+    warm.cli("pool", "seed", "1")
+
+
 def test_a_claim_that_a_crash_cut_short_still_gives_the_identity(warm):
     (waiting,) = warm_vms(warm, 1)
     warm.crash_at("warm-renamed")

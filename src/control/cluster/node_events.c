@@ -4,6 +4,7 @@
 #include "control/cluster/monitor.h"
 #include "control/egress/dialer_service.h"
 #include "control/egress/network.h"
+#include "control/egress/trust.h"
 #include "control/guest/connection.h"
 #include "control/idle/idle.h"
 #include "control/operation/reconcile.h"
@@ -89,6 +90,7 @@ static void on_event(const char *node_id, const json_t *event)
 
 static bool on_connect(const json_t *info, GError **error)
 {
+    trust_forget_node(json_get_string(info, "node_id"));
     const char *seed = json_get_string(info, "seed_image");
     return (nodes_are_remote() ? monitor_review_seed(error)
                                : !seed || catalog_register_seed(seed, error)) &&

@@ -1,5 +1,6 @@
 #include "control/egress/trust.h"
 
+#include "base/cleanup.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "control/egress/authority.h"
@@ -49,15 +50,34 @@ static bool may_intercept(const NetworkPolicy *policy)
 }
 
 /* An image that names a bundle of its own keeps it, and that gets the root too. */
-static void put_own_bundles(FrameWriter *request, const json_t *variables)
+static size_t find_own_bundles(const json_t *variables, const char **ret_paths)
 {
-    const char *paths[G_N_ELEMENTS(bundle_variables) + 1] = {0};
-    for (size_t i = 0, count = 0; i < G_N_ELEMENTS(bundle_variables); i++) {
+    size_t count = 0;
+    for (size_t i = 0; i < G_N_ELEMENTS(bundle_variables); i++) {
         const char *path = json_get_string(variables, bundle_variables[i].name);
         if (path && path[0] == '/')
-            paths[count++] = path;
+            ret_paths[count++] = path;
     }
-    frame_put_strings(request, paths);
+    return count;
+}
+
+static void put_request(FrameWriter *request, const json_t *variables, const char *public_roots)
+{
+    const char *own_bundles[G_N_ELEMENTS(bundle_variables) + 1] = {0};
+    find_own_bundles(variables, own_bundles);
+    frame_put_string(request, authority_pem());
+    frame_put_u32(request, (uint32_t)X509_subject_name_hash(authority_certificate()));
+    frame_put_strings(request, own_bundles);
+    frame_put_u32(request, public_roots != NULL);
+    frame_put_string(request, public_roots);
+    GBytes *database = authority_nss_database();
+    frame_put_rest(request, g_bytes_get_data(database, NULL), g_bytes_get_size(database));
+}
+
+static char *read_public_roots(void)
+{
+    char *roots = file_read(HOST_BUNDLE, HOST_BUNDLE_MAX, NULL, NULL);
+    return roots ? roots : g_strdup("");
 }
 
 static bool send_root(const char *sandbox_id, const json_t *variables, const char *public_roots,
@@ -66,14 +86,7 @@ static bool send_root(const char *sandbox_id, const json_t *variables, const cha
     g_autoptr(AgentCall) call = agent_open(sandbox_id, GUEST_USE_PROBE, error);
     if (!call)
         return false;
-    FrameWriter *request = agent_begin(call, REQUEST_TRUST);
-    frame_put_string(request, authority_pem());
-    frame_put_u32(request, (uint32_t)X509_subject_name_hash(authority_certificate()));
-    put_own_bundles(request, variables);
-    frame_put_u32(request, public_roots != NULL);
-    frame_put_string(request, public_roots);
-    GBytes *database = authority_nss_database();
-    frame_put_rest(request, g_bytes_get_data(database, NULL), g_bytes_get_size(database));
+    put_request(agent_begin(call, REQUEST_TRUST), variables, public_roots);
     Frame reply;
     if (!agent_receive(call, &reply, deadline_in(INSTALL_TIMEOUT), error))
         return false;
@@ -87,8 +100,8 @@ static bool install(const Sandbox *sandbox, const json_t *variables)
     g_autoptr(GError) error = NULL;
     bool needs_roots = false;
     if (send_root(sandbox->id, variables, NULL, &needs_roots, &error) && needs_roots) {
-        g_autofree char *roots = file_read(HOST_BUNDLE, HOST_BUNDLE_MAX, NULL, NULL);
-        send_root(sandbox->id, variables, roots ? roots : "", &needs_roots, &error);
+        g_autofree char *roots = read_public_roots();
+        send_root(sandbox->id, variables, roots, &needs_roots, &error);
     }
     if (error)
         log_warning("%s: cannot install the root CA: %s", sandbox->id, error->message);
@@ -160,4 +173,44 @@ void trust_offer(const Sandbox *sandbox, const json_t *policy)
     auto_json json_t *variables = sandbox_env(sandbox, NULL);
     if (parsed && may_intercept(parsed))
         install(sandbox, variables);
+}
+
+static GMutex offer_lock;
+static TrustOffer offer;
+static GHashTable *informed_nodes; /* the ids of those that have the offer's request */
+
+static void make_offer(void)
+{
+    g_autofree char *roots = read_public_roots();
+    FrameWriter request = {0};
+    frame_begin(&request, REQUEST_TRUST);
+    put_request(&request, NULL, roots);
+    offer.key = g_compute_checksum_for_string(G_CHECKSUM_SHA256, authority_pem(), -1);
+    offer.request = g_base64_encode(request.data, request.size);
+    frame_writer_done(&request);
+    informed_nodes = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+}
+
+TrustOffer trust_offer_to_pool(const Sandbox *sandbox)
+{
+    g_autoptr(NetworkPolicy) policy =
+        sandbox->spec.network_policy ? network_policy_of(sandbox, NULL) : NULL;
+    if (!policy || !may_intercept(policy))
+        return (TrustOffer){0};
+    auto_json json_t *variables = sandbox_env(sandbox, NULL);
+    if (!variables ||
+        find_own_bundles(variables, (const char * [G_N_ELEMENTS(bundle_variables)]){0}))
+        return (TrustOffer){0};
+    SCOPE_LOCK(&offer_lock);
+    if (!offer.key)
+        make_offer();
+    bool is_news = g_hash_table_add(informed_nodes, g_strdup(sandbox->node_id));
+    return (TrustOffer){offer.key, is_news ? offer.request : NULL};
+}
+
+void trust_forget_node(const char *node_id)
+{
+    SCOPE_LOCK(&offer_lock);
+    if (informed_nodes)
+        g_hash_table_remove(informed_nodes, node_id);
 }

@@ -3,6 +3,7 @@
 #include "base/id.h"
 #include "control/egress/network.h"
 #include "control/egress/own_rules.h"
+#include "control/egress/trust.h"
 #include "control/node/node.h"
 #include "control/operation/hook.h"
 #include "control/operation/job.h"
@@ -170,6 +171,7 @@ static bool perform_create(Job *job, GError **error)
                         .source = params->source,
                         .spec = params->spec,
                         .network = network_of(job->sandbox),
+                        .trust = trust_offer_to_pool(job->sandbox),
                         .default_user = job->sandbox->default_user};
     return job_call(job, WORKER_SANDBOX_CREATE, call, error);
 }

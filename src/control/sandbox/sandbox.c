@@ -231,14 +231,16 @@ bool sandbox_settle(const Sandbox *sandbox, const SandboxStatus *status, GError 
         SQL("UPDATE sandboxes SET state = $2, reason = $3, runtime = coalesce($4, runtime),"
             " accelerator = coalesce($5, accelerator), shape_json = $6, is_archived = 0,"
             " idle_check_at = $7, updated_at = $7, expires_at = nullif($9, 0), lifetime = $10,"
-            " discard_at = nullif($11, 0),"
+            " discard_at = nullif($11, 0), trusting_epoch = coalesce(nullif($12, 0), "
+            "trusting_epoch),"
             " access_at = coalesce(nullif($8, 0), access_at),"
             " command_started_at = coalesce(nullif($8, 0), command_started_at),"
             " command_at = coalesce(nullif($8, 0), command_at) WHERE id = $1",
             SQL_TEXT(sandbox->id), SQL_TEXT(state_name(status->state)), SQL_TEXT(status->reason),
             SQL_TEXT(status->runtime), SQL_TEXT(status->accelerator), SQL_JSON(shape), SQL_INT(now),
             SQL_INT(status->state == STATE_RUNNING ? now : 0), SQL_INT(expires_at),
-            SQL_INT(lifetime), SQL_INT(retention ? discard_at : 0)),
+            SQL_INT(lifetime), SQL_INT(retention ? discard_at : 0),
+            SQL_INT(status->trusting_epoch)),
         error);
 }
 

@@ -3,6 +3,8 @@
 #include "base/cleanup.h"
 #include "base/id.h"
 #include "base/socket.h"
+#include "wire/frame.h"
+#include "wire/messages.h"
 #include "worker/jail/network.h"
 #include "worker/snapshot/storage.h"
 
@@ -143,6 +145,18 @@ bool agent_warm_up(const Vm *vm, int64_t timeout, GError **error)
     if (poll(waits, 2, deadline_poll_ms(deadline_in(timeout))) <= 0)
         return fail(error, ERROR_TIMEOUT, "the guest's first command does not end");
     return waits[0].revents || fail(error, ERROR_INTERNAL, "the guest has stopped");
+}
+
+bool agent_request(const Vm *vm, GBytes *request, int64_t timeout, GError **error)
+{
+    Deadline deadline = deadline_in(timeout);
+    g_autoptr(Stream) agent = open_link(vm, LINK_KIND_REQUEST, timeout, error);
+    uint32_t header[FRAME_HEADER_SIZE / sizeof(uint32_t)];
+    return agent &&
+           stream_write(agent, g_bytes_get_data(request, NULL), g_bytes_get_size(request), deadline,
+                        error) &&
+           stream_read_exact(agent, header, sizeof header, deadline, error) &&
+           (header[1] == REPLY_OK || fail(error, ERROR_INTERNAL, "the guest's agent refused"));
 }
 
 bool agent_dial_begin(Vm *vm, AgentDial *ret, GError **error)

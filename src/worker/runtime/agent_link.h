@@ -1,4 +1,4 @@
-/* The worker's side of wire/link.h. All that it reads from a guest is one LinkReply. */
+/* The worker's side of wire/link.h. All that it reads from a guest is one reply of 8 bytes. */
 #pragma once
 
 #include "worker/runtime/vm.h"
@@ -15,6 +15,8 @@ bool agent_await_handshake(Vm *vm, int64_t timeout, GError **error);
 /* The same for the next request. The token must not change before it. */
 bool agent_await_request(Vm *vm, int64_t timeout, GError **error);
 bool agent_warm_up(const Vm *vm, int64_t timeout, GError **error);
+/* Sends frames that the api has made. Of the reply, only the 8 bytes of its header are read. */
+bool agent_request(const Vm *vm, GBytes *request, int64_t timeout, GError **error);
 /* For the kinds that have no body, and a reply. */
 bool agent_ask(const Vm *vm, LinkKind kind, int64_t timeout, GError **error);
 

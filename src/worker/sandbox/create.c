@@ -108,7 +108,7 @@ static HeldSandbox *create_from(const SandboxCall *call, const Manifest *manifes
     if (!launch_reserve(manifest->shape.memory_mib, error))
         return NULL;
     bool is_pooled = source && (source->is_base || call->source.is_pooled);
-    g_autoptr(HeldSandbox) sandbox = is_pooled ? warm_take(source) : NULL;
+    g_autoptr(HeldSandbox) sandbox = is_pooled ? warm_take(source, call->trust) : NULL;
     if (!sandbox)
         sandbox = sandbox_new(call->sandbox_id);
     g_autofree char *earlier_id = g_strdup(sandbox->id);

@@ -83,6 +83,7 @@ SandboxStatus sandbox_describe(const LocalSandbox *sandbox)
         .runtime = sandbox->machine.runtime->name,
         .accelerator = machine_accelerator(&sandbox->machine),
         .network_revision = sandbox->network.revision,
+        .trusting_epoch = sandbox->trusting_epoch,
     };
 }
 

@@ -40,6 +40,7 @@ typedef struct {
     Errand *greeting;       /* a claim's handshake, which the next holder of the lock waits for */
     PolicyRevision network; /* see egress/sandbox_network.h */
     bool is_warm;           /* it waits in a pool */
+    int64_t trusting_epoch; /* as in SandboxStatus; not recorded */
     json_t *mounts;         /* of VolumeMount, or NULL; see volume/mounts.h */
     char *default_user;
     bool is_mending_mounts;

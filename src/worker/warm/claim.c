@@ -16,9 +16,12 @@
 
 /* Goes once through all that a claim and a first command will do, so that their pages are mapped
  * and their code is translated. The second command takes the paths of one that is not the first. */
-static bool exercise(const LocalSandbox *sandbox, GError **error)
+static bool exercise(HeldSandbox *sandbox, GBytes *trust, GError **error)
 {
     Vm *vm = sandbox->vm;
+    /* If that fails, the api tries again before the first command. */
+    if (trust && agent_request(vm, trust, HANDSHAKE_TIMEOUT, NULL))
+        sandbox->trusting_epoch = sandbox->epoch;
     return agent_await_handshake(vm, HANDSHAKE_TIMEOUT, error) &&
            agent_warm_up(vm, HANDSHAKE_TIMEOUT, error) && vm_set_paused(vm, true, error) &&
            vm_set_paused(vm, false, error) &&
@@ -28,11 +31,11 @@ static bool exercise(const LocalSandbox *sandbox, GError **error)
 }
 
 /* Workloads end up frozen until the claim's handshake. */
-bool claim_prepare(HeldSandbox *sandbox, GError **error)
+bool claim_prepare(HeldSandbox *sandbox, GBytes *trust, GError **error)
 {
     Vm *vm = sandbox->vm;
     g_autofree char *mark = path_join(sandbox->folder, UNGREETED);
-    if (!file_write(mark, "", 0, 0600, error) || !exercise(sandbox, error) ||
+    if (!file_write(mark, "", 0, 0600, error) || !exercise(sandbox, trust, error) ||
         !agent_await_handshake(vm, HANDSHAKE_TIMEOUT, error) ||
         !agent_await_request(vm, HANDSHAKE_TIMEOUT, error) ||
         !agent_ask(vm, LINK_KIND_SYNC, HANDSHAKE_TIMEOUT, error))

@@ -3,8 +3,9 @@
 
 #include "worker/sandbox/sandbox.h"
 
-/* Does ahead all of a claim that can be, and leaves the sandbox paused. */
-bool claim_prepare(HeldSandbox *sandbox, GError **error);
+/* Does ahead all of a claim that can be, and leaves the sandbox paused. `trust` is the request of
+ * a TrustOffer, or NULL. */
+bool claim_prepare(HeldSandbox *sandbox, GBytes *trust, GError **error);
 /* Makes one that has been given its new id run under it. Whatever the outcome, its folder is no
  * longer `warm_folder`. */
 bool claim_make(HeldSandbox *sandbox, const char *warm_folder, GError **error);

@@ -8,6 +8,7 @@
 
 #define SPARES_WANTED 2
 #define DEMAND_HALF_LIFE MINUTES(5)
+#define UNUSED_AFTER MINUTES(30)
 /* A refill waits for this long a lull, so as not to slow a new sandbox's first command. */
 #define LULL MILLISECONDS(400)
 #define LULL_WAIT_MAX SECONDS(1)
@@ -17,17 +18,20 @@
 
 typedef struct {
     Snapshot *source;
-    GQueue ready; /* of LocalSandbox */
+    GBytes *trust; /* the request that installs the root; NULL in a plain pool */
+    GQueue ready;  /* of LocalSandbox */
     int64_t filling, size, demand;
     int64_t cost; /* of one sandbox, in bytes */
     int64_t hits, misses;
-    Deadline halve_at, retry_at;
+    Deadline halve_at, retry_at, unused_at;
 } Pool;
 
 static const WarmFactory *factory;
 static GMutex lock;
 static GCond changed;
 static GList *pools;
+static char *trust_key;
+static GBytes *trust_request;
 static GPtrArray *fillers;
 static bool is_stopping, has_news;
 static int64_t last_claim;
@@ -42,16 +46,33 @@ static int64_t budget(void)
 }
 
 /* The functions down to announce need the lock. */
-static Pool *pool_for(Snapshot *source)
+static Pool *pool_for(Snapshot *source, GBytes *trust)
 {
-    for (GList *item = pools; item; item = item->next)
-        if (g_str_equal(((Pool *)item->data)->source->id, source->id))
-            return item->data;
+    for (GList *item = pools; item; item = item->next) {
+        Pool *pool = item->data;
+        if (g_str_equal(pool->source->id, source->id) && pool->trust == trust)
+            return pool;
+    }
     Pool *pool = g_new0(Pool, 1);
     pool->source = snapshot_ref(source);
+    pool->trust = trust ? g_bytes_ref(trust) : NULL;
     pool->cost = FIRST_COST;
     pools = g_list_append(pools, pool);
     return pool;
+}
+
+/* NULL if there is no offer, or if its request has not come. */
+static GBytes *request_of(TrustOffer offer)
+{
+    if (offer.key && offer.request && g_strcmp0(offer.key, trust_key) != 0) {
+        g_free(trust_key);
+        g_clear_pointer(&trust_request, g_bytes_unref);
+        gsize size = 0;
+        guchar *bytes = g_base64_decode(offer.request, &size);
+        trust_key = g_strdup(offer.key);
+        trust_request = g_bytes_new_take(bytes, size);
+    }
+    return offer.key && g_strcmp0(offer.key, trust_key) == 0 ? trust_request : NULL;
 }
 
 static int64_t target(const Pool *pool)
@@ -165,7 +186,7 @@ static bool fill_one(void)
 
     g_autoptr(GError) error = NULL;
     int64_t cost = 0;
-    LocalSandbox *sandbox = factory->make(pool->source, &cost, &error);
+    LocalSandbox *sandbox = factory->make(pool->source, pool->trust, &cost, &error);
     SCOPE_LOCK(&lock);
     pool->filling--;
     if (sandbox) {
@@ -233,6 +254,7 @@ static GSList *take_surplus(bool takes_all)
             surplus = g_slist_prepend(surplus, g_queue_pop_head(&pool->ready));
         if (target(pool) == 0 && pool->filling == 0) {
             snapshot_unref(pool->source);
+            g_clear_pointer(&pool->trust, g_bytes_unref);
             g_free(pool);
             pools = g_list_delete_link(pools, item);
             housekeeping_kick();
@@ -265,7 +287,8 @@ void warm_tend(void)
     for (GList *item = pools; item; item = item->next) {
         Pool *pool = item->data;
         if (deadline_poll_ms(pool->halve_at) == 0) {
-            pool->demand /= 2;
+            bool keeps_one = pool->demand > 0 && deadline_poll_ms(pool->unused_at) > 0;
+            pool->demand = MAX(pool->demand / 2, keeps_one);
             pool->halve_at = deadline_in(DEMAND_HALF_LIFE);
         }
         if (!snapshot_is_retained(pool->source))
@@ -276,26 +299,35 @@ void warm_tend(void)
     g_slist_free_full(take_surplus(false), scrap);
 }
 
-static LocalSandbox *pop_ready(Snapshot *source)
+static void raise_demand(Pool *pool)
+{
+    pool->demand = MIN(target(pool) + 1, worker_settings.warm_max);
+    pool->halve_at = deadline_in(DEMAND_HALF_LIFE);
+}
+
+static LocalSandbox *pop_ready(Snapshot *source, TrustOffer offer)
 {
     SCOPE_LOCK(&lock);
-    Pool *pool = pool_for(source);
+    Pool *plain = pool_for(source, NULL);
+    Pool *pool = pool_for(source, request_of(offer));
     LocalSandbox *sandbox = g_queue_pop_head(&pool->ready);
     last_claim = g_get_monotonic_time();
-    if (sandbox) {
-        pool->hits++;
-    } else {
-        pool->misses++;
-        pool->demand = MIN(target(pool) + 1, worker_settings.warm_max);
-        pool->halve_at = deadline_in(DEMAND_HALF_LIFE);
+    pool->unused_at = deadline_in(UNUSED_AFTER);
+    if (!sandbox) {
+        raise_demand(pool);
+        sandbox = g_queue_pop_head(&plain->ready);
     }
+    if (sandbox)
+        pool->hits++;
+    else
+        pool->misses++;
     announce();
     return sandbox;
 }
 
-HeldSandbox *warm_take(Snapshot *source)
+HeldSandbox *warm_take(Snapshot *source, TrustOffer trust)
 {
-    for (LocalSandbox *found; budget() > 0 && (found = pop_ready(source));) {
+    for (LocalSandbox *found; budget() > 0 && (found = pop_ready(source, trust));) {
         g_autoptr(HeldSandbox) sandbox = sandbox_hold(found);
         if (sandbox->vm && !jail_has_ended(sandbox->vm->jail))
             return g_steal_pointer(&sandbox);
@@ -307,30 +339,48 @@ HeldSandbox *warm_take(Snapshot *source)
 void warm_set_size(Snapshot *source, int64_t size)
 {
     g_mutex_lock(&lock);
-    Pool *pool = pool_for(source);
-    pool->size = size;
-    pool->demand = 0;
+    for (GList *item = pools; item; item = item->next)
+        if (g_str_equal(((Pool *)item->data)->source->id, source->id))
+            ((Pool *)item->data)->demand = 0;
+    pool_for(source, NULL)->size = size;
     announce();
     g_mutex_unlock(&lock);
     g_slist_free_full(take_surplus(false), scrap);
 }
 
+static json_t *describe_source(const Snapshot *source)
+{
+    const Manifest *manifest = &source->manifest;
+    return json_pack("{s:s, s:s*, s:o, s:s}", "image", manifest->image, "snapshot_id",
+                     source->is_base ? NULL : source->id, "shape", shape_to_json(manifest->shape),
+                     "runtime", manifest->machine.runtime->name);
+}
+
+static void add_count(json_t *entry, const char *name, int64_t count)
+{
+    json_object_set_new(entry, name, json_integer(json_get_int(entry, name) + count));
+}
+
+/* The pools of one snapshot show as one. */
 json_t *warm_describe(void)
 {
     SCOPE_LOCK(&lock);
     json_t *list = json_array();
+    auto_json json_t *by_source = json_object();
     for (GList *item = pools; item; item = item->next) {
         const Pool *pool = item->data;
-        const Manifest *manifest = &pool->source->manifest;
-        json_array_append_new(list, json_pack("{s:s, s:s*, s:o, s:s, s:I, s:I, s:I, s:I, s:I, s:I}",
-                                              "image", manifest->image, "snapshot_id",
-                                              pool->source->is_base ? NULL : pool->source->id,
-                                              "shape", shape_to_json(manifest->shape), "runtime",
-                                              manifest->machine.runtime->name, "size", pool->size,
-                                              "target", target(pool), "ready",
-                                              (int64_t)pool->ready.length, "hits", pool->hits,
-                                              "misses", pool->misses, "memory_mib",
-                                              pool->ready.length * pool->cost / MIB(1)));
+        json_t *entry = json_object_get(by_source, pool->source->id);
+        if (!entry) {
+            entry = describe_source(pool->source);
+            json_object_set(by_source, pool->source->id, entry);
+            json_array_append_new(list, entry);
+        }
+        add_count(entry, "size", pool->size);
+        add_count(entry, "target", target(pool));
+        add_count(entry, "ready", pool->ready.length);
+        add_count(entry, "hits", pool->hits);
+        add_count(entry, "misses", pool->misses);
+        add_count(entry, "memory_mib", pool->ready.length * pool->cost / MIB(1));
     }
     return json_pack("{s:o, s:I}", "pools", list, "budget_mib", budget() / MIB(1));
 }

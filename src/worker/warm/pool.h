@@ -10,7 +10,9 @@
  * - It is neither in the registry nor admitted.
  * - Its id has WARM_PREFIX, so the next worker discards one that a crash has left.
  * - A pool fills to its target: the larger of the operator's size and of demand. Demand rises with
- *   each miss, and halves every few minutes without one.
+ *   each miss, and halves every few minutes without one. Its last sandbox stays while it is in use.
+ * - Creates that need the gateway's root have a pool of their own beside the plain one, which only
+ *   demand fills. They fall back on the plain one. No other create gets a guest with the root.
  * - A sandbox is begun only if the ready and filling ones of all pools stay within the budget.
  * - A pool keeps its snapshot, and is freed only when its target is 0 and none is filling.
  * - One lock guards pools and spares. No VM is started or waited for under it. */
@@ -21,7 +23,7 @@
 /* How sandboxes are made and ended. That code lies above the pools, since it takes from them. */
 typedef struct {
     /* A reference to a paused sandbox. *ret_cost is its private memory, in bytes. */
-    LocalSandbox *(*make)(Snapshot *source, int64_t *ret_cost, GError **error);
+    LocalSandbox *(*make)(Snapshot *source, GBytes *trust, int64_t *ret_cost, GError **error);
     void (*scrap)(HeldSandbox *sandbox);
 } WarmFactory;
 
@@ -35,7 +37,7 @@ void warm_tend(void);
 void warm_give_way(void);
 
 /* A warm sandbox of `source`, or NULL. */
-HeldSandbox *warm_take(Snapshot *source);
+HeldSandbox *warm_take(Snapshot *source, TrustOffer trust);
 /* NULL if none fits. Either way, later spares are made to fit. */
 Vm *spare_take(const Machine *machine, const Shape *shape);
 

@@ -82,12 +82,12 @@ static void *apply_stored(void *seed_image)
     return NULL;
 }
 
-static LocalSandbox *make_warm(Snapshot *source, int64_t *ret_cost, GError **error)
+static LocalSandbox *make_warm(Snapshot *source, GBytes *trust, int64_t *ret_cost, GError **error)
 {
     g_autofree char *id = id_new(WARM_PREFIX);
     g_autoptr(HeldSandbox) sandbox = sandbox_new(id);
     sandbox->is_warm = true;
-    if (!sandbox_clone(sandbox, source, error) || !claim_prepare(sandbox, error) ||
+    if (!sandbox_clone(sandbox, source, error) || !claim_prepare(sandbox, trust, error) ||
         !cgroup_set_background(sandbox->vm->jail->name, false, error)) {
         sandbox_scrap(sandbox);
         return NULL;
