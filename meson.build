@@ -1,4 +1,4 @@
-project('space', 'c', version: '0.2.0', license: 'Apache-2.0', meson_version: '>=1.0',
+project('space', 'c', version: '0.2.0', license: 'Apache-2.0', meson_version: '>=0.61',
         default_options: ['c_std=gnu17', 'warning_level=2', 'buildtype=debugoptimized',
                           'b_pie=true'])
 
@@ -9,6 +9,15 @@ add_project_arguments('-D_GNU_SOURCE', '-DSPACE_VERSION="@0@"'.format(meson.proj
                       '-fstack-protector-strong', '-fstack-clash-protection', language: 'c')
 add_project_link_arguments('-Wl,-z,relro,-z,now', language: 'c')
 src_include = include_directories('src')
+
+# Ubuntu 22.04 has the oldest libraries that we build with. src/compat adds what its headers lack,
+# and a strict build elsewhere refuses what its GLib lacks.
+if not cc.has_header('sys/pidfd.h')
+  add_project_arguments('-isystem', meson.project_source_root() / 'src/compat', language: 'c')
+elif get_option('werror')
+  add_project_arguments('-DGLIB_VERSION_MIN_REQUIRED=GLIB_VERSION_2_72',
+                        '-DGLIB_VERSION_MAX_ALLOWED=GLIB_VERSION_2_72', language: 'c')
+endif
 
 # What all code that runs on the host is built with.
 if get_option('sanitize') != ''

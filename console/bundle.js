@@ -20,5 +20,5 @@ const { metafile } = esbuild.buildSync({
   metafile: true,
   banner: { js: `/*! This file includes xterm.js.\n\n${licence}*/` },
 });
-const inputs = Object.keys(metafile.inputs).map((path) => path.replaceAll(" ", "\\ "));
+const inputs = Object.keys(metafile.inputs).map((path) => path.replace(/ /g, "\\ "));
 writeFileSync(join(folder, "main.d"), `${join(folder, "main.js")}: ${inputs.join(" ")}\n`);

@@ -47,7 +47,12 @@ build_in() {
         output=$(meson setup "$folder" "$@" 2>&1) || die "meson failed:"$'\n'"$output"
         say "Building in $folder/"
     fi
-    ninja -C "$folder" --quiet >&2
+    ninja_quietly "$folder"
+}
+
+# ninja_quietly FOLDER [TARGET...]. Ubuntu 22.04's ninja has no --quiet.
+ninja_quietly() {
+    NINJA_STATUS='ninja: step ' ninja -C "$@" | sed -E '/^ninja: (step|Entering|no work)/d' >&2
 }
 
 # Installs a list's programs from conda-forge, as build/conda/bin/*.

@@ -19,6 +19,7 @@ FOLDER_LIMITED = {"control", "gateway"}
 
 SHARED = {"wire", "base", "http", "model", "rpc"}
 MAY_USE = {
+    "compat": set(),
     "wire": set(),
     "base": {"wire"},
     "share": {"wire", "base"},

@@ -1,6 +1,6 @@
 embed = find_program('embed.py')
 
-base_deps = [host_dep, dependency('glib-2.0', version: '>=2.74', include_type: 'system'),
+base_deps = [host_dep, dependency('glib-2.0', version: '>=2.72', include_type: 'system'),
              dependency('jansson'), dependency('threads')]
 base_dep = declare_dependency(
   link_with: static_library('base', files(
@@ -14,6 +14,7 @@ base_dep = declare_dependency(
     'id.c',
     'json.c',
     'log.c',
+    'portable.c',
     'public_error.c',
     'socket.c',
     'stream.c',

@@ -25,12 +25,27 @@ static char **split_utf8(const char *data, size_t size, GError **error)
     return NULL;
 }
 
+/* Not by iconv, whose modules the portable archive lacks. NULL if it is not valid text. */
+static char *convert_utf16(const char *data, size_t size, size_t *ret_size)
+{
+    g_autofree gunichar2 *units = g_memdup2(data, size);
+    glong count = (glong)(size / 2);
+    for (glong i = 0; i < count; i++)
+        units[i] = data[0] == '\xfe' ? GUINT16_FROM_BE(units[i]) : GUINT16_FROM_LE(units[i]);
+    glong taken = 0;
+    glong made = 0;
+    g_autofree char *text = g_utf16_to_utf8(units, count, &taken, &made, NULL);
+    if (!text || (size_t)taken * 2 != size)
+        return NULL;
+    *ret_size = (size_t)made;
+    return g_steal_pointer(&text);
+}
+
 char **text_lines(const char *data, size_t size, GError **error)
 {
     if (size < 2 || (memcmp(data, "\xff\xfe", 2) != 0 && memcmp(data, "\xfe\xff", 2) != 0))
         return split_utf8(size ? data : "", size, error);
     size_t converted_size = 0;
-    g_autofree char *converted =
-        g_convert(data, (gssize)size, "UTF-8", "UTF-16", NULL, &converted_size, NULL);
+    g_autofree char *converted = convert_utf16(data, size, &converted_size);
     return converted ? split_utf8(converted, converted_size, error) : split_utf8(data, size, error);
 }

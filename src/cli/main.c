@@ -1,3 +1,4 @@
+#include "base/portable.h"
 #include "cli/common/output.h"
 #include "cli/verbs.h"
 
@@ -14,9 +15,7 @@ typedef struct {
 /* Becomes the program of daemon/main.c, which lies beside this one. */
 static int hand_to_server(char **argv)
 {
-    g_autofree char *own_path = g_file_read_link("/proc/self/exe", NULL);
-    g_autofree char *folder = g_path_get_dirname(own_path ? own_path : "/");
-    g_autofree char *program = g_build_filename(folder, "space-server", NULL);
+    g_autofree char *program = program_beside_ours("space-server");
     g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
     g_strv_builder_add(builder, program_invocation_name);
     g_strv_builder_addv(builder, (const char **)argv);

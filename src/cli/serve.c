@@ -5,6 +5,7 @@
 #include "base/crash_point.h"
 #include "base/id.h"
 #include "base/log.h"
+#include "base/portable.h"
 #include "base/public_error.h"
 #include "base/socket.h"
 #include "base/thread.h"
@@ -150,12 +151,12 @@ static void avoid_slice_allocator(char **argv)
 {
     if (!glib_check_version(2, 76, 0) || g_getenv("G_SLICE"))
         return;
-    g_autofree char *program = g_file_read_link("/proc/self/exe", NULL);
+    g_autofree char *program = program_beside_ours("space-server");
     g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
     g_strv_builder_add(builder, "space");
     g_strv_builder_addv(builder, (const char **)argv);
     g_auto(GStrv) command = g_strv_builder_end(builder);
-    if (program && g_setenv("G_SLICE", "always-malloc", TRUE))
+    if (g_setenv("G_SLICE", "always-malloc", TRUE))
         execv(program, command);
 }
 

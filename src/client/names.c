@@ -12,7 +12,7 @@ static bool starts_id(const NameKind *kind, const char *id, const char *text)
 /* The borrowed ids of those that fit. */
 static GPtrArray *match(const NameKind *kind, const json_t *items, const char *text, bool by_name)
 {
-    GPtrArray *ids = g_ptr_array_new_null_terminated(0, NULL, true);
+    GPtrArray *ids = g_ptr_array_new();
     size_t index = 0;
     json_t *item = NULL;
     json_array_foreach (items, index, item) {

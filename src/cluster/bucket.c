@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/id.h"
+#include "http/header_line.h"
 
 #include <curl/curl.h>
 #include <openssl/sha.h>
@@ -18,6 +19,7 @@ struct Bucket {
     json_t *settings;
     uint8_t data_key[DATA_KEY_SIZE];
     CURL *curl;
+    WantedHeader tag;
 };
 
 struct Upload {
@@ -109,6 +111,9 @@ static CURLcode send_request(Bucket *bucket, const Request *request, GByteArray 
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, STALL_SECONDS);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, collect);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, reply);
+    bucket->tag = (WantedHeader){"ETag"};
+    curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, wanted_header_take);
+    curl_easy_setopt(curl, CURLOPT_HEADERDATA, &bucket->tag);
     CURLcode code = curl_easy_perform(curl);
     curl_slist_free_all(headers);
     return code;
@@ -216,11 +221,11 @@ static bool send_part(Upload *upload, GError **error)
     Request request = {"PUT", upload->key, query, upload->pending->data, size};
     if (!run(upload->bucket, &request, error))
         return false;
-    struct curl_header *tag = NULL;
-    if (curl_easy_header(upload->bucket->curl, "ETag", 0, CURLH_HEADER, -1, &tag) != CURLHE_OK)
+    const char *tag = upload->bucket->tag.value;
+    if (!*tag)
         return fail(error, ERROR_PROTOCOL, "the S3 server gave no ETag for a part");
     g_string_append_printf(upload->parts, "<Part><PartNumber>%d</PartNumber><ETag>%s</ETag></Part>",
-                           number, tag->value);
+                           number, tag);
     g_byte_array_remove_range(upload->pending, 0, size);
     return true;
 }

@@ -1,4 +1,4 @@
-cluster_deps = [http_dep, rpc_dep, dependency('libcurl', version: '>=7.85'), dependency('libzstd')]
+cluster_deps = [http_dep, rpc_dep, dependency('libcurl', version: '>=7.81'), dependency('libzstd')]
 cluster_dep = declare_dependency(
   link_with: static_library('cluster', files(
     'archive.c',

@@ -1,6 +1,6 @@
 control_deps = [cluster_dep, http_dep, model_dep, network_model_dep, rpc_dep, store_dep, tar_dep, template_model_dep,
                 wire_dep, dependency('libcrypto', version: '>=3.0'),
-                dependency('libcurl', version: '>=7.85')]
+                dependency('libcurl', version: '>=7.81')]
 control_dep = declare_dependency(
   link_with: static_library('control', files(
     'audit/audit.c',

@@ -1,6 +1,6 @@
 gateway_deps = [http_dep, network_model_dep, rpc_dep]
 loop_deps = gateway_deps + [dependency('libevent_core'), dependency('libseccomp'),
-                            dependency('libnghttp2', version: '>=1.52'),
+                            dependency('libnghttp2', version: '>=1.43'),
                             dependency('libbrotlidec'), dependency('libzstd')]
 
 # All but main.c, so that unit tests and fuzzers link it too.

@@ -9,6 +9,7 @@ http_dep = declare_dependency(
     'certificate.c',
     'client.c',
     'head.c',
+    'header_line.c',
     'http1.c',
     'inflate.c',
     'message.c',

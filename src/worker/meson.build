@@ -61,6 +61,7 @@ worker_dep = declare_dependency(
     'snapshot/storage.c',
     'state_dir.c',
     'template/base.c',
+  'template/debian.c',
     'template/image.c',
     'template/image_methods.c',
     'template/kernel.c',

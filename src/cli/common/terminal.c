@@ -26,7 +26,7 @@ bool terminal_is_raw(void)
 
 void terminal_restore(void)
 {
-    if (g_atomic_int_exchange(&is_raw, false))
+    if (g_atomic_int_compare_and_exchange(&is_raw, true, false))
         tcsetattr(STDIN_FILENO, TCSADRAIN, &original);
 }
 

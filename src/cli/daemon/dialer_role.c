@@ -1,6 +1,7 @@
 #include "cli/daemon/dialer_role.h"
 
 #include "base/cleanup.h"
+#include "base/portable.h"
 #include "base/socket.h"
 #include "cli/daemon/privileges.h"
 #include "cli/daemon/supervisor.h"
@@ -42,8 +43,9 @@ void dialer_role_leave(void)
 bool dialer_role_run(GError **error)
 {
     g_autofree char *number = g_strdup_printf("%d", listener);
+    g_autofree char *launcher = portable_path("libexec/space-server");
     if (fcntl(listener, F_SETFD, 0) == 0 && setenv(LISTENER_VARIABLE, number, 1) == 0)
-        execv("/proc/self/exe", command);
+        execv(launcher ? launcher : "/proc/self/exe", command);
     return fail_errno(error, "cannot start the dialer");
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "control/egress/network.h"
+#include "http/header_line.h"
 #include "model/network/host_name.h"
 #include "model/network/upstream_proxy.h"
 
@@ -24,6 +25,7 @@ typedef struct {
     bool uses_proxy;
     size_t refusal_size;
     bool has_denied_address;
+    WantedHeader challenge;
     GError *failure;
 } Transfer;
 
@@ -175,11 +177,18 @@ static void choose_way(Transfer *transfer, const char *host)
 static void configure(Transfer *transfer, const char *url)
 {
     CURL *curl = transfer->curl;
-    const char *protocols = transfer->request->may_be_plain ? "http,https" : "https";
     curl_easy_setopt(curl, CURLOPT_URL, url);
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER, transfer->headers);
     curl_easy_setopt(curl, CURLOPT_USERAGENT, "space/" SPACE_VERSION);
-    curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, protocols);
+#if CURL_AT_LEAST_VERSION(7, 85, 0)
+    curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR,
+                     transfer->request->may_be_plain ? "http,https" : "https");
+#else
+    curl_easy_setopt(curl, CURLOPT_PROTOCOLS,
+                     CURLPROTO_HTTPS | (transfer->request->may_be_plain ? CURLPROTO_HTTP : 0L));
+#endif
+    curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, wanted_header_take);
+    curl_easy_setopt(curl, CURLOPT_HEADERDATA, &transfer->challenge);
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, CONNECT_SECONDS);
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1024L);
@@ -237,7 +246,7 @@ static bool visit(Download *request, GUri *uri, GUri *first, GUri **ret_next, GE
 {
     if (!request->may_be_private && !check_ceiling(uri, error))
         return false;
-    g_auto(Transfer) transfer = {request, curl_easy_init()};
+    g_auto(Transfer) transfer = {request, curl_easy_init(), .challenge = {"WWW-Authenticate"}};
     if (!transfer.curl)
         return fail(error, ERROR_INTERNAL, "cannot start libcurl");
     transfer.headers = add_header(add_header(NULL, "Accept", request->accept), "Authorization",
@@ -247,10 +256,8 @@ static bool visit(Download *request, GUri *uri, GUri *first, GUri **ret_next, GE
     choose_way(&transfer, g_uri_get_host(uri));
     if (!perform(&transfer, error))
         return false;
-    struct curl_header *header = NULL;
-    bool has_challenge = uri == first && curl_easy_header(transfer.curl, "WWW-Authenticate", 0,
-                                                          CURLH_HEADER, -1, &header) == CURLHE_OK;
-    g_strlcpy(request->challenge, has_challenge ? header->value : "", sizeof request->challenge);
+    g_strlcpy(request->challenge, uri == first ? transfer.challenge.value : "",
+              sizeof request->challenge);
     char *next = NULL;
     curl_easy_getinfo(transfer.curl, CURLINFO_REDIRECT_URL, &next);
     return !next || (*ret_next = parse_url(next, error));

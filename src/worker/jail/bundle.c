@@ -1,6 +1,7 @@
 #include "worker/jail/bundle.h"
 
 #include "base/cleanup.h"
+#include "base/portable.h"
 #include "base/tool.h"
 #include "worker/snapshot/storage.h"
 #include "worker/state_dir.h"
@@ -19,13 +20,25 @@ static int compare_names(const void *left, const void *right, G_GNUC_UNUSED void
     return strcmp(left, right);
 }
 
+/* False for a program that is not dynamic. */
+static bool list_libraries(const char *program, char **ret_listing)
+{
+    g_autofree char *loader = portable_path("libexec/" PORTABLE_LOADER);
+    g_autofree char *libraries = portable_path("lib");
+    if (!loader)
+        return tool_run(ARGV("ldd", program), &(ToolOptions){.environment = ARGV("LC_ALL=C")},
+                        ret_listing, NULL);
+    return tool_run(ARGV(loader, "--library-path", libraries, program),
+                    &(ToolOptions){.environment = ARGV("LD_TRACE_LOADED_OBJECTS=1")}, ret_listing,
+                    NULL);
+}
+
 /* `sources` maps names in the bundle to paths on the host. */
 static bool add_libraries(GTree *sources, const char *program, GError **error)
 {
     g_autofree char *listing = NULL;
-    if (!tool_run(ARGV("ldd", program), &(ToolOptions){.environment = ARGV("LC_ALL=C")}, &listing,
-                  NULL))
-        return true; /* not a dynamic program */
+    if (!list_libraries(program, &listing))
+        return true;
     g_autoptr(GRegex) entry = g_regex_new("^\\t(?:(\\S+) => )?(/.*?|not found)(?: \\(0x.*)?$",
                                           G_REGEX_MULTILINE, 0, NULL);
     g_autoptr(GMatchInfo) match = NULL;
@@ -60,8 +73,8 @@ static char *hold_in_memory(const EmbeddedFile *file, GArray *held, GError **err
 static bool find_sources(const BundleFile *files, GArray *held, GTree *sources, GError **error)
 {
     for (const BundleFile *file = files; file->name; file++) {
-        char *path =
-            file->embedded ? hold_in_memory(file->embedded, held, error) : g_strdup(file->path);
+        char *path = file->embedded ? hold_in_memory(file->embedded, held, error)
+                                    : portable_file(file->path);
         if (!path)
             return false;
         g_tree_replace(sources, g_strdup(file->name), path);

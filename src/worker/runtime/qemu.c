@@ -1,5 +1,6 @@
 #include "base/cleanup.h"
 #include "base/file.h"
+#include "base/portable.h"
 #include "base/socket.h"
 #include "base/tool.h"
 #include "worker/jail/bundle.h"
@@ -180,6 +181,7 @@ static char *make_bundle(const char *program_path, GError **error)
     g_autofree char *bios = find_firmware(folders, "bios-microvm.bin");
     g_autofree char *loader = find_firmware(folders, "pvh.bin");
     g_autofree char *apic = find_firmware(folders, "kvmvapic.bin");
+    g_autofree char *emulator = portable_file(EMULATOR_MODULE);
     return bundle_make(
         (const BundleFile[]){
             {"program", program_path},
@@ -187,7 +189,7 @@ static char *make_bundle(const char *program_path, GError **error)
             {"share/bios-microvm.bin", bios},
             {"share/pvh.bin", loader},
             {"share/kvmvapic.bin", apic},
-            {file_exists(EMULATOR_MODULE) ? "lib/accel-tcg-x86_64.so" : NULL, EMULATOR_MODULE},
+            {file_exists(emulator) ? "lib/accel-tcg-x86_64.so" : NULL, emulator},
             {0},
         },
         error);

@@ -11,7 +11,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#define DEBIAN_KERNEL "linux-image-cloud-amd64"
+#define SOURCE_MAX 64
 #define KERNEL_MAX ((size_t)1 << 30)
 #define LENGTH_AT 4
 #define CHECKSUM_AT 9
@@ -234,27 +234,21 @@ char *kernel_import(const char *path, GError **error)
     return NULL;
 }
 
-/* With package lists of its own, so that the host's are neither needed nor changed. */
-static const char fetch_script[] =
-    "set -e; mkdir -p lists/partial\n"
-    "apt() { tool=$1; shift; apt-$tool -q -o Dir::State::Lists=\"$PWD/lists\" \\\n"
-    "  -o Dir::Cache=\"$PWD\" -o APT::Sandbox::User=root -o Acquire::Languages=none \"$@\"; }\n"
-    "apt get update >&2 || true\n"
-    "package=$(apt cache depends " DEBIAN_KERNEL " | sed -n 's/^ *Depends: \\(linux-.*\\)/\\1/p')\n"
-    "[ -n \"$package\" ] || { echo 'apt has no " DEBIAN_KERNEL "; use --kernel' >&2; exit 1; }\n"
-    "apt get download $package >&2\n"
-    "for deb in *.deb; do dpkg-deb --extract \"$deb\" root; done\n"
-    "ls root/boot/vmlinuz-*";
-
-char *kernel_fetch_debian(GError **error)
+char *kernel_copy(const char *folder, GError **error)
 {
-    g_autoptr(Draft) scratch = draft_new(error);
-    g_autofree char *found = NULL;
-    if (!scratch || !tool_run(ARGV("env", "LC_ALL=C", "sh", "-c", fetch_script),
-                              &(ToolOptions){.directory = scratch}, &found, error))
+    g_autofree char *mark = path_join(folder, "source");
+    g_autofree char *source = file_read(mark, SOURCE_MAX, NULL, error);
+    if (!source)
         return NULL;
-    g_autofree char *path = path_join(scratch, g_strstrip(found));
-    return kernel_import(path, error);
+    char *name = find_import(source);
+    if (name)
+        return name;
+    g_autoptr(Draft) draft = draft_new(error);
+    return draft && tool_run(ARGV("cp", "--recursive", "--no-preserve=mode",
+                                  "--no-target-directory", folder, draft),
+                             NULL, NULL, error)
+               ? publish(draft, source, error)
+               : NULL;
 }
 
 /* One member of a cpio archive in the "newc" form, which is what the kernel unpacks. */

@@ -4,10 +4,11 @@
 
 #include "base/error.h"
 
-/* Both return the digest. */
-char *kernel_fetch_debian(GError **error);
-/* From a bzImage or an ELF file. Its modules are in ../lib/modules or ../usr/lib/modules. */
+/* Both return the digest. From a bzImage or an ELF file. Its modules are in ../lib/modules or
+ * ../usr/lib/modules. */
 char *kernel_import(const char *path, GError **error);
+/* From a copy of such a folder. */
+char *kernel_copy(const char *folder, GError **error);
 
 /* Writes pool/initramfs, with this build's agent. Returns its digest. */
 char *kernel_make_initramfs(const char *kernel, GError **error);

@@ -1,0 +1,34 @@
+#include "base/portable.h"
+
+#include "base/file.h"
+
+static char *own_path(void)
+{
+    return g_file_read_link("/proc/self/exe", NULL) ?: g_strdup("/");
+}
+
+char *program_beside_ours(const char *name)
+{
+    g_autofree char *own = own_path();
+    g_autofree char *folder = g_path_get_dirname(own);
+    return path_join(folder, name);
+}
+
+char *portable_path(const char *name)
+{
+    g_autofree char *own = own_path();
+    /* Not a suffix: the kernel adds to the name of a file that has been replaced. */
+    char *inside = g_strrstr(own, "/libexec/" PORTABLE_LOADER);
+    if (!inside)
+        return NULL;
+    inside[1] = '\0';
+    return path_join(own, name);
+}
+
+char *portable_file(const char *path)
+{
+    g_autofree char *folder = portable_path("lib");
+    g_autofree char *name = g_path_get_basename(path);
+    g_autofree char *copy = folder ? path_join(folder, name) : NULL;
+    return g_strdup(copy && file_exists(copy) ? copy : path);
+}

@@ -1,0 +1,10 @@
+/* What guests get from Debian's archive, on a host that runs Debian or Ubuntu. Both functions work
+ * in `scratch`, an empty folder, and return a path in it. */
+#pragma once
+
+#include "base/error.h"
+
+/* The cloud kernel, with its modules where kernel_import looks for them. */
+char *debian_fetch_kernel(const char *scratch, GError **error);
+/* The files of the `seed` template. */
+char *debian_bootstrap_seed(const char *scratch, GError **error);
