@@ -66,13 +66,13 @@ static const struct {
     {REQUEST_RENAME, serve_rename},       {REQUEST_READ_TREE, serve_read_tree},
     {REQUEST_WATCH, serve_watch},         {REQUEST_KEPT_WATCH, serve_kept_watch},
     {REQUEST_TRACK, serve_track},         {REQUEST_CHANGES, serve_changes},
-    {REQUEST_MOUNT, serve_mount},
+    {REQUEST_MOUNT, serve_mount},         {REQUEST_WRITE_NEW, serve_write},
 };
 
 static void dispatch(Connection *connection, Frame *request)
 {
     /* The client may just have changed a file, in another sandbox or with none. */
-    if (request->type == REQUEST_SPAWN ||
+    if (request->type == REQUEST_SPAWN || request->type == REQUEST_WRITE_NEW ||
         (request->type >= REQUEST_STAT && request->type <= REQUEST_READ_TREE))
         mounts_catch_up();
     for (size_t i = 0; i < COUNT_OF(handlers); i++) {

@@ -45,6 +45,8 @@ enum {
     REQUEST_CHANGES = 0x30a,
     /* u32 FILE_ flags, u64 id, u32 KeptAction -> any CHANGE; OK. A watch that the guest keeps. */
     REQUEST_KEPT_WATCH = 0x30b,
+    /* As WRITE with FILE_EXCLUSIVE. It has a number of its own, which an old agent refuses. */
+    REQUEST_WRITE_NEW = 0x30c,
 
     /* u32 st_mode, u32 PUT_ flags, u64 time, string path, string link target, strings metadata as
      * keys and values in turn. A regular file goes on with any DATA, and END. */
@@ -67,6 +69,7 @@ enum {
     FILE_ENTRIES = 1 << 3,   /* watch: describe the file with each change */
     FILE_TREE = 1 << 4,      /* write: the path is a directory, which all entries stay inside */
     FILE_OWNERS = 1 << 5,    /* watch: tell that an upload gave a new file its owner, as E2B does */
+    FILE_EXCLUSIVE = 1 << 6, /* write, with no tree: a name that is taken is EEXIST */
 };
 
 enum {

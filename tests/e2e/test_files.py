@@ -265,7 +265,7 @@ def test_a_precondition_is_honoured_or_refused(files):
     packed = tar_of(("f", b"lost", {}))
     for url in (files.url("f"), files.url("", leaf="tar")):
         for name in ("If-Match", "If-None-Match", "If-Unmodified-Since"):
-            refused = files.api.request("PUT", url, body=packed, headers={name: "*"})
+            refused = files.api.request("PUT", url, body=packed, headers={name: old})
             assert refused.status == 400 and name in refused.json["message"]
     assert files.get("f", If_None_Match=old).body == b"newer"
 

@@ -80,9 +80,12 @@ bool draft_open(Draft *draft, DraftUse use)
         return false;
     if (old >= 0 && fstat(old, &draft->old) < 0)
         return false;
+    draft->is_exclusive = use == DRAFT_CREATE;
+    if (old >= 0 && draft->is_exclusive)
+        return fail_with(EEXIST);
     if (S_ISDIR(draft->old.st_mode))
         return fail_with(EISDIR);
-    if (use == DRAFT_EXTRACT || (old < 0 && use == DRAFT_WRITE)) {
+    if (use == DRAFT_EXTRACT || (old < 0 && use != DRAFT_APPEND)) {
         draft->way = old < 0 ? DRAFT_CREATES : DRAFT_REPLACES;
         return open_temporary(draft, 0644);
     }
@@ -123,7 +126,8 @@ static bool put_in_place(Draft *draft)
     /* A program cannot be run while it is open for writing. */
     close_fd(&draft->fd);
     file_use_root(draft->request, draft->needs_root);
-    return renameat(draft->directory, draft->temporary_name, draft->directory, draft->name) == 0;
+    return renameat2(draft->directory, draft->temporary_name, draft->directory, draft->name,
+                     draft->is_exclusive ? RENAME_NOREPLACE : 0) == 0;
 }
 
 /* Unlike fsync this costs no flush: the one that commits the rename covers the contents too. */

@@ -22,6 +22,7 @@ typedef struct {
         DRAFT_IN_PLACE, /* a rename cannot replace it: it is in /proc, say, or is a mount */
     } way;
     bool needs_root; /* for the rename: the user may be allowed the file, but not its directory */
+    bool is_exclusive;
     struct stat old;
     off_t written;
     char temporary_name[48];
@@ -34,6 +35,7 @@ void draft_done(Draft *draft);
 typedef enum {
     DRAFT_WRITE, /* as a program would: the file keeps its owner, permissions and attributes */
     DRAFT_APPEND,
+    DRAFT_CREATE,  /* EEXIST if anything has the name, now or at the commit */
     DRAFT_EXTRACT, /* as tar would: whatever has the name gives way, even a link */
 } DraftUse;
 

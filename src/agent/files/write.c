@@ -72,6 +72,8 @@ static bool set_metadata(int fd, const char **metadata)
 static bool receive_file(Upload *upload, const Put *put, int directory, const char *name)
 {
     DraftUse use = put->flags & PUT_APPEND ? DRAFT_APPEND : DRAFT_WRITE;
+    if (upload->flags & FILE_EXCLUSIVE)
+        use = DRAFT_CREATE;
     auto_draft Draft draft = {-1, directory, name, &upload->request};
     if (!draft_open(&draft, upload->root >= 0 ? DRAFT_EXTRACT : use) ||
         !set_metadata(draft.fd, put->metadata))
@@ -113,9 +115,10 @@ static bool put_single(Upload *upload, const Put *put)
         return false;
     /* The kernel's own verdict on the links, which it refuses to follow in a place like /tmp. */
     struct stat status;
-    if (stat(upload->path, &status) < 0 && errno != ENOENT)
+    bool follows = !(upload->flags & FILE_EXCLUSIVE);
+    if (follows && stat(upload->path, &status) < 0 && errno != ENOENT)
         return false;
-    auto_free char *end = follow_links(upload->path);
+    auto_free char *end = follows ? follow_links(upload->path) : strdup(upload->path);
     char *name = end ? strrchr(end, '/') : NULL;
     if (!name || !(name[1] || fail_with(EISDIR)))
         return false;

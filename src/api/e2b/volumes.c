@@ -186,7 +186,8 @@ static bool put_file(ApiCall *call, VolumeConnection *volume, const char *path, 
 {
     unsigned flags = 0;
     VolumeAttributes attributes;
-    return api_check_plain_put(call, error) && read_creation(call, &flags, &attributes, error) &&
+    return api_check_plain_put(call, NULL, error) &&
+           read_creation(call, &flags, &attributes, error) &&
            respond_entry(
                call, 201,
                volume_write(volume, path, flags, attributes, api_receive_bytes, call->http, error));

@@ -83,7 +83,8 @@ FileWriter *file_writer_open(const FilePlace *place, unsigned flags, GError **er
     FilePlace base = *place;
     base.path = flags & FILE_TREE ? place->path : "/";
     g_autoptr(FileWriter) writer = g_new0(FileWriter, 1);
-    writer->call = files_begin(&base, REQUEST_WRITE, &writer->output, error);
+    uint32_t type = flags & FILE_EXCLUSIVE ? REQUEST_WRITE_NEW : REQUEST_WRITE;
+    writer->call = files_begin(&base, type, &writer->output, error);
     if (!writer->call)
         return NULL;
     frame_put_u32(writer->output, flags);

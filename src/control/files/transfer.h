@@ -45,7 +45,7 @@ typedef struct {
  * refusal may show only in a later call. */
 typedef struct FileWriter FileWriter;
 
-/* FILE_PARENTS and FILE_TREE. Without the latter, the place's path is not used and may be NULL. */
+/* FILE_PARENTS, and FILE_EXCLUSIVE or FILE_TREE. Only a tree uses the place's path. */
 FileWriter *file_writer_open(const FilePlace *place, unsigned flags, GError **error);
 void file_writer_free(FileWriter *writer);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(FileWriter, file_writer_free)

@@ -202,16 +202,29 @@ static bool refuse_header(const ApiCall *call, const char *name, GError **error)
 }
 
 /* A workload could change the file between the check and the write. */
-static bool refuse_conditions(const ApiCall *call, GError **error)
+static bool refuse_conditions(const ApiCall *call, bool is_exclusive, GError **error)
 {
-    return refuse_header(call, "If-Match", error) && refuse_header(call, "If-None-Match", error) &&
+    return refuse_header(call, "If-Match", error) &&
+           (is_exclusive || refuse_header(call, "If-None-Match", error)) &&
            refuse_header(call, "If-Unmodified-Since", error);
 }
 
-bool api_check_plain_put(const ApiCall *call, GError **error)
+bool api_check_plain_put(const ApiCall *call, bool *ret_is_exclusive, GError **error)
 {
+    bool is_exclusive = ret_is_exclusive &&
+                        g_strcmp0(http_header_get(call->http->request, "If-None-Match"), "*") == 0;
+    if (ret_is_exclusive)
+        *ret_is_exclusive = is_exclusive;
     return refuse_header(call, "Content-Range", error) &&
-           refuse_header(call, "Content-Encoding", error) && refuse_conditions(call, error);
+           refuse_header(call, "Content-Encoding", error) &&
+           refuse_conditions(call, is_exclusive, error);
+}
+
+bool api_fail_put(bool is_exclusive, GError **error)
+{
+    if (is_exclusive && g_strcmp0(error_detail(*error, "errno"), "EEXIST") == 0)
+        api_error_set_status(error, 412);
+    return false;
 }
 
 bool api_respond_written(ApiCall *call, const char *path, int64_t size)
@@ -233,18 +246,20 @@ static bool put_content(ApiCall *call, GError **error)
     g_auto(Target) target = {0};
     unsigned flags = 0;
     FilePut put = {0};
-    if (!read_target(call, &target, error) || !api_check_plain_put(call, error) ||
+    bool is_exclusive = false;
+    if (!read_target(call, &target, error) || !api_check_plain_put(call, &is_exclusive, error) ||
         !read_flag(call, "parents", FILE_PARENTS, &flags, error) ||
         !read_flag(call, "append", PUT_APPEND, &put.flags, error) ||
         !api_query_mode(call, &put, error))
         return false;
     put.path = target.path;
+    flags |= is_exclusive ? FILE_EXCLUSIVE : 0;
     g_autoptr(FileWriter) writer = file_writer_open(&target.place, flags, error);
     if (!writer || !file_writer_put(writer, &put, error))
-        return false;
+        return api_fail_put(is_exclusive, error);
     int64_t size = file_writer_pour(writer, api_receive_bytes, call->http, error);
     g_autofree char *path = size >= 0 ? file_writer_finish(writer, error) : NULL;
-    return path && api_respond_written(call, path, size);
+    return path ? api_respond_written(call, path, size) : api_fail_put(is_exclusive, error);
 }
 
 bool api_send_archive(const void *bytes, size_t size, void *data, GError **error)
@@ -276,7 +291,7 @@ static bool put_tar(ApiCall *call, GError **error)
     g_auto(Target) target = {0};
     unsigned flags = 0;
     TarTotals totals;
-    return read_target(call, &target, error) && refuse_conditions(call, error) &&
+    return read_target(call, &target, error) && refuse_conditions(call, false, error) &&
            read_flag(call, "parents", FILE_PARENTS, &flags, error) &&
            files_write_tar(&target.place, flags, api_receive_bytes, call->http, &totals, error) &&
            api_respond_unpacked(call, totals);

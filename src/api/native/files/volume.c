@@ -129,13 +129,16 @@ static bool put_content(ApiCall *call, GError **error)
     g_auto(Access) access = {0};
     unsigned flags = 0;
     FilePut put = {0};
-    if (!api_check_plain_put(call, error) || !read_parents(call, &flags, error) ||
+    bool is_exclusive = false;
+    if (!api_check_plain_put(call, &is_exclusive, error) || !read_parents(call, &flags, error) ||
         !api_query_mode(call, &put, error) || !begin(call, true, &access, error))
         return false;
+    flags |= is_exclusive ? VOLUME_EXCLUSIVE : 0;
     VolumeAttributes attributes = {put.flags & PUT_MODE ? SHARE_SET_MODE : 0, {.mode = put.mode}};
     g_autoptr(VolumeFile) file = volume_write(access.volume, access.path, flags, attributes,
                                               api_receive_bytes, call->http, error);
-    return file && api_respond_written(call, file->path, (int64_t)file->status.size);
+    return file ? api_respond_written(call, file->path, (int64_t)file->status.size)
+                : api_fail_put(is_exclusive, error);
 }
 
 static bool get_tar(ApiCall *call, GError **error)
@@ -151,7 +154,7 @@ static bool put_tar(ApiCall *call, GError **error)
     g_auto(Access) access = {0};
     unsigned flags = 0;
     TarTotals totals;
-    return api_check_plain_put(call, error) && read_parents(call, &flags, error) &&
+    return api_check_plain_put(call, NULL, error) && read_parents(call, &flags, error) &&
            begin(call, true, &access, error) &&
            volume_write_tar(access.volume, access.path, flags, api_receive_bytes, call->http,
                             &totals, error) &&
