@@ -66,7 +66,8 @@ static json_t *insert_key(const char *id, Caller owner, const KeySpec *spec, con
 static bool end_tokens_of(const json_t *key, GError **error)
 {
     issuer_announce_end(json_get_string(key, "token_hash"));
-    return organization_end_old_tokens(json_get_string(key, "organization_id"), error);
+    return sign_in_end_all(json_get_string(key, "token_hash"), error) &&
+           organization_end_old_tokens(json_get_string(key, "organization_id"), error);
 }
 
 /* A new first key revokes the one before it. */
@@ -115,6 +116,12 @@ bool auth_identify(const char *token, Caller *ret, GError **error)
     ret->role = role_from_name(json_get_string(key, "role"));
     ret->requests_per_second = json_get_int(key, "requests_per_second");
     g_strlcpy(ret->issuer, json_get_string(key, "token_hash"), sizeof ret->issuer);
+    if (!issuer_watch(ret->issuer, error))
+        return false;
+    if (!g_str_has_prefix(token, SIGN_IN_TOKEN_PREFIX))
+        return true;
+    g_autofree char *hash = auth_hash_token(token);
+    g_strlcpy(ret->issuer, hash, sizeof ret->issuer);
     return issuer_watch(ret->issuer, error);
 }
 

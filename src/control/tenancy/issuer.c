@@ -74,7 +74,8 @@ static bool check_in_store(const char *issuer, GError **error)
     auto_json json_t *row = store_row(
         SQL("SELECT 1 AS is_valid WHERE " ISSUER_IS_VALID("$1"), SQL_TEXT(issuer)), error);
     return row && (json_object_size(row) > 0 ||
-                   fail(error, ERROR_UNAUTHORIZED, "the API key behind this has been revoked"));
+                   fail(error, ERROR_UNAUTHORIZED,
+                        "the API key behind this has been revoked, or its browser has signed out"));
 }
 
 bool issuer_watch(const char *issuer, GError **error)
@@ -85,6 +86,12 @@ bool issuer_watch(const char *issuer, GError **error)
 bool issuer_check(const char *issuer, GError **error)
 {
     return check_in_store(issuer, error) && issuer_watch(issuer, error);
+}
+
+void issuer_unwatch_all(void)
+{
+    SCOPE_LOCK(&lock);
+    g_clear_slist(&current->issuers, g_free);
 }
 
 void issuer_announce_end(const char *issuer)

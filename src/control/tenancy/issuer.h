@@ -2,7 +2,8 @@
  *
  * Each token stores its issuer, which is the hash of the key that asked for it, and is valid only
  * while that key exists. A token from a version that stored none has its organization's id there,
- * and ends when any key of that organization does.
+ * and ends when any key of that organization does. One that a browser asked for has the hash of the
+ * browser's own token, and ends at its sign-out too.
  *
  * Each request runs in an IssuerScope. Whatever lets it in, a key or a token, calls issuer_watch,
  * and from then on the end of that issuer aborts the client's connection. So no handler has to
@@ -14,7 +15,9 @@
 /* An SQL condition. */
 #define ISSUER_IS_VALID(issuer)                                                                    \
     "(EXISTS (SELECT 1 FROM api_keys WHERE api_keys.token_hash = " issuer ") OR EXISTS (SELECT 1"  \
-    " FROM organizations WHERE organizations.id = " issuer " AND has_old_tokens = 1))"
+    " FROM organizations WHERE organizations.id = " issuer " AND has_old_tokens = 1)"              \
+    " OR EXISTS (SELECT 1 FROM sign_ins JOIN api_keys ON api_keys.token_hash = sign_ins.key_hash"  \
+    " WHERE sign_ins.id = " issuer "))"
 
 typedef struct IssuerScope IssuerScope;
 
@@ -28,5 +31,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(IssuerScope, issuer_scope_end)
 bool issuer_watch(const char *issuer, GError **error);
 /* The same for one that it has not looked up. */
 bool issuer_check(const char *issuer, GError **error);
+/* Lets this request be answered after it has ended its own issuer. */
+void issuer_unwatch_all(void);
 /* In the transaction that ends the issuer. */
 void issuer_announce_end(const char *issuer);

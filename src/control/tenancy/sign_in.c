@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/id.h"
 #include "control/tenancy/caller.h"
+#include "control/tenancy/issuer.h"
 #include "store/store.h"
 
 #define TICKET_PREFIX "ticket_"
@@ -92,5 +93,20 @@ bool sign_in_end(const char *token, GError **error)
     if (!g_str_has_prefix(token, SIGN_IN_TOKEN_PREFIX))
         return fail(error, ERROR_INVALID, "this is an API key, not a browser's token");
     g_autofree char *hash = auth_hash_token(token);
-    return store_run(SQL("DELETE FROM sign_ins WHERE id = $1", SQL_TEXT(hash)), error);
+    g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
+    if (!transaction ||
+        !store_run(SQL("DELETE FROM sign_ins WHERE id = $1", SQL_TEXT(hash)), error))
+        return false;
+    issuer_unwatch_all();
+    issuer_announce_end(hash);
+    return store_commit(transaction, error);
+}
+
+bool sign_in_end_all(const char *key_hash, GError **error)
+{
+    auto_json json_t *rows = store_rows(
+        SQL("DELETE FROM sign_ins WHERE key_hash = $1 RETURNING id", SQL_TEXT(key_hash)), error);
+    for (size_t i = 0; i < json_array_size(rows); i++)
+        issuer_announce_end(json_get_string(json_array_get(rows, i), "id"));
+    return rows != NULL;
 }

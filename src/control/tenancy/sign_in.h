@@ -16,4 +16,7 @@ bool sign_in_check_is_key(const char *token, GError **error);
 char *sign_in_issue_ticket(const char *key, int64_t *ret_expires_at, GError **error);
 /* Returns the token. An unknown, used or expired ticket is ERROR_UNAUTHORIZED. */
 char *sign_in_redeem(const char *ticket, int64_t *ret_expires_at, GError **error);
+/* Both also end the streams and sessions that the tokens have opened. The second belongs in the
+ * transaction that deletes the key. */
 bool sign_in_end(const char *token, GError **error);
+bool sign_in_end_all(const char *key_hash, GError **error);
