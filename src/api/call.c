@@ -113,15 +113,18 @@ bool api_stream_wait(ApiCall *call, Subscription *subscription, Deadline deadlin
 {
     if (g_str_equal(call->http->request->method, "HEAD"))
         return fail(error, ERROR_CLOSED, "the client wants no events");
-    struct pollfd waits[] = {{stream_fd(call->http->stream), POLLRDHUP},
+    struct pollfd waits[] = {{stream_fd(call->http->stream),
+                              (short)(POLLRDHUP | (call->http->event_socket ? POLLIN : 0))},
                              {subscription ? subscription_fd(subscription) : -1, POLLIN}};
-    for (;;) {
-        Deadline keep_alive = deadline_in(SSE_KEEP_ALIVE_PERIOD);
+    for (Deadline keep_alive = deadline_in(SSE_KEEP_ALIVE_PERIOD);;) {
         poll(waits, G_N_ELEMENTS(waits), deadline_poll_ms(MIN(deadline, keep_alive)));
-        if (waits[0].revents)
+        if ((waits[0].revents & ~POLLIN) || (waits[0].revents && !sse_read_websocket(call->http)))
             return fail(error, ERROR_CLOSED, "the client has gone");
         if ((subscription && subscription_wait(subscription, 0)) || deadline_poll_ms(deadline) == 0)
             return api_check_still_admitted(call, error);
+        if (deadline_poll_ms(keep_alive) != 0)
+            continue;
+        keep_alive = deadline_in(SSE_KEEP_ALIVE_PERIOD);
         if (!sse_keep_alive(call->http, error))
             return false;
     }

@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "control/metrics.h"
 #include "control/tenancy/issuer.h"
+#include "http/sse.h"
 
 #include <string.h>
 
@@ -25,6 +26,7 @@ const Setting router_settings[] = {
 void api_call_done(ApiCall *call)
 {
     call->http->on_response = NULL;
+    sse_close_websocket(call->http);
     json_decref(call->parameters);
     json_decref(call->body);
     g_free(call->saved_record_id);
@@ -120,6 +122,8 @@ static bool admit(ApiCall *call, GError **error)
 {
     const Route *route = call->route;
     const HttpHead *request = call->http->request;
+    if (route->role != ROLE_NONE)
+        sse_allow_websocket(call->http);
     if (route->role != ROLE_NONE && !(auth_admit(api_bearer_token(request), &call->caller, error) &&
                                       auth_require(&call->caller, route->role, error)))
         return false;

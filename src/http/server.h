@@ -28,6 +28,8 @@ struct HttpExchange {
     int64_t unsent; /* of the response's body */
     bool awaits_continue;
     bool is_finished;
+    bool wants_event_socket; /* see sse.h */
+    struct WebSocket *event_socket;
 };
 
 /* A handler that returns without a response causes a 500. One that returns in mid-response cuts

@@ -1,8 +1,13 @@
 #include "http/sse.h"
 
 #include "base/json.h"
+#include "http/websocket.h"
 
 #include <string.h>
+
+#define EVENTS_PROTOCOL "events"
+#define TOKEN_PROTOCOL_PREFIX "bearer."
+#define SEND_TIMEOUT SECONDS(120)
 
 struct SseParser {
     SseHandler handle;
@@ -16,8 +21,53 @@ bool sse_is_accepted(const HttpHead *request)
     return http_header_has_token(request, "Accept", "text/event-stream");
 }
 
+void sse_allow_websocket(HttpExchange *exchange)
+{
+    HttpHead *request = exchange->request;
+    if (!websocket_is_requested(request))
+        return;
+    g_auto(GStrv) protocols = websocket_protocols(request);
+    if (!g_strv_contains((const char *const *)protocols, EVENTS_PROTOCOL))
+        return;
+    exchange->wants_event_socket = true;
+    http_header_set(request, "Accept", "text/event-stream");
+    for (char **protocol = protocols; *protocol; protocol++) {
+        if (!g_str_has_prefix(*protocol, TOKEN_PROTOCOL_PREFIX))
+            continue;
+        g_autofree char *value =
+            g_strconcat("Bearer ", *protocol + strlen(TOKEN_PROTOCOL_PREFIX), NULL);
+        http_header_set(request, "Authorization", value);
+        break;
+    }
+}
+
+void sse_close_websocket(HttpExchange *exchange)
+{
+    if (exchange->event_socket)
+        websocket_close(exchange->event_socket, WEBSOCKET_NORMAL);
+    g_clear_pointer(&exchange->event_socket, websocket_free);
+}
+
+bool sse_read_websocket(HttpExchange *exchange)
+{
+    g_autoptr(GError) cause = NULL;
+    g_autoptr(GBytes) ignored = websocket_receive(exchange->event_socket, NULL, 0, &cause);
+    return ignored || error_is(cause, ERROR_TIMEOUT);
+}
+
+static bool send_text(HttpExchange *exchange, const char *text, size_t size, GError **error)
+{
+    return exchange->event_socket ? websocket_send(exchange->event_socket, WEBSOCKET_TEXT, text,
+                                                   size, deadline_in(SEND_TIMEOUT), error)
+                                  : http_write(exchange, text, size, error);
+}
+
 bool sse_start(HttpExchange *exchange, int status, GError **error)
 {
+    if (exchange->wants_event_socket) {
+        exchange->event_socket = websocket_accept(exchange, EVENTS_PROTOCOL, error);
+        return exchange->event_socket != NULL;
+    }
     http_header_set(exchange->response, "Cache-Control", "no-cache");
     /* Or nginx in front of us would hold events back. */
     http_header_set(exchange->response, "X-Accel-Buffering", "no");
@@ -44,7 +94,7 @@ bool sse_send(HttpExchange *exchange, const char *type, const char *id, const ch
         !append_field(out, "data: ", data, error))
         return false;
     g_string_append_c(out, '\n');
-    return http_write(exchange, out->str, out->len, error);
+    return send_text(exchange, out->str, out->len, error);
 }
 
 bool sse_send_json(HttpExchange *exchange, const char *type, const char *id, const json_t *data,
@@ -57,7 +107,7 @@ bool sse_send_json(HttpExchange *exchange, const char *type, const char *id, con
 bool sse_keep_alive(HttpExchange *exchange, GError **error)
 {
     static const char comment[] = ": keep-alive\n\n";
-    return http_write(exchange, comment, sizeof comment - 1, error);
+    return send_text(exchange, comment, sizeof comment - 1, error);
 }
 
 SseParser *sse_parser_new(SseHandler handle, void *context)

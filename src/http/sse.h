@@ -15,6 +15,15 @@ bool sse_send_json(HttpExchange *exchange, const char *type, const char *id, con
                    GError **error);
 bool sse_keep_alive(HttpExchange *exchange, GError **error);
 
+/* A browser opens only six HTTP/1.1 connections to a server, and WebSockets do not count. So a
+ * handshake that offers the subprotocols `events` and `bearer.TOKEN` may stand for a request with
+ * those Accept and Authorization headers. sse_start then accepts it, and each event is a message.
+ * The first function rewrites such a request, and the second must follow the handler. */
+void sse_allow_websocket(HttpExchange *exchange);
+void sse_close_websocket(HttpExchange *exchange);
+/* For when stream_fd is readable. False if the client has closed its WebSocket. */
+bool sse_read_websocket(HttpExchange *exchange);
+
 /* The reading side, for our own streams: a line ends in LF or CRLF, and an id is not carried over.
  * `id` is NULL for an event without one. Returning false stops the parser. */
 typedef bool (*SseHandler)(const char *type, const char *id, const char *data, void *context,
