@@ -3,11 +3,23 @@
 #include "api/page.h"
 #include "base/id.h"
 #include "http/sse.h"
+#include "model/network/need.h"
+#include "model/network/verdict.h"
 
 #include <string.h>
 
 #define STREAM_BATCH 200
 #define HASH_BYTES 32
+
+static void add_remedy(json_t *record)
+{
+    Need need = need_from_json(record);
+    g_autoptr(Destination) rule = verdict_lacks_rule(json_get_string(record, "reason"))
+                                      ? need_destination(&need, false)
+                                      : NULL;
+    if (rule)
+        json_object_set_new(record, "remedy", destination_to_json(rule));
+}
 
 static json_t *fetch(const ApiCall *call, const AuditQuery *query, GError **error)
 {
@@ -15,6 +27,7 @@ static json_t *fetch(const ApiCall *call, const AuditQuery *query, GError **erro
     for (size_t i = 0; i < json_array_size(records); i++) {
         json_t *record = json_array_get(records, i);
         json_object_set_new(record, "time", api_time(json_get_int(record, "time")));
+        add_remedy(record);
     }
     return records;
 }
@@ -78,12 +91,17 @@ static bool get_audit(ApiCall *call, GError **error)
     g_autofree char *kind = NULL;
     g_autofree char *order = NULL;
     g_autofree char *after = NULL;
+    g_autofree char *credential_id = NULL;
     if (!http_request_query(request, "sandbox_id", &sandbox_id, error) ||
         !http_request_query(request, "kind", &kind, error) ||
+        !http_request_query(request, "credential_reference_id", &credential_id, error) ||
         !http_request_query(request, "order", &order, error) ||
         !http_request_query(request, "after", &after, error))
         return false;
-    AuditQuery query = {sandbox_id, kind, g_strcmp0(order, "desc") == 0};
+    AuditQuery query = {sandbox_id, kind, g_strcmp0(order, "desc") == 0,
+                        .credential_id = credential_id};
+    if (credential_id && !id_is_valid(credential_id, ""))
+        return fail_field(error, "credential_reference_id", "a credential's id is a UUID");
     if (sandbox_id && !id_is_valid(sandbox_id, "sbx_"))
         return fail_field(error, "sandbox_id", "a sandbox's id is `sbx_` and a UUID");
     if (kind && !g_strv_contains(kinds, kind))

@@ -18,13 +18,14 @@
 static json_t *build_to_json(const json_t *row)
 {
     return json_pack(
-        "{s:s, s:s, s:s, s:s?, s:s?, s:s?, s:I, s:I, s:o, s:o}", "job_id",
+        "{s:s, s:s, s:s, s:s?, s:s?, s:s?, s:I, s:I, s:o, s:o, s:b}", "job_id",
         json_get_string(row, "id"), "template_name", json_get_string(row, "template"), "state",
         json_get_string(row, "state"), "content_hash", json_get_string(row, "digest"), "release_id",
         json_get_string(row, "release_id"), "error", json_get_string(row, "error"), "steps_run",
         json_get_int(row, "steps_run"), "steps_cached", json_get_int(row, "steps_cached"),
         "created_at", api_time(json_get_int(row, "created_at")), "completed_at",
-        api_time(json_get_int(row, "completed_at")));
+        api_time(json_get_int(row, "completed_at")), "canceled",
+        json_get_int(row, "is_canceled") != 0);
 }
 
 /* Adds it under its registry's name, which it returns. */

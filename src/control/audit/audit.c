@@ -293,13 +293,18 @@ static json_t *record_from_row(const Caller *caller, const json_t *row)
 #define SELECT_RECORDS(sandbox_test, direction, order)                                             \
     SQL("SELECT sequence, kind, body, hash FROM audit_records WHERE organization_id = $1"          \
         " AND " sandbox_test " AND kind = coalesce($3, kind) AND sequence " direction " $4"        \
-        " ORDER BY sequence " order " LIMIT $5",                                                   \
+        " AND ($6 = '' OR body LIKE $6) ORDER BY sequence " order " LIMIT $5",                     \
         SQL_TEXT(caller->organization_id), SQL_TEXT(query->sandbox_id ? query->sandbox_id : ""),   \
-        SQL_TEXT(query->kind), SQL_INT(position), SQL_INT(query->limit))
+        SQL_TEXT(query->kind), SQL_INT(position), SQL_INT(query->limit), SQL_TEXT(pattern))
 
 json_t *audit_list(const Caller *caller, const AuditQuery *query, GError **error)
 {
     int64_t position = query->is_newest_first && !query->position ? INT64_MAX : query->position;
+    /* No text of a guest's can match this, since its quotes are escaped. */
+    g_autofree char *pattern =
+        query->credential_id
+            ? g_strdup_printf("%%\"credential_reference_id\":\"%s\"%%", query->credential_id)
+            : g_strdup("");
     const Sql selections[2][2] = {
         {SELECT_RECORDS("$2 = ''", ">", "ASC"), SELECT_RECORDS("$2 = ''", "<", "DESC")},
         {SELECT_RECORDS("sandbox_id = $2", ">", "ASC"),

@@ -37,6 +37,7 @@ typedef struct {
     bool is_newest_first;
     int64_t position; /* the sequence number to go on from, or 0 */
     int64_t limit;
+    const char *credential_id; /* a valid id, or NULL for any */
 } AuditQuery;
 
 /* Fetches what is still on its way from the sandbox's worker, if that can be reached; with NULL,

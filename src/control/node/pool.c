@@ -6,18 +6,20 @@
 
 #define POOL_SIZE_MAX 1000
 
-/* Replaces what the worker knows a pool by with the name of the newest template that has it. */
+/* Replaces what the worker knows a pool by with the name and digest of the newest release of it. */
 static bool name_pool(json_t *pool, const char *node_id, GError **error)
 {
-    auto_json json_t *rows =
-        store_rows(SQL("SELECT name FROM releases JOIN templates ON templates.id = template_id"
-                       " WHERE snapshot_id = $2 OR (image = $1 AND $2 = '')"
-                       " ORDER BY releases.created_at DESC LIMIT 1",
-                       SQL_TEXT(json_get_string(pool, "image")),
-                       SQL_TEXT(json_get_string(pool, "snapshot_id") ?: "")),
-                   error);
+    auto_json json_t *rows = store_rows(
+        SQL("SELECT name, digest FROM releases JOIN templates ON templates.id = template_id"
+            " WHERE snapshot_id = $2 OR (image = $1 AND $2 = '')"
+            " ORDER BY releases.created_at DESC LIMIT 1",
+            SQL_TEXT(json_get_string(pool, "image")),
+            SQL_TEXT(json_get_string(pool, "snapshot_id") ?: "")),
+        error);
     json_object_set_new(pool, "template",
                         json_text(json_get_string(json_array_get(rows, 0), "name")));
+    json_object_set_new(pool, "template_digest",
+                        json_text(json_get_string(json_array_get(rows, 0), "digest")));
     json_object_set_new(pool, "node_id", json_string(node_id));
     json_object_del(pool, "image");
     json_object_del(pool, "snapshot_id");
