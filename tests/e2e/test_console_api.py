@@ -2,7 +2,12 @@
 
 import re
 
+import pytest
+from websockets.exceptions import ConnectionClosed, InvalidStatus
+
 from support import wait_until
+from support.api import Sandbox
+from support.host import TIMEOUT
 from support.secrets import as_user, database
 
 
@@ -101,3 +106,84 @@ def test_the_node_counts_its_sandboxes(api, sandbox):
     assert (node["state"], node["runtime"]) == ("ready", sandbox.get()["runtime"])
     assert node["sandbox_count"] >= 1
     assert 0 < node["disk"]["free_mib"] <= node["disk"]["total_mib"]
+
+
+def put_new(api, files, path, body):
+    url = f"{files}/files/content?path={path}"
+    return api.request("PUT", url, body=body, headers={"If-None-Match": "*"})
+
+
+def test_an_exclusive_upload_replaces_nothing(api, sandbox):
+    sandbox.sh("mkdir -m 733 /tmp/drop && cd /tmp/drop && ln -s nowhere link")
+    volume = "/v1/volumes/" + api.post("/v1/volumes", {"name": "exclusive"})["id"]
+    for files, path in ((sandbox.path, "/tmp/drop/keep"), (volume, "/keep")):
+        assert put_new(api, files, path, b"first").status == 200
+        refused = put_new(api, files, path, b"second")
+        assert refused.status == 412
+        assert {"key": "errno", "value": "EEXIST"} in refused.json["details"]
+        assert api.request("GET", f"{files}/files/content?path={path}").body == b"first"
+        tar = api.request("PUT", f"{files}/files/tar?path=/tmp", headers={"If-None-Match": "*"})
+        assert tar.status == 400
+    api.delete(volume)
+    assert put_new(api, sandbox.path, "/tmp/drop/link", b"lost").status == 412
+
+    def overtaken():
+        yield bytes(1 << 20)
+        draft_is_open = "ls -l /proc/1/fd | grep -q /tmp/drop/"
+        wait_until(lambda: sandbox.run(draft_is_open, user="root").exit_code == 0, "the draft")
+        sandbox.sh("echo theirs >/tmp/drop/late")
+        yield b"end"
+
+    assert put_new(api, sandbox.path, "/tmp/drop/late", overtaken()).status == 412
+    left = sandbox.sh("cd /tmp/drop; cat late; ls -A; rm -r /tmp/drop")
+    assert left.split() == ["theirs", "keep", "late", "link"]
+
+
+def event_socket(api):
+    protocols = ["events", f"bearer.{api.token}"]
+    return api.with_token(None).websocket("/v1/sandbox-events", subprotocols=protocols)
+
+
+def test_a_stream_can_come_over_a_websocket(api, sandbox):
+    with event_socket(api) as socket:
+        assert socket.subprotocol == "events"
+        assert socket.ping().wait(TIMEOUT)
+        messages = list(iter(lambda: socket.recv(TIMEOUT), "event: synced\ndata: {}\n\n"))
+    assert any(f'event: sandbox\ndata: {{"id":"{sandbox.id}"' in message for message in messages)
+    assert socket.close_code == 1000
+    with pytest.raises(InvalidStatus, match="401"):
+        event_socket(api.with_token("wrong"))
+
+
+@pytest.mark.parametrize("end", ["sign out", "revoke the key"])
+def test_terminals_and_streams_end_with_the_sign_in(api, sandbox, end):
+    key = api.post("/v1/api-keys", {"name": "browser", "role": "member"})
+    browser, other = (sign_in(api.with_token(key["token"])) for _ in range(2))
+    used, unused = (browser.post(f"{sandbox.path}/terminal-sessions", {}) for _ in range(2))
+
+    def attach(session):
+        return api.with_token(session["attach"]["token"]).websocket(session["attach"]["url"])
+
+    with attach(used) as terminal, event_socket(browser) as stream:
+        assert "attached" in terminal.recv(TIMEOUT)
+        if end == "sign out":
+            browser.delete("/v1/sign-ins/current")
+        else:
+            api.delete(f"/v1/api-keys/{key['id']}")
+        for socket in (terminal, stream):
+            with pytest.raises(ConnectionClosed):
+                list(iter(lambda socket=socket: socket.recv(TIMEOUT), None))
+    with pytest.raises(InvalidStatus, match="401"):
+        attach(unused)
+    assert status_for(other) == (200 if end == "sign out" else 401)
+    api.post(f"{sandbox.path}/processes/{used['id']}:kill")
+
+
+def test_forks_can_be_named(api, cli, sandbox):
+    for body in ({"names": []}, {"names": ["a"], "count": 2}, {"names": ["n" * 5000]}):
+        refused = api.request("POST", f"{sandbox.path}:fork", body)
+        assert (refused.status, "`names`" in refused.json["message"]) == (400, True)
+    assert api.request("POST", f"{sandbox.path}:fork", {"names": [1]}).status == 422
+    ids = cli("fork", sandbox.id, "--name", "left", "--name", "right é").stdout.split()
+    with Sandbox(api, ids[0]) as left, Sandbox(api, ids[1]) as right:
+        assert [left.get()["name"], right.get()["name"]] == ["left", "right é"]

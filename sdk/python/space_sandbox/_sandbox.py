@@ -170,9 +170,9 @@ class BaseSandbox(Stored[Mode], Generic[Mode, Box]):
         await self._act("rollback", snapshot_name=name, auto_restart=True)
 
     @either
-    async def fork(self, count: int = 1) -> list[Box]:
+    async def fork(self, count: int | None = None, *, names: list[str] | None = None) -> list[Box]:
         """Running copies, which outlive it. If one cannot be made, the others are deleted."""
-        results = (await self._act("fork", count=count))["results"]
+        results = (await self._act("fork", count=count, names=names))["results"]
         ids = [each["sandbox_id"] for each in results if "sandbox_id" in each]
         children = [type(self)(self._connection, id) for id in ids]
         if errors := [each["error"] for each in results if "error" in each]:

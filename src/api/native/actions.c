@@ -53,9 +53,13 @@ static bool roll_back(ApiCall *call, GError **error)
 
 static Operation *request_fork(const ApiCall *call, const Sandbox *sandbox, GError **error)
 {
-    int64_t count = 1;
-    return json_read_int(call->body, "count", JSON_OPTIONAL, INT64_MIN, INT64_MAX, &count, error)
-               ? lifecycle_fork(sandbox, &(ForkSpec){count, call->caller.user_id}, error)
+    ForkSpec spec = {.user_id = call->caller.user_id};
+    if (!json_read_array(call->body, "names", JSON_OPTIONAL, &spec.names, error))
+        return NULL;
+    spec.count = MAX((int64_t)json_array_size(spec.names), 1);
+    return json_read_int(call->body, "count", JSON_OPTIONAL, INT64_MIN, INT64_MAX, &spec.count,
+                         error)
+               ? lifecycle_fork(sandbox, &spec, error)
                : NULL;
 }
 

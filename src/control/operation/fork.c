@@ -10,6 +10,22 @@
 #include "control/tenancy/quota.h"
 #include "store/store.h"
 
+static bool check_names(const ForkSpec *spec, GError **error)
+{
+    if (spec->names && (int64_t)json_array_size(spec->names) != spec->count)
+        return fail_field(error, "names",
+                          "`names` must have one name for each of the %" PRId64 " copies",
+                          spec->count);
+    for (size_t i = 0; i < json_array_size(spec->names); i++) {
+        const char *name = json_string_value(json_array_get(spec->names, i));
+        if (!name)
+            return fail(error, ERROR_SHAPE, "`names` must hold strings");
+        if (!fields_check_name(name, error))
+            return fail_prefix(error, "`names`");
+    }
+    return true;
+}
+
 Operation *lifecycle_fork(const Sandbox *sandbox, const ForkSpec *spec, GError **error)
 {
     int64_t count = spec->count;
@@ -17,7 +33,8 @@ Operation *lifecycle_fork(const Sandbox *sandbox, const ForkSpec *spec, GError *
         (void)fail_field(error, "count", "`count` must be from 1 to %d", FORK_COUNT_MAX);
         return NULL;
     }
-    g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
+    g_autoptr(Transaction) transaction =
+        check_names(spec, error) ? store_begin(STORE_DURABLE, error) : NULL;
     if (!transaction || !create_check_quota(sandbox->organization_id, count, error) ||
         !quota_check(sandbox->organization_id, quota_use_of(sandbox->shape, count), error))
         return NULL;
@@ -30,14 +47,18 @@ Operation *lifecycle_fork(const Sandbox *sandbox, const ForkSpec *spec, GError *
         json_array_append_new(children, json_string(id));
     }
     auto_json json_t *lifetime = spec->lifetime ? json_integer(*spec->lifetime) : NULL;
-    OperationParams params = {
-        .children = children, .lifetime = lifetime, .user_id = spec->user_id, .hook = spec->hook};
+    OperationParams params = {.children = children,
+                              .names = spec->names,
+                              .lifetime = lifetime,
+                              .user_id = spec->user_id,
+                              .hook = spec->hook};
     g_autoptr(Operation) operation =
         operation_enqueue(sandbox->id, VERB_FORK, &params, snapshot_id, error);
     return operation && store_commit(transaction, error) ? g_steal_pointer(&operation) : NULL;
 }
 
-static bool enqueue_child(const Job *job, const char *id, json_t *env, GError **error)
+static bool enqueue_child(const Job *job, const char *id, const char *name, json_t *env,
+                          GError **error)
 {
     const Sandbox *parent = job->sandbox;
     Release release = {
@@ -54,7 +75,8 @@ static bool enqueue_child(const Job *job, const char *id, json_t *env, GError **
         .node_id = parent->node_id,
     };
     Sandbox child = {NULL, id, parent->organization_id, parent->user_id, parent->spec};
-    child.spec.name = child.spec.runtime = NULL;
+    child.spec.name = name;
+    child.spec.runtime = NULL;
     /* Enough for the first child to outlast the making of the last. */
     child.spec.expiry.lifetime = MAX(child.spec.expiry.lifetime, EXPIRY_RENEWAL_MIN);
     g_autoptr(Operation) create =
@@ -72,7 +94,9 @@ static bool enqueue_children(const Job *job, const json_t *children, GError **er
                                             (int64_t)json_array_size(children), error))
         return false;
     for (size_t i = 0; i < json_array_size(children); i++)
-        if (!enqueue_child(job, json_string_value(json_array_get(children, i)), env, error))
+        if (!enqueue_child(job, json_string_value(json_array_get(children, i)),
+                           json_string_value(json_array_get(job->operation->params.names, i)), env,
+                           error))
             return false;
     return store_commit(transaction, error);
 }

@@ -57,6 +57,7 @@ typedef struct {
     /* The rest is optional. */
     const int64_t *lifetime; /* in place of the parent's; it counts from the fork's end */
     Hook hook;               /* runs as each child's row is made */
+    json_t *names;           /* a string for each child */
 } ForkSpec;
 
 /* The result is {type: "fork", results: [{sandbox_id} or {error: as error_to_json}]}. The operation

@@ -18,7 +18,7 @@ static const Codec params_codec = CODEC(
     FIELD_NESTED(Params, spec, NULL, &sandbox_spec_codec), FIELD_AS(Params, refusal, "error"),
     FIELD(Params, network_policy), FIELD(Params, metadata),
     FIELD_AS(Params, idle_policy, "auto_lifecycle"), FIELD(Params, vcpu), FIELD(Params, children),
-    FIELD(Params, lifetime), FIELD(Params, user_id),
+    FIELD(Params, names), FIELD(Params, lifetime), FIELD(Params, user_id),
     FIELD_NESTED(Params, hook, "hook", &hook_codec), FIELD_AS(Params, is_disk_only, "disk_only"),
     FIELD(Params, label), FIELD(Params, target_template), FIELD(Params, keeps_env),
     FIELD(Params, restarts), FIELD(Params, reason),

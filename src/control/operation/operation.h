@@ -34,6 +34,7 @@ typedef struct {
     int64_t vcpu;
     /* fork */
     json_t *children; /* their ids */
+    json_t *names;    /* theirs, or NULL */
     json_t *lifetime; /* in place of the parent's, or NULL */
     /* update and fork */
     const char *user_id; /* who asked */
