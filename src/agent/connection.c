@@ -110,3 +110,22 @@ bool request_is_sound(Connection *connection, const Frame *frame)
 {
     return !frame->is_bad || reply_error(connection, EPROTO, "the request is malformed");
 }
+
+bool request_knows_flags(Connection *connection, uint32_t flags, uint32_t known)
+{
+    return !(flags & ~known) || reply_error(connection, ENOSYS, "unknown flags %#x", flags);
+}
+
+int connection_take_error(Connection *connection, char *ret_message, size_t size)
+{
+    FrameWriter *output = &connection->output;
+    Frame reply = {.is_bad = true};
+    if (!output->is_bad && output->size > FRAME_HEADER_SIZE)
+        reply = (Frame){REPLY_ERROR, output->data + FRAME_HEADER_SIZE,
+                        output->size - FRAME_HEADER_SIZE};
+    int error = (int)frame_get_u32(&reply);
+    const char *message = frame_get_string(&reply);
+    snprintf(ret_message, size, "%s", reply.is_bad ? strerror(ENOMEM) : message);
+    frame_writer_done(output);
+    return reply.is_bad ? ENOMEM : error;
+}

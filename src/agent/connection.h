@@ -34,3 +34,8 @@ bool reply_error(Connection *connection, int error, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 /* Call it after reading a frame's fields. If the frame is bad, replies so and returns false. */
 bool request_is_sound(Connection *connection, const Frame *frame);
+/* The same for flags that this agent does not have. */
+bool request_knows_flags(Connection *connection, uint32_t flags, uint32_t known);
+/* For a connection with no descriptor, which only stood in to get a REPLY_ERROR: frees it, and
+ * returns the errno. */
+int connection_take_error(Connection *connection, char *ret_message, size_t size);

@@ -6,6 +6,7 @@
 #include "agent/files/requests.h"
 #include "agent/mount/mounts.h"
 #include "agent/process/requests.h"
+#include "agent/process/services.h"
 #include "agent/system.h"
 #include "agent/trust/trust.h"
 #include "wire/files.h"
@@ -54,25 +55,42 @@ static const struct {
     uint32_t type;
     RequestHandler handle;
 } handlers[] = {
-    {REQUEST_SPAWN, serve_spawn},         {REQUEST_ATTACH, serve_attach},
-    {REQUEST_INPUT, serve_input},         {REQUEST_SIGNAL, serve_signal},
-    {REQUEST_RESIZE, serve_resize},       {REQUEST_PROCESS, serve_process},
-    {REQUEST_PROCESSES, serve_processes}, {REQUEST_ACTIVITY, serve_activity},
-    {REQUEST_DIAL, serve_dial},           {REQUEST_METRICS, serve_metrics},
-    {REQUEST_TRUST, serve_trust},         {REQUEST_VARIABLES, serve_variables},
-    {REQUEST_STAT, serve_stat},           {REQUEST_LIST, serve_list},
-    {REQUEST_READ, serve_read},           {REQUEST_WRITE, serve_write},
-    {REQUEST_MKDIR, serve_mkdir},         {REQUEST_REMOVE, serve_remove},
-    {REQUEST_RENAME, serve_rename},       {REQUEST_READ_TREE, serve_read_tree},
-    {REQUEST_WATCH, serve_watch},         {REQUEST_KEPT_WATCH, serve_kept_watch},
-    {REQUEST_TRACK, serve_track},         {REQUEST_CHANGES, serve_changes},
-    {REQUEST_MOUNT, serve_mount},         {REQUEST_WRITE_NEW, serve_write},
+    {REQUEST_SPAWN, serve_spawn},
+    {REQUEST_ATTACH, serve_attach},
+    {REQUEST_INPUT, serve_input},
+    {REQUEST_SIGNAL, serve_signal},
+    {REQUEST_RESIZE, serve_resize},
+    {REQUEST_PROCESS, serve_process},
+    {REQUEST_PROCESSES, serve_processes},
+    {REQUEST_ACTIVITY, serve_activity},
+    {REQUEST_DIAL, serve_dial},
+    {REQUEST_METRICS, serve_metrics},
+    {REQUEST_TRUST, serve_trust},
+    {REQUEST_VARIABLES, serve_variables},
+    {REQUEST_STAT, serve_stat},
+    {REQUEST_LIST, serve_list},
+    {REQUEST_READ, serve_read},
+    {REQUEST_WRITE, serve_write},
+    {REQUEST_MKDIR, serve_mkdir},
+    {REQUEST_REMOVE, serve_remove},
+    {REQUEST_RENAME, serve_rename},
+    {REQUEST_READ_TREE, serve_read_tree},
+    {REQUEST_WATCH, serve_watch},
+    {REQUEST_KEPT_WATCH, serve_kept_watch},
+    {REQUEST_TRACK, serve_track},
+    {REQUEST_CHANGES, serve_changes},
+    {REQUEST_MOUNT, serve_mount},
+    {REQUEST_SERVICE, serve_service},
+    {REQUEST_SERVICE_ORDER, serve_service_order},
+    {REQUEST_SERVICES, serve_services},
+    {REQUEST_WRITE_NEW, serve_write},
 };
 
 static void dispatch(Connection *connection, Frame *request)
 {
     /* The client may just have changed a file, in another sandbox or with none. */
-    if (request->type == REQUEST_SPAWN || request->type == REQUEST_WRITE_NEW ||
+    if (request->type == REQUEST_SPAWN || request->type == REQUEST_SERVICE ||
+        request->type == REQUEST_WRITE_NEW ||
         (request->type >= REQUEST_STAT && request->type <= REQUEST_READ_TREE))
         mounts_catch_up();
     for (size_t i = 0; i < COUNT_OF(handlers); i++) {

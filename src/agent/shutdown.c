@@ -2,6 +2,7 @@
 
 #include "agent/environment/hooks.h"
 #include "agent/process/cgroup.h"
+#include "agent/process/services.h"
 #include "agent/process/table.h"
 #include "agent/run_directory.h"
 #include "agent/system.h"
@@ -21,13 +22,14 @@ static void hang_up_terminals(void)
     SCOPE_TABLE_LOCK;
     uint64_t position = 0;
     for (const Process *process; (process = table_next(&position));)
-        if (process->flags & SPAWN_TERMINAL && !process_has_ended(process))
+        if (process->flags & SPAWN_TERMINAL && process_is_running(process))
             kill(-process->child.pid, SIGHUP);
 }
 
 /* Unlike a read-only remount, freezing works while files are still open for writing. */
 bool shutdown_guest(void)
 {
+    services_stop_all();
     kill(-1, SIGTERM);
     hang_up_terminals();
     cgroups_await_empty(GRACE_MS);

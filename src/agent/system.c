@@ -123,6 +123,14 @@ int64_t monotonic_ms(void)
     return now.tv_sec * 1000 + now.tv_nsec / 1000000;
 }
 
+int poll_timeout(int64_t deadline_ms)
+{
+    int64_t left = deadline_ms - monotonic_ms();
+    if (left <= 0)
+        return 0;
+    return left < INT32_MAX ? (int)left : INT32_MAX;
+}
+
 int64_t realtime_microseconds(void)
 {
     struct timespec now;

@@ -61,4 +61,6 @@ bool make_directories(const char *path, mode_t mode);
 uint64_t find_counter(const char *text, const char *key);
 
 int64_t monotonic_ms(void);
+/* The time until that moment of monotonic_ms, as poll() wants it. */
+int poll_timeout(int64_t deadline_ms);
 int64_t realtime_microseconds(void);

@@ -30,6 +30,7 @@ extern const Route process_routes[];
 extern const Route sandbox_event_routes[];
 extern const Route prometheus_routes[];
 extern const Route sandbox_routes[];
+extern const Route sandbox_service_routes[];
 extern const Route service_routes[];
 extern const Route session_routes[];
 extern const Route sign_in_routes[];
@@ -59,6 +60,7 @@ const Route *const route_tables[] = {
     process_routes,
     session_routes,
     sandbox_event_routes,
+    sandbox_service_routes,
     sandbox_routes,
     node_routes,
     operation_routes,

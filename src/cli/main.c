@@ -34,6 +34,7 @@ static const Verb verbs[] = {
     {"ps", verb_ps, "List a sandbox's processes"},
     {"logs", verb_logs, "Print a process's output, or the guest's console"},
     {"attach", verb_attach, "Join a running process"},
+    {"service", verb_service, "Keep commands running in a sandbox"},
     {"signal", verb_signal, "Send a process a signal"},
 
     {"Sandboxes"},

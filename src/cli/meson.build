@@ -47,6 +47,7 @@ cli_sources = files(
   'rollback.c',
   'run.c',
   'secret.c',
+  'service.c',
   'shell.c',
   'signal.c',
   'snapshots.c',

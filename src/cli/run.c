@@ -11,7 +11,7 @@
 #include "client/project/changeset.h"
 #include "client/project/files.h"
 
-static gboolean keeps, removes, copies_ignored;
+static gboolean keeps, removes, copies_ignored, runs_image_command;
 static char **copies;
 
 #define NAMES_SHOWN 5
@@ -84,9 +84,25 @@ static bool make_copies(Client *client, const char *id, GError **error)
     return true;
 }
 
+/* It runs as a service, which is what has the image's health check and stop signal. Returns the id
+ * of its process. */
+static char *start_image_command(Client *client, const char *id, const json_t *command,
+                                 GError **error)
+{
+    auto_json json_t *request =
+        json_pack("{s:s, s:b, s:s, s:b}", "name", "main", "image_command", true, "restart", "never",
+                  "await_reader", !command_given.is_detached);
+    json_object_update(request, (json_t *)command);
+    json_object_del(request, "detach");
+    g_autofree char *path = client_path("/v1/sandboxes/%s/services", id);
+    auto_json json_t *service = client_call(client, "POST", path, request, error);
+    return service ? g_strdup(json_get_string(service, "process_id") ?: "") : NULL;
+}
+
 static bool start_detached(Client *client, const char *id, const json_t *request, GError **error)
 {
-    g_autofree char *process_id = client_command_start(client, id, request, error);
+    g_autofree char *process_id = (runs_image_command ? start_image_command : client_command_start)(
+        client, id, request, error);
     if (!process_id)
         return false;
     interrupt_keep_sandbox();
@@ -120,9 +136,15 @@ static bool see_through(Client *client, const char *id, const json_t *request,
         interrupt_keep_sandbox();
     if (keeps)
         output_note("keeping %s", id);
-    g_auto(Follow) follow = {client, id, request, .has_input = command_given.has_input,
+    g_autofree char *process_id =
+        runs_image_command ? start_image_command(client, id, request, error) : NULL;
+    g_auto(Follow) follow = {client,
+                             id,
+                             process_id ? NULL : request,
+                             process_id,
+                             .has_input = command_given.has_input,
                              .has_terminal = command_given.has_terminal};
-    bool is_good = command_follow(&follow, error);
+    bool is_good = (process_id || !runs_image_command) && command_follow(&follow, error);
     if (follow.is_detached)
         interrupt_keep_sandbox();
     if (follow.is_detached && !stays)
@@ -140,7 +162,10 @@ bool command_in_new_sandbox(Client *client, char **words, int *ret_status, GErro
     bool is_temporary = !keeps && !command_given.is_detached;
     if (removes && !is_temporary)
         return fail(error, ERROR_INVALID, "--rm goes with neither --keep nor --detach");
-    auto_json json_t *command = command_request(words, error);
+    if (runs_image_command && command_given.timeout)
+        return fail(error, ERROR_INVALID, "--image-command does not go with --timeout; use --ttl");
+    auto_json json_t *command =
+        command_request(runs_image_command && !words[0] ? NULL : words, error);
     auto_json json_t *sandbox =
         command && check_copies(command, error) && mounts_check(!command_given.is_detached, error)
             ? new_sandbox_request(client, is_temporary && !project_option_is_given(), error)
@@ -167,6 +192,8 @@ int verb_run(char **argv)
     static const GOptionEntry options[] = {
         OPTION_LIST("copy", 0, &copies, "DIR[:PATH]", "Copy a directory in, and run there"),
         OPTION_FLAG("copy-ignored", 0, &copies_ignored, "With --copy, take what git ignores too"),
+        OPTION_FLAG("image-command", 0, &runs_image_command,
+                    "Run the template's ENTRYPOINT, with COMMAND or its CMD"),
         OPTION_FLAG("keep", 0, &keeps, "Keep the sandbox afterwards"),
         OPTION_FLAG("rm", 0, &removes, "Delete the sandbox afterwards (the default)"),
         {0},
@@ -174,7 +201,7 @@ int verb_run(char **argv)
     const Usage usage = {
         "[--] COMMAND...",
         "Runs a command in a new sandbox, deletes that, and exits as the command did.",
-        1,
+        g_strv_contains((const char *const *)argv, "--image-command") ? 0 : 1,
         ANY_NUMBER,
         OPTION_TABLES(command_mode_options, command_options, environment_options, project_options,
                       options, mount_options, new_sandbox_options, sandbox_setting_options,

@@ -1,27 +1,15 @@
 #include "cli/common/usage.h"
 #include "cli/verbs.h"
 #include "client/names.h"
+#include "model/service.h"
 
 #include <signal.h>
 #include <string.h>
 
-static bool parse_signal(const char *text, gint64 *ret_number, GError **error)
-{
-    const char *name = g_ascii_strncasecmp(text, "SIG", 3) == 0 ? text + 3 : text;
-    for (int number = 1; number < NSIG; number++) {
-        if (sigabbrev_np(number) && g_ascii_strcasecmp(sigabbrev_np(number), name) == 0) {
-            *ret_number = number;
-            return true;
-        }
-    }
-    return g_ascii_string_to_signed(text, 10, 1, NSIG - 1, ret_number, NULL) ||
-           fail(error, ERROR_INVALID, "\"%s\" is not a signal such as TERM or 9", text);
-}
-
 static bool send_signal(Client *client, char **arguments, GError **error)
 {
     gint64 number = SIGTERM;
-    if (arguments[2] && !parse_signal(arguments[2], &number, error))
+    if (arguments[2] && !signal_parse(arguments[2], &number, error))
         return false;
     g_autofree char *id = names_find_sandbox(client, arguments[0], error);
     g_autofree char *process_id = id ? names_find_process(client, id, arguments[1], error) : NULL;

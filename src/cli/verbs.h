@@ -34,6 +34,7 @@ int verb_ps(char **argv);
 int verb_rollback(char **argv);
 int verb_run(char **argv);
 int verb_secret(char **argv);
+int verb_service(char **argv);
 int verb_shell(char **argv);
 int verb_signal(char **argv);
 int verb_snapshots(char **argv);

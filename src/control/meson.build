@@ -77,6 +77,8 @@ control_dep = declare_dependency(
     'sandbox/snapshot.c',
     'seal/reseal.c',
     'seal/seal.c',
+    'service/keeper.c',
+    'service/service.c',
     'template/catalog.c',
     'template/template.c',
     'tenancy/auth.c',

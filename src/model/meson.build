@@ -7,6 +7,7 @@ model_dep = declare_dependency(
     'mount.c',
     'sandbox_spec.c',
     'selector.c',
+    'service.c',
     'state.c',
     'template_reference.c',
   ), dependencies: base_dep),

@@ -72,6 +72,8 @@ bool sandbox_spec_read(const json_t *body, SandboxSpec *spec, IdlePolicy *idle_p
            json_read_object(body, "metadata", JSON_OPTIONAL, &spec->metadata, error) &&
            json_read_object(body, "network_policy", JSON_OPTIONAL, &spec->network_policy, error) &&
            json_read_array(body, "volume_mounts", JSON_OPTIONAL, &spec->volume_mounts, error) &&
+           json_read_array(body, "services", JSON_OPTIONAL, &spec->services, error) &&
+           json_read_array(body, "networks", JSON_OPTIONAL, &spec->networks, error) &&
            duration_read(body, "ttl", JSON_OPTIONAL, &spec->ttl, error) &&
            shape_read(body, &spec->resources, error) &&
            read_idle_policy(body, idle_policy, &spec->idle_policy, error);

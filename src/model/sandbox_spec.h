@@ -27,6 +27,10 @@ typedef struct {
     const IdlePolicy *idle_policy;
     json_t *network_policy;
     Expiry expiry; /* its forks get the same, afresh */
+    /* Only in a create, in the native API's form. */
+    json_t *services;
+    bool keeps_services_running; /* those in the template's memory are not restarted to get `env` */
+    json_t *networks;
 } SandboxSpec;
 
 /* Of the members that never change. The store and the worker get whatever is listed in it. */

@@ -32,6 +32,13 @@ uint32_t frame_get_u32(Frame *frame)
     return (uint32_t)get_integer(frame, sizeof(uint32_t));
 }
 
+uint32_t frame_get_at_most(Frame *frame, uint32_t max)
+{
+    uint32_t value = frame_get_u32(frame);
+    frame->is_bad |= value > max;
+    return frame->is_bad ? 0 : value;
+}
+
 uint64_t frame_get_u64(Frame *frame)
 {
     return get_integer(frame, sizeof(uint64_t));

@@ -27,6 +27,8 @@ typedef struct {
 
 uint32_t frame_get_u32(Frame *frame);
 uint64_t frame_get_u64(Frame *frame);
+/* A u32; a larger one makes the frame bad. */
+uint32_t frame_get_at_most(Frame *frame, uint32_t max);
 /* These point into the frame. */
 const char *frame_get_string(Frame *frame);
 const void *frame_get_rest(Frame *frame, size_t *ret_size);

@@ -69,4 +69,21 @@ enum {
     REPLY_PROCESS = 0x283,
 };
 
+/* Services. Each is also a process, with the id in its SPEC. wire/service.h has POLICY and STATUS.
+ */
+enum {
+    /* The fields of a REQUEST_SPAWN, POLICY -> STARTED, once its first start has been tried. One
+     * with this id and revision stays as it is, and uses the rest from its next start on. */
+    REQUEST_SERVICE = 0x210,
+    /* string id, u32 ServiceOrder, u32 signal or 0 for its own, u32 milliseconds until it is killed
+     * -> OK once that is done, or if there is no such service. */
+    REQUEST_SERVICE_ORDER = 0x211,
+    /* string id or "" for all, u32 milliseconds to wait for that one to be ready, unhealthy or
+     * over -> any SERVICE, then OK. */
+    REQUEST_SERVICES = 0x212,
+
+    /* STATUS. */
+    REPLY_SERVICE = 0x290,
+};
+
 /* Files take 0x300 to 0x3ff: see files.h. Mounts take 0x400 to 0x4ff: see share.h. */

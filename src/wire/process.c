@@ -95,20 +95,13 @@ void process_exit_put(FrameWriter *writer, const ProcessExit *exit)
     frame_put_u64(writer, (uint64_t)exit->ended_at);
 }
 
-static int get_at_most(Frame *frame, uint32_t max)
-{
-    uint32_t value = frame_get_u32(frame);
-    frame->is_bad |= value > max;
-    return frame->is_bad ? 0 : (int)value;
-}
-
 ProcessExit process_exit_get(Frame *frame)
 {
     ProcessExit exit;
-    exit.ending = (ProcessEnding)get_at_most(frame, ENDING_TIMED_OUT);
-    exit.code = get_at_most(frame, 255);
-    exit.signal = get_at_most(frame, 64);
-    exit.was_oom_killed = get_at_most(frame, 1);
+    exit.ending = (ProcessEnding)frame_get_at_most(frame, ENDING_TIMED_OUT);
+    exit.code = (int)frame_get_at_most(frame, 255);
+    exit.signal = (int)frame_get_at_most(frame, 64);
+    exit.was_oom_killed = frame_get_at_most(frame, 1);
     exit.ended_at = process_time_get(frame);
     return exit;
 }

@@ -57,6 +57,7 @@ EXAMPLES = [
     Example("mcp.md", "space mcp", r"Space-Settings.*pip"),
     Example("network.md", "space run", r"Successfully installed requests"),
     Example("ports.md", "session=", r"front page", PORT_SESSION),
+    Example("services.md", "space service", r"http +running +healthy.*GET /", WEB),
     Example("volumes.md", "space volume", r"^1 /data/report.csv$.*monday +ready"),
     Example("volumes.md", "space run", r"^main.py$.*^served$", after=UNMOUNT),
     Example("projects.md", "space create", r"^\+print\(42\)$.*^M src/main.py$", "git init -q"),
@@ -89,6 +90,7 @@ NOT_RUN = {
     ("performance.md", ""): "loads the machine; test_pools.py and scripts/bench",
     ("e2b.md", "space template base"): "needs Debian's mirrors; test_e2b_base.py",
     ("e2b.md", "space template interpreter"): "needs PyPI; test_e2b_interpreter.py",
+    ("services.md", "space run"): "needs an image with a command; test_services.py",
     ("ports.md", "space serve"): "starts a daemon; test_listener.py",
     ("templates.md", "space serve"): "starts a daemon; test_images.py",
 }

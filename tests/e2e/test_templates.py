@@ -240,7 +240,7 @@ def test_a_build_that_is_cut_short_leaves_nothing(daemon, base, tmp_path, how):
 def test_a_sandbox_starts_with_the_service_warm_and_outlives_its_template(daemon, base, tmp_path):
     api = daemon.api
     write_tree(tmp_path, {"Dockerfile": "FROM base\nWORKDIR /www\n"})
-    start = "cat /proc/sys/kernel/random/uuid | tee index.html; exec httpd -f -p 8080"
+    start = "echo $(cat /proc/sys/kernel/random/uuid) $OWN | tee index.html; exec httpd -f -p 8080"
     fetch = "wget -qO- 127.0.0.1:8080"
     arguments = ["warm", tmp_path, "--start", start, "--ready", fetch, "--memory", "512M"]
     built = build(daemon, *arguments)
@@ -259,6 +259,11 @@ def test_a_sandbox_starts_with_the_service_warm_and_outlives_its_template(daemon
         assert "a.example.com" in json.dumps(api.get(f"{sandbox.path}/network-policy"))
         page = sandbox.sh(fetch)
         assert f"    {page}\n" in built["log"]
+        with api.create(template="warm", env={"OWN": "mine"}) as other:
+            assert other.sh(fetch).endswith(" mine")
+            other.sh("killall -9 httpd")
+            service = f"{other.path}/services/start"
+            wait_until(lambda: api.get(service)["restarts"] == 1, "a restart")
         sandbox.act("suspend")
         disk = Disk(daemon, built)
         daemon.cli("template", "rm", "warm")

@@ -5,6 +5,7 @@
 #include "control/files/tar.h"
 #include "control/files/watch.h"
 #include "control/guest/process.h"
+#include "wire/service.h"
 
 #include <sys/stat.h>
 
@@ -238,4 +239,16 @@ static void fuzz_frames(FuzzInput input)
         fuzz_compare_splits(input, log_request);
 }
 
-const FuzzMode fuzz_modes[] = {{'f', fuzz_frames}, {0}};
+/* The state and the health index tables of names. */
+static void fuzz_service_status(FuzzInput input)
+{
+    Frame frame = {REPLY_SERVICE, (const uint8_t *)input.data, input.size};
+    ServiceStatus status;
+    service_status_get(&frame, &status);
+    g_assert_cmpuint(status.state, <=, SERVICE_EXITED);
+    g_assert_cmpuint(status.health.status, <=, HEALTH_UNHEALTHY);
+    g_assert_cmpuint(strlen(status.health.output), <=, SERVICE_TEXT_MAX);
+    g_assert_cmpint(status.health.checked_at, >=, 0);
+}
+
+const FuzzMode fuzz_modes[] = {{'f', fuzz_frames}, {'s', fuzz_service_status}, {0}};

@@ -2,7 +2,7 @@
  * would copy page tables, and a move between cgroups waits for an RCU grace period. */
 #include "agent/process/launch.h"
 
-#include "agent/environment/defaults.h"
+#include "agent/environment/published.h"
 #include "agent/system.h"
 #include "agent/user.h"
 #include "wire/process.h"
@@ -269,6 +269,40 @@ static bool reply_failure(Connection *connection, const Plan *plan)
     return reply_error(connection, EAGAIN, "cannot start a process: %s", strerror(errno));
 }
 
+static void publish_variables(const SpawnSpec *spec, const SpawnContext *context)
+{
+    size_t shadowed_count = strings_count(context->shadowed);
+    auto_free const char **all =
+        (const char **)calloc(context->inherited_count + shadowed_count + 1, sizeof *all);
+    if (!all)
+        return;
+    memcpy((void *)all, (const void *)spec->variables, context->inherited_count * sizeof *all);
+    memcpy((void *)(all + context->inherited_count), (const void *)context->shadowed,
+           shadowed_count * sizeof *all);
+    published_update(all);
+}
+
+void spawn_apply_context(const SpawnSpec *spec, const SpawnContext *context)
+{
+    if (context->flags & CONTEXT_BUILD)
+        run_directory_keep_folders(true);
+    if (context->shadowed)
+        publish_variables(spec, context);
+}
+
+bool spawn_sets_path(const SpawnSpec *spec, const SpawnContext *context)
+{
+    return context->shadowed && variables_find(spec->variables + context->inherited_count, "PATH=");
+}
+
+void child_close(Child *child)
+{
+    close_fd(&child->pidfd);
+    close_fd(&child->input);
+    close_fd(&child->outputs[0]);
+    close_fd(&child->outputs[1]);
+}
+
 bool launch(Connection *connection, const SpawnSpec *spec, bool is_path_exact, const Cgroup *cgroup,
             Child *ret)
 {
@@ -287,10 +321,7 @@ bool launch(Connection *connection, const SpawnSpec *spec, bool is_path_exact, c
         *ret = child;
     } else {
         reply_failure(connection, &plan);
-        close_fd(&child.pidfd);
-        close_fd(&child.input);
-        close_fd(&child.outputs[0]);
-        close_fd(&child.outputs[1]);
+        child_close(&child);
     }
     for (size_t i = 0; i < COUNT_OF(plan.stdio); i++)
         close_fd(&plan.stdio[i]);

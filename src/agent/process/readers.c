@@ -53,11 +53,16 @@ bool readers_add(Process *process, Connection *connection, uint64_t offset, uint
     return true;
 }
 
+void readers_await(Process *process)
+{
+    process->hold_until_ms = monotonic_ms() + HOLD_MS;
+}
+
 /* A restore ends a reader by the handshake's SOCK_DESTROY, or before it by the host's reset. */
 static void remove_reader(Process *process, size_t index, int error)
 {
     if (error == ECONNABORTED || (error && freezer_is_holding()))
-        process->hold_until_ms = monotonic_ms() + HOLD_MS;
+        readers_await(process);
     Reader *reader = process->readers[index];
     process->readers[index] = process->readers[--process->reader_count];
     close_fd(&reader->fd);
@@ -135,8 +140,9 @@ void readers_handle_poll(Process *process, const struct pollfd *waits, size_t co
 bool readers_want_more(const Process *process)
 {
     const Output *output = &process->output;
+    /* One more read, and what the two pipes hold at the exit, must still fit. */
     if (process->hold_until_ms &&
-        output->end - output->start >= PROCESS_OUTPUT_MAX - CHUNK_SIZE_MAX)
+        output->end - output->start >= PROCESS_OUTPUT_MAX - (size_t)4 * CHUNK_SIZE_MAX)
         return false;
     return output->pinned == UINT64_MAX || output->end - output->pinned < LAG_MAX;
 }

@@ -10,6 +10,8 @@
 uint64_t readers_put_started(const Process *process, uint64_t offset, FrameWriter *writer);
 /* Takes the connection's descriptor. On failure this has replied. */
 bool readers_add(Process *process, Connection *connection, uint64_t offset, uint32_t flags);
+/* For a few seconds, or until a reader comes, no output is dropped. */
+void readers_await(Process *process);
 
 /* Sends each as much as it will take, and lets go of those that are done. */
 void readers_send(Process *process);

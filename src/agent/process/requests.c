@@ -1,6 +1,5 @@
 #include "agent/process/requests.h"
 
-#include "agent/environment/published.h"
 #include "agent/process/readers.h"
 #include "agent/process/supervisor.h"
 #include "agent/system.h"
@@ -11,8 +10,6 @@
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <termios.h>
-
-#define TIMEOUT_MAX_MS ((uint64_t)INT64_MAX / 2)
 
 /* Checks the request too. On failure these two have replied. */
 static Process *find_process(Connection *connection, const Frame *request, ProcessSelector selector)
@@ -28,15 +25,10 @@ static Process *find_process(Connection *connection, const Frame *request, Proce
 static Process *find_running(Connection *connection, const Frame *request, ProcessSelector selector)
 {
     Process *process = find_process(connection, request, selector);
-    if (!process || !process_has_ended(process))
+    if (!process || process_is_running(process))
         return process;
     reply_error(connection, ESRCH, "the process has ended");
     return NULL;
-}
-
-static bool knows_flags(Connection *connection, uint32_t flags, uint32_t known)
-{
-    return !(flags & ~known) || reply_error(connection, ENOSYS, "unknown flags %#x", flags);
 }
 
 static void attach(Connection *connection, Process *process, uint64_t offset, uint32_t flags)
@@ -52,48 +44,18 @@ static void attach(Connection *connection, Process *process, uint64_t offset, ui
     }
 }
 
-static void publish_variables(const SpawnSpec *spec, const SpawnContext *context)
-{
-    size_t shadowed_count = strings_count(context->shadowed);
-    auto_free const char **all =
-        (const char **)calloc(context->inherited_count + shadowed_count + 1, sizeof *all);
-    if (!all)
-        return;
-    memcpy((void *)all, (const void *)spec->variables, context->inherited_count * sizeof *all);
-    memcpy((void *)(all + context->inherited_count), (const void *)context->shadowed,
-           shadowed_count * sizeof *all);
-    published_update(all);
-}
-
-/* Lets go of the lock meanwhile: an exec can take any time, on a stalled filesystem for one. */
 static bool start(Connection *connection, const SpawnSpec *spec, const SpawnContext *context,
                   Process *process)
 {
     table_unlock();
-    if (context->flags & CONTEXT_BUILD)
-        run_directory_keep_folders(true);
-    if (context->shadowed)
-        publish_variables(spec, context);
-    bool is_path_exact =
-        context->shadowed && variables_find(spec->variables + context->inherited_count, "PATH=");
+    spawn_apply_context(spec, context);
     auto_fd int doorbell = eventfd(0, EFD_CLOEXEC);
-    Cgroup *cgroup = doorbell < 0 ? NULL : cgroup_acquire();
-    Child child = CHILD_NONE;
-    bool started = cgroup ? launch(connection, spec, is_path_exact, cgroup, &child)
-                          : reply_errno(connection, "cannot make a cgroup");
-    if (cgroup && !started)
-        cgroup_release(cgroup, false);
     table_lock();
-    if (!started)
+    if (doorbell < 0)
+        return reply_errno(connection, "cannot start a process");
+    if (!supervisor_start(connection, spec, spawn_sets_path(spec, context), process))
         return false;
-
-    process->child = child;
     process->doorbell = take_fd(&doorbell);
-    process->cgroup = cgroup;
-    process->cgroup_number = cgroup_number(cgroup);
-    process->started_at = realtime_microseconds();
-    if (spec->timeout_ms && spec->timeout_ms < TIMEOUT_MAX_MS)
-        process->deadline_ms = monotonic_ms() + (int64_t)spec->timeout_ms;
     table_mark_started(process);
     return true;
 }
@@ -128,7 +90,7 @@ void serve_spawn(Connection *connection, Frame *request)
     __attribute__((cleanup(spawn_context_done))) SpawnContext context =
         spawn_context_get(request, &spec);
     if (!request_is_sound(connection, request) ||
-        !knows_flags(connection, spec.flags, SPAWN_KNOWN_FLAGS))
+        !request_knows_flags(connection, spec.flags, SPAWN_KNOWN_FLAGS))
         return;
 
     SCOPE_TABLE_LOCK;
@@ -148,7 +110,7 @@ void serve_attach(Connection *connection, Frame *request)
     uint32_t flags = frame_get_u32(request);
     SCOPE_TABLE_LOCK;
     Process *process = find_process(connection, request, selector);
-    if (process && knows_flags(connection, flags, ATTACH_KNOWN_FLAGS))
+    if (process && request_knows_flags(connection, flags, ATTACH_KNOWN_FLAGS))
         attach(connection, process, offset, flags);
 }
 

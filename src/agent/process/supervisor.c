@@ -3,12 +3,12 @@
 #include "agent/process/readers.h"
 #include "agent/system.h"
 
-#include <limits.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <sys/wait.h>
 
 #define EXIT_CODE_TIMED_OUT 124
+#define TIMEOUT_MAX_MS ((uint64_t)INT64_MAX / 2)
 /* A terminal holds up to this much more than FIONREAD tells. */
 #define TERMINAL_BACKLOG (128 << 10)
 
@@ -20,11 +20,35 @@ enum {
     WAIT_READERS
 };
 
+bool supervisor_start(Connection *connection, const SpawnSpec *spec, bool is_path_exact,
+                      Process *process)
+{
+    table_unlock();
+    Cgroup *cgroup = cgroup_acquire();
+    Child child = CHILD_NONE;
+    bool started = cgroup ? launch(connection, spec, is_path_exact, cgroup, &child)
+                          : reply_errno(connection, "cannot make a cgroup");
+    if (cgroup && !started)
+        cgroup_release(cgroup, false);
+    table_lock();
+    if (!started)
+        return false;
+
+    process->child = child;
+    process->cgroup = cgroup;
+    process->cgroup_number = cgroup_number(cgroup);
+    process->was_killed = false;
+    process->started_at = realtime_microseconds();
+    if (spec->timeout_ms && spec->timeout_ms < TIMEOUT_MAX_MS)
+        process->deadline_ms = monotonic_ms() + (int64_t)spec->timeout_ms;
+    return true;
+}
+
 bool supervisor_kill_tree(Process *process)
 {
     process->was_killed = true;
     /* The leader may have moved itself out of its cgroup. */
-    if (!process_has_ended(process))
+    if (process_is_running(process))
         kill(-process->child.pid, SIGKILL);
     return !process->cgroup_number || cgroup_kill(process->cgroup_number);
 }
@@ -79,7 +103,9 @@ static void handle_exit(Process *process)
         return; /* a debugger has yet to let go of it */
     for (size_t i = 0; i < COUNT_OF(process->child.outputs); i++)
         drain_output(process, i);
-    table_mark_ended(process, describe_exit(process, status));
+    process->run_exit = describe_exit(process, status);
+    if (!process->is_kept)
+        table_mark_ended(process, process->run_exit);
     readers_send(process);
 
     close_fd(&process->child.pidfd);
@@ -91,9 +117,9 @@ static void handle_exit(Process *process)
 }
 
 /* Acts on the times that have come, and returns the wait until the next, as poll() wants it. */
-static int handle_timers(Process *process)
+static int handle_timers(Process *process, int64_t until_ms)
 {
-    if (!process->deadline_ms && !process->hold_until_ms)
+    if (!process->deadline_ms && !process->hold_until_ms && !until_ms)
         return -1;
     int64_t now = monotonic_ms();
     if (process->deadline_ms && process->deadline_ms <= now) {
@@ -104,17 +130,17 @@ static int handle_timers(Process *process)
     if (process->hold_until_ms <= now)
         process->hold_until_ms = 0;
 
-    int64_t next = now + INT_MAX;
+    int64_t next = until_ms ? until_ms : INT64_MAX;
     if (process->deadline_ms && process->deadline_ms < next)
         next = process->deadline_ms;
     if (process->hold_until_ms && process->hold_until_ms < next)
         next = process->hold_until_ms;
-    return (int)(next - now);
+    return poll_timeout(next);
 }
 
-static void wait_and_handle(Process *process)
+static void wait_and_handle(Process *process, int64_t until_ms)
 {
-    int timeout = handle_timers(process);
+    int timeout = handle_timers(process, until_ms);
     bool may_read = process_has_ended(process) || readers_want_more(process);
     struct pollfd waits[WAIT_READERS + PROCESS_READERS_MAX] = {
         [WAIT_STDOUT] = {may_read ? process->child.outputs[0] : -1, POLLIN},
@@ -151,8 +177,15 @@ static bool has_work(const Process *process)
 void supervise(Process *process)
 {
     for (readers_send(process); has_work(process); readers_send(process)) {
-        wait_and_handle(process);
+        wait_and_handle(process, 0);
         table_trim();
     }
     close_fd(&process->doorbell);
+}
+
+void supervisor_step(Process *process, int64_t until_ms)
+{
+    readers_send(process);
+    wait_and_handle(process, until_ms);
+    table_trim();
 }

@@ -17,7 +17,7 @@ typedef enum {
 } Worth;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t start_settled = PTHREAD_COND_INITIALIZER;
+static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static TAILQ_HEAD(ProcessList, Process) processes = TAILQ_HEAD_INITIALIZER(processes);
 static size_t record_count, record_memory;
 static uint32_t running_count, command_count;
@@ -32,6 +32,20 @@ void table_lock(void)
 void table_unlock(void)
 {
     pthread_mutex_unlock(&lock);
+}
+
+void table_wait(int64_t deadline_ms)
+{
+    struct timespec deadline = {deadline_ms / 1000, deadline_ms % 1000 * 1000000};
+    if (deadline_ms)
+        pthread_cond_clockwait(&changed, &lock, CLOCK_MONOTONIC, &deadline);
+    else
+        pthread_cond_wait(&changed, &lock);
+}
+
+void table_notify(void)
+{
+    pthread_cond_broadcast(&changed);
 }
 
 /* A record must fit in a frame, so it keeps just the start of a very long command. */
@@ -93,7 +107,7 @@ Process *table_add(const SpawnSpec *spec)
 void table_mark_started(Process *process)
 {
     process->is_starting = false;
-    pthread_cond_broadcast(&start_settled);
+    table_notify();
 }
 
 void table_mark_ended(Process *process, ProcessExit exit)
@@ -104,6 +118,13 @@ void table_mark_ended(Process *process, ProcessExit exit)
         command_count--;
         last_command_end = exit.ended_at;
     }
+}
+
+void table_mark_revived(Process *process)
+{
+    process->exit = (ProcessExit){0};
+    process->was_exit_read = false;
+    running_count++;
 }
 
 void table_remove(Process *process)
@@ -175,7 +196,7 @@ Process *table_find(ProcessSelector selector)
 {
     Process *process;
     while ((process = find(selector)) && process->is_starting)
-        pthread_cond_wait(&start_settled, &lock);
+        table_wait(0);
     return process;
 }
 

@@ -32,6 +32,8 @@ typedef struct Process {
     Cgroup *cgroup;         /* until its end */
     uint64_t cgroup_number; /* 0 once that cgroup serves another */
     bool was_killed, has_timed_out;
+    bool is_kept;         /* a service: the end of a run is not the end of the record */
+    ProcessExit run_exit; /* of its last run */
     ProcessExit exit;
     bool was_exit_read;
     Output output;
@@ -52,10 +54,16 @@ static inline void table_unlock_scope(const bool *unused)
 #define SCOPE_TABLE_LOCK                                                                           \
     __attribute__((cleanup(table_unlock_scope))) const bool table_is_locked = (table_lock(), true)
 
+/* Lets go of the lock until table_notify, or until `deadline_ms` unless that is 0. */
+void table_wait(int64_t deadline_ms);
+void table_notify(void);
+
 /* A starting record. EAGAIN if too many processes run. */
 Process *table_add(const SpawnSpec *spec);
 void table_mark_started(Process *process);
 void table_mark_ended(Process *process, ProcessExit exit);
+/* For a service that had ended. */
+void table_mark_revived(Process *process);
 void table_remove(Process *process);
 /* Drops old output and records until all fit in the limits. */
 void table_trim(void);
@@ -71,4 +79,10 @@ void table_activity(uint32_t *ret_running, int64_t *ret_last_end);
 static inline bool process_has_ended(const Process *process)
 {
     return process->exit.ending != ENDING_NONE;
+}
+
+/* A service between two runs neither runs nor has ended. */
+static inline bool process_is_running(const Process *process)
+{
+    return process->child.pidfd >= 0;
 }

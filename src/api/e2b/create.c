@@ -69,6 +69,7 @@ static json_t *enqueue(void *data, GError **error)
                                                                 settings.has_internet, error)
                                            : NULL;
     spec.template = template;
+    spec.keeps_services_running = true; /* on E2B, a start command lacks the sandbox's variables */
     spec.network_policy = policy;
     CreateOptions options = {.hook = {E2B_HOOK_CREATE, encoded}};
     g_autoptr(Operation) create =

@@ -56,6 +56,10 @@ bool tool_write_file(ToolCall *call, GError **error);
 bool tool_edit_file(ToolCall *call, GError **error);
 bool tool_search_files(ToolCall *call, GError **error);
 bool tool_list_files(ToolCall *call, GError **error);
+bool tool_add_service(ToolCall *call, GError **error);
+bool tool_list_services(ToolCall *call, GError **error);
+bool tool_restart_service(ToolCall *call, GError **error);
+bool tool_remove_service(ToolCall *call, GError **error);
 bool tool_request_access(ToolCall *call, GError **error);
 /* Says what the sandbox has been denied since that time, if anything, and what would allow it. */
 void tool_explain_denials(ToolCall *call, const Sandbox *sandbox, int64_t since);

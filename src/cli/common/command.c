@@ -22,7 +22,7 @@ const GOptionEntry command_mode_options[] = {
     {0},
 };
 
-static bool add_words(json_t *request, char **words, GError **error)
+bool command_add_words(json_t *request, char **words, GError **error)
 {
     if (!words[0])
         return fail(error, ERROR_INVALID, "no command was given");
@@ -41,7 +41,7 @@ json_t *command_request(char **words, GError **error)
     const CommandOptions *given = &command_given;
     auto_json json_t *request =
         json_pack("{sb,sb}", "stdin", given->has_input, "detach", given->is_detached);
-    if (!add_words(request, words, error) || !environment_add(request, error) ||
+    if ((words && !command_add_words(request, words, error)) || !environment_add(request, error) ||
         !usage_set_text(request, "user", given->user, error) ||
         !usage_set_text(request, "cwd", given->workdir, error) ||
         !usage_set_duration(request, "timeout", given->timeout, error))

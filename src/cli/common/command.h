@@ -16,7 +16,9 @@ extern const GOptionEntry command_options[];
 /* -i, -t and -d. */
 extern const GOptionEntry command_mode_options[];
 
-/* The body that creates the command. */
+/* Sets the member `command`. */
+bool command_add_words(json_t *request, char **words, GError **error);
+/* The body that creates the command. With NULL for `words` it names none. */
 json_t *command_request(char **words, GError **error);
 /* Starts it with nobody watching, and returns the process id. */
 char *client_command_start(Client *client, const char *sandbox_id, const json_t *request,

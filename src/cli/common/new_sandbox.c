@@ -11,7 +11,7 @@
 static struct {
     char *template, *image, *name, *runtime, *disk, *ttl;
     char *vcpu, *memory, *idle_timeout, *idle_action;
-    char **labels, **env, **env_files;
+    char **labels, **env, **env_files, **services;
 } given;
 
 #define CPUS_OPTION OPTION_TEXT("cpus", 0, &given.vcpu, "N", "Number of vCPUs")
@@ -19,6 +19,8 @@ static struct {
     OPTION_TEXT("memory", 'm', &given.memory, "SIZE", "Memory, such as 512M or 2G")
 #define DISK_OPTION OPTION_TEXT("disk", 0, &given.disk, "SIZE", "Disk size, such as 20G")
 #define LABEL_OPTION OPTION_LIST("label", 'l', &given.labels, "KEY=VALUE", "Set a metadata entry")
+#define SERVICE_OPTION                                                                             \
+    OPTION_LIST("service", 0, &given.services, "NAME=COMMAND", "A command to keep running")
 #define IDLE_OPTIONS                                                                               \
     OPTION_TEXT("idle-timeout", 0, &given.idle_timeout, "TIME",                                    \
                 "Such as 30m, or never (default: 6h)"),                                            \
@@ -32,6 +34,7 @@ const GOptionEntry new_sandbox_options[] = {
     OPTION_TEXT("runtime", 0, &given.runtime, "NAME", "firecracker or qemu (default: the host's)"),
     OPTION_TEXT("ttl", 0, &given.ttl, "TIME", "Delete it after this long, whatever it is doing"),
     DISK_OPTION,
+    SERVICE_OPTION,
     {0},
 };
 
@@ -40,6 +43,7 @@ const GOptionEntry sandbox_setting_options[] = {
 const GOptionEntry sandbox_update_options[] = {CPUS_OPTION, LABEL_OPTION, IDLE_OPTIONS, {0}};
 
 const GOptionEntry shape_options[] = {CPUS_OPTION, MEMORY_OPTION, DISK_OPTION, {0}};
+const GOptionEntry service_options[] = {SERVICE_OPTION, {0}};
 const GOptionEntry idle_options[] = {IDLE_OPTIONS, {0}};
 
 const GOptionEntry environment_options[] = {
@@ -107,6 +111,19 @@ bool environment_add(json_t *request, GError **error)
     return usage_add_pairs(env, given.env, true, error);
 }
 
+bool services_add(json_t *request, GError **error)
+{
+    auto_json json_t *services = json_array();
+    for (char **text = given.services; text && *text; text++) {
+        g_auto(GStrv) parts = g_strsplit(*text, "=", 2);
+        if (g_strv_length(parts) < 2 || !parts[1][0])
+            return fail(error, ERROR_INVALID, "--service takes NAME=COMMAND");
+        json_array_append_new(services, json_pack("{s:o, s:o}", "name", json_text(parts[0]),
+                                                  "command", usage_shell_words(parts[1])));
+    }
+    return !given.services || json_object_set(request, "services", services) == 0;
+}
+
 /* The API lets names repeat, but then the CLI could not tell them apart. */
 static bool add_name(Client *client, json_t *request, GError **error)
 {
@@ -150,7 +167,7 @@ json_t *new_sandbox_request(Client *client, bool is_temporary, GError **error)
                    usage_set_duration(request, "ttl", given.ttl, error) &&
                    resources_add(request, error) && add_labels(request, NULL, error) &&
                    environment_add(request, error) && mounts_add_volumes(request, error) &&
-                   add_name(client, request, error) &&
+                   services_add(request, error) && add_name(client, request, error) &&
                    egress_add_to_create(client, request, error) &&
                    add_template(client, request, is_temporary, error);
     return is_good ? g_steal_pointer(&request) : NULL;

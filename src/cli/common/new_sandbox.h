@@ -13,6 +13,8 @@ extern const GOptionEntry sandbox_update_options[];
 extern const GOptionEntry shape_options[];
 /* --idle-timeout and --idle-action alone. */
 extern const GOptionEntry idle_options[];
+/* --service alone. */
+extern const GOptionEntry service_options[];
 /* --env and --env-file. */
 extern const GOptionEntry environment_options[];
 
@@ -30,3 +32,5 @@ bool resources_add(json_t *request, GError **error);
 bool idle_policy_add(json_t *request, const char *key, GError **error);
 /* Sets the member `env`. */
 bool environment_add(json_t *request, GError **error);
+/* Sets the member `services`, if any was given. */
+bool services_add(json_t *request, GError **error);

@@ -107,6 +107,25 @@ bool usage_for_each_sandbox(Client *client, char **names, SandboxAction act, voi
     return false;
 }
 
+int usage_run_subverb(const Subverb *subverbs, const char *summary, char **argv)
+{
+    for (const Subverb *verb = subverbs; verb->name; verb++) {
+        if (g_strcmp0(verb->name, argv[1]) != 0)
+            continue;
+        g_autofree char *full_name = g_strjoin(" ", argv[0], verb->name, NULL);
+        argv[1] = full_name;
+        return verb->run ? verb->run(argv + 1) : usage_run(&verb->usage, argv + 1, verb->act);
+    }
+    bool wants_help = argv[1] && g_strv_contains(ARGV("--help", "-h", "help"), argv[1]);
+    FILE *out = wants_help ? stdout : stderr;
+    (void)fprintf(out, "Usage:\n  space %s VERB [OPTIONS] [ARGUMENTS]\n\n%s\n\nVerbs:\n", argv[0],
+                  summary);
+    for (const Subverb *verb = subverbs; verb->name; verb++)
+        (void)fprintf(out, "  %-12s%-24s%s\n", verb->name, verb->usage.arguments,
+                      verb->usage.summary);
+    return wants_help ? 0 : EXIT_USAGE;
+}
+
 bool usage_list(Client *client, const char *path, const Column *columns, GError **error)
 {
     auto_json json_t *items = client_list(client, path, error);
@@ -167,4 +186,9 @@ bool usage_set_size(json_t *object, const char *key, const char *text, GError **
         return fail(error, ERROR_INVALID, "\"%s\" is not a size such as 512M or 2G", text);
     json_object_set_new(object, key, json_integer((json_int_t)size));
     return true;
+}
+
+json_t *usage_shell_words(const char *script)
+{
+    return json_pack("[s, s, o]", "/bin/sh", "-c", json_text(script));
 }

@@ -34,6 +34,17 @@ typedef bool (*VerbAction)(Client *client, char **arguments, GError **error);
 /* Parses, connects, acts and reports. Returns the exit status. */
 int usage_run(const Usage *usage, char **argv, VerbAction act);
 
+/* One of the verbs under a verb, as `ls` in `space template ls`. */
+typedef struct {
+    const char *name; /* NULL ends a table */
+    VerbAction act;
+    Usage usage;
+    int (*run)(char **argv); /* in place of `act`, for one that parses its own options */
+} Subverb;
+
+/* Runs the one that argv[1] names, or lists them. Returns the exit status. */
+int usage_run_subverb(const Subverb *subverbs, const char *summary, char **argv);
+
 /* Calls `act` for the sandbox that each of `names` stands for, going on after a failure. */
 typedef bool (*SandboxAction)(Client *client, const char *id, const char *name, void *data,
                               GError **error);
@@ -46,6 +57,8 @@ bool usage_list(Client *client, const char *path, const Column *columns, GError 
 bool usage_parse_port(const char *text, int *ret, GError **error);
 /* Adds each KEY=VALUE to `object`. With `inherits`, a bare KEY takes our own variable's value. */
 bool usage_add_pairs(json_t *object, char **pairs, bool inherits, GError **error);
+/* The words with which sh runs `script`. */
+json_t *usage_shell_words(const char *script);
 /* Sets the member unless `text` is NULL. Text that is not UTF-8 is refused. */
 bool usage_set_text(json_t *object, const char *key, const char *text, GError **error);
 /* The same for a duration, where a bare number means seconds. */

@@ -177,19 +177,16 @@ static bool prune(Client *client, G_GNUC_UNUSED char **arguments, GError **error
     return true;
 }
 
-typedef struct {
-    const char *name;
-    VerbAction act; /* NULL for build, which has options of its own */
-    Usage usage;
-} TemplateVerb;
-
 static const GOptionEntry *const listing[] = {listing_options, NULL};
 static const GOptionEntry *const defaults[] = {egress_options, idle_options, NULL};
 static const GOptionEntry *const base[] = {shape_options, egress_options, NULL};
 static const GOptionEntry *const interpreter[] = {interpreter_options, shape_options, NULL};
 
-static const TemplateVerb verbs[] = {
-    {"build", NULL, {"NAME[:TAG] [DIR]", "Builds a release from a Dockerfile or an image."}},
+static const Subverb verbs[] = {
+    {"build",
+     NULL,
+     {"NAME[:TAG] [DIR]", "Builds a release from a Dockerfile or an image."},
+     verb_template_build},
     {"base",
      template_build_base,
      {"", "Builds base, for E2B's SDKs: Node, Python and a compiler.", 0, 0, base}},
@@ -207,25 +204,10 @@ static const TemplateVerb verbs[] = {
     {"logs", show_log, {"NAME [BUILD]", "Follows a build's log (default: the newest).", 1, 2}},
     {"cancel", cancel, {"NAME [BUILD]", "Cancels a build (default: the newest).", 1, 2}},
     {"prune", prune, {"", "Empties the build cache.", 0, 0}},
+    {0},
 };
 
 int verb_template(char **argv)
 {
-    for (const TemplateVerb *verb = verbs; argv[1] && verb < verbs + G_N_ELEMENTS(verbs); verb++) {
-        if (!g_str_equal(verb->name, argv[1]))
-            continue;
-        g_autofree char *full_name = g_strconcat("template ", verb->name, NULL);
-        argv[1] = full_name;
-        return verb->act ? usage_run(&verb->usage, argv + 1, verb->act)
-                         : verb_template_build(argv + 1);
-    }
-    bool wants_help = argv[1] && g_strv_contains(ARGV("--help", "-h", "help"), argv[1]);
-    FILE *out = wants_help ? stdout : stderr;
-    (void)fputs("Usage:\n  space template VERB [OPTIONS] [ARGUMENTS]\n\n"
-                "Manages what sandboxes start from.\n\nVerbs:\n",
-                out);
-    for (const TemplateVerb *verb = verbs; verb < verbs + G_N_ELEMENTS(verbs); verb++)
-        (void)fprintf(out, "  %-12s%-24s%s\n", verb->name, verb->usage.arguments,
-                      verb->usage.summary);
-    return wants_help ? 0 : EXIT_USAGE;
+    return usage_run_subverb(verbs, "Manages what sandboxes start from.", argv);
 }

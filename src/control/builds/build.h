@@ -24,6 +24,7 @@ typedef struct {
     Shape shape;             /* of its sandboxes, and the release's default */
     const char *description; /* becomes the template's */
     const char *start_command, *ready_command;
+    json_t *services;        /* see model/service.h; they join those of its base */
     json_t *network_policy;  /* in normal form; else the template's */
     bool is_open_by_default; /* with neither: public addresses under the ceiling, not nothing */
     json_t *logins;          /* {registry: {username, password}} */

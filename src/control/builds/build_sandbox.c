@@ -6,15 +6,14 @@
 #include "control/node/node.h"
 #include "control/operation/lifecycle.h"
 #include "control/sandbox/snapshot.h"
+#include "control/service/keeper.h"
 #include "rpc/image_methods.h"
 #include "store/store.h"
 
-#include <poll.h>
+#include <string.h>
 
 #define DENIALS_SHOWN 20
-#define READY_TIMEOUT_MINUTES 10
 #define READY_PAUSE MILLISECONDS(200)
-#define START_GRACE SECONDS(3) /* with no ready command */
 
 json_t *build_sandbox_arguments(const json_t *settings, json_t *words, bool uses_shell)
 {
@@ -187,79 +186,71 @@ json_t *build_sandbox_run(Builder *builder, const StageState *state, const json_
                                                                        : NULL;
 }
 
-typedef struct {
-    Builder *builder;
-    const char *sandbox_id;
-    const json_t *settings;
-    ProcessStream *service; /* NULL if there is none, or it has gone to the background */
-    GString *last_probe;    /* the start of the ready command's last output */
-} WarmUp;
-
-static json_t *shell_command(const WarmUp *warm_up, const char *text)
+/* Logs what the service has said meanwhile, and fails if it has. *output is NULL once it has ended.
+ */
+static bool log_service(Builder *builder, ProcessStream **output, GError **error)
 {
-    auto_json json_t *words = json_pack("[s]", text);
-    return build_sandbox_command(warm_up->settings, words, true);
-}
-
-static bool start_service(WarmUp *warm_up, const char *text, GError **error)
-{
-    build_log_step(warm_up->builder->log, "starting: %.200s", text);
-    auto_json json_t *json = shell_command(warm_up, text);
-    g_autoptr(GPtrArray) arguments = g_ptr_array_new();
-    Command command = command_of(json, arguments);
-    command.is_service = true;
-    warm_up->service = command_start(warm_up->sandbox_id, &command, 0, error);
-    return warm_up->service != NULL;
-}
-
-/* Logs what the service says for so long, and fails if it does. */
-static bool watch_service(WarmUp *warm_up, int64_t duration, GError **error)
-{
-    AgentWait wait = {deadline_in(duration)};
-    while (warm_up->service && deadline_poll_ms(wait.deadline) > 0) {
+    AgentWait wait = {deadline_in(MILLISECONDS(20))};
+    while (*output && deadline_poll_ms(wait.deadline) > 0) {
         ProcessEvent event;
-        if (!process_next(warm_up->service, &wait, &event, error))
+        if (!process_next(*output, &wait, &event, error))
             return false;
         if (event.type == PROCESS_OUTPUT)
-            build_log_output(warm_up->builder->log, event.bytes, event.size);
+            build_log_output(builder->log, event.bytes, event.size);
         if (event.type != PROCESS_EXITED)
             continue;
-        g_clear_pointer(&warm_up->service, process_stream_free);
+        g_clear_pointer(output, process_stream_free);
         if (!check_exit(&event.exit, "the start command", error))
             return false;
     }
-    deadline_wait_fd(wait.deadline, subscription_fd(warm_up->builder->cancellation), POLLIN);
-    return builder_check(warm_up->builder, error);
+    return builder_check(builder, error);
 }
 
-static bool keep_probe_output(G_GNUC_UNUSED OutputChannel channel, const void *bytes, size_t size,
-                              void *data, GError **error)
+static bool await_ready(Builder *builder, const char *sandbox_id, GError **error)
 {
-    WarmUp *warm_up = data;
-    if (size > 0 && warm_up->last_probe->len < 4096)
-        g_string_append_len(warm_up->last_probe, bytes, (gssize)size);
-    return watch_service(warm_up, warm_up->service ? MILLISECONDS(5) : 0, error);
-}
-
-static bool await_ready(WarmUp *warm_up, const char *text, GError **error)
-{
-    build_log_step(warm_up->builder->log, "waiting until this succeeds: %.200s", text);
-    auto_json json_t *json = shell_command(warm_up, text);
-    g_autoptr(GPtrArray) arguments = g_ptr_array_new();
-    Command command = command_of(json, arguments);
-    for (Deadline deadline = deadline_in(MINUTES(READY_TIMEOUT_MINUTES));
-         (command.timeout = MILLISECONDS(deadline_poll_ms(deadline))) > 0;) {
-        ProcessExit exit = {0};
-        g_string_truncate(warm_up->last_probe, 0);
-        if (!command_run(warm_up->sandbox_id, &command, keep_probe_output, warm_up, &exit, error) ||
-            !watch_service(warm_up, READY_PAUSE, error))
+    g_autofree char *id = keeper_process_id(SERVICE_START);
+    g_autoptr(ProcessStream) output =
+        process_attach(sandbox_id, (ProcessSelector){id}, 0, 0, error);
+    if (!output)
+        return false;
+    for (Deadline deadline = deadline_in(SERVICE_READY_TIMEOUT);;) {
+        g_autoptr(GArray) statuses = keeper_statuses(sandbox_id, SERVICE_START, READY_PAUSE, error);
+        const ServiceStatus *status = keeper_find_status(statuses, SERVICE_START);
+        if (!statuses || !log_service(builder, &output, error))
             return false;
-        if (check_exit(&exit, "", NULL))
-            return true;
+        if (!status || status->is_ready)
+            return status || agent_fail_protocol(error);
+        if (deadline_poll_ms(deadline) == 0) {
+            build_log_output(builder->log, status->health.output, strlen(status->health.output));
+            return fail(error, ERROR_TIMEOUT, "the ready command did not succeed within %d minutes",
+                        (int)(SERVICE_READY_TIMEOUT / MINUTES(1)));
+        }
     }
-    build_log_output(warm_up->builder->log, warm_up->last_probe->str, warm_up->last_probe->len);
-    return fail(error, ERROR_TIMEOUT, "the ready command did not succeed within %d minutes",
-                READY_TIMEOUT_MINUTES);
+}
+
+/* Each sandbox of the release takes this service over, and gives it its restart policy. */
+static bool run_start_command(Builder *builder, const char *sandbox_id, const json_t *settings,
+                              GError **error)
+{
+    const BuildSpec *spec = &builder->spec;
+    auto_json json_t *alone =
+        json_pack("[o]", service_of_start_command(spec->start_command, spec->ready_command,
+                                                  json_object_get(settings, "shell"),
+                                                  json_get_string(settings, "workdir")));
+    ServiceSpec service = service_spec_at(alone, 0);
+    service.user = json_get_string(settings, "user");
+    service.restart = "never";
+    service.awaits_reader = true;
+    if (spec->start_command)
+        build_log_step(builder->log, "starting: %.200s", spec->start_command);
+    if (spec->ready_command)
+        build_log_step(builder->log, "waiting until this succeeds: %.200s", spec->ready_command);
+    g_autofree char *id = keeper_process_id(SERVICE_START);
+    return keeper_put(sandbox_id, &service, (KeepOptions){true, json_object_get(settings, "env")},
+                      error) &&
+           await_ready(builder, sandbox_id, error) &&
+           (spec->start_command ||
+            keeper_order(sandbox_id, id, ORDER_REMOVE, (StopOptions){0}, error));
 }
 
 char *build_sandbox_warm_up(Builder *builder, const StageState *state, const char *image,
@@ -271,12 +262,7 @@ char *build_sandbox_warm_up(Builder *builder, const StageState *state, const cha
     g_autoptr(Sandbox) sandbox = open_sandbox(builder, release, error);
     if (!sandbox)
         return NULL;
-    g_autoptr(GString) last_probe = g_string_new(NULL);
-    WarmUp warm_up = {builder, sandbox->id, state->settings, .last_probe = last_probe};
-    bool is_ready = (!spec->start_command || start_service(&warm_up, spec->start_command, error)) &&
-                    (spec->ready_command ? await_ready(&warm_up, spec->ready_command, error)
-                                         : watch_service(&warm_up, START_GRACE, error));
-    process_stream_free(warm_up.service);
+    bool is_ready = run_start_command(builder, sandbox->id, state->settings, error);
     g_autoptr(Operation) checkpoint =
         is_ready ? lifecycle_checkpoint(sandbox, NULL, false, error) : NULL;
     if (!checkpoint || !await(builder, checkpoint, error))

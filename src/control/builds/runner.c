@@ -14,6 +14,7 @@
 #include "control/node/archives.h"
 #include "control/node/node.h"
 #include "control/node/roster.h"
+#include "control/service/service.h"
 #include "control/template/catalog.h"
 #include "control/tenancy/quota.h"
 #include "rpc/image_methods.h"
@@ -153,13 +154,29 @@ static bool check_settings(const json_t *settings, GError **error)
                          error);
 }
 
+/* Adds the build's services to those of its base. Each sandbox must be able to have them. */
+static bool add_services(const BuildSpec *spec, json_t *settings, GError **error)
+{
+    auto_json json_t *services = json_array();
+    services_merge(services, json_object_get(settings, "services"));
+    services_merge(services, spec->services);
+    if (json_array_size(services) == 0)
+        return true;
+    json_object_set(settings, "services", services);
+    Release release = {.config = image_config_decode(json_object_get(settings, "config")),
+                       .services = services,
+                       .start_command = spec->start_command};
+    auto_json json_t *admitted = services_for_create(&release, NULL, false, error);
+    return admitted != NULL;
+}
+
 /* Makes the release and completes the build, in one transaction. */
 static bool publish(Builder *builder, const StageState *result, GError **error)
 {
     const BuildSpec *spec = &builder->spec;
     g_auto(Publication) publication = {builder, result, .shape = result->shape};
     builder->place = "finalize";
-    if (!check_settings(result->settings, error) ||
+    if (!check_settings(result->settings, error) || !add_services(spec, result->settings, error) ||
         !(publication.image = final_image(&publication, error)))
         return false;
     const char *content =
@@ -295,6 +312,7 @@ static void keep_spec(Builder *builder, const BuildSpec *spec, const json_t *tem
         .description = keep_text(builder, spec->description),
         .start_command = keep_text(builder, spec->start_command),
         .ready_command = keep_text(builder, spec->ready_command),
+        .services = keep(builder, json_deep_copy(spec->services)),
         .network_policy = keep(builder, policy_for(spec, template)),
         .logins = keep(builder, json_deep_copy(spec->logins)),
         .is_forced = spec->is_forced,

@@ -179,11 +179,14 @@ static ProcessStream *spawn(const char *sandbox_id, const Command *command, uint
     SpawnContext context = {command->build_env ? CONTEXT_BUILD : 0, variables.inherited_count,
                             (const char **)variables.shadowed->pdata};
     auto_writer FrameWriter whole = {.is_long = true};
-    frame_begin(&whole, REQUEST_SPAWN);
+    uint32_t type = command->policy ? REQUEST_SERVICE : REQUEST_SPAWN;
+    frame_begin(&whole, type);
     spawn_spec_put(&whole, &spec);
     frame_put_u64(&whole, offset);
     spawn_context_put(&whole, &context);
-    return send_request(call, REQUEST_SPAWN, &whole, spawn_spec_is_short(&spec), error)
+    if (command->policy)
+        service_policy_put(&whole, command->policy);
+    return send_request(call, type, &whole, spawn_spec_is_short(&spec), error)
                ? process_stream_new(g_steal_pointer(&call), error)
                : NULL;
 }

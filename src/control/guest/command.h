@@ -2,6 +2,7 @@
 #pragma once
 
 #include "control/guest/process.h"
+#include "wire/service.h"
 
 typedef struct {
     const char *id;               /* NULL for a new one; starting an id again starts nothing */
@@ -15,6 +16,7 @@ typedef struct {
     int64_t columns, rows; /* of its terminal; 0 for none */
     bool is_service;       /* its running is no activity, so the sandbox can fall idle */
     const Stream *client;  /* if it hangs up during a wake or create, nothing starts; may be NULL */
+    const ServicePolicy *policy; /* by which the agent keeps it running; or NULL */
     /* Only in a build: the variables of the image so far, which stand for the sandbox's. */
     const json_t *build_env;
 } Command;

@@ -8,6 +8,13 @@
 #define DISAGREEMENT_TIMEOUT SECONDS(10)
 #define DISAGREEMENT_PAUSE MILLISECONDS(20)
 
+static _Thread_local const char *assumed_running;
+
+void guest_assume_running(const char *sandbox_id)
+{
+    assumed_running = sandbox_id;
+}
+
 static bool may_wake(const Sandbox *sandbox, GuestUse use)
 {
     SandboxState destination = state_destination(sandbox->state);
@@ -71,7 +78,8 @@ static Sandbox *await_running(const char *sandbox_id, GuestUse use, GError **err
 {
     for (Deadline deadline = deadline_in(OPEN_TIMEOUT);;) {
         g_autoptr(Sandbox) sandbox = sandbox_load(sandbox_id, error);
-        if (!sandbox || sandbox->state == STATE_RUNNING)
+        if (!sandbox || sandbox->state == STATE_RUNNING ||
+            g_strcmp0(assumed_running, sandbox_id) == 0)
             return g_steal_pointer(&sandbox);
         if (!await_change(sandbox, use, deadline, error))
             return NULL;

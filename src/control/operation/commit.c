@@ -6,6 +6,7 @@
 #include "control/operation/checkpoint.h"
 #include "control/operation/lifecycle.h"
 #include "control/sandbox/snapshot.h"
+#include "control/service/service.h"
 #include "control/template/catalog.h"
 #include "control/template/template.h"
 #include "control/tenancy/quota.h"
@@ -65,6 +66,28 @@ static json_t *choose_variables(const Sandbox *sandbox, const CommitSpec *spec, 
     return g_steal_pointer(&inherited);
 }
 
+/* Those of the release: all that run in its memory, or else those that its origin declared. */
+static json_t *choose_services(const Sandbox *sandbox, const CommitSpec *spec, GError **error)
+{
+    if (!spec->has_memory) {
+        g_autoptr(Release) origin =
+            template_find_release(sandbox->organization_id, sandbox->template_digest, NULL);
+        return origin && origin->services ? json_incref(origin->services) : json_array();
+    }
+    auto_json json_t *services = services_of(sandbox, error);
+    for (size_t i = 0; !spec->keeps_env && i < json_array_size(services); i++) {
+        ServiceSpec service = service_spec_at(services, i);
+        if (json_object_size(service.env) == 0)
+            continue;
+        error_set(error, ERROR_PRECONDITION,
+                  "the sandbox's memory holds the variables of the service %s; give `keep_env` "
+                  "(--keep-env) to publish them, or commit without memory",
+                  service.name);
+        return NULL;
+    }
+    return g_steal_pointer(&services);
+}
+
 Operation *lifecycle_commit(const Sandbox *sandbox, const CommitSpec *spec, GError **error)
 {
     g_autofree char *id = id_new(SNAPSHOT_PREFIX);
@@ -72,7 +95,8 @@ Operation *lifecycle_commit(const Sandbox *sandbox, const CommitSpec *spec, GErr
     auto_json json_t *env = transaction && check_target(sandbox, spec->template, error)
                                 ? choose_variables(sandbox, spec, error)
                                 : NULL;
-    if (!env || !quota_check_copy(sandbox, error) ||
+    auto_json json_t *services = env ? choose_services(sandbox, spec, error) : NULL;
+    if (!services || !quota_check_copy(sandbox, error) ||
         !snapshot_insert(sandbox, &(SnapshotSpec){id, .is_passing = true}, error))
         return NULL;
     OperationParams params = {.target_template = spec->template,
@@ -83,7 +107,7 @@ Operation *lifecycle_commit(const Sandbox *sandbox, const CommitSpec *spec, GErr
     return operation && store_commit(transaction, error) ? g_steal_pointer(&operation) : NULL;
 }
 
-static bool publish(Job *job, const json_t *env, GError **error)
+static bool publish(Job *job, const json_t *env, json_t *services, GError **error)
 {
     const Sandbox *sandbox = job->sandbox;
     const char *snapshot_id = job->operation->snapshot_id;
@@ -99,6 +123,8 @@ static bool publish(Job *job, const json_t *env, GError **error)
         json_pack("{s:O, s:s*, s:s*, s:o*}", "env", env, "user", sandbox->default_user, "workdir",
                   sandbox->workdir, "config",
                   origin ? codec_encode(&image_config_codec, &origin->config) : NULL);
+    if (json_array_size(services) > 0)
+        json_object_set(settings, "services", services);
     g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
     g_autofree char *template_id =
         transaction ? catalog_lock_or_create(&owner, target.name, error) : NULL;
@@ -130,11 +156,12 @@ static bool perform_commit(Job *job, GError **error)
     const OperationParams *params = &job->operation->params;
     CommitSpec spec = {params->target_template, !params->is_disk_only, params->keeps_env};
     auto_json json_t *env = choose_variables(job->sandbox, &spec, error);
-    if (!env || !checkpoint_take(job, error))
+    auto_json json_t *services = env ? choose_services(job->sandbox, &spec, error) : NULL;
+    if (!services || !checkpoint_take(job, error))
         return false;
     if (spec.has_memory && !job->snapshot->has_memory)
         return fail(error, ERROR_CONFLICT, "the sandbox is stopped, so it has no memory to commit");
-    return store_snapshot(job, error) && publish(job, env, error);
+    return store_snapshot(job, error) && publish(job, env, services, error);
 }
 
 const JobKind commit_job = {perform_commit};

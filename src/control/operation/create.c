@@ -10,6 +10,7 @@
 #include "control/operation/moves.h"
 #include "control/sandbox/snapshot.h"
 #include "control/seal/seal.h"
+#include "control/service/service.h"
 #include "control/tenancy/quota.h"
 #include "control/volume/volume.h"
 #include "store/store.h"
@@ -43,6 +44,16 @@ IdlePolicy lifecycle_inherited_idle_policy(const Sandbox *sandbox)
     return policy;
 }
 
+/* *ret stays NULL if it has none. */
+static bool seal_services(const Sandbox *sandbox, const Release *release, char **ret,
+                          GError **error)
+{
+    const SandboxSpec *spec = &sandbox->spec;
+    bool restarts = json_object_size(spec->env) > 0 && !spec->keeps_services_running;
+    auto_json json_t *services = services_for_create(release, spec->services, restarts, error);
+    return services && (json_is_null(services) || (*ret = seal_json(services, sandbox->id, error)));
+}
+
 /* What the spec leaves open, the release gives. */
 static bool insert_row(Sandbox sandbox, const Release *release, GError **error)
 {
@@ -55,6 +66,10 @@ static bool insert_row(Sandbox sandbox, const Release *release, GError **error)
     if (!node_id ||
         (json_object_size(env) > 0 && !(env_sealed = seal_json(env, sandbox.id, error))))
         return false;
+    g_autofree char *services_sealed = NULL;
+    if (!seal_services(&sandbox, release, &services_sealed, error))
+        return false;
+    sandbox.services_sealed = services_sealed;
     sandbox.node_id = node_id;
     sandbox.env_sealed = env_sealed;
     sandbox.parent_id = release->parent_id;
@@ -93,6 +108,7 @@ Operation *create_enqueue(Sandbox draft, const CreateOptions *options, GError **
 static Operation *enqueue_doomed(Sandbox draft, const GError *miss, GError **error)
 {
     auto_json json_t *refusal = error_to_json(miss);
+    draft.spec.services = NULL;
     return insert_row(draft, &(Release){0}, error)
                ? operation_enqueue(draft.id, VERB_CREATE, &(OperationParams){.refusal = refusal},
                                    NULL, error)

@@ -7,6 +7,7 @@
 #include "control/node/node.h"
 #include "control/operation/moves.h"
 #include "control/sandbox/snapshot.h"
+#include "control/service/service.h"
 #include "store/store.h"
 
 #define WORKER_WAIT MINUTES(5)
@@ -59,13 +60,43 @@ static bool await_node(const char *node_id, GError **error)
            node_wait_ready(node_id, 0, error);
 }
 
+static bool may_restore_guest(Verb verb)
+{
+    return verb == VERB_CREATE || verb == VERB_START || verb == VERB_WAKE || verb == VERB_RESUME ||
+           verb == VERB_RESTORE || verb == VERB_ROLLBACK;
+}
+
+/* A create that cannot have its services fails. Any other operation has done what it was for. */
+static bool start_services(Job *job, GError **error)
+{
+    bool is_create = job->operation->verb == VERB_CREATE;
+    if (!may_restore_guest(job->operation->verb) || !job->status ||
+        job->status->state != STATE_RUNNING || (is_create && !job->sandbox->services_sealed))
+        return true;
+    g_autoptr(GError) cause = NULL;
+    g_autoptr(Sandbox) sandbox = sandbox_load(job->sandbox->id, &cause);
+    guest_assume_running(job->sandbox->id);
+    if (sandbox && sandbox->services_sealed && services_sync(sandbox, &cause) && is_create)
+        services_await_start(sandbox);
+    guest_assume_running(NULL);
+    if (cause && !is_create)
+        log_warning("%s: cannot start its services: %s", job->sandbox->id, cause->message);
+    if (!cause || !is_create)
+        return true;
+    delete_job.perform(job, NULL);
+    return fail(error, error_code(cause), "cannot start its services: %s",
+                keeper_is_too_old(cause) ? "the agent in its snapshot is too old; build the "
+                                           "template again, or add them after a stop and start"
+                                         : cause->message);
+}
+
 static bool perform(Job *job, GError **error)
 {
     const JobKind *kind = kinds[job->operation->verb];
     while (check_may_try(job, error) && await_node(job->sandbox->node_id, error)) {
         g_autoptr(GError) cause = NULL;
         if (nodes_are_remote() ? moves_perform(job, kind, &cause) : kind->perform(job, &cause))
-            return true;
+            return start_services(job, error);
         if (!rpc_error_is_broken(cause)) {
             g_propagate_error(error, g_steal_pointer(&cause));
             return false;

@@ -22,8 +22,9 @@ static const Codec row_codec =
           FIELD_AS(Sandbox, spec.expiry.lifetime, "lifetime"),
           FIELD_OF(Sandbox, spec.expiry.target, "expiry_target", &field_state),
           FIELD_AS(Sandbox, spec.expiry.retention, "retention"), FIELD(Sandbox, discard_at),
-          FIELD(Sandbox, env_sealed), FIELD(Sandbox, parent_id), FIELD(Sandbox, source_snapshot_id),
-          FIELD(Sandbox, template_digest), FIELD(Sandbox, default_user), FIELD(Sandbox, workdir),
+          FIELD(Sandbox, env_sealed), FIELD(Sandbox, services_sealed), FIELD(Sandbox, parent_id),
+          FIELD(Sandbox, source_snapshot_id), FIELD(Sandbox, template_digest),
+          FIELD(Sandbox, default_user), FIELD(Sandbox, workdir),
           FIELD_AS(Sandbox, template_idle_policy, "template_auto_lifecycle_json"),
           FIELD_AS(Sandbox, template_network_policy, "template_network_policy_json"),
           FIELD_OF(Sandbox, settled, "state", &field_state),
@@ -173,10 +174,12 @@ bool sandbox_insert(const Sandbox *sandbox, GError **error)
                    "auto_lifecycle_json,"
                    " network_policy_json, lifetime, expiry_target, parent_id, source_snapshot_id,"
                    " template_digest, default_user, workdir, template_auto_lifecycle_json,"
-                   " template_network_policy_json, created_at, updated_at, retention)"
+                   " template_network_policy_json, created_at, updated_at, retention,"
+                   " services_sealed)"
                    " VALUES ($1, $2, $3, $4, 'creating', $5, $6, $7, $8, coalesce($9, '{}'), $10, "
                    "$11,"
-                   " $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $22, nullif($23, 0))",
+                   " $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $22, nullif($23, 0),"
+                   " $24)",
                    SQL_TEXT(sandbox->id), SQL_TEXT(sandbox->organization_id),
                    SQL_TEXT(sandbox->user_id), SQL_TEXT(sandbox->node_id), SQL_JSON(fixed),
                    SQL_TEXT(spec->name), SQL_TEXT(spec->template), SQL_JSON(resources),
@@ -187,7 +190,7 @@ bool sandbox_insert(const Sandbox *sandbox, GError **error)
                    SQL_TEXT(sandbox->default_user), SQL_TEXT(sandbox->workdir),
                    SQL_JSON(sandbox->template_idle_policy),
                    SQL_JSON(sandbox->template_network_policy), SQL_INT(clock_now()),
-                   SQL_INT(spec->expiry.retention)),
+                   SQL_INT(spec->expiry.retention), SQL_TEXT(sandbox->services_sealed)),
                error) &&
            organization_count_sandbox(sandbox->id, 1, error);
 }
@@ -198,6 +201,7 @@ static bool bury(const Sandbox *sandbox, GError **error)
     return (sandbox->settled == STATE_DELETED ||
             organization_count_sandbox(sandbox->id, -1, error)) &&
            store_run(SQL("UPDATE sandboxes SET state = 'deleted', env_sealed = NULL,"
+                         " services_sealed = NULL,"
                          " idle_check_at = NULL, updated_at = $2, deleted_at = $2 WHERE id = $1",
                          SQL_TEXT(sandbox->id), SQL_INT(clock_now())),
                      error);
@@ -261,6 +265,14 @@ bool sandbox_set_network(const char *id, PolicyRevision network, GError **error)
                          " WHERE id = $1 AND network_revision < $3",
                          SQL_TEXT(id), SQL_JSON(network.policy), SQL_INT(network.revision)),
                      error);
+}
+
+bool sandbox_set_services(const char *id, const char *sealed, GError **error)
+{
+    return store_run(
+        SQL("UPDATE sandboxes SET services_sealed = $2 WHERE id = $1 AND deleted_at IS NULL",
+            SQL_TEXT(id), SQL_TEXT(sealed)),
+        error);
 }
 
 bool sandbox_set_trusting_epoch(const char *id, int64_t epoch, GError **error)

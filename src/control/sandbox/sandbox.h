@@ -41,6 +41,7 @@ typedef struct {
     SandboxSpec spec;
     IdlePolicy idle_policy; /* what spec.idle_policy points to */
     const char *env_sealed;
+    const char *services_sealed; /* see service/service.h */
 
     /* Where it came from. Each may be NULL. */
     const char *parent_id; /* the sandbox that it is a fork or a checkpoint of */
@@ -98,6 +99,7 @@ bool sandbox_settle(const Sandbox *sandbox, const SandboxStatus *status, GError 
 bool sandbox_update(const char *id, const SandboxSpec *spec, GError **error);
 /* Does nothing if the store has that revision or a later one. */
 bool sandbox_set_network(const char *id, PolicyRevision network, GError **error);
+bool sandbox_set_services(const char *id, const char *sealed, GError **error);
 bool sandbox_set_trusting_epoch(const char *id, int64_t epoch, GError **error);
 /* Counts a new operation: returns {organization_id, operation_count}. */
 json_t *sandbox_count_operation(const char *id, GError **error);

@@ -52,7 +52,8 @@ json_t *snapshot_list(const Caller *caller, const char *sandbox_id, const char *
                       error);
 }
 
-#define GIVE_UP "UPDATE snapshots SET state = 'unused', env_sealed = NULL WHERE "
+#define GIVE_UP                                                                                    \
+    "UPDATE snapshots SET state = 'unused', env_sealed = NULL, services_sealed = NULL WHERE "
 
 static bool give_up(Sql sql, GError **error)
 {
@@ -78,6 +79,13 @@ bool snapshot_delete(const Caller *caller, const char *id, GError **error)
     return snapshot && snapshot_give_up(id, error);
 }
 
+static bool unseal_column(json_t *row, const char *column, const char *plain, GError **error)
+{
+    const char *sealed = json_get_string(row, column);
+    const char *owner = json_get_string(row, "sandbox_id");
+    return !sealed || json_object_set_new(row, plain, unseal_json(sealed, owner, error)) == 0;
+}
+
 Release *snapshot_resolve(const Caller *caller, const char *id, GError **error)
 {
     /* The update keeps a delete waiting until the caller's operation refers to the snapshot. */
@@ -94,9 +102,8 @@ Release *snapshot_resolve(const Caller *caller, const char *id, GError **error)
         error_set(error, ERROR_PRECONDITION, "the snapshot is still being made");
         return NULL;
     }
-    const char *env = json_get_string(row, "env_sealed");
-    if (env && json_object_set_new(row, "env_json",
-                                   unseal_json(env, json_get_string(row, "sandbox_id"), error)) < 0)
+    if (!unseal_column(row, "env_sealed", "env_json", error) ||
+        !unseal_column(row, "services_sealed", "services_json", error))
         return NULL;
     Release *release = codec_new(&release_codec, g_steal_pointer(&row));
     release->kind = RELEASE_OF_CHECKPOINT;
@@ -151,16 +158,16 @@ bool snapshot_complete(const Sandbox *sandbox, const SnapshotStatus *status, GEr
 {
     auto_json json_t *shape = shape_to_json(status->shape);
     auto_json json_t *idle_policy = idle_policy_to_json(sandbox->spec.idle_policy);
-    return store_run(SQL("UPDATE snapshots SET state = 'ready', has_memory = $2, size_bytes = $3,"
-                         " shape_json = $4, default_user = $5, workdir = $6, env_sealed = $7,"
-                         " auto_lifecycle_json = $8, network_policy_json = $9"
-                         " WHERE id = $1 AND state = 'creating'",
-                         SQL_TEXT(status->snapshot_id), SQL_INT(status->has_memory),
-                         SQL_INT(status->size_bytes), SQL_JSON(shape),
-                         SQL_TEXT(sandbox->default_user), SQL_TEXT(sandbox->workdir),
-                         SQL_TEXT(sandbox->env_sealed), SQL_JSON(idle_policy),
-                         SQL_JSON(sandbox->template_network_policy)),
-                     error);
+    return store_run(
+        SQL("UPDATE snapshots SET state = 'ready', has_memory = $2, size_bytes = $3,"
+            " shape_json = $4, default_user = $5, workdir = $6, env_sealed = $7,"
+            " auto_lifecycle_json = $8, network_policy_json = $9, services_sealed = $10"
+            " WHERE id = $1 AND state = 'creating'",
+            SQL_TEXT(status->snapshot_id), SQL_INT(status->has_memory), SQL_INT(status->size_bytes),
+            SQL_JSON(shape), SQL_TEXT(sandbox->default_user), SQL_TEXT(sandbox->workdir),
+            SQL_TEXT(sandbox->env_sealed), SQL_JSON(idle_policy),
+            SQL_JSON(sandbox->template_network_policy), SQL_TEXT(sandbox->services_sealed)),
+        error);
 }
 
 static bool collect_one(const char *id, const char *node_id, GError **error)

@@ -23,8 +23,10 @@ static const SealedColumn columns[] = {
     SEALED_COLUMN("idempotency_keys", "record_sealed", "id"),
     SEALED_COLUMN("pending_calls", "call_sealed", "id"),
     SEALED_COLUMN("sandboxes", "env_sealed", "id"),
+    SEALED_COLUMN("sandboxes", "services_sealed", "id"),
     SEALED_COLUMN("sessions", "secret_sealed", "id"),
     SEALED_COLUMN("snapshots", "env_sealed", "sandbox_id"),
+    SEALED_COLUMN("snapshots", "services_sealed", "sandbox_id"),
     SEALED_COLUMN("workspaces", "create_sealed", "id"),
 };
 

@@ -282,9 +282,9 @@ json_t *catalog_add_release(const NewRelease *release, GError **error)
     return store_row(
         SQL("INSERT INTO releases (id, template_id, digest, inputs, image, snapshot_id, node_id,"
             " shape_json, env_json, default_user, workdir, shell_json, size_bytes, created_at,"
-            " used_at, start_command, ready_command, config_json)"
+            " used_at, start_command, ready_command, config_json, services_json)"
             " VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $14, $15, $16,"
-            " $17)"
+            " $17, $18)"
             " ON CONFLICT (template_id, digest) DO UPDATE SET used_at = $14 RETURNING id, digest",
             SQL_TEXT(id), SQL_TEXT(release->template_id), SQL_TEXT(release->digest),
             SQL_TEXT(release->inputs), SQL_TEXT(release->image ?: ""),
@@ -293,7 +293,8 @@ json_t *catalog_add_release(const NewRelease *release, GError **error)
             SQL_TEXT(json_get_string(settings, "workdir")),
             SQL_JSON(json_object_get(settings, "shell")), SQL_INT(release->size_bytes),
             SQL_INT(clock_now()), SQL_TEXT(release->start_command),
-            SQL_TEXT(release->ready_command), SQL_JSON(json_object_get(settings, "config"))),
+            SQL_TEXT(release->ready_command), SQL_JSON(json_object_get(settings, "config")),
+            SQL_JSON(json_object_get(settings, "services"))),
         error);
 }
 
@@ -321,8 +322,8 @@ bool catalog_copy_release(const Caller *caller, const char *source, const char *
     auto_json json_t *settings = release_settings(release);
     auto_json json_t *copy = catalog_add_release(
         &(NewRelease){template_id, release->digest, json_get_string(row, "inputs"), release->image,
-                      release->snapshot_id, release->node_id, json_get_string(row, "start_command"),
-                      json_get_string(row, "ready_command"), settings, release->shape,
+                      release->snapshot_id, release->node_id, release->start_command,
+                      release->ready_command, settings, release->shape,
                       json_get_int(row, "size_bytes")},
         error);
     return copy && catalog_tag(caller, json_get_string(copy, "id"), tag, error) &&

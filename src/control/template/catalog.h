@@ -51,7 +51,7 @@ bool catalog_delete_release(const Caller *caller, const char *release_id, GError
 typedef struct {
     const char *template_id, *digest, *inputs, *image, *snapshot_id, *node_id;
     const char *start_command, *ready_command;
-    const json_t *settings; /* {env, [user], [workdir], [shell], [config]} */
+    const json_t *settings; /* {env, [user], [workdir], [shell], [services], [config]} */
     Shape shape;
     int64_t size_bytes;
 } NewRelease;

@@ -14,14 +14,16 @@ const Codec release_codec = CODEC(
     FIELD_AS(Release, auto_lifecycle, "auto_lifecycle_json"),
     FIELD_AS(Release, network_policy, "network_policy_json"), FIELD(Release, default_user),
     FIELD(Release, workdir), FIELD(Release, parent_id), FIELD(Release, node_id),
+    FIELD_AS(Release, services, "services_json"), FIELD(Release, start_command),
+    FIELD(Release, ready_command), FIELD_AS(Release, shell, "shell_json"),
     FIELD_NESTED(Release, config, "config_json", &image_config_codec));
 
 json_t *release_settings(const Release *release)
 {
-    return json_pack("{s:o, s:s*, s:s*, s:O*, s:o}", "env",
+    return json_pack("{s:o, s:s*, s:s*, s:O*, s:O*, s:o}", "env",
                      release->env ? json_copy(release->env) : json_object(), "user",
-                     release->default_user, "workdir", release->workdir, "shell",
-                     json_object_get(release->row, "shell_json"), "config",
+                     release->default_user, "workdir", release->workdir, "shell", release->shell,
+                     "services", release->services, "config",
                      codec_encode(&image_config_codec, &release->config));
 }
 

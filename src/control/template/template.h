@@ -22,6 +22,9 @@ typedef struct {
     /* Each may be NULL. */
     json_t *env, *auto_lifecycle, *network_policy;
     const char *default_user, *workdir;
+    json_t *services; /* see model/service.h */
+    const char *start_command, *ready_command;
+    json_t *shell;         /* that runs those two */
     const char *parent_id; /* of a sandbox's snapshot */
     const char *node_id;   /* the one that has its files */
 } Release;

@@ -2,6 +2,7 @@
 
 #include "base/base64.h"
 #include "base/tool.h"
+#include "model/service.h"
 #include "model/template/dockerfile.h"
 #include "model/template/image_reference.h"
 #include "model/template/manifest.h"
@@ -312,20 +313,24 @@ static bool read_shape(const json_t *json, Shape *shape, GError **error)
 bool recipe_read(const json_t *json, Recipe *recipe, GError **error)
 {
     json_t *metadata = NULL;
+    json_t *services = NULL;
     recipe->plan = plan_new();
     return json_check_members(json,
                               ARGV("metadata", "build_config", "origin", "steps", "start_command",
-                                   "ready_command"),
+                                   "ready_command", "services"),
                               error) &&
            json_read_object(json, "metadata", JSON_OPTIONAL, &metadata, error) &&
            json_check_members(metadata, ARGV("description"), error) &&
            json_read_string(metadata, "description", JSON_OPTIONAL, &recipe->description, error) &&
            json_read_string(json, "start_command", JSON_OPTIONAL, &recipe->start_command, error) &&
            json_read_string(json, "ready_command", JSON_OPTIONAL, &recipe->ready_command, error) &&
+           json_read_array(json, "services", JSON_OPTIONAL, &services, error) &&
+           (recipe->services = services_read(services, error)) &&
            read_shape(json, &recipe->shape, error) && read_plan(json, recipe->plan, error);
 }
 
 void recipe_done(Recipe *recipe)
 {
     g_clear_pointer(&recipe->plan, plan_free);
+    g_clear_pointer(&recipe->services, json_decref);
 }

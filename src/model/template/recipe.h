@@ -8,6 +8,7 @@ typedef struct {
     Plan *plan;
     Shape shape;
     const char *description, *start_command, *ready_command;
+    json_t *services; /* see model/service.h; owned */
 } Recipe;
 
 void recipe_done(Recipe *recipe);
