@@ -5,11 +5,13 @@
 #include "rpc/egress_methods.h"
 #include "rpc/gateway_methods.h"
 
+#include <poll.h>
 #include <sys/socket.h>
 
 #define CALL_TIMEOUT SECONDS(60)
 
 static Channel *dialer;
+static int dialer_fd = -1; /* the channel's, which is never freed */
 
 static void follow_dialer(G_GNUC_UNUSED void *unused)
 {
@@ -19,11 +21,11 @@ static void follow_dialer(G_GNUC_UNUSED void *unused)
 
 bool dialer_link_open(const char *socket_path, GError **error)
 {
-    int fd = -1;
-    RpcRequest request = {DIALER_OPEN_CHANNEL, NULL, deadline_in(CALL_TIMEOUT), .ret_fd = &fd};
+    RpcRequest request = {DIALER_OPEN_CHANNEL, NULL, deadline_in(CALL_TIMEOUT),
+                          .ret_fd = &dialer_fd};
     auto_json json_t *result = rpc_call_unix(socket_path, &request, error);
     ChannelService service = {.on_end = follow_dialer, .max_packet_size = CHANNEL_MAX_PACKET_SIZE};
-    dialer = result ? channel_start(fd, &service, error) : NULL;
+    dialer = result ? channel_start(dialer_fd, &service, error) : NULL;
     return dialer;
 }
 
@@ -35,10 +37,15 @@ bool dialer_link_is_open(void)
 json_t *dialer_link_call(const char *method, json_t *params, int fd, GError **error)
 {
     auto_json json_t *owned = params;
-    return channel_call(
+    json_t *result = channel_call(
         dialer,
         &(RpcRequest){method, owned, deadline_in(CALL_TIMEOUT), .fds = &fd, .fd_count = fd >= 0},
         error);
+    /* The worker ends with the dialer, and the api then repeats its call. It must not get a failure
+     * first, which would be final. */
+    if (!result && deadline_wait_fd(0, dialer_fd, POLLRDHUP) > 0)
+        follow_dialer(NULL);
+    return result;
 }
 
 /* The worker keeps neither end, so no secret and no record passes through it. */

@@ -21,6 +21,8 @@
 #define MAX_TASKS 1024
 #define MAX_OPEN_FILES 2048
 #define CPU_PERCENT 200
+#define START_TRIES 5
+#define START_PAUSE MILLISECONDS(50)
 #define RESTART_DELAY SECONDS(1)
 #define FLAGS (SOCK_CLOEXEC | SOCK_NONBLOCK)
 #define BACKLOG 256
@@ -167,6 +169,18 @@ static bool launch(Gateway *gateway, GError **error)
     return gateway->jail && attach(gateway, error);
 }
 
+/* A gateway that is killed as it starts must not fail the sandbox's create or wake. The
+ * pause is for other jails being launched, which hold copies of its sockets until they exec. */
+static bool insist(bool (*start)(Gateway *, GError **), Gateway *gateway, GError **error)
+{
+    for (int tries = 1; tries < START_TRIES; tries++) {
+        if (start(gateway, NULL))
+            return true;
+        g_usleep(tries * START_PAUSE);
+    }
+    return start(gateway, error);
+}
+
 static Gateway *gateway_new(const char *vm_name, int network_fd)
 {
     Gateway *gateway = g_atomic_rc_box_new0(Gateway);
@@ -179,7 +193,7 @@ static Gateway *gateway_new(const char *vm_name, int network_fd)
 Gateway *gateway_start(const char *vm_name, int network_fd, GError **error)
 {
     Gateway *gateway = gateway_new(vm_name, network_fd);
-    if (!launch(gateway, error))
+    if (!insist(launch, gateway, error))
         g_clear_pointer(&gateway, gateway_free);
     return gateway;
 }
@@ -283,7 +297,7 @@ bool gateway_configure(Gateway *gateway, const char *sandbox_id, const char *fol
     gateway->sandbox_id = g_strdup(sandbox_id);
     gateway->policy = json_deep_copy(policy);
     /* One that does not confirm may still hold the old policy, and flows under it. */
-    return (gateway->jail && send_policy(gateway, NULL)) || replace(gateway, error);
+    return (gateway->jail && send_policy(gateway, NULL)) || insist(replace, gateway, error);
 }
 
 json_t *gateway_stats(const Gateway *gateway, GError **error)

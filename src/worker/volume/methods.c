@@ -68,7 +68,7 @@ static void *free_when_ended(void *data)
     return NULL;
 }
 
-static json_t *handle_open(RpcCall *rpc, GError **error)
+static json_t *try_open(RpcCall *rpc, GError **error)
 {
     VolumeCall call;
     int ends[2];
@@ -90,6 +90,14 @@ static json_t *handle_open(RpcCall *rpc, GError **error)
     }
     rpc->result_fd = g_steal_fd(&callers_end);
     return json_object();
+}
+
+static json_t *handle_open(RpcCall *rpc, GError **error)
+{
+    json_t *result = NULL;
+    for (int tries = 1; !(result = try_open(rpc, error)) && volume_server_may_retry(tries, error);)
+        tries++;
+    return result;
 }
 
 const RpcMethod volume_methods[] = {

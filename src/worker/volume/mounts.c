@@ -111,7 +111,7 @@ static bool send_request(const LocalSandbox *sandbox, const VolumeMount *mount, 
 }
 
 /* The server starts while a claimed guest is still taking its identity. */
-static bool attach(HeldSandbox *sandbox, size_t index, const VolumeMount *mount, GError **error)
+static bool try_attach(HeldSandbox *sandbox, size_t index, const VolumeMount *mount, GError **error)
 {
     Vm *vm = sandbox->vm;
     g_clear_pointer(&vm->volume_servers[index], jail_free);
@@ -131,6 +131,18 @@ static bool attach(HeldSandbox *sandbox, size_t index, const VolumeMount *mount,
                      ? volume_server_await(&server, deadline_in(MOUNT_TIMEOUT), error)
                      : NULL;
     return jail && keep_server(sandbox, index, jail, error);
+}
+
+static bool attach(HeldSandbox *sandbox, size_t index, const VolumeMount *mount, GError **error)
+{
+    GError *cause = NULL;
+    for (int tries = 1; !try_attach(sandbox, index, mount, &cause); tries++) {
+        if (!volume_server_may_retry(tries, &cause)) {
+            g_propagate_error(error, cause);
+            return false;
+        }
+    }
+    return true;
 }
 
 bool mounts_attach(HeldSandbox *sandbox, GError **error)

@@ -17,6 +17,7 @@
 /* With the cache of the files that it reads and writes. */
 #define MEMORY_LIMIT MIB(1024)
 #define SPARE_DESCRIPTORS 512
+#define START_TRIES 3
 #define COPY_TIMEOUT HOURS(6)
 
 static char *server_bundle, *copier_bundle;
@@ -98,6 +99,14 @@ Jail *volume_server_await(NewVolumeServer *server, Deadline deadline, GError **e
     else
         return g_steal_pointer(&server->jail);
     return NULL;
+}
+
+bool volume_server_may_retry(int tries, GError **error)
+{
+    if (tries >= START_TRIES || !error_is(*error, ERROR_INTERNAL))
+        return false;
+    g_clear_error(error);
+    return true;
 }
 
 static bool run_copier(const OpenVolume *from, const OpenVolume *to, GError **error)

@@ -31,6 +31,9 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(NewVolumeServer, new_volume_server_done)
 bool volume_server_start(const VolumeServerSpec *spec, NewVolumeServer *ret, GError **error);
 /* Returns its jail. */
 Jail *volume_server_await(NewVolumeServer *server, Deadline deadline, GError **error);
+/* After so many tries of those two have failed: whether the server may just have been killed as it
+ * started, and deserves another. If so, this clears the error, which must be set. */
+bool volume_server_may_retry(int tries, GError **error);
 
 /* Copies all files, by reflink where that works. Writers to `from` wait meanwhile. */
 bool volume_copy(const OpenVolume *from, const OpenVolume *to, GError **error);

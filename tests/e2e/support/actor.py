@@ -47,6 +47,7 @@ class Actor:
         self.random = random.Random(seed)
         self.sandboxes: list[Model] = []
         self.snapshots: list[Model] = []
+        self.fields: dict[str, Any] = {}  # of each create
 
     def persist(self, what: str, attempt: Callable[[], T | None]) -> T:
         def guarded() -> T | None:
@@ -57,12 +58,12 @@ class Actor:
 
         return wait_until(guarded, what)
 
-    def request(self, method: str, path: str, body: Any = None) -> Response:
+    def request(self, method: str, path: str, json: Any = None, **options: Any) -> Response:
         """Repeats it with one key until there is an answer."""
         headers: dict[str, str | None] = {"Idempotency-Key": str(uuid.uuid4())}
 
         def attempt() -> Response | None:
-            response = self.api.request(method, path, body, headers=headers)
+            response = self.api.request(method, path, json, headers=headers, **options)
             return response if response.status != 503 else None
 
         return self.persist(f"{method} {path}", attempt)
@@ -79,7 +80,7 @@ class Actor:
             return operation if operation["completed_at"] else None
 
         operation = self.persist(operation_id, ended)
-        assert operation["state"] == expected, operation
+        assert operation["state"] == expected, (operation["kind"], operation["terminal_error"])
         return operation["result"]
 
     def act(self, sandbox: Model, action: str, body: Any = None) -> Any:
@@ -147,7 +148,7 @@ class Actor:
 
     def create(self, origin: Model | None = None) -> Model:
         origin = origin or Model("seed")
-        created = self.finish(self.queue("POST", "", {"template": origin.id}))
+        created = self.finish(self.queue("POST", "", {"template": origin.id} | self.fields))
         return self.add(created["sandbox_id"], origin)
 
     def clone(self, sandbox: Model) -> None:
