@@ -2,7 +2,8 @@
  *
  * - The process's id is kept under the Idempotency-Key, so a repeat joins the first one's process.
  * - A client that disconnects ends nothing, unless input is still to be passed on. Then the process
- *   is killed, since a repeat could not know how much of it has arrived. */
+ *   is killed, since a repeat could not know how much of it has arrived.
+ * - So a repeat that finds the input still open, as after a crash of ours, is refused. */
 #include "api/native/command_request.h"
 #include "api/native/process_events.h"
 #include "api/router.h"
@@ -107,7 +108,29 @@ static json_t *new_process_id(G_GNUC_UNUSED void *data, G_GNUC_UNUSED GError **e
     return json_string(id);
 }
 
-/* Leaves the input NULL if an earlier request has started the process. */
+static bool is_input_closed(const GError *error)
+{
+    return error_is(error, ERROR_NOT_FOUND) ||
+           g_strcmp0(error_detail(error, "errno"), "EPIPE") == 0;
+}
+
+static bool check_no_input_is_owed(const Execution *execution, const char *process_id,
+                                   GError **error)
+{
+    Input nothing = {execution->input.sandbox_id, process_id,
+                     .wait = {deadline_in(AGENT_REPLY_TIMEOUT)}};
+    g_autoptr(GError) cause = NULL;
+    if (pass_input(&nothing, &cause))
+        error_set(&cause, ERROR_CONFLICT,
+                  "the first request with this key has not passed all of `stdin` on; if it has "
+                  "been cut off, kill the process and use a new key");
+    else if (is_input_closed(cause))
+        return true;
+    g_propagate_error(error, g_steal_pointer(&cause));
+    error_add_detail(error, "process_id", process_id);
+    return false;
+}
+
 static bool start(Execution *execution, GError **error)
 {
     const ApiCall *call = execution->call;
@@ -123,12 +146,9 @@ static bool start(Execution *execution, GError **error)
     Command command = execution->request.command;
     command.id = json_string_value(id);
     command.client = call->http->stream;
-    const char *sandbox_id = execution->input.sandbox_id;
-    g_autoptr(ProcessInfo) earlier =
-        is_repeat ? process_get(sandbox_id, (ProcessSelector){command.id}, NULL) : NULL;
-    if (earlier)
-        g_clear_pointer(&execution->input.bytes, g_bytes_unref);
-    execution->stream = command_start(sandbox_id, &command, 0, error);
+    if (is_repeat && command.has_stdin && !check_no_input_is_owed(execution, command.id, error))
+        return false;
+    execution->stream = command_start(execution->input.sandbox_id, &command, 0, error);
     return execution->stream != NULL;
 }
 
@@ -138,9 +158,12 @@ static bool feed(void *data, GError **error)
     Execution *execution = data;
     Input *input = &execution->input;
     g_autoptr(GError) cause = NULL;
-    if (pass_input(input, &cause) || execution->has_exited || error_is(cause, ERROR_NOT_FOUND) ||
-        g_strcmp0(error_detail(cause, "errno"), "EPIPE") == 0)
+    if (pass_input(input, &cause) || execution->has_exited)
         return true;
+    if (is_input_closed(cause)) {
+        pass_input(&(Input){input->sandbox_id, input->process_id, NULL, true, input->wait}, NULL);
+        return true;
+    }
     process_kill(input->sandbox_id, (ProcessSelector){input->process_id}, NULL);
     g_propagate_error(error, g_steal_pointer(&cause));
     return fail_prefix(error, "cannot pass `stdin` on");
