@@ -3,25 +3,40 @@
 #include "client/names.h"
 #include "client/operation.h"
 
+static bool request_rollback(Client *client, const char *id, const char *snapshot, GError **error)
+{
+    auto_json json_t *request = json_pack("{sb}", "auto_restart", true);
+    auto_json json_t *operation =
+        usage_set_text(request, "snapshot_name", snapshot, error)
+            ? operation_run(client, "POST", id, ":rollback", request, error)
+            : NULL;
+    return operation != NULL;
+}
+
+/* Only the server knows the ancestors' labels, and those go before the start of an id. */
+static bool roll_back_to(Client *client, const char *id, const char *name, GError **error)
+{
+    g_autoptr(GError) cause = NULL;
+    g_autofree char *own = names_find_snapshot(client, id, name, &cause);
+    if (error_is(cause, ERROR_NOT_FOUND))
+        return request_rollback(client, id, name, error);
+    if (own && !g_str_has_prefix(own + strlen("snap_"), name))
+        return request_rollback(client, id, own, error);
+    if (own && request_rollback(client, id, name, &cause))
+        return true;
+    if (own && error_is(cause, ERROR_NOT_FOUND))
+        return request_rollback(client, id, own, error);
+    g_propagate_error(error, g_steal_pointer(&cause));
+    return false;
+}
+
 static bool roll_back(Client *client, char **arguments, GError **error)
 {
     g_autofree char *id = names_find_sandbox(client, arguments[0], error);
-    if (!id)
+    if (!id || !roll_back_to(client, id, arguments[1], error))
         return false;
-    g_autoptr(GError) cause = NULL;
-    g_autofree char *own = names_find_snapshot(client, id, arguments[1], &cause);
-    if (cause && !error_is(cause, ERROR_NOT_FOUND)) {
-        g_propagate_error(error, g_steal_pointer(&cause));
-        return false;
-    }
-    /* The server knows the ancestors' snapshots. */
-    auto_json json_t *request = json_pack("{sb}", "auto_restart", true);
-    if (!usage_set_text(request, "snapshot_name", own ?: arguments[1], error))
-        return false;
-    auto_json json_t *operation = operation_run(client, "POST", id, ":rollback", request, error);
-    if (operation)
-        output_line(arguments[0]);
-    return operation != NULL;
+    output_line(arguments[0]);
+    return true;
 }
 
 int verb_rollback(char **argv)

@@ -5,6 +5,7 @@ import contextlib
 import json
 import sqlite3
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote
 
 import pytest
@@ -44,6 +45,26 @@ def test_exec_runs_once_for_each_key(sandbox):
     first, second = (execute(sandbox, script, key, stdin="x") for _ in range(2))
     assert first == second
     assert sandbox.sh("cat /tmp/exec-once") == "x"
+
+
+def test_a_repeat_does_not_wait_for_input_that_may_never_come(api, sandbox):
+    key, tag = {"Idempotency-Key": str(uuid.uuid4())}, str(uuid.uuid4())
+    body = {"command": ["sleep", "1d"], "stdin": "x" * 200000, "tag": tag}
+
+    def send():
+        return api.request("POST", f"{sandbox.path}:exec", body, headers=key)
+
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(send)
+        (process,) = wait_until(
+            lambda: [x for x in api.items(f"{sandbox.path}/processes") if x["tag"] == tag]
+        )
+        try:
+            repeat = pool.submit(send).result(host.TIMEOUT)
+        finally:
+            api.post(f"{sandbox.path}/processes/{process['process_id']}:kill")
+    assert repeat.status == 409 and "stdin" in repeat.json["message"]
+    assert first.result().json["exit_code"] == send().json["exit_code"] == 137
 
 
 @pytest.mark.parametrize(
@@ -101,8 +122,10 @@ def fork(sandbox):
 
 def test_a_fork_rolls_back_to_an_ancestors_checkpoint(api, cli, sandbox, make_sandbox):
     root = Witness.of(make_sandbox(), "prepared")
-    ready = root.act("checkpoint", {"label": "ready"})["result"]["snapshot_id"]
+    # The label is also how the id of every snapshot begins.
+    ready = root.act("checkpoint", {"label": "0"})["result"]["snapshot_id"]
     with fork(root) as child, fork(child) as grandchild:
+        grandchild.write("its own")
         own = grandchild.act("checkpoint", {"disk_only": True})["result"]["snapshot_id"]
         for other, snapshot in [(sandbox, ready), (child, own)]:
             body = {"snapshot_id": snapshot}
@@ -114,7 +137,7 @@ def test_a_fork_rolls_back_to_an_ancestors_checkpoint(api, cli, sandbox, make_sa
         api.wait(api.patch(grandchild.path, {"network_policy": {"mode": "set", "policy": policy}}))
         policy = api.get(f"{grandchild.path}/network-policy")
         identity, entropy = grandchild.sh("hostname; cat /etc/machine-id"), set()
-        for name in ("ready", ready):
+        for name in ("0", ready):
             grandchild.write("played")
             cli("rollback", grandchild.id, name)
             entropy.add(grandchild.sh("cat /proc/sys/kernel/random/uuid"))
