@@ -62,6 +62,13 @@ def test_search(session):
         "/tmp/s/src/deep/b.py:1:x -Needle (",
     ]
     assert search(glob="src/**/*.py") == ["/tmp/s/src/deep/b.py\n"]
+    assert sorted(search(glob="{a,c}.{py,txt}")[0].split()) == ["/tmp/s/a.py", "/tmp/s/src/c.txt"]
+    assert search(glob="src/**/c.txt") == ["/tmp/s/src/c.txt\n"]
+    for glob in ("s/*.py", "sr/**/b.py", "{a}.py"):
+        assert search(glob=glob) == ["[Nothing matches.]"]
+    assert "alternatives" in search(glob="{a,b}" * 9, fails=True)[0]
+    assert "[0-9]" in search(pattern=r"\d+", fails=True)[0]
+    assert search(pattern=r"\\d|\(?:") == ["[Nothing matches.]"]
     assert search(pattern="Needle (", literal=True)[0].count("\n") == 3
     assert search(pattern="$(absent)'", literal=True) == ["[Nothing matches.]"]
     assert "grep" in search(pattern="(", fails=True)[0]

@@ -8,6 +8,8 @@
 #define SEARCH_TIMEOUT SECONDS(45)
 #define LINE_SIZE_MAX 500
 #define COMPLAINTS_MAX 1000
+#define GLOB_SIZE_MAX 1024
+#define GLOBS_MAX 128
 
 typedef struct {
     GString *found, *complaints;
@@ -38,15 +40,59 @@ static bool keep(OutputChannel channel, const void *bytes, size_t size, void *da
     return true;
 }
 
-/* In find's patterns a star crosses slashes too. */
-static char *find_pattern(const char *glob)
+/* Adds each pattern that the braces in `glob` stand for, as an alternative of find's. */
+static bool add_alternatives(GStrvBuilder *words, const char *test, const char *glob, int *room)
 {
+    const char *close = strchr(glob, '}');
+    const char *open = close ? memrchr(glob, '{', (size_t)(close - glob)) : NULL;
+    while (close && (!open || !memchr(open, ',', (size_t)(close - open)))) {
+        const char *rest = close + 1;
+        close = strchr(rest, '}');
+        open = close ? memrchr(rest, '{', (size_t)(close - rest)) : NULL;
+    }
+    if (!close) {
+        g_strv_builder_add_many(words, test, glob, "-o", NULL);
+        return --*room >= 0;
+    }
+    g_autofree char *list = g_strndup(open + 1, (size_t)(close - open - 1));
+    g_auto(GStrv) choices = g_strsplit(list, ",", -1);
+    for (char **choice = choices; *choice; choice++) {
+        g_autofree char *one =
+            g_strdup_printf("%.*s%s%s", (int)(open - glob), glob, *choice, close + 1);
+        if (!add_alternatives(words, test, one, room))
+            return false;
+    }
+    return true;
+}
+
+/* In find's patterns a star crosses slashes too. A relative glob must match below the root, and
+ * not in the root's own path: so it follows that path, whose special characters become `?`. */
+static bool add_glob(GStrvBuilder *words, const char *root, const char *glob, GError **error)
+{
+    if (strlen(glob) > GLOB_SIZE_MAX)
+        return fail(error, ERROR_INVALID, "glob is over %d bytes", GLOB_SIZE_MAX);
     g_autoptr(GString) plain = g_string_new(glob + (g_str_has_prefix(glob, "./") ? 2 : 0));
     g_string_replace(plain, "**/*", "*", 0);
-    g_string_replace(plain, "/**/", "*/", 0);
+    g_string_replace(plain, "/**/", "{/,/*/}", 0);
     g_string_replace(plain, "**/", "", 0);
-    return g_strconcat(strchr(plain->str, '/') && plain->str[0] != '/' ? "*/" : "", plain->str,
-                       NULL);
+    bool is_path = strchr(plain->str, '/') != NULL;
+    if (is_path && plain->str[0] != '/') {
+        g_autofree char *start = g_strdelimit(g_strdup(root[1] ? root : ""), "*[\\{}", '?');
+        g_string_prepend(g_string_prepend(plain, "{/,/*/}"), start);
+    }
+    g_strv_builder_add(words, "(");
+    if (!add_alternatives(words, is_path ? "-path" : "-name", plain->str, &(int){GLOBS_MAX}))
+        return fail(error, ERROR_INVALID, "glob has over %d alternatives", GLOBS_MAX);
+    g_strv_builder_add_many(words, "-name", "", ")", NULL); /* after the last -o; no file's name */
+    return true;
+}
+
+/* grep would take these for other things, and find nothing. */
+static bool check_pattern(const char *pattern, GError **error)
+{
+    return !g_regex_match_simple("(?<!\\\\)(\\\\\\\\)*(\\\\[dD]|\\(\\?[:=!<i])", pattern, 0, 0) ||
+           fail(error, ERROR_INVALID,
+                "pattern is for grep -E, which has neither \\d nor (?...); write [0-9] and (...)");
 }
 
 static char **search_command(const json_t *arguments, const char *root, GError **error)
@@ -60,10 +106,12 @@ static char **search_command(const json_t *arguments, const char *root, GError *
         !json_read_bool(arguments, "literal", JSON_OPTIONAL, &is_literal, error) ||
         !json_read_bool(arguments, "ignore_case", JSON_OPTIONAL, &ignores_case, error))
         return NULL;
-    g_autofree char *names = find_pattern(glob);
     g_autoptr(GStrvBuilder) words = g_strv_builder_new();
     g_strv_builder_add_many(words, "find", "-H", root, "-name", ".git", "-prune", "-o", "-type",
-                            "f", strchr(names, '/') ? "-path" : "-name", names, NULL);
+                            "f", NULL);
+    if (!add_glob(words, root, glob, error) ||
+        (pattern && !is_literal && !check_pattern(pattern, error)))
+        return NULL;
     if (pattern)
         g_strv_builder_add_many(words, "-exec", "grep", ignores_case ? "-HnIi" : "-HnI",
                                 is_literal ? "-F" : "-E", "-e", pattern, "{}", "+", NULL);
