@@ -10,6 +10,7 @@ import sys
 import sysconfig
 import tarfile
 import threading
+import types
 import uuid
 
 import httpx
@@ -210,6 +211,32 @@ def test_secrets_volumes_ports_and_templates(world, make_daemon):
     client.templates.delete("app")
     assert [each.name for each in client.templates.list()] == ["seed"]
     assert client.volumes.list() == []
+
+
+def test_a_silent_command_rides_out_outages_that_are_hours_apart(monkeypatch):
+    clock, tries = [0.0], []
+    end = {"exit_code": 5, "status": "exited", "timed_out": False, "oom_killed": False}
+    end |= {"stdout": "", "stderr": "", "stdout_truncated": False, "stderr_truncated": False}
+
+    def answer(_, request):
+        if request.url.path.endswith(":attach"):
+            return httpx.Response(200, json={"session_id": "s", "attach": {"token": "t"}})
+        tries.append(request)
+        clock[0] += 3600
+        is_lost = len(tries) % 3 != 0
+        if request.method == "GET":
+            event = json.dumps(end | {"type": "process_exited"})
+            return httpx.Response(200, text="" if is_lost else f"data: {event}\n\n")
+        if is_lost:
+            raise httpx.ReadError("reset")
+        return httpx.Response(200, json=end)
+
+    monkeypatch.setattr(httpx.HTTPTransport, "handle_request", answer)
+    fake = types.SimpleNamespace(monotonic=lambda: clock[0], sleep=lambda _: None)
+    for module in ("_connection", "_commands"):
+        monkeypatch.setattr(f"space_sandbox.{module}.time", fake)
+    box = sdk.Client("http://127.0.0.1:1", "key").sandbox("sbx_1")
+    assert box.exec("sleep 3h").exit_code == box.process("proc_1").wait().exit_code == 5
 
 
 @pytest.mark.slow

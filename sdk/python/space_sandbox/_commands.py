@@ -130,12 +130,15 @@ class Process(Scoped[Mode]):
     async def _next(self) -> Output | None:
         deadline = None
         while self.exit_code is None:
+            began = time.monotonic()
             self._events = self._events or await self._attach()
             try:
                 return await self._read(self._events)
             except UnavailableError:
                 await self._release()
-                deadline = deadline or time.monotonic() + self._connection.retry_for
+                # A stream that was silent for long has met an outage of its own.
+                if deadline is None or time.monotonic() - began > self._connection.retry_for:
+                    deadline = time.monotonic() + self._connection.retry_for
                 if time.monotonic() >= deadline:
                     raise
                 await self._connection.sleep(0.1)

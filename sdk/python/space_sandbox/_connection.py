@@ -154,6 +154,7 @@ class Connection:
         )
         deadline, pause = None, 0.05
         while True:
+            began = time.monotonic()
             try:
                 response = await self._exchange(request, streams)
                 if response.is_success:
@@ -165,6 +166,9 @@ class Connection:
                 # A server that was never there is more likely a wrong address than a restart.
                 may_pass = self._has_reached_server or not is_untouched
                 error = UnavailableError(f"no answer from {self.url}: {cause or repr(cause)}")
+                # A try that ran for long, as a command's may, has met an outage of its own.
+                if not is_untouched and time.monotonic() - began > self.retry_for:
+                    deadline = None
             deadline = deadline or time.monotonic() + self.retry_for
             may_repeat = (repeats or is_untouched) and upload is content
             if not (may_pass and may_repeat and time.monotonic() < deadline):
