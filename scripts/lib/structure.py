@@ -68,6 +68,7 @@ WRITES = {
     "control/node/archives": {"archives", "archive_needs", "copies"},
     "control/operation/idempotency": {"idempotency_keys"},
     "control/operation/operation": {"operations"},
+    "control/sandbox/annotations": {"annotations"},
     "control/sandbox/clocks": {"sandboxes"},
     "control/sandbox/placement": {"sandboxes"},
     "control/sandbox/sandbox": {"sandboxes"},

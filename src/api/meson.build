@@ -2,6 +2,7 @@
 openapi_parts = custom_target('openapi', output: 'openapi_parts.c',
                               command: [embed, '@OUTPUT@', 'openapi_parts', '@INPUT@'], input: files(
   'openapi/builds.json',
+  'openapi/annotations.json',
   'openapi/approvals.json',
   'openapi/audit.json',
   'openapi/commands.json',
@@ -70,6 +71,7 @@ api_dep = declare_dependency(
     'mcp/stateless.c',
     'mcp/tools.c',
     'native/actions.c',
+    'native/annotations.c',
     'native/approvals.c',
     'native/attachment.c',
     'native/audit.c',

@@ -3,6 +3,7 @@
 #include "api/router.h"
 
 extern const Route action_routes[];
+extern const Route annotation_routes[];
 extern const Route approval_routes[];
 extern const Route audit_routes[];
 extern const Route build_routes[];
@@ -72,6 +73,7 @@ const Route *const route_tables[] = {
     credential_routes,
     network_routes,
     network_history_routes,
+    annotation_routes,
     approval_routes,
     key_routes,
     organization_routes,

@@ -71,6 +71,7 @@ control_dep = declare_dependency(
     'operation/runner.c',
     'operation/transition.c',
     'operation/update.c',
+    'sandbox/annotations.c',
     'sandbox/clocks.c',
     'sandbox/placement.c',
     'sandbox/sandbox.c',

@@ -95,7 +95,7 @@ static bool create_volume(ApiCall *call, GError **error)
 {
     const char *name = NULL;
     g_autoptr(Volume) volume = json_read_string(call->body, "name", JSON_REQUIRED, &name, error)
-                                   ? volume_create(&call->caller, name, 0, NULL, error)
+                                   ? volume_create(&call->caller, name, 0, NULL, NULL, error)
                                    : NULL;
     if (error_is(*error, ERROR_CONFLICT))
         api_error_set_status(error, 400);

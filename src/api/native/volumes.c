@@ -6,10 +6,11 @@ static json_t *volume_to_json(const Volume *volume, GError **error)
 {
     json_t *sandbox_ids = volume_sandbox_ids(volume, error);
     int64_t used = sandbox_ids ? volume_used_bytes(volume) : -1;
-    return json_pack("{s:s, s:s, s:s, s:I, s:o, s:o, s:o}", "id", volume->id, "name", volume->name,
-                     "state", volume->state, "size_mib", (json_int_t)volume->size_mib, "used_bytes",
-                     used < 0 ? json_null() : json_integer(used), "sandbox_ids", sandbox_ids,
-                     "created_at", api_time(volume->created_at));
+    return json_pack("{s:s, s:s, s:s, s:I, s:o, s:o, s:o, s:O}", "id", volume->id, "name",
+                     volume->name, "state", volume->state, "size_mib", (json_int_t)volume->size_mib,
+                     "used_bytes", used < 0 ? json_null() : json_integer(used), "sandbox_ids",
+                     sandbox_ids, "created_at", api_time(volume->created_at), "metadata",
+                     volume->metadata);
 }
 
 static bool create_volume(ApiCall *call, GError **error)
@@ -17,13 +18,16 @@ static bool create_volume(ApiCall *call, GError **error)
     const char *name = NULL;
     const char *source_name = NULL;
     int64_t size_mib = 0;
+    json_t *metadata = NULL;
     if (!json_read_string(call->body, "name", JSON_REQUIRED, &name, error) ||
         !json_read_string(call->body, "source", JSON_OPTIONAL, &source_name, error) ||
+        !json_read_object(call->body, "metadata", JSON_OPTIONAL, &metadata, error) ||
         !json_read_int(call->body, "size_mib", JSON_OPTIONAL, 1, INT32_MAX, &size_mib, error))
         return false;
     g_autoptr(Volume) source = source_name ? volume_get(&call->caller, source_name, error) : NULL;
-    g_autoptr(Volume) volume =
-        source || !source_name ? volume_create(&call->caller, name, size_mib, source, error) : NULL;
+    g_autoptr(Volume) volume = source || !source_name ? volume_create(&call->caller, name, size_mib,
+                                                                      source, metadata, error)
+                                                      : NULL;
     return volume && api_respond(call, 201, volume_to_json(volume, error));
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/id.h"
+#include "control/sandbox/annotations.h"
 #include "control/seal/seal.h"
 #include "control/tenancy/organization.h"
 #include "store/store.h"
@@ -200,6 +201,7 @@ static bool bury(const Sandbox *sandbox, GError **error)
 {
     return (sandbox->settled == STATE_DELETED ||
             organization_count_sandbox(sandbox->id, -1, error)) &&
+           annotations_forget(sandbox->id, error) &&
            store_run(SQL("UPDATE sandboxes SET state = 'deleted', env_sealed = NULL,"
                          " services_sealed = NULL,"
                          " idle_check_at = NULL, updated_at = $2, deleted_at = $2 WHERE id = $1",

@@ -16,6 +16,7 @@ typedef struct {
 
 /* Every column whose name ends in _sealed. One that is copied comes before its copy. */
 static const SealedColumn columns[] = {
+    SEALED_COLUMN("annotations", "document_sealed", "id"),
     SEALED_COLUMN("audit_chains", "ends_sealed", "id"),
     SEALED_COLUMN("authorities", "key_sealed", "id"),
     SEALED_COLUMN("credentials", "value_sealed", "id"),

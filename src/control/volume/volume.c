@@ -24,7 +24,8 @@ const Setting volume_settings[] = {
 
 static const Codec row_codec =
     CODEC(Volume, FIELD(Volume, id), FIELD(Volume, name), FIELD(Volume, state),
-          FIELD(Volume, storage_id), FIELD(Volume, size_mib), FIELD(Volume, created_at));
+          FIELD(Volume, storage_id), FIELD(Volume, size_mib), FIELD(Volume, created_at),
+          FIELD_AS(Volume, metadata, "metadata_json"));
 
 Volume *volume_get(const Caller *caller, const char *id_or_name, GError **error)
 {
@@ -113,24 +114,29 @@ static bool insert(const Caller *caller, const Volume *volume, GError **error)
            quota_check(caller->organization_id, (ResourceUse){.stored_mib = volume->size_mib},
                        error) &&
            store_run(SQL("INSERT INTO volumes (id, organization_id, name, state, size_mib,"
-                         " storage_id, created_at) VALUES ($1, $2, $3, 'creating', $4, $5, $6)",
+                         " storage_id, created_at, metadata_json)"
+                         " VALUES ($1, $2, $3, 'creating', $4, $5, $6, $7)",
                          SQL_TEXT(volume->id), SQL_TEXT(caller->organization_id),
                          SQL_TEXT(volume->name), SQL_INT(volume->size_mib),
-                         SQL_TEXT(volume->storage_id), SQL_INT(clock_now())),
+                         SQL_TEXT(volume->storage_id), SQL_INT(clock_now()),
+                         SQL_JSON(volume->metadata)),
                      error) &&
            store_commit(transaction, error);
 }
 
 Volume *volume_create(const Caller *caller, const char *name, int64_t size_mib,
-                      const Volume *source, GError **error)
+                      const Volume *source, json_t *metadata, GError **error)
 {
-    if (!volume_check_name(name, error) || (source && !check_ready(source, error)))
+    if (!volume_check_name(name, error) || !fields_check_metadata(metadata, error) ||
+        (source && !check_ready(source, error)))
         return NULL;
     g_autofree char *id = id_new(VOLUME_PREFIX);
     g_autofree char *storage =
         source ? g_strdup(source->storage_id) : choose_storage(caller, error);
     int64_t usual_mib = source ? source->size_mib : MIN(DEFAULT_SIZE_MIB, max_total_mib);
     Volume wanted = {NULL, id, name, .storage_id = storage, size_mib ? size_mib : usual_mib};
+    auto_json json_t *none = json_object();
+    wanted.metadata = metadata ? metadata : none;
     if (!storage || !insert(caller, &wanted, error))
         return NULL;
     VolumeCall call = {.size_mib = wanted.size_mib, .source_id = source ? source->id : NULL};

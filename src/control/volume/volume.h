@@ -17,12 +17,14 @@ typedef struct {
     json_t *row; /* owns what the members point to */
     const char *id, *name, *state, *storage_id;
     int64_t size_mib, created_at;
+    json_t *metadata;
 } Volume;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Volume, codec_free)
 
-/* `source` may be NULL. A size of 0 means that of the source, or else the default. */
+/* `source` and `metadata` may be NULL. A size of 0 means that of the source, or else the default.
+ */
 Volume *volume_create(const Caller *caller, const char *name, int64_t size_mib,
-                      const Volume *source, GError **error);
+                      const Volume *source, json_t *metadata, GError **error);
 Volume *volume_get(const Caller *caller, const char *id_or_name, GError **error);
 /* Of Volume, newest first. `before_id` is NULL for the start. */
 GPtrArray *volume_list(const Caller *caller, const char *before_id, int64_t limit, GError **error);

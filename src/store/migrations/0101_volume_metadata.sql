@@ -1,0 +1,1 @@
+ALTER TABLE volumes ADD COLUMN metadata_json TEXT NOT NULL DEFAULT '{}';
