@@ -19,7 +19,7 @@ typedef struct {
     bool has_ended;
 } Direction;
 
-static int connect_to(const void *address, socklen_t size)
+int dial_address(const void *address, socklen_t size)
 {
     auto_fd int fd =
         socket(((const struct sockaddr *)address)->sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
@@ -40,16 +40,16 @@ static int connect_to(const void *address, socklen_t size)
 static int connect_to_port(uint16_t port)
 {
     struct sockaddr_in four = {AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}};
-    int fd = connect_to(&four, sizeof four);
+    int fd = dial_address(&four, sizeof four);
     if (fd >= 0 || errno != ECONNREFUSED)
         return fd;
 
     struct sockaddr_in6 six = {AF_INET6, htons(port), .sin6_addr = IN6ADDR_LOOPBACK_INIT};
-    fd = connect_to(&six, sizeof six);
+    fd = dial_address(&six, sizeof six);
     static const char *const others[] = {LINK_WORKLOAD_GUEST_IP, "127.0.1.1"};
     for (size_t i = 0; i < COUNT_OF(others) && fd < 0; i++) {
         four.sin_addr.s_addr = inet_addr(others[i]);
-        fd = connect_to(&four, sizeof four);
+        fd = dial_address(&four, sizeof four);
     }
     errno = ECONNREFUSED;
     return fd;
@@ -110,6 +110,17 @@ static void reset_on_close(int fd)
     setsockopt(fd, SOL_SOCKET, SO_LINGER, &linger, sizeof linger);
 }
 
+void dial_join(Connection *connection, int fd)
+{
+    const FrameBuffer *early = &connection->input;
+    if (!connection_flush(connection) ||
+        !write_all(fd, early->data + early->start, early->end - early->start) ||
+        !relay(connection->fd, fd)) {
+        reset_on_close(connection->fd);
+        reset_on_close(fd);
+    }
+}
+
 void serve_dial(Connection *connection, Frame *request)
 {
     uint32_t port = frame_get_u32(request);
@@ -123,11 +134,5 @@ void serve_dial(Connection *connection, Frame *request)
     }
 
     frame_put_u32(reply_ok(connection), published_is_stale());
-    const FrameBuffer *early = &connection->input;
-    if (!connection_flush(connection) ||
-        !write_all(fd, early->data + early->start, early->end - early->start) ||
-        !relay(connection->fd, fd)) {
-        reset_on_close(connection->fd);
-        reset_on_close(fd);
-    }
+    dial_join(connection, fd);
 }

@@ -50,6 +50,7 @@ agent_exe = executable('space-agent', wire_sources, files(
     'run_directory.c',
     'server.c',
     'shutdown.c',
+    'sockets.c',
     'system.c',
     'trust/browsers.c',
     'trust/containers.c',
@@ -59,7 +60,7 @@ agent_exe = executable('space-agent', wire_sources, files(
     'user.c',
   ),
   include_directories: src_include,
-  dependencies: dependency('threads'),
+  dependencies: [dependency('threads'), cc.find_library('resolv')],
   c_args: get_option('optimization') == '0' ? [] : ['-D_FORTIFY_SOURCE=2'],
   link_args: ['-static', '-s'],
   override_options: ['b_pie=false', 'b_sanitize=none', 'b_coverage=false'])

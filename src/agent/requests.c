@@ -7,6 +7,7 @@
 #include "agent/mount/mounts.h"
 #include "agent/process/requests.h"
 #include "agent/process/services.h"
+#include "agent/sockets.h"
 #include "agent/system.h"
 #include "agent/trust/trust.h"
 #include "wire/files.h"
@@ -64,6 +65,9 @@ static const struct {
     {REQUEST_PROCESSES, serve_processes},
     {REQUEST_ACTIVITY, serve_activity},
     {REQUEST_DIAL, serve_dial},
+    {REQUEST_CONNECT, serve_connect},
+    {REQUEST_LISTEN, serve_listen},
+    {REQUEST_ACCEPT, serve_accept},
     {REQUEST_METRICS, serve_metrics},
     {REQUEST_TRUST, serve_trust},
     {REQUEST_VARIABLES, serve_variables},

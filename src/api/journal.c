@@ -41,6 +41,19 @@ void journal_note_part(const ApiCall *call, const json_t *result)
     audit_note_call(&(AuditCall){&call->caller, id, facts});
 }
 
+bool journal_save_event(const ApiCall *call, const char *event, GError **error)
+{
+    auto_json json_t *facts = facts_of(call, NULL);
+    json_object_set_new(facts, "status", json_integer(101));
+    json_object_set_new(facts, "detail", json_text(event));
+    g_autofree char *id = audit_call_id_new();
+    AuditCall record = {&call->caller, id, facts};
+    if (!audit_save_call(&record, error))
+        return fail_prefix(error, "cannot keep the audit record");
+    audit_note_call(&record);
+    return true;
+}
+
 void journal_note(const ApiCall *call, int status)
 {
     const char *method = call->http->request->method;

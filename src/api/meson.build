@@ -29,9 +29,14 @@ openapi_parts = custom_target('openapi', output: 'openapi_parts.c',
 mcp_files = custom_target('mcp', input: 'mcp/tools.json', output: 'mcp_files.c',
                           command: [embed, '@OUTPUT@', 'mcp_files', '@INPUT@'])
 
-api_deps = [control_dep, http_dep]
+# Runs in guests.
+sftp_preload = custom_target('sftp_preload', output: 'embedded_sftp_preload.c',
+  input: shared_module('sftp_preload', 'ssh/sftp_preload.c', link_args: ['-s']),
+  command: [embed, '@OUTPUT@', 'embedded_sftp_preload', '@INPUT@'])
+
+api_deps = [control_dep, http_dep, dependency('libssh')]
 api_dep = declare_dependency(
-  link_with: static_library('api', console_files, mcp_files, openapi_parts, files(
+  link_with: static_library('api', console_files, mcp_files, openapi_parts, sftp_preload, files(
     'api.c',
     'call.c',
     'console.c',
@@ -108,6 +113,7 @@ api_dep = declare_dependency(
     'native/sessions.c',
     'native/sign_ins.c',
     'native/snapshots.c',
+    'native/ssh.c',
     'native/templates.c',
     'native/volumes.c',
     'page.c',
@@ -119,5 +125,12 @@ api_dep = declare_dependency(
     'query.c',
     'router.c',
     'routes.c',
+    'ssh/channel.c',
+    'ssh/command.c',
+    'ssh/forward.c',
+    'ssh/peer.c',
+    'ssh/server.c',
+    'ssh/session.c',
+    'ssh/sftp.c',
   ), dependencies: api_deps),
   dependencies: api_deps)

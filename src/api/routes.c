@@ -16,6 +16,7 @@ extern const Route file_change_routes[];
 extern const Route file_stream_routes[];
 extern const Route file_verb_routes[];
 extern const Route folder_routes[];
+extern const Route ssh_routes[];
 extern const Route key_routes[];
 extern const Route mcp_routes[];
 extern const Route monitoring_routes[];
@@ -58,6 +59,7 @@ const Route *const route_tables[] = {
     file_stream_routes,
     file_verb_routes,
     folder_routes,
+    ssh_routes,
     process_routes,
     session_routes,
     sandbox_event_routes,

@@ -24,8 +24,9 @@ static char *describe(const json_t *record)
         int64_t status = json_get_int(record, "status");
         g_autofree char *outcome =
             status ? g_strdup_printf("%" PRId64, status) : g_strdup("accepted");
+        const char *event = json_get_string(record, "detail");
         return g_strdup_printf("%s %s %s by %s", text_of(record, "method"), text_of(record, "path"),
-                               outcome, text_of(record, "key_id"));
+                               event ? event : outcome, text_of(record, "key_id"));
     }
     const char *host = json_get_string(record, "host");
     g_autofree char *destination =

@@ -51,6 +51,7 @@ cli_sources = files(
   'shell.c',
   'signal.c',
   'snapshots.c',
+  'ssh.c',
   'stats.c',
   'template/build.c',
   'template/builtin.c',

@@ -22,6 +22,7 @@ client_dep = declare_dependency(
     'project/repository.c',
     'project/send.c',
     'project/working_tree.c',
+    'ssh_config.c',
     'transport.c',
     'template/build.c',
     'template/context.c',

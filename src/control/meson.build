@@ -47,6 +47,7 @@ control_dep = declare_dependency(
     'guest/port.c',
     'guest/process.c',
     'guest/session.c',
+    'guest/sockets.c',
     'idle/idle.c',
     'idle/retention.c',
     'idle/uptime.c',

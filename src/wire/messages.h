@@ -34,6 +34,14 @@ enum {
     REQUEST_LONG = 0x111,
     /* strings the sandbox's variables -> OK. A REQUEST_SPAWN brings them too. */
     REQUEST_VARIABLES = 0x112,
+    /* string host, u32 port -> OK. Then as REQUEST_DIAL. */
+    REQUEST_CONNECT = 0x130,
+    /* string a host or the path of a Unix socket, u32 port, string that socket's owner -> OK: u64
+     * the listener's id, u32 its port. Then an OK each time that a connection waits, and no other
+     * until the host has sent DATA. It listens for as long as this connection lasts. */
+    REQUEST_LISTEN = 0x131,
+    /* u64 a listener's id -> OK, or EAGAIN. Then as REQUEST_DIAL. */
+    REQUEST_ACCEPT = 0x132,
 };
 
 /* Processes. wire/process.h has the parts in capitals. */

@@ -1,0 +1,9 @@
+/* SFTP on any image: OpenSSH's server is copied from this host, with the libc that it needs. */
+#pragma once
+
+#include "base/json.h"
+
+extern const char *const sftp_arguments[];
+
+/* Puts the files in the guest's memory unless they are there, and adds the server's variables. */
+bool sftp_prepare(const char *sandbox_id, json_t *env, GError **error);
