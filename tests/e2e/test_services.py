@@ -6,6 +6,7 @@ from contextlib import closing
 
 import pytest
 
+import space_sandbox as sdk
 from support import images, wait_until
 from support.api import Result, Sandbox
 from support.builds import build
@@ -190,6 +191,17 @@ def test_cli_sdk_and_mcp(daemon, api, cli, sandbox):
     cli("service", "rm", sandbox.id, "web")
     assert "no service called web" in cli("service", "rm", sandbox.id, "web", status=1).stderr
 
+    with sdk.Client(api.url, api.token) as client:
+        services = client.sandbox(sandbox.id).services
+        services.add(sdk.Service("web", up, env={"WHO": "sdk"}, ready="rm /tmp/cli-up"))
+        assert services.get("web", wait=60).ready
+        assert services.logs("web") == "hello sdk\n"
+        assert services.stop("web").exit_code == 143
+        assert services.restart("web").state == "running"
+        assert services.get("web", wait=60).ready
+        services.remove("web")
+        assert services.list() == []
+
     with closing(Session(api, sandboxes=[sandbox.id])) as session:
         said = session.call("add_service", name="web", command=up, ready_command="rm /tmp/cli-up")
         assert (said[0].startswith("web: running, ready"), said[1]) == (True, "hello\n")
@@ -210,7 +222,7 @@ def test_an_images_command_and_a_templates_services_run_at_each_boot(daemon, api
         "Healthcheck": {"Test": ["CMD-SHELL", "test -e /dev/up"], "Interval": 100_000_000},
     }
     archive = Image([images.busybox_layer()], config).save_oci(tmp_path / "image.tar")
-    build(daemon, "commanded", "--from", archive)
+    build(daemon, "commanded", "--from", archive, "--service", "side=echo side $OWN; sleep 1d")
     done = cli("run", "--template", "commanded", "--image-command", "once", status=4)
     assert done.stdout == "once\n"
 
@@ -221,8 +233,9 @@ def test_an_images_command_and_a_templates_services_run_at_each_boot(daemon, api
         sandbox.act("stop")
         assert Service.add(sandbox, "sleep 1d", name="stored").get()["state"] == "inactive"
         sandbox.act("start")
-        assert running(sandbox) == ["main", "stored"]
+        assert running(sandbox) == ["main", "side", "stored"]
         service.says("default mine")
+        Service(sandbox, "side").says("side mine")
         assert sandbox.sh("cat /log") == "quit"
 
         flood = "head -c 6000000 /dev/zero"

@@ -20,9 +20,10 @@ from ._errors import (
 )
 from ._files import FileInfo
 from ._modes import Async, Sync
-from ._options import Mount, SecretRule
+from ._options import Mount, SecretRule, Service
 from ._resources import Checkpoint, Secret, Template, Volume
 from ._sandbox import SandboxInfo
+from ._services import ServiceInfo
 
 __all__ = [
     "AccessError",
@@ -45,6 +46,8 @@ __all__ = [
     "SandboxInfo",
     "Secret",
     "SecretRule",
+    "Service",
+    "ServiceInfo",
     "SpaceError",
     "Sync",
     "Template",

@@ -4,7 +4,7 @@ import hashlib
 import ipaddress
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import KW_ONLY, asdict, dataclass
 from typing import Any, Literal, TypedDict
 
 from ._connection import Json, given
@@ -38,6 +38,29 @@ class SecretRule:
     username: str | None = None
 
 
+@dataclass(frozen=True)
+class Service:
+    """A command to keep running. Each command is a list of words, or a text for `sh -c`."""
+
+    name: str
+    command: str | Sequence[str] | None = None
+    _: KW_ONLY
+    image_command: bool = False
+    """Runs the template's ENTRYPOINT, with `command` or its CMD."""
+    env: Mapping[str, str] | None = None
+    user: str | None = None
+    cwd: str | None = None
+    restart: Literal["always", "on_failure", "never"] = "always"
+    max_restarts: int | None = None
+    stop_signal: int | None = None
+    stop_timeout: Duration | None = None
+    ready: str | Sequence[str] | None = None
+    """Is repeated after each start until it succeeds."""
+    health: str | Sequence[str] | None = None
+    """Is repeated for as long as the service runs."""
+    health_interval: Duration | None = None
+
+
 class PolicyOptions(TypedDict, total=False):
     allow: Sequence[Destination]
     allow_read: Sequence[Destination]
@@ -60,6 +83,7 @@ class CreateOptions(PolicyOptions, total=False):
     idle_action: Literal["suspend", "delete"]
     auto_lifecycle: Json
     volumes: Mapping[str, str | Mount]
+    services: Sequence[Service]
     runtime: str
 
 
@@ -173,6 +197,30 @@ def _plain(mapping: Mapping[str, Any] | None) -> Json | None:
     return None if mapping is None else dict(mapping)
 
 
+def _words(command: str | Sequence[str] | None) -> list[str] | None:
+    if command is None:
+        return None
+    return ["sh", "-c", command] if isinstance(command, str) else list(command)
+
+
+def service_body(service: Service) -> Json:
+    check = given(command=_words(service.health), interval=duration(service.health_interval))
+    return given(
+        name=service.name,
+        command=_words(service.command),
+        image_command=service.image_command,
+        env=_plain(service.env),
+        user=service.user,
+        cwd=service.cwd,
+        restart=service.restart,
+        max_restarts=service.max_restarts,
+        stop_signal=service.stop_signal,
+        stop_timeout=duration(service.stop_timeout),
+        ready_command=_words(service.ready),
+        health_check=check or None,
+    )
+
+
 def create_body(template: str, options: CreateOptions) -> Json:
     _check_keywords(options, CreateOptions)
     resources = given(
@@ -195,6 +243,7 @@ def create_body(template: str, options: CreateOptions) -> Json:
         idle_action=options.get("idle_action"),
         auto_lifecycle=options.get("auto_lifecycle"),
         volume_mounts=mounts or None,
+        services=[*map(service_body, options.get("services", ()))] or None,
         runtime=options.get("runtime"),
         network_policy=_policy(options),
     )
@@ -203,5 +252,4 @@ def create_body(template: str, options: CreateOptions) -> Json:
 def command_body(command: str | Sequence[str], options: CommandOptions) -> Json:
     _check_keywords(options, CommandOptions)
     converted = {"env": _plain(options.get("env")), "timeout": duration(options.get("timeout"))}
-    words = ["sh", "-c", command] if isinstance(command, str) else list(command)
-    return given(command=words, **{**options, **converted})
+    return given(command=_words(command), **{**options, **converted})

@@ -14,6 +14,7 @@ from ._files import Files
 from ._modes import Mode, either
 from ._options import CommandOptions, Labels, PolicyOptions, command_body, policy_body
 from ._resources import Checkpoint, Secret, Stored, store_secret
+from ._services import Services
 
 Box = TypeVar("Box")
 """Sandbox or AsyncSandbox."""
@@ -39,6 +40,7 @@ class BaseSandbox(Stored[Mode], Generic[Mode, Box]):
     def __init__(self, connection: Connection, id: str) -> None:
         super().__init__(connection, "/v1/sandboxes", id)
         self.files: Files[Mode] = Files(connection, self._path)
+        self.services: Services[Mode] = Services(connection, self._path)
 
     async def _release(self) -> None:
         with suppress(NotFoundError):

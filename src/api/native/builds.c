@@ -83,6 +83,7 @@ static bool start_build(ApiCall *call, GError **error)
     spec.description = recipe.description;
     spec.start_command = recipe.start_command;
     spec.ready_command = recipe.ready_command;
+    spec.services = recipe.services;
     spec.network_policy = json_is_object(policy) ? policy : NULL;
     spec.logins = logins;
     auto_json json_t *build =

@@ -114,7 +114,8 @@ static json_t *recipe_from_options(GError **error)
 {
     auto_json json_t *recipe =
         json_pack("{s:{}, s:o}", "metadata", "build_config", build_config_from_options(error));
-    if (!recipe || !usage_set_text(recipe, "start_command", given.start, error) ||
+    if (!recipe || !services_add(recipe, error) ||
+        !usage_set_text(recipe, "start_command", given.start, error) ||
         !usage_set_text(recipe, "ready_command", given.ready, error) ||
         !usage_set_text(json_object_get(recipe, "metadata"), "description", given.description,
                         error))
@@ -190,9 +191,9 @@ static bool build(Client *client, char **arguments, GError **error)
 
 int verb_template_build(char **argv)
 {
-    const Usage usage = {"NAME[:TAG] [DIR]",
-                         "Builds a release of a template from DIR's Dockerfile, or from an image.",
-                         1, 2,
-                         OPTION_TABLES(options, shape_options, egress_options, login_options)};
+    const Usage usage = {
+        "NAME[:TAG] [DIR]",
+        "Builds a release of a template from DIR's Dockerfile, or from an image.", 1, 2,
+        OPTION_TABLES(options, shape_options, service_options, egress_options, login_options)};
     return usage_run(&usage, argv, build);
 }
