@@ -1,16 +1,18 @@
-"""Runs the shell examples of README.md and docs/ as they are written."""
+"""Runs the shell examples of README.md and docs/, and the guides, as they are written."""
 
 import base64
 import re
 import subprocess
+import sys
 import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
-from support import host, images, mirrors
+from support import cluster, guides, host, images, mirrors
 from support.builds import write_tree
+from test_cluster import servers  # noqa: F401
 
 PAGES = [host.ROOT / "README.md", *sorted(host.ROOT.glob("docs/*.md"))]
 FENCE = re.compile(r"^ *```(?:sh|bash|shell|console)\n(.*?)^ *```", re.M | re.S)
@@ -123,7 +125,7 @@ def test_every_link_leads_somewhere():
         return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
 
     broken = []
-    for page in [*PAGES, host.ROOT / "CHANGELOG.md"]:
+    for page in [*PAGES, *guides.FOLDER.glob("*.md"), host.ROOT / "CHANGELOG.md"]:
         for name, anchor in re.findall(r"]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / name if name else page
             if not target.exists() or (anchor and anchor not in anchors(target)):
@@ -182,26 +184,85 @@ def project(tmp_path) -> Path:
     return write_tree(tmp_path, files)
 
 
+def run_script(daemon, folder, script, **more):
+    """Returns all that it printed. It must succeed."""
+    variables = host.environment(**daemon.cli.variables, DISPLAY="", WAYLAND_DISPLAY="")
+    variables = {name: value for name, value in variables.items() if value}
+    path = f"{host.BUILD}:{Path(sys.executable).parent}:{variables['PATH']}"
+    done = subprocess.run(
+        ["bash", "-c", script],
+        cwd=folder,
+        env=variables | {"PATH": path} | more,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+        timeout=5 * host.TIMEOUT,
+    )
+    for sandbox in daemon.sandboxes():
+        sandbox.delete()
+    assert done.returncode == 0, done.stdout
+    return done.stdout
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda e: f"{e.page} {e.start}")
 def test_an_example_works(daemon, project, example):
     text = block_of(example)
     for theirs, ours in {"/var/lib/space": daemon.state_dir, "/etc/space": project}.items():
         text = text.replace(theirs, str(ours))
-    variables = host.environment(**daemon.cli.variables, DISPLAY="", WAYLAND_DISPLAY="")
-    variables = {name: value for name, value in variables.items() if value}
-    done = subprocess.run(
-        ["bash", "-c", "\n".join([PRELUDE, example.before, text, example.after])],
-        cwd=project,
-        env=variables | {"PATH": f"{host.BUILD}:{variables['PATH']}"},
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        errors="replace",
-        timeout=3 * host.TIMEOUT,
+    output = run_script(daemon, project, "\n".join([PRELUDE, example.before, text, example.after]))
+    assert re.search(example.prints, output, re.M | re.S), output
+
+
+def follow(daemon, folder, name, before=""):
+    steps = guides.steps_of(name)
+    script = f"set -euo pipefail\n{before}\n{guides.script_of(steps)}"
+    guides.check(
+        steps, run_script(daemon, folder, script, PYTHONPATH=str(host.ROOT / "sdk/python"))
     )
-    for sandbox in daemon.sandboxes():
-        sandbox.delete()
-    assert done.returncode == 0, done.stdout
-    assert re.search(example.prints, done.stdout, re.M | re.S), done.stdout
+
+
+ON_ONE_HOST = ["coding-agent.md", "secret.md", "rollouts.md", "from-e2b.md", "team.md"]
+
+
+def test_every_guide_is_followed():
+    listed = {*ON_ONE_HOST, "docker-benchmark.md", "cluster.md"}
+    assert {page.name for page in guides.FOLDER.iterdir()} <= listed
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", ON_ONE_HOST)
+def test_a_guide_works(daemon, project, name):
+    for secret in daemon.api.items("/v1/credentials"):
+        daemon.api.delete(f"/v1/credentials/{secret['credential_reference_id']}")
+    follow(daemon, project, name, before="git init -q")
+
+
+@pytest.mark.cluster
+def test_the_guide_to_a_cluster_works(servers, make_daemon, tmp_path):  # noqa: F811
+    settings = {
+        "TOKEN": cluster.JOIN_TOKEN,
+        "https://s3.eu-west-1.amazonaws.com/my-bucket": servers.url,
+        "eu-west-1": "us-east-1",
+        "KEY_ID": "space",
+        "SECRET": servers.secret,
+        "api.internal": "10.77.0.22",
+    }
+    of_api, of_worker = guides.blocks_of("cluster.md", "ini")
+    daemons = []
+    for number, text in enumerate([of_api, of_worker, of_worker], 22):
+        for theirs, ours in settings.items():
+            text = text.replace(theirs, ours)
+        config = tmp_path / f"{number}.conf"
+        config.touch(0o600)
+        config.write_text(text)
+        made = make_daemon("--config", config, "--allow-plain-http", start=False)
+        daemons.append(cluster.Host(made, number).daemon)
+        del made.env["SPACE_JOIN_TOKEN"]
+        made.launch()
+    daemons[0].wait_ready()
+    nodes = daemons[0].api.items
+    host.wait_until(lambda: [node["state"] for node in nodes("/v1/nodes")] == ["ready"] * 2)
+    follow(daemons[0], tmp_path, "cluster.md")
