@@ -1,10 +1,11 @@
 """The control plane's creates a second, as the number of workers grows. THE WORKERS ARE SIMULATED.
 
-One real api serves real HTTP requests. Each worker joins, keeps its lease and answers over TLS as a
+One real api serves real HTTP requests, or several, each for an organization of its own.
+ Each worker joins, keeps its lease and answers over TLS as a
 real one does, but it makes no VM, answers at once, and has no dialer to attend. They share this
 process with the clients, and this machine's CPUs with the api and the database, which is on disk.
 
-Usage: scripts/bench fleet [--store postgres|sqlite] [--seconds N] [WORKERS...]
+Usage: scripts/bench fleet [--store postgres|sqlite] [--replicas N] [--seconds N] [WORKERS...]
 """
 
 import argparse
@@ -13,6 +14,7 @@ import asyncio.sslproto
 import contextlib
 import hashlib
 import hmac
+import itertools
 import json
 import os
 import resource
@@ -29,6 +31,7 @@ from typing import Any
 import rig
 from support import Daemon, host
 from support.postgres import Postgres
+from support.secrets import as_user
 
 API_PORT = 7400
 CLIENTS = 16
@@ -129,7 +132,7 @@ class Worker:
                 await asyncio.sleep(reply["result"]["lease_ms"] / 6000)
 
 
-async def create_many(daemon: Daemon, end: float, times: list[float]) -> None:
+async def create_many(daemon: Daemon, token: str | None, end: float, times: list[float]) -> None:
     """One after another, each until its operation has succeeded."""
     port = int(daemon.url.rpartition(":")[2])
     reader, writer = await asyncio.open_connection("127.0.0.1", port)
@@ -137,7 +140,7 @@ async def create_many(daemon: Daemon, end: float, times: list[float]) -> None:
     while (start := time.perf_counter()) < end:
         writer.write(
             f"POST /v1/sandboxes HTTP/1.1\r\nHost: 127.0.0.1\r\nPrefer: wait=60\r\n"
-            f"Authorization: Bearer {daemon.api.token}\r\nIdempotency-Key: {uuid.uuid4()}\r\n"
+            f"Authorization: Bearer {token}\r\nIdempotency-Key: {uuid.uuid4()}\r\n"
             f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
         )
         head = (await reader.readuntil(b"\r\n\r\n")).lower()
@@ -162,7 +165,11 @@ def cpu_ticks() -> Counter[str]:
     return used
 
 
-async def measure(daemon: Daemon, workers: list[Worker], seconds: float) -> None:
+def await_workers(daemons: list[Daemon], count: int) -> None:
+    host.wait_until(lambda: all(count_ready(daemon) == count for daemon in daemons), "joins")
+
+
+async def measure(daemons: list[Daemon], workers: list[Worker], seconds: float) -> None:
     tasks = []
     # A few at a time, or the handshakes would keep this one process from its heartbeats.
     for first in range(0, len(workers), JOINS_AT_ONCE):
@@ -171,17 +178,19 @@ async def measure(daemon: Daemon, workers: list[Worker], seconds: float) -> None
         async with asyncio.timeout(host.TIMEOUT):
             for worker in batch:
                 await worker.is_watched.wait()
-    await asyncio.to_thread(host.wait_until, lambda: count_ready(daemon) == len(workers), "joins")
+    await asyncio.to_thread(await_workers, daemons, len(workers))
+    tokens = [as_user(d.api, organization=f"o{n}").token for n, d in enumerate(daemons)]
+    targets = itertools.islice(itertools.cycle(zip(daemons, tokens, strict=True)), CLIENTS)
     times: list[float] = []
     before, start = cpu_ticks(), time.perf_counter()
-    await asyncio.gather(*(create_many(daemon, start + seconds, times) for _ in range(CLIENTS)))
+    await asyncio.gather(*(create_many(*target, start + seconds, times) for target in targets))
     rate = len(times) / (time.perf_counter() - start)
     used = cpu_ticks() - before
     assert not any(task.done() for task in tasks), "a worker lost its lease"
     scale = 1000 / os.sysconf("SC_CLK_TCK") / len(times)
     costs = "".join(f"{used[name] * scale:10.2f}" for name in ("space-api", "postgres", "python"))
     loads = [len(worker.statuses) for worker in workers]
-    memory = int(daemon.child("api").status()["VmRSS"].split()[0]) // 1024
+    memory = int(daemons[0].child("api").status()["VmRSS"].split()[0]) // 1024
     print(
         f"{len(workers):8}{rate:11.0f}{rig.median(times):11.1f}{rig.p90(times):9.1f}{costs}"
         f"{f'{min(loads)}-{max(loads)}':>13}{memory:9}",
@@ -189,31 +198,38 @@ async def measure(daemon: Daemon, workers: list[Worker], seconds: float) -> None
     )
     for task in tasks:
         task.cancel()
-    daemon.stop()
+    for daemon in daemons:
+        daemon.stop()
 
 
-def run(worker_count: int, seconds: float, env: dict[str, str]) -> None:
-    with tempfile.TemporaryDirectory(dir=DISK) as name:
-        folder = Path(name)
-        workers = [Worker(identity) for identity in make_identities(folder, worker_count)]
-        flags = f"--role=api --cluster-listen=127.0.0.1:{API_PORT} --max-sandboxes=1000000"
+def run(worker_count: int, replica_count: int, seconds: float, env: dict[str, str]) -> None:
+    with tempfile.TemporaryDirectory(dir=DISK) as name, contextlib.ExitStack() as cleanup:
+        workers = [Worker(identity) for identity in make_identities(Path(name), worker_count)]
         env = env | {"SPACE_JOIN_TOKEN": JOIN_TOKEN}
-        daemon = Daemon(folder, folder / "state", f"{flags} {UNUSED_BUCKET}".split(), env)
-        with contextlib.closing(daemon):
-            asyncio.run(measure(daemon.start(), workers, seconds))
+        daemons = []
+        for number in range(replica_count):
+            folder = Path(name, f"replica-{number}")
+            folder.mkdir()
+            flags = (
+                f"--role=api --cluster-listen=127.0.0.1:{API_PORT + number} --max-sandboxes=1000000"
+            )
+            daemon = Daemon(folder, folder / "state", f"{flags} {UNUSED_BUCKET}".split(), env)
+            daemons.append(cleanup.enter_context(contextlib.closing(daemon)).start())
+        asyncio.run(measure(daemons, workers, seconds))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workers", type=int, nargs="*", default=[10, 100, 1000])
     parser.add_argument("--seconds", type=float, default=8, help="for each row")
+    parser.add_argument("--replicas", type=int, default=1)
     parser.add_argument("--store", choices=("postgres", "sqlite"), default="postgres")
     options = parser.parse_args()
     # By default each of several thousand connections would fill a buffer of 256 KiB.
     asyncio.sslproto.SSLProtocol.max_size = 4096
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    print(f"\nSIMULATED workers; one api on {options.store}; {CLIENTS} clients\n")
+    print(f"\nSIMULATED workers; {options.replicas} api on {options.store}; {CLIENTS} clients\n")
     print(f"{'':39}{'CPU ms for each create':>30}")
     print(
         " workers  creates/s  median ms   p90 ms       api  postgres simulator"
@@ -224,7 +240,7 @@ def main() -> None:
         if options.store == "postgres":
             server = cleanup.enter_context(contextlib.closing(Postgres(DISK).start()))
         for count in options.workers:
-            run(count, options.seconds, server.new_database() if server else {})
+            run(count, options.replicas, options.seconds, server.new_database() if server else {})
 
 
 if __name__ == "__main__":

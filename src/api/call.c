@@ -2,6 +2,8 @@
 
 #include "api/description.h"
 #include "api/errors.h"
+#include "control/sandbox/sandbox.h"
+#include "control/tenancy/organization.h"
 #include "http/sse.h"
 
 #include <poll.h>
@@ -71,14 +73,31 @@ bool api_refuse_fields(const json_t *object, const char *const *fields, GError *
     return true;
 }
 
+/* A create does, and so does a call about one of the organization's sandboxes. An operator also
+ * sees sandboxes that have no owner. */
+static bool stays_in_organization(const ApiCall *call)
+{
+    const char *path = call->route->path;
+    if (!store_is_shared() || !g_str_has_prefix(path, "/v1/sandboxes"))
+        return false;
+    if (g_str_equal(path, "/v1/sandboxes") || !organization_also_seen(&call->caller))
+        return true;
+    const char *id = json_get_string(call->parameters, "sandbox_id");
+    g_autoptr(Sandbox) sandbox = id ? sandbox_load(id, NULL) : NULL;
+    return sandbox && g_str_equal(sandbox->organization_id, call->caller.organization_id);
+}
+
 json_t *api_idempotent(const ApiCall *call, StoreDurability durability, IdempotentFunc run,
                        void *data, bool *ret_is_replay, GError **error)
 {
     g_autofree char *scope = g_strconcat(call->route->method, " ", call->route->path, NULL);
     auto_json json_t *request = json_pack("[O, O?]", call->parameters, call->body);
-    IdempotencyKey key = {call->caller.organization_id, scope,
-                          http_header_get(call->http->request, "Idempotency-Key"), request,
-                          durability};
+    IdempotencyKey key = {call->caller.organization_id,
+                          scope,
+                          http_header_get(call->http->request, "Idempotency-Key"),
+                          request,
+                          durability,
+                          stays_in_organization(call)};
     return idempotency_run(&key, run, data, ret_is_replay, error);
 }
 

@@ -10,6 +10,11 @@ typedef struct Claim Claim;
 
 /* `key` is an id of ours. ERROR_CONFLICT if another still has it at the deadline. */
 Claim *claim_take(const char *key, Deadline deadline, GError **error);
+/* For a key that is new in the thread's transaction, which must be durable: no other replica can
+ * take it, and this one's next claim_take costs nothing. If none comes soon, the reservation
+ * lapses. */
+bool claim_reserve(const char *key, GError **error);
+bool claim_is_reserved(const char *key);
 void claim_free(Claim *claim);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Claim, claim_free)
 

@@ -32,6 +32,7 @@ migrations = custom_target('migrations', output: 'migrations.c',
   'migrations/0105_release_config.sql',
   'migrations/0130_resource_quotas.sql',
   'migrations/0110_services.sql',
+  'migrations/0145_messages.sql',
 ))
 
 store_deps = [base_dep, dependency('sqlite3', version: '>=3.35'), dependency('libpq', version: '>=14')]

@@ -1,6 +1,7 @@
-/* PostgreSQL, under SQLite's rule: the writers of all replicas queue for one advisory lock, and
- * readers never wait. So what a transaction has read stays true until it commits, and none can
- * deadlock. Connections are made when they are needed, and again after they break.
+/* PostgreSQL. A transaction with no scope holds the writers' advisory lock alone, as under SQLite.
+ * One with a scope shares that lock, and then takes its scope's. So what a transaction has read
+ * stays true until it commits, and none can deadlock. Readers never wait. Connections are made when
+ * they are needed, and again after they break.
  *
  * Statements go in a pipeline, so one whose rows nobody wants costs no round trip. */
 #include "store/postgres.h"
@@ -25,11 +26,12 @@ typedef struct {
     GHashTable *statements; /* their names, by the address of their text */
     int waiting_count;      /* of statements in the pipeline */
     bool is_spoiled;
+    bool is_reader;
 } Connection;
 
 static const char *database_url;
 static const char *fenced_replica_id;
-static Connection writer;
+static Connection writers[STORE_LANE_COUNT];
 static Connection reader_connections[READER_COUNT];
 static GAsyncQueue *readers;
 
@@ -90,7 +92,8 @@ static bool make_usable(Connection *connection, GError **error)
     PQfinish(connection->server);
     g_clear_pointer(&connection->statements, g_hash_table_unref);
     *connection =
-        (Connection){postgres_connect(error), g_hash_table_new_full(NULL, NULL, NULL, g_free)};
+        (Connection){postgres_connect(error), g_hash_table_new_full(NULL, NULL, NULL, g_free),
+                     .is_reader = connection->is_reader};
     return connection->server != NULL;
 }
 
@@ -230,32 +233,46 @@ static void release(void *data)
         PQfinish(connection->server); /* and with it any lock */
         connection->server = NULL;
     }
-    if (connection != &writer)
+    if (connection->is_reader)
         g_async_queue_push_front(readers, connection);
 }
 
-static bool check_lease(GError **error)
+static bool check_lease(Connection *writer, GError **error)
 {
     auto_json json_t *rows = run(
-        &writer, SQL("SELECT id FROM replicas WHERE id = $1", SQL_TEXT(fenced_replica_id)), error);
+        writer, SQL("SELECT id FROM replicas WHERE id = $1", SQL_TEXT(fenced_replica_id)), error);
     return rows && (json_array_size(rows) > 0 ||
                     fail(error, ERROR_UNAVAILABLE, "this replica has lost its lease"));
 }
 
-static bool join_writers(StoreDurability durability, GError **error)
+static bool take_locks(Connection *writer, const char *scope, GError **error)
 {
-    return send_statement(&writer, SQL("BEGIN ISOLATION LEVEL READ COMMITTED"), error) &&
-           (durability == STORE_DURABLE ||
-            send_statement(&writer, SQL("SET LOCAL synchronous_commit = off"), error)) &&
-           send_statement(&writer, SQL("SELECT pg_advisory_xact_lock(" WRITERS_LOCK ")"), error) &&
-           (fenced_replica_id ? check_lease(error) : flush(&writer, error));
+    if (!scope)
+        return send_statement(writer, SQL("SELECT pg_advisory_xact_lock(" WRITERS_LOCK ")"), error);
+    return send_statement(writer, SQL("SELECT pg_advisory_xact_lock_shared(" WRITERS_LOCK ")"),
+                          error) &&
+           send_statement(
+               writer,
+               SQL("SELECT pg_advisory_xact_lock(hashtextextended($1, 0))", SQL_TEXT(scope)),
+               error);
 }
 
-static void *begin(StoreDurability durability, GError **error)
+static bool join_writers(Connection *writer, const char *scope, StoreDurability durability,
+                         GError **error)
 {
-    if (make_usable(&writer, error) && join_writers(durability, error))
-        return &writer;
-    release(&writer);
+    return send_statement(writer, SQL("BEGIN ISOLATION LEVEL READ COMMITTED"), error) &&
+           (durability == STORE_DURABLE ||
+            send_statement(writer, SQL("SET LOCAL synchronous_commit = off"), error)) &&
+           take_locks(writer, scope, error) &&
+           (fenced_replica_id ? check_lease(writer, error) : flush(writer, error));
+}
+
+static void *begin(size_t lane, const char *scope, StoreDurability durability, GError **error)
+{
+    Connection *writer = &writers[lane];
+    if (make_usable(writer, error) && join_writers(writer, scope, durability, error))
+        return writer;
+    release(writer);
     return NULL;
 }
 
@@ -296,14 +313,17 @@ bool store_check_url(const char *url, GError **error)
 
 bool store_open_postgres(const char *url, GError **error)
 {
-    static const StoreDriver driver = {begin,          acquire_reader, release,    run,
-                                       send_statement, flush,          run_script, relay_publish};
+    static const StoreDriver driver = {begin,      acquire_reader, release,
+                                       run,        send_statement, flush,
+                                       run_script, relay_publish,  relay_ring};
     if (!store_check_url(url, error))
         return false;
     database_url = g_intern_string(url);
     readers = g_async_queue_new();
-    for (size_t i = 0; i < READER_COUNT; i++)
+    for (size_t i = 0; i < READER_COUNT; i++) {
+        reader_connections[i].is_reader = true;
         g_async_queue_push(readers, &reader_connections[i]);
+    }
     Deadline patience = deadline_in(store_is_only_looking() ? 0 : STARTUP_PATIENCE);
     while (PQpingParams(option_names, OPTION_VALUES, true) != PQPING_OK &&
            deadline_poll_ms(patience) > 0)

@@ -19,6 +19,8 @@ void postgres_fence(const char *replica_id);
 
 /* The driver's `publish`. The messages are an array of topics and keys by turns. */
 bool relay_publish(void *connection, const json_t *messages, GError **error);
-/* Starts handing every replica's messages to the bus. */
+/* The driver's `announce`. It does not wait. */
+void relay_ring(void);
+/* Starts handing the other replicas' messages to the bus. */
 bool relay_start(GError **error);
 bool relay_forget_old(GError **error);

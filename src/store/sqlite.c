@@ -124,7 +124,8 @@ static void release(void *connection)
 }
 
 /* The pragma acts when it is parsed, so it cannot be prepared. */
-static void *begin(StoreDurability durability, GError **error)
+static void *begin(G_GNUC_UNUSED size_t lane, G_GNUC_UNUSED const char *scope,
+                   StoreDurability durability, GError **error)
 {
     const char *pragma =
         durability == STORE_DURABLE ? "PRAGMA synchronous = FULL" : "PRAGMA synchronous = NORMAL";

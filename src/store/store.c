@@ -11,15 +11,23 @@
 /* For how long the first member may be kept waiting for more to join. */
 #define GATHERING_MAX MILLISECONDS(10)
 
-/* ---- Batches. The writers of this process take turns, in order of arrival. One that ends while
- * another waits leaves the database's transaction open for it, so that they share one commit and
- * one fsync.
+/* ---- Batches. The writers of one lane take turns, in order of arrival. One that ends while
+ * another of its scope waits leaves the database's transaction open for it, so that they share one
+ * commit and one fsync. A scope's hash gives its lane; the database's locks keep lanes and replicas
+ * apart.
  *
  * Each member after the first has a savepoint, so it fails alone unless the commit fails. None goes
  * on before the batch has ended, and nobody outside sees their work until then. */
 
+typedef struct {
+    GQueue waiters;
+    bool is_taken;
+} Lane;
+
 /* Each member has a reference. */
 typedef struct {
+    Lane *lane;
+    char *scope;
     void *connection;
     StoreDurability durability;
     Deadline closes_at;
@@ -32,6 +40,7 @@ typedef struct {
 } Batch;
 
 typedef struct {
+    const char *scope;
     StoreDurability durability;
     bool has_turn;
     Batch *batch; /* NULL if it must begin one */
@@ -40,12 +49,12 @@ typedef struct {
 
 static const StoreDriver *driver;
 static GMutex lock;
-static GQueue waiters;
-static bool is_taken;
+static Lane lanes[STORE_LANE_COUNT];
 
 static void clear_batch(void *data)
 {
     Batch *batch = data;
+    g_free(batch->scope);
     json_decref(batch->messages);
     g_clear_error(&batch->failure);
     g_cond_clear(&batch->ended);
@@ -58,43 +67,51 @@ static void batch_unref(Batch *batch)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Batch, batch_unref)
 
 /* Call with the lock held. */
-static void pass_turn(Batch *batch)
+static void pass_turn(Lane *lane, GList *link, Batch *batch)
 {
-    Waiter *next = g_queue_pop_head(&waiters);
-    is_taken = next != NULL;
-    if (!next)
+    lane->is_taken = link != NULL;
+    if (!link)
         return;
+    Waiter *next = link->data;
+    g_queue_delete_link(&lane->waiters, link);
     next->has_turn = true;
     next->batch = batch ? g_atomic_rc_box_acquire(batch) : NULL;
     g_cond_signal(&next->called);
 }
 
 /* SQLite fixes the durability at the start, so a new batch gets what any who wait will need. */
-static void await_turn(Waiter *waiter)
+static void await_turn(Lane *lane, Waiter *waiter)
 {
     SCOPE_LOCK(&lock);
     g_cond_init(&waiter->called);
-    g_queue_push_tail(&waiters, waiter);
-    if (!is_taken)
-        pass_turn(NULL);
+    g_queue_push_tail(&lane->waiters, waiter);
+    if (!lane->is_taken)
+        pass_turn(lane, lane->waiters.head, NULL);
     while (!waiter->has_turn)
         g_cond_wait(&waiter->called, &lock);
     g_cond_clear(&waiter->called);
-    for (const GList *link = waiters.head; link && !waiter->batch; link = link->next)
+    for (const GList *link = lane->waiters.head; link && !waiter->batch; link = link->next)
         if (((const Waiter *)link->data)->durability == STORE_DURABLE)
             waiter->durability = STORE_DURABLE;
 }
 
-static Batch *begin(StoreDurability durability, GError **error)
+static Batch *begin(Lane *lane, const Waiter *first, GError **error)
 {
-    void *connection = driver->begin(durability, error);
+    void *connection =
+        driver->begin((size_t)(lane - lanes), first->scope, first->durability, error);
     if (!connection) {
         SCOPE_LOCK(&lock);
-        pass_turn(NULL);
+        pass_turn(lane, lane->waiters.head, NULL);
         return NULL;
     }
     Batch *batch = g_atomic_rc_box_new(Batch);
-    *batch = (Batch){connection, durability, deadline_in(GATHERING_MAX), 1, json_array()};
+    *batch = (Batch){lane,
+                     g_strdup(first->scope),
+                     connection,
+                     first->durability,
+                     deadline_in(GATHERING_MAX),
+                     1,
+                     json_array()};
     g_cond_init(&batch->ended);
     return batch;
 }
@@ -119,27 +136,36 @@ static bool commit(const Batch *batch, GError **error)
 
 static void end(Batch *batch)
 {
-    if (batch->failure || !commit(batch, &batch->failure))
+    bool is_tried = !batch->failure;
+    if (!is_tried || !commit(batch, &batch->failure))
         run_rollback(batch, "ROLLBACK");
     driver->release(batch->connection);
-    if (!batch->failure && !store_is_shared())
+    /* A commit that lost its connection may have happened all the same. */
+    if (json_array_size(batch->messages) > 0 &&
+        (!batch->failure || (is_tried && store_is_shared()))) {
         bus_deliver_all(batch->messages);
+        if (driver->announce)
+            driver->announce();
+    }
     SCOPE_LOCK(&lock);
     batch->has_ended = true;
     g_cond_broadcast(&batch->ended);
-    pass_turn(NULL);
+    pass_turn(batch->lane, batch->lane->waiters.head, NULL);
 }
 
 /* True once a later member has ended the batch. */
 static bool leave_to_next(Batch *batch)
 {
     SCOPE_LOCK(&lock);
-    const Waiter *next = g_queue_peek_head(&waiters);
+    GList *link = batch->lane->waiters.head;
+    while (link && g_strcmp0(((const Waiter *)link->data)->scope, batch->scope) != 0)
+        link = link->next;
+    const Waiter *next = link ? link->data : NULL;
     if (!next || batch->failure || batch->member_count >= MEMBERS_MAX ||
         deadline_poll_ms(batch->closes_at) == 0 ||
         (next->durability == STORE_DURABLE && batch->durability != STORE_DURABLE))
         return false;
-    pass_turn(batch);
+    pass_turn(batch->lane, link, batch);
     while (!batch->has_ended)
         g_cond_wait(&batch->ended, &lock);
     return true;
@@ -156,13 +182,14 @@ static void batch_undo(Batch *batch)
 }
 
 /* Waits for this thread's turn, which lasts until batch_keep or batch_undo. */
-static Batch *batch_join(StoreDurability durability, GError **error)
+static Batch *batch_join(const char *scope, StoreDurability durability, GError **error)
 {
-    Waiter waiter = {durability};
-    await_turn(&waiter);
+    Waiter waiter = {store_is_shared() ? scope : NULL, durability};
+    Lane *lane = &lanes[waiter.scope ? 1 + g_str_hash(waiter.scope) % (STORE_LANE_COUNT - 1) : 0];
+    await_turn(lane, &waiter);
     Batch *batch = waiter.batch;
     if (!batch)
-        return begin(waiter.durability, error);
+        return begin(lane, &waiter, error);
     batch->member_count++;
     if (driver->send(batch->connection, SQL("SAVEPOINT member"), error))
         return batch;
@@ -235,7 +262,12 @@ static json_t *run_inside(Sql sql, GError **error)
 
 Transaction *store_begin(StoreDurability durability, GError **error)
 {
-    Batch *batch = innermost ? innermost->batch : batch_join(durability, error);
+    return store_begin_in(NULL, durability, error);
+}
+
+Transaction *store_begin_in(const char *scope, StoreDurability durability, GError **error)
+{
+    Batch *batch = innermost ? innermost->batch : batch_join(scope, durability, error);
     if (!batch || (innermost && !send_inside(SQL("SAVEPOINT nested"), error)))
         return NULL;
     Transaction *transaction = g_new(Transaction, 1);
@@ -286,7 +318,7 @@ void transaction_free(Transaction *transaction)
 void store_notify(const char *topic, const char *key)
 {
     g_autoptr(Transaction) own =
-        !innermost && store_is_shared() ? store_begin(STORE_LAZY, NULL) : NULL;
+        !innermost && store_is_shared() ? store_begin_in(key, STORE_LAZY, NULL) : NULL;
     if (innermost) {
         json_array_append_new(innermost->messages, json_text(topic));
         json_array_append_new(innermost->messages, json_text(key));

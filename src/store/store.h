@@ -70,6 +70,10 @@ typedef enum {
  * read is sure to last only once it has committed; see batch.h. */
 typedef struct Transaction Transaction;
 Transaction *store_begin(StoreDurability durability, GError **error);
+/* The same for work that stays within `scope`, such as an organization's id. On PostgreSQL it takes
+ * turns only with the transactions of that scope, and with those that have none. So whatever it
+ * reads must be written only in that scope or in none. A nested one keeps the outermost's. */
+Transaction *store_begin_in(const char *scope, StoreDurability durability, GError **error);
 bool store_commit(Transaction *transaction, GError **error);
 void transaction_free(Transaction *transaction);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Transaction, transaction_free)
@@ -80,10 +84,13 @@ void store_notify(const char *topic, const char *key);
 
 /* ---- For src/store: what the store needs of a database. */
 
+#define STORE_LANE_COUNT 6
+
 typedef struct {
     /* Each gives a connection that is the caller's until `release`. That of `begin` is in a
-     * transaction, which the store ends with COMMIT or ROLLBACK before it begins another. */
-    void *(*begin)(StoreDurability durability, GError **error);
+     * transaction, which the store ends with COMMIT or ROLLBACK before it begins another in that
+     * lane. Lane 0 has no scope, and is the only one unless the database is shared. */
+    void *(*begin)(size_t lane, const char *scope, StoreDurability durability, GError **error);
     void *(*acquire_reader)(GError **error);
     void (*release)(void *connection);
     /* One statement, whose text has a fixed address. Returns its rows, with _json columns as text.
@@ -97,6 +104,7 @@ typedef struct {
     bool (*run_script)(void *connection, const char *script, GError **error);
     /* For a database that replicas share: sends the bus's messages, inside a transaction. */
     bool (*publish)(void *connection, const json_t *messages, GError **error);
+    void (*announce)(void); /* once that transaction has committed */
 } StoreDriver;
 
 /* Makes `driver` the store's, and migrates. */

@@ -53,11 +53,15 @@ bool audit_save_call(const AuditCall *call, GError **error)
 {
     auto_json json_t *entry = entry_of(call);
     g_autofree char *sealed = seal_json(entry, call->id, error);
-    return sealed &&
-           store_run(
+    g_autoptr(Transaction) own = NULL;
+    if (!sealed || (!store_is_in_transaction() &&
+                    !(own = store_begin_in(call->caller->organization_id, STORE_DURABLE, error))))
+        return false;
+    return store_run(
                SQL("INSERT INTO pending_calls (id, replica_id, call_sealed) VALUES ($1, $2, $3)",
                    SQL_TEXT(call->id), SQL_TEXT(replica_id()), SQL_TEXT(sealed)),
-               error);
+               error) &&
+           (!own || store_commit(own, error));
 }
 
 /* Takes the entry, which shares no value with the caller: the writer's thread frees it. */
@@ -118,7 +122,7 @@ static void add_to_group(json_t *groups, const char *key, json_t *record)
  * a power cut that undoes it brings the pending rows back. */
 static bool append_calls(const char *organization_id, const json_t *records, GError **error)
 {
-    g_autoptr(Transaction) transaction = store_begin(STORE_LAZY, error);
+    g_autoptr(Transaction) transaction = chain_begin(organization_id, STORE_LAZY, error);
     if (!transaction || !chain_append(organization_id, records, SIZE_MAX, error))
         return false;
     for (size_t i = 0; i < json_array_size(records); i++)
@@ -235,7 +239,7 @@ static bool store_for_sandbox(const char *node_id, const char *sandbox_id, const
     if (!home || !count_regular(organization_id, sandbox_id, json_array_size(records),
                                 &regular_count, error))
         return false;
-    g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
+    g_autoptr(Transaction) transaction = chain_begin(organization_id, STORE_DURABLE, error);
     return transaction && chain_append(organization_id, records, regular_count, error) &&
            store_commit(transaction, error);
 }

@@ -129,6 +129,12 @@ static bool chain_read(const char *organization_id, Chain *ret, GError **error)
     return stored != NULL;
 }
 
+Transaction *chain_begin(const char *organization_id, StoreDurability durability, GError **error)
+{
+    g_autofree char *scope = g_strconcat("audit of ", organization_id, NULL);
+    return store_begin_in(scope, durability, error);
+}
+
 static bool chain_lock(const char *organization_id, Chain *ret, GError **error)
 {
     return store_run(SQL("INSERT INTO audit_chains (id) VALUES ($1)"
@@ -358,7 +364,7 @@ static ssize_t sweep_batch(const char *organization_id, Sweep sweep, ChainLimits
                            GError **error)
 {
     Chain chain = {0};
-    g_autoptr(Transaction) transaction = store_begin(STORE_LAZY, error);
+    g_autoptr(Transaction) transaction = chain_begin(organization_id, STORE_LAZY, error);
     if (!transaction || !chain_lock(organization_id, &chain, error))
         return -1;
     ssize_t count = sweep(&chain, limits, error);

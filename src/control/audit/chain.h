@@ -13,6 +13,7 @@
 #pragma once
 
 #include "base/json.h"
+#include "store/store.h"
 
 /* On the bus, by organization id: it has new records. */
 #define TOPIC_AUDIT "audit"
@@ -38,3 +39,6 @@ typedef struct {
 } ChainLimits;
 
 bool chain_prune(const char *organization_id, ChainLimits limits, GError **error);
+
+/* A transaction that waits for no writer of the organization's but those of its chain. */
+Transaction *chain_begin(const char *organization_id, StoreDurability durability, GError **error);

@@ -11,6 +11,7 @@
 #include "control/node/roster.h"
 #include "rpc/cluster_methods.h"
 #include "rpc/rpc.h"
+#include "store/replica.h"
 #include "store/store.h"
 
 #include <netdb.h>
@@ -242,8 +243,10 @@ static json_t *heartbeat(RpcCall *call, GError **error)
     const json_t *ids = json_object_get(call->params, "sandboxes");
     bool is_leaving = json_get_bool(call->params, "is_leaving");
     g_autofree char *address = address_of(call);
-    /* If a power cut undid a return, its sandboxes could be started elsewhere as they run. */
-    g_autoptr(Transaction) transaction = store_begin(ids ? STORE_DURABLE : STORE_LAZY, error);
+    /* If a power cut undid a return, its sandboxes could be started elsewhere as they run. Any
+     * other beat touches only the worker's own row. */
+    g_autoptr(Transaction) transaction =
+        ids ? store_begin(STORE_DURABLE, error) : store_begin_in(replica_id(), STORE_LAZY, error);
     auto_json json_t *row = transaction ? note_beat(call, error) : NULL;
     const char *id = json_get_string(row, "id");
     auto_json json_t *stale = row ? find_stale(id, ids, error) : NULL;

@@ -160,22 +160,17 @@ static bool needs_probe(const Sandbox *sandbox, const char *reason, Activity rec
            is_due(step_for(reason, sandbox, recent));
 }
 
-static bool probe_if_due(const char *sandbox_id, const char *reason, GError **error)
-{
-    Activity recent = activity_unstored(sandbox_id);
-    g_autoptr(Sandbox) sandbox = sandbox_load(sandbox_id, error);
-    return sandbox && (!needs_probe(sandbox, reason, recent) || probe(sandbox, error));
-}
-
 /* Queues the step for `reason` if it is due; else *ret_operation stays NULL. */
 static bool check(const char *sandbox_id, const char *reason, Operation **ret_operation,
                   GError **error)
 {
     /* What falls due after this may not have been probed, or the probe's answer may be stale. */
     int64_t began_at = clock_now();
-    if (!probe_if_due(sandbox_id, reason, error))
+    Activity recent = activity_unstored(sandbox_id);
+    g_autoptr(Sandbox) seen = sandbox_load(sandbox_id, error);
+    if (!seen || (needs_probe(seen, reason, recent) && !probe(seen, error)))
         return false;
-    g_autoptr(Transaction) transaction = store_begin(STORE_LAZY, error);
+    g_autoptr(Transaction) transaction = store_begin_in(seen->organization_id, STORE_LAZY, error);
     g_autoptr(Sandbox) sandbox = transaction ? sandbox_lock(sandbox_id, error) : NULL;
     if (!sandbox)
         return false;

@@ -146,18 +146,20 @@ static void find_finalists(const Demand *demand, Finalist best[FINALISTS])
     }
 }
 
+#define HAS_COPY(node) "(SELECT node_id FROM copies WHERE name = $1 AND node_id = " node ")"
+
+/* With IN, PostgreSQL may read the row of every worker that has the name. */
 static bool favor_cached(const char *name, Finalist best[FINALISTS], GError **error)
 {
-    auto_json json_t *rows =
-        store_rows(SQL("SELECT node_id FROM copies WHERE name = $1 AND node_id IN ($2, $3, $4, $5)",
-                       SQL_TEXT(name), SQL_TEXT(best[0].id), SQL_TEXT(best[1].id),
-                       SQL_TEXT(best[2].id), SQL_TEXT(best[3].id)),
-                   error);
-    for (size_t i = 0; i < json_array_size(rows); i++)
-        for (size_t j = 0; j < FINALISTS; j++)
-            if (g_strcmp0(best[j].id, json_get_string(json_array_get(rows, i), "node_id")) == 0)
-                best[j].score += CACHED_BONUS;
-    return rows != NULL;
+    auto_json json_t *row =
+        store_row(SQL("SELECT " HAS_COPY("$2") " AS a, " HAS_COPY("$3") " AS b, " HAS_COPY(
+                          "$4") " AS c, " HAS_COPY("$5") " AS d",
+                      SQL_TEXT(name), SQL_TEXT(best[0].id), SQL_TEXT(best[1].id),
+                      SQL_TEXT(best[2].id), SQL_TEXT(best[3].id)),
+                  error);
+    for (size_t i = 0; i < FINALISTS; i++)
+        best[i].score += json_object_get(row, (char[]){(char)('a' + i), '\0'}) ? CACHED_BONUS : 0;
+    return row != NULL;
 }
 
 static void charge(const char *id, const Demand *demand)

@@ -161,7 +161,8 @@ Operation *lifecycle_create(const Caller *caller, const SandboxSpec *spec,
         return NULL;
     SandboxSpec admitted = *spec;
     admitted.network_policy = policy;
-    g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
+    g_autoptr(Transaction) transaction =
+        store_begin_in(caller->organization_id, STORE_DURABLE, error);
     if (!transaction || !create_check_quota(caller->organization_id, 1, error))
         return NULL;
     auto_json json_t *mounts = volume_admit_mounts(caller, &admitted, error);

@@ -39,7 +39,8 @@ json_t *idempotency_run(const IdempotencyKey *key, IdempotentFunc run, void *dat
     g_autofree char *id =
         digest_of(json_pack("[s, s, o]", key->organization_id, key->scope, json_text(key->key)));
     g_autofree char *digest = digest_of(json_pack("[O?]", key->request));
-    g_autoptr(Transaction) transaction = store_begin(key->durability, error);
+    g_autoptr(Transaction) transaction = store_begin_in(
+        key->stays_in_organization ? key->organization_id : NULL, key->durability, error);
     if (!transaction)
         return NULL;
     auto_json json_t *row = store_row(

@@ -9,6 +9,7 @@ typedef struct {
     const char *key;
     const json_t *request; /* all that must be the same in a repeat */
     StoreDurability durability;
+    bool stays_in_organization; /* see store_begin_in */
 } IdempotencyKey;
 
 typedef json_t *(*IdempotentFunc)(void *data, GError **error);

@@ -8,6 +8,7 @@
 #include "control/operation/moves.h"
 #include "control/sandbox/snapshot.h"
 #include "control/service/service.h"
+#include "store/replica.h"
 #include "store/store.h"
 
 #define WORKER_WAIT MINUTES(5)
@@ -37,7 +38,8 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Job, job_done)
 
 static bool add_event(Job *job, const char *event, const char *message, GError **error)
 {
-    g_autoptr(Transaction) transaction = store_begin(STORE_LAZY, error);
+    /* The operation's row is this replica's to write, while it has the sandbox's claim. */
+    g_autoptr(Transaction) transaction = store_begin_in(replica_id(), STORE_LAZY, error);
     return transaction && operation_mark_running(job->operation, event, message, error) &&
            store_commit(transaction, error);
 }
@@ -158,7 +160,7 @@ static bool record(Job *job, const GError *failure, bool is_canceled, GError **e
      * a create costs one fsync. */
     bool may_be_lazy = operation->verb == VERB_CREATE && !failure;
     g_autoptr(Transaction) transaction =
-        store_begin(may_be_lazy ? STORE_LAZY : STORE_DURABLE, error);
+        store_begin_in(operation->organization_id, may_be_lazy ? STORE_LAZY : STORE_DURABLE, error);
     g_clear_pointer(&job->sandbox, sandbox_free);
     job->sandbox = transaction ? sandbox_lock(operation->sandbox_id, error) : NULL;
     if (!job->sandbox || !settle(job, !failure, error) || !moves_record(job, error) ||

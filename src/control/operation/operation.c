@@ -4,6 +4,7 @@
 #include "control/metrics.h"
 #include "control/tenancy/organization.h"
 #include "store/bus.h"
+#include "store/claim.h"
 #include "store/store.h"
 
 #define TOPIC_COMPLETED "completed" /* by operation id */
@@ -94,9 +95,10 @@ Operation *operation_enqueue(const char *sandbox_id, Verb verb, const OperationP
     g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
     g_autoptr(Operation) operation =
         transaction ? insert(sandbox_id, verb, encoded, snapshot_id, error) : NULL;
-    if (!operation)
+    bool is_first = verb == VERB_CREATE;
+    if (!operation || (is_first && !claim_reserve(sandbox_id, error)))
         return NULL;
-    store_notify(TOPIC_QUEUED, sandbox_id);
+    store_notify(is_first ? TOPIC_CREATED : TOPIC_QUEUED, sandbox_id);
     notify_change(operation);
     return store_commit(transaction, error) ? g_steal_pointer(&operation) : NULL;
 }

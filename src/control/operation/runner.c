@@ -44,6 +44,13 @@ static void on_queued(const char *sandbox_id)
     runner_report(sandbox_id, NULL, STATE_NONE);
 }
 
+/* The replica that made a sandbox has reserved it. */
+static void on_created(const char *sandbox_id)
+{
+    if (!store_is_shared() || claim_is_reserved(sandbox_id))
+        on_queued(sandbox_id);
+}
+
 /* False once there is none, and the sandbox no longer has a thread. */
 static bool take_work(const char *sandbox_id, Work *ret)
 {
@@ -86,7 +93,8 @@ static bool look_for_work(const char *sandbox_id, const Work *work, bool *ret_ha
  * may not have had a worker's report, which therefore waits its turn. */
 static bool do_shared_work(const char *sandbox_id, const Work *work, GError **error)
 {
-    for (bool has_any = false; look_for_work(sandbox_id, work, &has_any, error);
+    for (bool has_any = true;
+         claim_is_reserved(sandbox_id) || look_for_work(sandbox_id, work, &has_any, error);
          g_usleep(PAUSE_WHILE_CLAIMED)) {
         if (!has_any)
             return true;
@@ -134,6 +142,7 @@ bool runner_start(GError **error)
     g_thread_pool_set_max_unused_threads(SPARE_THREADS);
     g_thread_pool_set_max_idle_time(0);
     bus_listen(TOPIC_QUEUED, on_queued);
+    bus_listen(TOPIC_CREATED, on_created);
     return take_up_unclaimed(error) && replica_repeat(take_up_unclaimed, error) &&
            preempt_start(error);
 }

@@ -8,6 +8,7 @@
 /* On the bus, by sandbox id: its state or one of its operations has changed. */
 #define TOPIC_SANDBOX "sandbox"
 /* The same for any sandbox, by organization id. */
+#define TOPIC_CREATED "created" /* by id, in place of TOPIC_QUEUED for a create */
 #define TOPIC_SANDBOXES "sandboxes"
 
 /* Reasons of our own. The worker's are in worker_methods.h. */

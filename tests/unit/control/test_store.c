@@ -133,6 +133,46 @@ UNIT_TEST(writers_that_share_a_commit_fail_alone)
     assert_int_equal(json_get_int(kept, "count"), WRITER_COUNT * ROUND_COUNT / 3);
 }
 
+static void *add_in_scope(void *scope)
+{
+    g_autoptr(Transaction) transaction = store_begin_in(scope, STORE_DURABLE, NULL);
+    add(scope);
+    return GINT_TO_POINTER(store_commit(transaction, NULL));
+}
+
+UNIT_TEST(scopes_do_not_wait_for_each_other)
+{
+    g_autoptr(Transaction) transaction = store_begin_in("scope 1", STORE_DURABLE, NULL);
+    add("scope 1");
+    assert_non_null(g_thread_join(g_thread_new("writer", add_in_scope, "scope 2")));
+    assert_true(has("scope 2"));
+}
+
+/* Each round reads a count and adds a row named after it, which fails if another came between. */
+static void *count_rounds(void *scope)
+{
+    int faults = 0;
+    for (int round = 0; round < ROUND_COUNT; round++) {
+        g_autoptr(Transaction) transaction = store_begin_in(scope, STORE_LAZY, NULL);
+        auto_json json_t *row = store_row(
+            SQL("SELECT count(*) AS count FROM master_keys WHERE id LIKE 'turn %'"), NULL);
+        g_autofree char *id = g_strdup_printf("turn %" PRId64, json_get_int(row, "count"));
+        g_thread_yield();
+        store_run(SQL("INSERT INTO master_keys (id) VALUES ($1)", SQL_TEXT(id)), NULL);
+        faults += !store_commit(transaction, NULL);
+    }
+    return GINT_TO_POINTER(faults);
+}
+
+UNIT_TEST(a_scope_takes_turns_with_itself_and_with_writers_that_have_none)
+{
+    GThread *writers[WRITER_COUNT];
+    for (int i = 0; i < WRITER_COUNT; i++)
+        writers[i] = g_thread_new("writer", count_rounds, i % 2 ? "turns" : NULL);
+    for (int i = 0; i < WRITER_COUNT; i++)
+        assert_int_equal(GPOINTER_TO_INT(g_thread_join(writers[i])), 0);
+}
+
 UNIT_TEST(text_sorts_byte_by_byte)
 {
     add("~b");
@@ -163,11 +203,13 @@ int main(void)
         cmocka_unit_test(readers_neither_wait_for_a_writer_nor_see_its_work),
         cmocka_unit_test(a_failed_statement_is_not_committed_in_silence),
         cmocka_unit_test(writers_that_share_a_commit_fail_alone),
+        cmocka_unit_test(scopes_do_not_wait_for_each_other),
+        cmocka_unit_test(a_scope_takes_turns_with_itself_and_with_writers_that_have_none),
         cmocka_unit_test(text_sorts_byte_by_byte),
         cmocka_unit_test(a_claim_has_one_holder),
         cmocka_unit_test(a_full_disk_commits_nothing),
     };
-    if (g_getenv("SPACE_TEST_DATABASE")) /* only SQLite can be told that it is full */
-        cmocka_set_skip_filter("a_full_disk_*");
+    /* Only SQLite can be told that it is full, and it has one writer. */
+    cmocka_set_skip_filter(g_getenv("SPACE_TEST_DATABASE") ? "a_full_disk_*" : "scopes_do_not_*");
     return cmocka_run_group_tests(tests, scratch_open, scratch_remove);
 }
