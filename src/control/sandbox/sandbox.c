@@ -221,6 +221,15 @@ static int64_t expiry_after(const Sandbox *before, const SandboxStatus *status, 
     return clock_now() + *lifetime;
 }
 
+/* Nothing can fall due for a new sandbox before this, so the idle policy need not look sooner. */
+static int64_t first_check_at(const Sandbox *sandbox, int64_t now, int64_t expires_at)
+{
+    int64_t time = sandbox->spec.ttl ? sandbox->created_at + sandbox->spec.ttl : now + HOURS(24);
+    for (size_t i = 0; i < sandbox->idle_policy.stage_count; i++)
+        time = MIN(time, now + sandbox->idle_policy.stages[i].after);
+    return expires_at ? MIN(time, expires_at) : time;
+}
+
 bool sandbox_settle(const Sandbox *sandbox, const SandboxStatus *status, GError **error)
 {
     store_notify(TOPIC_SANDBOX, sandbox->id);
@@ -231,12 +240,14 @@ bool sandbox_settle(const Sandbox *sandbox, const SandboxStatus *status, GError 
     int64_t lifetime = sandbox->spec.expiry.lifetime;
     int64_t expires_at = expiry_after(sandbox, status, &lifetime);
     int64_t retention = expires_at ? 0 : sandbox->spec.expiry.retention;
+    bool is_new =
+        sandbox->settled == STATE_CREATING && status->state == STATE_RUNNING && !retention;
     int64_t discard_at = sandbox->discard_at ? sandbox->discard_at : now + retention;
     auto_json json_t *shape = shape_to_json(shape_fill(status->shape, sandbox->shape));
     return store_run(
         SQL("UPDATE sandboxes SET state = $2, reason = $3, runtime = coalesce($4, runtime),"
             " accelerator = coalesce($5, accelerator), shape_json = $6, is_archived = 0,"
-            " idle_check_at = $7, updated_at = $7, expires_at = nullif($9, 0), lifetime = $10,"
+            " idle_check_at = $13, updated_at = $7, expires_at = nullif($9, 0), lifetime = $10,"
             " discard_at = nullif($11, 0), trusting_epoch = coalesce(nullif($12, 0), "
             "trusting_epoch),"
             " access_at = coalesce(nullif($8, 0), access_at),"
@@ -245,8 +256,8 @@ bool sandbox_settle(const Sandbox *sandbox, const SandboxStatus *status, GError 
             SQL_TEXT(sandbox->id), SQL_TEXT(state_name(status->state)), SQL_TEXT(status->reason),
             SQL_TEXT(status->runtime), SQL_TEXT(status->accelerator), SQL_JSON(shape), SQL_INT(now),
             SQL_INT(status->state == STATE_RUNNING ? now : 0), SQL_INT(expires_at),
-            SQL_INT(lifetime), SQL_INT(retention ? discard_at : 0),
-            SQL_INT(status->trusting_epoch)),
+            SQL_INT(lifetime), SQL_INT(retention ? discard_at : 0), SQL_INT(status->trusting_epoch),
+            SQL_INT(is_new ? first_check_at(sandbox, now, expires_at) : now)),
         error);
 }
 
