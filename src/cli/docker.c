@@ -1,13 +1,14 @@
 #include "base/cleanup.h"
 #include "base/file.h"
 #include "cli/common/egress.h"
+#include "cli/common/new_sandbox.h"
 #include "cli/common/usage.h"
 #include "cli/verbs.h"
 #include "docker/server.h"
 
 #include <stdio.h>
 
-static char *socket_path;
+static char *socket_path, *engine;
 
 static char *choose_socket(GError **error)
 {
@@ -28,22 +29,34 @@ static void print_settings(const char *path)
     (void)fflush(stdout);
 }
 
+static char *name_engine(const char *path)
+{
+    g_autofree char *name =
+        engine ? g_strdup(engine) : g_strconcat(g_get_host_name(), ":", path, NULL);
+    return g_utf8_make_valid(name, -1);
+}
+
 static bool serve(Client *client, G_GNUC_UNUSED char **arguments, GError **error)
 {
     /* Without this, a container would get its template's policy. */
     auto_json json_t *request =
         json_pack("{s:{s:{s:s}}}", "network_policy", "egress", "default_action", "deny");
-    if (!egress_add_to_create(client, request, error))
+    if (!egress_add_to_create(client, request, error) || !resources_add(request, error))
         return false;
-    static DockerSettings settings = {.lend_secrets = egress_lend_secrets, .note = output_note};
-    settings.network_policy = json_incref(json_object_get(request, "network_policy"));
-    settings.secrets_to_lend = egress_secrets_to_lend();
     g_autofree char *path = choose_socket(error);
     auto_fd int listener = path ? docker_listen(path, error) : -1;
     if (listener < 0)
         return false;
+    static DockerSettings settings = {.lend_secrets = egress_lend_secrets, .note = output_note};
+    settings.engine = name_engine(path);
+    settings.resources = json_incref(json_object_get(request, "resources"));
+    settings.network_policy = json_incref(json_object_get(request, "network_policy"));
+    settings.secrets_to_lend = egress_secrets_to_lend();
+    if (!docker_prepare(client, &settings, error))
+        return false;
     print_settings(path);
-    return docker_serve(client, &settings, listener, error);
+    docker_serve(&settings, listener);
+    return true;
 }
 
 int verb_docker(char **argv)
@@ -51,12 +64,14 @@ int verb_docker(char **argv)
     static const GOptionEntry options[] = {
         OPTION_TEXT("socket", 0, &socket_path, "PATH",
                     "Listen here (default: $XDG_RUNTIME_DIR/space/docker.sock)"),
+        OPTION_TEXT("engine", 0, &engine, "NAME",
+                    "Whose containers to serve (default: this host's name and the socket's path)"),
         {0},
     };
     const Usage usage = {"",
                          "Serves Docker's API on a Unix socket, with a sandbox for each container, "
                          "until Ctrl-C. It prints the variables that point Docker's clients at it. "
                          "The network options hold for every container and build.",
-                         0, 0, OPTION_TABLES(options, egress_options)};
+                         0, 0, OPTION_TABLES(options, shape_options, egress_options)};
     return usage_run(&usage, argv, serve);
 }

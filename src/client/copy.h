@@ -22,6 +22,11 @@ struct Copy {
 /* "-" as the source is a tar on stdin, and as the destination one on stdout. */
 bool copy_into_sandbox(Copy *copy, GError **error);
 bool copy_out_of_sandbox(Copy *copy, GError **error);
+/* Has `consume` read the tar of the source, while another thread uses the copy's client. */
+typedef bool (*TarConsumer)(TarSource source, void *source_data, void *data, GError **error);
+bool copy_stream_out(Copy *copy, TarConsumer consume, void *data, GError **error);
+/* A TarSource, or a request's `upload`, whose data points to a descriptor. */
+ssize_t copy_read_fd(void *buffer, size_t size, void *fd, GError **error);
 
 /* Puts the local directory `source` at `destination`, making the parents of that. */
 bool copy_directory_in(Copy *copy, GError **error);

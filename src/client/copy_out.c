@@ -44,26 +44,21 @@ static void *fetch_into_pipe(void *data)
     return NULL;
 }
 
-static ssize_t read_pipe(void *buffer, size_t size, void *fd, GError **error)
+ssize_t copy_read_fd(void *buffer, size_t size, void *fd, GError **error)
 {
     ssize_t count = TEMP_FAILURE_RETRY(read(*(int *)fd, buffer, size));
     return count >= 0 || fail_errno(error, "read") ? count : -1;
 }
 
-bool copy_out_of_sandbox(Copy *copy, GError **error)
+bool copy_stream_out(Copy *copy, TarConsumer consume, void *data, GError **error)
 {
-    if (g_str_equal(copy->destination, "-"))
-        return (!isatty(STDOUT_FILENO) ||
-                fail(error, ERROR_INVALID, "a tar archive is not for a terminal; redirect it")) &&
-               fetch(&(Download){copy, STDOUT_FILENO, .counts = true}, error);
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) < 0)
         return fail_errno(error, "pipe");
     fcntl(ends[1], F_SETPIPE_SZ, PIPE_SIZE);
     Download download = {copy, ends[1]};
     GThread *thread = g_thread_new("download", fetch_into_pipe, &download);
-    g_autoptr(TarReader) reader = tar_reader_new(read_pipe, &ends[0], error);
-    bool is_good = reader && unpack_copy(copy, reader, error);
+    bool is_good = consume(copy_read_fd, &ends[0], data, error);
     close(ends[0]);
     g_thread_join(thread);
 
@@ -73,4 +68,19 @@ bool copy_out_of_sandbox(Copy *copy, GError **error)
     g_clear_error(error);
     g_propagate_error(error, g_steal_pointer(&failure));
     return false;
+}
+
+static bool unpack(TarSource source, void *source_data, void *copy, GError **error)
+{
+    g_autoptr(TarReader) reader = tar_reader_new(source, source_data, error);
+    return reader && unpack_copy(copy, reader, error);
+}
+
+bool copy_out_of_sandbox(Copy *copy, GError **error)
+{
+    if (!g_str_equal(copy->destination, "-"))
+        return copy_stream_out(copy, unpack, copy, error);
+    return (!isatty(STDOUT_FILENO) ||
+            fail(error, ERROR_INVALID, "a tar archive is not for a terminal; redirect it")) &&
+           fetch(&(Download){copy, STDOUT_FILENO, .counts = true}, error);
 }

@@ -106,8 +106,7 @@ static bool serve(void *data, GError **error)
     return is_stopped;
 }
 
-/* Each file that the guest has open takes one here. */
-static void allow_many_descriptors(void)
+void folder_allow_many_descriptors(void)
 {
     struct rlimit limit;
     if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
@@ -122,8 +121,8 @@ Folder *folder_start(const Client *client, const char *sandbox_id, const FolderS
         error_set(error, ERROR_INVALID, "cannot mount %s: %s", spec->directory, g_strerror(errno));
         return NULL;
     }
-    allow_many_descriptors();
-    g_autofree char *source = random_hex(16);
+    folder_allow_many_descriptors();
+    g_autofree char *source = spec->name ? g_strdup(spec->name) : random_hex(16);
     Folder *folder = g_new(Folder, 1);
     *folder =
         (Folder){client_copy(client),

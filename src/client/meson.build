@@ -12,6 +12,7 @@ client_dep = declare_dependency(
     'folder.c',
     'names.c',
     'operation.c',
+    'port_forward.c',
     'project/branch.c',
     'project/changeset.c',
     'project/files.c',

@@ -1,6 +1,7 @@
 #include "docker/call.h"
 
 #include "base/tool.h"
+#include "model/duration.h"
 
 bool docker_respond(DockerCall *call, int status, json_t *body)
 {
@@ -72,6 +73,28 @@ bool docker_query_flag(const DockerCall *call, const char *name)
     return !g_strv_contains(ARGV("0", "no", "false", "none"), lower);
 }
 
+bool docker_query_int(const DockerCall *call, const char *name, int64_t *ret, GError **error)
+{
+    g_autofree char *text = docker_query(call, name);
+    return !text || g_ascii_string_to_signed(text, 10, INT32_MIN, INT32_MAX, ret, NULL) ||
+           fail(error, ERROR_INVALID, "`%s` must be a whole number", name);
+}
+
+static bool parse_seconds(const char *text, int64_t *ret)
+{
+    if (!g_regex_match_simple("^[0-9]{1,11}(\\.[0-9]*)?\\z", text, 0, 0))
+        return false;
+    *ret = (int64_t)(g_ascii_strtod(text, NULL) * SECONDS(1));
+    return true;
+}
+
+bool docker_query_time(const DockerCall *call, const char *name, int64_t *ret, GError **error)
+{
+    g_autofree char *text = docker_query(call, name);
+    return !text || parse_seconds(text, ret) ||
+           fail(error, ERROR_INVALID, "`%s` must be seconds since the epoch", name);
+}
+
 /* Go's clients send {"value": true}, and docker-py ["value"]. NULL if it is neither. */
 static json_t *filter_values(json_t *given)
 {
@@ -125,6 +148,12 @@ bool docker_filter_allows(const json_t *filters, const char *key, const char *va
     return passes(json_object_get(filters, key), g_str_equal, value);
 }
 
+bool docker_filter_flag(const json_t *filters, const char *key, bool value)
+{
+    return docker_filter_allows(filters, key, value ? "true" : "false") ||
+           docker_filter_allows(filters, key, value ? "1" : "0");
+}
+
 bool docker_filter_matches(const json_t *filters, const char *key, const char *value)
 {
     return passes(json_object_get(filters, key), is_found, value);
@@ -146,4 +175,19 @@ bool docker_filter_labels(const json_t *filters, const json_t *labels)
     const json_t *wanted = json_object_get(filters, "label");
     return count_labels(wanted, labels) == json_array_size(wanted) &&
            count_labels(json_object_get(filters, "label!"), labels) == 0;
+}
+
+bool docker_filter_until(const json_t *filters, int64_t *ret, GError **error)
+{
+    const char *text = json_string_value(json_array_get(json_object_get(filters, "until"), 0));
+    *ret = INT64_MAX;
+    if (!text || parse_seconds(text, ret))
+        return true;
+    g_autoptr(GTimeZone) zone = g_time_zone_new_local();
+    g_autoptr(GDateTime) date = g_date_time_new_from_iso8601(text, zone);
+    int64_t age = 0;
+    if (!date && !duration_parse(text, &age, NULL))
+        return fail(error, ERROR_INVALID, "`until` must be a time, or a duration such as 24h");
+    *ret = date ? SECONDS(g_date_time_to_unix(date)) : clock_now() - age;
+    return true;
 }

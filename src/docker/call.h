@@ -6,6 +6,10 @@
 
 /* What `space docker` was given. It never changes, so all threads share it. */
 typedef struct {
+    /* Tells this adapter's containers and networks from others' on the same server. */
+    const char *engine;
+    /* As in a native create; for what a container's own settings leave open. May be NULL. */
+    const json_t *resources;
     /* Of every container and build. Never NULL: by default it allows nothing. */
     const json_t *network_policy;
     /* The hosts of each secret that comes from the adapter's environment, by its name. */
@@ -49,13 +53,21 @@ bool docker_stream_line(DockerCall *call, json_t *line, GError **error);
 char *docker_query(const DockerCall *call, const char *name);
 /* False if it is absent, empty, 0, no, false or none. */
 bool docker_query_flag(const DockerCall *call, const char *name);
+/* These two leave *ret alone if the parameter is absent. A time is in seconds since the epoch,
+ * perhaps with a fraction, and is returned in microseconds. */
+bool docker_query_int(const DockerCall *call, const char *name, int64_t *ret, GError **error);
+bool docker_query_time(const DockerCall *call, const char *name, int64_t *ret, GError **error);
 
 /* The parameter `filters` as an object of arrays of strings, whichever form it came in. A filter
  * that the NULL-terminated `known` lacks is refused. */
 json_t *docker_filters(const DockerCall *call, const char *const *known, GError **error);
 /* True if the filter `key` is absent, or `value` is one of its values. */
 bool docker_filter_allows(const json_t *filters, const char *key, const char *value);
+/* The same for a filter that is true or false. */
+bool docker_filter_flag(const json_t *filters, const char *key, bool value);
 /* The same, where the values are regular expressions. */
 bool docker_filter_matches(const json_t *filters, const char *key, const char *value);
 /* True if the object `labels` passes all of the filters `label` and `label!`. */
 bool docker_filter_labels(const json_t *filters, const json_t *labels);
+/* The filter `until` of a prune, as a time; INT64_MAX if it is absent. */
+bool docker_filter_until(const json_t *filters, int64_t *ret, GError **error);

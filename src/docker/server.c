@@ -2,22 +2,29 @@
 
 #include "base/cleanup.h"
 #include "base/socket.h"
+#include "client/folder.h"
 #include "docker/build.h"
 #include "docker/clients.h"
+#include "docker/container/lifecycle.h"
+#include "docker/denials.h"
+#include "docker/events.h"
 #include "docker/image_pull.h"
 #include "docker/image_routes.h"
+#include "docker/routes.h"
 #include "docker/system.h"
+#include "docker/volume.h"
 
 #include <sys/stat.h>
 #include <sys/un.h>
 
 #define MAX_BODY_SIZE (8 << 20)
+#define MAX_CONNECTIONS 8192
 
 static const DockerRoute *const tables[] = {
-    docker_system_routes,
-    docker_image_routes,
-    docker_pull_routes,
-    docker_build_routes,
+    docker_system_routes, docker_image_routes,   docker_pull_routes,    docker_build_routes,
+    docker_create_routes, docker_inspect_routes, docker_action_routes,  docker_attach_routes,
+    docker_exec_routes,   docker_archive_routes, docker_monitor_routes, docker_event_routes,
+    docker_volume_routes, docker_network_routes,
 };
 
 static const char *skip_version(const char *path)
@@ -123,13 +130,18 @@ int docker_listen(const char *path, GError **error)
     return check_vacant(path, error) ? socket_listen_unix(path, 0600, error) : -1;
 }
 
-bool docker_serve(Client *client, const DockerSettings *settings, int listener,
-                  G_GNUC_UNUSED GError **error)
+bool docker_prepare(Client *client, const DockerSettings *settings, GError **error)
 {
+    folder_allow_many_descriptors();
     docker_clients_init(client);
+    return denials_watch(client, settings, error) && containers_adopt(client, settings, error);
+}
+
+void docker_serve(const DockerSettings *settings, int listener)
+{
     /* docker-py does not expect a connection in its pool to have been closed. */
-    static HttpServer server = {handle, .idle_timeout = HOURS(24)};
+    static HttpServer server = {handle, .max_connections = MAX_CONNECTIONS,
+                                .idle_timeout = HOURS(24)};
     server.data = (void *)settings;
     http_serve(&server, listener);
-    return true;
 }

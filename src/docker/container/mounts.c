@@ -1,0 +1,364 @@
+#include "docker/container/mounts.h"
+
+#include "base/file.h"
+#include "base/tool.h"
+#include "client/copy.h"
+#include "docker/members.h"
+#include "docker/native.h"
+#include "docker/volume.h"
+#include "model/mount.h"
+
+#include <sys/stat.h>
+
+static const Codec mount_codec = CODEC(
+    Mount, FIELD(Mount, type), FIELD(Mount, target), FIELD(Mount, source), FIELD(Mount, real_path),
+    FIELD(Mount, subpath), FIELD(Mount, options), FIELD(Mount, labels), FIELD(Mount, is_read_only),
+    FIELD(Mount, is_anonymous), FIELD(Mount, is_file), FIELD(Mount, skips_image_files));
+
+Mount mount_at(const json_t *mounts, size_t index)
+{
+    Mount mount = {"", "", .options = ""};
+    codec_decode(&mount_codec, json_array_get(mounts, index), &mount);
+    return mount;
+}
+
+json_t *mount_encode(const Mount *mount)
+{
+    return codec_encode(&mount_codec, mount);
+}
+
+bool mount_is(const Mount *mount, const char *type)
+{
+    return g_str_equal(mount->type, type);
+}
+
+bool mounts_have(const json_t *mounts, const char *type)
+{
+    for (size_t i = 0; i < json_array_size(mounts); i++)
+        if (g_str_equal(mount_at(mounts, i).type, type))
+            return true;
+    return false;
+}
+
+/* ---- Reading a create. */
+
+#define fail_mount(error, ...)                                                                     \
+    (error_set(error, ERROR_INVALID, __VA_ARGS__), fail_prefix(error, "invalid mount config"))
+
+static char *resolve_bind(Mount *mount, GError **error)
+{
+    struct stat found;
+    g_autofree char *real_path = mount->source[0] == '/' ? realpath(mount->source, NULL) : NULL;
+    if (!real_path || stat(real_path, &found) < 0 || !g_utf8_validate(real_path, -1, NULL)) {
+        (void)fail_mount(error, "bind source path does not exist: %s", mount->source);
+        return NULL;
+    }
+    if (!S_ISDIR(found.st_mode) && !S_ISREG(found.st_mode)) {
+        error_set(error, ERROR_INVALID,
+                  "space cannot bind %s: a socket or a device does not reach into a microVM",
+                  mount->source);
+        return NULL;
+    }
+    mount->is_file = S_ISREG(found.st_mode);
+    return g_steal_pointer(&real_path);
+}
+
+/* One that `yields` is left out if its place is taken. */
+static bool add_mount(json_t *mounts, Mount mount, bool yields, GError **error)
+{
+    if (!mount.target || mount.target[0] != '/')
+        return fail_mount(error, "mount path must be absolute: '%s'",
+                          mount.target ? mount.target : "");
+    g_autofree char *target =
+        g_canonicalize_filename(mount.target + strspn(mount.target, "/"), "/");
+    mount.target = target;
+    size_t place = 0;
+    while (place < json_array_size(mounts) && strcmp(mount_at(mounts, place).target, target) < 0)
+        place++;
+    if (g_str_equal(mount_at(mounts, place).target, target))
+        return yields || fail(error, ERROR_INVALID, "Duplicate mount point: %s", target);
+    g_autofree char *real_path = NULL;
+    if (mount_is(&mount, MOUNT_BIND) &&
+        !(mount.real_path = real_path = resolve_bind(&mount, error)))
+        return false;
+    if (!mount_is(&mount, MOUNT_TMPFS) && !mount.is_file &&
+        !mount_check_path("Mounts", target, error))
+        return false;
+    json_array_insert_new(mounts, place, mount_encode(&mount));
+    return true;
+}
+
+static bool read_bind_options(Mount *mount, GError **error)
+{
+    /* These concern SELinux, macOS, or mounts below the source, which the guest sees as files. */
+    const char *const *harmless = ARGV("rw", "z", "Z", "cached", "delegated", "consistent",
+                                       "private", "rprivate", "slave", "rslave");
+    g_auto(GStrv) words = g_strsplit(mount->options, ",", -1);
+    for (char **word = words; *word; word++) {
+        if (g_str_equal(*word, "ro"))
+            mount->is_read_only = true;
+        else if (g_str_equal(*word, "nocopy"))
+            mount->skips_image_files = true;
+        else if (!g_strv_contains(harmless, *word))
+            return fail(error, ERROR_INVALID, "invalid mode: %s", *word);
+    }
+    return true;
+}
+
+/* SOURCE:TARGET[:OPTIONS], or TARGET alone. */
+static bool add_bind(json_t *mounts, const char *text, GError **error)
+{
+    g_auto(GStrv) parts = g_strsplit(text, ":", -1);
+    guint count = g_strv_length(parts);
+    if (count < 1 || count > 3 || !*parts[0])
+        return fail(error, ERROR_INVALID, "invalid volume specification: '%s'", text);
+    if (count == 1)
+        return add_mount(mounts, (Mount){MOUNT_VOLUME, parts[0], .is_anonymous = true}, false,
+                         error);
+    bool is_bind = parts[0][0] == '/';
+    Mount mount = {is_bind ? MOUNT_BIND : MOUNT_VOLUME, parts[1], parts[0],
+                   .options = parts[2] ? parts[2] : ""};
+    return read_bind_options(&mount, error) &&
+           (!is_bind || file_exists(mount.source) || directory_make(mount.source, 0755, error)) &&
+           add_mount(mounts, mount, false, error);
+}
+
+static char *tmpfs_options(const json_t *given, bool is_read_only)
+{
+    GString *options = g_string_new(is_read_only ? "ro" : "rw");
+    if (member_is_set(given, "SizeBytes"))
+        g_string_append_printf(options, ",size=%" PRId64, json_get_int(given, "SizeBytes"));
+    if (member_is_set(given, "Mode"))
+        g_string_append_printf(options, ",mode=%" PRIo64, json_get_int(given, "Mode"));
+    return g_string_free(options, false);
+}
+
+static bool add_described(json_t *mounts, const json_t *given, GError **error)
+{
+    static const Member members[] = {{"Type", MEMBER_STRING},
+                                     {"Source", MEMBER_STRING},
+                                     {"Target", MEMBER_STRING},
+                                     {"ReadOnly", MEMBER_BOOL},
+                                     {0}};
+    if (!members_check(given, members, error))
+        return false;
+    const json_t *volume = json_object_get(given, "VolumeOptions");
+    const json_t *driver = json_object_get(volume, "DriverConfig");
+    Mount mount = {
+        json_get_string(given, "Type"),
+        json_get_string(given, "Target"),
+        member_is_set(given, "Source") ? json_get_string(given, "Source") : NULL,
+        .subpath = member_is_set(volume, "Subpath") ? json_get_string(volume, "Subpath") : NULL,
+        .labels = json_object_get(volume, "Labels"),
+        .is_read_only = json_get_bool(given, "ReadOnly"),
+        .skips_image_files = json_get_bool(volume, "NoCopy"),
+    };
+    if (!mount.type || !g_strv_contains(ARGV(MOUNT_BIND, MOUNT_VOLUME, MOUNT_TMPFS), mount.type))
+        return fail_mount(error, "space has mounts of the types bind, volume and tmpfs");
+    g_autofree char *options =
+        tmpfs_options(json_object_get(given, "TmpfsOptions"), mount.is_read_only);
+    mount.options = mount_is(&mount, MOUNT_TMPFS) ? options : "";
+    mount.is_anonymous = mount_is(&mount, MOUNT_VOLUME) && !mount.source;
+    if (mount_is(&mount, MOUNT_BIND) && !mount.source)
+        return fail_mount(error, "field Source must not be empty");
+    if (mount_is(&mount, MOUNT_BIND) && mount.source[0] == '/' && !file_exists(mount.source) &&
+        json_get_bool(json_object_get(given, "BindOptions"), "CreateMountpoint") &&
+        !directory_make(mount.source, 0755, error))
+        return false;
+    return docker_volume_check_driver(json_get_string(driver, "Name"),
+                                      json_object_get(driver, "Options"), error) &&
+           add_mount(mounts, mount, false, error);
+}
+
+/* The guest mounts volumes first, so anything else that is mounted above one would hide it. */
+static bool check_nesting(const json_t *mounts, json_t *warnings, GError **error)
+{
+    for (size_t i = 0; i < json_array_size(mounts); i++) {
+        Mount outer = mount_at(mounts, i);
+        g_autofree char *prefix = g_strconcat(outer.target, "/", NULL);
+        if (outer.is_file && !outer.is_read_only)
+            json_array_append_new(warnings,
+                                  json_sprintf("the file %s is copied in at each start, so changes "
+                                               "reach neither side; bind its directory to share it",
+                                               outer.source));
+        for (size_t j = i + 1; !mount_is(&outer, MOUNT_VOLUME) && j < json_array_size(mounts);
+             j++) {
+            Mount inner = mount_at(mounts, j);
+            if (!g_str_has_prefix(inner.target, prefix))
+                continue;
+            if (mount_is(&inner, MOUNT_VOLUME) || (inner.is_file && mount_is(&outer, MOUNT_BIND)))
+                return fail(error, ERROR_INVALID,
+                            "space cannot mount a volume or a file at %s, inside the %s at %s",
+                            inner.target, outer.type, outer.target);
+        }
+    }
+    return true;
+}
+
+bool mounts_parse(const ContainerSpec *spec, const json_t *inherited, json_t *warnings,
+                  GError **error)
+{
+    const HostConfig *host = &spec->host;
+    json_t *mounts = spec->mounts;
+    for (size_t i = 0; i < json_array_size(host->binds); i++)
+        if (!add_bind(mounts, json_string_value(json_array_get(host->binds, i)), error))
+            return false;
+    for (size_t i = 0; i < json_array_size(host->mounts); i++)
+        if (!add_described(mounts, json_array_get(host->mounts, i), error))
+            return false;
+    const char *target = NULL;
+    json_t *value = NULL;
+    json_object_foreach (host->tmpfs, target, value)
+        if (!add_mount(mounts, (Mount){MOUNT_TMPFS, target, .options = json_string_value(value)},
+                       false, error))
+            return false;
+    for (size_t i = 0; i < json_array_size(inherited); i++)
+        if (!add_mount(mounts, mount_at(inherited, i), true, error))
+            return false;
+    json_object_foreach (spec->config.volumes, target, value) {
+        /* The guest keeps a few places for itself, such as /run. An image's VOLUME there gives way.
+         */
+        g_autofree char *clean = g_canonicalize_filename(target, "/");
+        if (mount_check_path("Volumes", clean, NULL) &&
+            !add_mount(mounts, (Mount){MOUNT_VOLUME, clean, .is_anonymous = true}, true, error))
+            return false;
+    }
+    return check_nesting(mounts, warnings, error);
+}
+
+/* ---- Volumes. */
+
+static json_t *ask_volume(Client *client, const char *name, const char *verb, json_t *request,
+                          GError **error)
+{
+    auto_json json_t *taken = request;
+    g_autofree char *path = client_path("/v1/volumes/%s/files:%s", name, verb);
+    return client_call(client, "POST", path, taken, error);
+}
+
+static bool is_empty(Client *client, const char *name)
+{
+    auto_json json_t *listing =
+        ask_volume(client, name, "list", json_pack("{s:s}", "path", "/"), NULL);
+    return listing && json_array_size(json_object_get(listing, "entries")) == 0;
+}
+
+typedef struct {
+    Client *client;
+    const char *name;
+} Filling;
+
+static bool upload_to_volume(TarSource source, void *source_data, void *data, GError **error)
+{
+    const Filling *filling = data;
+    g_autofree char *path = client_path("/v1/volumes/%s/files/tar?path=/", filling->name);
+    ClientRequest request = {"PUT", path, .upload = source, .data = source_data};
+    auto_json json_t *answer = client_send(filling->client, &request, error);
+    return answer != NULL;
+}
+
+static bool fill_volume(Client *client, const char *sandbox_id, const Mount *mount, GError **error)
+{
+    g_autofree char *inside = g_strconcat(mount->target, "/.", NULL);
+    g_autoptr(GError) absence = NULL;
+    auto_json json_t *entry = native_stat(client, sandbox_id, mount->target, &absence);
+    if (error_is(absence, ERROR_NOT_FOUND))
+        return true;
+    if (!entry)
+        return fail(error, error_code(absence), "%s", absence->message);
+    bool is_directory = g_strcmp0(json_get_string(entry, "file_type"), "directory") == 0;
+    if (!is_directory && g_strcmp0(json_get_string(entry, "resolved_type"), "directory") != 0)
+        return fail(error, ERROR_INVALID, "the image has a file at %s", mount->target);
+    g_autoptr(Client) downloader = client_copy(client);
+    if (!copy_stream_out(&(Copy){downloader, sandbox_id, "root", inside}, upload_to_volume,
+                         &(Filling){client, mount->source}, error))
+        return false;
+    if (!is_directory)
+        return true;
+    json_t *request = json_pack("{s:s, s:O}", "path", "/", "mode", json_object_get(entry, "mode"));
+    /* Root's directory stays the default user's, who in most images is root. */
+    if (json_get_int(entry, "owner_uid") != 0)
+        json_object_update_new(request, json_pack("{s:O, s:O}", "owner_uid",
+                                                  json_object_get(entry, "owner_uid"), "owner_gid",
+                                                  json_object_get(entry, "owner_gid")));
+    auto_json json_t *updated = ask_volume(client, mount->source, "update", request, error);
+    return updated != NULL;
+}
+
+/* In the container the volume will hide the image's files, so they are read from a sandbox of their
+ * own, which *source_id gets when it is first needed. */
+static bool make_volume(const DockerCall *call, json_t *mounts, size_t index,
+                        const DockerImage *image, char **source_id, GError **error)
+{
+    Mount mount = mount_at(mounts, index);
+    bool is_new = false;
+    auto_json json_t *volume =
+        docker_volume_ensure(call, mount.source, mount.labels, &is_new, error);
+    if (!volume)
+        return false;
+    json_object_set(json_array_get(mounts, index), "source", json_object_get(volume, "name"));
+    mount = mount_at(mounts, index);
+    if (mount.skips_image_files || mount.subpath ||
+        (!is_new && (mount.is_read_only || !is_empty(call->client, mount.source))))
+        return true;
+    auto_json json_t *request =
+        json_pack("{s:s, s:s, s:o*, s:{s:{s:s}}}", "template", image->reference, "ttl", "1h",
+                  "resources", json_deep_copy(call->settings->resources), "network_policy",
+                  "egress", "default_action", "deny");
+    if (!*source_id)
+        *source_id = native_create(call->client, request, error);
+    return *source_id && (fill_volume(call->client, *source_id, &mount, error) ||
+                          fail_prefix(error, "cannot fill the volume %s", mount.source));
+}
+
+bool mounts_make_volumes(const DockerCall *call, json_t *mounts, const DockerImage *image,
+                         GError **error)
+{
+    g_autofree char *source_id = NULL;
+    bool is_good = true;
+    for (size_t i = 0; is_good && i < json_array_size(mounts); i++)
+        is_good = !g_str_equal(mount_at(mounts, i).type, MOUNT_VOLUME) ||
+                  make_volume(call, mounts, i, image, &source_id, error);
+    if (source_id)
+        native_operate(call->client, "DELETE", source_id, "", NULL, NULL);
+    return is_good;
+}
+
+json_t *mounts_for_sandbox(const json_t *mounts)
+{
+    json_t *items = json_array();
+    for (size_t i = 0; i < json_array_size(mounts); i++) {
+        Mount mount = mount_at(mounts, i);
+        if (mount_is(&mount, MOUNT_VOLUME))
+            json_array_append_new(items, json_pack("{s:s, s:s, s:s*, s:b}", "volume", mount.source,
+                                                   "path", mount.target, "subpath", mount.subpath,
+                                                   "read_only", mount.is_read_only));
+    }
+    return items;
+}
+
+void mounts_remove_anonymous(Client *client, const json_t *mounts)
+{
+    for (size_t i = 0; i < json_array_size(mounts); i++) {
+        Mount mount = mount_at(mounts, i);
+        if (mount.is_anonymous && mount.source)
+            docker_volume_remove(client, mount.source, NULL);
+    }
+}
+
+json_t *mounts_describe(const json_t *mounts)
+{
+    json_t *items = json_array();
+    for (size_t i = 0; i < json_array_size(mounts); i++) {
+        Mount mount = mount_at(mounts, i);
+        bool is_volume = mount_is(&mount, MOUNT_VOLUME);
+        bool is_bind = mount_is(&mount, MOUNT_BIND);
+        json_array_append_new(items, json_pack("{s:s, s:s*, s:s, s:s, s:s*, s:s, s:b, s:s}", "Type",
+                                               mount.type, "Name", is_volume ? mount.source : NULL,
+                                               "Source", is_bind ? mount.source : "", "Destination",
+                                               mount.target, "Driver", is_volume ? "local" : NULL,
+                                               "Mode", mount.options, "RW", !mount.is_read_only,
+                                               "Propagation", is_bind ? "rprivate" : ""));
+    }
+    return items;
+}
