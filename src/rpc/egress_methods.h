@@ -33,12 +33,13 @@
  * first TLS handshake, so the key is stored nowhere and a create does no certificate work. */
 #define API_AUTHORITY_ISSUE "authority.issue"
 
-/* {sandbox_id, host, credential_reference_id | credential_name}
+/* {sandbox_id, host, credential_reference_id | credential_name, [is_check]}
  * -> {credential_reference_id, value, lease_ms}
  * The dialer has checked that a rule of the sandbox's policy names this credential for this host.
  * The api applies scopes and allowed_hosts. The gateway uses the value for lease_ms (5000, say;
  * it takes at most 30000), which bounds how long a rotation or revocation takes. With lease_ms 0
  * it asks for each request: give that for a credential with a rate limit, and count the call.
+ * With is_check the value is empty, and nothing is counted.
  * The guest gets the error's message, with
  *   403  for ERROR_NOT_FOUND and ERROR_FORBIDDEN
  *   429  for ERROR_RATE_LIMITED, whose detail retry_after (seconds) becomes Retry-After

@@ -2,6 +2,8 @@
 
 import base64
 import json
+import os
+import signal
 import ssl
 import subprocess
 import time
@@ -87,6 +89,11 @@ def test_a_binding_needs_one_sound_place(probe, places):
     assert reply.status in (400, 422) and "query_parameter" in reply.json["message"]
 
 
+def test_a_secret_for_a_form_needs_its_path(probe, cli):
+    refused = cli("update", f"--secret=KEY@{HOST},form=client_secret", probe.sandbox.id, status=1)
+    assert "NAME@HOST/PATH" in refused.stderr
+
+
 def issue(token):
     return lambda asked: (asked.body(), asked.reply(200, b'{"access_token": "%s"}' % token))
 
@@ -104,9 +111,28 @@ def test_a_token_that_was_traded_for_the_secret_is_kept(probe, world, give):
     assert arrives(probe, world, "for-header") == "Bearer for-header"
 
     world.web.routes["/oauth/token"] = issue(b"for-form")
-    give(f"KEY@{HOST},form=client_secret")
+    give(f"KEY@{HOST}/oauth,form=client_secret")
     assert status(post(probe, "/oauth/token", "client_id=a&client_secret=x", FORM)) == 200
     assert arrives(probe, world, "for-form") == "Bearer for-form"
+
+
+def test_a_token_ends_with_its_secret(probe, world, give):
+    """Its requests are outside the rule's path, and are no uses of the secret."""
+    api, once = probe.sandbox.api, {"requests": 1, "per": "1h"}
+    stored = store_secret(api, "BRIEF", rate_limit=once)
+    world.web.routes["/oauth/token"] = issue(b"brief")
+    give(f"BRIEF@{HOST}/oauth,form=client_secret")
+    assert status(post(probe, "/oauth/token", "client_id=a", FORM)) == 200
+    assert arrives(probe, world, "brief") == arrives(probe, world, "brief") == "Bearer brief"
+
+    def answer():
+        return probe.https(HOST, "/data", "Authorization: bearer  brief")
+
+    api.delete(f"/v1/credentials/{stored['credential_reference_id']}")
+    store_secret(api, "BRIEF")
+    wait_until(lambda: status(answer()) == 403, "the token to be refused")
+    assert b"given for the secret `BRIEF`" in answer()
+    assert arrives(probe, world, "another") == "Bearer another"
 
 
 def test_the_guests_own_token_cannot_pass_for_one(probe, world, give):
@@ -122,6 +148,27 @@ def test_the_guests_own_token_cannot_pass_for_one(probe, world, give):
     ]
     assert all(b'"own"' in answer for answer in answers)
     assert arrives(probe, world, "own") == f"Bearer {SECRET}"
+
+
+@pytest.mark.long
+def test_a_secret_in_use_is_renewed_ahead_and_stops_with_the_api(world_daemon, probe, world, give):
+    """The api stops late in the first lease of 2 seconds, when the second has been granted."""
+    arrivals = []
+    world.web.routes["/tick"] = lambda asked: (arrivals.append(time.monotonic()), asked.reply(200))
+    give(f"KEY@{HOST}")
+    ticks = f"curl -s --rate 20/s 'https://{HOST}/tick?[1-200]'"
+    api = world_daemon.child("api").pid
+    with probe.sandbox.start(ticks) as stream:
+        wait_until(lambda: arrivals, "the first request")
+        time.sleep(max(0, arrivals[0] + 1.6 - time.monotonic()))
+        os.kill(api, signal.SIGSTOP)
+        try:
+            time.sleep(3)
+            last = arrivals[-1]
+        finally:
+            os.kill(api, signal.SIGCONT)
+        stream.until("process_exited")
+    assert 2.3 < last - arrivals[0] < 3.8
 
 
 def signed_token(key, certificate):

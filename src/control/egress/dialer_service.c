@@ -58,7 +58,8 @@ static json_t *lease(RpcCall *call, GError **error)
     json_t *result = sandbox &&
                              json_read_string(call->params, "host", JSON_REQUIRED, &host, &cause) &&
                              value_part_from_json(call->params, &credential, &cause)
-                         ? lease_grant(sandbox, &credential, host, &cause)
+                         ? lease_grant(sandbox, &credential, host,
+                                       json_get_bool(call->params, "is_check"), &cause)
                          : NULL;
     /* The guest reads the message. */
     if (error_is(cause, ERROR_INTERNAL)) {

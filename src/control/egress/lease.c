@@ -70,7 +70,7 @@ static json_t *find_credential(const Sandbox *sandbox, const ValuePart *credenti
 }
 
 json_t *lease_grant(const Sandbox *sandbox, const ValuePart *credential, const char *host,
-                    GError **error)
+                    bool is_check, GError **error)
 {
     g_autoptr(NetworkPolicy) policy = network_policy_of(sandbox, error);
     auto_json json_t *row = policy && check_policy(policy, credential, host, error)
@@ -90,6 +90,9 @@ json_t *lease_grant(const Sandbox *sandbox, const ValuePart *credential, const c
     bool is_personal = g_str_equal(json_get_string(row, "owner_id"), sandbox->user_id);
     if (is_personal && !check_personal_use(sandbox, policy, credential, host, error))
         return NULL;
+    if (is_check)
+        return json_pack("{s:s, s:s, s:i}", "credential_reference_id", id, "value", "", "lease_ms",
+                         LEASE_MS);
     bool is_limited = json_get_int(row, "rate_requests") > 0;
     if (is_limited && !credential_count_use(id, json_get_int(row, "rate_period"), error))
         return NULL;

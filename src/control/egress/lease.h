@@ -6,4 +6,4 @@
 
 /* The result and the errors of API_SECRET_LEASE. */
 json_t *lease_grant(const Sandbox *sandbox, const ValuePart *credential, const char *host,
-                    GError **error);
+                    bool is_check, GError **error);

@@ -158,7 +158,8 @@ static json_t *lease(RpcCall *call, GError **error)
     if (!spools_sync_names(error))
         return NULL;
     return api_link_call(caller.api_turn, API_SECRET_LEASE,
-                         json_pack("{s:s, s:s, s:s}", "sandbox_id", caller.sandbox_id, "host", host,
+                         json_pack("{s:s, s:s, s:b, s:s}", "sandbox_id", caller.sandbox_id, "host",
+                                   host, "is_check", json_get_bool(call->params, "is_check"),
                                    value_part_member(credential.kind), credential.text),
                          error);
 }

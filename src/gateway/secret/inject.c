@@ -35,6 +35,7 @@ void injection_clear(Injection *injection)
 {
     token_watch_clear(&injection->tokens);
     call_free(injection->query.call);
+    json_decref(injection->unchecked);
     g_clear_pointer(&injection->uses, g_array_unref);
 }
 
@@ -94,8 +95,9 @@ static Progress fetch_leases(Injection *injection, const Choice *choice, Task *t
         Use use = {choice->rule, &choice->binding->parts[i]};
         if (use.credential->kind == VALUE_PART_TEXT || find_lease(injection, use.credential))
             continue;
-        Progress progress = lease_get(&injection->query, task, use.credential, choice->rule->host,
-                                      &use.lease, error);
+        Progress progress =
+            lease_get(&injection->query, task, &(LeaseWish){*use.credential, choice->rule->host},
+                      &use.lease, error);
         if (progress != PROGRESS_DONE)
             return progress;
         g_array_append_val(injection->uses, use);
@@ -148,11 +150,11 @@ static bool apply_binding(Injection *injection, const Choice *choice, GError **e
     return true;
 }
 
-static Progress record(const Injection *injection, const CredentialRule *rule, AuditEvent *event,
+static Progress record(const Injection *injection, const char *rule_id, AuditEvent *event,
                        Task *task)
 {
     const HttpHead *request = injection->request->head;
-    g_autofree char *rule_text = g_strconcat("credential:", rule->id, NULL);
+    g_autofree char *rule_text = g_strconcat("credential:", rule_id, NULL);
     g_autofree char *path = g_strndup(request->target, strcspn(request->target, "?"));
     event->rule = rule_text;
     event->method = request->method;
@@ -163,8 +165,8 @@ static Progress record(const Injection *injection, const CredentialRule *rule, A
     return PROGRESS_FAILED;
 }
 
-static Progress refuse(const Injection *injection, const CredentialRule *rule,
-                       const Upstream *upstream, GError **error)
+static Progress refuse(const Injection *injection, const char *rule_id, const Upstream *upstream,
+                       GError **error)
 {
     AuditEvent event = flow_event(upstream->flow, upstream, AUDIT_DENY);
     event.detail = (*error)->message;
@@ -175,8 +177,8 @@ static Progress refuse(const Injection *injection, const CredentialRule *rule,
         event.reason = "credential_missing";
     else
         event.reason = "credential_unavailable";
-    record(injection, rule, &event, NULL);
-    return progress_of(fail_prefix(error, "rule credential:%s", rule->id));
+    record(injection, rule_id, &event, NULL);
+    return progress_of(fail_prefix(error, "rule credential:%s", rule_id));
 }
 
 static void watch_for_tokens(Injection *injection, const GArray *choices, const char *host)
@@ -190,8 +192,15 @@ static void watch_for_tokens(Injection *injection, const GArray *choices, const 
         else if (binding->place == BINDING_FORM)
             in_form[form_count++] = binding->name;
     }
-    token_watch_start(&injection->tokens, host, injection->request,
-                      &(OwnFields){in_query, in_form});
+    auto_json json_t *sources = json_array();
+    for (size_t i = 0; i < injection->uses->len; i++) {
+        const Use *use = &g_array_index(injection->uses, Use, i);
+        TokenSource source = {use->rule->id, host, use->credential->kind, use->credential->text,
+                              use->lease->credential_id};
+        json_array_append_new(sources, codec_encode(&token_source_codec, &source));
+    }
+    token_watch_start(&injection->tokens, host, injection->request, &(OwnFields){in_query, in_form},
+                      sources);
 }
 
 static void drop_steering_headers(HttpHead *request)
@@ -210,8 +219,9 @@ static Progress apply_rules(Injection *injection, const Upstream *upstream, GErr
         const Choice *choice = &g_array_index(choices, Choice, i);
         Progress progress = fetch_leases(injection, choice, upstream->flow->task, error);
         if (progress != PROGRESS_DONE)
-            return progress == PROGRESS_FAILED ? refuse(injection, choice->rule, upstream, error)
-                                               : progress;
+            return progress == PROGRESS_FAILED
+                       ? refuse(injection, choice->rule->id, upstream, error)
+                       : progress;
     }
     if (injection->uses->len > 0)
         watch_for_tokens(injection, choices, upstream->flow->route.name);
@@ -219,16 +229,50 @@ static Progress apply_rules(Injection *injection, const Upstream *upstream, GErr
     for (size_t i = 0; i < choices->len; i++) {
         const Choice *choice = &g_array_index(choices, Choice, i);
         if (!apply_binding(injection, choice, error))
-            return refuse(injection, choice->rule, upstream, error);
+            return refuse(injection, choice->rule->id, upstream, error);
     }
     injection->is_applied = true;
     return PROGRESS_DONE;
 }
 
+/* A secret that has been revoked and stored anew under its name is another secret. */
+static Progress check_source(Injection *injection, const TokenSource *source, Task *task,
+                             GError **error)
+{
+    LeaseWish wish = {{(ValuePartKind)source->kind, source->text}, source->host, .is_check = true};
+    Lease *lease = NULL;
+    Progress progress = lease_get(&injection->query, task, &wish, &lease, error);
+    if (lease && g_strcmp0(lease->credential_id, source->credential_id) != 0)
+        progress = progress_of(fail(error, ERROR_NOT_FOUND, "it has been replaced"));
+    lease_unref(lease);
+    if (progress == PROGRESS_FAILED)
+        error_prefix(error, "the request bears a token that was given for the secret `%s`",
+                     source->text);
+    return progress;
+}
+
+static Progress check_tokens(Injection *injection, const Upstream *upstream, GError **error)
+{
+    if (!injection->has_found_tokens)
+        injection->unchecked = token_sources_of(injection->request->head);
+    injection->has_found_tokens = true;
+    while (json_array_size(injection->unchecked) > 0) {
+        TokenSource source = {0};
+        codec_decode(&token_source_codec, json_array_get(injection->unchecked, 0), &source);
+        Progress progress = check_source(injection, &source, upstream->flow->task, error);
+        if (progress != PROGRESS_DONE)
+            return progress == PROGRESS_FAILED ? refuse(injection, source.rule_id, upstream, error)
+                                               : progress;
+        json_array_remove(injection->unchecked, 0);
+    }
+    return PROGRESS_DONE;
+}
+
 Progress inject_credentials(Injection *injection, const Upstream *upstream, GError **error)
 {
-    if (injection->rules == 0)
-        return PROGRESS_DONE;
+    Progress checked = check_tokens(injection, upstream, error);
+    if (checked != PROGRESS_DONE || injection->rules == 0)
+        return checked;
     if (!injection->uses) {
         injection->uses = g_array_new(FALSE, FALSE, sizeof(Use));
         g_array_set_clear_func(injection->uses, use_clear);
@@ -239,7 +283,7 @@ Progress inject_credentials(Injection *injection, const Upstream *upstream, GErr
         const Use *use = &g_array_index(injection->uses, Use, injection->recorded_count);
         AuditEvent event = flow_event(upstream->flow, upstream, AUDIT_INJECT);
         event.credential_id = use->lease ? use->lease->credential_id : NULL;
-        progress = record(injection, use->rule, &event, upstream->flow->task);
+        progress = record(injection, use->rule->id, &event, upstream->flow->task);
         injection->recorded_count += progress == PROGRESS_DONE;
         if (progress == PROGRESS_FAILED)
             error_set(error, ERROR_UNAVAILABLE, "its audit record cannot be kept");

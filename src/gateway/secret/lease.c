@@ -4,8 +4,20 @@
 
 #define LEASE_MAX_MS 30000
 
-/* The policy chooses the keys, so there are few. */
-static GHashTable *leases;
+/* A lease that is held. It is dropped at its expiry, so a silent api stops the secret. From half
+ * its term on it is renewed, if it has been used within one term: steady requests never wait. */
+typedef struct {
+    Task task;
+    char *key;
+    json_t *question;
+    Lease *lease;
+    int64_t term, used_at;
+    Deadline renew_at;
+    LeaseQuery renewal;
+} Holding;
+
+/* Of Holding. The policy chooses the keys, so there are few. */
+static GHashTable *holdings;
 
 static void wipe_lease(void *data)
 {
@@ -21,31 +33,37 @@ void lease_unref(Lease *lease)
         g_rc_box_release_full(lease, wipe_lease);
 }
 
-static gboolean has_expired(G_GNUC_UNUSED void *key, void *lease, G_GNUC_UNUSED void *unused)
+static void holding_free(void *data)
 {
-    return ((const Lease *)lease)->expiry <= g_get_monotonic_time();
-}
-
-static void drop_expired(void *task)
-{
-    g_hash_table_foreach_remove(leases, has_expired, NULL);
-    if (g_hash_table_size(leases) > 0)
-        task_wake_by(task, deadline_in(SECONDS(1)));
+    Holding *holding = data;
+    call_free(holding->renewal.call);
+    task_clear(&holding->task);
+    lease_unref(holding->lease);
+    json_decref(holding->question);
+    g_free(holding->key);
+    g_free(holding);
 }
 
 void leases_drop_all(void)
 {
-    if (leases)
-        g_hash_table_remove_all(leases);
+    if (holdings)
+        g_hash_table_remove_all(holdings);
 }
 
-static Lease *finish_query(LeaseQuery *query, GError **error)
+/* Takes `question`. */
+static void start_query(LeaseQuery *query, Task *task, json_t *question)
+{
+    query->asked_at = g_get_monotonic_time();
+    query->call = uplink_call(task, DIALER_LEASE, question);
+}
+
+static Lease *finish_query(LeaseQuery *query, bool is_check, GError **error)
 {
     auto_json json_t *result = call_finish(&query->call, NULL, error);
     const char *value = json_get_string(result, "value");
     if (!result)
         return NULL;
-    if (!value || !credential_value_is_valid(value)) {
+    if (!value || !(is_check || credential_value_is_valid(value))) {
         error_set(error, ERROR_FORBIDDEN, "the credential's value is not fit for a header");
         return NULL;
     }
@@ -57,31 +75,89 @@ static Lease *finish_query(LeaseQuery *query, GError **error)
     return lease;
 }
 
-Progress lease_get(LeaseQuery *query, Task *task, const ValuePart *credential, const char *host,
-                   Lease **ret_lease, GError **error)
+/* Takes `lease`. An answer that has been overtaken does not replace a later one. */
+static void hold(Holding *holding, Lease *lease, int64_t asked_at)
 {
-    static Task expiry = {drop_expired, &expiry};
-    if (!leases)
-        leases =
-            g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)lease_unref);
-    const char *member = value_part_member(credential->kind);
-    g_autofree char *key = g_strjoin(" ", host, member, credential->text, NULL);
-    Lease *lease = query->call ? NULL : g_hash_table_lookup(leases, key);
-    if (!lease || has_expired(NULL, lease, NULL)) {
-        if (!query->call) {
-            query->asked_at = g_get_monotonic_time();
-            query->call =
-                uplink_call(task, DIALER_LEASE,
-                            json_pack("{s:s, s:s}", "host", host, member, credential->text));
-        }
-        if (call_is_pending(query->call))
-            return PROGRESS_WAITING;
-        lease = finish_query(query, error);
-        if (!lease)
-            return PROGRESS_FAILED;
-        g_hash_table_replace(leases, g_steal_pointer(&key), lease);
-        task_wake_by(&expiry, deadline_in(SECONDS(1)));
+    if (holding->lease && holding->lease->expiry - holding->term > asked_at) {
+        lease_unref(lease);
+        return;
     }
-    *ret_lease = g_rc_box_acquire(lease);
+    lease_unref(holding->lease);
+    holding->lease = lease;
+    holding->term = lease->expiry - asked_at;
+    holding->renew_at = asked_at + holding->term / 2;
+    task_wake(&holding->task);
+}
+
+/* False once the lease is over. A renewal that fails is not tried again. */
+static bool tend(Holding *holding)
+{
+    LeaseQuery *renewal = &holding->renewal;
+    if (renewal->call && !call_is_pending(renewal->call)) {
+        g_autoptr(GError) error = NULL;
+        Lease *lease = finish_query(renewal, json_get_bool(holding->question, "is_check"), &error);
+        if (lease)
+            hold(holding, lease, renewal->asked_at);
+        else if (error_is(error, ERROR_NOT_FOUND) || error_is(error, ERROR_FORBIDDEN))
+            return false;
+    }
+    if (task_is_past(&holding->task, holding->lease->expiry))
+        return false;
+    if (!renewal->call && task_is_past(&holding->task, holding->renew_at) &&
+        g_get_monotonic_time() < holding->used_at + holding->term) {
+        holding->renew_at = DEADLINE_NEVER;
+        start_query(renewal, &holding->task, json_deep_copy(holding->question));
+    }
+    return true;
+}
+
+static void run_holding(void *data)
+{
+    Holding *holding = data;
+    if (!tend(holding))
+        g_hash_table_remove(holdings, holding->key);
+}
+
+static json_t *question_for(const LeaseWish *wish)
+{
+    return json_pack("{s:s, s:s, s:b}", "host", wish->host,
+                     value_part_member(wish->credential.kind), wish->credential.text, "is_check",
+                     wish->is_check);
+}
+
+static Holding *add_holding(const char *key, const LeaseWish *wish)
+{
+    Holding *holding = g_new(Holding, 1);
+    *holding = (Holding){{run_holding, holding}, g_strdup(key), question_for(wish)};
+    g_hash_table_insert(holdings, holding->key, holding);
+    return holding;
+}
+
+Progress lease_get(LeaseQuery *query, Task *task, const LeaseWish *wish, Lease **ret_lease,
+                   GError **error)
+{
+    if (!holdings)
+        holdings = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, holding_free);
+    g_autofree char *key = g_strdup_printf("%d %s %d %s", wish->is_check, wish->host,
+                                           wish->credential.kind, wish->credential.text);
+    Holding *holding = g_hash_table_lookup(holdings, key);
+    int64_t now = g_get_monotonic_time();
+    if (!query->call && holding && now < holding->lease->expiry) {
+        holding->used_at = now;
+        if (now >= holding->renew_at)
+            task_wake(&holding->task);
+        *ret_lease = g_rc_box_acquire(holding->lease);
+        return PROGRESS_DONE;
+    }
+    if (!query->call)
+        start_query(query, task, question_for(wish));
+    if (call_is_pending(query->call))
+        return PROGRESS_WAITING;
+    *ret_lease = finish_query(query, wish->is_check, error);
+    if (!*ret_lease)
+        return PROGRESS_FAILED;
+    holding = holding ? holding : add_holding(key, wish);
+    holding->used_at = query->asked_at;
+    hold(holding, g_rc_box_acquire(*ret_lease), query->asked_at);
     return PROGRESS_DONE;
 }

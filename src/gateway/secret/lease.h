@@ -17,9 +17,15 @@ typedef struct {
     int64_t asked_at;
 } LeaseQuery;
 
+typedef struct {
+    ValuePart credential;
+    const char *host;
+    bool is_check; /* asks only whether it may still be used: the lease has no value */
+} LeaseWish;
+
 /* Fails as secret.lease does. */
-Progress lease_get(LeaseQuery *query, Task *task, const ValuePart *credential, const char *host,
-                   Lease **ret_lease, GError **error);
+Progress lease_get(LeaseQuery *query, Task *task, const LeaseWish *wish, Lease **ret_lease,
+                   GError **error);
 void lease_unref(Lease *lease);
 
 void leases_drop_all(void);

@@ -16,30 +16,86 @@ typedef struct {
     char *host, *realm_host, *realm_path;
 } Realm;
 
-static GQueue realms;
-static GQueue tokens; /* a digest of the host and the token for each, the newest first */
+typedef struct {
+    char *digest;
+    GStrv valid_for;
+    json_t *sources;
+} Token;
 
-static char *digest_of(const char *host, const char *token)
+const Codec token_source_codec =
+    CODEC(TokenSource, FIELD(TokenSource, rule_id), FIELD(TokenSource, host),
+          FIELD(TokenSource, kind), FIELD(TokenSource, text), FIELD(TokenSource, credential_id));
+
+static GQueue realms;
+static GQueue tokens;    /* the newest first */
+static GTree *by_digest; /* the same */
+
+static char *digest_of(const char *text)
 {
-    g_autofree char *both = g_strjoin(" ", host, token, NULL);
-    return g_compute_checksum_for_string(G_CHECKSUM_SHA256, both, -1);
+    return g_compute_checksum_for_string(G_CHECKSUM_SHA256, text, -1);
 }
 
-static bool is_issued(const char *host, const char *token)
+static Token *find_token(const char *text)
 {
-    g_autofree char *digest = tokens.length > 0 ? digest_of(host, token) : NULL;
-    return g_queue_find_custom(&tokens, digest, (GCompareFunc)strcmp);
+    g_autofree char *digest = tokens.length > 0 ? digest_of(text) : NULL;
+    return digest ? g_tree_lookup(by_digest, digest) : NULL;
+}
+
+static bool is_issued(const char *host, const char *text)
+{
+    const Token *token = find_token(text);
+    return token && g_strv_contains((const char *const *)token->valid_for, host);
+}
+
+static const char *without_scheme(const char *value)
+{
+    bool has_scheme = g_ascii_strncasecmp(value, "Bearer ", 7) == 0 ||
+                      g_ascii_strncasecmp(value, "token ", 6) == 0;
+    const char *gap = has_scheme ? strchr(value, ' ') : value;
+    return gap + strspn(gap, " \t");
 }
 
 bool token_is_borne(const char *host, const HttpHead *request, const char *header_name)
 {
-    if (tokens.length == 0 || http_header_count(request, header_name) != 1)
-        return false;
-    const char *value = http_header_get(request, header_name);
-    if (g_ascii_strncasecmp(value, "Bearer ", 7) == 0 ||
-        g_ascii_strncasecmp(value, "token ", 6) == 0)
-        value = strchr(value, ' ') + 1;
-    return is_issued(host, value);
+    return tokens.length > 0 && http_header_count(request, header_name) == 1 &&
+           is_issued(host, without_scheme(http_header_get(request, header_name)));
+}
+
+json_t *token_sources_of(const HttpHead *request)
+{
+    json_t *sources = NULL;
+    for (size_t i = 0; tokens.length > 0 && i < request->header_count; i++) {
+        const Token *token = find_token(without_scheme(request->headers[i].value));
+        if (token && !sources)
+            sources = json_array();
+        for (size_t k = 0; token && k < json_array_size(token->sources); k++)
+            json_array_add_once(sources, json_incref(json_array_get(token->sources, k)));
+    }
+    return sources;
+}
+
+static void forget_token(Token *token)
+{
+    g_queue_remove(&tokens, token);
+    g_tree_remove(by_digest, token->digest);
+    g_free(token->digest);
+    g_strfreev(token->valid_for);
+    json_decref(token->sources);
+    g_free(token);
+}
+
+/* One that is issued again stands for the secrets of its latest exchange. */
+static void keep_token(const char *text, const TokenWatch *watch)
+{
+    Token *earlier = find_token(text);
+    if (earlier || tokens.length == MAX_TOKENS)
+        forget_token(earlier ? earlier : g_queue_peek_tail(&tokens));
+    Token *token = g_new(Token, 1);
+    *token = (Token){digest_of(text), g_strdupv(watch->valid_for), json_incref(watch->sources)};
+    if (!by_digest)
+        by_digest = g_tree_new((GCompareFunc)strcmp);
+    g_tree_insert(by_digest, token->digest, token);
+    g_queue_push_head(&tokens, token);
 }
 
 static bool is_at_realm(const Realm *realm, const char *host, const HttpHead *request)
@@ -130,7 +186,7 @@ static bool has_other_credential(const char *host, const HttpMessage *request, c
 }
 
 void token_watch_start(TokenWatch *watch, const char *host, const HttpMessage *request,
-                       const OwnFields *own)
+                       const OwnFields *own, json_t *sources)
 {
     watch->host = g_strdup(host);
     if (!token_is_asked_for(host, request->head) || has_other_credential(host, request, own))
@@ -143,6 +199,7 @@ void token_watch_start(TokenWatch *watch, const char *host, const HttpMessage *r
             g_strv_builder_add(hosts, realm->host);
     }
     watch->valid_for = g_strv_builder_end(hosts);
+    watch->sources = json_incref(sources);
     watch->body = g_string_new(NULL);
 }
 
@@ -153,12 +210,9 @@ static void note_tokens(const TokenWatch *watch)
     auto_json json_t *reply = json_loadb(watch->body->str, watch->body->len, 0, NULL);
     for (size_t i = 0; i < G_N_ELEMENTS(members); i++) {
         const char *token = json_get_string(reply, members[i]);
-        for (char **host = watch->valid_for; token && *host; host++)
-            if (!is_issued(*host, token))
-                g_queue_push_head(&tokens, digest_of(*host, token));
+        if (token && token[0])
+            keep_token(token, watch);
     }
-    while (tokens.length > MAX_TOKENS)
-        g_free(g_queue_pop_tail(&tokens));
 }
 
 void token_watch_see(TokenWatch *watch, const HttpMessage *response, size_t offset)
@@ -184,6 +238,7 @@ void token_watch_clear(TokenWatch *watch)
 {
     g_free(watch->host);
     g_strfreev(watch->valid_for);
+    json_decref(watch->sources);
     if (watch->body)
         g_string_free(watch->body, TRUE);
     *watch = (TokenWatch){0};

@@ -347,6 +347,17 @@ static bool read_id(CredentialRule *rule, GError **error)
                  RULE_ID_MAX_LENGTH));
 }
 
+/* Any other form of the host could store the field, or show it to somebody. */
+static bool check_forms(const CredentialRule *rule, GError **error)
+{
+    for (size_t i = 0; !rule->path_prefix && i < rule->binding_count; i++)
+        if (rule->bindings[i].place == BINDING_FORM)
+            return fail(error, ERROR_INVALID,
+                        "a secret for a form needs the form's path: give `path_prefix`, or "
+                        "NAME@HOST/PATH");
+    return true;
+}
+
 CredentialRule *credential_rule_from_json(const json_t *json, GError **error)
 {
     g_autoptr(CredentialRule) rule = g_new0(CredentialRule, 1);
@@ -356,7 +367,8 @@ CredentialRule *credential_rule_from_json(const json_t *json, GError **error)
                                       "supported_http_methods"),
                               error) &&
                    read_id(rule, error) && read_destination(rule, error) &&
-                   read_bindings(rule, error) && read_methods(rule, error)
+                   read_bindings(rule, error) && check_forms(rule, error) &&
+                   read_methods(rule, error)
                ? g_steal_pointer(&rule)
                : NULL;
 }

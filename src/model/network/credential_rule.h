@@ -4,7 +4,7 @@
  *           credential_header_bindings: [Binding], [supported_http_methods]}
  *   With no methods listed, it applies to all but TRACE.
  * Binding: {<place>, <value>, [value_format], [username], [placeholder_env]}
- *   <place>          header_name, query_parameter or form_field
+ *   <place>          header_name, query_parameter or form_field; the last needs a path_prefix
  *   <value>          credential_reference_id, credential_name, or value_parts: a list of {text},
  *                    {credential_reference_id} and {credential_name}, joined in order
  *   value_format     raw (the default), bearer, or basic: `username` and the value as password
