@@ -2,6 +2,7 @@ model_dep = declare_dependency(
   link_with: static_library('model', files(
     'duration.c',
     'fields.c',
+    'host_kind.c',
     'idle_policy.c',
     'mcp.c',
     'mount.c',

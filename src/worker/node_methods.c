@@ -1,3 +1,4 @@
+#include "model/host_kind.h"
 #include "rpc/worker_methods.h"
 #include "worker/methods.h"
 #include "worker/sandbox/capacity.h"
@@ -18,7 +19,7 @@ json_t *node_describe(const Node *node)
                              machine->runtime->name, "accelerator", machine_accelerator(machine),
                              "default_shape", shape_to_json(shape), "seed_image", node->seed_image);
     g_autofree char *kind = machine_kind(machine);
-    json_object_set_new(info, "machine", json_text(kind));
+    host_kind_put(info, kind);
     json_object_set_new(info, "volume_storage", json_string(volume_storage_id()));
     capacity_describe(info);
     return info;

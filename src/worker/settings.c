@@ -20,6 +20,9 @@ const Setting worker_setting_table[] = {
      "Use only this runtime: firecracker or qemu (default: the best that works)"},
     {"substitute-runtime", SETTING_BOOL, &worker_settings.substitute_runtime,
      "Serve a request for a runtime that this host lacks with the one that it has"},
+    {"cpu-template", SETTING_STRING, &worker_settings.cpu_template,
+     "The CPU that guests see, so that they move between models: a JSON file for Firecracker, or a "
+     "model of QEMU's"},
     {"kernel", SETTING_STRING, &worker_settings.kernel,
      "A guest kernel in place of Debian's, with its modules in ../lib/modules. Remembered"},
     {"debian-mirror", SETTING_STRING, &worker_settings.debian_mirror,

@@ -8,6 +8,7 @@ typedef struct {
     bool allow_emulation;
     const char *runtime;
     bool substitute_runtime;
+    const char *cpu_template;
     const char *kernel;
     const char *debian_mirror;
     const char *volume_dir;

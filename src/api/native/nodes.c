@@ -1,6 +1,7 @@
 #include "api/page.h"
 #include "control/cluster/cluster.h"
 #include "control/node/node.h"
+#include "model/host_kind.h"
 
 static const char *state_of(const json_t *row)
 {
@@ -15,13 +16,13 @@ static const char *state_of(const json_t *row)
 static json_t *node_to_json(const json_t *row)
 {
     const json_t *info = json_object_get(row, "info_json");
-    return json_pack("{s:s, s:s, s:O, s:O*, s:O*, s:O*, s:O*, s:O*, s:O*}", "node_id",
+    return json_pack("{s:s, s:s, s:O, s:O*, s:O*, s:O*, s:s*, s:O*, s:O*}", "node_id",
                      json_get_string(row, "id"), "state", state_of(row), "sandbox_count",
                      json_object_get(row, "sandbox_count"), "address",
                      json_object_get(row, "address"), "runtime", json_object_get(info, "runtime"),
                      "accelerator", json_object_get(info, "accelerator"), "machine",
-                     json_object_get(info, "machine"), "memory", json_object_get(info, "memory"),
-                     "disk", json_object_get(info, "disk"));
+                     host_kind_get(info), "memory", json_object_get(info, "memory"), "disk",
+                     json_object_get(info, "disk"));
 }
 
 static bool list_nodes(ApiCall *call, GError **error)

@@ -7,6 +7,7 @@
 #include "cli/daemon/service.h"
 #include "cluster/settings.h"
 #include "gateway/dialer/dialer.h"
+#include "worker/runtime/cpu_template.h"
 #include "worker/runtime/runtime.h"
 #include "worker/settings.h"
 #include "worker/state_dir.h"
@@ -55,6 +56,9 @@ static bool check_worker(GError **error)
         worker_settings.kernel ? file_open(worker_settings.kernel, O_RDONLY, 0, error) : -1;
     if (worker_settings.kernel && kernel < 0)
         return config_blame(error, "kernel");
+    g_auto(CpuTemplate) template = {0};
+    if (!cpu_template_load(worker_settings.cpu_template, &template, error))
+        return config_blame(error, "cpu-template");
     return dialer_read_settings(error);
 }
 

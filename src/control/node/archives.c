@@ -9,6 +9,7 @@
 #include "cluster/settings.h"
 #include "control/idle/uptime.h"
 #include "control/node/node.h"
+#include "model/host_kind.h"
 #include "rpc/cluster_methods.h"
 #include "rpc/image_methods.h"
 #include "store/store.h"
@@ -69,7 +70,7 @@ json_t *archives_find(const char *name_or_id, GError **error)
 
 const char *archives_machine(const json_t *archive)
 {
-    return json_get_string(json_object_get(archive, "description_json"), "machine");
+    return host_kind_get(json_object_get(archive, "description_json"));
 }
 
 static bool add_need(const char *id, const char *needed_id, GError **error)

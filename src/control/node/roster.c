@@ -2,6 +2,7 @@
 
 #include "base/cleanup.h"
 #include "control/node/node.h"
+#include "model/host_kind.h"
 #include "store/store.h"
 
 #define FINALISTS 4
@@ -43,7 +44,7 @@ static Member *member_for(const char *id)
 static void take_info(Member *member, const json_t *info)
 {
     const json_t *memory = json_object_get(info, "memory");
-    member->machine = g_intern_string(json_get_string(info, "machine"));
+    member->machine = g_intern_string(host_kind_get(info));
     member->runtime = g_intern_string(json_get_string(info, "runtime"));
     member->storage = g_intern_string(json_get_string(info, "volume_storage"));
     member->total_mib = MAX(json_get_int(memory, "total_mib"), 1);
@@ -109,7 +110,7 @@ bool roster_is_draining(const char *node_id)
 static bool is_eligible(const Member *member, const Demand *demand)
 {
     return !member->is_draining && g_strcmp0(member->id, demand->not_on) != 0 &&
-           (!demand->machine || g_strcmp0(demand->machine, member->machine) == 0) &&
+           (!demand->machine || host_kind_fits(demand->machine, member->machine)) &&
            (!demand->storage || g_strcmp0(demand->storage, member->storage) == 0) &&
            node_wait_ready(member->id, 0, NULL);
 }

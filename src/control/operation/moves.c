@@ -7,6 +7,7 @@
 #include "control/node/node.h"
 #include "control/node/roster.h"
 #include "control/sandbox/placement.h"
+#include "model/host_kind.h"
 #include "rpc/cluster_methods.h"
 #include "store/store.h"
 
@@ -302,7 +303,7 @@ bool moves_enqueue(const char *sandbox_id, const char *node_id, bool *ret_is_que
         return sandbox != NULL;
     g_autofree char *name = g_strconcat("sandboxes/", sandbox_id, NULL);
     auto_json json_t *description = archives_describe(node_id, name, NULL);
-    Demand demand = {.machine = json_get_string(description, "machine"),
+    Demand demand = {.machine = host_kind_get(description),
                      .not_on = node_id,
                      .storage = sandbox->spec.volume_storage};
     return !roster_could_place(&demand) ||

@@ -6,6 +6,7 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "base/socket.h"
+#include "model/host_kind.h"
 #include "rpc/cluster_methods.h"
 #include "rpc/file_calls.h"
 #include "rpc/rpc.h"
@@ -162,12 +163,14 @@ static json_t *describe(const Machine *machine, bool has_memory, const char *ima
 {
     g_autofree char *disk = image_disk(image, NULL);
     g_autofree char *kind = machine_kind(machine);
-    return json_pack(
-        "{s:o, s:o*, s:s*}", "needs",
+    json_t *description = json_pack(
+        "{s:o, s:o*}", "needs",
         has_memory ? json_pack("[s+, s+]", "kernels/", machine->kernel, "bundles/", machine->bundle)
                    : json_array(),
-        "image", disk ? json_sprintf("images/%s", strchr(image, ':') + 1) : NULL, "machine",
-        has_memory ? kind : NULL);
+        "image", disk ? json_sprintf("images/%s", strchr(image, ':') + 1) : NULL);
+    if (has_memory)
+        host_kind_put(description, kind);
+    return description;
 }
 
 static json_t *handle_describe(RpcCall *rpc, GError **error)

@@ -12,9 +12,8 @@
 #define REPLY_MAX 65536
 /* Saving takes as long as writing the guest's memory. */
 #define SAVE_TIMEOUT MINUTES(15)
-/* Earlier ones lose some of KVM's registers in a snapshot, and spoil diffs of guests over 3 GiB. */
-#define OLDEST_MAJOR 1
-#define OLDEST_MINOR 16
+/* Earlier ones leave IA32_XSS or some of KVM's own registers out of a snapshot. */
+#define OLDEST "1.16.1"
 
 static bool check_program(const char *path, GError **error)
 {
@@ -24,12 +23,11 @@ static bool check_program(const char *path, GError **error)
         return false;
     if (!g_str_has_prefix(said, label))
         return fail(error, ERROR_PRECONDITION, "%s does not say that it is Firecracker", path);
-    char *rest = said + strlen(label);
-    int64_t major = g_ascii_strtoll(rest, &rest, 10);
-    int64_t minor = *rest == '.' ? g_ascii_strtoll(rest + 1, NULL, 10) : 0;
-    return major > OLDEST_MAJOR || (major == OLDEST_MAJOR && minor >= OLDEST_MINOR) ||
-           fail(error, ERROR_PRECONDITION, "%s is %.*s, and %d.%d or later is needed", path,
-                (int)strcspn(said, "\n"), said, OLDEST_MAJOR, OLDEST_MINOR);
+    char *version = said + strlen(label);
+    version[strcspn(version, "\n")] = '\0';
+    return strverscmp(version, OLDEST) >= 0 ||
+           fail(error, ERROR_PRECONDITION, "%s is %s, and " OLDEST " or later is needed", path,
+                said);
 }
 
 static char *make_bundle(const char *program_path, GError **error)
@@ -106,29 +104,13 @@ static bool add_interface(Vm *vm, const char *tap, const char *mac, GError **err
         error);
 }
 
-/* In a `bitmap`, 0 clears a bit of ECX and x leaves it as it is. */
-static json_t *cpu_change(const char *leaf, const char *bitmap)
-{
-    return json_pack("{s:s, s:s, s:i, s:[{s:s, s:s}]}", "leaf", leaf, "subleaf", "0x0", "flags", 0,
-                     "modifiers", "register", "ecx", "bitmap", bitmap);
-}
-
-/* VMX and SVM would open KVM's nesting code to the guest, and a snapshot leaves their state out. */
-static bool hide_virtualization(Vm *vm, GError **error)
-{
-    return put(vm, "/cpu-config",
-               json_pack("{s:[o, o]}", "cpuid_modifiers", cpu_change("0x1", "0b0xxxxx"),
-                         cpu_change("0x80000001", "0b0xx")),
-               error);
-}
-
 static bool boot(Vm *vm, GError **error)
 {
     return put(vm, "/machine-config",
                json_pack("{s:I, s:I, s:b}", "vcpu_count", vm->shape.vcpu, "mem_size_mib",
                          vm->shape.memory_mib, "track_dirty_pages", true),
                error) &&
-           hide_virtualization(vm, error) &&
+           put(vm, "/cpu-config", cpu_template_for_firecracker(machines_cpu_template()), error) &&
            put(vm, "/boot-source",
                json_pack("{s:s, s:s, s:s}", "kernel_image_path", "/" VM_KERNEL, "initrd_path",
                          "/" VM_INITRAMFS, "boot_args", VM_KERNEL_ARGUMENTS " reboot=k"),

@@ -2,7 +2,9 @@
 
 #include "base/cleanup.h"
 #include "base/log.h"
+#include "base/portable.h"
 #include "base/tool.h"
+#include "model/host_kind.h"
 #include "worker/settings.h"
 #include "worker/snapshot/storage.h"
 #include "worker/state_dir.h"
@@ -10,14 +12,17 @@
 #include <cpuid.h>
 #include <fcntl.h>
 #include <string.h>
+#include <sys/utsname.h>
 
 #define CPUID_VMX (1U << 5)
 #define CPUID_SVM (1U << 2)
+#define CPUID_XSAVE_LEAF 0xd
 
 /* Best first. */
 static const Runtime *const runtimes[] = {&runtime_firecracker, &runtime_qemu};
 static Machine machines[G_N_ELEMENTS(runtimes)];
 static size_t machine_count;
+static CpuTemplate cpu_template;
 
 typedef struct {
     unsigned eax, ebx, ecx, edx;
@@ -26,16 +31,38 @@ typedef struct {
 static Registers ask_cpu(unsigned leaf)
 {
     Registers answer = {0};
-    __get_cpuid(leaf, &answer.eax, &answer.ebx, &answer.ecx, &answer.edx);
+    __get_cpuid_count(leaf, 0, &answer.eax, &answer.ebx, &answer.ecx, &answer.edx);
     return answer;
 }
 
-static void describe_cpu(char *text, size_t size)
+unsigned machine_linux_version(void)
+{
+    struct utsname host;
+    uname(&host);
+    char *rest = NULL;
+    guint64 major = g_ascii_strtoull(host.release, &rest, 10);
+    return LINUX_VERSION(major, g_ascii_strtoull(rest + 1, NULL, 10));
+}
+
+static void describe_host(Machine *machine)
 {
     Registers maker = ask_cpu(0);
     /* With the stepping, which is all that tells Skylake from Cascade Lake and its instructions. */
-    g_snprintf(text, size, "%.4s%.4s%.4s %x", (char *)&maker.ebx, (char *)&maker.edx,
-               (char *)&maker.ecx, ask_cpu(1).eax);
+    g_snprintf(machine->cpu, sizeof machine->cpu, "%.4s%.4s%.4s %x", (char *)&maker.ebx,
+               (char *)&maker.edx, (char *)&maker.ecx, ask_cpu(1).eax);
+    machine->xsave_features = ask_cpu(CPUID_XSAVE_LEAF).eax;
+    machine->linux_version = machine_linux_version();
+    if (g_strcmp0(cpu_template.runtime, machine->runtime->name) == 0)
+        g_strlcpy(machine->cpu_template, cpu_template.name, sizeof machine->cpu_template);
+}
+
+static HostKind kind_of(const Machine *machine)
+{
+    HostKind kind = {machine->is_emulated, .linux_version = machine->linux_version,
+                     .xsave_features = machine->xsave_features};
+    g_strlcpy(kind.cpu, machine->cpu, sizeof kind.cpu);
+    g_strlcpy(kind.cpu_template, machine->cpu_template, sizeof kind.cpu_template);
+    return kind;
 }
 
 /* /dev/kvm alone proves nothing: without the CPU's support, a stock kernel does not boot on it. */
@@ -72,11 +99,27 @@ static const Runtime *runtime_named(const char *name)
 
 char *machine_find_program(const Runtime *runtime)
 {
-    g_autofree char *own_path = g_file_read_link("/proc/self/exe", NULL);
-    g_autofree char *folder = g_path_get_dirname(own_path ? own_path : "/");
-    g_autofree char *beside_us = path_join(folder, runtime->program);
-    char *on_path = tool_find(runtime->program);
-    return on_path ? on_path : g_find_program_in_path(beside_us);
+    g_autofree char *beside_us = program_beside_ours(runtime->program);
+    g_autofree char *own = g_find_program_in_path(beside_us);
+    g_autofree char *on_path = tool_find(runtime->program);
+    /* An outdated one on PATH must not hide the one that we were packaged with. */
+    bool prefers_own =
+        own && (!on_path || (runtime->check_program && !runtime->check_program(on_path, NULL)));
+    return prefers_own ? g_steal_pointer(&own) : g_steal_pointer(&on_path);
+}
+
+/* One for the other runtime would leave most guests without it. */
+static bool check_template_applies(GError **error)
+{
+    const char *runtime = machines[0].runtime->name;
+    return !cpu_template.runtime || g_str_equal(cpu_template.runtime, runtime) ||
+           fail(error, ERROR_PRECONDITION, "the cpu-template is one for %s, and guests run on %s",
+                cpu_template.runtime, runtime);
+}
+
+const CpuTemplate *machines_cpu_template(void)
+{
+    return &cpu_template;
 }
 
 bool machines_find(const char *kernel, GError **error)
@@ -84,6 +127,8 @@ bool machines_find(const char *kernel, GError **error)
     const char *wanted = worker_settings.runtime;
     if (wanted && !runtime_named(wanted))
         return fail(error, ERROR_INVALID, "runtime must be firecracker or qemu, not `%s`", wanted);
+    if (!cpu_template_load(worker_settings.cpu_template, &cpu_template, error))
+        return false;
     bool is_emulated = !machine_has_kvm();
     machine_count = 0;
     for (size_t i = 0; i < G_N_ELEMENTS(runtimes); i++) {
@@ -106,10 +151,10 @@ bool machines_find(const char *kernel, GError **error)
         *machine = (Machine){runtime, is_emulated};
         g_strlcpy(machine->bundle, bundle, sizeof machine->bundle);
         g_strlcpy(machine->kernel, kernel, sizeof machine->kernel);
-        describe_cpu(machine->cpu, sizeof machine->cpu);
+        describe_host(machine);
     }
     if (machine_count > 0)
-        return true;
+        return check_template_applies(error);
     if (is_emulated && wanted && !runtime_named(wanted)->can_emulate)
         return fail(error, ERROR_PRECONDITION, "%s needs KVM, which this host lacks", wanted);
     return fail(error, ERROR_PRECONDITION, "%s is not installed",
@@ -145,7 +190,7 @@ bool machine_equal(const Machine *one, const Machine *other)
 {
     return one->runtime == other->runtime && one->is_emulated == other->is_emulated &&
            g_str_equal(one->bundle, other->bundle) && g_str_equal(one->kernel, other->kernel) &&
-           g_str_equal(one->cpu, other->cpu);
+           g_str_equal(one->cpu, other->cpu) && g_str_equal(one->cpu_template, other->cpu_template);
 }
 
 bool machine_is_current(const Machine *machine)
@@ -156,18 +201,23 @@ bool machine_is_current(const Machine *machine)
     return false;
 }
 
+void machine_note_save(Machine *machine)
+{
+    machine->linux_version = machine_linux_version();
+}
+
 bool machine_check_usable(const Machine *machine, GError **error)
 {
+    HostKind origin = kind_of(machine);
+    HostKind host = kind_of(&machines[0]);
+    if (origin.is_emulated && !host.is_emulated)
+        host.is_emulated = emulation_is_allowed();
+    if (!host_kind_check(&origin, &host, error))
+        return false;
     if (machine_is_current(machine))
         return true;
     g_autofree char *bundle = pool_path("bundles", machine->bundle);
     g_autofree char *kernel = pool_path("kernels", machine->kernel);
-    if (!g_str_equal(machine->cpu, machines[0].cpu))
-        return fail(error, ERROR_PRECONDITION, "it was saved on CPU %s, and this host has %s",
-                    machine->cpu, machines[0].cpu);
-    if (machine->is_emulated ? !emulation_is_allowed() : machines[0].is_emulated)
-        return fail(error, ERROR_PRECONDITION, "it needs %s",
-                    machine->is_emulated ? "--allow-emulation" : "KVM, which this host lacks");
     return (file_exists(bundle) && file_exists(kernel)) ||
            fail(error, ERROR_PRECONDITION, "the %s build or the kernel that it needs is missing",
                 machine->runtime->name);
@@ -180,7 +230,8 @@ const char *machine_accelerator(const Machine *machine)
 
 char *machine_kind(const Machine *machine)
 {
-    return g_strjoin(" ", machine_accelerator(machine), machine->cpu, NULL);
+    HostKind kind = kind_of(machine);
+    return host_kind_format(&kind);
 }
 
 Shape machine_default_shape(const Machine *machine)
@@ -190,9 +241,11 @@ Shape machine_default_shape(const Machine *machine)
 
 json_t *machine_to_json(const Machine *machine)
 {
-    return json_pack("{s:s, s:s, s:s, s:s, s:s}", "runtime", machine->runtime->name, "accelerator",
-                     machine_accelerator(machine), "bundle", machine->bundle, "kernel",
-                     machine->kernel, "cpu", machine->cpu);
+    return json_pack("{s:s, s:s, s:s, s:s, s:s, s:s, s:I, s:I}", "runtime", machine->runtime->name,
+                     "accelerator", machine_accelerator(machine), "bundle", machine->bundle,
+                     "kernel", machine->kernel, "cpu", machine->cpu, "cpu_template",
+                     machine->cpu_template, "linux_version", (json_int_t)machine->linux_version,
+                     "xsave_features", (json_int_t)machine->xsave_features);
 }
 
 bool machine_read(const json_t *json, Machine *ret, GError **error)
@@ -207,5 +260,9 @@ bool machine_read(const json_t *json, Machine *ret, GError **error)
     g_strlcpy(ret->bundle, bundle, sizeof ret->bundle);
     g_strlcpy(ret->kernel, kernel, sizeof ret->kernel);
     g_strlcpy(ret->cpu, cpu, sizeof ret->cpu);
+    g_strlcpy(ret->cpu_template, json_get_string(json, "cpu_template") ?: "",
+              sizeof ret->cpu_template);
+    ret->linux_version = (unsigned)json_get_int(json, "linux_version");
+    ret->xsave_features = (unsigned)json_get_int(json, "xsave_features");
     return true;
 }

@@ -268,19 +268,18 @@ static void add_interface(GStrvBuilder *arguments, const char *tap, const char *
 /* Saved guests rely on these devices and their order: a change needs a new snapshot format. */
 static void add_arguments(const Vm *vm, GStrvBuilder *arguments)
 {
-    /* Emulation is faster with shallower page tables, and with string copies by the word. Nested
-     * virtualization, performance counters and pages merged between guests weaken the boundary.
-     * A PIT would wake QEMU 36 times a second for a guest that does not use it. */
+    /* Pages merged between guests would weaken the boundary. A PIT would wake QEMU 36 times a
+     * second for a guest that does not use it. */
     bool is_emulated = vm->machine.is_emulated;
+    g_autofree char *cpu = cpu_template_for_qemu(vm->machine.cpu_template, is_emulated);
     g_strv_builder_add_many(
         arguments, "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-L",
         BUNDLE_MOUNT "/share", "-M",
         "microvm,memory-backend=memory,pic=off,pit=off,rtc=on,suppress-vmdesc=on,mem-merge=off",
-        "-accel", is_emulated ? "tcg,tb-size=64" : "kvm", "-cpu",
-        is_emulated ? "max,la57=off,erms=off,fsrm=off,svm=off" : "host,vmx=off,svm=off,pmu=off",
-        "-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny",
-        "-global", "migration.send-configuration=off", "-global", "migration.announce-rounds=0",
-        "-global", "virtio-mmio.force-legacy=off", "-chardev",
+        "-accel", is_emulated ? "tcg,tb-size=64" : "kvm", "-cpu", cpu, "-sandbox",
+        "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny", "-global",
+        "migration.send-configuration=off", "-global", "migration.announce-rounds=0", "-global",
+        "virtio-mmio.force-legacy=off", "-chardev",
         "socket,id=control,path=/" VM_CONTROL_SOCKET ",server=on,wait=on", "-mon",
         "control,mode=control", "-serial", "stdio", NULL);
     add_option(arguments, "-smp", "%" PRId64, vm->shape.vcpu);

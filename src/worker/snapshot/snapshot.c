@@ -154,6 +154,7 @@ static bool seal(const Draft *draft, Manifest manifest, const Snapshot *parent, 
 {
     auto_json json_t *stamps = json_object();
     manifest.size = 0;
+    machine_note_save(&manifest.machine);
     for (const char *const *file = manifest_files(&manifest); *file; file++) {
         g_autofree char *path = path_join(draft, *file);
         g_autofree char *parent_path = parent ? path_join(parent->folder, *file) : NULL;

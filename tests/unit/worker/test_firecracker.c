@@ -22,13 +22,16 @@ static bool is_accepted(const char *version_line)
 
 UNIT_TEST(versions_that_spoil_snapshots_are_refused)
 {
-    assert_true(is_accepted("Firecracker v1.16.0"));
+    assert_true(is_accepted("Firecracker v1.16.1"));
+    assert_true(is_accepted("Firecracker v1.16.10"));
+    assert_false(is_accepted("Firecracker v1.16.0"));
+    assert_false(is_accepted("Firecracker v1.16.0-dev"));
     assert_true(is_accepted("Firecracker v1.17.0-dev"));
     assert_true(is_accepted("Firecracker v2.0.0"));
     assert_false(is_accepted("Firecracker v1.15.1"));
     assert_false(is_accepted("Firecracker v1.9.1"));
     assert_false(is_accepted("Firecracker v0.25.2"));
-    assert_false(is_accepted("Another v1.16.0"));
+    assert_false(is_accepted("Another v1.16.1"));
 }
 
 UNIT_TEST(a_dump_is_taken_whole_and_gives_up_its_room)
