@@ -86,6 +86,8 @@ static const Verb verbs[] = {
     {"env", verb_env, "Print the settings that point E2B's SDKs here"},
 
     {"Access"},
+    {"login", verb_login, "Use a server on another machine, and keep its key"},
+    {"logout", verb_logout, "Forget that server and key"},
     {"key", verb_key, "Make, list or revoke API keys"},
     {"org", verb_org, "Make, list or delete organizations, and set their limits"},
 

@@ -32,6 +32,7 @@ cli_sources = files(
   'key.c',
   'lazy/bind.c',
   'lifecycle.c',
+  'login.c',
   'logs.c',
   'ls.c',
   'main.c',

@@ -1,3 +1,4 @@
+#include "cli/common/terminal.h"
 #include "cli/common/usage.h"
 #include "cli/verbs.h"
 #include "client/names.h"
@@ -6,32 +7,16 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#define INPUT_MAX ((size_t)2 * CREDENTIAL_VALUE_MAX_SIZE)
-
 static struct {
     char **hosts;
     char *scope, *sandbox, *rate_limit;
     gboolean goes_to_forks;
 } given;
 
-/* Never from an argument, which other users and the shell's history would see. */
 static bool add_value(json_t *request, GError **error)
 {
-    g_autofree char *text = g_malloc0(INPUT_MAX + 1);
-    size_t size = 0;
-    if (isatty(STDIN_FILENO)) {
-        const char *typed = getpass("Value: ");
-        size = g_strlcpy(text, typed ? typed : "", INPUT_MAX);
-    } else {
-        size = fread(text, 1, INPUT_MAX, stdin);
-    }
-    if (size >= INPUT_MAX)
-        return fail(error, ERROR_INVALID, "the value is over %d bytes", CREDENTIAL_VALUE_MAX_SIZE);
-    if (!g_utf8_validate_len(text, size, NULL))
-        return fail(error, ERROR_INVALID, "the value is not UTF-8 text");
-    const char *value = g_strstrip(g_utf8_get_char(text) == 0xfeff ? g_utf8_next_char(text) : text);
-    return *value ? usage_set_text(request, "value", value, error)
-                  : fail(error, ERROR_INVALID, "there is no value on the standard input");
+    g_autofree char *value = terminal_read_secret("value", CREDENTIAL_VALUE_MAX_SIZE, error);
+    return value && usage_set_text(request, "value", value, error);
 }
 
 static bool add_hosts(json_t *request, GError **error)

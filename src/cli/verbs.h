@@ -21,6 +21,8 @@ int verb_fork(char **argv);
 int verb_inspect(char **argv);
 int verb_key(char **argv);
 int verb_lifecycle(char **argv);
+int verb_login(char **argv);
+int verb_logout(char **argv);
 int verb_logs(char **argv);
 int verb_ls(char **argv);
 int verb_mcp(char **argv);

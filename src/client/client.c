@@ -3,6 +3,7 @@
 #include "base/id.h"
 #include "client/endpoint.h"
 #include "client/transport.h"
+#include "http/head.h"
 
 #include <signal.h>
 
@@ -17,10 +18,25 @@ Client *client_new(GError **error)
 {
     g_autofree char *url = NULL;
     g_autofree char *token = NULL;
-    if (!endpoint_find(&url, &token, error))
+    return endpoint_find(&url, &token, error) ? client_new_for(url, token, error) : NULL;
+}
+
+Client *client_new_for(const char *url, const char *token, GError **error)
+{
+    if (!http_is_header_value(token)) {
+        error_set(error, ERROR_INVALID, "the API key holds a control character");
         return NULL;
+    }
     (void)signal(SIGPIPE, SIG_IGN);
-    return client_copy(&(Client){{url, token}});
+    return client_copy(&(Client){{(char *)url, (char *)token}});
+}
+
+bool client_check(Client *client, GError **error)
+{
+    auto_json json_t *page = client_call(client, "GET", "/v1/sandboxes?limit=1", NULL, error);
+    return page &&
+           (json_is_array(json_object_get(page, "data")) ||
+            fail(error, ERROR_PROTOCOL, "%s does not answer as space does", client_url(client)));
 }
 
 Client *client_copy(const Client *client)

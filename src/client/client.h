@@ -5,8 +5,12 @@
 
 typedef struct Client Client;
 
-/* From SPACE_API_URL and SPACE_API_TOKEN; by default, from the local daemon's state directory. */
+/* From SPACE_API_URL and SPACE_API_TOKEN, the user's login, or the local daemon's state directory.
+ */
 Client *client_new(GError **error);
+Client *client_new_for(const char *url, const char *token, GError **error);
+/* True if the server answers and takes the key. */
+bool client_check(Client *client, GError **error);
 Client *client_copy(const Client *client);
 void client_free(Client *client);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Client, client_free)

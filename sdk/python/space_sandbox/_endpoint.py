@@ -1,5 +1,6 @@
 """Finding the server and the API key, as the command line does."""
 
+import json
 import os
 import ssl
 from contextlib import suppress
@@ -8,8 +9,9 @@ from pathlib import Path
 
 from ._errors import AccessError, InvalidRequestError, UnavailableError
 
-VARIABLES = ("SPACE_API_URL", "SPACE_API_TOKEN", "SPACE_STATE_DIR", "SPACE_CONFIG")
-_ALTERNATIVE = "or set SPACE_API_URL and SPACE_API_TOKEN"
+_NAMES_A_DAEMON = ("SPACE_STATE_DIR", "SPACE_CONFIG")
+VARIABLES = ("SPACE_API_URL", "SPACE_API_TOKEN", *_NAMES_A_DAEMON, "XDG_CONFIG_HOME", "HOME")
+_ALTERNATIVE = "run `space login URL`, or set SPACE_API_URL and SPACE_API_TOKEN"
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,6 @@ def _is_local(url: str) -> bool:
 
 
 def _local_token(url: str) -> str:
-    """The local daemon's key goes to no other server."""
     if not _is_local(url):
         raise AccessError(f"set SPACE_API_TOKEN to an API key for {url}")
     if os.geteuid() != 0:
@@ -74,14 +75,37 @@ def _local_token(url: str) -> str:
     return _read_state("admin.token")
 
 
+def _login() -> dict[str, str]:
+    """The key that `space login` has kept, by its server's address; empty if there is none."""
+    folder = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+    path = Path(folder, "space/login.json")
+    try:
+        mode = path.stat().st_mode
+    except OSError:
+        return {}
+    if mode & 0o077:
+        raise AccessError(f"others have access to {path}, which holds your API key: chmod 600 it")
+    with suppress(OSError, ValueError):
+        match json.loads(path.read_bytes()):
+            case {"format": 1, "url": str(url), "token": str(token)}:
+                return {url.rstrip("/"): token}
+    raise InvalidRequestError(f"{path} is not a login: run `space login` or `space logout`")
+
+
 def find_endpoint(url: str | None, token: str | None) -> Endpoint:
-    url = _trim(url or os.environ.get("SPACE_API_URL") or _read_state("url")).rstrip("/")
+    """A key from a file goes only to the server that it was kept for."""
+    url = url or os.environ.get("SPACE_API_URL")
+    if token is None:
+        token = os.environ.get("SPACE_API_TOKEN") or None
+    needs_login = token is None if url else not any(map(os.environ.get, _NAMES_A_DAEMON))
+    login = _login() if needs_login else {}
+    url = _trim(url or next(iter(login), None) or _read_state("url")).rstrip("/")
     if not url.startswith(("http://", "https://")):
         raise InvalidRequestError(
             f'the server\'s address "{url}" is not a URL such as http://127.0.0.1:8080'
         )
     if token is None:
-        token = os.environ.get("SPACE_API_TOKEN") or _local_token(url)
+        token = login.get(url) or _local_token(url)
     token = _trim(token)
     if not (token and token.isascii() and token.isprintable()):
         raise AccessError("the API key is empty, or holds a character that no key has")

@@ -12,3 +12,6 @@ void terminal_restore(void);
 json_t *terminal_size(void);
 /* A signalfd for changes of size. SIGWINCH must be blocked in every thread. */
 int terminal_watch_size(void);
+/* Asks for it unseen, or reads the standard input: other users and the shell's history would see an
+ * argument. It comes without the white space around it, and is not empty. */
+char *terminal_read_secret(const char *noun, size_t max_size, GError **error);
