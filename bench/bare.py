@@ -1,7 +1,7 @@
-"""A bare restore: the same QEMU, options and snapshot as a sandbox has, and nothing else.
+"""A bare restore: the same VMM, options and snapshot as a sandbox has, and nothing else.
 
 There is no jail, cgroup, gateway, handshake, database or sync. The network and the folder are
-ready before the clock starts; the disk's reflink, QEMU's start and the load are timed.
+ready before the clock starts; the disk's reflink, the VMM's start and the load are timed.
 """
 
 import contextlib
@@ -39,10 +39,20 @@ def snapshot_of(daemon: Daemon, sandbox_id: str) -> Path:
     return pool / "snapshots" / str(record["snapshot"])
 
 
+def _load_in_firecracker(control: socket.socket) -> None:
+    memory = {"backend_type": "File", "backend_path": "/memory"}
+    body = json.dumps({"snapshot_path": "/state", "mem_backend": memory, "resume_vm": True})
+    head = f"PUT /snapshot/load HTTP/1.1\r\nContent-Length: {len(body)}\r\n\r\n"
+    control.sendall((head + body).encode())
+    answer = control.recv(4096)
+    assert answer.startswith(b"HTTP/1.1 204"), answer
+
+
 class BareVm:
     def __init__(self, root: Path, command: list[str], snapshot: Path) -> None:
         self.root, self.command, self.snapshot = root, command, snapshot
-        self.agent = Agent(json.loads((snapshot / "manifest.json").read_text())["token"])
+        manifest = json.loads((snapshot / "manifest.json").read_text())
+        self.agent, self.runtime = Agent(manifest["token"]), manifest["machine"]["runtime"]
         self.process: subprocess.Popen[bytes] | None = None
 
     def restore(self) -> None:
@@ -55,21 +65,24 @@ class BareVm:
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
         )
+        with socket.socket(socket.AF_UNIX) as control:
+            while control.connect_ex(str(self.root / "run/control")):
+                assert self.process.poll() is None, f"{self.runtime} has ended"
+                time.sleep(0.0002)
+            (self._load_in_qemu if self.runtime == "qemu" else _load_in_firecracker)(control)
+
+    def _load_in_qemu(self, control: socket.socket) -> None:
         reading_end, writing_end = os.pipe()
         state = (self.snapshot / "state").read_bytes()
         fcntl.fcntl(writing_end, fcntl.F_SETPIPE_SZ, len(state))
         os.write(writing_end, state)
         os.close(writing_end)
-        with socket.socket(socket.AF_UNIX) as control:
-            while control.connect_ex(str(self.root / "run/control")):
-                assert self.process.poll() is None, "QEMU has ended"
-                time.sleep(0.0002)
-            control.sendall(b'{"execute":"qmp_capabilities"}')
-            getfd = b'{"execute":"getfd","arguments":{"fdname":"state"}}'
-            socket.send_fds(control, [getfd], [reading_end])
-            os.close(reading_end)
-            control.sendall(b'{"execute":"migrate-incoming","arguments":{"uri":"fd:state"}}')
-            assert any(b'"RESUME"' in line for line in control.makefile("rb"))
+        control.sendall(b'{"execute":"qmp_capabilities"}')
+        getfd = b'{"execute":"getfd","arguments":{"fdname":"state"}}'
+        socket.send_fds(control, [getfd], [reading_end])
+        os.close(reading_end)
+        control.sendall(b'{"execute":"migrate-incoming","arguments":{"uri":"fd:state"}}')
+        assert any(b'"RESUME"' in line for line in control.makefile("rb"))
 
     def ping(self) -> None:
         """The least that shows that the guest is up."""
@@ -100,12 +113,12 @@ def bare_vm(command: list[str], snapshot: Path) -> Iterator[BareVm]:
     """One that is ready to be restored. The caller is in its network meanwhile."""
     pool = snapshot.parents[1]
     machine = json.loads((snapshot / "manifest.json").read_text())["machine"]
-    assert machine["runtime"] == "qemu", "the bare restore is written for QEMU"
     mounts = {
         "dev": Path("/dev"),
         "bundle": pool / "bundles" / machine["bundle"],
         "modules": pool / "kernels" / machine["kernel"] / "modules",
         "memory": snapshot / "memory",
+        "state": snapshot / "state",
     }
     with contextlib.ExitStack() as cleanup:
         root = Path(tempfile.mkdtemp(dir=pool / "drafts"))

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator
@@ -27,11 +28,15 @@ def peer_commands(state_dir: Path) -> Iterator[dict[str, list[str]]]:
         config_path.write_text(json.dumps(config))
         run = ["run", "--bundle", bundle, Path(bundle).name]
         mounts = ["--ro-bind", str(root), "/", "--proc", "/proc", "--dev", "/dev"]
-        yield {
+        commands = {
             "runc": ["runc", "--root", f"{bundle}/runc", *run],
             "gVisor": ["runsc", "--root", f"{bundle}/runsc", "--network=none", *run],
             "bubblewrap": ["bwrap", "--unshare-all", *mounts, *COMMAND],
         }
+        if not shutil.which("runsc"):
+            print("SKIPPED: gVisor, which is not installed")
+            del commands["gVisor"]
+        yield commands
 
 
 def run_peer(command: list[str]) -> None:
