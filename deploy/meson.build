@@ -19,3 +19,7 @@ install_data('completions/space.zsh', rename: '_space',
                                                                     : 'zsh/site-functions'))
 install_data('completions/space.fish', install_dir: datadir / 'fish/vendor_completions.d')
 install_subdir('../docs', strip_directory: true, install_dir: datadir / 'doc/space')
+
+# For the portable archive.
+executable('launcher', 'launcher.c', include_directories: src_include, link_args: ['-static', '-s'],
+           override_options: ['b_pie=false', 'b_sanitize=none', 'b_coverage=false'])

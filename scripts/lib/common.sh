@@ -4,6 +4,11 @@ set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/../.."
 PATH=$PATH:/usr/sbin:/sbin
 
+FIRECRACKER_VERSION=v1.16.2
+FIRECRACKER_SHA256=32e3cdcd4081f91fe2b024a266f57dcb3b4e5fec5033e0cb22467ad7f7820bda
+FIRECRACKER_RELEASE=$FIRECRACKER_VERSION-x86_64
+FIRECRACKER_ARCHIVE=build/firecracker.tgz
+
 say() {
     printf '==> %s\n' "$*" >&2
 }
@@ -53,6 +58,33 @@ build_in() {
 # ninja_quietly FOLDER [TARGET...]. Ubuntu 22.04's ninja has no --quiet.
 ninja_quietly() {
     NINJA_STATUS='ninja: step ' ninja -C "$@" | sed -E '/^ninja: (step|Entering|no work)/d' >&2
+}
+
+has_pinned_firecracker() {
+    sha256sum --check --status <<<"$FIRECRACKER_SHA256  $FIRECRACKER_ARCHIVE" 2>/dev/null
+}
+
+# unpack_firecracker MEMBER MODE TARGET
+unpack_firecracker() {
+    tar -xzOf $FIRECRACKER_ARCHIVE "release-$FIRECRACKER_RELEASE/$1" >"$3.new"
+    chmod "$2" "$3.new"
+    mv "$3.new" "$3"
+}
+
+# add_firecracker PROGRAM_FOLDER LICENCE_FOLDER. A package gets the pinned official release or
+# none, whatever build/firecracker is: other builds may lack its filter of system calls.
+add_firecracker() {
+    local name
+    if ! has_pinned_firecracker; then
+        shout "This package has no Firecracker; QEMU serves unless one is on the host's PATH." \
+            "To include it, run scripts/fetch-firecracker first."
+        return
+    fi
+    unpack_firecracker "firecracker-$FIRECRACKER_RELEASE" 755 "$1/firecracker"
+    mkdir -p "$2"
+    for name in LICENSE NOTICE THIRD-PARTY; do
+        unpack_firecracker $name 644 "$2/$name"
+    done
 }
 
 # Installs a list's programs from conda-forge, as build/conda/bin/*.

@@ -32,3 +32,9 @@ char *portable_file(const char *path)
     g_autofree char *copy = folder ? path_join(folder, name) : NULL;
     return g_strdup(copy && file_exists(copy) ? copy : path);
 }
+
+const char *portable_certificates(void)
+{
+    static const char usual[] = "/etc/ssl/certs/ca-certificates.crt";
+    return file_exists(usual) ? usual : g_getenv("SSL_CERT_FILE") ?: usual;
+}

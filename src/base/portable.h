@@ -9,6 +9,8 @@
 #pragma once
 
 #define PORTABLE_LOADER "ld-linux-x86-64.so.2"
+#define PORTABLE_KERNEL "share/space/kernel"
+#define PORTABLE_SEED "share/space/seed.ext4"
 
 /* The path by which to run `space`, `space-server` or a program that is packaged with them. */
 char *program_beside_ours(const char *name);
@@ -16,3 +18,5 @@ char *program_beside_ours(const char *name);
 char *portable_path(const char *name);
 /* The archive's copy of a program or file that a Debian package has at `path`; or else `path`. */
 char *portable_file(const char *path);
+/* The host's certificate authorities: Debian's file, or else the one that the launcher found. */
+const char *portable_certificates(void);

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/id.h"
+#include "base/portable.h"
 #include "http/header_line.h"
 
 #include <curl/curl.h>
@@ -105,6 +106,7 @@ static CURLcode send_request(Bucket *bucket, const Request *request, GByteArray 
     curl_easy_setopt(curl, CURLOPT_AWS_SIGV4, scope);
     curl_easy_setopt(curl, CURLOPT_USERNAME, json_get_string(settings, "access_key"));
     curl_easy_setopt(curl, CURLOPT_PASSWORD, json_get_string(settings, "secret_key"));
+    curl_easy_setopt(curl, CURLOPT_CAINFO, portable_certificates());
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, STALL_SECONDS);
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);

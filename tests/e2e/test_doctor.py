@@ -56,6 +56,37 @@ def test_each_lack_fails_with_its_remedy(tmp_path, check, setup, remedy):
     assert remedy in findings[check]["remedy"]
 
 
+OWN_ETC = (
+    "mkdir {folder}/upper {folder}/work; "
+    "mount -t overlay -o lowerdir=/etc,upperdir={folder}/upper,workdir={folder}/work own /etc; "
+)
+UFW = (
+    OWN_ETC
+    + "rm -rf /etc/ufw /etc/default/ufw; mkdir /etc/ufw; echo ENABLED=yes >/etc/ufw/ufw.conf"
+)
+STUB = "rm /etc/resolv.conf; echo nameserver 127.0.0.53 >/etc/resolv.conf; mount -t tmpfs none /run"
+
+
+@pytest.mark.parametrize(
+    ("check", "setup", "result", "remedy"),
+    [
+        ("resolver", OWN_ETC + STUB, "warning", "systemd-resolved"),
+        ("resolver", OWN_ETC + "ln -sf absent /etc/resolv.conf", "warning", "name a server"),
+        ("firewall", UFW, "warning", "ufw allow 8443/tcp"),
+        ("firewall", UFW + "; echo -A --dport 84430 >/etc/ufw/user.rules", "warning", "8443/tcp"),
+        ("firewall", UFW + "; echo -A --dports 80,8443 >/etc/ufw/user.rules", "ok", ""),
+        ("trust", "mount -t tmpfs none /etc/ssl; unset SSL_CERT_FILE", "warning", "SSL_CERT_FILE"),
+        ("pool", "mount -t tmpfs none /dev; mknod /dev/null c 1 3", "failed", "modprobe loop"),
+        ("programs", "mount -t tmpfs none /usr/share/keyrings", "failed", "debian-archive-keyring"),
+    ],
+    ids=range(8),
+)
+def test_what_differs_between_hosts(tmp_path, check, setup, result, remedy):
+    flags = ["--state-dir", tmp_path, "--listen", "0.0.0.0:8443"]
+    finding = doctor(*flags, setup=setup.format(folder=tmp_path))[1][check]
+    assert finding["result"] == result and remedy in (finding["remedy"] or "")
+
+
 def test_a_misspelt_key_names_its_line(tmp_path):
     config = tmp_path / "space.conf"
     config.write_text("# a comment\nlisen = 127.0.0.1:1\n")
@@ -93,6 +124,8 @@ WORKER = f"role = worker\njoin-token = {'t' * 32}\n"
         ("group = no-such-group", "no group"),
         ("runtime = other", "firecracker or qemu"),
         ("kernel = /absent", "/absent"),
+        ("cpu-template = /etc/passwd", "/etc/passwd"),
+        ("cpu-template = host", "a fixed model"),
         ("preview-domain = https://a.test", "preview-domain"),
         ("database = mysql://a", "postgresql://"),
         ("database = postgresql://a/b", "master-key-file"),

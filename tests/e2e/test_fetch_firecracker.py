@@ -9,6 +9,8 @@ import pytest
 
 from support import ROOT, host
 
+LICENCES = ["LICENSE", "NOTICE", "THIRD-PARTY"]
+
 
 @pytest.fixture
 def script(tmp_path):
@@ -18,10 +20,14 @@ def script(tmp_path):
 
 @pytest.fixture
 def archive(tmp_path, script):
-    version = re.findall(r"^VERSION=(.*)", script.read_text(), re.MULTILINE)[0]
+    version = re.findall(r"FIRECRACKER_VERSION=(.*)", (ROOT / "scripts/lib/common.sh").read_text())[
+        0
+    ]
     program = tmp_path / f"release-{version}-x86_64/firecracker-{version}-x86_64"
     program.parent.mkdir()
     program.write_text(f"#!/bin/sh\necho Firecracker {version}\n")
+    for name in LICENCES:
+        (program.parent / name).write_text(name)
     path = tmp_path / "mirror" / version / f"{program.name}.tgz"
     path.parent.mkdir(parents=True)
     host.run("tar", "-czf", path, "-C", tmp_path, program.parent.name)
@@ -33,9 +39,31 @@ def fetch(script, tmp_path):
     return subprocess.run([script], env=variables, capture_output=True, text=True)
 
 
-def test_the_pinned_release_is_fetched_once(tmp_path, script, archive):
+def pin(script, archive):
     digest = hashlib.sha256(archive.read_bytes()).hexdigest()
-    script.write_text(re.sub(r"(?m)^SHA256=.*", f"SHA256={digest}", script.read_text()))
+    common = script.parent / "lib/common.sh"
+    common.write_text(re.sub(r"(?<=FIRECRACKER_SHA256=).*", digest, common.read_text()))
+
+
+def test_a_package_gets_the_pinned_release_or_none(tmp_path, script, archive):
+    def add_to_package():
+        add = 'source "$0"; add_firecracker "$1" "$1/terms"'
+        host.run("bash", "-c", add, script.parent / "lib/common.sh", tmp_path)
+        return tmp_path / "firecracker"
+
+    pin(script, archive)
+    own_build = tmp_path / "tree/build/firecracker"
+    own_build.parent.mkdir()
+    shutil.copy("/bin/true", own_build)
+    assert not add_to_package().exists()
+    assert fetch(script, tmp_path).returncode == 0
+    shutil.copy("/bin/true", own_build)
+    assert host.run(add_to_package()).startswith("Firecracker v")
+    assert sorted(path.name for path in (tmp_path / "terms").iterdir()) == LICENCES
+
+
+def test_the_pinned_release_is_fetched_once(tmp_path, script, archive):
+    pin(script, archive)
     assert fetch(script, tmp_path).returncode == 0
     assert host.run(tmp_path / "tree/build/firecracker").startswith("Firecracker v")
     archive.unlink()

@@ -37,6 +37,18 @@ def test_every_example_in_the_config_file_is_valid(tmp_path):
     assert Cli()("doctor", "--config", config, status=None).stderr == ""
 
 
+def test_the_portable_archive_has_what_the_daemon_runs():
+    """Apart from what any host has, and what makes the guests that the archive brings."""
+    others = {"sh", "env", "ldd"}
+    listed = (ROOT / "scripts/packages/portable.files").read_text().split()
+    folders = ["worker", "control", "api", "cluster", "gateway", "cli/daemon"]
+    source = "".join(
+        path.read_text() for name in folders for path in ROOT.glob(f"src/{name}/**/*.c")
+    )
+    needed = set(re.findall(r'tool_(?:run\(\s*ARGV|find)\("([^"]+)"', source))
+    assert "nft" in needed and needed - others <= set(listed)
+
+
 @pytest.fixture
 def complete(cli):
     def run(*words):

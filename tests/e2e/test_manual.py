@@ -88,6 +88,7 @@ NOT_RUN = {
     ("cluster.md", ""): "needs several hosts; the cluster lane",
     ("kubernetes.md", ""): "needs Kubernetes",
     ("postgresql.md", ""): "needs PostgreSQL; the postgres lane",
+    ("install.md", ""): "needs a clean system; the package lane, and test_login.py",
     ("operations.md", ""): "needs the package and systemd; the package lane",
     ("performance.md", ""): "loads the machine; test_pools.py and scripts/bench",
     ("e2b.md", "space template base"): "needs Debian's mirrors; test_e2b_base.py",

@@ -3,6 +3,7 @@
 #include "base/cleanup.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "base/portable.h"
 #include "control/egress/authority.h"
 #include "control/egress/network.h"
 #include "control/guest/agent.h"
@@ -12,7 +13,6 @@
 #include <openssl/x509.h>
 
 #define INSTALL_TIMEOUT SECONDS(20)
-#define HOST_BUNDLE "/etc/ssl/certs/ca-certificates.crt"
 #define HOST_BUNDLE_MAX (FRAME_PAYLOAD_MAX / 2)
 #define PLACEHOLDER "space-placeholder-the-gateway-adds-the-real-value"
 
@@ -76,7 +76,7 @@ static void put_request(FrameWriter *request, const json_t *variables, const cha
 
 static char *read_public_roots(void)
 {
-    char *roots = file_read(HOST_BUNDLE, HOST_BUNDLE_MAX, NULL, NULL);
+    char *roots = file_read(portable_certificates(), HOST_BUNDLE_MAX, NULL, NULL);
     return roots ? roots : g_strdup("");
 }
 

@@ -10,7 +10,6 @@
 
 #define KERNEL_PACKAGE "linux-image-cloud-amd64"
 #define KEYRINGS "/usr/share/keyrings/"
-#define DEBIAN_KEYRING KEYRINGS "debian-archive-keyring.gpg"
 #define DEBIAN_SITE "http://deb.debian.org"
 
 /* Where apt finds packages, and the keys that must have signed them. */

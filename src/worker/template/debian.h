@@ -4,6 +4,8 @@
 
 #include "base/error.h"
 
+#define DEBIAN_KEYRING "/usr/share/keyrings/debian-archive-keyring.gpg"
+
 /* The cloud kernel, with its modules where kernel_import looks for them. */
 char *debian_fetch_kernel(const char *scratch, GError **error);
 /* The files of the `seed` template. */

@@ -75,7 +75,7 @@ static bool ensure_kernel(json_t *defaults, bool refreshes, GError **error)
         return set_default(defaults, "kernel", kernel_import(worker_settings.kernel, error), error);
     if (json_get_string(defaults, "kernel") && !refreshes)
         return true;
-    g_autofree char *carried = portable_path("share/space/kernel");
+    g_autofree char *carried = portable_path(PORTABLE_KERNEL);
     return set_default(defaults, "kernel",
                        carried ? kernel_copy(carried, error) : kernel_fetch(error), error);
 }
@@ -85,7 +85,7 @@ static bool ensure_seed(json_t *defaults, bool refreshes, GError **error)
     g_autofree char *disk = image_disk(json_get_string(defaults, "seed_image"), NULL);
     if (disk && !refreshes)
         return true;
-    g_autofree char *carried = portable_path("share/space/seed.ext4");
+    g_autofree char *carried = portable_path(PORTABLE_SEED);
     return set_default(defaults, "seed_image",
                        carried ? seed_copy(carried, error) : seed_build(error), error);
 }
