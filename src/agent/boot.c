@@ -1,5 +1,6 @@
 #include "agent/boot.h"
 
+#include "agent/disk.h"
 #include "agent/environment/hooks.h"
 #include "agent/environment/published.h"
 #include "agent/modules.h"
@@ -9,14 +10,11 @@
 #include "agent/trust/python.h"
 
 #include <fcntl.h>
-#include <linux/ioctl.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
-#include <sys/statfs.h>
 
-#define EXT4_IOC_RESIZE_FS _IOW('f', 16, uint64_t)
 #define NO_PROGRAMS (MS_NOSUID | MS_NODEV | MS_NOEXEC)
 
 /* The kernel's limits, as a developer's machine has them. Its own defaults shrink with memory. */
@@ -43,11 +41,6 @@ static void tunables_apply(void)
     struct rlimit files = {.rlim_cur = 65536, .rlim_max = 1048576};
     require(setrlimit(RLIMIT_NOFILE, &files) == 0, "raise the limit on open files");
 }
-
-typedef struct {
-    const char *path;
-    uint64_t size;
-} Disk;
 
 static const struct {
     const char *type, *path;
@@ -79,37 +72,29 @@ static void mount_at(const char *source, const char *path, const char *type, uns
             "mount %s on %s", source, path);
 }
 
-static Disk find_disk(bool read_only)
+static const char *find_disk(bool read_only)
 {
     static const char *const paths[] = {"/dev/vda", "/dev/vdb"};
-    Disk disk = {0};
-    for (size_t i = 0; i < COUNT_OF(paths) && !disk.path; i++) {
+    const char *found = NULL;
+    for (size_t i = 0; i < COUNT_OF(paths) && !found; i++) {
         auto_fd int fd = open(paths[i], O_RDONLY | O_CLOEXEC);
         int flag = 0;
-        require(fd >= 0 && ioctl(fd, BLKROGET, &flag) == 0 &&
-                    ioctl(fd, BLKGETSIZE64, &disk.size) == 0,
-                "examine %s", paths[i]);
+        require(fd >= 0 && ioctl(fd, BLKROGET, &flag) == 0, "examine %s", paths[i]);
         if ((flag != 0) == read_only)
-            disk.path = paths[i];
+            found = paths[i];
     }
-    require(disk.path || fail_with(ENODEV), "find a %s disk", read_only ? "read-only" : "writable");
-    return disk;
+    require(found || fail_with(ENODEV), "find a %s disk", read_only ? "read-only" : "writable");
+    return found;
 }
 
-/* Without these options, a kernel thread would go on to write zeros all over the new space, and to
- * read every bitmap into each clone's private memory. */
-static void enter_root(Disk disk)
+static void enter_root(const char *disk)
 {
-    mount_at(disk.path, "/newroot", "ext4", MS_NOATIME, "noinit_itable,no_prefetch_block_bitmaps");
+    mount_at(disk, "/newroot", "ext4", MS_NOATIME, DISK_MOUNT_OPTIONS);
+    disk_init(open(disk, O_RDONLY | O_CLOEXEC));
     require(chdir("/newroot") == 0 && mount(".", "/", NULL, MS_MOVE, NULL) == 0 &&
                 chroot(".") == 0 && chdir("/") == 0,
             "enter the root filesystem");
-
-    auto_fd int root = open("/", O_RDONLY | O_CLOEXEC);
-    struct statfs status = {0};
-    require(root >= 0 && fstatfs(root, &status) == 0, "examine the root filesystem");
-    uint64_t blocks = disk.size / (uint64_t)status.f_bsize;
-    if (ioctl(root, EXT4_IOC_RESIZE_FS, &blocks) == 0)
+    if (disk_grow(0))
         return;
     /* ext4 refuses once it has recorded an error, even if the size is right. The files are there.
      */
@@ -137,10 +122,10 @@ void boot_system(void)
     umask(0);
     mount_at("devtmpfs", "/dev", "devtmpfs", 0, NULL);
     modules_load_early();
-    Disk modules = find_disk(true);
+    const char *modules = find_disk(true);
     enter_root(find_disk(false));
     mount_system();
-    if (!modules_mount(modules.path))
+    if (!modules_mount(modules))
         report_failure("offer the kernel's modules");
     umask(022);
     tunables_apply();

@@ -1,6 +1,7 @@
 /* Spare threads wait in accept(), so that a request seldom pays for making one. */
 #include "agent/server.h"
 
+#include "agent/disk.h"
 #include "agent/environment/published.h"
 #include "agent/freezer.h"
 #include "agent/handshake.h"
@@ -8,6 +9,7 @@
 #include "agent/process/requests.h"
 #include "agent/process/table.h"
 #include "agent/requests.h"
+#include "agent/resize.h"
 #include "agent/shutdown.h"
 #include "agent/system.h"
 #include "agent/user.h"
@@ -99,10 +101,18 @@ static void reply_frozen(void *fd)
     reply(*(int *)fd, true);
 }
 
+static void serve_size(int fd)
+{
+    LinkSize size;
+    if (receive_exact(fd, &size, sizeof size))
+        reply(fd, resize_guest(&size));
+}
+
 static void serve_fixed(int fd, LinkKind kind)
 {
     switch (kind) {
     case LINK_KIND_SYNC:
+        disk_await_trim();
         sync(); /* first: a frozen FUSE server would stall it */
         /* A host that has given up waiting would not thaw them. */
         if (poll(&(struct pollfd){fd, POLLRDHUP}, 1, 0) != 0)
@@ -111,11 +121,19 @@ static void serve_fixed(int fd, LinkKind kind)
         mounts_release();
         break;
     case LINK_KIND_SHUTDOWN:
+        disk_await_trim();
         freezer_release();
         reply(fd, shutdown_guest());
         break;
     case LINK_KIND_WARM_UP:
         warm_up(fd);
+        break;
+    case LINK_KIND_RESIZE:
+        serve_size(fd);
+        break;
+    case LINK_KIND_TRIM:
+        if (!disk_trim(fd))
+            reply(fd, false);
         break;
     default:
         reply(fd, fail_with(ENOSYS));

@@ -17,9 +17,10 @@ typedef struct {
 } ShapePart;
 
 static const ShapePart shape_parts[] = {
-    {"vcpu", "resources.vcpu", offsetof(Shape, vcpu), 1, 32},
-    {"memory_mib", "resources.memory_mib", offsetof(Shape, memory_mib), 512, 8192},
-    {"disk_mib", "resources.disk_mib", offsetof(Shape, disk_mib), 1, 131072},
+    {"vcpu", "resources.vcpu", offsetof(Shape, vcpu), 1, VCPU_MAX},
+    {"memory_mib", "resources.memory_mib", offsetof(Shape, memory_mib), MEMORY_MIB_MIN,
+     MEMORY_MIB_MAX},
+    {"disk_mib", "resources.disk_mib", offsetof(Shape, disk_mib), 1, DISK_MIB_MAX},
     {0},
 };
 

@@ -5,6 +5,11 @@
 
 #define MIB(count) ((int64_t)(count) << 20)
 
+#define VCPU_MAX 32
+#define MEMORY_MIB_MIN 512
+#define MEMORY_MIB_MAX 65536
+#define DISK_MIB_MAX 131072
+
 /* 0 stands for "not given". */
 typedef struct {
     int64_t vcpu, memory_mib, disk_mib;

@@ -50,6 +50,8 @@
 #define WORKER_SANDBOX_ROLLBACK "sandbox.rollback"
 /* {sandbox_id, vcpu} -> SandboxStatus. Sets the CPU quota, not the guest's CPU count. */
 #define WORKER_SANDBOX_SET_CPU "sandbox.set_cpu"
+/* {sandbox_id, shape: {[memory_mib], [disk_mib]}} -> SandboxStatus. From running or stopped. */
+#define WORKER_SANDBOX_RESIZE "sandbox.resize"
 /* {sandbox_id} -> {epoch}, and a TCP connection to the agent on which the LinkPreamble of a
  * request has been sent. Waits out a change in progress; then only a running sandbox will do. The
  * connection does not notice its VMM's end: close it when node.watch shows a later epoch, or a

@@ -32,6 +32,8 @@ typedef enum {
     LINK_KIND_SYNC = 3,      /* write out all files, freeze workloads until a handshake, reply */
     LINK_KIND_SHUTDOWN = 4,  /* end the workloads, leave the disk clean, then reply */
     LINK_KIND_WARM_UP = 5,   /* run a command, leave no trace, then close; there is no LinkReply */
+    LINK_KIND_RESIZE = 6,    /* a LinkSize follows */
+    LINK_KIND_TRIM = 7,      /* a LinkTrim follows */
 } LinkKind;
 
 /* The first bytes of every connection. The agent closes one whose token is wrong. After a cold
@@ -61,6 +63,30 @@ typedef struct {
     char hostname[64]; /* NUL-terminated */
 } LinkHandshake;
 
+#define LINK_MEMORY_BLOCK_MIB 128
+
+/* What the guest is to use; 0 leaves a part as it is. Memory is rounded up to whole blocks, and is
+ * the only part that can shrink. EBUSY says that the guest cannot give it up. */
+typedef struct {
+    uint32_t vcpu;
+    uint32_t memory_mib;
+    uint64_t disk_size;
+} LinkSize;
+
+#define LINK_TRIM_THRESHOLD (32 << 20)
+#define LINK_TRIM_UNIT 65536
+
+/* The reply is EALREADY if the guest has freed less than the threshold. Else its filesystem is
+ * frozen, and a LinkRange follows the reply for each run of free blocks, then one of length 0. The
+ * host discards them and sends another LinkTrim. That, or its hanging up, thaws the filesystem. */
+typedef struct {
+    int64_t held; /* the bytes of the disk for which the host has storage */
+} LinkTrim;
+
+typedef struct {
+    uint64_t start, length;
+} LinkRange;
+
 typedef struct {
     uint32_t magic;
     uint16_t version; /* the agent's */
@@ -70,6 +96,7 @@ typedef struct {
 _Static_assert(sizeof(LinkPreamble) == 40, "stored format");
 _Static_assert(sizeof(LinkHandshake) == 192, "stored format");
 _Static_assert(sizeof(LinkReply) == 8, "stored format");
+_Static_assert(sizeof(LinkSize) == 16 && sizeof(LinkRange) == 16, "stored format");
 
 /* Turns one of the MAC addresses above into its six bytes. */
 void link_parse_mac(const char *text, uint8_t ret_mac[6]);

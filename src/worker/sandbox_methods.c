@@ -9,6 +9,7 @@
 #include "worker/sandbox/create.h"
 #include "worker/sandbox/lifecycle.h"
 #include "worker/sandbox/registry.h"
+#include "worker/sandbox/resize.h"
 #include "worker/sandbox/save.h"
 #include "worker/snapshot/provenance.h"
 
@@ -59,6 +60,10 @@ DEFINE_CHANGE(handle_start, sandbox_start(sandbox, error))
 DEFINE_CHANGE(handle_stop, sandbox_stop(sandbox, true, error))
 DEFINE_CHANGE(handle_kill, sandbox_stop(sandbox, false, error))
 DEFINE_CHANGE(handle_set_cpu, sandbox_set_cpu(sandbox, MAX(call.vcpu, 1), error))
+DEFINE_CHANGE(handle_resize,
+              sandbox_resize(sandbox,
+                             (Shape){0, call.source.shape.memory_mib, call.source.shape.disk_mib},
+                             error))
 
 static json_t *handle_set_network(RpcCall *rpc, GError **error)
 {
@@ -226,6 +231,7 @@ const RpcMethod sandbox_methods[] = {
     {WORKER_SANDBOX_CHECKPOINT, handle_checkpoint},
     {WORKER_SANDBOX_ROLLBACK, handle_rollback},
     {WORKER_SANDBOX_SET_CPU, handle_set_cpu},
+    {WORKER_SANDBOX_RESIZE, handle_resize},
     {WORKER_SANDBOX_SET_NETWORK, handle_set_network},
     {WORKER_SANDBOX_NETWORK_STATS, handle_network_stats},
     {WORKER_SANDBOX_DIAL, handle_dial},

@@ -93,9 +93,10 @@ bool state_dir_lock(StateLock lock, pid_t *ret_holder, GError **error)
 json_t *state_read_document(const char *path, int format, GError **error)
 {
     auto_json json_t *document = file_read_json(path, error);
-    if (document && json_get_int(document, "format") != format) {
+    int64_t found = json_get_int(document, "format");
+    if (document && (found < 1 || found > format)) {
         error_set(error, ERROR_PRECONDITION, "%s has format %" PRId64 "; this build reads %d", path,
-                  json_get_int(document, "format"), format);
+                  found, format);
         return NULL;
     }
     return g_steal_pointer(&document);

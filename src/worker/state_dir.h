@@ -26,5 +26,5 @@ typedef enum {
  * *ret_holder; with a NULL `ret_holder`, waits. */
 bool state_dir_lock(StateLock lock, pid_t *ret_holder, GError **error);
 
-/* Reads a JSON document of ours, refusing a `format` other than the given one. */
+/* Reads a JSON document of ours, refusing a `format` later than the given one. */
 json_t *state_read_document(const char *path, int format, GError **error);

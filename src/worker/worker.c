@@ -12,6 +12,7 @@
 #include "worker/methods.h"
 #include "worker/sandbox/adopt.h"
 #include "worker/sandbox/pressure.h"
+#include "worker/sandbox/trim.h"
 #include "worker/state_dir.h"
 #include "worker/template/setup.h"
 #include "worker/volume/methods.h"
@@ -103,7 +104,7 @@ bool worker_run(const char *socket_path, uid_t api_uid, const char *dialer_socke
     node.node_id = state_dir_remember("node-id", fresh_id, error);
     if (!node.node_id || !dialer_link_open(dialer_socket, error) ||
         !set_up(false, &knows_all, error) || !housekeeping_start(knows_all, error) ||
-        !storage_start_growing(error) || !pressure_start(error) ||
+        !storage_start_growing(error) || !pressure_start(error) || !trim_start(error) ||
         (link_socket && !fence_guard(error)) || !warm_sizes_start(node.seed_image, error) ||
         !open_socket(socket_path, api_uid, error) || !rpc_serve(listener, &server, error))
         return false;

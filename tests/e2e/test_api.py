@@ -142,7 +142,7 @@ def entries(count, size=1):
         ("resources.vcpu", 1, 0),
         ("resources.vcpu", 32, 33),
         ("resources.memory_mib", 512, 511),
-        ("resources.memory_mib", 8192, 8193),
+        ("resources.memory_mib", 65536, 65537),
         ("resources.disk_mib", 131072, 131073),
         ("idle_timeout", "1.5m", "1.5s"),
         ("template", "n" * 255, "n" * 256),

@@ -100,7 +100,7 @@ def test_patch(api, make_sandbox):
     assert (shown["metadata"], shown["resources"]["vcpu"]) == ({"new": True}, 4)
     assert shown["idle_timeout"] is None
     assert api.get(f"{sandbox.path}/stats")["cpu_max"] != quota
-    for resources in ({"disk_mib": 9000}, {"memory_mib": 2048}):
+    for resources in ({"disk_mib": 8000}, {"memory_mib": 256}):
         assert api.request("PATCH", sandbox.path, {"resources": resources}).status == 400
     assert api.request("PATCH", sandbox.path, {"auto_lifecycle": {"stages": []}}).status == 422
 

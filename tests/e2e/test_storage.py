@@ -107,7 +107,7 @@ def test_a_snapshot_says_what_it_needs_of_the_host(make_daemon):
     cpu = json.loads(whole)["machine"]["cpu"]
     for text, cause in [
         (whole.replace(cpu, "Another 1"), "saved on CPU Another 1"),
-        (whole.replace('"format":1', '"format":2'), "has format 2; this build reads 1"),
+        (whole.replace('"format":2', '"format":3'), "has format 3; this build reads 2"),
     ]:
         path.write_text(text)
         daemon.restart()

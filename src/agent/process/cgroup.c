@@ -96,8 +96,7 @@ static Cgroup *make_cgroup(void)
     return cgroup;
 }
 
-/* So that a fork bomb leaves the agent the threads that it needs to end it. */
-static bool limit_tasks(void)
+bool cgroups_limit_tasks(void)
 {
     auto_free char *threads = read_text(AT_FDCWD, "/proc/sys/kernel/threads-max");
     auto_free char *pids = read_text(AT_FDCWD, "/proc/sys/kernel/pid_max");
@@ -116,7 +115,7 @@ void cgroups_init(void)
                 write_setting(AT_FDCWD, ROOT "/commands/cgroup.subtree_control", CONTROLLERS),
             "set up cgroups");
     commands = open(ROOT "/commands", O_PATH | O_CLOEXEC);
-    require(limit_tasks(), "limit the count of tasks");
+    require(cgroups_limit_tasks(), "limit the count of tasks");
     Cgroup *first = make_cgroup();
     require(first, "make a cgroup");
     cgroup_release(first, true);

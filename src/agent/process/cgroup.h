@@ -11,6 +11,8 @@ typedef struct Cgroup Cgroup;
 
 /* Ends the VM on failure. */
 void cgroups_init(void);
+/* To a share of the kernel's, so that a fork bomb leaves the agent the threads to end it. */
+bool cgroups_limit_tasks(void);
 /* True once no command has a process left; false if that takes longer. */
 bool cgroups_await_empty(int timeout_ms);
 

@@ -16,8 +16,8 @@ char *etag_of_settings(const Sandbox *sandbox)
 {
     const SandboxSpec *spec = &sandbox->spec;
     auto_json json_t *settings =
-        json_pack("[O?, o, I, I]", spec->metadata, idle_policy_to_json(spec->idle_policy),
-                  (json_int_t)spec->resources.vcpu, (json_int_t)sandbox->network_revision);
+        json_pack("[O?, o, o, I]", spec->metadata, idle_policy_to_json(spec->idle_policy),
+                  shape_to_json(spec->resources), (json_int_t)sandbox->network_revision);
     return etag_of(settings);
 }
 

@@ -40,7 +40,8 @@ const GOptionEntry new_sandbox_options[] = {
 
 const GOptionEntry sandbox_setting_options[] = {
     CPUS_OPTION, MEMORY_OPTION, LABEL_OPTION, IDLE_OPTIONS, {0}};
-const GOptionEntry sandbox_update_options[] = {CPUS_OPTION, LABEL_OPTION, IDLE_OPTIONS, {0}};
+const GOptionEntry sandbox_update_options[] = {CPUS_OPTION,  MEMORY_OPTION, DISK_OPTION,
+                                               LABEL_OPTION, IDLE_OPTIONS,  {0}};
 
 const GOptionEntry shape_options[] = {CPUS_OPTION, MEMORY_OPTION, DISK_OPTION, {0}};
 const GOptionEntry service_options[] = {SERVICE_OPTION, {0}};

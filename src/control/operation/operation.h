@@ -25,7 +25,7 @@ typedef struct {
 
 /* What a verb needs besides its sandbox. It is stored as it is, so it never holds a secret. */
 typedef struct {
-    /* create */
+    /* create; an update has only the shape's memory and disk */
     Source source;
     SandboxSpec spec;
     json_t *refusal; /* why it must fail, as error_to_json */

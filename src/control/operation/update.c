@@ -1,4 +1,4 @@
-/* Changing a sandbox's metadata, CPU quota and policies. */
+/* Changing a sandbox's metadata, resources and policies. */
 #include "control/egress/credential.h"
 #include "control/egress/network.h"
 #include "control/egress/own_rules.h"
@@ -7,14 +7,16 @@
 #include "control/operation/hook.h"
 #include "control/operation/job.h"
 #include "control/operation/lifecycle.h"
+#include "control/tenancy/quota.h"
 #include "rpc/egress_methods.h"
+#include "store/store.h"
 
 static bool check_resources(const Sandbox *sandbox, Shape resources, GError **error)
 {
-    if (resources.disk_mib)
-        return fail_field(error, "resources.disk_mib", "a sandbox's disk cannot be resized");
-    if (resources.memory_mib && resources.memory_mib != sandbox->shape.memory_mib)
-        return fail_field(error, "resources.memory_mib", "a sandbox's memory cannot be resized");
+    if (resources.disk_mib && resources.disk_mib < sandbox->shape.disk_mib)
+        return fail_field(error, "resources.disk_mib",
+                          "the disk has %" PRId64 " MiB, and cannot shrink",
+                          sandbox->shape.disk_mib);
     return fields_check_shape(resources, error);
 }
 
@@ -25,13 +27,22 @@ Operation *lifecycle_update(const Sandbox *sandbox, const SandboxChange *change,
         return NULL;
     auto_json json_t *idle_policy =
         change->idle_policy ? idle_policy_to_json(change->idle_policy) : NULL;
-    OperationParams params = {.network_policy = change->network_policy,
+    Shape size = {0, change->resources.memory_mib, change->resources.disk_mib};
+    OperationParams params = {.source.shape = size,
+                              .network_policy = change->network_policy,
                               .metadata = change->metadata,
                               .idle_policy = idle_policy,
                               .vcpu = change->resources.vcpu,
                               .user_id = change->user_id,
                               .hook = change->hook};
-    return operation_enqueue(sandbox->id, VERB_UPDATE, &params, NULL, error);
+    g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
+    g_autoptr(Operation) operation =
+        transaction ? operation_enqueue(sandbox->id, VERB_UPDATE, &params, NULL, error) : NULL;
+    return operation &&
+                   (!(size.memory_mib || size.disk_mib) || quota_reserve(operation, size, error)) &&
+                   store_commit(transaction, error)
+               ? g_steal_pointer(&operation)
+               : NULL;
 }
 
 /* Its number is a time, so that it still rises for a worker after the database was restored. */
@@ -41,12 +52,23 @@ static PolicyRevision next_revision(const Job *job)
                             MAX(job->operation->created_at, job->sandbox->network_revision + 1)};
 }
 
+/* A size that it has already needs no worker that can resize. */
+static bool resize(Job *job, GError **error)
+{
+    Shape size = job->operation->params.source.shape;
+    Shape shape = shape_fill(size, job->sandbox->shape);
+    return shape_equal(&shape, &job->sandbox->shape) ||
+           job_call(job, WORKER_SANDBOX_RESIZE, (SandboxCall){.source.shape = size}, error);
+}
+
 /* The network last: once the worker has a policy, the store must get it too. */
 static bool perform_update(Job *job, GError **error)
 {
     const Sandbox *sandbox = job->sandbox;
     SandboxCall call = {sandbox->id, .vcpu = job->operation->params.vcpu,
                         .network = next_revision(job)};
+    if (!resize(job, error))
+        return false;
     if (call.vcpu && !node_tell(sandbox->node_id, WORKER_SANDBOX_SET_CPU, &call, error))
         return false;
     if (!call.network.policy)
@@ -82,6 +104,7 @@ static bool record_update(Job *job, bool has_succeeded, GError **error)
     Sandbox *sandbox = job->sandbox;
     SandboxSpec *spec = &sandbox->spec;
     spec->metadata = params->metadata ?: spec->metadata;
+    spec->resources = shape_fill(params->source.shape, spec->resources);
     spec->resources.vcpu = params->vcpu ?: spec->resources.vcpu;
     if (params->idle_policy)
         idle_policy_parse(params->idle_policy, &sandbox->idle_policy, NULL);

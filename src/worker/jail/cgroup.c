@@ -140,8 +140,7 @@ bool cgroup_make(const char *name, const CgroupLimits *limits, GError **error)
         if (mkdir(folder, 0755) < 0 && errno != EEXIST)
             return fail_errno(error, "cannot make %s", folder);
     }
-    return write_number(name, is_v2() ? "memory.max" : "memory.limit_in_bytes", limits->memory,
-                        error) &&
+    return cgroup_set_memory(name, limits->memory, error) &&
            write_number(name, "pids.max", limits->tasks, error) &&
            cgroup_set_cpu(name, limits->cpu_percent, error);
 }
@@ -178,6 +177,11 @@ bool cgroup_remove(const char *name, GError **error)
             g_usleep(MILLISECONDS(1)); /* a dying task, whose leaving cgroup v1 does not signal */
     }
     return true;
+}
+
+bool cgroup_set_memory(const char *name, int64_t size, GError **error)
+{
+    return write_number(name, is_v2() ? "memory.max" : "memory.limit_in_bytes", size, error);
 }
 
 bool cgroup_set_cpu(const char *name, int64_t cpu_percent, GError **error)

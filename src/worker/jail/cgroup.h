@@ -30,6 +30,7 @@ bool cgroup_make(const char *name, const CgroupLimits *limits, GError **error);
 bool cgroup_make_for(const char *name, pid_t pid, GError **error);
 /* Kills what is in it. A missing group is fine. */
 bool cgroup_remove(const char *name, GError **error);
+bool cgroup_set_memory(const char *name, int64_t size, GError **error);
 bool cgroup_set_cpu(const char *name, int64_t cpu_percent, GError **error);
 /* A background group gets the CPU only when its siblings leave it. */
 bool cgroup_set_background(const char *name, bool is_background, GError **error);

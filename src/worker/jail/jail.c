@@ -453,6 +453,34 @@ void jail_free(Jail *jail)
     g_free(jail);
 }
 
+typedef struct {
+    const Jail *jail;
+    rlim_t size;
+} FileSizeLimit;
+
+/* A thread whose real ids are the jail's needs no CAP_SYS_RESOURCE, which containers often lack.
+ * Raw calls, since the C library's would change every thread. */
+static bool set_file_size_limit(void *data, GError **error)
+{
+    const FileSizeLimit *wanted = data;
+    pid_t pid = wanted->jail->pid;
+    struct rlimit limit = {0};
+    bool is_read = syscall(SYS_setresgid, JAIL_UID(pid), -1, -1) == 0 &&
+                   syscall(SYS_setresuid, JAIL_UID(pid), -1, -1) == 0 &&
+                   prlimit(pid, RLIMIT_FSIZE, NULL, &limit) == 0;
+    limit.rlim_cur = wanted->size;
+    return (is_read && prlimit(pid, RLIMIT_FSIZE, &limit, NULL) == 0) ||
+           fail_errno(error, "cannot limit the size of the jail's files");
+}
+
+bool jail_limit_file_size(const Jail *jail, int64_t size, GError **error)
+{
+    /* While it lives, the number is still its own. */
+    if (jail_has_ended(jail))
+        return fail(error, ERROR_INTERNAL, "the process has ended");
+    return thread_run_apart(set_file_size_limit, &(FileSizeLimit){jail, (rlim_t)size}, error);
+}
+
 uid_t jail_uid(const Jail *jail)
 {
     return JAIL_UID(jail->pid);

@@ -55,6 +55,8 @@ void jail_continue(const Jail *jail);
 void jail_free(Jail *jail);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Jail, jail_free)
 
+/* To at most its `file_size_max`. The process cannot change the limit itself. */
+bool jail_limit_file_size(const Jail *jail, int64_t size, GError **error);
 uid_t jail_uid(const Jail *jail);
 bool jail_has_ended(const Jail *jail);
 /* The path by which the host reaches `name` in the jail's root. */

@@ -7,6 +7,7 @@
 #include <sched.h>
 #include <seccomp.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 
 #define DENY SCMP_ACT_ERRNO(EPERM)
@@ -70,8 +71,14 @@ static int deny_namespaces(scmp_filter_ctx filter)
 
 static int deny_pool_abuse(scmp_filter_ctx filter)
 {
-    /* Space allocated past a file's end would escape the limit on file size. */
-    return seccomp_rule_add(filter, DENY, SCMP_SYS(fallocate), 1,
+    /* The limit on file size is a soft one, which the worker raises when a disk grows. Space that
+     * is allocated past a file's end would escape it. */
+    return seccomp_rule_add(filter, DENY, SCMP_SYS(setrlimit), 1,
+                            SCMP_A0(SCMP_CMP_MASKED_EQ, UINT32_MAX, RLIMIT_FSIZE)) |
+           seccomp_rule_add(filter, DENY, SCMP_SYS(prlimit64), 2,
+                            SCMP_A1(SCMP_CMP_MASKED_EQ, UINT32_MAX, RLIMIT_FSIZE),
+                            SCMP_A2(SCMP_CMP_NE, 0)) |
+           seccomp_rule_add(filter, DENY, SCMP_SYS(fallocate), 1,
                             SCMP_A1(SCMP_CMP_MASKED_EQ, FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE,
                                     FALLOC_FL_KEEP_SIZE)) |
            seccomp_rule_add(filter, DENY, SCMP_SYS(ioctl), 1,

@@ -16,6 +16,7 @@
 #define DIAL_TIMEOUT SECONDS(30)
 /* Sooner than TCP would send a lost SYN again. */
 #define FIRST_CONNECT_TIMEOUT MILLISECONDS(100)
+#define RESIZE_TIMEOUT MINUTES(2)
 #define HOSTNAME_DIGITS 12
 
 static LinkPreamble preamble_for(const Vm *vm, LinkKind kind)
@@ -52,8 +53,9 @@ static Stream *reach_agent(const Vm *vm, Deadline deadline, GError **error)
     }
 }
 
+/* If the agent replies with an errno, that is also left in *ret_errno, which may be NULL. */
 static bool exchange(const Vm *vm, Stream *agent, const void *message, size_t size,
-                     Deadline deadline, GError **error)
+                     Deadline deadline, int *ret_errno, GError **error)
 {
     if (!stream_write(agent, message, size, deadline, error))
         return false;
@@ -65,6 +67,8 @@ static bool exchange(const Vm *vm, Stream *agent, const void *message, size_t si
         return fail_prefix(error, "the guest's agent");
     if (reply.magic != LINK_MAGIC)
         return fail(error, ERROR_PROTOCOL, "the guest's agent gave a malformed reply");
+    if (ret_errno)
+        *ret_errno = reply.error;
     return reply.error == 0 ||
            fail(error, ERROR_INTERNAL, "the guest's agent failed with errno %d", reply.error);
 }
@@ -121,7 +125,7 @@ bool agent_handshake(Vm *vm, uint32_t flags, const char *sandbox_id, int64_t tim
         sent ? g_steal_pointer(&vm->awaited_handshake) : reach_agent(vm, deadline, error);
     message.body.realtime_ns = clock_now() * 1000;
     if (!agent ||
-        !exchange(vm, agent, (char *)&message + sent, sizeof message - sent, deadline, error))
+        !exchange(vm, agent, (char *)&message + sent, sizeof message - sent, deadline, NULL, error))
         return false;
     memcpy(vm->token, message.body.new_token, LINK_TOKEN_SIZE);
     return true;
@@ -132,7 +136,48 @@ bool agent_ask(const Vm *vm, LinkKind kind, int64_t timeout, GError **error)
     LinkPreamble preamble = preamble_for(vm, kind);
     Deadline deadline = deadline_in(timeout);
     g_autoptr(Stream) agent = reach_agent(vm, deadline, error);
-    return agent && exchange(vm, agent, &preamble, sizeof preamble, deadline, error);
+    return agent && exchange(vm, agent, &preamble, sizeof preamble, deadline, NULL, error);
+}
+
+bool agent_resize(const Vm *vm, Shape before, Shape shape, GError **error)
+{
+    struct {
+        LinkPreamble preamble;
+        LinkSize body;
+    } message = {preamble_for(vm, LINK_KIND_RESIZE),
+                 {shape.vcpu == before.vcpu ? 0 : (uint32_t)shape.vcpu,
+                  shape.memory_mib == before.memory_mib ? 0 : (uint32_t)shape.memory_mib,
+                  shape.disk_mib == before.disk_mib ? 0 : (uint64_t)MIB(shape.disk_mib)}};
+    Deadline deadline = deadline_in(RESIZE_TIMEOUT);
+    g_autoptr(Stream) agent = reach_agent(vm, deadline, error);
+    int refusal = 0;
+    if (agent && exchange(vm, agent, &message, sizeof message, deadline, &refusal, error))
+        return true;
+    if (refusal != EBUSY || shape.memory_mib >= before.memory_mib)
+        return fail_prefix(error, "cannot resize the guest");
+    g_clear_error(error);
+    return fail(error, ERROR_CONFLICT,
+                "the guest uses too much memory to go down to %" PRId64
+                " MiB. Free some, or stop the sandbox first",
+                shape.memory_mib);
+}
+
+bool agent_begin_trim(const Vm *vm, int64_t held, Deadline deadline, Stream **ret_agent,
+                      GError **error)
+{
+    struct {
+        LinkPreamble preamble;
+        LinkTrim body;
+    } message = {preamble_for(vm, LINK_KIND_TRIM), {held}};
+    g_autoptr(Stream) agent = reach_agent(vm, deadline, error);
+    int refusal = 0;
+    if (agent && exchange(vm, agent, &message, sizeof message, deadline, &refusal, error))
+        *ret_agent = g_steal_pointer(&agent);
+    else if (refusal == EALREADY)
+        g_clear_error(error);
+    else
+        return false;
+    return true;
 }
 
 bool agent_warm_up(const Vm *vm, int64_t timeout, GError **error)

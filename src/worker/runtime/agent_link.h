@@ -1,4 +1,4 @@
-/* The worker's side of wire/link.h. All that it reads from a guest is one reply of 8 bytes. */
+/* The worker's side of wire/link.h. All that it reads from a guest is LinkReply and LinkRange. */
 #pragma once
 
 #include "worker/runtime/vm.h"
@@ -19,6 +19,12 @@ bool agent_warm_up(const Vm *vm, int64_t timeout, GError **error);
 bool agent_request(const Vm *vm, GBytes *request, int64_t timeout, GError **error);
 /* For the kinds that have no body, and a reply. */
 bool agent_ask(const Vm *vm, LinkKind kind, int64_t timeout, GError **error);
+/* Has the guest use the parts of `shape` that differ from `before`. The VM must have them already.
+ * Memory that the guest cannot give up is ERROR_CONFLICT. */
+bool agent_resize(const Vm *vm, Shape before, Shape shape, GError **error);
+/* Sets *ret_agent to the connection with the ranges, unless the guest has too little to trim. */
+bool agent_begin_trim(const Vm *vm, int64_t held, Deadline deadline, Stream **ret_agent,
+                      GError **error);
 
 /* A request's connection in two steps, since only the first needs the VM to stay as it is. */
 typedef struct {

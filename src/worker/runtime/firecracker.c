@@ -3,6 +3,7 @@
 #include "base/tool.h"
 #include "http/client.h"
 #include "worker/jail/bundle.h"
+#include "worker/runtime/hardware.h"
 #include "worker/runtime/vm.h"
 #include "worker/settings.h"
 
@@ -106,14 +107,15 @@ static bool add_interface(Vm *vm, const char *tap, const char *mac, GError **err
 
 static bool boot(Vm *vm, GError **error)
 {
+    g_autofree char *arguments = hardware_kernel_arguments(&vm->machine, vm->ceiling);
     return put(vm, "/machine-config",
-               json_pack("{s:I, s:I, s:b}", "vcpu_count", vm->shape.vcpu, "mem_size_mib",
-                         vm->shape.memory_mib, "track_dirty_pages", true),
+               json_pack("{s:I, s:I, s:b}", "vcpu_count", vm->ceiling.vcpu, "mem_size_mib",
+                         vm->ceiling.memory_mib, "track_dirty_pages", true),
                error) &&
            put(vm, "/cpu-config", cpu_template_for_firecracker(machines_cpu_template()), error) &&
            put(vm, "/boot-source",
-               json_pack("{s:s, s:s, s:s}", "kernel_image_path", "/" VM_KERNEL, "initrd_path",
-                         "/" VM_INITRAMFS, "boot_args", VM_KERNEL_ARGUMENTS " reboot=k"),
+               json_pack("{s:s, s:s, s:s+}", "kernel_image_path", "/" VM_KERNEL, "initrd_path",
+                         "/" VM_INITRAMFS, "boot_args", arguments, " reboot=k"),
                error) &&
            add_drive(vm, VM_DISK, true, error) && add_drive(vm, VM_MODULES, false, error) &&
            add_interface(vm, LINK_WORKLOAD_TAP, LINK_WORKLOAD_GUEST_MAC, error) &&
@@ -145,21 +147,35 @@ static bool set_paused(Vm *vm, bool is_paused, GError **error)
                        VM_CONTROL_TIMEOUT, error);
 }
 
-/* The VMM writes to a file of its own, never to the snapshot, which it could later change. */
+/* It measures a disk when it opens it. */
+static bool announce_disk_size(Vm *vm, G_GNUC_UNUSED int64_t size, GError **error)
+{
+    return call_within(vm, "PATCH", "/drives/" VM_DISK,
+                       json_pack("{s:s, s:s}", "drive_id", VM_DISK, "path_on_host", "/" VM_DISK),
+                       VM_CONTROL_TIMEOUT, error);
+}
+
+/* The VMM writes to a file of its own, never to the snapshot, which it could later change. It
+ * forgets a page once it has written it there, and remembers all if a write fails. */
 static bool save(Vm *vm, bool needs_all_pages, MemoryWriter *memory, GError **error)
 {
     g_autofree char *path = jail_path(vm->jail, VM_DIFF);
-    auto_fd int diff = file_open(path, O_RDWR | O_TRUNC, 0, error);
+    auto_fd int diff = file_open(path, O_RDWR, 0, error);
     if (diff < 0)
         return false;
-    bool saved =
-        call_within(vm, "PUT", "/snapshot/create",
+    g_autoptr(GError) cause = NULL;
+    if (call_within(vm, "PUT", "/snapshot/create",
                     json_pack("{s:s, s:s, s:s}", "snapshot_type", needs_all_pages ? "Full" : "Diff",
                               "snapshot_path", "/" VM_SAVED_STATE, "mem_file_path", "/" VM_DIFF),
-                    SAVE_TIMEOUT, error) &&
-        memory_writer_take_dump(memory, diff, error);
-    (void)!ftruncate(diff, 0);
-    return saved;
+                    SAVE_TIMEOUT, &cause))
+        return memory_writer_take_dump(memory, diff, error);
+    /* After any other failure, such as that of its fsync, the file may lack what it has forgotten.
+     */
+    vm->has_lost_track = needs_all_pages || !strstr(cause->message, "Cannot write memory file");
+    if (vm->has_lost_track)
+        (void)!ftruncate(diff, 0);
+    g_propagate_error(error, g_steal_pointer(&cause));
+    return false;
 }
 
 const Runtime runtime_firecracker = {
@@ -172,5 +188,6 @@ const Runtime runtime_firecracker = {
     .boot = boot,
     .restore = restore,
     .set_paused = set_paused,
+    .announce_disk_size = announce_disk_size,
     .save = save,
 };

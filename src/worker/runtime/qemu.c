@@ -5,6 +5,8 @@
 #include "base/tool.h"
 #include "worker/jail/bundle.h"
 #include "worker/jail/jail.h"
+#include "worker/runtime/hardware.h"
+#include "worker/runtime/private_pages.h"
 #include "worker/runtime/vm.h"
 #include "worker/settings.h"
 #include "worker/snapshot/memory.h"
@@ -17,8 +19,6 @@
 
 /* Where Debian keeps the emulator, when it is a module. */
 #define EMULATOR_MODULE "/usr/lib/x86_64-linux-gnu/qemu/accel-tcg-x86_64.so"
-#define MAPS_MAX ((size_t)16 << 20)
-#define ENTRIES_AT_ONCE 16384
 #define LINE_MAX_SIZE 8192
 #define MESSAGES_MAX 1000
 
@@ -85,79 +85,6 @@ static bool qmp_execute_until(Vm *vm, const char *command, json_t *arguments, co
 static bool qmp_execute(Vm *vm, const char *command, json_t *arguments, GError **error)
 {
     return qmp_execute_until(vm, command, arguments, NULL, error);
-}
-
-/* ---- Changed pages. QEMU does not track them, but they are the private pages of its mapping. */
-
-#define PAGE_IS_PRESENT (UINT64_C(1) << 63)
-#define PAGE_IS_SWAPPED (UINT64_C(1) << 62)
-#define PAGE_IS_OF_FILE (UINT64_C(1) << 61)
-
-/* A line of the maps is "START-END RIGHTS OFFSET DEVICE INODE PATH". One mapping can take several
- * lines; the first has offset 0. If the daemon runs in a chroot, PATH starts with that of its root.
- */
-static bool find_mapping(pid_t pid, const char *slot, int64_t *ret_start, GError **error)
-{
-    g_autofree char *path = g_strdup_printf("/proc/%d/maps", pid);
-    g_autofree char *maps = file_read(path, MAPS_MAX, NULL, error);
-    if (!maps)
-        return false;
-    g_autofree char *pattern =
-        g_strdup_printf("^([0-9a-f]+)-[0-9a-f]+ rw-p 0+ \\S+ \\d+ .*/%s( \\(deleted\\))?$", slot);
-    g_autoptr(GRegex) line = g_regex_new(pattern, G_REGEX_MULTILINE | G_REGEX_RAW, 0, NULL);
-    g_autoptr(GMatchInfo) match = NULL;
-    if (!g_regex_match(line, maps, 0, &match))
-        return fail(error, ERROR_INTERNAL, "the VMM has not mapped its memory file");
-    g_autofree char *start = g_match_info_fetch(match, 1);
-    *ret_start = g_ascii_strtoll(start, NULL, 16);
-    return true;
-}
-
-static bool is_private(uint64_t entry)
-{
-    return entry & (PAGE_IS_PRESENT | PAGE_IS_SWAPPED) && !(entry & PAGE_IS_OF_FILE);
-}
-
-static int open_in_proc(pid_t pid, const char *name, GError **error)
-{
-    g_autofree char *path = g_strdup_printf("/proc/%d/%s", pid, name);
-    return file_open(path, O_RDONLY, 0, error);
-}
-
-/* Hands on each page that the jailed process has written in its private mapping of the file at
- * `slot`. With `takes_all`, hands on the others too. The process must not be changing them. */
-static bool private_pages_copy(const Jail *jail, const char *slot, bool takes_all,
-                               MemoryWriter *memory, GError **error)
-{
-    int64_t start = 0;
-    if (!find_mapping(jail->pid, slot, &start, error))
-        return false;
-    auto_fd int table = open_in_proc(jail->pid, "pagemap", error);
-    auto_fd int contents = table < 0 ? -1 : open_in_proc(jail->pid, "mem", error);
-    if (contents < 0)
-        return false;
-    if (jail_has_ended(jail))
-        return fail(error, ERROR_INTERNAL, "the VMM has ended");
-    if (takes_all)
-        return memory_writer_take(memory, 0, memory->size, contents, start, error);
-
-    g_autofree uint64_t *entries = g_new(uint64_t, ENTRIES_AT_ONCE);
-    int64_t page_count = memory->size / MEMORY_PAGE;
-    for (int64_t first = 0; first < page_count; first += ENTRIES_AT_ONCE) {
-        int64_t count = MIN(ENTRIES_AT_ONCE, page_count - first);
-        if (pread(table, entries, (size_t)count * 8, (start / MEMORY_PAGE + first) * 8) !=
-            count * 8)
-            return fail(error, ERROR_INTERNAL, "cannot read the VMM's page table");
-        for (int64_t at = 0, end = 0; at < count; at = end + 1) {
-            for (end = at; end < count && is_private(entries[end]);)
-                end++;
-            int64_t offset = (first + at) * MEMORY_PAGE;
-            if (end > at && !memory_writer_take(memory, offset, (end - at) * MEMORY_PAGE, contents,
-                                                start + offset, error))
-                return false;
-        }
-    }
-    return true;
 }
 
 /* ---- The driver. */
@@ -244,7 +171,8 @@ static void add_kernel(const Vm *vm, GStrvBuilder *arguments)
                               measure_tsc_khz())
             : g_strdup("");
     g_strv_builder_add_many(arguments, "-kernel", "/" VM_KERNEL, "-initrd", "/" VM_INITRAMFS, NULL);
-    add_option(arguments, "-append", VM_KERNEL_ARGUMENTS " reboot=t%s", when_emulated);
+    g_autofree char *common = hardware_kernel_arguments(&vm->machine, vm->ceiling);
+    add_option(arguments, "-append", "%s reboot=t%s", common, when_emulated);
 }
 
 /* `name` is that of the drive and of its file. */
@@ -282,11 +210,11 @@ static void add_arguments(const Vm *vm, GStrvBuilder *arguments)
         "virtio-mmio.force-legacy=off", "-chardev",
         "socket,id=control,path=/" VM_CONTROL_SOCKET ",server=on,wait=on", "-mon",
         "control,mode=control", "-serial", "stdio", NULL);
-    add_option(arguments, "-smp", "%" PRId64, vm->shape.vcpu);
-    add_option(arguments, "-m", "%" PRId64, vm->shape.memory_mib);
+    add_option(arguments, "-smp", "%" PRId64, vm->ceiling.vcpu);
+    add_option(arguments, "-m", "%" PRId64, vm->ceiling.memory_mib);
     add_option(arguments, "-object",
                "memory-backend-file,id=memory,mem-path=/" VM_MEMORY ",share=off,size=%" PRId64 "M",
-               vm->shape.memory_mib);
+               vm->ceiling.memory_mib);
     add_drive(arguments, VM_DISK, "werror=report,discard=unmap");
     add_drive(arguments, VM_MODULES, "readonly=on");
     add_interface(arguments, LINK_WORKLOAD_TAP, LINK_WORKLOAD_GUEST_MAC);
@@ -361,13 +289,19 @@ static bool set_paused(Vm *vm, bool is_paused, GError **error)
     return qmp_execute(vm, is_paused ? "stop" : "cont", NULL, error);
 }
 
+static bool announce_disk_size(Vm *vm, int64_t size, GError **error)
+{
+    return qmp_execute(vm, "block_resize", json_pack("{s:s, s:I}", "device", VM_DISK, "size", size),
+                       error);
+}
+
 /* Despite its name, this command needs no Xen: it saves the devices without the memory. */
 static bool save(Vm *vm, bool needs_all_pages, MemoryWriter *memory, GError **error)
 {
     return qmp_execute(vm, "xen-save-devices-state",
                        json_pack("{s:s, s:b}", "filename", "/" VM_SAVED_STATE, "live", false),
                        error) &&
-           private_pages_copy(vm->jail, VM_MEMORY, needs_all_pages, memory, error);
+           private_pages_copy(vm, needs_all_pages, memory, error);
 }
 
 const Runtime runtime_qemu = {
@@ -376,11 +310,13 @@ const Runtime runtime_qemu = {
     .can_emulate = true,
     .environment = ARGV("QEMU_MODULE_DIR=" BUNDLE_MOUNT "/lib"),
     .make_bundle = make_bundle,
+    .open_userfault_device = private_pages_open_device,
     .add_arguments = add_arguments,
     .await_listening = await_listening,
     .greet = greet,
     .boot = boot,
     .restore = restore,
     .set_paused = set_paused,
+    .announce_disk_size = announce_disk_size,
     .save = save,
 };

@@ -26,14 +26,16 @@ typedef struct {
     const char *name;
     const char *program;
     bool can_emulate;
-    /* It writes the pages that changed since its last save to VM_DIFF. The other kind is asked for
-     * all that changed since it started, and so never loses track. */
+    /* It adds the pages that changed since its last save to VM_DIFF, which keeps them until a
+     * snapshot has them. */
     bool writes_diffs;
     const char *const *environment;
 
     /* Refuses a version that cannot be relied on. May be NULL. */
     bool (*check_program)(const char *program_path, GError **error);
     char *(*make_bundle)(const char *program_path, GError **error);
+    /* For one that hands over a userfaultfd; see private_pages.h. May be NULL, or return -1. */
+    int (*open_userfault_device)(void);
     /* With these it must wait for a connection to its control socket before it opens its files. */
     void (*add_arguments)(const Vm *vm, GStrvBuilder *arguments);
     /* For one that says when it is waiting. May be NULL. */
@@ -45,14 +47,12 @@ typedef struct {
     bool (*restore)(Vm *vm, GError **error);
     /* Safe to repeat. */
     bool (*set_paused)(Vm *vm, bool is_paused, GError **error);
-    /* For a paused guest: writes VM_SAVED_STATE, and hands on at least every changed page. */
+    /* Tells the guest that VM_DISK has grown to `size` bytes. */
+    bool (*announce_disk_size)(Vm *vm, int64_t size, GError **error);
+    /* For a paused guest: writes VM_SAVED_STATE, and hands on at least every page that has changed
+     * since vm_note_saved. A failure after which it no longer can sets `vm->has_lost_track`. */
     bool (*save)(Vm *vm, bool needs_all_pages, MemoryWriter *memory, GError **error);
 } Runtime;
 
 extern const Runtime runtime_firecracker;
 extern const Runtime runtime_qemu;
-
-/* The part of the guest kernel's command line that all runtimes share. */
-#define VM_KERNEL_ARGUMENTS                                                                        \
-    "console=ttyS0 quiet panic=-1 nowatchdog pci=off i8042.noaux i8042.nomux i8042.dumbkbd "       \
-    "swiotlb=noforce transparent_hugepage=madvise"

@@ -30,7 +30,7 @@ static void *settle(void *data)
 static bool take_over_vm(HeldSandbox *sandbox, GError **error)
 {
     capacity_adjust(sandbox->shape.memory_mib);
-    sandbox->is_admitted = true;
+    sandbox->admitted_mib = sandbox->shape.memory_mib;
     if (!launch_watch(sandbox, error))
         return false;
     g_autoptr(GError) problem = NULL;

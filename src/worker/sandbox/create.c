@@ -7,6 +7,8 @@
 #include "worker/runtime/runtime.h"
 #include "worker/sandbox/launch.h"
 #include "worker/sandbox/registry.h"
+#include "worker/sandbox/resize.h"
+#include "worker/settings.h"
 #include "worker/snapshot/provenance.h"
 #include "worker/state_dir.h"
 #include "worker/template/base.h"
@@ -100,14 +102,32 @@ static bool start_new(HeldSandbox *sandbox, Snapshot *source, const char *warm_f
     return source ? sandbox_clone(sandbox, source, error) : boot_image(sandbox, error);
 }
 
-/* `source` is NULL to boot the image. */
-static HeldSandbox *create_from(const SandboxCall *call, const Manifest *manifest, Snapshot *source,
+static bool grow_to(HeldSandbox *sandbox, Shape shape, GError **error)
+{
+    if (shape_equal(&shape, &sandbox->shape))
+        return true;
+    sandbox_await_greeting(sandbox);
+    return sandbox_resize(sandbox, shape, error);
+}
+
+/* A floor that is not the shape asked for has no pool: the next such create has its own base. */
+static bool may_have_pool(const SandboxCall *call, const Snapshot *source, Shape shape)
+{
+    const Manifest *manifest = &source->manifest;
+    Shape usual = machine_default_shape(&manifest->machine);
+    if (!source->is_base)
+        return call->source.is_pooled;
+    return shape_equal(&manifest->shape, &shape) || shape_equal(&manifest->shape, &usual);
+}
+
+/* `source` is NULL to boot the image. It may be a base of a smaller shape than `wanted` has. */
+static HeldSandbox *create_from(const SandboxCall *call, const Manifest *wanted, Snapshot *source,
                                 GError **error)
 {
     /* Before a warm sandbox is taken, since one that has been claimed cannot go back. */
-    if (!launch_reserve(manifest->shape.memory_mib, error))
+    if (!launch_reserve(wanted->shape.memory_mib, error))
         return NULL;
-    bool is_pooled = source && (source->is_base || call->source.is_pooled);
+    bool is_pooled = source && may_have_pool(call, source, wanted->shape);
     g_autoptr(HeldSandbox) sandbox = is_pooled ? warm_take(source, call->trust) : NULL;
     if (!sandbox)
         sandbox = sandbox_new(call->sandbox_id);
@@ -116,8 +136,8 @@ static HeldSandbox *create_from(const SandboxCall *call, const Manifest *manifes
     sandbox_set_id(sandbox, call->sandbox_id);
     /* A warm one that was booted may run on a newer machine than its snapshot names. */
     if (!warm_folder)
-        take_description(sandbox, manifest);
-    sandbox->is_admitted = true;
+        take_description(sandbox, source ? &source->manifest : wanted);
+    sandbox->admitted_mib = wanted->shape.memory_mib;
     if (!registry_add(sandbox)) {
         /* A repeat of this call got there first. */
         sandbox_set_id(sandbox, earlier_id);
@@ -128,7 +148,8 @@ static HeldSandbox *create_from(const SandboxCall *call, const Manifest *manifes
     sandbox->is_warm = false;
     sandbox_network_begin(sandbox, call->network);
     mounts_begin(sandbox, call);
-    if (start_new(sandbox, source, warm_folder, error) && mounts_establish(sandbox, error) &&
+    if (start_new(sandbox, source, warm_folder, error) && grow_to(sandbox, wanted->shape, error) &&
+        mounts_establish(sandbox, error) &&
         provenance_write(sandbox->folder, call->provenance, error))
         return g_steal_pointer(&sandbox);
     sandbox_await_greeting(sandbox);
@@ -139,11 +160,30 @@ static HeldSandbox *create_from(const SandboxCall *call, const Manifest *manifes
 /* A crash during the first call may have kept the sandbox, and lost what goes with it. */
 static bool finish_earlier(HeldSandbox *sandbox, const SandboxCall *call, GError **error)
 {
+    Shape shape = shape_fill(call->source.shape, machine_default_shape(&sandbox->machine));
     mounts_begin(sandbox, call);
-    return mounts_establish(sandbox, error) &&
+    return (call->source.snapshot_id || grow_to(sandbox, shape, error)) &&
+           mounts_establish(sandbox, error) &&
            provenance_write(sandbox->folder, call->provenance, error) &&
            (sandbox->network.policy || !call->network.policy ||
             sandbox_network_set(sandbox, call->network, error));
+}
+
+/* No create waits for a base of its own shape. That is made for the next one, as pools are filled,
+ * and so only if pools are on. */
+static HeldSandbox *create_from_image(const SandboxCall *call, const Manifest *wanted,
+                                      GError **error)
+{
+    bool works_ahead = worker_settings.warm_memory_percent > 0;
+    g_autoptr(Snapshot) base = base_find_nearest(wanted);
+    /* A boot of its own is over sooner than the base's, which also has to be saved. */
+    if (!base && works_ahead && base_start_making(wanted, true))
+        return create_from(call, wanted, NULL, error);
+    base = base ?: base_open_floor(wanted, error);
+    HeldSandbox *sandbox = base ? create_from(call, wanted, base, error) : NULL;
+    if (sandbox && works_ahead && !shape_equal(&base->manifest.shape, &wanted->shape))
+        base_start_making(wanted, false);
+    return sandbox;
 }
 
 HeldSandbox *sandbox_create(const SandboxCall *call, GError **error)
@@ -152,9 +192,12 @@ HeldSandbox *sandbox_create(const SandboxCall *call, GError **error)
     if (existing)
         return finish_earlier(existing, call, error) ? g_steal_pointer(&existing) : NULL;
     Manifest wanted;
-    if (call->source.is_cold)
-        return describe_image(call, &wanted, error) ? create_from(call, &wanted, NULL, error)
-                                                    : NULL;
+    if (!call->source.snapshot_id) {
+        if (!describe_image(call, &wanted, error))
+            return NULL;
+        return call->source.is_cold ? create_from(call, &wanted, NULL, error)
+                                    : create_from_image(call, &wanted, error);
+    }
     g_autoptr(Snapshot) source = sandbox_find_source(call, error);
     return source ? create_from(call, &source->manifest, source, error) : NULL;
 }

@@ -6,6 +6,7 @@
 #include "worker/egress/sandbox_network.h"
 #include "worker/housekeeping.h"
 #include "worker/runtime/agent_link.h"
+#include "worker/runtime/hardware.h"
 #include "worker/sandbox/capacity.h"
 #include "worker/sandbox/record.h"
 #include "worker/sandbox/registry.h"
@@ -23,10 +24,20 @@ bool launch_reserve(int64_t memory_mib, GError **error)
     return capacity_admit(memory_mib, error);
 }
 
+bool launch_admit_memory(HeldSandbox *sandbox, int64_t memory_mib, GError **error)
+{
+    int64_t rise = memory_mib - sandbox->admitted_mib;
+    if (rise <= 0)
+        capacity_adjust(rise);
+    else if (!launch_reserve(rise, error))
+        return false;
+    sandbox->admitted_mib = memory_mib;
+    return true;
+}
+
 bool launch_admit(HeldSandbox *sandbox, GError **error)
 {
-    sandbox->is_admitted = sandbox->is_admitted || launch_reserve(sandbox->shape.memory_mib, error);
-    return sandbox->is_admitted;
+    return launch_admit_memory(sandbox, sandbox->shape.memory_mib, error);
 }
 
 void launch_note_loss(HeldSandbox *sandbox, const char *reason)
@@ -56,16 +67,31 @@ bool launch_watch(HeldSandbox *sandbox, GError **error)
     return false;
 }
 
-static bool prepare(HeldSandbox *sandbox, const Machine *machine, bool boots, GError **error)
+static bool prepare(HeldSandbox *sandbox, const Machine *machine, const Snapshot *snapshot,
+                    GError **error)
 {
-    sandbox->vm = boots || sandbox->is_warm ? NULL : spare_take(machine, &sandbox->shape);
+    Shape ceiling =
+        snapshot ? snapshot->manifest.ceiling : hardware_ceiling(machine, sandbox->shape);
+    sandbox->vm = !snapshot || sandbox->is_warm ? NULL : spare_take(machine, &ceiling);
     if (!sandbox->vm)
-        sandbox->vm = vm_prepare(machine, &sandbox->shape, boots, error);
+        sandbox->vm = vm_prepare(machine, &ceiling, !snapshot, error);
     sandbox_end_phase(sandbox, "jail");
-    return sandbox->vm && launch_watch(sandbox, error) && sandbox_network_apply(sandbox, error) &&
+    if (!sandbox->vm)
+        return false;
+    sandbox->vm->is_resizable = !snapshot || snapshot->manifest.is_resizable;
+    return launch_watch(sandbox, error) && sandbox_network_apply(sandbox, error) &&
            (!sandbox->is_warm || cgroup_set_background(sandbox->vm->jail->name, true, error)) &&
-           (sandbox->cpu_quota == sandbox->shape.vcpu ||
-            vm_set_cpu_quota(sandbox->vm, sandbox->cpu_quota, error));
+           vm_set_limits(sandbox->vm, sandbox->shape, sandbox->cpu_quota, error);
+}
+
+/* A guest boots with its hardware's floor, and all of its disk. */
+static bool grow_from_floor(HeldSandbox *sandbox, GError **error)
+{
+    const Vm *vm = sandbox->vm;
+    Shape floor = shape_fill(hardware_floor(&vm->machine, vm->ceiling), sandbox->shape);
+    bool has_grown = agent_resize(vm, floor, sandbox->shape, error);
+    sandbox_end_phase(sandbox, "resize");
+    return has_grown;
 }
 
 static bool run_guest(HeldSandbox *sandbox, const Snapshot *snapshot, GError **error)
@@ -84,7 +110,7 @@ static bool run_guest(HeldSandbox *sandbox, const Snapshot *snapshot, GError **e
     bool has_answered = agent_handshake(sandbox->vm, flags, sandbox->id,
                                         snapshot ? HANDSHAKE_TIMEOUT : BOOT_TIMEOUT, error);
     sandbox_end_phase(sandbox, "handshake");
-    return has_answered;
+    return has_answered && (snapshot || grow_from_floor(sandbox, error));
 }
 
 /* What a running record relies on. */
@@ -104,10 +130,12 @@ static void *prefetch(void *data)
     return NULL;
 }
 
-/* Only for a template's memory, which all its clones share and soon touch. */
+/* A template's clones all share its memory and soon touch it. On KVM, any guest spends most of a
+ * wake waiting for its pages; an emulated one spends it translating. */
 static void start_prefetch(Snapshot *snapshot)
 {
-    if (snapshot->is_base && !thread_start("prefetch", prefetch, snapshot_ref(snapshot), NULL))
+    if ((snapshot->is_base || !snapshot->manifest.machine.is_emulated) &&
+        !thread_start("prefetch", prefetch, snapshot_ref(snapshot), NULL))
         snapshot_unref(snapshot);
 }
 
@@ -116,7 +144,7 @@ static bool launch(HeldSandbox *sandbox, const Machine *machine, Snapshot *snaps
 {
     Machine earlier_machine = sandbox->machine;
     Errand *syncing = errand_start(sync_disk, sandbox->folder);
-    bool is_prepared = prepare(sandbox, machine, !snapshot, error);
+    bool is_prepared = prepare(sandbox, machine, snapshot, error);
     bool is_running = is_prepared && run_guest(sandbox, snapshot, error);
     if (is_prepared && !is_running) {
         vm_abandon(&sandbox->vm, sandbox->folder, error);

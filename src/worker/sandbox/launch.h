@@ -7,7 +7,9 @@
 
 /* Counts that much memory, giving up warm sandboxes first if the host is short. */
 bool launch_reserve(int64_t memory_mib, GError **error);
-/* The same for a sandbox, unless its memory is counted already. */
+/* Makes that the memory that is counted for a sandbox. Only a rise can be refused. */
+bool launch_admit_memory(HeldSandbox *sandbox, int64_t memory_mib, GError **error);
+/* The same for the memory of its shape. */
 bool launch_admit(HeldSandbox *sandbox, GError **error);
 /* Restores `snapshot` on a new copy of its disk. */
 bool launch_restore(HeldSandbox *sandbox, Snapshot *snapshot, GError **error);

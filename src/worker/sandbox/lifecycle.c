@@ -9,6 +9,7 @@
 #include "worker/runtime/agent_link.h"
 #include "worker/sandbox/launch.h"
 #include "worker/sandbox/record.h"
+#include "worker/sandbox/trim.h"
 #include "worker/volume/mounts.h"
 
 #define SHUTDOWN_TIMEOUT SECONDS(60)
@@ -64,6 +65,7 @@ bool sandbox_pause(HeldSandbox *sandbox, GError **error)
 {
     if (sandbox->state != STATE_RUNNING)
         return sandbox->state == STATE_PAUSED || sandbox_refuse(sandbox, "paused", error);
+    trim_sandbox(sandbox);
     if (sandbox_quiesce(sandbox, SYNC_TIMEOUT, false, error) &&
         record_commit(sandbox, STATE_PAUSED, sandbox->snapshot, error))
         return true;
@@ -124,6 +126,8 @@ bool sandbox_stop(HeldSandbox *sandbox, bool is_graceful, GError **error)
 {
     if (sandbox->state == STATE_SUSPENDED && !take_disk_from_snapshot(sandbox, error))
         return false;
+    if (is_graceful)
+        trim_sandbox(sandbox);
     g_autoptr(GError) problem = NULL;
     if (sandbox->vm && is_graceful &&
         !(vm_set_paused(sandbox->vm, false, &problem) &&

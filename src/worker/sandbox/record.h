@@ -6,6 +6,9 @@
 /* Durably records that the sandbox is in `state`, with `snapshot`. Only if that succeeds does the
  * sandbox take them on, and are watchers told. */
 bool record_commit(HeldSandbox *sandbox, SandboxState state, Snapshot *snapshot, GError **error);
+/* The same, with a new shape. */
+bool record_commit_shape(HeldSandbox *sandbox, SandboxState state, Snapshot *snapshot, Shape shape,
+                         GError **error);
 
 /* False for a sandbox whose creation was cut short. */
 bool record_exists(const LocalSandbox *sandbox);

@@ -1,5 +1,6 @@
 #include "worker/sandbox/sandbox.h"
 
+#include "base/file.h"
 #include "worker/sandbox/capacity.h"
 #include "worker/state_dir.h"
 
@@ -112,10 +113,13 @@ void sandbox_set_snapshot(HeldSandbox *sandbox, Snapshot *snapshot)
 
 void sandbox_drop_vm(HeldSandbox *sandbox)
 {
+    if (sandbox->vm) {
+        g_autofree char *diff = path_join(sandbox->folder, "diff");
+        unlink(diff);
+    }
     g_clear_pointer(&sandbox->vm, vm_free);
     sandbox->needs_all_pages = false;
     sandbox->is_fenced = false;
-    if (sandbox->is_admitted)
-        capacity_adjust(-sandbox->shape.memory_mib);
-    sandbox->is_admitted = false;
+    capacity_adjust(-sandbox->admitted_mib);
+    sandbox->admitted_mib = 0;
 }

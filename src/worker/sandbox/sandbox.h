@@ -20,6 +20,13 @@
 
 #define WARM_PREFIX "warm_" /* until it is claimed from a pool */
 
+/* See trim.h. */
+typedef struct {
+    int64_t change_seen; /* the disk's modification time after the last trim */
+    int64_t due_since;   /* 0 until the disk is seen to have changed again */
+    bool has_failed;
+} TrimState;
+
 typedef struct {
     GMutex lock;
     _Atomic pid_t holder; /* the thread that has the lock, or 0; anyone may read it */
@@ -34,7 +41,7 @@ typedef struct {
     int64_t cpu_quota; /* in vCPUs */
     char image[72];
     Snapshot *snapshot;
-    /* A save began and did not become `snapshot`, so the VMM may have lost track of changes. */
+    /* A save has failed in such a way that the VMM may have lost track of changes. */
     bool needs_all_pages;
     Vm *vm;
     Errand *greeting;       /* a claim's handshake, which the next holder of the lock waits for */
@@ -44,8 +51,9 @@ typedef struct {
     json_t *mounts;         /* of VolumeMount, or NULL; see volume/mounts.h */
     char *default_user;
     bool is_mending_mounts;
-    bool is_fenced;   /* running, but held paused for want of a lease */
-    bool is_admitted; /* its memory is counted */
+    bool is_fenced;       /* running, but held paused for want of a lease */
+    int64_t admitted_mib; /* the memory that is counted for it */
+    TrimState trim;
     json_t *phases;
     int64_t phase_start;
 } LocalSandbox;

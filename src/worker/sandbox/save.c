@@ -7,6 +7,7 @@
 #include "worker/sandbox/capacity.h"
 #include "worker/sandbox/lifecycle.h"
 #include "worker/sandbox/record.h"
+#include "worker/sandbox/trim.h"
 #include "worker/snapshot/capture.h"
 #include "worker/snapshot/provenance.h"
 
@@ -17,8 +18,11 @@ static Manifest describe(const LocalSandbox *sandbox, bool has_memory)
     Manifest manifest = {sandbox->machine, sandbox->shape, .has_memory = has_memory};
     g_strlcpy(manifest.image, sandbox->image, sizeof manifest.image);
     g_strlcpy(manifest.owner, sandbox->id, sizeof manifest.owner);
-    if (has_memory)
+    if (has_memory) {
         memcpy(manifest.token, sandbox->vm->token, sizeof manifest.token);
+        manifest.ceiling = sandbox->vm->ceiling;
+        manifest.is_resizable = sandbox->vm->is_resizable;
+    }
     return manifest;
 }
 
@@ -33,17 +37,21 @@ static bool save_memory(HeldSandbox *sandbox, const Draft *draft, GError **error
 {
     const Snapshot *parent = sound_parent(sandbox);
     bool needs_all_pages = sandbox->needs_all_pages || parent != sandbox->snapshot;
+    Vm *vm = sandbox->vm;
     /* A diff also holds the pages that the guest has written and then given back. */
-    bool writes_diffs = sandbox->machine.runtime->writes_diffs;
-    storage_make_room(needs_all_pages || writes_diffs
-                          ? MIB(sandbox->shape.memory_mib)
-                          : cgroup_private_memory(sandbox->vm->jail->name));
-    if (writes_diffs && !sandbox->needs_all_pages) {
+    int64_t size = MIB(needs_all_pages ? vm->ceiling.memory_mib : sandbox->shape.memory_mib);
+    if (!vm->machine.runtime->writes_diffs)
+        size = needs_all_pages ? MIB(sandbox->shape.memory_mib)
+                               : cgroup_private_memory(vm->jail->name);
+    storage_make_room(size);
+    if (capture_memory(vm, parent, needs_all_pages, draft, error))
+        return true;
+    if (vm->has_lost_track && !sandbox->needs_all_pages) {
         sandbox->needs_all_pages = true;
-        if (!record_commit(sandbox, sandbox->state, sandbox->snapshot, error))
-            return false;
+        record_commit(sandbox, sandbox->state, sandbox->snapshot, NULL);
     }
-    return capture_memory(sandbox->vm, parent, needs_all_pages, draft, error);
+    vm->has_lost_track = false;
+    return false;
 }
 
 /* Leaves the guest paused, also on failure. A guest that does not answer cannot fend off a suspend,
@@ -75,16 +83,13 @@ static Snapshot *publish(HeldSandbox *sandbox, const Draft *draft, const char *i
 static void remove_disk(const LocalSandbox *sandbox)
 {
     g_autofree char *disk = path_join(sandbox->folder, "disk");
+    g_autofree char *diff = path_join(sandbox->folder, "diff");
     unlink(disk);
+    unlink(diff);
     housekeeping_kick();
 }
 
-bool sandbox_suspend(HeldSandbox *sandbox, GError **error)
-{
-    return sandbox_suspend_within(sandbox, SYNC_TIMEOUT, error);
-}
-
-bool sandbox_suspend_within(HeldSandbox *sandbox, int64_t sync_timeout, GError **error)
+static bool suspend(HeldSandbox *sandbox, Shape shape, int64_t sync_timeout, GError **error)
 {
     if (sandbox->state == STATE_SUSPENDED)
         return true;
@@ -95,10 +100,11 @@ bool sandbox_suspend_within(HeldSandbox *sandbox, int64_t sync_timeout, GError *
         return false;
     g_autofree char *id = id_new("sleep_");
     Manifest manifest = describe(sandbox, true);
+    manifest.shape = shape;
     g_autoptr(Snapshot) snapshot = capture_vm(sandbox, true, false, sync_timeout, draft, error)
                                        ? publish(sandbox, draft, id, &manifest, false, error)
                                        : NULL;
-    if (!snapshot || !record_commit(sandbox, STATE_SUSPENDED, snapshot, error)) {
+    if (!snapshot || !record_commit_shape(sandbox, STATE_SUSPENDED, snapshot, shape, error)) {
         sandbox_carry_on(sandbox);
         return false;
     }
@@ -108,10 +114,27 @@ bool sandbox_suspend_within(HeldSandbox *sandbox, int64_t sync_timeout, GError *
     return true;
 }
 
+bool sandbox_suspend_as(HeldSandbox *sandbox, Shape shape, GError **error)
+{
+    trim_sandbox(sandbox);
+    return suspend(sandbox, shape, SYNC_TIMEOUT, error);
+}
+
+bool sandbox_suspend(HeldSandbox *sandbox, GError **error)
+{
+    return sandbox_suspend_as(sandbox, sandbox->shape, error);
+}
+
+bool sandbox_suspend_within(HeldSandbox *sandbox, int64_t sync_timeout, GError **error)
+{
+    return suspend(sandbox, sandbox->shape, sync_timeout, error);
+}
+
 static Snapshot *checkpoint_vm(HeldSandbox *sandbox, const Draft *draft, const char *id,
                                bool has_memory, GError **error)
 {
     Manifest manifest = describe(sandbox, has_memory);
+    trim_sandbox(sandbox);
     bool is_captured = capture_vm(sandbox, has_memory, true, SYNC_TIMEOUT, draft, error);
     sandbox_carry_on(sandbox);
     g_autoptr(Snapshot) snapshot =
@@ -121,7 +144,9 @@ static Snapshot *checkpoint_vm(HeldSandbox *sandbox, const Draft *draft, const c
     /* The next save starts from this one. If that cannot be recorded, it starts from the old. */
     bool needed_all_pages = sandbox->needs_all_pages;
     sandbox->needs_all_pages = false;
-    if (!record_commit(sandbox, sandbox->state, snapshot, NULL))
+    if (record_commit(sandbox, sandbox->state, snapshot, NULL))
+        vm_note_saved(sandbox->vm);
+    else
         sandbox->needs_all_pages = needed_all_pages;
     housekeeping_kick();
     return g_steal_pointer(&snapshot);
@@ -186,7 +211,8 @@ static bool roll_back_disk(HeldSandbox *sandbox, const Snapshot *snapshot, GErro
     return snapshot_clone_disk(snapshot, draft, error) && file_sync(draft, error) &&
            (!state_has_vmm(sandbox->state) || sandbox_stop(sandbox, false, error)) &&
            names_carry(snapshot->folder, sandbox->folder, error) &&
-           file_rename(draft, disk, error) && record_commit(sandbox, STATE_STOPPED, NULL, error);
+           file_rename(draft, disk, error) &&
+           record_commit_shape(sandbox, STATE_STOPPED, NULL, snapshot->manifest.shape, error);
 }
 
 /* The start that follows need not wait for the VMM to exit. It must wait for the gateway, which
@@ -205,13 +231,11 @@ static void abandon_vm(HeldSandbox *sandbox)
 bool sandbox_rollback(HeldSandbox *sandbox, Snapshot *snapshot, GError **error)
 {
     const Manifest *manifest = &snapshot->manifest;
-    if (!shape_equal(&manifest->shape, &sandbox->shape))
-        return fail(error, ERROR_CONFLICT, "the snapshot is of a sandbox with other resources");
     if (!manifest->has_memory)
         return roll_back_disk(sandbox, snapshot, error);
     /* The present state is given up only for one that is known to be good. */
     if (!snapshot_check_restorable(snapshot, error) || !snapshot_verify(snapshot, "disk", error) ||
-        !record_commit(sandbox, STATE_SUSPENDED, snapshot, error))
+        !record_commit_shape(sandbox, STATE_SUSPENDED, snapshot, manifest->shape, error))
         return false;
     abandon_vm(sandbox);
     remove_disk(sandbox);

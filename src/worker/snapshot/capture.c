@@ -31,7 +31,7 @@ bool capture_memory(Vm *vm, const Snapshot *parent, bool needs_all_pages, const 
     g_autofree char *parent_path =
         parent && parent->manifest.has_memory ? path_join(parent->folder, "memory") : NULL;
     g_autoptr(MemoryWriter) memory =
-        memory_writer_new(path, parent_path, MIB(vm->shape.memory_mib), error);
+        memory_writer_new(path, parent_path, MIB(vm->ceiling.memory_mib), error);
     return memory && vm->machine.runtime->save(vm, needs_all_pages, memory, error) &&
            copy_state(vm, draft, error);
 }

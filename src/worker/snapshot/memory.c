@@ -5,16 +5,19 @@
 #include "worker/snapshot/storage.h"
 
 #include <fcntl.h>
+#include <linux/fs.h>
 #include <string.h>
+#include <sys/ioctl.h>
 
 #define BLOCK (256 * MEMORY_PAGE)
-#define RELEASE_STEP (32 * BLOCK)
+/* Below this, a reflink costs more than a copy. */
+#define SHARED_RUN_MIN (16 * MEMORY_PAGE)
 
 MemoryWriter *memory_writer_new(const char *path, const char *parent_path, int64_t size,
                                 GError **error)
 {
     g_autoptr(MemoryWriter) writer = g_new(MemoryWriter, 1);
-    *writer = (MemoryWriter){-1, -1, size, g_malloc0(2 * BLOCK)};
+    *writer = (MemoryWriter){-1, -1, -1, size, g_malloc0(2 * BLOCK)};
     if (parent_path) {
         writer->parent_fd = file_open(parent_path, O_RDONLY, 0, error);
         if (writer->parent_fd < 0 || !storage_clone(parent_path, path, 0444, error))
@@ -41,6 +44,19 @@ void memory_writer_free(MemoryWriter *writer)
     g_free(writer);
 }
 
+static bool write_run(const MemoryWriter *writer, int64_t offset, const char *data, int64_t length,
+                      GError **error)
+{
+    struct file_clone_range run = {writer->dump_fd, (uint64_t)offset, (uint64_t)length,
+                                   (uint64_t)offset};
+    /* Before Linux 5.18, a reflink cannot come from another mount, such as a jail's. */
+    if (writer->dump_fd >= 0 && length >= SHARED_RUN_MIN &&
+        ioctl(writer->fd, FICLONERANGE, &run) == 0)
+        return true;
+    return (lseek(writer->fd, offset, SEEK_SET) >= 0 || fail_errno(error, "cannot seek")) &&
+           file_write_all(writer->fd, data, (size_t)length, error);
+}
+
 /* A VMM may report more than has changed. Writing only the difference keeps the rest shared. */
 static bool write_difference(const MemoryWriter *writer, int64_t offset, int64_t length,
                              GError **error)
@@ -52,8 +68,7 @@ static bool write_difference(const MemoryWriter *writer, int64_t offset, int64_t
     for (int64_t at = 0, end = 0; at < length; at = end + MEMORY_PAGE) {
         for (end = at; end < length && memcmp(fresh + end, old + end, MEMORY_PAGE) != 0;)
             end += MEMORY_PAGE;
-        if (end > at && (lseek(writer->fd, offset + at, SEEK_SET) < 0 ||
-                         !file_write_all(writer->fd, fresh + at, (size_t)(end - at), error)))
+        if (end > at && !write_run(writer, offset + at, fresh + at, end - at, error))
             return false;
     }
     return true;
@@ -78,18 +93,13 @@ bool memory_writer_take_dump(MemoryWriter *writer, int dump, GError **error)
 {
     /* To XFS, a hole with room set aside for it becomes data once readahead has been there. */
     posix_fadvise(dump, 0, 0, POSIX_FADV_RANDOM);
-    int64_t unreleased = 0;
+    writer->dump_fd = dump;
     for (off_t start, end = 0; (start = lseek(dump, end, SEEK_DATA)) >= 0;) {
-        off_t hole = lseek(dump, start, SEEK_HOLE);
-        if (hole <= start)
+        end = lseek(dump, start, SEEK_HOLE);
+        if (end <= start)
             return fail(error, ERROR_PROTOCOL, "the VMM changed its memory dump");
-        end = MIN(hole, start + RELEASE_STEP);
         if (!memory_writer_take(writer, start, end - start, dump, start, error))
             return false;
-        unreleased += end - start;
-        if (unreleased >= RELEASE_STEP &&
-            fallocate(dump, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, end) == 0)
-            unreleased = 0;
     }
     return errno == ENXIO || fail_errno(error, "cannot read the memory dump");
 }

@@ -10,6 +10,7 @@
 
 typedef struct {
     int fd, parent_fd;
+    int dump_fd; /* borrowed */
     int64_t size;
     char *buffers;
 } MemoryWriter;
@@ -23,6 +24,6 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(MemoryWriter, memory_writer_free)
 /* Takes the whole pages at `offset` from `source_offset` in `source`. */
 bool memory_writer_take(MemoryWriter *writer, int64_t offset, int64_t length, int source,
                         int64_t source_offset, GError **error);
-/* Takes all of `dump` that is not a hole. Empties it on the way, since the disk that is kept for
- * suspends holds a guest's pages only once. */
+/* Takes all of `dump` that is not a hole. It must lie on the pool: long runs of pages are shared
+ * with it, and not written a second time. Call it last. */
 bool memory_writer_take_dump(MemoryWriter *writer, int dump, GError **error);

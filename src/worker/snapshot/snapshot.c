@@ -5,6 +5,7 @@
 #include "base/id.h"
 #include "base/log.h"
 #include "rpc/worker_methods.h"
+#include "worker/runtime/hardware.h"
 #include "worker/snapshot/checksums.h"
 #include "worker/state_dir.h"
 
@@ -12,7 +13,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#define FORMAT 1
+/* 2 adds the ceiling. A snapshot without one is still written as 1, which any worker can take. */
+#define FORMAT 2
 #define PREFETCH_MAX MIB(256)
 #define PREFETCH_STEP MIB(2)
 #define MANIFEST "manifest.json"
@@ -47,7 +49,10 @@ static bool write_json(const char *folder, const char *name, const json_t *value
 static json_t *manifest_to_json(const Manifest *manifest)
 {
     g_autofree char *token = hex_encode(manifest->token, sizeof manifest->token);
-    return json_pack("{s:i, s:o, s:o, s:s, s:s, s:s, s:b, s:I}", "format", FORMAT, "machine",
+    bool has_ceiling = manifest->has_memory && manifest->is_resizable;
+    return json_pack("{s:i, s:o*, s:o, s:o, s:s, s:s, s:s, s:b, s:I}", "format",
+                     has_ceiling ? FORMAT : 1, "ceiling",
+                     has_ceiling ? shape_to_json(manifest->ceiling) : NULL, "machine",
                      machine_to_json(&manifest->machine), "shape", shape_to_json(manifest->shape),
                      "image", manifest->image, "owner", manifest->owner, "token", token,
                      "has_memory", manifest->has_memory, "size", manifest->size);
@@ -58,9 +63,11 @@ static bool manifest_read(const json_t *json, Manifest *ret, GError **error)
     const char *image = json_get_string(json, "image");
     const char *owner = json_get_string(json, "owner");
     *ret = (Manifest){.has_memory = json_get_bool(json, "has_memory"),
-                      .size = json_get_int(json, "size")};
+                      .size = json_get_int(json, "size"),
+                      .is_resizable = json_object_get(json, "ceiling") != NULL};
     if (!machine_read(json_object_get(json, "machine"), &ret->machine, error) ||
-        !shape_update(json_object_get(json, "shape"), &ret->shape, error))
+        !shape_update(json_object_get(json, "shape"), &ret->shape, error) ||
+        !hardware_read_ceiling(json, ret->shape, &ret->ceiling, error))
         return false;
     if (!image || !owner || !ret->shape.vcpu || !ret->shape.memory_mib || !ret->shape.disk_mib ||
         !hex_decode(json_get_string(json, "token"), ret->token, sizeof ret->token))
@@ -194,8 +201,9 @@ bool snapshot_verify(const Snapshot *snapshot, const char *file, GError **error)
         return false;
     if (g_strcmp0(json_get_string(stamps, file), stamp) == 0)
         return true;
-    const Shape *shape = &snapshot->manifest.shape;
-    int64_t right_size = MIB(g_str_equal(file, "disk") ? shape->disk_mib : shape->memory_mib);
+    const Manifest *manifest = &snapshot->manifest;
+    int64_t right_size =
+        MIB(g_str_equal(file, "disk") ? manifest->shape.disk_mib : manifest->ceiling.memory_mib);
     g_autoptr(GError) cause = NULL;
     if (size != right_size && !g_str_equal(file, "state"))
         error_set(&cause, ERROR_PRECONDITION, "it has %" PRId64 " bytes, not %" PRId64, size,
@@ -256,6 +264,13 @@ static bool is_retained(const char *id)
 bool snapshot_is_retained(const Snapshot *snapshot)
 {
     return is_retained(snapshot->id);
+}
+
+bool snapshot_has_one_user(const Snapshot *snapshot)
+{
+    SCOPE_LOCK(&lock);
+    return GPOINTER_TO_INT(g_hash_table_lookup(holders(), snapshot->id)) == 1 &&
+           !is_retained(snapshot->id);
 }
 
 static char **list_snapshots(bool are_retained)

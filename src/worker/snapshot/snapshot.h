@@ -8,6 +8,7 @@
  * - No snapshot needs another. A parent only spares disk and checksum work, so any can go.
  * - A snapshot stays while a reference in this process holds its id, or its folder has the mark
  *   `retained`. Collection looks at both and renames it under one lock.
+ * - The disk of one that only a running sandbox still uses may lose blocks; see sandbox/trim.h.
  * - A file is used only after snapshot_verify: it is untouched since it was last found whole, or
  *   it matches its checksums.
  * - One whose manifest cannot be read is kept all the same, and fails where it is used. */
@@ -27,6 +28,9 @@ typedef struct {
     uint8_t token[LINK_TOKEN_SIZE];
     bool has_memory;
     int64_t size; /* the bytes that it does not share with its parent */
+    /* Of the VM, if it has memory. */
+    Shape ceiling;
+    bool is_resizable;
 } Manifest;
 
 /* The names of its files, NULL-terminated. */
@@ -63,6 +67,8 @@ bool snapshot_check_restorable(const Snapshot *snapshot, GError **error);
 void snapshot_prefetch(const Snapshot *snapshot);
 
 bool snapshot_is_retained(const Snapshot *snapshot);
+/* True if it is not retained, and was opened only once. */
+bool snapshot_has_one_user(const Snapshot *snapshot);
 /* The ids of those that are retained. */
 char **snapshots_retained(void);
 bool snapshot_release(const char *id, GError **error);

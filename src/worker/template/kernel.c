@@ -1,5 +1,6 @@
 #include "worker/template/kernel.h"
 
+#include "base/cleanup.h"
 #include "base/log.h"
 #include "base/tool.h"
 #include "worker/jail/bundle.h"
@@ -8,13 +9,12 @@
 #include "worker/template/image.h"
 
 #include <elf.h>
+#include <fcntl.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #define SOURCE_MAX 64
 #define KERNEL_MAX ((size_t)1 << 30)
-#define LENGTH_AT 4
-#define CHECKSUM_AT 9
 
 /* An ACPI table that ends the VMM when the guest's kernel halts or powers off.
  *
@@ -22,12 +22,9 @@
  * guest would seem to run for ever. Linux loads extra tables from the initramfs, and calls their
  * method _TTS before it halts. This one resets the machine, and both VMMs exit on a reset. */
 
-#define HALT_TABLE_PATH "kernel/firmware/acpi/halt.aml"
-
-/* The header, and AML with its source beside it. */
+/* AML, with its source beside it. */
 /* clang-format off */
-static const char table[] =
-    "SSDT" "\0\0\0\0" "\x02" "\0" "SPACE " "HALT    " "\x01\0\0\0" "SPAC" "\x01\0\0\0"
+static const char halt_aml[] =
     /* Firecracker's keyboard controller. */
     "\x5b\x80" "KBDR" "\x01\x0a\x64\x01"             /* OperationRegion(KBDR, SystemIO, 0x64, 1) */
     "\x5b\x81\x0b" "KBDR" "\x01" "KBDC" "\x08"       /* Field(KBDR, ByteAcc) {KBDC, 8} */
@@ -39,19 +36,6 @@ static const char table[] =
     "\x70\x0a\xfe" "KBDC"                            /*     KBDC = 0xfe */
     "\x70\x0a\x42" "RSTC";                           /*     RSTC = 0x42 */
 /* clang-format on */
-
-static GByteArray *halt_table_new(void)
-{
-    G_STATIC_ASSERT(sizeof table <= G_MAXUINT8);
-    GByteArray *bytes =
-        g_byte_array_append(g_byte_array_new(), (const guint8 *)table, sizeof table - 1);
-    bytes->data[LENGTH_AT] = (guint8)bytes->len;
-    guint8 sum = 0;
-    for (guint i = 0; i < bytes->len; i++)
-        sum += bytes->data[i];
-    bytes->data[CHECKSUM_AT] = (guint8)-sum;
-    return bytes;
-}
 
 /* Offsets in a bzImage, from the kernel's x86 boot protocol. */
 #define SETUP_SECTORS_AT 0x1f1
@@ -266,11 +250,47 @@ static void add_member(GString *archive, const char *name, unsigned mode, const 
     g_string_append_len(archive, "\0\0\0", (gssize)(-archive->len % 4));
 }
 
+/* An ACPI table for the kernel to load. `name` has at most 8 letters. */
+static void add_table(GString *archive, const char *name, const void *aml, size_t size)
+{
+    struct {
+        char signature[4];
+        uint32_t length;
+        uint8_t revision, checksum;
+        char maker[6], name[8];
+        uint32_t table_revision;
+        char compiler[4];
+        uint32_t compiler_revision;
+    } header = {{'S', 'S', 'D', 'T'}, (uint32_t)(sizeof header + size), 2, .maker = "SPACE"};
+    memcpy(header.name, name, MIN(strlen(name), sizeof header.name));
+    g_autoptr(GByteArray) table = g_byte_array_new();
+    g_byte_array_append(table, (const guint8 *)&header, sizeof header);
+    g_byte_array_append(table, aml, (guint)size);
+    guint8 sum = 0;
+    for (guint i = 0; i < table->len; i++)
+        sum += table->data[i];
+    table->data[offsetof(typeof(header), checksum)] = (guint8)-sum;
+    g_autofree char *path = g_strdup_printf("kernel/firmware/acpi/%s.aml", name);
+    add_member(archive, path, S_IFREG | 0644, table->data, table->len);
+}
+
+bool kernel_copy_initramfs(const char *path, const GByteArray *aml, GError **error)
+{
+    g_autofree char *shared = pool_path("initramfs");
+    g_autoptr(GString) archive = g_string_new(NULL);
+    add_table(archive, "MEMORY", aml->data, aml->len);
+    add_member(archive, "TRAILER!!!", 0, "", 0);
+    unlink(path);
+    auto_fd int fd = storage_clone(shared, path, 0444, error)
+                         ? file_open(path, O_WRONLY | O_APPEND, 0, error)
+                         : -1;
+    return fd >= 0 && file_write_all(fd, archive->str, archive->len, error);
+}
+
 char *kernel_make_initramfs(const char *kernel, GError **error)
 {
     g_autoptr(GString) archive = g_string_new(NULL);
-    g_autoptr(GByteArray) halt_table = halt_table_new();
-    add_member(archive, HALT_TABLE_PATH, S_IFREG | 0644, halt_table->data, halt_table->len);
+    add_table(archive, "HALT", halt_aml, sizeof halt_aml - 1);
     add_member(archive, "init", S_IFREG | 0755, embedded_agent->data, embedded_agent->size);
     add_member(archive, "dev", S_IFDIR | 0755, "", 0);
     add_member(archive, "dev/console", S_IFCHR | 0600, (const unsigned[]){5, 1}, 0);

@@ -12,3 +12,5 @@ char *kernel_copy(const char *folder, GError **error);
 
 /* Writes pool/initramfs, with this build's agent. Returns its digest. */
 char *kernel_make_initramfs(const char *kernel, GError **error);
+/* Writes that to `path`, with one more ACPI table. */
+bool kernel_copy_initramfs(const char *path, const GByteArray *aml, GError **error);

@@ -3,6 +3,7 @@
 #include "base/cleanup.h"
 #include "base/log.h"
 #include "worker/housekeeping.h"
+#include "worker/runtime/hardware.h"
 #include "worker/sandbox/capacity.h"
 #include "worker/settings.h"
 
@@ -113,8 +114,8 @@ static void announce(void)
 
 static bool spare_fits(const Vm *vm)
 {
-    return machine_equal(&vm->machine, &wanted_machine) && shape_equal(&vm->shape, &wanted_shape) &&
-           !jail_has_ended(vm->jail);
+    return machine_equal(&vm->machine, &wanted_machine) &&
+           shape_equal(&vm->ceiling, &wanted_shape) && !jail_has_ended(vm->jail);
 }
 
 Vm *spare_take(const Machine *machine, const Shape *shape)
@@ -137,7 +138,7 @@ static bool spare_begin(Machine *ret_machine, Shape *ret_shape)
         return false;
     if (!wanted_machine.runtime) {
         wanted_machine = *machine_choose(NULL, NULL);
-        wanted_shape = machine_default_shape(&wanted_machine);
+        wanted_shape = hardware_ceiling(&wanted_machine, machine_default_shape(&wanted_machine));
     }
     *ret_machine = wanted_machine;
     *ret_shape = wanted_shape;

@@ -34,7 +34,7 @@ UNIT_TEST(versions_that_spoil_snapshots_are_refused)
     assert_false(is_accepted("Another v1.16.1"));
 }
 
-UNIT_TEST(a_dump_is_taken_whole_and_gives_up_its_room)
+UNIT_TEST(a_dump_is_taken_whole_and_kept)
 {
     g_autofree char *dump_path = path_join(folder, "dump");
     g_autofree char *memory_path = path_join(folder, "memory");
@@ -57,14 +57,14 @@ UNIT_TEST(a_dump_is_taken_whole_and_gives_up_its_room)
     g_autofree char *saved = file_read(memory_path, MEMORY_SIZE, &size, NULL);
     assert_int_equal(size, MEMORY_SIZE);
     assert_int_equal(memcmp(saved, guest, size), 0);
-    assert_int_equal(lseek(dump, 0, SEEK_DATA), MIB(33));
+    assert_int_equal(lseek(dump, 0, SEEK_DATA), MEMORY_PAGE);
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(versions_that_spoil_snapshots_are_refused),
-        cmocka_unit_test(a_dump_is_taken_whole_and_gives_up_its_room),
+        cmocka_unit_test(a_dump_is_taken_whole_and_kept),
     };
     folder = g_dir_make_tmp("space-XXXXXX", NULL);
     int failures = cmocka_run_group_tests(tests, NULL, NULL);

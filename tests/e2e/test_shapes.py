@@ -1,0 +1,173 @@
+"""Shapes that come from one boot, resizing, and the disk space that a guest frees."""
+
+import pytest
+
+from support import host
+
+MIB = 1 << 20
+
+
+def memory_mib(sandbox):
+    return int(sandbox.sh("grep MemTotal /proc/meminfo").split()[1]) // 1024
+
+
+def disk_mib(sandbox):
+    return int(sandbox.sh("df -m --output=size /").split()[1])
+
+
+def assert_has(daemon, sandbox, memory, disk):
+    """In the guest, in the API, and in the limits that the host sets."""
+    assert memory * 0.98 - 64 < memory_mib(sandbox) <= memory
+    assert disk * 0.98 - 64 < disk_mib(sandbox) <= disk
+    shape = sandbox.get()["shape"]
+    assert (shape["memory_mib"], shape["disk_mib"]) == (memory, disk)
+    limit = sandbox.api.get(f"{sandbox.path}/stats")["memory_max"] // MIB
+    assert limit == memory * 33 // 32 + 320
+    limits = (daemon.vmm(sandbox.id).proc / "limits").read_text()
+    assert int(limits.partition("Max file size")[2].split()[0]) <= max(disk, memory * 4, 8192) * MIB
+
+
+def resize(sandbox, expect="succeeded", **resources):
+    return sandbox.api.wait(sandbox.api.patch(sandbox.path, {"resources": resources}), expect)
+
+
+def held_mib(daemon, sandbox):
+    """What the pool holds for its disk, and for that of the snapshot which it last woke from."""
+    pool = daemon.state_dir / "pool"
+    disks = [*pool.glob(f"sandboxes/{sandbox.id}/disk")]
+    for manifest in pool.glob("snapshots/sleep_*/manifest.json"):
+        try:
+            if sandbox.id in manifest.read_text():
+                disks.append(manifest.with_name("disk"))
+        except FileNotFoundError:
+            continue
+    return max(disk.stat().st_blocks for disk in disks if disk.exists()) * 512 // MIB
+
+
+@pytest.mark.smoke
+def test_a_new_shape_needs_no_boot_and_can_grow(daemon, sandbox, make_sandbox, cli):
+    boots = daemon.log().count("booting")
+    sized = make_sandbox(resources={"memory_mib": 640, "disk_mib": 3000})
+    assert daemon.log().count("booting") == boots
+    assert_has(daemon, sized, 640, 3000)
+    sized.sh("echo kept > /dev/shm/note")
+    cli("update", sized.id, "--memory", "3584M", "--disk", "10G")
+    assert_has(daemon, sized, 3584, 10240)
+    assert sized.sh("cat /dev/shm/note") == "kept"
+    assert int(sized.sh("df -m --output=size /dev/shm").split()[1]) > 1700
+    assert int(sized.sh("cat /proc/sys/kernel/threads-max")) // 8 == memory_mib(sized)
+    # Growing wrote no inode tables.
+    assert held_mib(daemon, sized) < held_mib(daemon, sandbox) + 32
+
+
+@pytest.mark.smoke
+def test_deleted_files_go_back_to_the_pool(daemon, fresh_sandbox):
+    before = held_mib(daemon, fresh_sandbox)
+    fresh_sandbox.sh("cd /; yes | head -c 64M > big; yes kept | head -c 1M > small; sync")
+    fresh_sandbox.act("suspend")
+    fresh_sandbox.act("wake")
+    assert held_mib(daemon, fresh_sandbox) >= before + 64
+    fresh_sandbox.sh("rm /big")
+    fresh_sandbox.act("pause")
+    assert held_mib(daemon, fresh_sandbox) < before + 16
+    fresh_sandbox.act("resume")
+    fresh_sandbox.sh("echo 1 > /proc/sys/vm/drop_caches; yes kept | head -c 1M | cmp - /small")
+    fresh_sandbox.sh("touch /thawed")
+
+
+def bytes_read(process):
+    return int((process.proc / "io").read_text().split()[1])
+
+
+@pytest.mark.smoke
+def test_a_save_takes_only_the_pages_written_since_the_last(daemon, api, fresh_sandbox):
+    fresh_sandbox.sh("cd /dev/shm; yes old | head -c 48M > still; yes old | head -c 1M > changing")
+    snapshots = [fresh_sandbox.act("checkpoint")["result"]["snapshot_id"]]
+    fresh_sandbox.sh("yes new | head -c 1M 1<> /dev/shm/changing")
+    before = bytes_read(daemon.child("worker"))
+    snapshots.append(fresh_sandbox.act("checkpoint")["result"]["snapshot_id"])
+    # It reads a changed page from the guest and from the parent, and 16 MiB of page table.
+    assert bytes_read(daemon.child("worker")) - before < 96 * MIB
+    descriptors = (daemon.vmm(fresh_sandbox.id).proc / "fd").iterdir()
+    assert not [link for link in descriptors if "userfault" in str(link.readlink())]
+    fresh_sandbox.sh("echo third 1<> /dev/shm/changing")
+    fresh_sandbox.act("suspend")
+    fresh_sandbox.act("wake")
+    fresh_sandbox.sh("yes old | head -c 48M | cmp - /dev/shm/still")
+    assert fresh_sandbox.sh("head -1 /dev/shm/changing; tail -1 /dev/shm/changing") == "third\nnew"
+    for snapshot in snapshots:
+        api.delete(f"/v1/snapshots/{snapshot}")
+
+
+@pytest.mark.slow
+def test_space_goes_back_unasked_and_the_disk_stays_whole(daemon, fresh_sandbox):
+    before = held_mib(daemon, fresh_sandbox)
+    fresh_sandbox.sh("cd /; for i in $(seq 20); do yes $i | head -c 5000K > f$i; sync f$i; done")
+    fresh_sandbox.sh("rm /f*[02468]")
+    host.wait_until(lambda: held_mib(daemon, fresh_sandbox) < before + 70, "the space to return")
+    fresh_sandbox.sh("echo 1 > /proc/sys/vm/drop_caches")
+    fresh_sandbox.sh("for i in $(seq 1 2 20); do yes $i | head -c 5000K | cmp - /f$i || exit; done")
+    resize(fresh_sandbox, disk_mib=20000)
+    fresh_sandbox.sh("rm /f*")
+    fresh_sandbox.act("stop")
+    assert held_mib(daemon, fresh_sandbox) < before + 24
+    host.run("e2fsck", "-fn", daemon.state_dir / "pool/sandboxes" / fresh_sandbox.id / "disk")
+
+
+@pytest.mark.slow
+def test_memory_shrinks_only_as_far_as_the_guest_can_spare(daemon, api, fresh_sandbox):
+    snapshot = fresh_sandbox.act("checkpoint")["result"]["snapshot_id"]
+    fresh_sandbox.sh("echo kept > /dev/shm/note; fallocate -l 400M /dev/shm/big")
+    refusal = resize(fresh_sandbox, "failed", memory_mib=512)["terminal_error"]
+    assert "too much memory" in refusal["message"]
+    assert_has(daemon, fresh_sandbox, 1024, 8192)
+
+    fresh_sandbox.sh("head -c 200M /dev/zero 1<> /dev/shm/big; rm /dev/shm/big")
+    resize(fresh_sandbox, memory_mib=512, disk_mib=9000)
+    assert_has(daemon, fresh_sandbox, 512, 9000)
+    assert fresh_sandbox.sh("cat /dev/shm/note") == "kept"
+    assert api.request("PATCH", fresh_sandbox.path, {"resources": {"disk_mib": 8999}}).status == 400
+    assert (
+        "Stop the sandbox"
+        in resize(fresh_sandbox, "failed", memory_mib=9216)["terminal_error"]["message"]
+    )
+
+    fresh_sandbox.act("rollback", {"snapshot_id": snapshot, "auto_restart": True})
+    assert_has(daemon, fresh_sandbox, 1024, 8192)
+    resize(fresh_sandbox, memory_mib=768)
+    assert_has(daemon, fresh_sandbox, 768, 8192)
+    fresh_sandbox.act("suspend")
+    assert (
+        "wake it" in resize(fresh_sandbox, "failed", memory_mib=1024)["terminal_error"]["message"]
+    )
+    api.delete(f"/v1/snapshots/{snapshot}")
+
+
+@pytest.mark.long
+def test_a_stopped_sandbox_takes_any_size(daemon, make_sandbox):
+    large = make_sandbox(resources={"vcpu": 4})
+    assert large.sh("nproc") == "4"
+    boots = daemon.log().count("booting")
+    assert make_sandbox(resources={"vcpu": 5}).sh("nproc") == "5"
+    assert daemon.log().count("booting") == boots
+    large.act("stop")
+    resize(large, memory_mib=10240, disk_mib=9000)
+    large.act("start")
+    assert_has(daemon, large, 10240, 9000)
+    large.act("suspend")
+    large.act("wake")
+    resize(large, memory_mib=12288)
+    assert_has(daemon, large, 12288, 9000)
+    assert large.sh("nproc") == "4"
+
+
+@pytest.mark.long
+def test_memory_that_root_brings_online_is_not_the_guests_to_use(make_sandbox):
+    greedy = make_sandbox(resources={"memory_mib": 512})
+    greedy.sh("for block in /sys/devices/system/memory/memory?/online; do echo 1 > $block; done")
+    greedy.sh("for block in /sys/devices/system/memory/memory1?/online; do echo 1 > $block; done")
+    assert memory_mib(greedy) > 2048
+    with greedy.start(
+        "mount -o remount,size=2G /dev/shm; yes | head -c 1500M > /dev/shm/big", user="root"
+    ):
+        greedy.wait_for_state("stopped")
