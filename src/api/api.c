@@ -6,6 +6,7 @@
 #include "api/listener.h"
 #include "api/ports/preview.h"
 #include "api/router.h"
+#include "api/ssh/sftp.h"
 #include "base/thread.h"
 #include "control/audit/audit.h"
 #include "control/builds/download.h"
@@ -72,6 +73,7 @@ bool api_prepare(int trial_socket, const char *data_dir, GError **error)
         !network_load_settings(error))
         return false;
     server.tls = listener_tls();
+    sftp_open_host_files();
     description_document(); /* so that the first request does not wait for it */
     return database_prepare(data_dir, error);
 }

@@ -10,7 +10,6 @@
 #define FOLDER "/run/space/sftp"
 #define PROGRAM "sftp-server"
 #define PRELOAD "preload.so"
-#define FILE_SIZE_MAX ((size_t)32 << 20)
 
 extern const EmbeddedFile embedded_sftp_preload[];
 
@@ -20,6 +19,15 @@ const char *const sftp_arguments[] = {
 /* The program comes last, so the rest is there if it is. */
 static const char *const host_files[] = {
     "/lib64/" PORTABLE_LOADER, "/lib/x86_64-linux-gnu/libc.so.6", "/usr/lib/openssh/" PROGRAM};
+static GMappedFile *mapped_files[G_N_ELEMENTS(host_files)];
+
+void sftp_open_host_files(void)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(host_files); i++) {
+        g_autofree char *path = portable_file(host_files[i]);
+        mapped_files[i] = g_mapped_file_new(path, false, NULL);
+    }
+}
 
 static bool put(FileWriter *writer, const char *name, const void *bytes, size_t size,
                 GError **error)
@@ -36,11 +44,13 @@ static bool install(const FilePlace *place, GError **error)
         !put(writer, PRELOAD, embedded_sftp_preload->data, embedded_sftp_preload->size, error))
         return false;
     for (size_t i = 0; i < G_N_ELEMENTS(host_files); i++) {
-        g_autofree char *path = portable_file(host_files[i]);
-        size_t size = 0;
-        g_autofree char *bytes = file_read(path, FILE_SIZE_MAX, &size, error);
-        g_autofree char *name = g_path_get_basename(path);
-        if (!bytes || !put(writer, name, bytes, size, error))
+        GMappedFile *file = mapped_files[i];
+        g_autofree char *name = g_path_get_basename(host_files[i]);
+        if (!file)
+            return fail(error, ERROR_PRECONDITION, "the host had no %s when the daemon started",
+                        host_files[i]);
+        if (!put(writer, name, g_mapped_file_get_contents(file), g_mapped_file_get_length(file),
+                 error))
             return false;
     }
     g_autofree char *last = file_writer_finish(writer, error);
