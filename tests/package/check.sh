@@ -29,11 +29,42 @@ survives() {
     check_memory
 }
 
+# With AppArmor, Docker and ufw at work, a guest reaches a host that only systemd-resolved can find.
+check_beside_ubuntus_services() {
+    systemctl is-active apparmor docker systemd-resolved
+    [[ $(cat /sys/module/apparmor/parameters/enabled) == Y ]]
+    [[ $(cat /proc/sys/kernel/apparmor_restrict_unprivileged_userns 2>/dev/null) != 0 ||
+        $(uname -r) == 5.* ]]
+    [[ $(ufw status) == 'Status: active'* && $(iptables -S FORWARD) == *'DROP'*DOCKER* ]]
+
+    ip netns add origin
+    ip link add outside type veth peer inside netns origin
+    ip address add 10.99.0.1/24 dev outside
+    ip link set outside up
+    ip -n origin address add 10.99.0.2/24 dev inside
+    ip -n origin link set inside up
+    mkdir /run/site
+    echo reached >/run/site/index.html
+    ip netns exec origin busybox httpd -h /run/site
+    ip netns exec origin dnsmasq --no-resolv --local=/test/ --host-record=origin.test,10.99.0.2
+    resolvectl dns outside 10.99.0.2
+    resolvectl domain outside '~test'
+
+    [[ $(space run --allow origin.test -- curl -sS origin.test) == reached ]]
+    if space exec kept -- curl -sS 10.99.0.2; then
+        exit 1
+    fi
+    space doctor
+}
+
 first_boot() {
     space create --name kept >/mnt/sandbox
     space inspect kept | grep '"accelerator": "kvm"'
     space exec kept -- sh -c 'echo remembered >/dev/shm/note'
     space exec -d kept -- sleep 100000
+    if grep -qx ID=ubuntu /etc/os-release; then
+        check_beside_ubuntus_services
+    fi
     survives systemctl restart space
     survives dpkg --install /mnt/upgrade.deb
     touch /mnt/first-boot-passed

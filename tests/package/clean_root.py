@@ -1,4 +1,4 @@
-"""A minimal Debian on a filesystem of its own, entered by chroot."""
+"""A minimal Debian or Ubuntu on a filesystem of its own, entered by chroot."""
 
 import contextlib
 import os
@@ -21,14 +21,32 @@ ENVIRONMENT = {
 }
 
 
+UBUNTU = ["jammy", "noble"]
+UBUNTU_KEYRING = Path("usr/share/keyrings/ubuntu-archive-keyring.gpg")
+
+
+def _ubuntu_keyring(folder: Path) -> Path:
+    """Debian 12 has no package of it, and Debian 13 has."""
+    if ("/" / UBUNTU_KEYRING).exists():
+        return "/" / UBUNTU_KEYRING
+    extract = ["mmdebstrap", "--variant=extract", "--include=ubuntu-keyring", "trixie"]
+    host.run(*host.with_network(*extract, folder / "keys", "http://deb.debian.org/debian"))
+    return folder / "keys" / UBUNTU_KEYRING
+
+
 class CleanRoot:
     def __init__(self, folder: Path, release: str, packages: list[str]) -> None:
         self.image, self.path = folder / "root.img", folder / "root"
         host.run("truncate", "--size=60G", self.image)
         host.run("mkfs.ext4", "-q", self.image)
         host.run("mount", "--mkdir", "-o", "loop,nobarrier", self.image, self.path)
-        include = f"--include={','.join(['ca-certificates', *packages])}"
-        host.run(*host.with_network("mmdebstrap", "--variant=minbase", include, release, self.path))
+        include = f"--include={','.join(['apt', 'ca-certificates', *packages])}"
+        bootstrap = ["mmdebstrap", "--variant=minbase", include, release, str(self.path)]
+        if release in UBUNTU:
+            bootstrap.insert(1, f"--keyring={_ubuntu_keyring(folder)}")
+            for suite in (release, f"{release}-updates"):
+                bootstrap.append(f"deb http://archive.ubuntu.com/ubuntu {suite} main universe")
+        host.run(*host.with_network(*bootstrap))
         for name in NETWORK_FILES:
             (self.path / name).unlink(missing_ok=True)
             shutil.copy(f"/{name}", self.path / name)

@@ -1,6 +1,6 @@
 """The README's commands and the .deb, on systems that have never seen the project.
 
-They test the last commit, and fetch packages from Debian and PyPI.
+They test the last commit, and fetch packages from Debian, Ubuntu and PyPI.
 """
 
 import contextlib
@@ -9,7 +9,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from clean_root import ENVIRONMENT, CleanRoot
+from clean_root import ENVIRONMENT, UBUNTU, CleanRoot
 
 from support import ROOT, host, kvm_host
 from support.store import Store
@@ -49,7 +49,7 @@ def make_root():
         yield make
 
 
-@pytest.fixture(scope="module", params=["bookworm", "trixie"])
+@pytest.fixture(scope="module", params=["bookworm", "trixie", *UBUNTU])
 def release(request):
     return request.param
 
@@ -116,11 +116,33 @@ def make_upgrade(package, folder):
     host.run("dpkg-deb", "-Znone", "--build", folder / "upgrade", folder / "upgrade.deb")
 
 
-def test_sandboxes_outlive_restart_upgrade_and_reboot(installed, package, tmp_path):
-    root = installed
-    root.apt_install("systemd-sysv udev")
+def add_debians_kernel(root):
     modules = kvm_host.modules()
     shutil.copytree(modules, root.path / "usr/lib/modules" / modules.name, symlinks=True)
+    return kvm_host.KERNEL
+
+
+def make_like_ubuntu_server(root, release):
+    """Its own kernel, and all that might stand in a sandbox's way. Returns a copy of the kernel."""
+    resolved = "systemd" if release == "jammy" else "systemd-resolved"
+    root.apt_install("linux-image-virtual apparmor ufw docker.io procps iproute2 dnsmasq-base")
+    root.apt_install(f"busybox-static dbus {resolved}")
+    root.sh(
+        "sed -i s/^ENABLED=no/ENABLED=yes/ /etc/ufw/ufw.conf; systemctl enable systemd-resolved;"
+        "ln -sf ../run/systemd/resolve/stub-resolv.conf /etc/resolv.conf;"
+        "echo 'egress-open = 10.99.0.2' >>/etc/space/space.conf"
+    )
+    kernel = root.path.with_name("kernel")
+    for name in ("boot", "lib/modules"):
+        shutil.copytree(root.path / name, kernel / name, symlinks=True)
+    return kernel
+
+
+def test_sandboxes_outlive_restart_upgrade_and_reboot(installed, release, package, tmp_path):
+    root = installed
+    root.apt_install("systemd-sysv udev")
+    is_ubuntu = release in UBUNTU
+    kernel = make_like_ubuntu_server(root, release) if is_ubuntu else add_debians_kernel(root)
     (root.path / "etc/systemd/system/check.service").write_text(CHECK_UNIT)
     root.sh("systemctl mask serial-getty@ttyS0.service")
     root.unmount()
@@ -128,5 +150,5 @@ def test_sandboxes_outlive_restart_upgrade_and_reboot(installed, package, tmp_pa
     make_upgrade(package, tmp_path)
     shutil.copy(Path(__file__).with_name("check.sh"), tmp_path)
     for boot in ("first", "second"):
-        kvm_host.boot(tmp_path, root.image, ENTER_ROOT, timeout=3600)
+        kvm_host.boot(tmp_path, root.image, ENTER_ROOT, timeout=3600, kernel=kernel)
         assert (tmp_path / f"{boot}-boot-passed").exists()

@@ -26,7 +26,7 @@ class BusyboxRoot:
         host.run("truncate", "--size=20G", folder / "root.img")
         host.run("mkfs.ext4", "-q", folder / "root.img")
         host.run("mount", "--mkdir", "-o", "loop,nobarrier", folder / "root.img", self.path)
-        for name in ("bin", "tmp", "home", PLACE):
+        for name in ("bin", "tmp", "var/tmp", "home", PLACE):
             (self.path / name).mkdir(parents=True)
         (self.path / "root").chmod(0o700)
         host.run("cp", "/bin/busybox", self.path / "bin")
@@ -81,16 +81,28 @@ def test_the_main_job(serving):
 def test_snapshots_volumes_builds_and_the_gateway(serving):
     """Each of these has a jailed program, or a library that is loaded late."""
     script = """
-        space volume create data; space create --name work -v data:/data --allow example.test
+        space volume add data; space create --name work -v data:/data
         space exec work sh -c 'echo kept >/dev/shm/note; echo shared >/data/note'
         space suspend work; space exec work cat /dev/shm/note
         space volume clone data copy; space cp work:/data/note /tmp/note; cat /tmp/note
-        space exec work getent hosts example.test
+        space exec work curl -s denied.test || space audit --kind deny work
         mkdir /tmp/app; cd /tmp/app; echo copied >file
         printf 'FROM seed\\nCOPY file /file\\n' >Dockerfile; space template build app .
         space run --template app cat /file
     """
-    assert {"kept", "shared", "example.test", "copied"} <= set(serving.sh(script).split())
+    assert {"kept", "shared", "copied"} <= set((said := serving.sh(script)).split())
+    assert "denied.test" in said
+
+
+def test_sftp_comes_from_the_archive(serving, tmp_path):
+    """With the host's client, since the root has none."""
+    serving.sh("space create --name files")
+    proxy = shlex.join(map(str, serving.argv("space ssh-proxy files")))
+    options = [f"-oProxyCommand={proxy}", "-oStrictHostKeyChecking=no", "-F/dev/null"]
+    options += ["-oUserKnownHostsFile=/dev/null"]
+    host.run("scp", "-s", *options, "user@files:/etc/os-release", tmp_path)
+    assert "Debian" in (tmp_path / "os-release").read_text()
+    assert "/libexec/space" in serving.sh("space ssh-config")
 
 
 def test_a_copy_serves_a_user_without_root(serving):

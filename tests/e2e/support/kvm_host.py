@@ -38,17 +38,19 @@ def modules() -> Path:
     return next(KERNEL.glob("lib/modules/*"))
 
 
-def _make_initramfs(folder: Path, init: str) -> Path:
+def _make_initramfs(folder: Path, init: str, kernel: Path) -> Path:
     tree = folder / "initramfs"
     for name in ("bin", "dev", "host", "root", "scratch"):
         (tree / name).mkdir(parents=True)
     shutil.copy("/bin/busybox", tree / "bin")
-    version = modules().name
-    plan = host.run("modprobe", "-d", KERNEL, "-S", version, "-Da", *BOOT_MODULES)
+    version = next(kernel.glob("lib/modules/*")).name
+    plan = host.run("modprobe", "-d", kernel, "-S", version, "-Da", *BOOT_MODULES)
     script = ["#!/bin/busybox sh", "set -e", "/bin/busybox --install -s /bin"]
     for module in dict.fromkeys(map(Path, re.findall(r"^insmod (\S+)", plan, re.MULTILINE))):
-        shutil.copy(module, tree)
-        script.append(f"insmod /{module.name}")
+        copy = Path(shutil.copy(module, tree))
+        if copy.suffix == ".zst":
+            host.run("zstd", "--decompress", "--rm", copy)
+        script.append(f"insmod /{copy.name.removesuffix('.zst')}")
     script += ["mount -t devtmpfs dev /dev", "mount -t virtiofs host /host", init]
     (tree / "init").write_text("\n".join(script))
     (tree / "init").chmod(0o755)
@@ -73,14 +75,15 @@ def _tsc_khz() -> int:
     return int(float(re.findall(r"cpu MHz\s*: (\S+)", Path("/proc/cpuinfo").read_text())[0]) * 1000)
 
 
-def boot(share: Path, disk: Path, init: str, timeout: float) -> None:
+def boot(share: Path, disk: Path, init: str, timeout: float, kernel: Path = KERNEL) -> None:
     """Runs the host until it powers off or reboots. Its console is our output.
 
     `init` is the end of the initramfs's script. It finds `share` at /host and `disk` as /dev/vda.
+    `kernel` has boot/ and lib/modules/; `modules()` fetches the usual one.
     """
     with tempfile.TemporaryDirectory() as scratch:
         socket = Path(scratch, "virtiofs")
-        initramfs = _make_initramfs(Path(scratch), init)
+        initramfs = _make_initramfs(Path(scratch), init, kernel)
         # On a busy machine the kernel would find its timer too slow, and panic.
         command_line = (
             "console=ttyS0 quiet loglevel=3 panic=-1 mitigations=off norandmaps no_timer_check "
@@ -97,7 +100,7 @@ def boot(share: Path, disk: Path, init: str, timeout: float) -> None:
             "-chardev": f"socket,id=virtiofs,path={socket}",
             "-device": "vhost-user-fs-pci,chardev=virtiofs,tag=host",
             "-drive": f"file={disk},format=raw,if=virtio,cache=unsafe,discard=unmap",
-            "-kernel": str(next(KERNEL.glob("boot/vmlinuz-*"))),
+            "-kernel": str(next(kernel.glob("boot/vmlinuz-*"))),
             "-initrd": str(initramfs),
             "-append": command_line,
             "-serial": "stdio",
