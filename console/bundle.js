@@ -16,6 +16,7 @@ const { metafile } = esbuild.buildSync({
   bundle: true,
   minify: true,
   format: "esm",
+  loader: { ".sh": "text" },
   target: "es2022",
   metafile: true,
   banner: { js: `/*! This file includes xterm.js.\n\n${licence}*/` },

@@ -2,22 +2,36 @@
 import { dropSession, session } from "./session";
 import type { Operation } from "./types";
 
-const RETRY_MS = 1500;
-
 export class ApiError extends Error {
+  /** A `status` of 0 means that no answer came. */
   constructor(
     readonly status: number,
     message: string,
+    readonly details: Record<string, string | undefined> = {},
+    readonly code = "",
   ) {
     super(message);
   }
 }
 
+/** One thing that the user wants done. Each try of it has the same key, so it is done once. */
+export class Intent {
+  key = "";
+
+  constructor() {
+    this.renew();
+  }
+
+  renew(): void {
+    this.key = crypto.getRandomValues(new Uint32Array(4)).join("-");
+  }
+}
+
 interface Options {
-  /** A Blob is sent as it is, anything else as JSON. */
   body?: unknown;
   headers?: Record<string, string>;
   signal?: AbortSignal;
+  intent?: Intent;
   /** In place of the session's. */
   token?: string;
 }
@@ -27,38 +41,77 @@ export function url(parts: TemplateStringsArray, ...values: (string | number)[])
   return String.raw(parts, ...values.map(encodeURIComponent));
 }
 
-async function refusal(response: Response): Promise<ApiError> {
-  const body = (await response.json().catch(() => ({}))) as { message?: string };
-  return new ApiError(response.status, body.message ?? `the server answered ${response.status}`);
+export function unreachable(): ApiError {
+  return new ApiError(0, "the server cannot be reached");
+}
+
+interface Refusal {
+  code?: string;
+  message?: string;
+  details?: { key: string; value: string }[];
+}
+
+function refusal(status: number, body: Refusal | null): ApiError {
+  const details = Object.fromEntries(body?.details?.map(({ key, value }) => [key, value]) ?? []);
+  return new ApiError(
+    status,
+    body?.message ?? `the server answered ${status}`,
+    details,
+    body?.code,
+  );
 }
 
 export async function send(method: string, path: string, options: Options = {}): Promise<Response> {
-  const { body, signal, token = session()?.token } = options;
-  const isJson = body !== undefined && !(body instanceof Blob);
+  const { body, signal, intent = new Intent(), token = session()?.token } = options;
   const headers = new Headers(options.headers);
   if (token) headers.set("Authorization", `Bearer ${token}`);
-  if (body) headers.set("Content-Type", isJson ? "application/json" : "application/octet-stream");
-  if (method !== "GET") {
-    headers.set("Idempotency-Key", crypto.getRandomValues(new Uint32Array(4)).join("-"));
-  }
+  if (body) headers.set("Content-Type", "application/json");
+  if (method !== "GET") headers.set("Idempotency-Key", intent.key);
   const response = await fetch(path, {
     method,
     headers,
     signal,
-    body: isJson ? JSON.stringify(body) : body,
+    body: JSON.stringify(body),
     credentials: "same-origin",
     cache: "no-store",
   }).catch(() => {
     signal?.throwIfAborted();
-    throw new ApiError(0, "the server cannot be reached");
+    throw unreachable();
   });
   if (response.status === 401 && options.token === undefined) dropSession();
-  if (!response.ok) throw await refusal(response);
-  return response;
+  if (response.ok) return response;
+  throw refusal(response.status, (await response.json().catch(() => null)) as Refusal | null);
 }
 
 export async function call<T>(method: string, path: string, options?: Options): Promise<T> {
   return (await (await send(method, path, options)).json()) as T;
+}
+
+interface Upload {
+  file: Blob;
+  replaces: boolean;
+  signal: AbortSignal;
+  onProgress: (sentBytes: number) => void;
+}
+
+/** Not with fetch, which tells nothing of an upload's progress. */
+export function put(path: string, { file, replaces, signal, onProgress }: Upload): Promise<void> {
+  const request = new XMLHttpRequest();
+  request.open("PUT", path);
+  request.responseType = "json";
+  request.setRequestHeader("Authorization", `Bearer ${session()?.token ?? ""}`);
+  request.setRequestHeader("Content-Type", "application/octet-stream");
+  if (!replaces) request.setRequestHeader("If-None-Match", "*");
+  request.upload.onprogress = ({ loaded }) => onProgress(loaded);
+  signal.addEventListener("abort", () => request.abort());
+  return new Promise((resolve, reject) => {
+    request.onloadend = () => {
+      const { status } = request;
+      if (status === 200) resolve();
+      else reject(status ? refusal(status, request.response as Refusal | null) : unreachable());
+    };
+    request.send(file);
+  });
 }
 
 /** The first page alone. */
@@ -88,53 +141,10 @@ export async function operate(method: string, path: string, options?: Options): 
     const operation = await call<Operation>("GET", url`/v1/operations/${operation_id}`, {
       headers: { Prefer: "wait=5" },
     });
+    if (!operation.completed_at) continue;
+    // Its outcome is known, so another try is another request.
+    options?.intent?.renew();
     if (operation.state === "succeeded") return operation;
-    if (operation.completed_at) throw new Error(operation.progress_message);
+    throw new Error(operation.progress_message);
   }
-}
-
-export type OnEvent = (type: string, data: unknown) => void;
-
-/** Reads server-sent events to their end. EventSource cannot send a key. */
-export async function events(path: string, signal: AbortSignal, onEvent: OnEvent): Promise<void> {
-  const response = await send("GET", path, { signal, headers: { Accept: "text/event-stream" } });
-  const reader = response.body?.pipeThrough(new TextDecoderStream()).getReader();
-  let rest = "";
-  let type = "";
-  for (let chunk; (chunk = (await reader?.read())?.value);) {
-    const lines = (rest + chunk).split("\n");
-    rest = lines.pop() ?? "";
-    for (const line of lines) {
-      if (line.startsWith("event:")) type = line.slice("event:".length).trim();
-      if (line.startsWith("data:")) onEvent(type, JSON.parse(line.slice("data:".length)));
-    }
-  }
-}
-
-/**
- * Runs `attempt` again and again until `signal` aborts. It rests while the tab is hidden, since
- * all tabs together get only six connections to a server.
- */
-export function keepRunning(
-  signal: AbortSignal,
-  attempt: (signal: AbortSignal) => Promise<void>,
-  onFailure: (error: unknown) => void,
-  pauseMs = RETRY_MS,
-): void {
-  let shown = new AbortController();
-  const run = async (until: AbortSignal) => {
-    while (!until.aborted) {
-      await attempt(until).catch((error: unknown) => {
-        if (!until.aborted) onFailure(error);
-      });
-      await new Promise((resolve) => setTimeout(resolve, pauseMs));
-    }
-  };
-  const restart = () => {
-    shown.abort();
-    shown = new AbortController();
-    if (!document.hidden) void run(AbortSignal.any([signal, shown.signal]));
-  };
-  document.addEventListener("visibilitychange", restart, { signal });
-  restart();
 }

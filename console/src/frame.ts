@@ -1,17 +1,19 @@
 // What surrounds every page: the sidebar, the theme and the keyboard's shortcuts.
 import { send } from "./api";
-import { followSandboxes } from "./live";
+import { followApprovals, followSandboxes } from "./live";
 import { brand } from "./pages/sign-in";
-import { dropSession, session } from "./session";
+import { dropSession, session, signOutEverywhere } from "./session";
 import { fill, h } from "./ui/dom";
 import { type Icon, icon } from "./ui/icons";
-import { button } from "./ui/parts";
+import { button, messageOf, report, setTabTitle } from "./ui/parts";
 
 const SECTIONS: { path: string; title: string; symbol: Icon; key: string }[] = [
   { path: "sandboxes", title: "Sandboxes", symbol: "box", key: "s" },
+  { path: "approvals", title: "Approvals", symbol: "hand", key: "a" },
   { path: "snapshots", title: "Snapshots", symbol: "tree", key: "c" },
   { path: "egress", title: "Egress", symbol: "globe", key: "e" },
   { path: "templates", title: "Templates", symbol: "layers", key: "t" },
+  { path: "volumes", title: "Volumes", symbol: "disk", key: "v" },
   { path: "secrets", title: "Secrets", symbol: "lock", key: "k" },
   { path: "nodes", title: "Nodes and pools", symbol: "server", key: "n" },
   { path: "latency", title: "Latency", symbol: "chart", key: "l" },
@@ -63,11 +65,29 @@ function listenForShortcuts(): void {
   });
 }
 
+/** The tab stays signed in until the server has ended its token. */
+function endSession(): Promise<void> {
+  return send("DELETE", "/v1/sign-ins/current").then(dropSession, (error: unknown) =>
+    report(`You are still signed in. ${messageOf(error)}.`),
+  );
+}
+
 /** Returns the sidebar, and a function that marks the current section in it. */
 export function startFrame(main: HTMLElement): [HTMLElement, (path: string) => void] {
+  const tally = h("span.tally");
   const links = SECTIONS.map(({ path, title, symbol, key }) =>
-    h("a", { href: `#/${path}`, title: `g, then ${key}` }, icon(symbol), title),
+    h(
+      "a",
+      { href: `#/${path}`, title: `g, then ${key}` },
+      icon(symbol),
+      title,
+      path === "approvals" && tally,
+    ),
   );
+  followApprovals((waiting) => {
+    fill(tally, waiting > 0 && String(waiting));
+    setTabTitle({ waiting });
+  });
   const connection = h("span.badge.busy", { role: "status" }, "connecting");
   followSandboxes((isConnected) => {
     const text = isConnected ? "live" : "reconnecting";
@@ -75,17 +95,22 @@ export function startFrame(main: HTMLElement): [HTMLElement, (path: string) => v
     if (connection.textContent !== text) fill(connection, text);
   });
   listenForShortcuts();
-  const signOut = button(
-    "Sign out",
-    () => send("DELETE", "/v1/sign-ins/current").finally(dropSession),
-    "quiet",
-  );
+  const signOut = button("Sign out", signOutEverywhere(endSession), "quiet");
   signOut.prepend(icon("exit"));
+  // On a narrow screen, the sidebar folds into a bar.
+  const unfold = (isOpen: boolean) => (toggle.ariaExpanded = String(isOpen));
+  const toggle: HTMLElement = button(
+    icon("menu"),
+    () => unfold(toggle.ariaExpanded !== "true"),
+    "quiet square",
+  );
+  toggle.ariaLabel = "Menu";
+  for (const link of links) link.onclick = () => unfold(false);
   const sidebar = h(
     "aside",
     {},
     button("Skip to the page", () => main.focus(), "skip"),
-    brand(),
+    h("header", {}, brand(), toggle),
     h("nav", { ariaLabel: "Sections" }, ...links),
     h(
       "footer",
@@ -96,6 +121,7 @@ export function startFrame(main: HTMLElement): [HTMLElement, (path: string) => v
     ),
   );
   const mark = (path: string) => {
+    unfold(false);
     for (const link of links) link.ariaCurrent = link.hash === `#/${path}` ? "page" : null;
   };
   return [sidebar, mark];

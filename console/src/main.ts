@@ -5,15 +5,17 @@ import "./styles/pages.css";
 
 import { send } from "./api";
 import { applyTheme, startFrame } from "./frame";
+import { approvalBanner, approvalsPage } from "./pages/approvals";
 import { egressPage } from "./pages/egress";
 import { latencyPage } from "./pages/latency";
 import { nodesPage } from "./pages/nodes";
 import { sandboxPage } from "./pages/sandbox";
 import { sandboxesPage } from "./pages/sandboxes";
-import { secretsPage } from "./pages/secrets";
+import { secretPage, secretsPage } from "./pages/secrets";
 import { redeem, signInPage } from "./pages/sign-in";
 import { snapshotsPage } from "./pages/snapshots";
 import { templatePage, templatesPage } from "./pages/templates";
+import { volumePage, volumesPage } from "./pages/volumes";
 import { percentDecode, toText } from "./sandbox/bytes";
 import { borrowSession, session } from "./session";
 import { type Child, fill, h } from "./ui/dom";
@@ -30,6 +32,10 @@ function pageFor(
   switch (section) {
     case "sandboxes":
       return name ? sandboxPage(signal, name, part, rest.join("/")) : sandboxesPage(signal);
+    case "approvals":
+      return approvalsPage(signal);
+    case "volumes":
+      return name ? volumePage(signal, name, [part, ...rest].join("/")) : volumesPage(signal);
     case "snapshots":
       return snapshotsPage(signal);
     case "egress":
@@ -37,7 +43,7 @@ function pageFor(
     case "templates":
       return name ? templatePage(signal, toText(percentDecode(name)), part) : templatesPage(signal);
     case "secrets":
-      return secretsPage(signal);
+      return name ? secretPage(signal, name) : secretsPage(signal);
     case "nodes":
       return nodesPage(signal);
     case "latency":
@@ -50,7 +56,7 @@ function pageFor(
 function showConsole(): void {
   const main = h("main", { tabIndex: -1 });
   const [sidebar, markSection] = startFrame(main);
-  fill(document.body, sidebar, main, toasts);
+  fill(document.body, sidebar, h("div.content", {}, approvalBanner(), main), toasts);
   let visit = new AbortController();
   const navigate = () => {
     const [section, ...parts] = location.hash.split("/").slice(1);

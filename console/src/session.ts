@@ -9,6 +9,9 @@ export interface Session {
   role: (typeof ROLES)[number];
 }
 
+/** Set in a tab whose session has ended, so that it does not go on under another tab's. */
+const ENDED = "ended";
+
 const tabs = new BroadcastChannel("session");
 
 export function session(): Session | null {
@@ -25,11 +28,13 @@ export function keepSession(begun: Session): void {
 
 export function dropSession(): void {
   sessionStorage.clear();
+  sessionStorage.setItem(ENDED, "true");
   location.reload();
 }
 
 /** Takes the session of another tab, if there is one and `check` accepts it. */
 export async function borrowSession(check: (offer: Session) => Promise<unknown>): Promise<void> {
+  if (sessionStorage.getItem(ENDED)) return;
   const asker = new BroadcastChannel("session");
   const offer = await new Promise<Session | null>((resolve) => {
     asker.onmessage = ({ data }: MessageEvent<Session | null>) => {
@@ -40,6 +45,16 @@ export async function borrowSession(check: (offer: Session) => Promise<unknown>)
   });
   asker.close();
   if (offer) await check(offer).then(() => keepSession(offer), console.info);
+}
+
+/** Signing out is for the whole browser: `end` runs in each tab that has a session. */
+export function signOutEverywhere(end: () => Promise<void>): () => Promise<void> {
+  const channel = new BroadcastChannel("sign-out");
+  channel.onmessage = () => void end();
+  return () => {
+    channel.postMessage(null);
+    return end();
+  };
 }
 
 tabs.onmessage = ({ data }) => {

@@ -18,7 +18,28 @@ export interface Sandbox {
   accelerator: string | null;
   shape: Shape;
   metadata: Record<string, string | number | boolean>;
+  workdir: string | null;
+  volume_mounts: VolumeMount[] | null;
   expires_at: string | null;
+  delete_at: string | null;
+  created_at: string;
+  updated_at: string;
+}
+
+export interface VolumeMount {
+  volume: string;
+  path: string;
+  subpath?: string | null;
+  read_only: boolean;
+}
+
+export interface Volume {
+  id: string;
+  name: string;
+  state: string;
+  size_mib: number;
+  used_bytes: number | null;
+  sandbox_ids: string[];
   created_at: string;
 }
 
@@ -78,9 +99,24 @@ export interface AuditRecord {
   count?: number;
   method?: string;
   path?: string;
+  refs?: string;
+  remedy?: Destination;
+}
+
+export interface Approval {
+  id: string;
+  sandbox_id: string;
+  state: string;
+  summary: string;
+  request: object | null;
+  rule: Destination;
+  note: string | null;
+  created_at: string;
+  expires_at: string;
 }
 
 export interface Destination {
+  profile?: string;
   domain?: string;
   wildcard_domain?: string;
   ip?: string;
@@ -98,6 +134,22 @@ export interface NetworkPolicy {
     allow?: Destination[];
     deny?: Destination[];
   };
+  network_credential_rules?: CredentialRule[];
+}
+
+export interface Binding {
+  header_name?: string;
+  query_parameter?: string;
+  value_format?: string;
+  credential_name?: string;
+  credential_reference_id?: string;
+  placeholder_env?: string;
+}
+
+export interface CredentialRule {
+  rule_id: string;
+  destination: { exact_host: string; port?: number; path_prefix?: string };
+  credential_header_bindings: Binding[];
 }
 
 export interface Template {
@@ -116,6 +168,7 @@ export interface Build {
   job_id: string;
   state: string;
   error: string | null;
+  canceled: boolean;
   steps_run: number;
   steps_cached: number;
   created_at: string;
@@ -126,6 +179,7 @@ export interface Credential {
   credential_reference_id: string;
   name: string;
   scope: string;
+  sandbox_id: string | null;
   allowed_hosts: string[];
   rate_limit: { requests: number; per: string } | null;
   updated_at: string;
@@ -144,10 +198,24 @@ export interface Host {
 export interface Pool {
   node_id: string;
   template: string | null;
+  template_digest: string | null;
   shape: Shape;
   size: number;
   target: number;
   ready: number;
   hits?: number;
   misses?: number;
+}
+
+export interface Service {
+  name: string;
+  command: string[];
+  state: string;
+  ready: boolean;
+  started_at: string | null;
+  restarts: number;
+  exit_code: number | null;
+  oom_killed: boolean;
+  error: string | null;
+  health: { status: string; output: string } | null;
 }

@@ -6,56 +6,24 @@ import tarfile
 import pytest
 
 from support import wait_until
+from support.api import Result, Sandbox
 from support.builds import build, write_tree
-from support.console import Console, launch
-from support.secrets import allowing
+from support.console import MARKUP, NARROW, Console
+from support.console_fixtures import *  # noqa: F403
+from support.secrets import allowing, set_policy, store_secret
 
 pytestmark = pytest.mark.slow
 
-MARKUP = "<img src=x onerror=alert(1)><b>\"'&amp;"
-FETCH = "curl -sm 20 -o /dev/null -w '%{{http_code}}' http://{}/"
+FETCH = "curl -sm 170 -o /dev/null -w '%{{http_code}}' {}"
 SLOW_TIMERS = "{ const set = setTimeout; setTimeout = (f, ms, ...a) => set(f, ms * 100, ...a) }"
 
 
-@pytest.fixture(scope="module")
-def daemon_in_world(world, make_module_daemon):
-    return make_module_daemon(env=world.env)
-
-
-@pytest.fixture(scope="module")
-def guest(daemon_in_world):
-    fields = {"metadata": {MARKUP: MARKUP}, "network_policy": allowing("api.example.com")}
-    return daemon_in_world.api.create(name=MARKUP, **fields)
-
-
-@pytest.fixture(scope="module")
-def browser(world):
-    """After the world: Chromium aborts its requests when it hears that the network has changed."""
-    with launch() as launched:
-        yield launched
-
-
-@pytest.fixture(scope="module")
-def signed_in(browser, daemon_in_world):
-    console = Console(browser, daemon_in_world)
-    console.sign_in()
-    return console
-
-
-@pytest.fixture
-def console(signed_in):
-    signed_in.faults.clear()
-    yield signed_in
-    assert signed_in.faults == []
-    assert signed_in.page.locator("main img, .toast.failure").all_inner_texts() == []
-
-
-def test_a_link_signs_in_once_and_a_viewer_only_looks(browser, daemon_in_world, guest):
-    key = daemon_in_world.api.post("/v1/api-keys", {"name": "looks", "role": "viewer"})["token"]
-    viewer = Console(browser, daemon_in_world)
+def test_a_link_signs_in_once_and_a_viewer_only_looks(browser, world_daemon, guest):
+    key = world_daemon.api.post("/v1/api-keys", {"name": "looks", "role": "viewer"})["token"]
+    viewer = Console(browser, world_daemon)
     page = viewer.page
     link = viewer.sign_in(key)
-    assert page.url == f"{daemon_in_world.url}/console"
+    assert page.url == f"{world_daemon.url}/console"
     viewer.row(MARKUP)
     assert page.get_by_role("button", name=re.compile("New sandbox|Actions")).count() == 0
 
@@ -148,11 +116,25 @@ def test_files_with_any_name_can_be_read_and_removed(console, guest):
         console.choose(console.row("made here"), "Download")
     assert tarfile.is_tarfile(download.value.path())
     for content in (b"first", b"second"):
-        upload = {"name": "up &é.txt", "mimeType": "text/plain", "buffer": content}
-        page.locator("input[type=file]").set_input_files(upload)
+        console.upload("up &é.txt", content)
         console.row("up &é.txt")
     console.answer("Replace")
+    console.row("up &é.txt", "6 B")
     assert guest.sh(["sh", "-c", 'cd "$1"; cat up*; ! ls bad*', "-", folder]) == "second"
+
+
+def test_an_upload_asks_before_it_replaces_a_file_that_cannot_be_listed(console, guest, tmp_path):
+    guest.sh("mkdir /tmp/blind; echo kept >/tmp/blind/keep.txt; chmod 300 /tmp/blind", user=None)
+    console.go(f"sandboxes/{guest.id}/files/tmp/blind")
+    console.see("Permission denied")
+    for typed in ("k", ""):
+        console.page.get_by_label("Filter this folder").fill(typed)
+        assert "Permission denied" in console.page.locator("main").inner_text()
+    (tmp_path / "keep.txt").write_bytes(bytes(20 << 20))
+    console.upload(tmp_path / "keep.txt")  # refused long before all of it has been sent
+    console.dialog.get_by_text("keep.txt").wait_for()
+    console.press("Cancel")
+    assert guest.sh("cat /tmp/blind/keep.txt") == "kept"
 
 
 def test_a_large_folder_comes_in_pages(console, guest):
@@ -164,16 +146,171 @@ def test_a_large_folder_comes_in_pages(console, guest):
     assert console.page.get_by_role("button", name="Load more").count() == 0
 
 
-def test_a_denied_host_can_be_allowed(console, guest):
+def allowed(guest):
+    return guest.api.get(f"{guest.path}/network-policy")["egress"]["allow"]
+
+
+def chip(console, text):
+    return console.page.get_by_role("button", name=f"Remove {text}", exact=True)
+
+
+def test_a_denied_host_can_be_allowed_and_taken_away(console, guest):
     console.go(f"sandboxes/{guest.id}/egress")
     console.see("No traffic yet")
-    assert guest.run(FETCH.format("docs.example.com")).text != "200"
-    console.press("Allow this host", console.row("denied", "docs.example.com"))
+    for host in ("docs", "other"):
+        assert guest.run(FETCH.format(f"{host}.example.com")).text != "200"
+    console.press("Allow this host", console.row("denied", "docs.example.com", "default: deny"))
     console.answer("Allow")
     assert guest.sh(FETCH.format("docs.example.com")) == "200"
-    console.row("allowed", "docs.example.com")
-    allowed = guest.api.get(f"{guest.path}/network-policy")["egress"]["allow"]
-    assert [entry["domain"] for entry in allowed] == ["api.example.com", "docs.example.com"]
+    console.row("allowed", "allow: docs.example.com")
+    assert allowed(guest) == [{"domain": "api.example.com"}, {"domain": "docs.example.com"}]
+    for page in ("egress", f"sandboxes/{guest.id}/egress"):
+        console.go(page)
+        console.page.reload()
+        console.row("denied", "other.example.com", "Allow this host")
+        assert console.row("denied", "docs.example.com").get_by_role("button").count() == 0
+
+    chip(console, "docs.example.com").click()
+    console.answer("Remove")
+    assert allowed(guest) == [{"domain": "api.example.com"}]
+    console.row("denied", "docs.example.com", "Allow this host")
+
+
+def test_rules_limit_requests_and_a_policy_is_suggested(console, guest):
+    console.go(f"sandboxes/{guest.id}/egress")
+    for fields in (
+        {"Rule": "Allow reading", "Destination": "wiki.example.com"},
+        {"Rule": "Deny", "Destination": "wiki.example.com/admin"},
+        {"Rule": "Allow git pushes", "Destination": "git.example.com/acme/app:agent/*"},
+        {"Rule": "Allow some methods", "Destination": "m.example.com/v1", "Methods": "put"},
+    ):
+        console.press("Add a rule")
+        console.answer("Add", **fields)
+    push = {"repository": "acme/app", "refs": ["refs/heads/agent/*"]}
+    assert allowed(guest)[1:] == [
+        {"domain": "wiki.example.com", "access": "read"},
+        {"domain": "git.example.com", "push": push},
+        {"domain": "m.example.com", "methods": ["PUT"], "paths": ["/v1/**"]},
+    ]
+    requests = ("wiki.example.com/a", "wiki.example.com/admin", "-d x wiki.example.com/notes")
+    assert guest.sh(";".join(map(FETCH.format, requests))) == "200403403"
+    console.row("denied", "GET /admin", "deny: wiki.example.com /admin/**")
+    console.press("Allow this request", console.row("denied", "POST /notes"))
+    console.answer("Allow")
+    assert allowed(guest)[-1] == {
+        "domain": "wiki.example.com",
+        "methods": ["POST"],
+        "paths": ["/notes"],
+    }
+
+    console.press("Suggest a policy")
+    assert "git.example.com push" in console.dialog.locator("dt:text('Removes') + dd").inner_text()
+    console.answer("Apply")
+    assert (
+        allowed(guest)
+        == guest.api.get(f"{guest.path}/suggested-policy")["policy"]["egress"]["allow"]
+    )
+    set_policy(guest, allowing("elsewhere.example.com"))
+    chip(console, "elsewhere.example.com").wait_for()
+
+
+def test_a_request_that_waits_shows_on_every_page(console, guest):
+    console.go(f"sandboxes/{guest.id}/egress")
+    console.press("Change")
+    console.answer("Change", A_request="Waits for approval")
+    for page, verb, scope, status in (
+        ("latency", "Reject", "This request only", b"403"),
+        ("approvals", "Approve", "The sandbox\u2019s life", b"200"),
+    ):
+        console.go(page)
+        with guest.start(FETCH.format(f"-d x https://new.example.com/{verb}")) as running:
+            console.see(f"{MARKUP} waits for approval: POST new.example.com/{verb}")
+            assert console.page.title().startswith("(1) ")
+            console.press("Review", console.row(verb) if page == "approvals" else None)
+            console.answer(verb, Answer_for=scope)
+            assert Result.collect(running).stdout == status
+    console.see("Nothing waits")
+    assert console.page.get_by_text("waits for approval:").count() == 0
+    assert allowed(guest)[-1]["domain"] == "new.example.com"
+
+
+def test_a_secret_is_lent_and_its_uses_are_listed(console, guest, world):
+    lent, other = (store_secret(guest.api, name) for name in ("LENT", "OTHER"))
+    console.go("secrets")
+    console.choose(console.row("LENT"), "Lend to a sandbox")
+    assert "only to api.example.com" in console.refusal("Lend", Host="docs.example.com")
+    console.answer("Lend", Host="api.example.com", Sent_as="Another header", Header="X-Key")
+    assert guest.sh(FETCH.format("https://api.example.com/v1/me")) == "200"
+    assert world.web.seen("api.example.com")[-1].headers["X-Key"] == lent["value"]
+    guest.api.get(f"/v1/audit?sandbox_id={guest.id}")  # fetches what the worker still holds
+    console.row("LENT").get_by_role("link").click()
+    console.row(MARKUP, "api.example.com", "GET /v1/me")
+    console.go(f"secrets/{other['credential_reference_id']}")
+    console.see("Not used yet")
+
+    console.go(f"sandboxes/{guest.id}/egress")
+    chip(console, "LENT → api.example.com").click()
+    console.answer("Stop lending")
+    assert not guest.api.get(f"{guest.path}/network-policy").get("network_credential_rules")
+    for secret in (lent, other):
+        guest.api.delete(f"/v1/credentials/{secret['credential_reference_id']}")
+
+
+def test_a_volume_is_filled_mounted_and_cloned(console):
+    api = console.daemon.api
+    console.go("volumes")
+    console.press("New volume")
+    console.answer("Create", Name="data", Size="64")
+    console.row("data", "of 64 MiB").get_by_role("link").click()
+    for content in (b"first", b"second"):
+        console.upload("note <b>", content)
+        console.row("note <b>")
+    console.answer("Replace")
+    console.row("note <b>", "6 B")
+    console.press("note <b>")
+    assert console.dialog.locator("pre").inner_text() == "second"
+
+    console.go("sandboxes")
+    console.press("New sandbox")
+    console.answer("Create", Name="reader", Volumes="data:/data:ro")
+    console.see("data, read-only")
+    with Sandbox(api, console.page.url.split("/")[-2]) as reader:
+        assert reader.sh("cat /data/note*; ! touch /data/more") == "second"
+        console.go("volumes")
+        console.choose(console.row("data", "reader"), "Clone")
+        console.answer("Clone", Name="copy")
+    console.choose(console.row("data"), "Delete")
+    console.answer("Delete")
+    assert [volume["name"] for volume in api.items("/v1/volumes")] == ["copy"]
+
+
+def test_a_service_is_added_read_and_stopped(console, guest):
+    console.go(f"sandboxes/{guest.id}/services")
+    console.press("New service")
+    command = "echo '<b>'up$((6*7)); exec sleep 600"
+    console.answer("Start", Name="web", Command=command)
+    console.press("Log", console.row("web", "running", command))
+    console.dialog.get_by_role("log").get_by_text("<b>up42").wait_for()
+    console.press("Close")
+    console.choose(console.row("web"), "Stop")
+    console.choose(console.row("exited", "Exit code 143"), "Start")
+    console.choose(console.row("running"), "Delete")
+    console.answer("Delete")
+    assert guest.api.get(f"{guest.path}/services")["data"] == []
+
+
+def test_pages_fit_a_phone(console, guest):
+    console.page.set_viewport_size(NARROW)
+    for page in ("sandboxes", f"sandboxes/{guest.id}/egress", f"sandboxes/{guest.id}/files/etc"):
+        console.go(page)
+        console.page.reload()
+        console.row()
+        assert console.too_wide() == []
+    console.press("Menu")
+    assert console.too_wide() == []
+    console.page.get_by_role("link", name="Templates").click()
+    console.row("seed")
+    assert not console.page.get_by_role("link", name="Templates").is_visible()
 
 
 def test_checkpoints_and_copies_form_a_tree(console, guest):
@@ -181,8 +318,8 @@ def test_checkpoints_and_copies_form_a_tree(console, guest):
     console.press("Checkpoint")
     console.answer("Checkpoint", Label="<i>saved")
     console.press("Fork")
-    console.answer("Fork")
-    console.row("Fork", "running")  # which redraws the rows
+    console.answer("Fork", Name="twin")
+    console.row("twin", "running")  # which redraws the rows
     console.choose(console.row("<i>saved"), "New sandbox from this")
     console.answer("Create", Name="restored", Allowed_hosts="pip, *.example.com")
     console.go("snapshots")
@@ -190,14 +327,25 @@ def test_checkpoints_and_copies_form_a_tree(console, guest):
     rows = console.page.locator("tbody tr").all()
     tree = [(row.locator(".branch").count(), row.locator("td").nth(1).inner_text()) for row in rows]
     assert tree == [(0, "Sandbox"), (1, "Checkpoint"), (2, "From checkpoint"), (1, "Fork")]
+    console.choose(console.row("<i>saved"), "Delete")
+    console.answer("Delete")
+    assert "From checkpoint" in console.row("restored").inner_text()
 
+    (twin,) = (one["id"] for one in guest.api.items("/v1/sandboxes") if one["name"] == "twin")
+    store_secret(guest.api, "ITS_OWN", scope="sandbox", sandbox_id=twin)
     console.go("sandboxes")
     console.row(MARKUP)
     console.page.get_by_label("Select all").check()
     console.page.get_by_label(f"Select {MARKUP}").uncheck()
     console.press("Delete")
+    console.see("own secrets are deleted too")
+    assert sorted(console.dialog.locator(".chip").all_inner_texts()) == [
+        "ITS_OWN",
+        "restored",
+        "twin",
+    ]
     console.answer("Delete")
-    assert [left["id"] for left in guest.api.items("/v1/sandboxes")] == [guest.id]
+    wait_until(lambda: [left["id"] for left in guest.api.items("/v1/sandboxes")] == [guest.id])
 
 
 def test_a_secret_is_stored_and_never_shown(console):
@@ -215,8 +363,11 @@ def test_a_secret_is_stored_and_never_shown(console):
 
 def test_a_template_shows_its_build_log(console, tmp_path):
     context = write_tree(tmp_path, {"Dockerfile": f"FROM seed\nCMD echo {MARKUP}\nWORKDIR /<b>\n"})
-    build(console.daemon, "tools", context)
+    build(console.daemon, "tools:v1", context)
     console.go("templates")
+    console.press("New sandbox", console.row("tools"))
+    assert console.dialog.get_by_label("Template").input_value() == "tools:v1"
+    console.press("Cancel")
     console.page.get_by_role("link", name="tools").click()
     console.row("succeeded")
     console.page.get_by_role("log").get_by_text("WORKDIR /<b>").wait_for()
@@ -229,6 +380,11 @@ def test_nodes_and_percentiles_match_the_api(console):
     console.press("Keep warm")
     console.answer("Set", Always_keep="3")
     console.row("seed", "0 of 3")
+    console.press("Keep warm")
+    console.answer("Set", Template="tools:v1")
+    console.press("Resize", console.row("tools:v1", "0 of 1"))
+    console.answer("Set", Always_keep="2")
+    console.row("tools:v1", "0 of 2")
     console.go("latency")
     creates = console.daemon.api.items("/v1/operations?kind=create_sandbox")
     times = sorted(one["phases"]["queued"] + one["phases"]["performed"] for one in creates)

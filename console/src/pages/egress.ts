@@ -1,26 +1,17 @@
 // What the gateways decided, as it happens.
-import { events, firstPage, keepRunning, operate, send, url } from "../api";
+import { firstPage, list, url } from "../api";
+import { offerLoan } from "../egress/lend";
+import { offerToAllow, policyCard, readPolicy } from "../egress/policy";
+import { covers, describe, isLimited } from "../egress/rules";
 import { live, nameOf, onChange } from "../live";
-import { linkTo, pathOf } from "../sandbox/actions";
+import { linkTo } from "../sandbox/actions";
 import { may } from "../session";
-import type { AuditRecord, Destination, NetworkPolicy, Sandbox } from "../types";
-import { ask } from "../ui/dialog";
+import { events, keepRunning } from "../streams";
+import type { AuditRecord, Credential, NetworkPolicy } from "../types";
 import { type Child, fill, h } from "../ui/dom";
 import { words } from "../ui/format";
-import {
-  actionsColumn,
-  badge,
-  button,
-  clipped,
-  type Column,
-  empty,
-  filterBox,
-  heading,
-  problem,
-  select,
-  table,
-  toast,
-} from "../ui/parts";
+import { badge, button, clipped, empty, filterBox, heading, problem, select } from "../ui/parts";
+import { actionsColumn, type Column, table } from "../ui/table";
 
 const KEPT = 300;
 const REDRAW_MS = 200;
@@ -31,87 +22,40 @@ const VERDICTS: Record<string, string | undefined> = {
   fail: "failed",
 };
 
-type Row = AuditRecord & { sandbox: string; remedy: Destination | null };
+type Row = AuditRecord & { sandbox: string };
 
-function describePlace({ domain, wildcard_domain, ip, cidr, ports }: Destination): string {
-  const host = domain ?? wildcard_domain ?? ip ?? cidr ?? "–";
-  if (!ports?.length) return host;
-  return `${host.includes(":") ? `[${host}]` : host}:${ports.join(",")}`;
+function explain({ method, path, refs, detail, reason, kind, count = 1 }: AuditRecord): string {
+  const request = method && (refs ? `push ${refs}` : `${method} ${path ?? ""}`);
+  const isPlain = kind === "allow" || ["allowed", "not_allowed", "denied"].includes(reason ?? "");
+  const cause = detail ?? (isPlain ? "" : words(reason ?? ""));
+  return [request, cause, count > 1 && `${count} times`].filter(Boolean).join(" · ");
 }
 
-function describe(destination: Destination): string {
-  const { access, methods, paths, push } = destination;
-  const pushes = push && `push ${push.repository}${push.refs ? `:${push.refs.join(",")}` : ""}`;
-  const parts = [describePlace(destination), access, methods?.join(","), paths?.join(","), pushes];
-  return parts.filter(Boolean).join(" ");
+function ruleOf({ rule = "" }: AuditRecord): string {
+  if (rule.startsWith("default_action:")) return `default: ${rule.slice(rule.indexOf(":") + 1)}`;
+  return rule.startsWith("approval:") ? "an approval" : rule.replace(":", ": ");
 }
 
-/** The guest chose the name, so only a plain one is offered: never a wildcard or a range. */
-function remedyFor({ reason, protocol, host, address, port }: AuditRecord): Destination | null {
-  if (reason !== "not_allowed") return null;
-  const ports = port ? [port] : undefined;
-  // No rule for a name covers UDP.
-  if (!host || host === address || protocol === "udp")
-    return address ? { ip: address, ports } : null;
-  if (!/^[\w-]+(\.[\w-]+)*$/.test(host)) return null;
-  return port === 80 || port === 443 ? { domain: host } : { domain: host, ports };
-}
-
-async function readPolicy(id: string, signal?: AbortSignal) {
-  const response = await send("GET", `${pathOf(id)}/network-policy`, { signal });
-  return {
-    policy: (await response.json()) as NetworkPolicy,
-    tag: response.headers.get("ETag") ?? "",
-  };
-}
-
-function offerToAllow(id: string, destination: Destination, onAllowed: () => void): void {
-  const submit = async () => {
-    const { policy, tag } = await readPolicy(id);
-    const allowed = policy.egress.allow ?? [];
-    if (!allowed.some((entry) => describe(entry) === describe(destination))) {
-      policy.egress.allow = [...allowed, destination];
-      const body = { network_policy: { mode: "set", policy } };
-      await operate("PATCH", pathOf(id), { body, headers: { "If-Match": tag } });
-    }
-    toast(`Allowed ${describe(destination)}`);
-    onAllowed();
-  };
-  const content = [
-    h("p", {}, h("b", {}, nameOf(id)), " will be able to send anything that it has to:"),
-    h("code.block", {}, describe(destination)),
-  ];
-  ask({ title: "Allow this host?", content, verb: "Allow", submit });
-}
-
-function policyCard({ egress }: NetworkPolicy): HTMLElement {
-  const chips = (entries: Destination[] = []) =>
-    entries.map((entry) => h("code.chip", {}, describe(entry)));
-  const allowed =
-    egress.default_action === "allow" ? ["every public address"] : chips(egress.allow);
-  const denied = chips(egress.deny);
-  return h(
-    "section.policy",
-    { ariaLabel: "Network policy" },
-    h("span.dim", {}, "May reach"),
-    ...(allowed.length > 0 ? allowed : ["nothing"]),
-    denied.length > 0 && h("span.dim", {}, "except"),
-    ...denied,
-    egress.default_action === "ask" && h("span.dim", {}, "Other requests wait for approval"),
-  );
-}
-
-function explain({ method, path, detail, reason, rule, kind, count = 1 }: AuditRecord): string {
-  const cause = kind === "allow" ? rule : words(reason ?? "");
-  const text = method ? `${method} ${path ?? ""}` : (detail ?? cause ?? "");
-  return count > 1 ? `${text} · ${count} times` : text;
-}
-
-function destinationOf({ host, address, port }: AuditRecord): string {
+export function destinationOf({ host, address, port }: AuditRecord): string {
   return describe({ domain: host ?? address, ports: port ? [port] : [] });
 }
 
-function columns(showsSandbox: boolean, allow: (row: Row) => void): Column<Row>[] {
+function destinationCell(row: Row): HTMLElement {
+  const onlyResolves =
+    row.kind === "allow" && row.protocol === "dns" && row.rule === "default_action:ask";
+  const detail = [row.protocol, explain(row), onlyResolves && "its requests wait"]
+    .filter(Boolean)
+    .join(" · ");
+  return h("div.two-lines", {}, h("code", {}, clipped(destinationOf(row))), clipped(detail));
+}
+
+function remedyButton({ sandbox_id = "", remedy }: Row): Child {
+  if (!remedy) return null;
+  const label = isLimited(remedy) ? "Allow this request" : "Allow this host";
+  return button(label, () => offerToAllow(sandbox_id, remedy), "small");
+}
+
+function columns(showsSandbox: boolean): Column<Row>[] {
   const sandbox: Column<Row> = {
     title: "Sandbox",
     cell: (row) => clipped(row.sandbox, linkTo(row.sandbox_id ?? "", "egress")),
@@ -121,16 +65,12 @@ function columns(showsSandbox: boolean, allow: (row: Row) => void): Column<Row>[
     time &&
     h("time", { title: time }, new Date(time).toLocaleTimeString(undefined, { hour12: false }));
   return [
-    { title: "Time", cell: clock, style: "w-s dim" },
-    { title: "Verdict", cell: ({ kind }) => badge(VERDICTS[kind] ?? kind), style: "w-s" },
+    { title: "Time", cell: clock, style: "w-time dim bare" },
+    { title: "Verdict", cell: ({ kind }) => badge(VERDICTS[kind] ?? kind), style: "w-s bare" },
     ...(showsSandbox ? [sandbox] : []),
-    { title: "Destination", cell: (row) => h("code", {}, clipped(destinationOf(row))) },
-    { title: "Via", cell: ({ protocol }) => protocol, style: "w-xs dim" },
-    { title: "Detail", cell: (row) => clipped(explain(row)), style: "w-l dim" },
-    actionsColumn(
-      (row) => [row.remedy && button("Allow this host", () => allow(row), "small")],
-      "w-m",
-    ),
+    { title: "Destination", cell: destinationCell, style: "lead" },
+    { title: "Rule", cell: (row) => h("div.wraps", {}, ruleOf(row)), style: "w-l dim" },
+    actionsColumn((row) => [remedyButton(row)], "w-wide"),
   ];
 }
 
@@ -148,42 +88,55 @@ async function follow(scope: string, signal: AbortSignal, add: (records: AuditRe
   );
 }
 
-/** Of one sandbox, or of all. */
-export function egressLog(signal: AbortSignal, id?: string): Child[] {
-  const records = new Map<number, AuditRecord>();
-  const granted = new Set<string>();
-  const grant = (sandboxId: string, remedy: Destination) => `${sandboxId} ${describe(remedy)}`;
-  const [policy, failure] = [h("div"), h("div")];
-  const loadPolicy = async () => {
-    if (id)
-      fill(policy, await readPolicy(id, signal).then((read) => policyCard(read.policy), problem));
+/** Gives the policy of a sandbox if it has been read, and reads it when the sandbox has changed. */
+function policyCache(signal: AbortSignal, onRead: () => void) {
+  const known = new Map<string, { version: string; policy?: NetworkPolicy }>();
+  return (id: string): NetworkPolicy | undefined => {
+    const version = live.sandboxes.get(id)?.updated_at;
+    const old = known.get(id);
+    if (!version) return undefined;
+    if (old?.version !== version) {
+      const entry = { version, policy: old?.policy };
+      known.set(id, entry);
+      readPolicy(id, signal).then(
+        ({ policy }) => {
+          entry.policy = policy;
+          onRead();
+        },
+        () => known.delete(id),
+      );
+    }
+    return old?.policy;
   };
-  const allow = ({ sandbox_id = "", remedy }: Row) => {
-    if (!remedy) return;
-    offerToAllow(sandbox_id, remedy, () => {
-      granted.add(grant(sandbox_id, remedy));
-      draw();
-      void loadPolicy();
-    });
-  };
-  const rows = table(columns(!id, allow), ({ sequence }) => String(sequence));
-  const filter = filterBox("Filter by host or sandbox", draw);
-  const verdict = select(
-    "Verdict",
-    ["every verdict", "denied", "allowed", "injected", "failed"],
-    draw,
-  );
-  let timer = 0;
+}
 
-  function toRow(record: AuditRecord): Row {
-    const { sandbox_id = "" } = record;
-    const remedy = may("member") && live.sandboxes.has(sandbox_id) ? remedyFor(record) : null;
-    const isOpen = remedy && !granted.has(grant(sandbox_id, remedy));
-    return { ...record, sandbox: nameOf(sandbox_id), remedy: isOpen ? remedy : null };
+/** Of one sandbox, or of all. */
+function egressLog(signal: AbortSignal, id?: string): Child[] {
+  const records = new Map<number, AuditRecord>();
+  const failure = h("div");
+  const rows = table(columns(!id), ({ sequence }) => String(sequence));
+  const filter = filterBox("Filter by host or sandbox", draw);
+  const verdicts = ["every verdict", "denied", "allowed", "injected", "failed"];
+  const verdict = select("Verdict", verdicts, draw);
+  let timer = 0;
+  let hasLoaded = false;
+  const drawSoon = () => (timer ||= setTimeout(draw, REDRAW_MS));
+  const policyOf = policyCache(signal, drawSoon);
+
+  function withOpenRemedy(row: Row): Row {
+    const { remedy, sandbox_id = "" } = row;
+    const egress = remedy && may("member") ? policyOf(sandbox_id)?.egress : undefined;
+    const isOpen =
+      remedy &&
+      egress &&
+      egress.default_action !== "allow" &&
+      !egress.allow?.some((rule) => covers(rule, remedy));
+    return { ...row, remedy: isOpen ? remedy : undefined };
   }
 
   function draw(): void {
     timer = 0;
+    if (!hasLoaded) return;
     const sorted = [...records.values()].sort((a, b) => b.sequence - a.sequence);
     for (const kind of Object.keys(VERDICTS)) {
       for (const old of sorted.filter((one) => one.kind === kind).slice(KEPT))
@@ -192,19 +145,20 @@ export function egressLog(signal: AbortSignal, id?: string): Child[] {
     const query = filter.value.trim().toLowerCase();
     const found = sorted
       .filter(({ kind }) => verdict.selectedIndex === 0 || VERDICTS[kind] === verdict.value)
-      .map(toRow)
+      .map((record) => ({ ...record, sandbox: nameOf(record.sandbox_id ?? "") }))
       .filter((row) => `${destinationOf(row)}\n${row.sandbox}`.toLowerCase().includes(query));
     const title = sorted.length > 0 ? "Nothing matches" : "No traffic yet";
     rows.show(
-      found.slice(0, KEPT),
+      found.slice(0, KEPT).map(withOpenRemedy),
       empty("globe", title, "Connections and denials show here as they happen."),
     );
   }
 
   const add = (news: AuditRecord[]) => {
     for (const record of news) if (VERDICTS[record.kind]) records.set(record.sequence, record);
+    hasLoaded = true;
     fill(failure);
-    timer ||= setTimeout(draw, REDRAW_MS);
+    drawSoon();
   };
   const scope = id ? url`&sandbox_id=${id}` : "";
   keepRunning(
@@ -212,19 +166,37 @@ export function egressLog(signal: AbortSignal, id?: string): Child[] {
     (until) => follow(scope, until, add),
     (error) => fill(failure, problem(error)),
   );
-  let known: Sandbox | undefined;
+  onChange(signal, drawSoon);
+  return [h("div.toolbar", {}, verdict, filter), failure, rows.element];
+}
+
+export function egressTab(signal: AbortSignal, id: string): Child[] {
+  const place = h("div");
+  let [version, shown] = ["", ""];
+  const load = async (wanted: string) => {
+    const { policy, tag } = await readPolicy(id, signal);
+    const all = await list<Credential>("/v1/credentials", signal);
+    if (wanted !== version || tag === shown) return;
+    shown = tag;
+    const secrets = all.filter(({ sandbox_id }) => !sandbox_id || sandbox_id === id);
+    const lend = button("Lend a secret", () => offerLoan(secrets, [id]), "small");
+    fill(place, policyCard(id, policy, secrets, lend));
+  };
   onChange(signal, () => {
-    const sandbox = live.sandboxes.get(id ?? "");
-    if (records.size > 0) add([]);
-    if (sandbox !== known) void loadPolicy();
-    known = sandbox;
+    const latest = live.sandboxes.get(id)?.updated_at;
+    if (!latest || latest === version) return;
+    version = latest;
+    load(version).catch((error: unknown) => {
+      version = shown = "";
+      fill(place, problem(error));
+    });
   });
-  return [policy, h("div.toolbar", {}, verdict, filter), failure, rows.element];
+  return [place, ...egressLog(signal, id)];
 }
 
 export function egressPage(signal: AbortSignal): Child[] {
   return [
-    heading("Egress", "What sandboxes tried to reach, and what came of it."),
+    heading("Egress", "What sandboxes tried to reach, and which rule decided."),
     ...egressLog(signal),
   ];
 }

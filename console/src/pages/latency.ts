@@ -3,7 +3,8 @@ import { firstPage, url } from "../api";
 import type { Operation } from "../types";
 import { type Child, fill, h } from "../ui/dom";
 import { duration, plural, words } from "../ui/format";
-import { button, empty, heading, later, select, table } from "../ui/parts";
+import { button, empty, heading, later, select } from "../ui/parts";
+import { table } from "../ui/table";
 
 const KINDS = ["create", "wake", "suspend", "checkpoint", "fork", "delete"];
 const SAMPLE = 1000;
@@ -54,7 +55,7 @@ function phaseTable(samples: Record<string, number>[]): HTMLElement {
     name.startsWith("worker.") ? h("span.indented", {}, words(name.slice("worker.".length))) : name;
   const rows = table<string>(
     [
-      { title: "Phase", cell: label },
+      { title: "Phase", cell: label, style: "lead" },
       { title: "Count", cell: (name) => String(timesOf(name).length), style: "w-s dim number" },
       ...PERCENTILES.map((rank) => ({
         title: `p${rank}`,

@@ -1,34 +1,19 @@
-import { call, keepRunning, list, send } from "../api";
+import { call, list, send } from "../api";
 import { shortId } from "../live";
+import { templateChoice } from "../sandbox/create";
 import { may } from "../session";
-import type { Host, Pool } from "../types";
+import type { Host, Pool, Template } from "../types";
 import { ask, field, input } from "../ui/dialog";
 import { type Child, h } from "../ui/dom";
-import { bytes, MIB, shape } from "../ui/format";
-import {
-  actionsColumn,
-  badge,
-  button,
-  clipped,
-  type Column,
-  empty,
-  heading,
-  problem,
-  table,
-} from "../ui/parts";
+import { MIB, shape } from "../ui/format";
+import { badge, button, clipped, empty, heading, usage } from "../ui/parts";
+import { actionsColumn, type Column, keepFilled, type Refresh, table } from "../ui/table";
 
-const REFRESH_MS = 3000;
+/** `reference` names the pool's own release: by a tag if it has one, or else by its digest. */
+type Row = Pool & { reference?: string };
 
-function usage(label: string, totalMib = 0, freeMib = 0): Child {
-  if (!totalMib) return "–";
-  const used = totalMib - freeMib;
-  const bar = h("progress", { max: totalMib, value: used, ariaLabel: label });
-  return h(
-    "span.row",
-    {},
-    bar,
-    h("span.dim", {}, `${bytes(used * MIB)} of ${bytes(totalMib * MIB)}`),
-  );
+function used(label: string, totalMib = 0, freeMib = 0): Child {
+  return totalMib ? usage(label, (totalMib - freeMib) * MIB, totalMib * MIB) : "–";
 }
 
 function runtimeOf({ runtime, accelerator }: Host): string {
@@ -40,30 +25,39 @@ function nodeName({ node_id }: { node_id: string }): HTMLElement {
 }
 
 const NODE_COLUMNS: Column<Host>[] = [
-  { title: "Node", cell: nodeName, style: "w-m" },
-  { title: "State", cell: ({ state }) => badge(state), style: "w-s" },
+  { title: "Node", cell: nodeName, style: "w-m lead" },
+  { title: "State", cell: ({ state }) => badge(state), style: "w-s bare" },
   { title: "Runtime", cell: runtimeOf, style: "w-m dim" },
   { title: "Sandboxes", cell: ({ sandbox_count }) => String(sandbox_count), style: "w-s number" },
   {
     title: "Memory",
-    cell: ({ memory }) => usage("Memory", memory?.total_mib, memory?.available_mib),
+    cell: ({ memory }) => used("Memory", memory?.total_mib, memory?.available_mib),
   },
-  { title: "Disk", cell: ({ disk }) => usage("Disk", disk?.total_mib, disk?.free_mib) },
+  { title: "Disk", cell: ({ disk }) => used("Disk", disk?.total_mib, disk?.free_mib) },
 ];
 
-function resize(refresh: () => Promise<void>, pool?: Pool): void {
-  const template = input({
-    required: true,
-    value: pool?.template ?? "seed",
-    readOnly: Boolean(pool),
+async function loadPools(signal: AbortSignal): Promise<Row[]> {
+  const { pools } = await call<{ pools: Pool[] }>("GET", "/v1/pools", { signal });
+  const templates = await list<Template>("/v1/templates", signal);
+  return pools.map((pool) => {
+    const variants = templates.find(({ name }) => name === pool.template)?.variants;
+    const own = variants?.find(({ content_hash }) => content_hash === pool.template_digest);
+    return { ...pool, reference: own?.reference.replace(/:latest$/, "") };
   });
-  const size = input({ type: "number", min: "0", required: true, value: String(pool?.size ?? 1) });
+}
+
+async function resize(refresh: Refresh, pool?: Row): Promise<void> {
+  const template = await templateChoice(pool?.reference);
+  template.disabled = Boolean(pool);
+  const size = input({
+    type: "number",
+    min: "0",
+    required: true,
+    name: "size",
+    value: String(pool?.size ?? 1),
+  });
   const submit = async () => {
-    const body = {
-      template: template.value.trim(),
-      resources: pool?.shape,
-      size: size.valueAsNumber,
-    };
+    const body = { template: template.value, resources: pool?.shape, size: size.valueAsNumber };
     await send("PUT", "/v1/pools", { body });
     await refresh();
   };
@@ -71,16 +65,20 @@ function resize(refresh: () => Promise<void>, pool?: Pool): void {
   ask({ title: "Keep sandboxes warm", content, verb: "Set", submit });
 }
 
-function poolColumns(refresh: () => Promise<void>): Column<Pool>[] {
+function poolColumns(refresh: Refresh): Column<Row>[] {
   return [
-    { title: "Template", cell: ({ template }) => clipped(template ?? "–") },
+    {
+      title: "Template",
+      cell: (pool) => clipped(pool.reference ?? pool.template ?? "–"),
+      style: "lead",
+    },
     { title: "Size", cell: (pool) => shape(pool.shape), style: "w-m dim" },
     { title: "Node", cell: nodeName, style: "w-m dim" },
     { title: "Ready", cell: ({ ready, target }) => `${ready} of ${target}`, style: "w-s number" },
     { title: "Hits", cell: ({ hits = 0 }) => String(hits), style: "w-s dim number" },
     { title: "Misses", cell: ({ misses = 0 }) => String(misses), style: "w-s dim number" },
     actionsColumn((pool) => [
-      pool.template && button("Resize", () => resize(refresh, pool), "quiet small"),
+      pool.reference && button("Resize", () => resize(refresh, pool), "quiet small"),
     ]),
   ];
 }
@@ -93,22 +91,19 @@ export function nodesPage(signal: AbortSignal): Child[] {
       empty("server", "For operators", "Sign in with an operator’s key."),
     ];
   }
-  const refresh = async () => {
-    nodes.show(
-      await list("/v1/nodes", signal),
-      empty("server", "No nodes", "No worker has joined."),
-    );
-    const warm = await call<{ pools: Pool[] }>("GET", "/v1/pools", { signal });
-    pools.show(
-      warm.pools,
-      empty("box", "No warm pools", "They grow with demand, or to a size that you set."),
-    );
-  };
   const nodes = table(NODE_COLUMNS, ({ node_id }) => node_id);
-  const pools = table(poolColumns(refresh), (pool) =>
-    JSON.stringify([pool.node_id, pool.template, pool.shape]),
+  const pools = table(
+    poolColumns(() => refresh()),
+    (pool) => JSON.stringify([pool.node_id, pool.template, pool.template_digest, pool.shape]),
   );
-  keepRunning(signal, refresh, (error) => pools.show([], problem(error)), REFRESH_MS);
+  const noNodes = empty("server", "No nodes", "No worker has joined.");
+  const noPools = empty(
+    "box",
+    "No warm pools",
+    "They grow with demand, or to a size that you set.",
+  );
+  keepFilled(signal, nodes, () => list<Host>("/v1/nodes", signal), noNodes);
+  const refresh: Refresh = keepFilled(signal, pools, () => loadPools(signal), noPools);
   return [
     heading(
       "Nodes and pools",

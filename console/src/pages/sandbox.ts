@@ -1,15 +1,17 @@
 // One sandbox: its heading, and the tabs under it.
+import { filesTab } from "../files/browser";
 import { live, nameOf, onChange } from "../live";
 import { actionsOf, linkTo } from "../sandbox/actions";
-import { filesTab } from "../sandbox/files";
+import { changesTab, hasProject } from "../sandbox/changes";
 import { overviewTab } from "../sandbox/overview";
+import { servicesTab } from "../sandbox/services";
 import { terminalTab } from "../sandbox/terminal";
 import { may } from "../session";
 import type { Sandbox } from "../types";
 import { type Child, fill, h, keyedList } from "../ui/dom";
 import { sentence } from "../ui/format";
 import { button, empty, heading, menuButton } from "../ui/parts";
-import { egressLog } from "./egress";
+import { egressTab } from "./egress";
 import { stateOf } from "./sandboxes";
 import { familyTree } from "./snapshots";
 
@@ -17,15 +19,17 @@ const SHOWN_ACTIONS = ["Wake", "Start", "Suspend", "Checkpoint", "Fork"];
 
 type Tab = (signal: AbortSignal, id: string, argument: string) => Child[];
 
-function tabs(): Map<string, Tab> {
+function tabsOf(sandbox: Sandbox): Map<string, Tab> {
   const inside: [string, Tab][] = [
     ["terminal", terminalTab],
     ["files", filesTab],
   ];
+  if (hasProject(sandbox)) inside.push(["changes", changesTab]);
   return new Map([
     ["overview", overviewTab],
     ...(may("member") ? inside : []),
-    ["egress", egressLog],
+    ["services", servicesTab],
+    ["egress", egressTab],
     ["snapshots", familyTree],
   ]);
 }
@@ -42,20 +46,26 @@ function head(sandbox: Sandbox): HTMLElement {
   );
 }
 
+function content(signal: AbortSignal, sandbox: Sandbox, tab: string, argument: string): Child[] {
+  const tabs = tabsOf(sandbox);
+  const current = tabs.has(tab) ? tab : "overview";
+  const links = [...tabs.keys()].map((name) =>
+    h(
+      "a",
+      { href: linkTo(sandbox.id, name), ariaCurrent: name === current ? "page" : null },
+      sentence(name),
+    ),
+  );
+  const bar = h("nav.tabs", { ariaLabel: "Sandbox" }, ...links);
+  return [bar, ...(tabs.get(current)?.(signal, sandbox.id, argument) ?? [])];
+}
+
 export function sandboxPage(
   signal: AbortSignal,
   id: string,
   tab: string,
   argument: string,
 ): Child[] {
-  const current = tabs().has(tab) ? tab : "overview";
-  const links = [...tabs().keys()].map((name) =>
-    h(
-      "a",
-      { href: linkTo(id, name), ariaCurrent: name === current ? "page" : null },
-      sentence(name),
-    ),
-  );
   const top = h("div");
   const showHead = keyedList(top, () => id, head);
   const body = h("div.stack.grows");
@@ -68,8 +78,7 @@ export function sandboxPage(
       else location.replace("#/sandboxes");
     } else if (!hasBegun) {
       hasBegun = true;
-      const content = tabs().get(current)?.(signal, id, argument) ?? [];
-      fill(body, h("nav.tabs", { ariaLabel: "Sandbox" }, ...links), ...content);
+      fill(body, ...content(signal, sandbox, tab, argument));
     }
   });
   return [top, body];

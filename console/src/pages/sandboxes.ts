@@ -1,23 +1,16 @@
 import { live, nameOf, onChange, shortId } from "../live";
-import { act, actionsOf, create, forEach, linkTo, remove } from "../sandbox/actions";
+import { act, actionsOf, linkTo } from "../sandbox/actions";
+import { forEach, remove } from "../sandbox/bulk";
+import { create } from "../sandbox/create";
 import { may } from "../session";
 import type { Sandbox } from "../types";
 import { type Child, fill, h } from "../ui/dom";
 import { ago, shape, words } from "../ui/format";
-import {
-  actionsColumn,
-  badge,
-  button,
-  clipped,
-  type Column,
-  empty,
-  filterBox,
-  heading,
-  menuButton,
-  table,
-} from "../ui/parts";
+import { badge, button, clipped, empty, filterBox, heading, menuButton, warn } from "../ui/parts";
+import { actionsColumn, type Column, table } from "../ui/table";
 
 const STATES = ["all", "running", "paused", "suspended", "stopped"];
+const NAMES_SHOWN = 5;
 
 type Row = Sandbox & { isSelected: boolean };
 
@@ -39,12 +32,12 @@ function quickActions(sandbox: Sandbox): Child[] {
 }
 
 const COLUMNS: Column<Row>[] = [
-  { title: "Name", cell: ({ id }) => clipped(nameOf(id), linkTo(id)) },
-  { title: "State", cell: stateOf, style: "w-m" },
-  { title: "Template", cell: ({ template }) => clipped(template ?? "–"), style: "w-m dim" },
-  { title: "Size", cell: (sandbox) => shape(sandbox.shape), style: "w-m dim" },
+  { title: "Name", cell: ({ id }) => clipped(nameOf(id), linkTo(id)), style: "lead" },
+  { title: "State", cell: stateOf, style: "w-m bare" },
+  { title: "Template", cell: ({ template }) => clipped(template ?? "–"), style: "w-m dim bare" },
+  { title: "Size", cell: (sandbox) => shape(sandbox.shape), style: "w-m dim bare" },
   { title: "Id", cell: ({ id }) => h("code", { title: id }, shortId(id)), style: "w-m dim extra" },
-  { title: "Created", cell: ({ created_at }) => ago(created_at), style: "w-s dim" },
+  { title: "Created", cell: ({ created_at }) => ago(created_at), style: "w-s dim bare" },
   actionsColumn(quickActions, "w-m"),
 ];
 
@@ -56,14 +49,24 @@ function matches({ id, name, template, metadata }: Sandbox, query: string): bool
     .includes(query.trim().toLowerCase());
 }
 
+function warnOfSkipped(verb: string, skipped: Sandbox[]): void {
+  const named = skipped.slice(0, NAMES_SHOWN).map(({ id, state }) => `${nameOf(id)} is ${state}`);
+  const more = skipped.length > named.length ? `, and ${skipped.length - named.length} more` : "";
+  warn(`${verb} left out ${skipped.length}: ${named.join(", ")}${more}.`);
+}
+
 function bulkActions(chosen: () => Sandbox[]): HTMLElement[] {
-  const change = (verb: string, from: string[]) => () => {
-    const ids = chosen().flatMap(({ id, state }) => (from.includes(state) ? id : []));
-    return forEach(ids, (id) => act(id, verb));
-  };
+  const change = (verb: string, doing: string, from: string[], to: string) =>
+    button(verb, async () => {
+      const ids = chosen().flatMap(({ id, state }) => (from.includes(state) ? id : []));
+      const skipped = chosen().filter(({ state }) => ![...from, to].includes(state));
+      if (skipped.length > 0) warnOfSkipped(verb, skipped);
+      if (ids.length > 0) await forEach(doing, ids, (id) => act(id, verb.toLowerCase()));
+    });
   return [
-    button("Wake", change("wake", ["paused", "suspended"])),
-    button("Suspend", change("suspend", ["running", "paused"])),
+    change("Wake", "Waking", ["paused", "suspended"], "running"),
+    change("Start", "Starting", ["stopped"], "running"),
+    change("Suspend", "Suspending", ["running", "paused"], "suspended"),
     button("Delete", () => remove(chosen().map(({ id }) => id)), "danger"),
   ];
 }
@@ -88,7 +91,7 @@ export function sandboxesPage(signal: AbortSignal): Child[] {
   const selection = may("member") ? [{ title: all, cell, style: "w-check" }] : [];
   const rows = table<Row>([...selection, ...COLUMNS], ({ id }) => id);
   const count = h("span.dim");
-  const bulk = h("div.row", { hidden: true }, count, ...bulkActions(chosen));
+  const bulk = h("div.toolbar", { hidden: true }, count, ...bulkActions(chosen));
   const filter = filterBox("Filter by name, id or metadata", update);
   const segments = STATES.map((state) => {
     const choose = () => {
@@ -126,7 +129,7 @@ export function sandboxesPage(signal: AbortSignal): Child[] {
     heading(
       "Sandboxes",
       "Each is a microVM with its own kernel, disk and network policy.",
-      may("member") && button("New sandbox", create, "primary"),
+      may("member") && button("New sandbox", () => create(), "primary"),
     ),
     h("div.toolbar", {}, states, bulk, filter),
     rows.element,

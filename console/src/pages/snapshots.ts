@@ -1,26 +1,26 @@
 // Who came from whom: sandboxes, their checkpoints, and the copies of both.
-import { keepRunning, list, send, url } from "../api";
+import { type Intent, list, send, url } from "../api";
 import { live, nameOf, onChange, shortId } from "../live";
-import { act, create, linkTo } from "../sandbox/actions";
+import { act, linkTo } from "../sandbox/actions";
+import { create } from "../sandbox/create";
 import { may } from "../session";
+import { keepRunning } from "../streams";
 import type { Sandbox, Snapshot } from "../types";
 import { confirm } from "../ui/dialog";
 import { type Child, h } from "../ui/dom";
 import { ago, bytes } from "../ui/format";
 import { icon } from "../ui/icons";
 import {
-  actionsColumn,
   badge,
   type Choice,
   clipped,
-  type Column,
   empty,
   heading,
   menuButton,
   problem,
-  table,
   toast,
 } from "../ui/parts";
+import { actionsColumn, type Column, table } from "../ui/table";
 
 const REFRESH_MS = 3000;
 const DEEPEST_INDENT = 16;
@@ -92,16 +92,16 @@ function nameCell({ id, sandbox, snapshot, branches, isCurrent }: Row): HTMLElem
   );
 }
 
-function kindOf({ snapshot, parent }: Row): string {
+function kindOf({ snapshot, sandbox, parent }: Row): string {
   if (snapshot) return snapshot.snapshot_type === "full" ? "Checkpoint" : "Disk checkpoint";
-  if (!parent) return "Sandbox";
-  return parent.startsWith("snap_") ? "From checkpoint" : "Fork";
+  if (sandbox?.source_snapshot_id) return "From checkpoint";
+  return parent ? "Fork" : "Sandbox";
 }
 
 function choices(snapshot: Snapshot, refresh: () => Promise<void>): Choice[] {
   const { id, sandbox_id } = snapshot;
-  const rollBack = async () => {
-    await act(sandbox_id, "rollback", { snapshot_name: id, auto_restart: true });
+  const rollBack = async (intent: Intent) => {
+    await act(sandbox_id, "rollback", { snapshot_name: id, auto_restart: true }, intent);
     toast(`Rolled back to ${labelOf(snapshot)}`);
   };
   const remove = () => send("DELETE", url`/v1/snapshots/${id}`).then(refresh);
@@ -112,7 +112,7 @@ function choices(snapshot: Snapshot, refresh: () => Promise<void>): Choice[] {
   };
   const effect = "Sandboxes that were made from it are not harmed.";
   return [
-    { label: "New sandbox from this", run: () => create(id) },
+    { label: "New sandbox from this", run: () => create(id, `Checkpoint ${labelOf(snapshot)}`) },
     ...(live.sandboxes.has(sandbox_id) ? [back] : []),
     {
       label: "Delete",
@@ -126,22 +126,22 @@ function columns(refresh: () => Promise<void>): Column<Row>[] {
   const menu = (snapshot: Snapshot) =>
     menuButton(`Actions for ${labelOf(snapshot)}`, () => choices(snapshot, refresh));
   return [
-    { title: "Name", cell: nameCell },
-    { title: "Kind", cell: kindOf, style: "w-m dim" },
+    { title: "Name", cell: nameCell, style: "lead" },
+    { title: "Kind", cell: kindOf, style: "w-m dim bare" },
     {
       title: "State",
       cell: (row) => badge((row.sandbox ?? row.snapshot)?.state ?? "deleted"),
-      style: "w-m",
+      style: "w-m bare",
     },
     {
       title: "Size",
       cell: ({ snapshot }) => (snapshot?.size_bytes ? bytes(snapshot.size_bytes) : ""),
-      style: "w-s dim number",
+      style: "w-s dim number bare",
     },
     {
       title: "Created",
       cell: (row) => ago((row.sandbox ?? row.snapshot)?.created_at),
-      style: "w-s dim",
+      style: "w-s dim bare",
     },
     actionsColumn(({ snapshot }) => [snapshot && may("member") && menu(snapshot)], "w-xs"),
   ];

@@ -1,21 +1,13 @@
-import { call, events, firstPage, keepRunning, list, send, url } from "../api";
+import { call, firstPage, list, send, url } from "../api";
 import { shortId } from "../live";
-import { create } from "../sandbox/actions";
+import { create, referencesOf } from "../sandbox/create";
 import { may } from "../session";
+import { events, keepRunning } from "../streams";
 import type { Build, Template } from "../types";
 import { type Child, fill, h } from "../ui/dom";
 import { ago, bytes, duration } from "../ui/format";
-import {
-  actionsColumn,
-  badge,
-  button,
-  clipped,
-  type Column,
-  empty,
-  heading,
-  problem,
-  table,
-} from "../ui/parts";
+import { badge, button, clipped, empty, heading, logBox, problem } from "../ui/parts";
+import { actionsColumn, type Column, keepFilled, table } from "../ui/table";
 
 const REFRESH_MS = 3000;
 const LOG_LINES = 5000;
@@ -23,24 +15,30 @@ const BUILD_COMMAND = "space template build NAME FOLDER";
 
 type Variant = Template["variants"][number];
 
-function launcher(reference: string): Child {
-  return may("member") && button("New sandbox", () => create(reference), "quiet small");
+function launcher(reference?: string): Child {
+  return (
+    reference && may("member") && button("New sandbox", () => create(reference), "quiet small")
+  );
 }
 
 const TEMPLATE_COLUMNS: Column<Template>[] = [
-  { title: "Name", cell: ({ name }) => clipped(name, url`#/templates/${name}`), style: "w-l" },
-  { title: "Description", cell: ({ description }) => clipped(description ?? "–"), style: "dim" },
+  { title: "Name", cell: ({ name }) => clipped(name, url`#/templates/${name}`), style: "w-l lead" },
+  {
+    title: "Description",
+    cell: ({ description }) => clipped(description ?? "–"),
+    style: "dim bare",
+  },
   {
     title: "Releases",
     cell: ({ variants }) => String(new Set(variants.map((one) => one.content_hash)).size),
     style: "w-s dim number",
   },
   { title: "Updated", cell: ({ updated_at }) => ago(updated_at), style: "w-s dim" },
-  actionsColumn(({ name, variants }) => [variants.length > 0 && launcher(name)], "w-m"),
+  actionsColumn((template) => [launcher(referencesOf(template)[0])], "w-m"),
 ];
 
 const VARIANT_COLUMNS: Column<Variant>[] = [
-  { title: "Reference", cell: ({ reference }) => h("code", {}, clipped(reference)) },
+  { title: "Reference", cell: ({ reference }) => h("code", {}, clipped(reference)), style: "lead" },
   {
     title: "Digest",
     cell: ({ content_hash }) => h("code", {}, clipped(content_hash)),
@@ -58,8 +56,7 @@ const VARIANT_COLUMNS: Column<Variant>[] = [
 export function templatesPage(signal: AbortSignal): Child[] {
   const rows = table(TEMPLATE_COLUMNS, ({ name }) => name);
   const none = empty("layers", "No templates", "Build one from a Dockerfile:", BUILD_COMMAND);
-  const refresh = async (until: AbortSignal) => rows.show(await list("/v1/templates", until), none);
-  keepRunning(signal, refresh, (error) => rows.show([], problem(error)), REFRESH_MS);
+  keepFilled(signal, rows, () => list<Template>("/v1/templates", signal), none);
   const about = h(
     "span",
     {},
@@ -70,22 +67,34 @@ export function templatesPage(signal: AbortSignal): Child[] {
   return [heading("Templates", about), rows.element];
 }
 
-function buildColumns(name: string): Column<Build>[] {
-  const took = ({ created_at, completed_at }: Build) =>
-    completed_at ? duration(Date.parse(completed_at) - Date.parse(created_at)) : "–";
+function stateOf({ state, canceled, completed_at }: Build): string {
+  if (!canceled) return state;
+  return completed_at ? "canceled" : "canceling";
+}
+
+/** `ms` is for how long it ran, or has run so far. */
+type BuildRow = Build & { ms: number };
+
+function withTime(build: Build): BuildRow {
+  const end = build.completed_at ? Date.parse(build.completed_at) : Date.now();
+  return { ...build, ms: Math.max(0, end - Date.parse(build.created_at)) };
+}
+
+function buildColumns(name: string): Column<BuildRow>[] {
   const cancel = (id: string) =>
     send("POST", url`/admin/api/v1/templates/${name}/builds/${id}:cancel`);
   const outcome = (build: Build) =>
-    build.error ?? `${build.steps_run} run, ${build.steps_cached} cached`;
+    build.error ??
+    (build.completed_at ? `${build.steps_run} run, ${build.steps_cached} cached` : "–");
   return [
     {
       title: "Build",
       cell: ({ job_id }) => clipped(shortId(job_id), url`#/templates/${name}/${job_id}`),
-      style: "w-m",
+      style: "w-m lead",
     },
-    { title: "State", cell: ({ state }) => badge(state), style: "w-m" },
+    { title: "State", cell: (build) => badge(stateOf(build)), style: "w-m bare" },
     { title: "Steps", cell: (build) => clipped(outcome(build)), style: "dim" },
-    { title: "Took", cell: took, style: "w-s dim number" },
+    { title: "Took", cell: ({ ms }) => duration(ms), style: "w-s dim number" },
     { title: "Started", cell: ({ created_at }) => ago(created_at), style: "w-s dim" },
     actionsColumn(({ job_id, completed_at }) => [
       !completed_at && may("member") && button("Cancel", () => cancel(job_id), "quiet small"),
@@ -93,17 +102,15 @@ function buildColumns(name: string): Column<Build>[] {
   ];
 }
 
-/** Follows the build to its end, and stays at the bottom unless the reader has scrolled up. */
-function buildLog(signal: AbortSignal, name: string, id: string): Child[] {
-  const log = h("pre.log", { tabIndex: 0, role: "log", ariaLabel: "Build log" });
+/** Follows the build to its end. */
+function buildLog(signal: AbortSignal, name: string, id: string, isOpen: boolean): Child[] {
+  const log = logBox("Build log");
   const [failure, cut] = [h("div"), h("p.dim", { hidden: true }, `The last ${LOG_LINES} lines.`)];
+  const step = h("span.clip", {}, "Waiting for its turn");
+  const progress = h("div.row", { hidden: !isOpen }, h("progress", { ariaLabel: "Build" }), step);
+  let stepCount = 0;
   const ended = new AbortController();
   let offset = 0;
-  let isAtEnd = true;
-  log.onscroll = () => (isAtEnd = log.scrollHeight - log.scrollTop - log.clientHeight < 40);
-  new MutationObserver(() => {
-    if (isAtEnd) log.scrollTop = log.scrollHeight;
-  }).observe(log, { childList: true });
 
   const follow = (until: AbortSignal) =>
     events(
@@ -111,10 +118,14 @@ function buildLog(signal: AbortSignal, name: string, id: string): Child[] {
       until,
       (type, data) => {
         fill(failure);
-        if (type === "build") ended.abort();
+        if (type === "build") {
+          progress.remove();
+          ended.abort();
+        }
         if (type !== "line") return;
         const { kind, message } = data as { kind: string; message: string };
         offset++;
+        if (kind === "step") fill(step, `Step ${++stepCount}: ${message}`);
         log.append(h("div", { className: kind }, message || " "));
         cut.hidden = offset <= LOG_LINES;
         if (!cut.hidden) log.firstChild?.remove();
@@ -123,13 +134,20 @@ function buildLog(signal: AbortSignal, name: string, id: string): Child[] {
   keepRunning(AbortSignal.any([signal, ended.signal]), follow, (error) =>
     fill(failure, problem(error)),
   );
-  return [h("h2", {}, `Log of ${shortId(id)}`), failure, cut, log];
+  return [h("h2", {}, `Log of ${shortId(id)}`), progress, failure, cut, log];
 }
 
 export function templatePage(signal: AbortSignal, name: string, buildId: string): Child[] {
   const variants = table(VARIANT_COLUMNS, ({ reference }) => reference);
   const builds = table(buildColumns(name), ({ job_id }) => job_id);
   const [about, log] = [h("span"), h("div.stack")];
+  let shown = { id: "", visit: new AbortController() };
+  const showLog = (id: string, isOpen: boolean) => {
+    if (id === shown.id) return;
+    shown.visit.abort();
+    shown = { id, visit: new AbortController() };
+    fill(log, ...buildLog(AbortSignal.any([signal, shown.visit.signal]), name, id, isOpen));
+  };
   const refresh = async (until: AbortSignal) => {
     const template = await call<Template>("GET", url`/v1/templates/${name}`, { signal: until });
     const latest = await firstPage<Build>(
@@ -139,11 +157,12 @@ export function templatePage(signal: AbortSignal, name: string, buildId: string)
     fill(about, template.description ?? "A template");
     variants.show(template.variants, h("p.loading", {}, "None yet."));
     builds.show(
-      latest,
+      latest.map(withTime),
       empty("layers", "No builds", "Build a template from a Dockerfile:", BUILD_COMMAND),
     );
-    const shown = buildId || latest[0]?.job_id;
-    if (shown && may("member") && !log.firstChild) fill(log, ...buildLog(signal, name, shown));
+    const id = buildId || latest[0]?.job_id;
+    const isOpen = latest.some((build) => build.job_id === id && !build.completed_at);
+    if (id && may("member")) showLog(id, isOpen);
   };
   const fail = (error: unknown) => {
     variants.show([], problem(error));

@@ -1,8 +1,9 @@
-import { events, keepRunning } from "../api";
+import { url } from "../api";
 import { live, nameOf, onChange } from "../live";
-import type { Sandbox, Stats } from "../types";
+import { events, keepRunning } from "../streams";
+import type { Sandbox, Stats, VolumeMount } from "../types";
 import { type Child, h, keyedList } from "../ui/dom";
-import { ago, bytes, MIB, shape } from "../ui/format";
+import { ago, bytes, due, MIB, shape } from "../ui/format";
 import { clipped } from "../ui/parts";
 import { plot } from "../ui/plot";
 import { linkTo, pathOf } from "./actions";
@@ -53,14 +54,23 @@ export function usagePlots(signal: AbortSignal, id: string): HTMLElement {
 }
 
 function facts(title: string, entries: [string, Child][], none = ""): HTMLElement {
-  const rows = entries.flatMap(([name, value]) => [h("dt", {}, clipped(name)), h("dd", {}, value)]);
+  const rows = entries.flatMap(([name, value]) => [
+    h("dt", {}, h("bdi", {}, name)),
+    h("dd", {}, value),
+  ]);
   const content = rows.length > 0 ? h("dl", {}, ...rows) : h("p.dim", {}, none);
   return h("section.card.padded", {}, h("h2", {}, title), content);
+}
+
+function mountOf({ volume, subpath, path, read_only }: VolumeMount): [string, Child] {
+  const source = `${volume}${subpath ? `/${subpath}` : ""}${read_only ? ", read-only" : ""}`;
+  return [path, clipped(source, url`#/volumes/${volume}/`)];
 }
 
 function details(sandbox: Sandbox): HTMLElement {
   const { parent_id, runtime, accelerator, shape: size } = sandbox;
   const machine = `${runtime ?? ""}, ${accelerator === "tcg" ? "emulated" : "on KVM"}`;
+  const mounts = sandbox.volume_mounts ?? [];
   const metadata = Object.entries(sandbox.metadata);
   return h(
     "div.columns",
@@ -71,7 +81,8 @@ function details(sandbox: Sandbox): HTMLElement {
       ["Disk", size.disk_mib ? bytes(size.disk_mib * MIB) : "–"],
       ["Runtime", runtime ? machine : "–"],
       ["Created", ago(sandbox.created_at)],
-      ["Idle policy acts", sandbox.expires_at ? ago(sandbox.expires_at) : "never"],
+      ["Idle policy acts", sandbox.expires_at ? due(sandbox.expires_at) : "never"],
+      ["Time to live ends", sandbox.delete_at ? due(sandbox.delete_at) : "never"],
       ["Copy of", parent_id ? clipped(nameOf(parent_id), linkTo(parent_id)) : "–"],
     ]),
     facts(
@@ -79,6 +90,7 @@ function details(sandbox: Sandbox): HTMLElement {
       metadata.map(([key, value]) => [key, String(value)]),
       "None.",
     ),
+    mounts.length > 0 && facts("Volumes", mounts.map(mountOf)),
   );
 }
 

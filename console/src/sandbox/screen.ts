@@ -33,8 +33,10 @@ function openWithoutStyleElements(terminal: Terminal, place: HTMLElement, signal
   Reflect.deleteProperty(document, "createElement");
 }
 
+export type Screen = Terminal & { fit: () => void };
+
 /** `place` must be in the page. Ctrl+. calls `leave`, since every other key is the guest's. */
-export function openScreen(place: HTMLElement, signal: AbortSignal, leave: () => void): Terminal {
+export function openScreen(place: HTMLElement, signal: AbortSignal, leave: () => void): Screen {
   const style = getComputedStyle(place);
   const terminal = new Terminal({
     fontFamily: style.fontFamily,
@@ -61,5 +63,5 @@ export function openScreen(place: HTMLElement, signal: AbortSignal, leave: () =>
     observer.disconnect();
     terminal.dispose();
   });
-  return terminal;
+  return Object.assign(terminal, { fit: () => fit.fit() });
 }

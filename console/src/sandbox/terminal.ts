@@ -1,4 +1,4 @@
-import { live, onChange } from "../live";
+import { onState } from "../live";
 import { type Child, fill, h } from "../ui/dom";
 import { button } from "../ui/parts";
 import { usagePlots } from "./overview";
@@ -29,12 +29,10 @@ export function terminalTab(signal: AbortSignal, id: string): Child[] {
     );
     screen.focus();
     // Only looking at a sandbox does not wake it.
-    let before = "";
-    onChange(signal, () => {
-      const state = live.sandboxes.get(id)?.state ?? "";
-      if (state === "running" && before !== state) void shell.connect();
-      else if (!before) fill(status, `The sandbox is ${state}. The shell opens when it runs.`);
-      before = state;
+    onState(signal, id, (state) => {
+      if (state === "running") void shell.connect();
+      else if (!status.firstChild)
+        fill(status, `The sandbox is ${state}. The shell opens when it runs.`);
     });
   });
   const plots = usagePlots(signal, id);

@@ -39,24 +39,42 @@ export function splitList(text: string): string[] {
   return text.split(/[\s,]+/).filter(Boolean);
 }
 
-function relative(time: string): string {
-  const minutes = (Date.now() - Date.parse(time)) / 60_000;
-  const size = Math.abs(minutes);
-  if (size < 1) return "just now";
-  let span = `${Math.round(size)} min`;
-  if (size >= 60)
-    span = size < 48 * 60 ? `${Math.round(size / 60)} h` : `${Math.round(size / 1440)} days`;
-  return minutes > 0 ? `${span} ago` : `in ${span}`;
+function span(seconds: number): string {
+  if (seconds < 60) return `${Math.ceil(seconds)} s`;
+  if (seconds < 3600) return `${Math.floor(seconds / 60)} min`;
+  return seconds < 48 * 3600
+    ? `${Math.floor(seconds / 3600)} h`
+    : `${Math.floor(seconds / 86400)} days`;
 }
 
-/** Keeps itself current. */
-export function ago(time: string | null | undefined): HTMLElement | string {
+function relative({ dateTime, className }: HTMLTimeElement): string {
+  const ahead = (Date.parse(dateTime) - Date.now()) / 1000;
+  if (className === "due") return ahead > 0 ? `in ${span(ahead)}` : "now";
+  // The server's clock may be a little ahead of ours.
+  if (Math.abs(ahead) < 60) return "just now";
+  return ahead > 0 ? `in ${span(ahead)}` : `${span(-ahead)} ago`;
+}
+
+function moment(className: string, time?: string | null): HTMLElement | string {
   if (!time || Number.isNaN(Date.parse(time))) return "–";
-  return h("time.ago", { dateTime: time, title: new Date(time).toLocaleString() }, relative(time));
+  const element = h("time", { className, dateTime: time, title: new Date(time).toLocaleString() });
+  element.textContent = relative(element);
+  return element;
+}
+
+/** When something happened. It keeps itself current. */
+export function ago(time?: string | null): HTMLElement | string {
+  return moment("ago", time);
+}
+
+/** The same for something that is going to happen. */
+export function due(time?: string | null): HTMLElement | string {
+  return moment("due", time);
 }
 
 setInterval(() => {
-  for (const time of document.querySelectorAll<HTMLTimeElement>("time.ago")) {
-    time.textContent = relative(time.dateTime);
+  for (const time of document.querySelectorAll<HTMLTimeElement>("time.ago, time.due")) {
+    const text = relative(time);
+    if (time.textContent !== text) time.textContent = text;
   }
-}, 20_000);
+}, 1000);

@@ -1,6 +1,6 @@
 // What the pages are made of.
-import { type Child, fill, h, keyedList, visible } from "./dom";
-import { sentence, words } from "./format";
+import { type Child, fill, h, visible } from "./dom";
+import { bytes, sentence, words } from "./format";
 import { type Icon, icon } from "./icons";
 
 const TOAST_MS = 4000;
@@ -8,7 +8,9 @@ const TOAST_MS = 4000;
 export const toasts = h("div.toasts", { role: "status" });
 
 export function messageOf(error: unknown): string {
-  return sentence(error instanceof Error ? error.message : String(error));
+  const text = error instanceof Error ? error.message : String(error);
+  // It may begin with a host or a file, whose case matters.
+  return /^[a-z]+[ :]/.test(text) ? sentence(text) : text;
 }
 
 export function toast(message: string): void {
@@ -16,12 +18,17 @@ export function toast(message: string): void {
   setTimeout(() => note.remove(), TOAST_MS);
 }
 
-/** Stays until it is dismissed. Leaving a page aborts its requests, which is no failure. */
+/** Stays until it is dismissed. */
+export function warn(message: string, tone = "warning"): void {
+  const dismiss = button("Dismiss", () => note.remove(), "small");
+  const note = h(`div.toast.${tone}`, {}, h("span", {}, message), dismiss);
+  toasts.append(note);
+}
+
+/** Leaving a page aborts its requests, which is no failure. */
 export function report(error: unknown): void {
   if (error instanceof DOMException && error.name === "AbortError") return;
-  const dismiss = button("Dismiss", () => note.remove(), "small");
-  const note = h("div.toast.failure", {}, h("span", {}, messageOf(error)), dismiss);
-  toasts.append(note);
+  warn(messageOf(error), "failure");
 }
 
 /** Ignores clicks while `action` runs, and reports its failure. */
@@ -77,11 +84,11 @@ export function menuButton(label: string, choices: () => Choice[]): HTMLButtonEl
 }
 
 const TONES = {
-  good: ["running", "ready", "succeeded", "allowed"],
-  bad: ["failed", "denied", "unreachable"],
+  good: ["running", "ready", "succeeded", "allowed", "healthy"],
+  bad: ["failed", "denied", "unreachable", "unhealthy"],
   warm: ["paused"],
   cool: ["suspended", "injected"],
-  plain: ["stopped", "deleted"],
+  plain: ["stopped", "deleted", "canceled", "exited", "inactive", "unknown"],
 };
 
 /** A state that has no tone is one on the way to another. */
@@ -97,8 +104,15 @@ export function clipped(text: string, href?: string): HTMLElement {
   return href ? h("a.clip", { href, title }, line) : h("span.clip", { title }, line);
 }
 
+const tabTitle = { page: "", waiting: 0 };
+
+export function setTabTitle(change: Partial<typeof tabTitle>): void {
+  const { page, waiting } = Object.assign(tabTitle, change);
+  document.title = `${waiting > 0 ? `(${waiting}) ` : ""}${visible(page)} · space`;
+}
+
 export function heading(title: string, about: Child, ...actions: Child[]): HTMLElement {
-  document.title = `${visible(title)} · space`;
+  setTabTitle({ page: title });
   const text = h("div.titles", {}, h("h1", {}, clipped(title)), h("div.about", {}, about));
   return h("header.heading", {}, text, h("div.row", {}, ...actions));
 }
@@ -131,48 +145,31 @@ export function select(label: string, options: string[], onchange: () => void): 
   return h("select", { ariaLabel: label, onchange }, ...choices);
 }
 
-export interface Column<T> {
-  title: Child;
-  cell: (item: T) => Child;
-  /** Classes of the column, which set its width. Without one it shares what is left. */
-  style?: string;
+/** Some names, or elements that stand for them. */
+export function chips(items: (string | HTMLElement)[], none = ""): HTMLElement {
+  const each = items.map((item) => (typeof item === "string" ? h("code.chip", {}, item) : item));
+  return h("div.chips", {}, ...each, items.length === 0 && h("span.dim", {}, none));
 }
 
-export interface Table<T> {
-  element: HTMLElement;
-  /** `none` takes the table's place if there are no items. */
-  show: (items: T[], none: Child) => void;
+export function usage(label: string, used: number, total: number): HTMLElement {
+  const bar = h("progress", { max: total, value: used, ariaLabel: label });
+  return h("span.row", {}, bar, h("span.dim", {}, `${bytes(used)} of ${bytes(total)}`));
 }
 
-const ROWS_AT_ONCE = 500;
-
-export function table<T>(columns: Column<T>[], keyOf: (item: T) => string): Table<T> {
-  const titles = columns.map(({ title, style = "" }) => h("th", { className: style }, title));
-  const body = h("tbody");
-  const grid = h("table", { hidden: true }, h("thead", {}, h("tr", {}, ...titles)), body);
-  const foot = h("div", {}, h("p.loading", {}, "Loading…"));
-  const update = keyedList(body, keyOf, (item) =>
-    h(
-      "tr",
-      {},
-      ...columns.map(({ cell, style = "" }) => h("td", { className: style }, cell(item))),
-    ),
-  );
-  let limit = ROWS_AT_ONCE;
-  const show = (items: T[], none: Child) => {
-    const showMore = () => {
-      limit += ROWS_AT_ONCE;
-      show(items, none);
-    };
-    const more = items.length > limit && button(`Show more of ${items.length}`, showMore, "more");
-    update(items.slice(0, limit));
-    grid.hidden = items.length === 0;
-    fill(foot, grid.hidden ? none : more);
-  };
-  return { element: h("div.card.scrolls", {}, grid, foot), show };
+/** A chip with a button that takes it away, unless `remove` is false. */
+export function removable(text: string, remove: false | (() => void), href?: string): HTMLElement {
+  const cross =
+    remove && Object.assign(button(icon("cross"), remove), { ariaLabel: `Remove ${text}` });
+  return h("code.chip", {}, href ? h("a", { href }, text) : text, cross);
 }
 
-export function actionsColumn<T>(cells: (item: T) => Child[], width = "w-s"): Column<T> {
-  const cell = (item: T) => h("div.row.end", {}, ...cells(item));
-  return { title: h("span.unseen", {}, "Actions"), cell, style: width };
+/** It stays at the bottom as it grows, unless the reader has scrolled up. */
+export function logBox(label: string): HTMLElement {
+  const log = h("pre.log", { tabIndex: 0, role: "log", ariaLabel: label });
+  let isAtEnd = true;
+  log.onscroll = () => (isAtEnd = log.scrollHeight - log.scrollTop - log.clientHeight < 40);
+  new MutationObserver(() => {
+    if (isAtEnd) log.scrollTop = log.scrollHeight;
+  }).observe(log, { childList: true });
+  return log;
 }

@@ -89,6 +89,12 @@ files() {
     send "$tree" "$1" "$2"
 }
 
+# For the web console, which has no copy of the repository to compare with.
+patch() {
+    snapshot "$1"
+    raw diff-tree -r --patch --find-renames --ignore-submodules "$1" "$tree"
+}
+
 commits() {
     snapshot "$1"
     [ -d .git ] || die "the sandbox has removed .git; apply without --branch"

@@ -2,12 +2,17 @@
 
 import contextlib
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from support.daemon import Daemon
 from support.host import TIMEOUT
 
 CHROMIUM = "/usr/bin/chromium"
+WIDE, NARROW = {"width": 1280, "height": 760}, {"width": 390, "height": 760}
+MARKUP = "<img src=x onerror=alert(1)><b>\"'&amp;"
+TOO_WIDE = """[...document.querySelectorAll("html, aside, main, nav, .card, dialog")]
+    .filter(one => one.scrollWidth > one.clientWidth).map(one => one.className || one.tagName)"""
 
 
 @contextlib.contextmanager
@@ -21,18 +26,25 @@ def launch() -> Iterator[Any]:
 class Console:
     """A tab, which notes script errors, policy violations and requests to other hosts."""
 
-    def __init__(self, browser: Any, daemon: Daemon) -> None:
+    def __init__(self, browser: Any, daemon: Daemon, context: Any = None) -> None:
+        """Without a `context`, it is the first tab of a browser of its own."""
         self.daemon = daemon
         self.faults: list[str] = []
-        self.context = browser.new_context(viewport={"width": 1280, "height": 760})
+        self.context = context or browser.new_context(viewport=WIDE)
         self.context.set_default_timeout(TIMEOUT * 1000)
         self.page = self.context.new_page()
         self.page.on("pageerror", lambda error: self.faults.append(str(error.stack)))
         self.page.on("console", self._on_message)
         self.page.on("request", self._on_request)
 
+    def new_tab(self) -> "Console":
+        tab = Console(None, self.daemon, self.context)
+        tab.faults = self.faults
+        return tab
+
     def _on_message(self, message: Any) -> None:
-        if message.type == "error" and not message.text.startswith("Failed to load resource"):
+        is_refusal = message.text.startswith(("Failed to load resource", "WebSocket connection"))
+        if message.type == "error" and not is_refusal:
             self.faults.append(message.text)
 
     def _on_request(self, request: Any) -> None:
@@ -44,7 +56,7 @@ class Console:
         env = {"SPACE_API_URL": self.daemon.url, "SPACE_API_TOKEN": token} if token else {}
         link = str(self.daemon.cli("console", "--no-open", env=env).stdout.strip())
         self.page.goto(link)
-        self.page.get_by_text("live", exact=True).wait_for()
+        self.page.get_by_text("live", exact=True).wait_for(state="attached")
         return link
 
     def go(self, path: str) -> None:
@@ -68,14 +80,42 @@ class Console:
         row.get_by_role("button", name="Actions for").click()
         self.page.get_by_role("menuitem", name=item).click()
 
-    def answer(self, verb: str, **fields: str) -> None:
-        """Fills in the open dialog, submits it, and waits for it to succeed."""
-        dialog = self.page.get_by_role("dialog")
+    @property
+    def dialog(self) -> Any:
+        return self.page.get_by_role("dialog")
+
+    def submit(self, verb: str, **fields: str) -> None:
+        """Fills in the open dialog and submits it. A field is named by the start of its label."""
         for label, value in fields.items():
-            dialog.get_by_label(label.replace("_", " ")).fill(value)
-        self.press(verb, dialog)
-        self.page.locator("body:not(:has(dialog)), dialog .notice").first.wait_for()
-        assert not dialog.count(), dialog.inner_text()
+            control = self.dialog.locator(f"[data-label^='{label.replace('_', ' ')}']").first
+            if control.evaluate("control => control.tagName") == "SELECT":
+                control.select_option(label=value)
+            else:
+                control.fill(value)
+        self.press(verb, self.dialog)
+
+    def answer(self, verb: str, **fields: str) -> None:
+        """The same, and waits for it to succeed."""
+        self.submit(verb, **fields)
+        self.page.locator("body:not(:has(dialog)), dialog [role=alert]").first.wait_for()
+        assert not self.dialog.count(), self.dialog.inner_text()
+
+    def refusal(self, verb: str, **fields: str) -> str:
+        """The same, and returns why it failed."""
+        self.submit(verb, **fields)
+        return str(self.dialog.get_by_role("alert").inner_text())
+
+    def upload(self, name: str | Path, content: bytes | None = None) -> None:
+        file = {"name": name, "mimeType": "text/plain", "buffer": content} if content else name
+        self.page.locator("input[type=file]").set_input_files(file)
+
+    def too_wide(self) -> list[str]:
+        return list(self.page.evaluate(TOO_WIDE))
+
+    def screen(self) -> list[str]:
+        """The terminal's lines that are not empty."""
+        lines = self.page.locator(".xterm-rows > div").all_text_contents()
+        return [text for line in lines if (text := line.replace("\xa0", " ").strip())]
 
     def run(self, line: str) -> None:
         """Types into the terminal."""
