@@ -334,15 +334,43 @@ def test_a_pause_stops_the_timeout_of_one_that_the_disk_guard_suspended(make_cra
         assert writer.get()["expires_at"] is None
 
 
-@pytest.mark.slow
-def test_the_pool_image_grows_and_stays_allocated(make_filesystem, make_daemon, prepared_state):
+def state_with_image(make_filesystem, prepared_state, size):
     state_dir = make_filesystem("ext4", "12G") / "state"
     state_dir.mkdir()
     image, pool = state_dir / "pool.img", state_dir / "pool"
-    host.run("fallocate", "-l", "2G", image)
+    host.run("fallocate", "-l", size, image)
     host.run("mkfs.btrfs", "--quiet", "--nodiscard", image)
     host.run("mount", "--mkdir", "-o", "loop,nodiscard", image, pool)
     copy_state(prepared_state, state_dir)
+    return state_dir, image, pool
+
+
+@pytest.mark.long
+def test_the_pool_image_shrinks_and_stays_allocated(make_filesystem, make_daemon, prepared_state):
+    state_dir, image, pool = state_with_image(make_filesystem, prepared_state, "10G")
+    # What is written next lies in the part that is to go.
+    host.run("fallocate", "-l", "6G", pool / "ballast")
+    daemon = make_daemon(state_dir=state_dir)
+    sandbox = daemon.api.create()
+    sandbox.sh("head -c 64M /dev/urandom >/root/noise; md5sum /root/noise >/root/sum")
+    snapshot_id = sandbox.act("checkpoint")["result"]["snapshot_id"]
+    (pool / "ballast").unlink()
+
+    wait_until(lambda: image.stat().st_size <= 7168 * MIB, "the pool to shrink")
+    assert image.stat().st_blocks * 512 >= image.stat().st_size
+    check = "echo 1 >/proc/sys/vm/drop_caches; md5sum -c /root/sum"
+    sandbox.sh(check)
+    daemon.api.create(template=snapshot_id).sh(check)
+    host.run("fallocate", "-l", "3500M", pool / "ballast")
+    size = image.stat().st_size
+    wait_until(lambda: image.stat().st_size > size, "the pool to grow again")
+    assert "cannot shrink" not in daemon.log()
+    host.run("btrfs", "scrub", "start", "-B", pool)
+
+
+@pytest.mark.slow
+def test_the_pool_image_grows_and_stays_allocated(make_filesystem, make_daemon, prepared_state):
+    state_dir, image, pool = state_with_image(make_filesystem, prepared_state, "2G")
     daemon = make_daemon(state_dir=state_dir)
 
     def free():

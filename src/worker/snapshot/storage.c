@@ -26,6 +26,10 @@
 /* Guests write between two looks at the free space. */
 #define POOL_MARGIN MIB(2048)
 #define LOOK_PERIOD MILLISECONDS(250)
+/* It shrinks once it has had room to spare for this long, with little written. */
+#define SHRINK_DELAY SECONDS(30)
+#define QUIET_PACE MIB(128) /* in about two seconds */
+#define SHRINK_RETRY_PAUSE MINUTES(10)
 /* A diff of memory tells its pages by the holes between them. */
 #define BLOCK_SIZE_MAX 4096
 /* Left to the rest of the host, the database included. */
@@ -166,24 +170,44 @@ StorageSpace storage_space(void)
     return (StorageSpace){space.total + growth, space.free + growth};
 }
 
+static GMutex resizing;
+
+/* Has the loop device follow the image's size. */
+static bool refresh_device(const char *pool, GError **error)
+{
+    g_autofree char *device = NULL;
+    return tool_run(ARGV("findmnt", "--noheadings", "--output=SOURCE", "--mountpoint", pool), NULL,
+                    &device, error) &&
+           tool_run(ARGV("losetup", "--set-capacity", g_strstrip(device)), NULL, NULL, error);
+}
+
 static bool grow_image(int64_t size, GError **error)
 {
     g_autofree char *pool = state_path("pool");
     g_autofree char *image = state_path("pool.img");
-    g_autofree char *device = NULL;
-    return allocate(image, size, error) &&
-           tool_run(ARGV("findmnt", "--noheadings", "--output=SOURCE", "--mountpoint", pool), NULL,
-                    &device, error) &&
-           tool_run(ARGV("losetup", "--set-capacity", g_strstrip(device)), NULL, NULL, error) &&
+    return allocate(image, size, error) && refresh_device(pool, error) &&
            tool_run(ARGV("btrfs", "filesystem", "resize", "max", pool), NULL, NULL, error);
+}
+
+/* btrfs first moves out what lies beyond the new end. The file is cut only once the new size is on
+ * the disk, so a crash leaves at worst a file that is longer than its filesystem. */
+static bool shrink_image(int64_t size, GError **error)
+{
+    g_autofree char *pool = state_path("pool");
+    g_autofree char *image = state_path("pool.img");
+    g_autofree char *bytes = g_strdup_printf("%" PRId64, size);
+    return tool_run(ARGV("btrfs", "filesystem", "resize", bytes, pool), NULL, NULL, error) &&
+           tool_run(ARGV("btrfs", "filesystem", "sync", pool), NULL, NULL, error) &&
+           (truncate(image, size) == 0 || fail_errno(error, "cannot shorten %s", image)) &&
+           refresh_device(pool, error);
 }
 
 void storage_make_room(int64_t size)
 {
-    static GMutex lock;
-    if (!has_image)
+    /* Not behind the lock, which a shrink may hold for seconds. */
+    if (!has_image || space_in_pool().free >= size + POOL_MARGIN)
         return;
-    SCOPE_LOCK(&lock);
+    SCOPE_LOCK(&resizing);
     StorageSpace space = space_in_pool();
     int64_t lack = size + POOL_MARGIN - space.free;
     int64_t growth = MIN((lack / IMAGE_STEP + 1) * IMAGE_STEP, possible_growth());
@@ -192,23 +216,47 @@ void storage_make_room(int64_t size)
         log_warning("cannot grow the pool: %s", error->message);
 }
 
+/* Whether a step smaller still has twice the margin free, and a quarter of its size. */
+static bool has_surplus(StorageSpace space)
+{
+    StorageSpace left = {space.total - IMAGE_STEP, space.free - IMAGE_STEP};
+    return left.total >= IMAGE_FIRST_SIZE && left.free >= MAX(2 * POOL_MARGIN, left.total / 4);
+}
+
+/* A step at a time, so that growth never waits for long. Returns when to take the next. */
+static Deadline shrink_a_step(void)
+{
+    SCOPE_LOCK(&resizing);
+    StorageSpace space = space_in_pool();
+    g_autoptr(GError) error = NULL;
+    if (!has_surplus(space) || shrink_image(space.total - IMAGE_STEP, &error))
+        return 0;
+    log_warning("cannot shrink the pool: %s", error->message);
+    return deadline_in(SHRINK_RETRY_PAUSE);
+}
+
 /* Growing waits for a commit, which takes longer the more is written. So beyond the margin it keeps
  * what some seconds would take at the recent pace. */
-static void *keep_growing(G_GNUC_UNUSED void *data)
+static void *keep_sized(G_GNUC_UNUSED void *data)
 {
+    Deadline shrinks_at = deadline_in(SHRINK_DELAY);
     for (int64_t pace = 0, used_before = INT64_MAX;; g_usleep(LOOK_PERIOD)) {
         StorageSpace space = space_in_pool();
         int64_t used = space.total - space.free;
         pace = pace * 7 / 8 + MAX(used - used_before, 0);
         used_before = used;
         storage_make_room(2 * pace);
+        if (!has_surplus(space) || pace > QUIET_PACE)
+            shrinks_at = MAX(shrinks_at, deadline_in(SHRINK_DELAY));
+        else if (deadline_poll_ms(shrinks_at) == 0)
+            shrinks_at = shrink_a_step();
     }
     return NULL;
 }
 
 bool storage_start_growing(GError **error)
 {
-    return !has_image || thread_start("pool-growth", keep_growing, NULL, error);
+    return !has_image || thread_start("pool-growth", keep_sized, NULL, error);
 }
 
 bool storage_clone(const char *from, const char *to, mode_t mode, GError **error)

@@ -1,5 +1,5 @@
 /* The pool: a filesystem with reflinks. It is the state directory's own if that is btrfs or XFS,
- * else a btrfs image there. The image is preallocated and grows in steps, since btrfs fails as a
+ * else a btrfs image there. The image is preallocated, and grows and shrinks in steps, since btrfs fails as a
  * whole if the filesystem under a sparse one fills. */
 #pragma once
 
@@ -17,7 +17,7 @@ typedef struct {
 StorageSpace storage_space(void);
 /* Grows the image, as far as the host allows, until `size` bytes and a margin are free. */
 void storage_make_room(int64_t size);
-/* Starts a thread that does so ahead of what guests write. */
+/* Starts a thread that does so ahead of what guests write, and gives back what stays free. */
 bool storage_start_growing(GError **error);
 
 /* Of any folder. */
