@@ -10,6 +10,7 @@ static bool list(Client *client, GError **error)
     static const Column columns[] = {
         {"ID", "node_id"},
         {"STATE", "state"},
+        {"OUTDATED", "is_outdated"},
         {"ADDRESS", "address"},
         {"RUNTIME", "runtime"},
         {"SANDBOXES", "sandbox_count"},

@@ -1,5 +1,6 @@
 #include "cluster/bucket.h"
 
+#include "base/cleanup.h"
 #include "base/clock.h"
 #include "base/id.h"
 #include "base/portable.h"
@@ -14,10 +15,10 @@
 #define STALL_SECONDS 30L
 #define PART_SIZE (16U << 20) /* 10,000 of them make an object */
 #define TAIL_SIZE 64U
+#define XML_HEAD_MAX (64U << 10)
 #define REPLY_MAX (512U << 20)
 
 struct Bucket {
-    json_t *settings;
     uint8_t data_key[DATA_KEY_SIZE];
     CURL *curl;
     WantedHeader tag;
@@ -40,10 +41,27 @@ typedef struct {
     const char *range;
 } Request;
 
-Bucket *bucket_open(json_t *settings, GError **error)
+static GMutex lock;
+static json_t *present_settings;
+
+void bucket_configure(const json_t *settings)
 {
+    SCOPE_LOCK(&lock);
+    json_decref(present_settings);
+    present_settings = json_deep_copy(settings);
+}
+
+json_t *bucket_settings(void)
+{
+    SCOPE_LOCK(&lock);
+    return json_deep_copy(present_settings);
+}
+
+Bucket *bucket_open(GError **error)
+{
+    auto_json json_t *settings = bucket_settings();
     g_autoptr(Bucket) bucket = g_new0(Bucket, 1);
-    *bucket = (Bucket){.settings = json_incref(settings), .curl = curl_easy_init()};
+    *bucket = (Bucket){.curl = curl_easy_init()};
     if (bucket->curl &&
         hex_decode(json_get_string(settings, "data_key"), bucket->data_key, DATA_KEY_SIZE))
         return g_steal_pointer(&bucket);
@@ -53,7 +71,6 @@ Bucket *bucket_open(json_t *settings, GError **error)
 
 void bucket_free(Bucket *bucket)
 {
-    json_decref(bucket->settings);
     curl_easy_cleanup(bucket->curl);
     g_free(bucket);
 }
@@ -72,18 +89,17 @@ static size_t collect(char *bytes, G_GNUC_UNUSED size_t one, size_t size, void *
     return size;
 }
 
-/* The text of a reply's first element of that name, or NULL. */
-static char *find_element(const GByteArray *reply, const char *name)
+char *xml_find_element(const void *reply, size_t size, const char *name)
 {
-    g_autofree char *text = g_strndup((const char *)reply->data, MIN(reply->len, 4096));
+    g_autofree char *text = g_strndup(reply, MIN(size, XML_HEAD_MAX));
     g_autofree char *tag = g_strdup_printf("<%s>", name);
     const char *start = text ? strstr(text, tag) : NULL;
     return start ? g_strndup(start + strlen(tag), strcspn(start + strlen(tag), "<")) : NULL;
 }
 
-static CURLcode send_request(Bucket *bucket, const Request *request, GByteArray *reply)
+static CURLcode send_request(Bucket *bucket, const json_t *settings, const Request *request,
+                             GByteArray *reply)
 {
-    const json_t *settings = bucket->settings;
     const char *base = json_get_string(settings, "url");
     g_autofree char *url = g_strconcat(base, g_str_has_suffix(base, "/") ? "" : "/", request->key,
                                        request->query ? "?" : NULL, request->query, NULL);
@@ -92,6 +108,10 @@ static CURLcode send_request(Bucket *bucket, const Request *request, GByteArray 
     g_autofree char *hex = hex_encode(SHA256(request->body, request->size, digest), sizeof digest);
     g_autofree char *checksum = g_strconcat("x-amz-content-sha256: ", hex, NULL);
     struct curl_slist *headers = curl_slist_append(NULL, checksum);
+    const char *token = json_get_string(settings, "session_token");
+    g_autofree char *session = g_strconcat("x-amz-security-token: ", token, NULL);
+    if (token)
+        headers = curl_slist_append(headers, session);
     CURL *curl = bucket->curl;
     curl_easy_reset(curl);
     if (request->method[0] == 'P') {
@@ -125,7 +145,12 @@ static CURLcode send_request(Bucket *bucket, const Request *request, GByteArray 
 static GByteArray *try_request(Bucket *bucket, const Request *request, GError **error)
 {
     g_autoptr(GByteArray) reply = g_byte_array_new();
-    CURLcode code = send_request(bucket, request, reply);
+    auto_json json_t *settings = bucket_settings();
+    if (!json_object_get(settings, "access_key")) {
+        error_set(error, ERROR_UNAVAILABLE, "there are no keys for it yet; see the api's log");
+        return NULL;
+    }
+    CURLcode code = send_request(bucket, settings, request, reply);
     if (code != CURLE_OK) {
         error_set(error, ERROR_UNAVAILABLE, "%s", curl_easy_strerror(code));
         return NULL;
@@ -134,14 +159,15 @@ static GByteArray *try_request(Bucket *bucket, const Request *request, GError **
     curl_easy_getinfo(bucket->curl, CURLINFO_RESPONSE_CODE, &status);
     /* Completing an upload can fail after its status has gone out. */
     bool may_be_error = status >= 300 || g_str_equal(request->method, "POST");
-    g_autofree char *fault = may_be_error ? find_element(reply, "Code") : NULL;
+    g_autofree char *fault =
+        may_be_error ? xml_find_element(reply->data, reply->len, "Code") : NULL;
     /* S3 deletes what is not there without complaint, but not every server that is like it. */
     bool is_gone = g_str_equal(request->method, "DELETE") && g_strcmp0(fault, "NoSuchKey") == 0;
     if ((status < 300 && !fault) || is_gone)
         return g_steal_pointer(&reply);
     g_autofree char *name = g_utf8_make_valid(fault ? fault : "", -1);
     bool will_pass = status < 300 || status >= 500 || status == 408 || status == 429 ||
-                     g_str_equal(name, "RequestTimeout");
+                     g_str_equal(name, "RequestTimeout") || g_str_equal(name, "ExpiredToken");
     error_set(error, will_pass ? ERROR_UNAVAILABLE : ERROR_PRECONDITION, "it answered %ld %.64s",
               status, name);
     return NULL;
@@ -207,7 +233,7 @@ static bool begin_parts(Upload *upload, GError **error)
         perform(upload->bucket, &(Request){"POST", upload->key, "uploads="}, error);
     if (!reply)
         return false;
-    g_autofree char *id = find_element(reply, "UploadId");
+    g_autofree char *id = xml_find_element(reply->data, reply->len, "UploadId");
     upload->id = id ? g_uri_escape_string(id, NULL, FALSE) : NULL;
     return id || fail(error, ERROR_PROTOCOL, "the S3 server gave no id for the upload");
 }

@@ -9,8 +9,12 @@
 /* A connection, for one thread at a time. */
 typedef struct Bucket Bucket;
 
-/* From a Bucket of rpc/cluster_methods.h. */
-Bucket *bucket_open(json_t *settings, GError **error);
+/* This process's bucket, as a Bucket of rpc/cluster_methods.h. Each request is signed with the keys
+ * that it has at that moment, so a long transfer outlasts any that expire. Both copy. */
+void bucket_configure(const json_t *settings);
+json_t *bucket_settings(void);
+
+Bucket *bucket_open(GError **error);
 void bucket_free(Bucket *bucket);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Bucket, bucket_free)
 /* The key that all in the bucket is encrypted with. */
@@ -22,6 +26,9 @@ GByteArray *bucket_get(Bucket *bucket, const char *key, uint64_t offset, uint64_
                        GError **error);
 /* True also if there is none. */
 bool bucket_delete(Bucket *bucket, const char *key, GError **error);
+
+/* The text of the first element of that name, near the start of a reply of AWS's; or NULL. */
+char *xml_find_element(const void *reply, size_t size, const char *name);
 
 /* An object that is written as it is made: in parts, unless it stays small. */
 typedef struct Upload Upload;

@@ -30,8 +30,7 @@ static const LinkLaunch *link_launch;
 static _Atomic Deadline lease_end;
 static GMutex lock;
 static char *api_fingerprint; /* NULL until it has joined */
-static json_t *bucket_settings;
-static char *ready_path; /* a file from its first lease on, for a probe */
+static char *ready_path;      /* a file from its first lease on, for a probe */
 
 typedef struct {
     Stream *api;
@@ -49,13 +48,6 @@ static bool knows_api(const char *fingerprint)
 {
     SCOPE_LOCK(&lock);
     return g_strcmp0(api_fingerprint, fingerprint) == 0;
-}
-
-static Bucket *open_bucket(GError **error)
-{
-    SCOPE_LOCK(&lock);
-    auto_json json_t *copy = json_deep_copy(bucket_settings);
-    return bucket_open(copy, error);
 }
 
 /* Loads this worker's key, or makes it. */
@@ -147,9 +139,10 @@ static bool take_lease(const json_t *grant, Deadline until, GError **error)
         return false;
     if (!has_lease())
         file_write(ready_path, "", 0, 0600, NULL);
-    SCOPE_LOCK(&lock);
-    json_decref(bucket_settings);
-    bucket_settings = json_deep_copy(json_object_get(grant, "bucket"));
+    /* A replica that has no keys yet must not take away those from another. */
+    const json_t *bucket = json_object_get(grant, "bucket");
+    if (json_object_get(bucket, "access_key"))
+        bucket_configure(bucket);
     lease_end = until;
     return true;
 }
@@ -295,7 +288,7 @@ static int ask_for_file(json_t *file, void *data, GError **error)
 
 static json_t *pack(RpcCall *call, GError **error)
 {
-    g_autoptr(Bucket) bucket = open_bucket(error);
+    g_autoptr(Bucket) bucket = bucket_open(error);
     int64_t size =
         bucket ? archive_write(bucket, json_get_string(call->params, "archive_id"),
                                json_object_get(call->params, "parents"),
@@ -306,7 +299,7 @@ static json_t *pack(RpcCall *call, GError **error)
 
 static json_t *unpack(RpcCall *call, GError **error)
 {
-    g_autoptr(Bucket) bucket = open_bucket(error);
+    g_autoptr(Bucket) bucket = bucket_open(error);
     return bucket && archive_read(bucket, json_get_string(call->params, "archive_id"), ask_for_file,
                                   call, error)
                ? json_object()

@@ -6,6 +6,7 @@ cluster_dep = declare_dependency(
     'cipher.c',
     'link.c',
     'peer.c',
+    'role_keys.c',
     'settings.c',
   ), dependencies: cluster_deps),
   dependencies: cluster_deps)

@@ -2,6 +2,7 @@
 
 #include "base/cleanup.h"
 #include "control/node/node.h"
+#include "control/node/roster.h"
 #include "store/store.h"
 
 static const struct {
@@ -114,11 +115,26 @@ static bool add_backlog(GString *text, GError **error)
     return true;
 }
 
+static void add_workers(GString *text)
+{
+    RosterSummary summary = roster_summarize();
+    add_heading(text, "space_workers", "gauge", "Workers of the cluster");
+    for (NodeState state = 0; state < NODE_STATE_COUNT; state++)
+        g_string_append_printf(text, "space_workers{state=\"%s\"} %" PRId64 "\n",
+                               node_state_names[state], summary.counts[state]);
+    char load[G_ASCII_DTOSTR_BUF_SIZE];
+    add_heading(text, "space_worker_load", "gauge", "How many workers the present load would fill");
+    g_string_append_printf(text, "space_worker_load %s\n",
+                           g_ascii_formatd(load, sizeof load, "%.3f", summary.load));
+}
+
 GString *metrics_report(GError **error)
 {
     g_autoptr(GString) text = g_string_new(NULL);
     add_timings(text);
     add_gauge(text, "space_worker_up", node_wait_ready(NULL, 0, NULL),
               "Whether this api reaches any worker");
+    if (nodes_are_remote())
+        add_workers(text);
     return add_sandboxes(text, error) && add_backlog(text, error) ? g_steal_pointer(&text) : NULL;
 }

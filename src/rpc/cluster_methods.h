@@ -1,7 +1,7 @@
 /* What the processes of a cluster ask of each other. On one host none of it is used.
  *
  * Info:    node.info's result, with `warm`: {Name: how many sandboxes of it are ready}
- * Bucket:  {url, region, access_key, secret_key, data_key}
+ * Bucket:  {url, region, [access_key, secret_key], [session_token], data_key}
  * Name:    images/<digest>, kernels/<digest>, bundles/<digest>, snapshots/<id> or sandboxes/<id>
  *
  * A sandbox's generation rises each time that it is given to another worker. It is the upper half
@@ -24,7 +24,7 @@
  * A worker without a lease must list its sandboxes, else this is ERROR_CONFLICT. `stale` then has
  * the parameters of a sandbox.evict for each that is no longer its own. A worker that is unknown
  * is ERROR_NOT_FOUND; one that was removed, ERROR_FORBIDDEN. One that is leaving is drained,
- * and `may_leave` once it is empty or no other worker could take a sandbox. */
+ * and `may_leave` once each sandbox has moved, or has nowhere to go and is in the bucket. */
 #define API_NODE_HEARTBEAT "node.heartbeat"
 
 /* From the link to its worker. */
@@ -43,8 +43,9 @@
 
 /* From an api to a worker. */
 
-/* {name} -> {needs: [Name], [image: Name], [machine]}: what it cannot run without, the image that
- * it began with, and the kind of host that its memory needs, as Info's `machine`. */
+/* {name} -> {needs: [Name], [image: Name], [machine], [protocol]}: what it cannot run without, the
+ * image that it began with, the kind of host that its memory needs, as Info's `machine`, and the
+ * least WorkerProtocol that reads it. */
 #define WORKER_ARCHIVE_DESCRIBE "archive.describe"
 /* {name, archive_id, parents} -> {stored_bytes}, once it is in the bucket. A sandbox must be
  * suspended or stopped, and is stored as a snapshot. */

@@ -31,6 +31,7 @@ migrations = custom_target('migrations', output: 'migrations.c',
   'migrations/0101_volume_metadata.sql',
   'migrations/0105_release_config.sql',
   'migrations/0130_resource_quotas.sql',
+  'migrations/0131_eviction.sql',
   'migrations/0110_services.sql',
   'migrations/0145_messages.sql',
 ))

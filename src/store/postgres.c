@@ -50,11 +50,12 @@ static const char *const option_names[] = {"application_name",
                                            "keepalives_interval",
                                            "client_encoding",
                                            "sslcert",
+                                           "target_session_attrs",
                                            "dbname",
                                            NULL};
 #define OPTION_VALUES                                                                              \
     ((const char *const[]){"space", "5", "10000", "5", "2", "UTF8", "/dev/null/none",              \
-                           database_url, NULL})
+                           "read-write", database_url, NULL})
 
 /* libpq would print it. One that matters comes again, as the next statement's error. */
 static void ignore_notice(G_GNUC_UNUSED void *data, G_GNUC_UNUSED const char *message)

@@ -1,4 +1,5 @@
 #include "model/host_kind.h"
+#include "rpc/node_protocol.h"
 #include "rpc/worker_methods.h"
 #include "worker/methods.h"
 #include "worker/sandbox/capacity.h"
@@ -21,6 +22,7 @@ json_t *node_describe(const Node *node)
     g_autofree char *kind = machine_kind(machine);
     host_kind_put(info, kind);
     json_object_set_new(info, "volume_storage", json_string(volume_storage_id()));
+    json_object_set_new(info, "protocol", json_integer(PROTOCOL_LATEST));
     capacity_describe(info);
     return info;
 }

@@ -63,6 +63,9 @@ def test_quotas_refuse_every_way_to_use_more(cli, tenant):
     assert (vcpus, memory, stored) == (int(sandbox.sh("nproc")), 1024, 8192 + 1024)
     assert "memory" in tenant.refusal(f"{sandbox.path}:fork", {})
 
+    resized = tenant.api.request("PATCH", sandbox.path, {"resources": {"memory_mib": 2048}})
+    assert (resized.status, resized.json["code"]) == (429, "quota_exceeded")
+
     tenant.limit(max_memory_mib=None, max_stored_mib=stored + 100)
     for path, body in [
         create,

@@ -6,6 +6,8 @@ import pytest
 
 TOKEN = ["--join-token", "t" * 32]
 KEYS = ["--s3-access-key", "a", "--s3-secret-key", "s"]
+BUCKET = ["--role", "api", *TOKEN, "--s3-url", "http://127.0.0.1:1/unused"]
+PROVIDER = ["--s3-credentials-url", "http://127.0.0.1:1"]
 
 
 @pytest.mark.parametrize(
@@ -17,6 +19,10 @@ KEYS = ["--s3-access-key", "a", "--s3-secret-key", "s"]
         (["--role", "worker", *TOKEN], "needs --join"),
         (["--role", "api", *TOKEN], "needs --s3-url"),
         (["--role", "api", *TOKEN, *KEYS, "--s3-url", "s3://bucket"], "https://HOST/BUCKET"),
+        ([*BUCKET, "--s3-credentials", "guess"], "instance, container or web-identity"),
+        ([*BUCKET, "--s3-credentials", "instance"], "needs --s3-credentials-url"),
+        ([*BUCKET, *KEYS, "--s3-credentials", "instance"], "takes the place of"),
+        ([*BUCKET, *PROVIDER, "--s3-credentials", "web-identity"], "needs --s3-role-arn"),
     ],
 )
 def test_a_role_says_what_it_lacks(cli, tmp_path, flags, cause):

@@ -3,16 +3,24 @@ image: space:0.2.0
 imagePullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# A Secret that you make, with the keys database, master-key, admin-token, join-token,
-# s3-access-key and s3-secret-key.
+# A Secret that you make, with the keys database, master-key, admin-token, join-token and, unless
+# s3.credentials is set, s3-access-key and s3-secret-key.
 secretName: space
 
 s3:
   url: "" # https://HOST/BUCKET
   region: us-east-1
+  # For keys that expire: web-identity, container or instance; and the URL of their provider.
+  credentials: ""
+  credentialsUrl: ""
+  # For web-identity.
+  roleArn: ""
+  # Of the service account's token, for web-identity and container.
+  audience: sts.amazonaws.com
 
 api:
   replicas: 2
+  serviceAccountName: ""
   # More settings, named as in `space serve --help`.
   settings: {}
   resources:
@@ -21,6 +29,11 @@ api:
   tolerations: []
 
 worker:
+  # DaemonSet for a fixed set of nodes. Deployment where nodes come and go: `kubectl drain` and
+  # autoscalers evict its pods, and wait while they move their sandboxes away.
+  kind: DaemonSet
+  # Of a Deployment, one on each node. Null leaves the number to an autoscaler.
+  replicas: null
   # On each node. Best on btrfs or XFS.
   stateDir: /var/lib/space
   # For nodes without KVM: far slower, and a weaker boundary.

@@ -1,23 +1,22 @@
 #include "api/page.h"
 #include "control/cluster/cluster.h"
 #include "control/node/node.h"
+#include "control/node/roster.h"
 #include "model/host_kind.h"
 
 static const char *state_of(const json_t *row)
 {
-    if (json_get_int(row, "is_lost"))
-        return "lost";
-    if (!node_wait_ready(json_get_string(row, "id"), 0, NULL))
-        return "unreachable";
-    return json_get_int(row, "is_draining") || json_get_int(row, "is_leaving") ? "draining"
-                                                                               : "ready";
+    bool is_draining = json_get_int(row, "is_draining") || json_get_int(row, "is_leaving");
+    return node_state_names[node_state(json_get_string(row, "id"), json_get_int(row, "is_lost"),
+                                       is_draining)];
 }
 
 static json_t *node_to_json(const json_t *row)
 {
     const json_t *info = json_object_get(row, "info_json");
-    return json_pack("{s:s, s:s, s:O, s:O*, s:O*, s:O*, s:s*, s:O*, s:O*}", "node_id",
-                     json_get_string(row, "id"), "state", state_of(row), "sandbox_count",
+    return json_pack("{s:s, s:s, s:b, s:O, s:O*, s:O*, s:O*, s:s*, s:O*, s:O*}", "node_id",
+                     json_get_string(row, "id"), "state", state_of(row), "is_outdated",
+                     info && json_get_int(info, "protocol") < PROTOCOL_LATEST, "sandbox_count",
                      json_object_get(row, "sandbox_count"), "address",
                      json_object_get(row, "address"), "runtime", json_object_get(info, "runtime"),
                      "accelerator", json_object_get(info, "accelerator"), "machine",

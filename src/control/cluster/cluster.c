@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "cluster/bucket.h"
 #include "cluster/peer.h"
+#include "cluster/role_keys.h"
 #include "cluster/settings.h"
 #include "control/node/archives.h"
 #include "control/node/node.h"
@@ -31,16 +32,16 @@
     "SELECT *, (" COUNT_ON_NODE " nodes.id) AS sandbox_count FROM nodes"                           \
     " WHERE is_removed = 0"
 
-static char *data_key;
 static GRegex *digest_pattern;
 
-/* A Bucket of rpc/cluster_methods.h. */
-static json_t *cluster_bucket(void)
+static void configure_bucket(const char *data_key)
 {
     const ClusterSettings *settings = &cluster_settings;
-    return json_pack("{s:s, s:s, s:s, s:s, s:s}", "url", settings->s3_url, "region",
-                     settings->s3_region, "access_key", settings->s3_access_key, "secret_key",
-                     settings->s3_secret_key, "data_key", data_key);
+    auto_json json_t *bucket =
+        json_pack("{s:s, s:s, s:s*, s:s*, s:s}", "url", settings->s3_url, "region",
+                  settings->s3_region, "access_key", settings->s3_access_key, "secret_key",
+                  settings->s3_secret_key, "data_key", data_key);
+    bucket_configure(bucket);
 }
 
 /* Every replica has the same: of those that start at once, one wins. */
@@ -52,7 +53,8 @@ static bool load_keys(GError **error)
     g_autofree char *fresh_key = random_hex(DATA_KEY_SIZE);
     auto_json json_t *fresh = json_pack("{s:s, s:s}", "identity", identity, "data_key", fresh_key);
     auto_json json_t *keys = authority_keep_keys(KEYS_ID, fresh, error);
-    data_key = g_strdup(json_get_string(keys, "data_key"));
+    if (keys)
+        configure_bucket(json_get_string(keys, "data_key"));
     return keys && peer_use_identity(json_get_string(keys, "identity"), error);
 }
 
@@ -231,11 +233,19 @@ bool cluster_remove(const char *node_id, GError **error)
     return left && store_commit(transaction, error);
 }
 
+/* It may never come back, so all that it has must be in the bucket, and what can move must have. */
 static bool may_leave(const char *node_id)
 {
-    auto_json json_t *left = find_sandbox_on(node_id, NULL);
-    return left &&
-           (json_object_size(left) == 0 || !roster_could_place(&(Demand){.not_on = node_id}));
+    auto_json json_t *left = store_row(
+        SQL("SELECT id FROM sandboxes s WHERE node_id = $1 AND deleted_at IS NULL"
+            " AND state <> 'failed' AND (is_archived = 0 OR EXISTS (SELECT 1 FROM operations"
+            " WHERE sandbox_id = s.id AND completed_at IS NULL) OR ($2 = 1 AND NOT EXISTS"
+            " (SELECT 1 FROM volume_mounts WHERE sandbox_id = s.id))) LIMIT 1",
+            SQL_TEXT(node_id),
+            SQL_INT(roster_could_place(
+                &(Demand){.not_on = node_id, .protocol = node_protocol(node_id)}))),
+        NULL);
+    return left && json_object_size(left) == 0;
 }
 
 static json_t *heartbeat(RpcCall *call, GError **error)
@@ -255,7 +265,7 @@ static json_t *heartbeat(RpcCall *call, GError **error)
         return NULL;
     /* Not at the first asking, since a sandbox may be placed there until the news has spread. */
     return json_pack("{s:I, s:o, s:O, s:b}", "lease_ms",
-                     (json_int_t)(cluster_lease() / MILLISECONDS(1)), "bucket", cluster_bucket(),
+                     (json_int_t)(cluster_lease() / MILLISECONDS(1)), "bucket", bucket_settings(),
                      "stale", stale, "may_leave",
                      is_leaving && json_get_int(row, "is_leaving") && may_leave(id));
 }
@@ -285,8 +295,7 @@ static void serve_worker(Stream *connection, const char *fingerprint)
 bool cluster_start(int listener, GError **error)
 {
     digest_pattern = g_regex_new("^sha256:[0-9a-f]{64}\\z", 0, 0, NULL);
-    auto_json json_t *bucket = load_keys(error) ? cluster_bucket() : NULL;
-    return bucket && archives_start_collecting(bucket, error) &&
+    return load_keys(error) && role_keys_start(error) && archives_start_collecting(error) &&
            peer_serve(listener, serve_worker, error);
 }
 

@@ -4,6 +4,7 @@
 #include "base/thread.h"
 #include "cluster/settings.h"
 #include "control/cluster/cluster.h"
+#include "control/cluster/eviction.h"
 #include "control/node/node.h"
 #include "control/node/roster.h"
 #include "control/operation/moves.h"
@@ -44,7 +45,7 @@ static bool report_stranded(GError **error)
     return rows != NULL;
 }
 
-static bool drain(const char *node_id, int64_t room, GError **error)
+static bool drain(const char *node_id, bool is_leaving, int64_t room, GError **error)
 {
     auto_json json_t *rows =
         store_rows(SQL("SELECT s.id FROM sandboxes s WHERE s.node_id = $2"
@@ -53,8 +54,8 @@ static bool drain(const char *node_id, int64_t room, GError **error)
                    error);
     for (size_t i = 0; i < json_array_size(rows) && room > 0; i++) {
         bool is_queued = false;
-        if (!moves_enqueue(json_get_string(json_array_get(rows, i), "id"), node_id, &is_queued,
-                           error))
+        if (!moves_enqueue(json_get_string(json_array_get(rows, i), "id"), node_id, is_leaving,
+                           &is_queued, error))
             return false;
         room -= is_queued;
     }
@@ -64,7 +65,7 @@ static bool drain(const char *node_id, int64_t room, GError **error)
 static bool drain_all(GError **error)
 {
     auto_json json_t *rows = store_rows(
-        SQL("SELECT id, (SELECT count(DISTINCT s.id) FROM operations o JOIN sandboxes s"
+        SQL("SELECT id, is_leaving, (SELECT count(DISTINCT s.id) FROM operations o JOIN sandboxes s"
             " ON s.id = o.sandbox_id WHERE o.completed_at IS NULL AND s.node_id = nodes.id) AS busy"
             " FROM nodes WHERE (is_draining = 1 OR is_leaving = 1) AND is_lost = 0"),
         error);
@@ -72,7 +73,8 @@ static bool drain_all(GError **error)
         const json_t *row = json_array_get(rows, i);
         const char *id = json_get_string(row, "id");
         if (node_wait_ready(id, 0, NULL) &&
-            !drain(id, MOVES_AT_ONCE - json_get_int(row, "busy"), error))
+            !drain(id, json_get_int(row, "is_leaving"), MOVES_AT_ONCE - json_get_int(row, "busy"),
+                   error))
             return false;
     }
     return rows != NULL;
@@ -95,6 +97,25 @@ static bool store_resting(GError **error)
     return rows != NULL;
 }
 
+/* Those whose worker stopped with nowhere to send them. Each gets one try, and else waits for use.
+ */
+static bool wake_displaced(GError **error)
+{
+    auto_json json_t *rows =
+        store_rows(SQL("SELECT s.id FROM sandboxes s WHERE s.reason = '" REASON_HOST_SHUTDOWN "'"
+                       " AND s.deleted_at IS NULL AND s.is_archived = 1 AND NOT EXISTS (SELECT 1 "
+                       "FROM operations o"
+                       " WHERE o.sandbox_id = s.id AND (o.completed_at IS NULL"
+                       " OR (o.state = 'failed' AND o.completed_at >= s.updated_at))) ORDER BY "
+                       "random() LIMIT $1",
+                       SQL_INT(MOVES_AT_ONCE)),
+                   error);
+    for (size_t i = 0; i < json_array_size(rows); i++)
+        if (!moves_enqueue_wake(json_get_string(json_array_get(rows, i), "id"), error))
+            return false;
+    return rows != NULL;
+}
+
 bool monitor_review_seed(GError **error)
 {
     auto_json json_t *row = store_row(
@@ -113,7 +134,8 @@ static void *tend_forever(void *node_changes)
     for (bool was_well = true;; subscription_wait(node_changes, deadline_in(period))) {
         g_autoptr(GError) error = NULL;
         bool is_well = cluster_find_lost(&error) && monitor_review_seed(&error) &&
-                       report_stranded(&error) && drain_all(&error) && store_resting(&error);
+                       report_stranded(&error) && drain_all(&error) && store_resting(&error) &&
+                       wake_displaced(&error);
         if (was_well && !is_well)
             log_warning("cannot tend the workers: %s", error->message);
         was_well = is_well;
@@ -129,5 +151,5 @@ bool monitor_start(GError **error)
         return false;
     /* Or this replica would refuse its first requests for lack of a worker. */
     node_wait_first_contacts(deadline_in(FIRST_CONTACT_TIMEOUT));
-    return thread_start("node-monitor", tend_forever, node_changes, error);
+    return eviction_start(error) && thread_start("node-monitor", tend_forever, node_changes, error);
 }

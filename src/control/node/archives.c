@@ -12,6 +12,7 @@
 #include "model/host_kind.h"
 #include "rpc/cluster_methods.h"
 #include "rpc/image_methods.h"
+#include "store/claim.h"
 #include "store/store.h"
 
 #include <string.h>
@@ -183,7 +184,8 @@ char *archives_store(const char *node_id, const char *name, const char *sandbox_
 {
     g_autoptr(Turn) turn = turn_take(name, NULL);
     char *id = NULL;
-    if (!g_str_has_prefix(name, "sandboxes/") && (!find_id(name, &id, error) || id))
+    bool is_sandbox = g_str_has_prefix(name, "sandboxes/");
+    if (!is_sandbox && (!find_id(name, &id, error) || id))
         return id;
     g_auto(Making) making = {node_id, name, sandbox_id};
     if (!begin(&making, error))
@@ -193,7 +195,8 @@ char *archives_store(const char *node_id, const char *name, const char *sandbox_
         if (!store_part(&making, json_string_value(json_array_get(needs, i)), false, error))
             return NULL;
     return store_part(&making, json_get_string(making.description, "image"), true, error) &&
-                   build_on_earlier(&making, error)
+                   build_on_earlier(&making, error) &&
+                   (is_sandbox || archives_note_copy(node_id, name, error))
                ? finish(&making, error)
                : NULL;
 }
@@ -263,24 +266,46 @@ static bool fetch(const char *node_id, const char *name, const json_t *makers, G
 
 bool archives_note_copy(const char *node_id, const char *name, GError **error)
 {
-    return store_run(
-        SQL("INSERT INTO copies (name, node_id) VALUES ($1, $2) ON CONFLICT DO NOTHING",
-            SQL_TEXT(name), SQL_TEXT(node_id)),
-        error);
+    return store_run(SQL("INSERT INTO copies (name, node_id, used_at) VALUES ($1, $2, $3)"
+                         " ON CONFLICT (name, node_id) DO UPDATE SET used_at = $3, is_leaving = 0",
+                         SQL_TEXT(name), SQL_TEXT(node_id), SQL_INT(clock_now())),
+                     error);
+}
+
+/* Keeps a delivery and an eviction of one copy apart, on all replicas. */
+static Claim *claim_copy(const char *node_id, const char *name, Deadline deadline, GError **error)
+{
+    g_autofree char *key = g_strconcat(node_id, "/", name, NULL);
+    return claim_take(key, deadline, error);
+}
+
+static json_t *find_copy(const char *node_id, const char *name, GError **error)
+{
+    return store_row(SQL("SELECT used_at FROM copies WHERE name = $1 AND node_id = $2"
+                         " AND is_leaving = 0",
+                         SQL_TEXT(name), SQL_TEXT(node_id)),
+                     error);
+}
+
+/* Its maker may have evicted it since, but only if it is in the bucket. */
+static bool bring(const char *node_id, const char *name, GError **error)
+{
+    auto_json json_t *makers = find_makers(name, node_id, error);
+    auto_json json_t *archive = makers ? archives_find(name, error) : NULL;
+    bool is_maker = g_strcmp0(json_get_string(json_array_get(makers, 0), "node_id"), node_id) == 0;
+    return archive &&
+           ((is_maker && json_object_size(archive) == 0) || fetch(node_id, name, makers, error));
 }
 
 bool archives_deliver(const char *node_id, const char *name, GError **error)
 {
-    g_autoptr(Turn) turn = turn_take(name, node_id);
-    auto_json json_t *copy =
-        store_row(SQL("SELECT name FROM copies WHERE name = $1 AND node_id = $2", SQL_TEXT(name),
-                      SQL_TEXT(node_id)),
-                  error);
-    if (!copy || json_object_size(copy) > 0)
-        return copy != NULL;
-    auto_json json_t *makers = find_makers(name, node_id, error);
-    bool is_maker = g_strcmp0(json_get_string(json_array_get(makers, 0), "node_id"), node_id) == 0;
-    return makers && (is_maker || fetch(node_id, name, makers, error)) &&
+    /* Most creates find a copy whose last use is too recent for any eviction, and write nothing. */
+    auto_json json_t *seen = find_copy(node_id, name, error);
+    if (!seen || json_get_int(seen, "used_at") > clock_now() - cluster_cache_time(true) / 2)
+        return seen != NULL;
+    g_autoptr(Claim) claim = claim_copy(node_id, name, deadline_in(ARCHIVE_TIMEOUT), error);
+    auto_json json_t *copy = claim ? find_copy(node_id, name, error) : NULL;
+    return copy && (json_object_size(copy) > 0 || bring(node_id, name, error)) &&
            archives_note_copy(node_id, name, error);
 }
 
@@ -325,30 +350,35 @@ static bool remove_archives(Bucket *bucket, GError **error)
     }
 }
 
-static bool forget_copy(const char *name, const char *node_id, GError **error)
+/* The row says `is_leaving` from before the files go until after. So it never stands for a copy
+ * that is gone, and no snapshot is left without a row, which would have it recovered. */
+bool archives_evict(const char *node_id, const char *name, int64_t horizon, GError **error)
 {
+    g_autoptr(Claim) claim = claim_copy(node_id, name, 0, NULL);
+    if (!claim)
+        return true;
+    g_autofree char *id = id_in(name);
+    auto_json json_t *row = store_row(
+        SQL("UPDATE copies SET is_leaving = 1 WHERE name = $1 AND node_id = $2"
+            " AND (used_at < $3 OR is_leaving = 1) AND NOT EXISTS (SELECT 1 FROM operations o"
+            " JOIN sandboxes s ON s.id = o.sandbox_id WHERE o.completed_at IS NULL AND s.node_id = "
+            "$2"
+            " AND (o.snapshot_id = $4 OR o.params_json LIKE '%' || $4 || '%')) RETURNING name",
+            SQL_TEXT(name), SQL_TEXT(node_id), SQL_INT(horizon), SQL_TEXT(id)),
+        error);
+    if (json_object_size(row) == 0)
+        return row != NULL;
+    auto_json json_t *reply =
+        g_str_has_prefix(name, "images/")
+            ? node_ask_image(node_id, WORKER_IMAGE_DELETE, &(ImageCall){.name = id}, error)
+            : node_ask(node_id, WORKER_SNAPSHOT_DELETE, &(SandboxCall){.source.snapshot_id = id},
+                       error);
+    if (!reply)
+        return false;
+    crash_point("copy-half-removed");
     return store_run(SQL("DELETE FROM copies WHERE name = $1 AND node_id = $2", SQL_TEXT(name),
                          SQL_TEXT(node_id)),
                      error);
-}
-
-/* An image can be needed again, so its row goes first, and never stands for a copy that is gone.
- * A snapshot's row goes last, since one without a row would be recovered. */
-static bool remove_copy(const char *name, const char *node_id, GError **error)
-{
-    g_autofree char *id = id_in(name);
-    if (g_str_has_prefix(name, "images/")) {
-        auto_json json_t *reply =
-            forget_copy(name, node_id, error)
-                ? node_ask_image(node_id, WORKER_IMAGE_DELETE, &(ImageCall){.name = id}, error)
-                : NULL;
-        return reply != NULL;
-    }
-    if (!node_tell(node_id, WORKER_SNAPSHOT_DELETE, &(SandboxCall){.source.snapshot_id = id},
-                   error))
-        return false;
-    crash_point("copy-half-removed");
-    return forget_copy(name, node_id, error);
 }
 
 static bool remove_copies(GError **error)
@@ -362,7 +392,7 @@ static bool remove_copies(GError **error)
         const json_t *row = json_array_get(rows, i);
         const char *node_id = json_get_string(row, "node_id");
         if (node_wait_ready(node_id, 0, NULL) &&
-            !remove_copy(json_get_string(row, "name"), node_id, error))
+            !archives_evict(node_id, json_get_string(row, "name"), INT64_MAX, error))
             return false;
     }
     return rows != NULL;
@@ -378,8 +408,8 @@ static void *collect_forever(void *bucket)
     return NULL;
 }
 
-bool archives_start_collecting(json_t *settings, GError **error)
+bool archives_start_collecting(GError **error)
 {
-    Bucket *bucket = bucket_open(settings, error);
+    Bucket *bucket = bucket_open(error);
     return bucket && thread_start("collector", collect_forever, bucket, error);
 }

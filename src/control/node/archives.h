@@ -22,11 +22,13 @@ char *archives_image(const json_t *archive);
 bool archives_fetch_needs(const char *node_id, const json_t *archive, GError **error);
 /* The result of WORKER_ARCHIVE_DESCRIBE. */
 json_t *archives_describe(const char *node_id, const char *name, GError **error);
-/* Records that the node has the image or snapshot. */
+/* Records that the node has the image or snapshot, and has just used it. */
 bool archives_note_copy(const char *node_id, const char *name, GError **error);
 /* Sees to it that the node has the image or snapshot, storing it first if need be. */
 bool archives_deliver(const char *node_id, const char *name, GError **error);
+/* Removes that copy, unless it has been used since `horizon` or an operation there needs it. */
+bool archives_evict(const char *node_id, const char *name, int64_t horizon, GError **error);
 
 /* From now on removes the archives that nothing needs, and the workers' copies of what has been
- * deleted. `settings` is a Bucket of rpc/cluster_methods.h. */
-bool archives_start_collecting(json_t *settings, GError **error);
+ * deleted. After bucket_configure. */
+bool archives_start_collecting(GError **error);

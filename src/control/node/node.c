@@ -24,7 +24,9 @@ typedef struct {
     bool was_tried;  /* the first attempt to watch it has failed, or has ended */
     bool has_thread; /* a remote one's ends while it is lost */
     GQueue connections;
-    Shape default_shape; /* as it said when it was last reached */
+    /* As it said when it was last reached: */
+    Shape default_shape;
+    int64_t protocol;
 } Node;
 
 static const char *local_socket;
@@ -191,6 +193,24 @@ Shape node_default_shape(const char *node_id)
     return node ? node->default_shape : (Shape){0};
 }
 
+int64_t node_protocol(const char *node_id)
+{
+    SCOPE_LOCK(&lock);
+    const Node *node = find(node_id);
+    return node ? node->protocol : PROTOCOL_0_1;
+}
+
+bool node_require_protocol(const char *node_id, int64_t protocol, const char *feature,
+                           GError **error)
+{
+    if (node_protocol(node_id) >= protocol)
+        return true;
+    error_set(error, ERROR_PRECONDITION, "the worker %s is too old for %s; upgrade it, or drain it",
+              node_id, feature);
+    error_add_detail(error, "reason", "worker_too_old");
+    return false;
+}
+
 bool node_is_lost(const char *node_id)
 {
     SCOPE_LOCK(&lock);
@@ -292,6 +312,7 @@ static bool begin_watch(Node *node, const NodeContact *contact, const json_t *in
     node->id = g_intern_string(id);
     node->watch = connection;
     node->default_shape = shape_from_json(json_object_get(info, "default_shape"));
+    node->protocol = json_get_int(info, "protocol");
     return true;
 }
 

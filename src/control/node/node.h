@@ -2,6 +2,7 @@
 #pragma once
 
 #include "rpc/file_calls.h"
+#include "rpc/node_protocol.h"
 #include "rpc/rpc.h"
 #include "rpc/sandbox_call.h"
 #include "rpc/worker_methods.h"
@@ -40,6 +41,10 @@ json_t *node_list_ready(void);
 char *node_local_id(GError **error);
 /* All zeros until it has been reached. */
 Shape node_default_shape(const char *node_id);
+/* Its WorkerProtocol, once it is ready. The second is ERROR_PRECONDITION, and names the feature. */
+int64_t node_protocol(const char *node_id);
+bool node_require_protocol(const char *node_id, int64_t protocol, const char *feature,
+                           GError **error);
 
 /* For a call that uses the connection itself. A node that is no longer ours is ERROR_NOT_FOUND. */
 Stream *node_connect(const char *node_id, GError **error);

@@ -1,6 +1,7 @@
 #include "control/node/roster.h"
 
 #include "base/cleanup.h"
+#include "cluster/settings.h"
 #include "control/node/node.h"
 #include "model/host_kind.h"
 #include "store/store.h"
@@ -19,10 +20,11 @@
 typedef struct {
     const char *id; /* interned, as are the next three */
     const char *machine, *runtime, *storage;
-    int64_t beat;
+    int64_t beat, protocol;
     Deadline heard_at;
-    bool is_draining, is_low, is_removed;
+    bool is_draining, is_low, is_removed, is_lost;
     int64_t total_mib, committed_mib; /* the latter with what we have placed since its last beat */
+    double load;
     json_t *warm;
 } Member;
 
@@ -47,10 +49,15 @@ static void take_info(Member *member, const json_t *info)
     member->machine = g_intern_string(host_kind_get(info));
     member->runtime = g_intern_string(json_get_string(info, "runtime"));
     member->storage = g_intern_string(json_get_string(info, "volume_storage"));
+    member->protocol = json_get_int(info, "protocol");
     member->total_mib = MAX(json_get_int(memory, "total_mib"), 1);
     member->committed_mib = json_get_int(memory, "committed_mib");
     member->is_low = json_get_int(memory, "available_mib") < LOW_MEMORY_MIB ||
                      json_get_int(json_object_get(info, "disk"), "free_mib") < LOW_DISK_MIB;
+    int64_t limit_mib = json_get_int(memory, "limit_mib") ?: INT64_MAX;
+    member->load =
+        MAX(1 - (double)json_get_int(memory, "available_mib") / (double)member->total_mib,
+            (double)member->committed_mib / (double)limit_mib);
     json_decref(member->warm);
     member->warm = json_deep_copy(json_object_get(info, "warm"));
 }
@@ -64,6 +71,7 @@ static Deadline take_row(const json_t *row, bool is_after_gap)
     member->beat = json_get_int(row, "beat");
     member->is_draining = json_get_int(row, "is_draining") || json_get_int(row, "is_leaving");
     member->is_removed = json_get_int(row, "is_removed");
+    member->is_lost = json_get_int(row, "is_lost");
     if (has_beaten)
         take_info(member, json_object_get(row, "info_json"));
     if (has_beaten || is_after_gap)
@@ -94,10 +102,39 @@ json_t *roster_refresh(int64_t silence, GError **error)
     return silent;
 }
 
+const char *const node_state_names[] = {[NODE_READY] = "ready",
+                                        [NODE_DRAINING] = "draining",
+                                        [NODE_UNREACHABLE] = "unreachable",
+                                        [NODE_LOST] = "lost"};
+
+NodeState node_state(const char *node_id, bool is_lost, bool is_draining)
+{
+    if (is_lost)
+        return NODE_LOST;
+    if (!node_wait_ready(node_id, 0, NULL))
+        return NODE_UNREACHABLE;
+    return is_draining ? NODE_DRAINING : NODE_READY;
+}
+
 int64_t roster_size(void)
 {
     SCOPE_LOCK(&lock);
     return members ? g_tree_nnodes(members) : 0;
+}
+
+RosterSummary roster_summarize(void)
+{
+    RosterSummary summary = {0};
+    SCOPE_LOCK(&lock);
+    for (GTreeNode *entry = members ? g_tree_node_first(members) : NULL; entry;
+         entry = g_tree_node_next(entry)) {
+        const Member *member = g_tree_node_value(entry);
+        if (member->is_removed)
+            continue;
+        summary.counts[node_state(member->id, member->is_lost, member->is_draining)]++;
+        summary.load += member->is_lost ? 0 : member->load;
+    }
+    return summary;
 }
 
 bool roster_is_draining(const char *node_id)
@@ -107,12 +144,18 @@ bool roster_is_draining(const char *node_id)
     return member && member->is_draining;
 }
 
+/* A 0.1 worker cannot sign with keys that expire. */
+static int64_t least_protocol(const Demand *demand)
+{
+    return MAX(demand->protocol, cluster_settings.s3_credentials ? PROTOCOL_0_2 : PROTOCOL_0_1);
+}
+
 static bool is_eligible(const Member *member, const Demand *demand)
 {
     return !member->is_draining && g_strcmp0(member->id, demand->not_on) != 0 &&
            (!demand->machine || host_kind_fits(demand->machine, member->machine)) &&
            (!demand->storage || g_strcmp0(demand->storage, member->storage) == 0) &&
-           node_wait_ready(member->id, 0, NULL);
+           member->protocol >= least_protocol(demand) && node_wait_ready(member->id, 0, NULL);
 }
 
 static double score_of(const Member *member, const Demand *demand)
@@ -174,7 +217,8 @@ static void charge(const char *id, const Demand *demand)
 
 static void set_none_fits(const Demand *demand, GError **error)
 {
-    error_set(error, ERROR_CAPACITY, "no worker is ready to take it%s%s%s",
+    error_set(error, ERROR_CAPACITY, "no worker is ready to take it%s%s%s%s",
+              least_protocol(demand) > PROTOCOL_0_1 ? "; it needs one of version 0.2 or later" : "",
               demand->storage ? "; it needs one that has its volumes" : "",
               demand->machine ? "; its memory needs a host of the kind " : "",
               demand->machine ? demand->machine : "");
@@ -231,12 +275,12 @@ char *roster_choose_first(GError **error)
 {
     if (!nodes_are_remote())
         return node_local_id(error);
-    const Demand anything = {0};
+    const Demand builder = {.protocol = PROTOCOL_LATEST};
     SCOPE_LOCK(&lock);
     for (GTreeNode *entry = members ? g_tree_node_first(members) : NULL; entry;
          entry = g_tree_node_next(entry))
-        if (is_eligible(g_tree_node_value(entry), &anything))
+        if (is_eligible(g_tree_node_value(entry), &builder))
             return g_strdup(g_tree_node_key(entry));
-    set_none_fits(&anything, error);
+    set_none_fits(&builder, error);
     return NULL;
 }

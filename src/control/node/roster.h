@@ -13,6 +13,24 @@ json_t *roster_refresh(int64_t silence, GError **error);
 int64_t roster_size(void);
 bool roster_is_draining(const char *node_id);
 
+typedef enum {
+    NODE_READY,
+    NODE_DRAINING,
+    NODE_UNREACHABLE,
+    NODE_LOST,
+    NODE_STATE_COUNT
+} NodeState;
+extern const char *const node_state_names[NODE_STATE_COUNT];
+/* As this replica sees it, given what its row says. */
+NodeState node_state(const char *node_id, bool is_lost, bool is_draining);
+
+typedef struct {
+    int64_t counts[NODE_STATE_COUNT];
+    /* In workers: the sum of how full each is, from 0 to 1, of memory or of what it admits. */
+    double load;
+} RosterSummary;
+RosterSummary roster_summarize(void);
+
 typedef struct {
     const char *name;    /* of the image or snapshot that it starts from; or NULL */
     const char *machine; /* the kind of host that its memory needs; or NULL */
@@ -20,6 +38,7 @@ typedef struct {
     const char *not_on;  /* a node's id, or NULL */
     int64_t memory_mib;  /* 0 for the default */
     const char *storage; /* of the volumes that it mounts; or NULL */
+    int64_t protocol;    /* the least WorkerProtocol */
 } Demand;
 
 /* The id of the best worker that is ready and not draining. None is ERROR_CAPACITY. */
@@ -29,5 +48,5 @@ bool roster_could_place(const Demand *demand);
  * the error has this reason. */
 #define REASON_STORAGE_GONE "volume_storage_gone"
 char *roster_find_storage(const char *storage, GError **error);
-/* The one that joined first, of those; on one host, its own. Builds run there. */
+/* The one that joined first, of those of this version; on one host, its own. Builds run there. */
 char *roster_choose_first(GError **error);

@@ -5,6 +5,7 @@
 #include "control/egress/network.h"
 #include "control/node/archives.h"
 #include "control/node/node.h"
+#include "control/node/protocol.h"
 #include "control/node/roster.h"
 #include "control/sandbox/placement.h"
 #include "model/host_kind.h"
@@ -24,6 +25,12 @@ bool moves_revives(const Job *job)
            (verb == VERB_RESTORE || verb == VERB_ROLLBACK);
 }
 
+/* What a newer worker has saved never goes to an older one. `description` may be NULL. */
+static int64_t protocol_for(const SandboxSpec *spec, const json_t *description)
+{
+    return MAX(protocol_of_spec(spec), json_get_int(description, "protocol"));
+}
+
 char *moves_place(const Release *release, const SandboxSpec *spec, GError **error)
 {
     if (release->node_id && (release->kind == RELEASE_LOCAL || !nodes_are_remote()))
@@ -35,6 +42,10 @@ char *moves_place(const Release *release, const SandboxSpec *spec, GError **erro
     Demand demand = {name, archives_machine(archive), spec->runtime,
                      .memory_mib = shape_fill(spec->resources, release->shape).memory_mib,
                      spec->volume_storage};
+    SandboxSpec whole = *spec;
+    whole.network_policy = spec->network_policy ?: release->network_policy;
+    whole.services = spec->services ?: release->services;
+    demand.protocol = protocol_for(&whole, json_object_get(archive, "description_json"));
     return archive ? roster_place(&demand, error) : NULL;
 }
 
@@ -90,7 +101,8 @@ static bool assign(Job *job, const char *source, bool is_lost, GError **error)
                      sandbox->runtime,
                      sandbox->node_id,
                      sandbox->shape.memory_mib,
-                     sandbox->spec.volume_storage};
+                     sandbox->spec.volume_storage,
+                     protocol_for(&sandbox->spec, json_object_get(archive, "description_json"))};
     g_autofree char *target = archive ? roster_place(&demand, error) : NULL;
     g_autoptr(Transaction) transaction = target ? store_begin(STORE_DURABLE, error) : NULL;
     if (!transaction || !check_may_leave(sandbox->node_id, is_lost, error) ||
@@ -193,6 +205,19 @@ static bool leave(Job *job, GError **error)
            assign(job, job->sandbox->placement.archive_id, false, error);
 }
 
+static bool is_shelved(const Sandbox *sandbox)
+{
+    const Placement *placement = &sandbox->placement;
+    return placement->arriving_from && placement->is_archived && !placement->left_node_id;
+}
+
+/* No worker has a copy, so the new one need not fetch it before it is used. */
+static bool reassign_shelved(Job *job, GError **error)
+{
+    return assign(job, job->sandbox->placement.archive_id, false, error) &&
+           placement_forget_left(job->sandbox->id, error) && reload(job, error);
+}
+
 /* A wake that cannot leave a draining worker is better done there than not at all. */
 static bool settle_place(Job *job, GError **error)
 {
@@ -200,6 +225,8 @@ static bool settle_place(Job *job, GError **error)
     bool is_draining = roster_is_draining(job->sandbox->node_id);
     if (node_is_lost(job->sandbox->node_id))
         return leave_lost(job, error);
+    if (is_draining && is_shelved(job->sandbox))
+        reassign_shelved(job, NULL);
     if (job->sandbox->placement.arriving_from)
         return !moves_revives(job) || change_source(job, error);
     if (!is_at_rest(job->sandbox->settled))
@@ -256,14 +283,30 @@ static bool store_outcome(Job *job, GError **error)
     return job->is_archived;
 }
 
+/* Placement has seen to a create, unless the worker was replaced meanwhile. An update has no
+ * choice. */
+static bool check_worker(const Job *job, GError **error)
+{
+    const Operation *operation = job->operation;
+    const char *node_id = job->sandbox->node_id;
+    if (operation->verb == VERB_CREATE)
+        return protocol_check(node_id, &job->sandbox->spec, error);
+    return protocol_check(
+        node_id, &(SandboxSpec){.network_policy = operation->params.network_policy}, error);
+}
+
 bool moves_perform(Job *job, const JobKind *kind, GError **error)
 {
     if (job->operation->verb == VERB_DELETE) {
         evict_old_copy(job->sandbox);
         return kind->perform(job, error);
     }
-    return settle_place(job, error) && arrive(job, error) && deliver_source(job, error) &&
-           perform_where_room_is(job, kind, error) && store_outcome(job, error);
+    if (job->operation->verb == VERB_UPDATE && job->operation->params.is_move &&
+        is_shelved(job->sandbox))
+        return !roster_is_draining(job->sandbox->node_id) || reassign_shelved(job, error);
+    return settle_place(job, error) && check_worker(job, error) && arrive(job, error) &&
+           deliver_source(job, error) && perform_where_room_is(job, kind, error) &&
+           store_outcome(job, error);
 }
 
 bool moves_record(const Job *job, GError **error)
@@ -296,18 +339,71 @@ static const Verb *const move_verbs[] = {
     [STATE_STOPPED] = (const Verb[]){VERB_UPDATE, VERB_NONE},
 };
 
-bool moves_enqueue(const char *sandbox_id, const char *node_id, bool *ret_is_queued, GError **error)
+static json_t *describe(const Sandbox *sandbox)
 {
+    if (!sandbox->placement.arriving_from) {
+        g_autofree char *name = g_strconcat("sandboxes/", sandbox->id, NULL);
+        return archives_describe(sandbox->node_id, name, NULL);
+    }
+    auto_json json_t *archive = find_source(sandbox->placement.arriving_from, NULL);
+    return json_incref(json_object_get(archive, "description_json"));
+}
+
+static bool has_place_elsewhere(const Sandbox *sandbox, const json_t *description)
+{
+    return roster_could_place(&(Demand){.machine = host_kind_get(description),
+                                        .not_on = sandbox->node_id,
+                                        .storage = sandbox->spec.volume_storage,
+                                        .protocol = protocol_for(&sandbox->spec, description)});
+}
+
+bool moves_enqueue(const char *sandbox_id, const char *node_id, bool is_leaving,
+                   bool *ret_is_queued, GError **error)
+{
+    static const Verb only_suspend[] = {VERB_SUSPEND, VERB_NONE};
     g_autoptr(Sandbox) sandbox = sandbox_load(sandbox_id, error);
     if (!sandbox || sandbox->settled > STATE_STOPPED || !g_str_equal(sandbox->node_id, node_id))
         return sandbox != NULL;
-    g_autofree char *name = g_strconcat("sandboxes/", sandbox_id, NULL);
-    auto_json json_t *description = archives_describe(node_id, name, NULL);
-    Demand demand = {.machine = host_kind_get(description),
-                     .not_on = node_id,
-                     .storage = sandbox->spec.volume_storage};
-    return !roster_could_place(&demand) ||
-           enqueue_if_idle(sandbox_id, sandbox, move_verbs[sandbox->settled], ret_is_queued, error);
+    auto_json json_t *description = describe(sandbox);
+    if (has_place_elsewhere(sandbox, description))
+        return enqueue_if_idle(sandbox_id, sandbox, move_verbs[sandbox->settled], ret_is_queued,
+                               error);
+    return !is_leaving || !state_has_vmm(sandbox->settled) ||
+           enqueue_if_idle(sandbox_id, sandbox, only_suspend, ret_is_queued, error);
+}
+
+bool moves_enqueue_wake(const char *sandbox_id, GError **error)
+{
+    static const Verb only_wake[] = {VERB_WAKE, VERB_NONE};
+    g_autoptr(Sandbox) sandbox = sandbox_load(sandbox_id, error);
+    if (!sandbox || g_strcmp0(sandbox->reason, REASON_HOST_SHUTDOWN) != 0)
+        return sandbox != NULL;
+    const char *node_id = sandbox->node_id;
+    bool is_ready = node_wait_ready(node_id, 0, NULL);
+    if (!is_ready || roster_is_draining(node_id)) {
+        /* Of a worker that is neither ready nor lost, it is too early to tell. */
+        auto_json json_t *archive = is_ready || node_is_lost(node_id)
+                                        ? archives_find(sandbox->placement.archive_id, NULL)
+                                        : NULL;
+        if (!archive || !has_place_elsewhere(sandbox, json_object_get(archive, "description_json")))
+            return true;
+    }
+    return enqueue_if_idle(sandbox_id, sandbox, only_wake, &(bool){false}, error);
+}
+
+bool moves_shelve(const char *sandbox_id, GError **error)
+{
+    g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
+    g_autoptr(Sandbox) sandbox = transaction ? sandbox_lock(sandbox_id, error) : NULL;
+    if (!sandbox || sandbox->pending_verb || !is_at_rest(sandbox->settled) ||
+        !sandbox->placement.is_archived || sandbox->placement.arriving_from)
+        return sandbox != NULL;
+    if (!placement_assign(sandbox_id, NULL, sandbox->placement.archive_id, error) ||
+        !store_commit(transaction, error))
+        return false;
+    sandbox->placement.generation++;
+    moves_evict(sandbox, sandbox->node_id);
+    return true;
 }
 
 bool moves_enqueue_store(const char *sandbox_id, GError **error)

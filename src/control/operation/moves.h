@@ -5,6 +5,9 @@
  *   assign  one commit names the new worker, raises the generation and sets arriving_from
  *   import  that worker fetches it, arriving_from is cleared, and the old copy is evicted
  *
+ * A sandbox at rest may be *shelved*: assigned to the worker that it is on, and evicted there. Then
+ * only the bucket has it, until its next operation imports it.
+ *
  * One that was running when its worker was lost has failed. It goes on if the worker comes back,
  * unless a restore or a rollback has assigned it elsewhere by then. */
 #pragma once
@@ -22,9 +25,14 @@ bool moves_perform(Job *job, const JobKind *kind, GError **error);
 /* Follows sandbox_settle in the job's last commit. */
 bool moves_record(const Job *job, GError **error);
 
-/* Queues the operations that take it off the node, unless it is busy or has nowhere to go. */
-bool moves_enqueue(const char *sandbox_id, const char *node_id, bool *ret_is_queued,
-                   GError **error);
+/* Queues the operations that take it off the node, unless it is busy. With nowhere to go it stays,
+ * but is suspended if the node is leaving, since that may be for good. */
+bool moves_enqueue(const char *sandbox_id, const char *node_id, bool is_leaving,
+                   bool *ret_is_queued, GError **error);
+/* For one that was suspended so: wakes it, if there is a worker for it by now. */
+bool moves_enqueue_wake(const char *sandbox_id, GError **error);
+/* Unless it is busy, or the bucket lacks its present state. */
+bool moves_shelve(const char *sandbox_id, GError **error);
 bool moves_enqueue_store(const char *sandbox_id, GError **error);
 
 /* Has the node delete its copy, if that is older than the generation in the sandbox's row. */

@@ -57,6 +57,8 @@ bool reconcile_sandbox(const char *sandbox_id, const char *node_id, SandboxState
     /* It is not missed before it has arrived. */
     bool is_awaited = sandbox && sandbox->placement.arriving_from && stored > STATE_PAUSED &&
                       stored != STATE_DELETED;
+    if (is_awaited && reported != STATE_NONE && reported != STATE_FAILED)
+        moves_evict(sandbox, node_id); /* a crash may have cut its shelving short */
     if (stored == reported || is_awaited)
         return true;
     g_clear_error(&cause);

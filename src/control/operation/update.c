@@ -58,7 +58,8 @@ static bool resize(Job *job, GError **error)
     Shape size = job->operation->params.source.shape;
     Shape shape = shape_fill(size, job->sandbox->shape);
     return shape_equal(&shape, &job->sandbox->shape) ||
-           job_call(job, WORKER_SANDBOX_RESIZE, (SandboxCall){.source.shape = size}, error);
+           (node_require_protocol(job->sandbox->node_id, PROTOCOL_0_2, "a resize", error) &&
+            job_call(job, WORKER_SANDBOX_RESIZE, (SandboxCall){.source.shape = size}, error));
 }
 
 /* The network last: once the worker has a policy, the store must get it too. */

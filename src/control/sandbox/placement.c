@@ -29,3 +29,9 @@ bool placement_finish_arrival(const char *sandbox_id, GError **error)
                          SQL_TEXT(sandbox_id)),
                      error);
 }
+
+bool placement_forget_left(const char *sandbox_id, GError **error)
+{
+    return store_run(
+        SQL("UPDATE sandboxes SET left_node_id = NULL WHERE id = $1", SQL_TEXT(sandbox_id)), error);
+}

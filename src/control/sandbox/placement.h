@@ -11,3 +11,5 @@ bool placement_set_archive(const char *sandbox_id, const char *archive_id, bool 
 bool placement_assign(const char *sandbox_id, const char *node_id, const char *source,
                       GError **error);
 bool placement_finish_arrival(const char *sandbox_id, GError **error);
+/* The node that it has left has no copy. */
+bool placement_forget_left(const char *sandbox_id, GError **error);

@@ -61,7 +61,7 @@ static json_t *take_untold(void)
 /* What cannot be told is dropped: a database that is down admits nobody anyway. */
 static void tell(json_t *bookings)
 {
-    g_autoptr(Transaction) transaction = store_begin(STORE_LAZY, NULL);
+    g_autoptr(Transaction) transaction = store_begin_in(replica_id(), STORE_LAZY, NULL);
     if (!transaction)
         return;
     const char *organization_id = NULL;

@@ -9,6 +9,7 @@
 #include "model/host_kind.h"
 #include "rpc/cluster_methods.h"
 #include "rpc/file_calls.h"
+#include "rpc/node_protocol.h"
 #include "rpc/rpc.h"
 #include "worker/egress/sandbox_network.h"
 #include "worker/housekeeping.h"
@@ -164,7 +165,7 @@ static json_t *describe(const Machine *machine, bool has_memory, const char *ima
     g_autofree char *disk = image_disk(image, NULL);
     g_autofree char *kind = machine_kind(machine);
     json_t *description = json_pack(
-        "{s:o, s:o*}", "needs",
+        "{s:i, s:o, s:o*}", "protocol", PROTOCOL_LATEST, "needs",
         has_memory ? json_pack("[s+, s+]", "kernels/", machine->kernel, "bundles/", machine->bundle)
                    : json_array(),
         "image", disk ? json_sprintf("images/%s", strchr(image, ':') + 1) : NULL);
@@ -229,13 +230,10 @@ static json_t *handle_put(RpcCall *rpc, GError **error)
 }
 
 /* Another call may get there first. */
-static bool fetch(const char *archive_id, const char *image, const char *folder, bool retains,
-                  GError **error)
+static bool fetch(const char *archive_id, const char *image, const char *folder, GError **error)
 {
     g_autoptr(Draft) draft = check_archive_id(archive_id, error) ? draft_new(error) : NULL;
-    g_autofree char *mark = draft ? path_join(draft, "retained") : NULL;
-    if (!draft || !folder_unpack(archive_id, image, draft, error) ||
-        (retains && !file_write(mark, "", 0, 0600, error)))
+    if (!draft || !folder_unpack(archive_id, image, draft, error))
         return false;
     g_autoptr(GError) cause = NULL;
     return draft_publish(draft, folder, &cause) || file_exists(folder) ||
@@ -249,8 +247,12 @@ static json_t *handle_get(RpcCall *rpc, GError **error)
                                        !fail(error, ERROR_INVALID, "a sandbox is imported")))
         return NULL;
     g_autofree char *folder = pool_path(call.name);
-    bool retains = g_str_has_prefix(call.name, "snapshots/");
-    return file_exists(folder) || fetch(call.archive_id, call.image, folder, retains, error)
+    /* One that has been evicted may still be here, unmarked, and about to be collected. */
+    g_autoptr(Snapshot) snapshot =
+        g_str_has_prefix(call.name, "snapshots/") ? snapshot_reserve(id_in(call.name)) : NULL;
+    g_autofree char *mark = path_join(folder, "retained");
+    return (file_exists(folder) || fetch(call.archive_id, call.image, folder, error)) &&
+                   (!snapshot || file_ensure(mark, "", 0, 0600, error))
                ? json_object()
                : NULL;
 }
@@ -259,7 +261,7 @@ static Snapshot *open_source(const SandboxCall *call, GError **error)
 {
     g_autofree char *id = id_new("sleep_");
     g_autoptr(Snapshot) reservation = snapshot_reserve(id);
-    return fetch(call->archive_id, call->source.image, reservation->folder, false, error)
+    return fetch(call->archive_id, call->source.image, reservation->folder, error)
                ? snapshot_open(id, error)
                : NULL;
 }

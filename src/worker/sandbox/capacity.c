@@ -62,6 +62,11 @@ bool capacity_check_disk(GError **error)
     return refuse(error, "node_disk_capacity");
 }
 
+static int64_t guest_memory_limit_mib(void)
+{
+    return capacity_host_memory() / MIB(1) * worker_settings.overcommit_percent / 100;
+}
+
 bool capacity_admit(int64_t memory_mib, GError **error)
 {
     if (!capacity_check_disk(error))
@@ -72,7 +77,7 @@ bool capacity_admit(int64_t memory_mib, GError **error)
                   available_mib(), worker_settings.memory_headroom_mib);
         return refuse(error, "node_memory_capacity");
     }
-    int64_t limit_mib = capacity_host_memory() / MIB(1) * worker_settings.overcommit_percent / 100;
+    int64_t limit_mib = guest_memory_limit_mib();
     SCOPE_LOCK(&lock);
     if (committed_mib + memory_mib > limit_mib) {
         error_set(error, ERROR_CAPACITY,
@@ -105,7 +110,8 @@ void capacity_describe(json_t *info)
                                   space.free / MIB(1)));
     SCOPE_LOCK(&lock);
     json_object_set_new(info, "memory",
-                        json_pack("{s:I, s:I, s:I}", "total_mib", capacity_host_memory() / MIB(1),
-                                  "committed_mib", committed_mib, "available_mib",
-                                  available_mib()));
+                        json_pack("{s:I, s:I, s:I, s:I}", "total_mib",
+                                  capacity_host_memory() / MIB(1), "limit_mib",
+                                  guest_memory_limit_mib(), "committed_mib", committed_mib,
+                                  "available_mib", available_mib()));
 }

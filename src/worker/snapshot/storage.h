@@ -1,6 +1,6 @@
 /* The pool: a filesystem with reflinks. It is the state directory's own if that is btrfs or XFS,
- * else a btrfs image there. The image is preallocated, and grows and shrinks in steps, since btrfs fails as a
- * whole if the filesystem under a sparse one fills. */
+ * else a btrfs image there. The image is preallocated, and grows and shrinks in steps, since btrfs
+ * fails as a whole if the filesystem under a sparse one fills. */
 #pragma once
 
 #include "base/error.h"

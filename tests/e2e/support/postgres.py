@@ -15,20 +15,26 @@ from support import host
 class Postgres:
     """It listens on every address of the tests' namespace, and asks for a password."""
 
-    def __init__(self, parent: str = "/run/space-tests") -> None:
+    def __init__(self, parent: str = "/run/space-tests", primary: "Postgres | None" = None) -> None:
+        """With `primary`, which must be running, it is a standby of that."""
         self.programs = max(Path("/usr/lib/postgresql").glob("*/bin/initdb")).parent
         self.folder = Path(tempfile.mkdtemp(prefix="postgres-", dir=parent))
-        self.password = secrets.token_hex(16)
+        self.password: str = primary.password if primary else secrets.token_hex(16)
         self.process: subprocess.Popen[bytes] | None = None
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
         (self.folder / "password").write_text(self.password)
         shutil.chown(self.folder, "postgres")
+        if primary:
+            copy = self._spawn("pg_basebackup", "-RN", "--checkpoint=fast", "-d", primary.url())
+            assert copy.wait(host.TIMEOUT) == 0, self.log()
+            return
         # This locale does not sort byte by byte, like that of most real databases.
         locale = ["--locale=C.UTF-8", "--locale-provider=icu", "--icu-locale=en-US"]
         initdb = self._spawn("initdb", "-NAscram-sha-256", "--pwfile=password", *locale)
         assert initdb.wait(host.TIMEOUT) == 0, self.log()
-        (self.folder / "data/pg_hba.conf").write_text("host all all all scram-sha-256\n")
+        rules = "host all,replication all all scram-sha-256\n"
+        (self.folder / "data/pg_hba.conf").write_text(rules)
 
     def _spawn(self, program: str, *arguments: str) -> subprocess.Popen[bytes]:
         with (self.folder / "log").open("ab") as log:

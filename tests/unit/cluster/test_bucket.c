@@ -71,7 +71,8 @@ static Bucket *open_mock(void)
     auto_json json_t *settings =
         json_pack("{s:s+, s:s, s:s, s:s, s:s}", "url", "http://", address, "region", "here",
                   "access_key", "key", "secret_key", "secret", "data_key", key);
-    return bucket_open(settings, NULL);
+    bucket_configure(settings);
+    return bucket_open(NULL);
 }
 
 /* Its last part is a single byte. */

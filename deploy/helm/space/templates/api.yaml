@@ -1,3 +1,4 @@
+{{- $hasToken := has .Values.s3.credentials (list "web-identity" "container") }}
 apiVersion: v1
 kind: Service
 metadata:
@@ -30,6 +31,9 @@ spec:
       labels: {{- include "space.labels" (list . "api") | nindent 8 }}
     spec:
       {{- include "space.pod" (list . .Values.api) | nindent 6 }}
+      {{- with .Values.api.serviceAccountName }}
+      serviceAccountName: {{ . | quote }}
+      {{- end }}
       containers:
         - name: api
           image: {{ .Values.image | quote }}
@@ -45,10 +49,20 @@ spec:
             - --admin-token-file=/run/keys/admin-token
             - {{ printf "--s3-url=%s" (required "set s3.url to https://HOST/BUCKET" .Values.s3.url) | quote }}
             - {{ printf "--s3-region=%s" .Values.s3.region | quote }}
+            {{- with .Values.s3.credentials }}
+            - {{ printf "--s3-credentials=%s" . | quote }}
+            - {{ printf "--s3-credentials-url=%s" (required "set s3.credentialsUrl" $.Values.s3.credentialsUrl) | quote }}
+            {{- end }}
+            {{- if $hasToken }}
+            - --s3-token-file=/run/identity/token
+            {{- end }}
+            {{- with .Values.s3.roleArn }}
+            - {{ printf "--s3-role-arn=%s" . | quote }}
+            {{- end }}
             - --log-json
             {{- include "space.flags" .Values.api.settings | indent 12 }}
           env:
-            {{- range list "database" "join-token" "s3-access-key" "s3-secret-key" }}
+            {{- range concat (list "database" "join-token") (ternary (list "s3-access-key" "s3-secret-key") list (empty .Values.s3.credentials)) }}
             {{- include "space.secretVariable" (list $ .) | nindent 12 }}
             {{- end }}
           ports:
@@ -81,7 +95,18 @@ spec:
           volumeMounts:
             - {name: keys, mountPath: /run/keys, readOnly: true}
             - {name: scratch, mountPath: /var/lib}
+            {{- if $hasToken }}
+            - {name: identity, mountPath: /run/identity, readOnly: true}
+            {{- end }}
       volumes:
+        {{- if $hasToken }}
+        # The api reads it anew for each renewal, and is not root by then.
+        - name: identity
+          projected:
+            defaultMode: 0444
+            sources:
+              - serviceAccountToken: {path: token, audience: {{ .Values.s3.audience | quote }}}
+        {{- end }}
         - name: scratch
           emptyDir: {}
         - name: keys

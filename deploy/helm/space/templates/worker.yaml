@@ -1,18 +1,55 @@
+{{- $isDeployment := eq .Values.worker.kind "Deployment" }}
+{{- if not (or $isDeployment (eq .Values.worker.kind "DaemonSet")) }}
+{{- fail "worker.kind must be DaemonSet or Deployment" }}
+{{- end }}
+{{- if $isDeployment }}
+# One worker drains at a time, so the others have room for its sandboxes.
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: {{ .Release.Name }}-worker
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: {{- include "space.labels" (list . "worker") | nindent 6 }}
+---
+{{- end }}
 apiVersion: apps/v1
-kind: DaemonSet
+kind: {{ .Values.worker.kind }}
 metadata:
   name: {{ .Release.Name }}-worker
 spec:
   # Until every api has reached a new worker, the next could not drain to it.
   minReadySeconds: 5
+  {{- if $isDeployment }}
+  {{- if not (kindIs "invalid" .Values.worker.replicas) }}
+  replicas: {{ int .Values.worker.replicas }}
+  {{- end }}
+  # A surge would need a node more.
+  strategy:
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+  {{- end }}
   selector:
     matchLabels: {{- include "space.labels" (list . "worker") | nindent 6 }}
   template:
     metadata:
       labels: {{- include "space.labels" (list . "worker") | nindent 8 }}
+      {{- if not $isDeployment }}
+      annotations:
+        cluster-autoscaler.kubernetes.io/enable-ds-eviction: "true"
+      {{- end }}
     spec:
       {{- include "space.pod" (list . .Values.worker) | nindent 6 }}
       terminationGracePeriodSeconds: {{ add .Values.worker.drainSeconds 30 }}
+      {{- if $isDeployment }}
+      # One on a node. So a replica more is a pending pod, for which an autoscaler adds a node.
+      affinity:
+        podAntiAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            - topologyKey: kubernetes.io/hostname
+              labelSelector:
+                matchLabels: {{- include "space.labels" (list . "worker") | nindent 18 }}
+      {{- end }}
       # With this, and with the node's own mounts and cgroups, sandboxes outlive the container.
       hostPID: true
       containers:

@@ -1,0 +1,138 @@
+"""Workers whose disks are caches, and whose nodes come and go."""
+
+import json
+import subprocess
+
+import pytest
+
+from support import host, wait_until
+from support.cluster import LEASE_SECONDS, Cluster, Host, Worker
+from support.witness import Witness
+from test_cluster import cluster, servers  # noqa: F401
+from test_monitoring import scrape
+
+pytestmark = pytest.mark.fleet
+
+CHART = host.ROOT / "deploy/helm/space"
+
+
+def make_cluster(s3, make_daemon, number, *api_flags, worker_flags=()):
+    """One api on SQLite, and two workers that have yet to be launched."""
+    flags = ["--role", "api", "--allow-plain-http", "--lease-seconds", LEASE_SECONDS, *api_flags]
+    server = Host(make_daemon(*flags, env=s3.env(), start=False), number)
+    flags = ["--role", "worker", "--join", f"{server.address}:7400", *worker_flags]
+    workers = [Worker(make_daemon(*flags, start=False), number + n) for n in (1, 2)]
+    server.daemon.start()
+    return Cluster(s3, [server], workers)
+
+
+@pytest.fixture(scope="module")
+def fleet(servers, make_module_daemon):  # noqa: F811
+    draining = ["--drain-seconds", "600"]
+    return make_cluster(
+        servers, make_module_daemon, 20, "--cache-seconds", 3, worker_flags=draining
+    )
+
+
+def holds(worker, name):
+    return (worker.daemon.state_dir / "pool" / name).exists()
+
+
+def test_workers_evict_what_they_do_not_use_and_fetch_it_again(cluster, tmp_path):  # noqa: F811
+    builder = min(cluster.workers, key=lambda worker: worker.id)
+    other = cluster.other(builder)
+    (tmp_path / "Dockerfile").write_text("FROM seed\nCOPY Dockerfile /built\n")
+    cluster.cli("template", "build", "built", tmp_path)
+    images = other.daemon.state_dir / "pool/images"
+    seed = set(images.iterdir())
+    sandbox = Witness.of(*cluster.create_on(other, template="built"), "kept")
+    (image,) = set(images.iterdir()) - seed
+
+    snapshot_id = sandbox.act("checkpoint")["result"]["snapshot_id"]
+    mark = f"snapshots/{snapshot_id}/retained"
+    wait_until(lambda: not holds(other, mark), "the checkpoint to be evicted")
+    assert image.exists(), "a sandbox there uses it"
+    sandbox.write("newer")
+    sandbox.act("rollback", {"snapshot_name": snapshot_id, "auto_restart": True})
+    assert sandbox.read() == "kept"
+
+    sandbox.act("suspend")
+    wait_until(lambda: not other.has(sandbox) and not image.exists(), "the rest to be evicted")
+    wait_until(lambda: not holds(other, f"snapshots/{snapshot_id}"), "the checkpoint's files to go")
+    assert (set(images.iterdir()), sandbox.get()["state"]) == (seed, "suspended")
+    with cluster.drained(other):
+        assert not builder.has(sandbox), "a drain need not fetch it"
+    sandbox.act("wake")
+    assert sandbox.read() == "kept"
+
+    (clone,) = cluster.create_on(other, template=snapshot_id)
+    assert Witness(clone.api, clone.id).read() == "kept"
+    cluster.create_on(other, template="built")[0].sh("grep -q COPY /built")
+    assert "cannot evict" not in cluster.replicas[0].daemon.log()
+
+
+def test_a_node_that_goes_before_its_successor_comes_loses_nothing(cluster):  # noqa: F811
+    """Kubernetes sends SIGTERM to an evicted pod, and removes the node once it has ended."""
+    going, successor = cluster.workers
+    assert successor.daemon.stop() == 0
+    cluster.wait_for(successor, "lost")
+    running, paused = (Witness.of(cluster.api.create(), note) for note in ("running", "paused"))
+    paused.act("pause")
+    metrics = scrape(cluster.api)
+    assert (metrics["space_workers", "ready"], metrics["space_workers", "lost"]) == (1, 1)
+    assert 0 < metrics["space_worker_load",] <= 1
+
+    assert going.daemon.stop() == 0
+    assert (running.get()["state_reason"], paused.get()["state"]) == ("host_shutdown", "suspended")
+    successor.daemon.launch()
+    running.wait_for_state("running")
+    paused.act("wake")
+    assert (running.read(), paused.read()) == ("running", "paused")
+    assert successor.has(running) and successor.has(paused)
+
+
+def render(**values):
+    """The chart's objects, by kind and name."""
+    import yaml  # only this lane installs it
+
+    values["s3"] = {"url": "https://s3.example.com/space"} | values.get("s3", {})
+    helm = [host.BUILD / "conda/bin/helm", "template", "space", CHART, "--values=-"]
+    text = subprocess.check_output(helm, input=json.dumps(values), text=True)
+    return {
+        (each["kind"], each["metadata"]["name"]): each for each in yaml.safe_load_all(text) if each
+    }
+
+
+def test_the_chart_has_evictions_wait_for_a_drain():
+    objects = render(worker={"kind": "Deployment", "drainSeconds": 300})
+    deployment = objects["Deployment", "space-worker"]["spec"]
+    pod, labels = deployment["template"]["spec"], deployment["template"]["metadata"]["labels"]
+    assert "--drain-seconds=300" in pod["containers"][0]["args"]
+    assert pod["terminationGracePeriodSeconds"] > 300
+    (rule,) = pod["affinity"]["podAntiAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]
+    budget = objects["PodDisruptionBudget", "space-worker"]["spec"]
+    assert rule["labelSelector"] == budget["selector"] == {"matchLabels": labels}
+    assert "replicas" not in deployment, "an upgrade must not undo an autoscaler's choice"
+    fixed = render(worker={"kind": "Deployment", "replicas": 3})
+    assert fixed["Deployment", "space-worker"]["spec"]["replicas"] == 3
+
+    notes = render()["DaemonSet", "space-worker"]["spec"]["template"]["metadata"]["annotations"]
+    assert notes == {"cluster-autoscaler.kubernetes.io/enable-ds-eviction": "true"}
+
+
+def test_the_chart_takes_a_web_identity_in_place_of_keys():
+    def api_pod(**values):
+        pod = render(**values)["Deployment", "space-api"]["spec"]["template"]["spec"]
+        return pod, {each["name"] for each in pod["containers"][0]["env"]}
+
+    s3 = {
+        "credentials": "web-identity",
+        "credentialsUrl": "https://sts.example.com",
+        "roleArn": "a",
+    }
+    pod, variables = api_pod(s3=s3, api={"serviceAccountName": "space"})
+    assert api_pod()[1] - variables == {"SPACE_S3_ACCESS_KEY", "SPACE_S3_SECRET_KEY"}
+    assert pod["serviceAccountName"] == "space"
+    assert "serviceAccountToken" in pod["volumes"][0]["projected"]["sources"][0]
+    flags = {"--s3-credentials=web-identity", "--s3-token-file=/run/identity/token"}
+    assert flags <= set(pod["containers"][0]["args"])
