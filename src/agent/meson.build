@@ -1,6 +1,7 @@
 # Runs in the guest, whose image may have no libc: static, and so without sanitizers.
 agent_exe = executable('space-agent', wire_sources, files(
     'boot.c',
+    'build_mounts.c',
     'connection.c',
     'dial.c',
     'disk.c',

@@ -1,5 +1,6 @@
 #include "agent/requests.h"
 
+#include "agent/build_mounts.h"
 #include "agent/connection.h"
 #include "agent/dial.h"
 #include "agent/environment/published.h"
@@ -84,6 +85,7 @@ static const struct {
     {REQUEST_TRACK, serve_track},
     {REQUEST_CHANGES, serve_changes},
     {REQUEST_MOUNT, serve_mount},
+    {REQUEST_BUILD_MOUNT, serve_build_mount},
     {REQUEST_SERVICE, serve_service},
     {REQUEST_SERVICE_ORDER, serve_service_order},
     {REQUEST_SERVICES, serve_services},

@@ -1,5 +1,6 @@
 #include "agent/shutdown.h"
 
+#include "agent/build_mounts.h"
 #include "agent/environment/hooks.h"
 #include "agent/process/cgroup.h"
 #include "agent/process/services.h"
@@ -35,6 +36,7 @@ bool shutdown_guest(void)
     cgroups_await_empty(GRACE_MS);
     kill(-1, SIGKILL);
     cgroups_await_empty(GRACE_MS);
+    build_mounts_undo();
     trust_remove();
     hooks_remove();
     run_directory_save();

@@ -164,7 +164,7 @@ static bool read_request(Build *build, GError **error)
                   step, "build_config", "memory_bytes", bytes > 0 ? json_integer(bytes) : NULL,
                   "force", docker_query_flag(call, "nocache"), "network_policy", policy,
                   "registry_credentials", choose_logins(call, build->origins));
-    return true;
+    return template_build_lend(build->request, call->settings->secrets_to_lend, error);
 }
 
 /* For --pull. The build itself pulls those that are not here. */

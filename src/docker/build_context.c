@@ -1,7 +1,6 @@
 #include "docker/build_context.h"
 
 #include "base/tar.h"
-#include "client/template/spool.h"
 #include "model/template/dockerfile.h"
 #include "model/template/dockerignore.h"
 
@@ -11,13 +10,14 @@
 #define LINKS_MAX 8
 #define IGNORE_FILE ".dockerignore"
 
-static bool receive(HttpExchange *http, Spool *spool, GError **error)
+Spool *build_context_spool_body(DockerCall *call, GError **error)
 {
+    g_autoptr(Spool) spool = spool_new(error);
     char piece[PIECE_SIZE];
-    for (ssize_t size; (size = http_read(http, piece, sizeof piece, error)) != 0;)
+    for (ssize_t size; spool && (size = http_read(call->http, piece, sizeof piece, error)) != 0;)
         if (size < 0 || !spool_write(spool, piece, (size_t)size, error))
-            return false;
-    return true;
+            return NULL;
+    return g_steal_pointer(&spool);
 }
 
 static bool has_name(ArchiveEntry *entry, const char *name)
@@ -144,8 +144,8 @@ static bool drop_if_ignored(Spool *spool, SpooledBlob *blob, const char *dockerf
 char *build_context_receive(DockerCall *call, const char *dockerfile, GBytes **ret_dockerfile,
                             GError **error)
 {
-    g_autoptr(Spool) spool = spool_new(error);
-    if (!spool || !receive(call->http, spool, error))
+    g_autoptr(Spool) spool = build_context_spool_body(call, error);
+    if (!spool)
         return NULL;
     SpooledBlob blob = spool_end_blob(spool);
     g_autofree char *name = tar_clean_name(dockerfile ?: "Dockerfile");

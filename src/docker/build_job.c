@@ -14,7 +14,8 @@ static bool watch_line(const char *message, bool is_output, void *data, GError *
     const Watch *watch = data;
     if (http_client_is_gone(watch->call->http))
         return fail(error, ERROR_CLOSED, "the client has disconnected");
-    return !message || watch->job->watcher(message, is_output, watch->job->data, error);
+    return !message || !watch->job->watcher ||
+           watch->job->watcher(message, is_output, watch->job->data, error);
 }
 
 static bool ignore_line(G_GNUC_UNUSED const char *message, G_GNUC_UNUSED bool is_output,

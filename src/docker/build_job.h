@@ -9,7 +9,7 @@
 typedef struct {
     const json_t *request;
     const char *const *names; /* Docker's, NULL-terminated; with none, the template stays */
-    BuildWatcher watcher;     /* gets no NULL message */
+    BuildWatcher watcher;     /* may be NULL; gets no NULL message */
     void *data;
 } BuildJob;
 

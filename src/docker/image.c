@@ -3,7 +3,11 @@
 #include "base/cleanup.h"
 #include "base/id.h"
 #include "client/template/build.h"
+#include "model/template/config_step.h"
+#include "model/template/dockerfile.h"
 #include "model/template/image_reference.h"
+#include "model/template/manifest.h"
+#include "model/template/words.h"
 
 #include <string.h>
 
@@ -196,6 +200,72 @@ bool image_delete(Client *client, const DockerImage *image, GError **error)
                                  : NULL;
     return left && (!is_dockers(left) || json_array_size(json_object_get(left, "variants")) > 0 ||
                     client_do(client, "DELETE", path, NULL, error));
+}
+
+static bool apply_change(json_t *settings, const Step *step, char escape, GError **error)
+{
+    json_t *env = json_object_get(settings, "env");
+    bool uses_shell = (step->kind == STEP_CMD || step->kind == STEP_ENTRYPOINT) && !step->is_argv;
+    auto_json json_t *words = uses_shell ? json_pack("[s, s]", "/bin/sh", "-c") : json_array();
+    for (size_t i = 0; i < step->words->len; i++) {
+        g_autofree char *word =
+            word_expand(step->words->pdata[i], step->syntax, escape, env, error);
+        if (!word)
+            return false;
+        json_array_append_new(words, json_text(word));
+    }
+    const char *first = json_string_value(json_array_get(words, 0));
+    if (step->kind >= STEP_CMD)
+        return json_object_set_new(
+                   settings, "config",
+                   config_step_apply(json_object_get(settings, "config"), step, words, error)) == 0;
+    if (step->kind == STEP_ENV) {
+        for (size_t i = 0; i < json_array_size(words); i += 2)
+            json_object_set(env, json_string_value(json_array_get(words, i)),
+                            json_array_get(words, i + 1));
+    } else if (step->kind == STEP_USER) {
+        json_object_set_new(settings, "user", json_string(first));
+    } else if (step->kind == STEP_WORKDIR) {
+        g_autofree char *path =
+            g_canonicalize_filename(first, json_get_string(settings, "workdir") ?: "/");
+        json_object_set_new(settings, "workdir", json_string(path));
+    } else {
+        return fail(error, ERROR_INVALID, "`%s` is not a valid change command", step->title);
+    }
+    return true;
+}
+
+static bool apply_changes(json_t *settings, const char *changes, GError **error)
+{
+    g_autofree char *text = g_strconcat("FROM scratch\n", changes, NULL);
+    g_autoptr(Plan) plan = dockerfile_parse(text, strlen(text), error);
+    if (!plan)
+        return false;
+    const Stage *stage = plan->stages->pdata[0];
+    for (size_t i = 0; i < stage->steps->len; i++)
+        if (!apply_change(settings, stage->steps->pdata[i], plan->escape, error))
+            return false;
+    return plan->stages->len == 1 ||
+           fail(error, ERROR_INVALID, "FROM is not a valid change command");
+}
+
+char *image_amend(Client *client, const char *template, const json_t *oci, const char *changes,
+                  GError **error)
+{
+    auto_json json_t *whole = json_pack("{s:O}", "config", oci);
+    auto_json json_t *body = image_settings_from_config(whole, error);
+    g_autoptr(DockerImage) before =
+        body && apply_changes(body, changes, error) ? image_find(client, template, error) : NULL;
+    if (!before)
+        return NULL;
+    json_object_del(body, "shell");
+    json_object_set_new(body, "source", json_string(template));
+    g_autofree char *path = client_path(TEMPLATES_PATH "/%s/tags/latest", template);
+    g_autoptr(DockerImage) after =
+        client_do(client, "PUT", path, body, error) && image_delete(client, before, error)
+            ? image_find(client, template, error)
+            : NULL;
+    return after ? g_strdup(after->id) : NULL;
 }
 
 char *image_template_new(Client *client, GError **error)

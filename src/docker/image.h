@@ -41,5 +41,10 @@ bool image_untag(Client *client, const DockerImage *image, GError **error);
  */
 bool image_delete(Client *client, const DockerImage *image, GError **error);
 
+/* Gives the `latest` of that template the settings in `oci`, a `Config` of Docker's API, and then
+ * applies `changes`: lines of a Dockerfile such as CMD and ENV, or NULL. Returns its new id. */
+char *image_amend(Client *client, const char *template, const json_t *oci, const char *changes,
+                  GError **error);
+
 /* Makes a template in which an image can be made and stay with no name. Returns its name. */
 char *image_template_new(Client *client, GError **error);

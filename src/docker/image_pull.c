@@ -1,8 +1,11 @@
 #include "docker/image_pull.h"
 
 #include "base/tool.h"
+#include "client/template/image_archive.h"
 #include "client/template/logins.h"
+#include "docker/build_context.h"
 #include "docker/build_job.h"
+#include "docker/events.h"
 #include "docker/image.h"
 #include "model/template/image_reference.h"
 #include "model/template/manifest.h"
@@ -68,6 +71,7 @@ bool image_pull(DockerCall *call, const char *image, json_t *logins, bool shows_
         reword(error, cause, name);
         return false;
     }
+    docker_event("image", "pull", name, json_pack("{s:s}", "name", name));
     bool is_same = before && g_str_equal(before->id, id);
     return say(&pull,
                json_sprintf("Status: %s for %s",
@@ -102,6 +106,39 @@ static bool create_image(DockerCall *call, GError **error)
     return build_job_end_stream(call, failure, error);
 }
 
+static bool load_image(json_t *origin, const json_t *given, void *data, GError **error)
+{
+    DockerCall *call = data;
+    g_autoptr(GPtrArray) names = g_ptr_array_new();
+    for (size_t i = 0; i <= json_array_size(given); i++)
+        g_ptr_array_add(names, (char *)json_string_value(json_array_get(given, i)));
+    auto_json json_t *request = json_pack("{s:{s:O}}", "recipe", "origin", origin);
+    BuildJob job = {request, (const char *const *)names->pdata};
+    g_autofree char *id = build_job_perform(call, &job, error);
+    if (!id)
+        return false;
+    docker_event("image", "load", id, json_pack("{s:s}", "name", id));
+    bool is_sent =
+        given || docker_stream_line(
+                     call, json_pack("{s:s++}", "stream", "Loaded image ID: ", id, "\n"), error);
+    for (const char *const *name = job.names; is_sent && *name; name++)
+        is_sent = docker_stream_line(
+            call, json_pack("{s:s++}", "stream", "Loaded image: ", *name, "\n"), error);
+    return is_sent;
+}
+
+static bool load_images(DockerCall *call, GError **error)
+{
+    g_autoptr(Spool) spool = build_context_spool_body(call, error);
+    if (!spool)
+        return false;
+    g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", spool->fd);
+    GError *failure = NULL;
+    if (!image_archive_upload_each(call->client, path, load_image, call, &failure))
+        error_prefix(&failure, "cannot load the archive");
+    return build_job_end_stream(call, failure, error);
+}
+
 static bool log_in(DockerCall *call, GError **error)
 {
     const char *address = json_get_string(call->body, "serveraddress");
@@ -121,6 +158,7 @@ static bool log_in(DockerCall *call, GError **error)
 
 const DockerRoute docker_pull_routes[] = {
     {"POST", "/images/create", create_image},
+    {"POST", "/images/load", load_images},
     {"POST", "/auth", log_in, DOCKER_JSON},
     {0},
 };

@@ -1,4 +1,4 @@
-/* Pulling images, and logging in to registries. The server does both. */
+/* Pulling and loading images, and logging in to registries. Only the server connects to those. */
 #pragma once
 
 #include "docker/call.h"

@@ -1,6 +1,7 @@
 #include "docker/image_routes.h"
 
 #include "base/tool.h"
+#include "docker/events.h"
 #include "docker/image.h"
 #include "model/duration.h"
 
@@ -178,8 +179,10 @@ static bool tag_image(DockerCall *call, GError **error)
     if (strchr(name, '@'))
         return fail(error, ERROR_INVALID, "refusing to create a tag with a digest reference");
     g_autoptr(DockerImage) image = image_find(call->client, call->name, error);
-    return image && image_add_name(call->client, image->reference, name, error) &&
-           docker_respond_empty(call, 201);
+    if (!image || !image_add_name(call->client, image->reference, name, error))
+        return false;
+    docker_event("image", "tag", image->id, json_pack("{s:s}", "name", name));
+    return docker_respond_empty(call, 201);
 }
 
 /* From the id of each image that a sandbox has to the id of one such sandbox. */
@@ -196,10 +199,12 @@ static json_t *find_users(Client *client, GError **error)
     return users;
 }
 
-static void report(json_t *done, const char *what, const char *subject)
+static void report_untagged(json_t *done, const DockerImage *image)
 {
-    if (subject)
-        json_array_append_new(done, json_pack("{s:s}", what, subject));
+    if (!image->name)
+        return;
+    json_array_append_new(done, json_pack("{s:s}", "Untagged", image->name));
+    docker_event("image", "untag", image->id, json_pack("{s:s}", "name", image->name));
 }
 
 static bool has_same_release(const void *one, const void *other)
@@ -222,9 +227,11 @@ static bool delete_all(Client *client, const GPtrArray *names, json_t *done, GEr
         if ((i == 0 || !has_same_release(names->pdata[i - 1], image)) &&
             !image_delete(client, image, error))
             return false;
-        report(done, "Untagged", image->name);
+        report_untagged(done, image);
     }
-    report(done, "Deleted", first_of(names)->id);
+    const char *id = first_of(names)->id;
+    json_array_append_new(done, json_pack("{s:s}", "Deleted", id));
+    docker_event("image", "delete", id, json_pack("{s:s}", "name", id));
     return true;
 }
 
@@ -232,10 +239,12 @@ static bool delete_all(Client *client, const GPtrArray *names, json_t *done, GEr
 static bool remove_name(Client *client, GPtrArray *names, const DockerImage *image, json_t *done,
                         GError **error)
 {
-    report(done, "Untagged", image->name);
     bool keeps_release = count_names(names) == 1 ||
                          g_ptr_array_find_with_equal_func(names, image, is_other_tag_of, NULL);
-    return keeps_release ? image_untag(client, image, error) : image_delete(client, image, error);
+    if (!(keeps_release ? image_untag(client, image, error) : image_delete(client, image, error)))
+        return false;
+    report_untagged(done, image);
+    return true;
 }
 
 static bool remove_image(DockerCall *call, GError **error)

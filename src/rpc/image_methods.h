@@ -33,7 +33,11 @@
  * file     {name}: stores the source as that file.
  * clone    Copies all of the source.
  * copy     {sources, documents: [{name, base64}], destination, keeps_owners, extracts, [owner],
- *          [mode]}: a Dockerfile's COPY or ADD.
- * folder   {path, [owner]}: makes it, with the folders above it.
- * digest   {sources} -> {digest}, of all that `copy` would read but the times.
- * measure  -> {file_bytes, file_count}, of the source. */
+ *          [mode or symbolic_mode], [excludes], [keeps_parents]}: a Dockerfile's COPY or ADD.
+ *          editor/selection.h explains the last two.
+ * graft    {from, to}: copies that file or folder of the source as it is.
+ * folder   {path, [owner], [mode]}: makes it, with the folders above it.
+ * remove   {name}: of the root folder, with all below it. Then as `trim`.
+ * trim     Erases the blocks that no file has.
+ * digest   {sources, [excludes], [keeps_parents]} -> {digest}, of all that `copy` would read but
+ * the times. measure  -> {file_bytes, file_count}, of the source. */

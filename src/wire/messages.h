@@ -42,6 +42,16 @@ enum {
     REQUEST_LISTEN = 0x131,
     /* u64 a listener's id -> OK, or EAGAIN. Then as REQUEST_DIAL. */
     REQUEST_ACCEPT = 0x132,
+    /* u32 BUILD_MOUNT_ kind, string target, string source, u32 whether it is read-only, u32 uid,
+     * u32 gid, u32 mode, u64 size or 0, rest contents -> OK. It lasts until the guest shuts down.
+     */
+    REQUEST_BUILD_MOUNT = 0x140,
+};
+
+enum {
+    BUILD_MOUNT_BIND = 1,  /* of the source */
+    BUILD_MOUNT_TMPFS = 2, /* of that size */
+    BUILD_MOUNT_FILE = 3,  /* in memory, with that owner, mode and contents */
 };
 
 /* Processes. wire/process.h has the parts in capitals. */

@@ -69,6 +69,7 @@ worker_dep = declare_dependency(
     'template/base.c',
   'template/debian.c',
     'template/image.c',
+    'template/image_editing.c',
     'template/image_methods.c',
     'template/kernel.c',
     'template/setup.c',

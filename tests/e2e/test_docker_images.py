@@ -159,6 +159,25 @@ def test_a_build_starts_from_local_names_and_hides_what_is_ignored(engine, regis
     assert pruned == [{"Deleted": only["stream"].strip()}]
 
 
+def test_each_image_of_an_archive_is_loaded(engine):
+    one, other = (Image([tar(file("a"))], {"Cmd": [word]}) for word in ("one", "other"))
+    manifest = [
+        {"Config": "one.json", "Layers": ["layer.tar"], "RepoTags": ["loaded:v1"]},
+        {"Config": "other.json", "Layers": ["layer.tar"], "RepoTags": None},
+    ]
+    archive = tar(
+        file("manifest.json", json.dumps(manifest)),
+        file("one.json", one.config),
+        file("other.json", other.config),
+        file("layer.tar", one.layers[0]),
+    )
+    named, nameless = (line["stream"] for line in engine.ask("POST", "/images/load", archive)[1])
+    assert named == "Loaded image: loaded:v1\n"
+    assert engine.inspect("loaded:v1")["Config"]["Cmd"] == ["one"]
+    assert engine.inspect(nameless.split()[-1])["Config"]["Cmd"] == ["other"]
+    assert engine.ask("POST", "/images/load", tar(file("a")))[0] == 400
+
+
 def test_templates_are_images_that_no_prune_removes(daemon, engine):
     daemon.api.put(f"{TEMPLATES}/ours/tags/latest", {"source": "seed"})
     engine.call("POST", "/images/ours/tag", repo="theirs")

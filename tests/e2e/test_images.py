@@ -5,14 +5,18 @@ import contextlib
 import gzip
 import http.server
 import json
+import random
+import re
+import subprocess
 import tarfile
 import threading
+import time
 import unicodedata
 
 import pytest
 
 from support import host, images
-from support.builds import TEMPLATES, Disk, build, check_filesystem, refusal, write_tree
+from support.builds import TEMPLATES, Disk, build, check_filesystem, holds, refusal, write_tree
 from support.images import Image, Registry, file, folder, hard_link, symlink, tar
 
 
@@ -33,9 +37,10 @@ class Scripted(http.server.BaseHTTPRequestHandler):
 
     def do_GET(self):
         self.server.seen.append((self.path, self.headers["Authorization"]))
+        self.server.range = self.headers["Range"]
         status, headers, body = self.server.answer(*self.server.seen[-1])
         self.send_response(status)
-        for name, value in (headers | {"Content-Length": len(body)}).items():
+        for name, value in ({"Content-Length": len(body)} | headers).items():
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(body)
@@ -46,9 +51,10 @@ class Scripted(http.server.BaseHTTPRequestHandler):
 
 @pytest.fixture(scope="module")
 def mocks():
-    """A scripted registry that the daemon is told of, and a second server that it is not."""
-    servers = [http.server.ThreadingHTTPServer(("127.0.0.1", 0), Scripted) for _ in range(2)]
+    """A scripted registry that the daemon is told of, a server that it is not, and a mirror."""
+    servers = [http.server.ThreadingHTTPServer(("127.0.0.1", 0), Scripted) for _ in range(3)]
     for server in servers:
+        server.answer = lambda *_: (404, {}, b"")
         server.seen, server.address = [], f"127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, daemon=True).start()
     yield servers
@@ -60,7 +66,8 @@ def mocks():
 @pytest.fixture(scope="module")
 def daemon(make_module_daemon, registry, locked_registry, mocks):
     known = ",".join(f"http://{each.address}" for each in (registry, locked_registry, mocks[0]))
-    return make_module_daemon("--private-registry", known)
+    mirror = f"{registry.address}=http://mirror:word@{mocks[2].address}/cached"
+    return make_module_daemon("--private-registry", known, "--registry-mirror", mirror)
 
 
 def test_busybox_runs_with_its_settings_and_the_shape_asked_for(daemon, registry):
@@ -311,13 +318,19 @@ def test_registry_credentials_are_used_and_not_kept(daemon, locked_registry, tmp
     config = {"auths": {locked_registry.address: {"auth": saved}}}
     (tmp_path / "config.json").write_text(json.dumps(config))
     build(daemon, *arguments, env={"DOCKER_CONFIG": str(tmp_path)})
+    reply = json.dumps({"Username": images.USERNAME, "Secret": images.PASSWORD})
+    helper = tmp_path / "docker-credential-kept"
+    helper.write_text(f"#!/bin/sh\n[ $1/$(cat) = get/{locked_registry.address} ] && echo '{reply}'")
+    helper.chmod(0o755)
+    (tmp_path / "config.json").write_text('{"credsStore": "kept"}')
+    build(daemon, *arguments, env={"DOCKER_CONFIG": str(tmp_path), "PATH": f"{tmp_path}:/bin"})
     for path in [daemon.log_path, *daemon.state_dir.glob("*/space.db*")]:
         assert images.PASSWORD.encode() not in path.read_bytes()
         assert saved.encode() not in path.read_bytes()
 
 
 def test_tokens_and_redirects_work_and_bytes_are_checked(daemon, mocks):
-    front, storage = mocks
+    front, storage, _ = mocks
     image = Image([tar(file("a", "by token"))])
     blobs = {images.digest(blob): blob for blob in (image.config, *image.packed)}
 
@@ -339,6 +352,79 @@ def test_tokens_and_redirects_work_and_bytes_are_checked(daemon, mocks):
     built = build(daemon, "token", "--from", f"{front.address}/app")
     assert Disk(daemon, built).read("/a") == "by token"
     assert {authorization for _, authorization in storage.seen} == {None}
+
+
+def serving(image):
+    """The answer of a registry that has the image under any name."""
+    blobs = {images.digest(blob): blob for blob in (image.config, *image.packed)}
+    return lambda path, _: (200, {}, blobs.get(path.rpartition("/")[2], image.manifest))
+
+
+def test_a_pull_waits_when_it_is_told_to_and_goes_on_where_it_broke(daemon, mocks):
+    server = mocks[0]
+    image = Image([tar(file("noise", random.randbytes(300000)), file("last", "whole"))])
+    layer, asked = image.packed[0], []
+    script = [
+        (429, {"Retry-After": "2"}, b""),
+        (200, {"Content-Length": len(layer)}, layer[:1000]),
+        (200, {"Content-Length": len(layer)}, layer[:2000]),  # it passes over the range
+        (206, {"Content-Range": f"bytes 2000-{len(layer) - 1}/{len(layer)}"}, layer[2000:]),
+    ]
+
+    def answer(path, authorization):
+        if not path.endswith(images.digest(layer)):
+            return serving(image)(path, authorization)
+        asked.append((server.range, time.monotonic()))
+        return script.pop(0)
+
+    server.answer = answer
+    built = build(daemon, "resumed", "--from", f"{server.address}/app")
+    assert Disk(daemon, built).read("/last") == "whole"
+    assert [wanted for wanted, _ in asked] == [None, None, "bytes=1000-", "bytes=2000-"]
+    assert asked[1][1] - asked[0][1] >= 2
+
+    server.answer = lambda *_: (429, {"Retry-After": "3600"}, b"")
+    assert "a wait of 60 minutes" in refusal(daemon, "bad", "--from", f"{server.address}/app")
+
+
+def test_a_mirror_is_asked_first_and_gets_only_its_own_login(daemon, registry, mocks):
+    mirror = mocks[2]
+    reference = registry.push("mirrored", Image([tar(file("a", "registry"))]))
+    arguments = ["mirrored", "--from", reference, "--username", "me", "--password-stdin"]
+    assert Disk(daemon, build(daemon, *arguments, input="mine")).read("/a") == "registry"
+
+    mirror.seen.clear()
+    found, lacking = serving(Image([tar(file("a", "mirror"))])), mirror.answer
+    challenge = (401, {"WWW-Authenticate": "Basic"}, b"")
+    mirror.answer = lambda path, login: found(path, login) if login else challenge
+    try:
+        assert Disk(daemon, build(daemon, *arguments, input="mine")).read("/a") == "mirror"
+    finally:
+        mirror.answer = lacking
+    assert mirror.seen[0][0] == "/v2/cached/mirrored/manifests/latest"
+    own = "Basic " + base64.b64encode(b"mirror:word").decode()
+    assert {login for _, login in mirror.seen} == {None, own}
+
+
+def test_images_share_their_lower_layers_and_keep_nothing_that_is_deleted(daemon, registry):
+    lower = tar(file("large", random.randbytes(8 << 20)), file("gone", "a deleted word" * 99))
+    first = registry.push("sibling1", Image([lower, tar(file("own", "1"))]))
+    second = registry.push("sibling2", Image([lower, tar(file("own", "2"), file(".wh.gone"))]))
+    assert holds(Disk(daemon, build(daemon, "sibling1", "--from", first)).path, b"a deleted word")
+    blobs = set(daemon.state_dir.glob("pool/images/*/blob"))
+    built = build(daemon, "sibling2", "--from", second)
+    assert built["log"].count("pulling the layer") == 1
+    assert set(daemon.state_dir.glob("pool/images/*/blob")) <= blobs
+
+    disk = Disk(daemon, built)
+    assert not holds(disk.path, b"a deleted word")
+    (variant,) = daemon.api.get("/v1/templates/sibling2")["variants"]
+    assert variant["artifact_size_bytes"] >> 20 == 8
+    # With the cache gone, only another release can share these blocks.
+    daemon.cli("template", "prune")
+    listing = subprocess.check_output(["filefrag", "-sv", "-b4096", disk.path], text=True)
+    extents = re.findall(r"^ *\d+:.*?:.*?: *(\d+):(.*)", listing, re.M)
+    assert sum(int(blocks) for blocks, flags in extents if "shared" in flags) >= (8 << 20) / 4096
 
 
 def test_a_private_address_needs_the_operators_word(daemon, mocks):

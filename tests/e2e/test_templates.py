@@ -2,6 +2,7 @@
 
 import base64
 import gzip
+import hashlib
 import json
 import os
 import signal
@@ -11,7 +12,7 @@ import subprocess
 import pytest
 
 from support import Sandbox, host, images, wait_until
-from support.builds import TEMPLATES, Disk, build, refusal, write_tree
+from support.builds import TEMPLATES, Disk, build, holds, refusal, write_tree
 from support.e2b import Rest
 from support.images import Image, file, tar
 from support.secrets import HOST, database, injecting, store_secret
@@ -112,6 +113,108 @@ def test_copy_and_add_have_dockers_meaning(daemon, base, tmp_path):
     assert disk.read("/srv/app/notes/RAW") == "$TOP\n"
 
 
+def test_copy_keeps_parents_leaves_out_patterns_and_takes_symbolic_modes(daemon, base, tmp_path):
+    dockerfile = """\
+FROM base
+COPY --parents **/package.json /all/
+COPY --parents apps/./web/src /pivot/
+COPY --exclude=*.md --exclude=**/*.log --chmod=u=rwX,go= apps/web /web
+COPY --exclude=*.json apps/web/*.* /files/
+"""
+    names = ["package.json", "apps/web/package.json", "apps/web/a.md", "apps/web/src/b.md"]
+    write_tree(tmp_path, dict.fromkeys([*names, "apps/web/c.log"], "") | {"Dockerfile": dockerfile})
+    (tmp_path / "apps").chmod(0o750)
+    disk = Disk(daemon, build(daemon, "selected", tmp_path))
+    assert disk.ls("/all") == {"apps": "40750 0:0", "package.json": "100644 0:0"}
+    assert list(disk.ls("/all/apps/web")) == ["package.json"]
+    assert (list(disk.ls("/pivot")), list(disk.ls("/pivot/web/src"))) == (["web"], ["b.md"])
+    assert disk.ls("/web") == {"package.json": "100600 0:0", "src": "40700 0:0"}
+    assert list(disk.ls("/web/src")) == ["b.md"]
+    assert sorted(disk.ls("/files")) == ["a.md", "c.log"]
+
+    write_tree(tmp_path, {"apps/web/c.log": "changed"})
+    again = build(daemon, "selected", tmp_path)
+    assert (again["steps_cached"], again["steps_run"]) == (3, 1)
+
+
+MOUNTING = r"""FROM base AS tools
+COPY tool /opt/
+FROM base
+WORKDIR /work
+USER app
+RUN --mount=type=cache,target=/var/cache/app,uid=1200 \
+    --mount=source=input,target=deep/input \
+    --mount=from=tools,source=/opt,target=/tools \
+    --mount=type=tmpfs,target=/scratch,size=1m \
+    --mount=type=secret,id=key,uid=1200 \
+    --mount=type=secret,id=TOKEN,env=GIVEN \
+    --mount=type=secret,id=absent <<EOF
+set -e
+cat deep/input >>/var/cache/app/seen
+echo "cache: $(cat /var/cache/app/seen), $(cat /tools/tool), $(ls /run/secrets)"
+awk '/ .(tools|scratch) / { print $2, $3, substr($4, 1, 2) }' /proc/mounts
+cat /run/secrets/key; printf '%1990s%s\n' '' "$GIVEN"
+{ cat /run/secrets/key; echo "$GIVEN"; } | md5sum >/tmp/sum
+EOF
+"""
+
+
+@pytest.mark.slow
+def test_mounts_serve_one_command_and_secrets_are_kept_nowhere(daemon, base, tmp_path):
+    key, token = "first-line-5a1f\nsecond-line-77c0\n", "token-9z8y-7x6w5v4u3t"
+    context = write_tree(tmp_path / "context", {"Dockerfile": MOUNTING, "input": "a", "tool": "t"})
+    secrets = ["--build-secret", f"id=key,src={tmp_path}/key", "--build-secret", "id=TOKEN"]
+
+    def run(token):
+        return build(daemon, "mounting", context, *secrets, env={"TOKEN": token})
+
+    write_tree(tmp_path, {"key": key})
+    before = set(daemon.state_dir.glob("pool/images/*/*"))
+    first = run(token)
+    assert "cache: a, t, key\n" in first["log"]
+    assert "/scratch tmpfs rw\n    /tools ext4 ro\n" in first["log"]
+    disk = Disk(daemon, first)
+    assert disk.read("/tmp/sum").startswith(hashlib.md5(f"{key}{token}\n".encode()).hexdigest())
+    assert not {"tools", "scratch", "var", ".space-mounts"} & set(disk.ls("/"))
+    assert not disk.ls("/work") | disk.ls("/run/secrets")
+
+    assert "*" * len(token) in first["log"]
+    made = set(daemon.state_dir.glob("pool/images/*/*")) - before
+    kept = [*made, daemon.log_path, *daemon.state_dir.glob("*/space.db*")]
+    assert any(holds(path, b"root:x:0:0") for path in made)
+    for part in (*key.split(), token[:10], token[10:]):
+        assert part not in first["log"]
+        assert not [path for path in kept if holds(path, part.encode())]
+
+    write_tree(context, {"unrelated": "x"})
+    assert run("another value")["steps_run"] == 0
+    write_tree(context, {"input": "b"})
+    assert "cache: ab, t, key\n" in run(token)["log"]
+
+
+@pytest.mark.slow
+def test_add_downloads_through_the_gateway(daemon, base, world, tmp_path):
+    world.web.routes["/files/"] = lambda request: request.reply(200, b"downloaded")
+    right, url = images.digest(b"downloaded"), f"https://{HOST}/files/app.bin"
+
+    def adding(flags=""):
+        write_tree(tmp_path, {"Dockerfile": f"FROM base\nARG URL={url}\nADD {flags} $URL /opt/\n"})
+        return "adding", tmp_path
+
+    world.forget()
+    assert f"denied {HOST}" in refusal(daemon, *adding())
+    assert not world.web.seen(HOST)
+    wrong = adding(f"--checksum={images.digest(b'')}")
+    assert "another digest" in refusal(daemon, *wrong, "--secret", f"K@{HOST}", env={"K": "lent"})
+    assert [each.headers["Authorization"] for each in world.web.seen(HOST)] == ["Bearer lent"]
+
+    disk = Disk(daemon, build(daemon, *adding(f"--checksum={right}"), "--allow", HOST))
+    assert (disk.ls("/opt"), disk.read("/opt/app.bin")) == ({"app.bin": "100600 0:0"}, "downloaded")
+    assert build(daemon, "adding", tmp_path, "--allow", HOST)["steps_run"] == 0
+    assert len(world.web.seen(HOST)) == 2
+    world.forget()
+
+
 def test_a_file_saved_on_windows_builds_the_same_release(daemon, base, tmp_path):
     context = copying_context(tmp_path)
     clean = build(daemon, "saved", context)
@@ -126,7 +229,10 @@ def test_a_file_saved_on_windows_builds_the_same_release(daemon, base, tmp_path)
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("RUN --mount=type=cache,target=/x true", "line 3: `RUN --mount` is not supported"),
+        ("RUN --mount=type=secret,id=key,required true", "line 3: the build has not been given"),
+        ("RUN --mount=source=absent,target=/x true", "line 3: absent: there is no such file"),
+        ("COPY --chmod=u+q Dockerfile /", "line 3: `u+q` is not a mode"),
+        ("ADD https://example.com/app.git /", "line 3: ADD takes the http or https URL of a file"),
         ("COPY absent /", "line 3: absent: there is no such file"),
         ("COPY --chown=nobody Dockerfile /", "line 3: `nobody` is not in the image's /etc/passwd"),
         ("COPY --from=0 /bin /x", "line 3: `0` is not an earlier stage"),
@@ -314,7 +420,7 @@ def test_commands_run_under_the_builds_network_policy(daemon, base, world, tmp_p
     assert [name for name in names if world.web.seen(f"{name}.example.com")] == ["open", "listed"]
     assert daemon.api.get("/v1/templates/online")["network_policy"] is None
     # The gateway's root CA was in the build's sandbox, and is not in the release.
-    assert b"BEGIN CERTIFICATE" not in Disk(daemon, built).path.read_bytes()
+    assert not holds(Disk(daemon, built).path, b"BEGIN CERTIFICATE")
 
     # What succeeded in spite of a denial is not reused once the host is allowed.
     assert build(daemon, "online", tmp_path, "--allow", "listed.example.com")["steps_run"] == 0

@@ -4,11 +4,14 @@
 #include "model/template/config_step.h"
 #include "model/template/dockerfile.h"
 #include "model/template/dockerignore.h"
+#include "model/template/file_mode.h"
 #include "model/template/image_reference.h"
 #include "model/template/manifest.h"
 #include "model/template/recipe.h"
 #include "model/template/words.h"
 #include "model/template_reference.h"
+
+#include <sys/stat.h>
 
 #define REFERENCE_MAX_LENGTH 255
 
@@ -51,6 +54,9 @@ static void log_steps(const Plan *plan, const GPtrArray *steps, GString *log)
         g_string_append_printf(log, "\n%s %d", step->place, step->kind);
         for (size_t j = 0; j < step->words->len; j++)
             log_word(plan, step->words->pdata[j], step->syntax, log);
+        mode_t mode = S_IFREG;
+        if (step->mode && file_mode_apply(step->mode, &mode))
+            g_assert_cmpuint(mode & ~07777U, ==, S_IFREG);
         if (step->kind >= STEP_CMD)
             check_config_step(step);
         for (size_t j = 0; j < step->documents->len; j++) {

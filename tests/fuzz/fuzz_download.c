@@ -41,9 +41,9 @@ bool ingress_is_secure(G_GNUC_UNUSED const HttpExchange *exchange)
     g_assert_not_reached();
 }
 
-json_t *blob_store(G_GNUC_UNUSED const CacheUser *user, G_GNUC_UNUSED const char *name,
-                   G_GNUC_UNUSED BlobSource source, G_GNUC_UNUSED void *data,
-                   G_GNUC_UNUSED GError **error)
+json_t *blob_store_passing(G_GNUC_UNUSED const CacheUser *user, G_GNUC_UNUSED const char *name,
+                           G_GNUC_UNUSED BlobSource source, G_GNUC_UNUSED void *data,
+                           G_GNUC_UNUSED GError **error)
 {
     g_assert_not_reached();
 }

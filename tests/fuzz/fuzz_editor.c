@@ -169,7 +169,7 @@ static void check_disk(int which, int64_t blank_overhead)
 
 static json_t *digest_of(Disk *disk)
 {
-    auto_json json_t *everything = json_pack("[s]", "/");
+    auto_json json_t *everything = json_pack("{s:[s]}", "sources", "/");
     return survey_digest(disk, everything);
 }
 
@@ -180,9 +180,10 @@ static void edit_layers(FuzzInput input)
     int64_t blank_overhead = overhead(run.disks[SOURCE]);
     while (input.size > 0)
         apply_layer(&input, SOURCE);
+    disk_trim(run.disks[SOURCE]);
     check_disk(SOURCE, blank_overhead);
     start_disk(TARGET, true);
-    copy_everything(run.disks[SOURCE], run.disks[TARGET]);
+    copy_tree(run.disks[SOURCE], "/", run.disks[TARGET], "/");
     check_disk(TARGET, blank_overhead);
     auto_json json_t *original = digest_of(run.disks[SOURCE]);
     auto_json json_t *clone = digest_of(run.disks[TARGET]);
@@ -199,6 +200,10 @@ static void edit_copy(FuzzInput input)
     run.request =
         json_pack("{s:[o], s:o, s:o, s:b}", "sources", json_text(pattern), "destination",
                   json_text(destination), "owner", json_text(owner), "extracts", input.piece % 2);
+    if (input.piece % 4 >= 2)
+        json_object_update_new(run.request,
+                               json_pack("{s:b, s:s, s:s}", "keeps_parents", true, "excludes",
+                                         "**/b\n!a/b/c", "symbolic_mode", "go=u-w"));
     start_disk(TARGET, true);
     int64_t blank_overhead = overhead(run.disks[TARGET]);
     apply_layer(&input, TARGET);
@@ -227,7 +232,7 @@ static void edit_damaged(FuzzInput input)
     json_decref(survey_size(run.disks[SOURCE]));
     start_disk(TARGET, true);
     int64_t blank_overhead = overhead(run.disks[TARGET]);
-    copy_everything(run.disks[SOURCE], run.disks[TARGET]);
+    copy_tree(run.disks[SOURCE], "/", run.disks[TARGET], "/");
     check_disk(TARGET, blank_overhead);
 }
 

@@ -1,6 +1,7 @@
 #include "api/native/templates.h"
 #include "api/page.h"
 #include "api/query.h"
+#include "base/base64.h"
 #include "control/builds/blob.h"
 #include "control/builds/cache.h"
 #include "control/builds/registry.h"
@@ -11,6 +12,7 @@
 #include "model/template/image_reference.h"
 #include "model/template/recipe.h"
 
+#define SECRETS_MAX 64
 #define LOG_WAIT SECONDS(10)
 #define UPLOAD_PIECE_SIZE (256 << 10)
 #define BUILDS "/admin/api/v1/templates/{name}/builds"
@@ -65,10 +67,53 @@ static bool check_login(ApiCall *call, GError **error)
            api_respond(call, 200, json_pack("{s:b}", "valid", is_valid));
 }
 
+static bool read_secret(const json_t *secret, json_t *secrets, GError **error)
+{
+    const char *id = NULL;
+    const char *base64 = NULL;
+    if (!json_read_string(secret, "id", JSON_REQUIRED, &id, error) ||
+        !json_read_string(secret, "value_base64", JSON_REQUIRED, &base64, error))
+        return false;
+    g_autoptr(GBytes) value = base64_decode(base64, error);
+    json_object_set_new(secrets, id, json_string(base64));
+    return value &&
+           (g_bytes_get_size(value) <= PLAN_SECRET_BYTES_MAX ||
+            fail(error, ERROR_INVALID, "a secret is over %d bytes", PLAN_SECRET_BYTES_MAX));
+}
+
+/* The rest is checked when the first sandbox gets it. */
+static bool check_credential(const json_t *credential, GError **error)
+{
+    const char *text = NULL;
+    return json_read_string(credential, "name", JSON_REQUIRED, &text, error) &&
+           json_read_string(credential, "value", JSON_REQUIRED, &text, error) &&
+           json_read_array(credential, "allowed_hosts", JSON_REQUIRED, &(json_t *){NULL}, error);
+}
+
+/* spec->secrets is an empty object. */
+static bool read_secrets(const json_t *body, BuildSpec *spec, GError **error)
+{
+    json_t *list = NULL;
+    if (!json_read_array(body, "secrets", JSON_OPTIONAL, &list, error) ||
+        !json_read_array(body, "credentials", JSON_OPTIONAL, &spec->credentials, error))
+        return false;
+    if (json_array_size(list) > SECRETS_MAX || json_array_size(spec->credentials) > SECRETS_MAX)
+        return fail(error, ERROR_INVALID, "a build may have at most %d secrets of each kind",
+                    SECRETS_MAX);
+    for (size_t i = 0; i < json_array_size(list); i++)
+        if (!read_secret(json_array_get(list, i), spec->secrets, error))
+            return fail_prefix(error, "`secrets`");
+    for (size_t i = 0; i < json_array_size(spec->credentials); i++)
+        if (!check_credential(json_array_get(spec->credentials, i), error))
+            return fail_prefix(error, "`credentials`");
+    return true;
+}
+
 static bool start_build(ApiCall *call, GError **error)
 {
     const json_t *body = call->body;
-    BuildSpec spec = {api_parameter(call, "name")};
+    auto_json json_t *secrets = json_object();
+    BuildSpec spec = {api_parameter(call, "name"), .secrets = secrets};
     json_t *recipe_json = NULL;
     g_auto(Recipe) recipe = {0};
     auto_json json_t *policy = NULL;
@@ -77,7 +122,7 @@ static bool start_build(ApiCall *call, GError **error)
         !json_read_bool(body, "force", JSON_OPTIONAL, &spec.is_forced, error) ||
         !json_read_array(body, "publish_tags", JSON_OPTIONAL, &spec.tags, error) ||
         !api_read_template_policy(body, &policy, error) || !(logins = read_logins(body, error)) ||
-        !recipe_read(recipe_json, &recipe, error))
+        !read_secrets(body, &spec, error) || !recipe_read(recipe_json, &recipe, error))
         return false;
     spec.shape = recipe.shape;
     spec.description = recipe.description;

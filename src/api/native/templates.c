@@ -3,6 +3,7 @@
 #include "api/native/sandboxes.h"
 #include "api/page.h"
 #include "control/egress/network.h"
+#include "control/guest/command.h"
 #include "control/template/catalog.h"
 #include "model/template/image_config.h"
 
@@ -145,12 +146,44 @@ static bool delete_tag(ApiCall *call, GError **error)
            api_respond_empty(call, 204);
 }
 
+/* Whatever does not survive the way through Docker's form is malformed. */
+static bool check_config(const json_t *json, GError **error)
+{
+    ImageConfig config = image_config_decode(json);
+    auto_json json_t *oci = image_config_to_oci(&config);
+    auto_json json_t *again = image_config_from_oci(oci);
+    return json_equal(json, again)
+               ? image_config_check_size(json, error)
+               : fail_field(error, "config",
+                            "`config` must be as a template shows it, with no empty member");
+}
+
+static json_t *read_changes(const json_t *body, GError **error)
+{
+    json_t *config = NULL;
+    json_t *env = NULL;
+    Command command = {.arguments = (const char *[]){"true", NULL}};
+    if (!json_read_object(body, "config", JSON_OPTIONAL, &config, error) ||
+        !json_read_object(body, "env", JSON_OPTIONAL, &env, error) ||
+        !json_read_string(body, "user", JSON_OPTIONAL, &command.user, error) ||
+        !json_read_string(body, "workdir", JSON_OPTIONAL, &command.cwd, error) ||
+        (config && !check_config(config, error)) || !fields_check_env(env, error) ||
+        !command_check(&command, error) ||
+        (command.cwd && *command.cwd != '/' &&
+         !fail_field(error, "workdir", "`workdir` must be an absolute path")))
+        return NULL;
+    return json_pack("{s:O*, s:O*, s:s*, s:s*}", "config", config, "env", env, "user", command.user,
+                     "workdir", command.cwd);
+}
+
 static bool put_tag(ApiCall *call, GError **error)
 {
     const char *name = api_parameter(call, "name");
     const char *source = NULL;
-    return json_read_string(call->body, "source", JSON_REQUIRED, &source, error) &&
-           catalog_copy_release(&call->caller, source, name, api_parameter(call, "tag"), error) &&
+    auto_json json_t *changes = read_changes(call->body, error);
+    return changes && json_read_string(call->body, "source", JSON_REQUIRED, &source, error) &&
+           catalog_copy_release(&call->caller, source, changes, name, api_parameter(call, "tag"),
+                                error) &&
            respond_with(call, 200, name, error);
 }
 

@@ -18,7 +18,7 @@
 
 static struct {
     char *from, *file, *target, *start, *ready, *description;
-    char **arguments, **tags;
+    char **arguments, **secrets, **tags;
     gboolean is_forced, as_json;
 } given;
 
@@ -27,6 +27,8 @@ static const GOptionEntry options[] = {
                 "A registry reference, oci-archive:FILE or docker-archive:FILE, in place of DIR"),
     OPTION_TEXT("file", 'f', &given.file, "FILE", "The Dockerfile (default: DIR/Dockerfile)"),
     OPTION_LIST("build-arg", 0, &given.arguments, "KEY[=VALUE]", "Set an ARG"),
+    OPTION_LIST("build-secret", 0, &given.secrets, "id=ID[,src=FILE|,env=NAME]",
+                "Give a secret to RUN --mount=type=secret"),
     OPTION_TEXT("target", 0, &given.target, "STAGE", "Stop at this stage"),
     OPTION_LIST("tag", 't', &given.tags, "TAG", "One more tag for the release"),
     OPTION_FLAG("no-cache", 0, &given.is_forced, "Run every command anew"),
@@ -123,12 +125,46 @@ static json_t *recipe_from_options(GError **error)
     return g_steal_pointer(&recipe);
 }
 
+/* As Docker's --secret. With no source, it is the variable that is named as the id. */
+static bool add_secret(json_t *secrets, const char *text, GError **error)
+{
+    g_auto(GStrv) fields = g_strsplit(text, ",", 0);
+    auto_json json_t *parts = json_object();
+    if (!usage_add_pairs(parts, fields, false, NULL) ||
+        !json_check_members(parts, ARGV("id", "src", "source", "env"), NULL) ||
+        !json_object_get(parts, "id") || json_object_size(parts) > 2)
+        return fail(error, ERROR_INVALID, "write --build-secret id=ID,src=FILE or id=ID,env=NAME");
+    const char *id = json_get_string(parts, "id");
+    const char *path = json_get_string(parts, "src") ?: json_get_string(parts, "source");
+    const char *variable = json_get_string(parts, "env") ?: id;
+    size_t size = strlen(g_getenv(variable) ?: "");
+    g_autofree char *value =
+        path ? file_read(path, PLAN_SECRET_BYTES_MAX, &size, error) : g_strdup(g_getenv(variable));
+    if (!value)
+        return !path && fail(error, ERROR_INVALID, "$%s is not set", variable);
+    g_autofree char *base64 = g_base64_encode((const guchar *)value, size);
+    json_array_append_new(secrets, json_pack("{s:s, s:s}", "id", id, "value_base64", base64));
+    return true;
+}
+
+static bool add_secrets(json_t *request, GError **error)
+{
+    auto_json json_t *secrets = json_array();
+    for (char **text = given.secrets; text && *text; text++)
+        if (!add_secret(secrets, *text, error))
+            return false;
+    if (given.secrets)
+        json_object_set(request, "secrets", secrets);
+    return true;
+}
+
 static bool check_arguments(char **arguments, TemplateReference *ret, GError **error)
 {
     if (!given.from == !arguments[1])
         return fail(error, ERROR_INVALID, "give either a folder or --from IMAGE");
-    if (given.from && (given.file || given.arguments || given.target))
-        return fail(error, ERROR_INVALID, "--file, --build-arg and --target need a folder");
+    if (given.from && (given.file || given.arguments || given.secrets || given.target))
+        return fail(error, ERROR_INVALID,
+                    "--file, --build-arg, --build-secret and --target need a folder");
     return template_reference_parse(arguments[0], ret, error) &&
            (!*ret->digest || fail(error, ERROR_INVALID, "a build chooses its digest itself"));
 }
@@ -165,8 +201,9 @@ static bool build(Client *client, char **arguments, GError **error)
     auto_json json_t *recipe =
         check_arguments(arguments, &reference, error) ? recipe_from_options(error) : NULL;
     auto_json json_t *common = json_object();
-    if (!recipe || !egress_add_to_create(client, common, error) || !egress_refuse_lending(error) ||
-        !interrupt_watch(client, error))
+    if (!recipe || !egress_add_to_create(client, common, error) ||
+        !template_build_lend(common, egress_secrets_to_lend(), error) ||
+        !add_secrets(common, error) || !interrupt_watch(client, error))
         return false;
     json_t *tags = json_pack("[s]", reference.tag);
     for (char **tag = given.tags; tag && *tag; tag++)

@@ -20,6 +20,21 @@ char *template_build_start(Client *client, const char *name, const json_t *reque
     return started ? g_strdup(json_get_string(started, "job_id") ?: "") : NULL;
 }
 
+bool template_build_lend(json_t *request, const json_t *to_lend, GError **error)
+{
+    auto_json json_t *credentials = json_array();
+    const char *name = NULL;
+    json_t *hosts = NULL;
+    json_object_foreach ((json_t *)to_lend, name, hosts)
+        if (json_array_append_new(credentials,
+                                  json_pack("{s:s, s:O, s:s}", "name", name, "allowed_hosts", hosts,
+                                            "value", g_getenv(name))) < 0)
+            return fail(error, ERROR_INVALID, "$%s is not UTF-8", name);
+    if (json_array_size(credentials) > 0)
+        json_object_set(request, "credentials", credentials);
+    return true;
+}
+
 static bool pass_on(const json_t *lines, BuildWatcher watcher, void *data, GError **error)
 {
     for (size_t i = 0; i < json_array_size(lines); i++) {

@@ -11,6 +11,10 @@ bool template_ensure(Client *client, const char *name, const char *description, 
 /* Makes the template if need be. Returns the build's id. */
 char *template_build_start(Client *client, const char *name, const json_t *request, GError **error);
 
+/* Adds `credentials` to a build's request. `to_lend` has the hosts of each secret that comes from
+ * our environment, by its name. */
+bool template_build_lend(json_t *request, const json_t *to_lend, GError **error);
+
 /* Gets each line of the log but the error, and a NULL `message` after 10 seconds with none. */
 typedef bool (*BuildWatcher)(const char *message, bool is_output, void *data, GError **error);
 /* Returns the build once it has succeeded. One that fails is ERROR_PRECONDITION, with its own

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "client/template/spool.h"
+#include "model/template/image_config.h"
 #include "model/template/manifest.h"
 
 #include <archive.h>
@@ -166,16 +167,20 @@ static bool choose(json_t *images, const char *wanted, GError **error)
            fail(error, ERROR_INVALID, "it holds several images; add :NAME to choose one");
 }
 
-/* Both return the paths of the configuration and then the layers. */
-static json_t *parts_of_docker_archive(const Contents *contents, GError **error)
+/* These three return the paths of the configuration and then the layers. */
+static json_t *parts_of_docker_image(const json_t *image)
 {
-    auto_json json_t *images = read_member(contents, "manifest.json", error);
-    if (!images || !choose(images, contents->wanted, error))
-        return NULL;
-    const json_t *image = json_array_get(images, 0);
     json_t *parts = json_pack("[O?]", json_object_get(image, "Config"));
     json_array_extend(parts, json_object_get(image, "Layers"));
     return parts;
+}
+
+static json_t *parts_of_docker_archive(const Contents *contents, GError **error)
+{
+    auto_json json_t *images = read_member(contents, "manifest.json", error);
+    return images && choose(images, contents->wanted, error)
+               ? parts_of_docker_image(json_array_get(images, 0))
+               : NULL;
 }
 
 static json_t *parts_of_oci_archive(Contents *contents, GError **error)
@@ -211,27 +216,56 @@ static json_t *upload_parts(Client *client, const Contents *contents, const json
     return origin;
 }
 
+static void contents_done(Contents *contents)
+{
+    spool_free(contents->spool);
+    g_clear_pointer(&contents->members, g_hash_table_unref);
+    g_clear_pointer(&contents->links, g_hash_table_unref);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Contents, contents_done)
+
+static bool contents_read(Contents *contents, const char *path, GError **error)
+{
+    if (!(contents->spool = spool_new(error)))
+        return false;
+    contents->members = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    contents->links = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    contents->room = room_for(contents->spool);
+    struct archive *reader = archive_read_new();
+    bool is_read = take_members(contents, reader, path, error);
+    archive_read_free(reader);
+    return is_read;
+}
+
 json_t *image_archive_upload(Client *client, const char *reference, GError **error)
 {
-    g_autoptr(Spool) spool = spool_new(error);
-    if (!spool)
-        return NULL;
     g_autofree char *path = image_archive_path(reference);
     const char *after_path = strchr(reference, ':') + 1 + strlen(path);
-    g_autoptr(GHashTable) members = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
-    g_autoptr(GHashTable) links = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
-    Contents contents = {spool, members, links, *after_path ? after_path + 1 : NULL,
-                         room_for(spool)};
-    struct archive *reader = archive_read_new();
-    bool is_read = take_members(&contents, reader, path, error);
-    archive_read_free(reader);
-
+    g_auto(Contents) contents = {.wanted = *after_path ? after_path + 1 : NULL};
     auto_json json_t *parts = NULL;
-    if (is_read)
+    if (contents_read(&contents, path, error))
         parts = g_str_has_prefix(reference, "oci-") ? parts_of_oci_archive(&contents, error)
                                                     : parts_of_docker_archive(&contents, error);
     json_t *origin = parts ? upload_parts(client, &contents, parts, error) : NULL;
     if (!origin)
         error_prefix(error, "%s", path);
     return origin;
+}
+
+bool image_archive_upload_each(Client *client, const char *path, ImageTaker take, void *data,
+                               GError **error)
+{
+    g_auto(Contents) contents = {0};
+    auto_json json_t *images = contents_read(&contents, path, error)
+                                   ? read_member(&contents, "manifest.json", error)
+                                   : NULL;
+    for (size_t i = 0; i < json_array_size(images); i++) {
+        const json_t *image = json_array_get(images, i);
+        auto_json json_t *parts = parts_of_docker_image(image);
+        auto_json json_t *origin = upload_parts(client, &contents, parts, error);
+        if (!origin || !take(origin, image_config_words(image, "RepoTags"), data, error))
+            return false;
+    }
+    return images &&
+           (json_array_size(images) > 0 || fail(error, ERROR_INVALID, "it holds no image"));
 }

@@ -95,6 +95,12 @@ json_t *blob_store(const CacheUser *user, const char *name, BlobSource source, v
     return cache_make(user, key, put, &(BlobSink){user, name, source, data}, error);
 }
 
+json_t *blob_store_passing(const CacheUser *user, const char *name, BlobSource source, void *data,
+                           GError **error)
+{
+    return cache_make(user, NULL, put, &(BlobSink){user, name, source, data}, error);
+}
+
 json_t *blob_find(const CacheUser *user, const char *name, GError **error)
 {
     g_autofree char *key = key_of(name);

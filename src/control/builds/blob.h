@@ -13,5 +13,8 @@ typedef bool (*BlobSource)(BlobSink *sink, void *data, GError **error);
 json_t *blob_store(const CacheUser *user, const char *name, BlobSource source, void *data,
                    GError **error);
 json_t *blob_find(const CacheUser *user, const char *name, GError **error);
+/* As blob_store, for a file that nobody can find, and that the caller is to discard. */
+json_t *blob_store_passing(const CacheUser *user, const char *name, BlobSource source, void *data,
+                           GError **error);
 /* A small one, as JSON. */
 json_t *blob_read_document(const CacheUser *user, const char *name, GError **error);

@@ -28,7 +28,9 @@ typedef struct {
     json_t *network_policy;  /* in normal form; else the template's */
     bool is_open_by_default; /* with neither: public addresses under the ceiling, not nothing */
     json_t *logins;          /* {registry: {username, password}} */
-    bool is_forced;          /* runs each command anew */
+    json_t *secrets;         /* for RUN's mounts: Base64, by id */
+    json_t *credentials; /* [{name, value, allowed_hosts}], for each of its sandboxes' gateways */
+    bool is_forced;      /* runs each command anew */
 } BuildSpec;
 
 json_t *build_get(const Caller *caller, const char *id, GError **error);

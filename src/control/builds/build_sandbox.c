@@ -1,7 +1,10 @@
 #include "control/builds/build_sandbox.h"
 
+#include "base/tool.h"
 #include "control/audit/audit.h"
+#include "control/builds/blob.h"
 #include "control/builds/edit.h"
+#include "control/egress/credential.h"
 #include "control/guest/command.h"
 #include "control/node/node.h"
 #include "control/operation/lifecycle.h"
@@ -77,11 +80,27 @@ static Operation *enqueue_create(Builder *builder, const Release *release, GErro
     return is_queued ? g_steal_pointer(&operation) : NULL;
 }
 
+static bool lend_credentials(const Builder *builder, const char *sandbox_id, GError **error)
+{
+    for (size_t i = 0; i < json_array_size(builder->spec.credentials); i++) {
+        const json_t *given = json_array_get(builder->spec.credentials, i);
+        CredentialSpec spec = {json_get_string(given, "name"), json_get_string(given, "value"),
+                               json_object_get(given, "allowed_hosts"), .scope = SCOPE_SANDBOX,
+                               sandbox_id};
+        auto_json json_t *stored = credential_create(&builder->caller, &spec, error);
+        if (!stored)
+            return fail_prefix(error, "the secret %.100s", spec.name);
+    }
+    return true;
+}
+
 static Sandbox *open_sandbox(Builder *builder, Release release, GError **error)
 {
     release.node_id = builder->cache.node_id;
     g_autoptr(Operation) create = enqueue_create(builder, &release, error);
-    return await(builder, create, error) ? sandbox_load(create->sandbox_id, error) : NULL;
+    return await(builder, create, error) && lend_credentials(builder, create->sandbox_id, error)
+               ? sandbox_load(create->sandbox_id, error)
+               : NULL;
 }
 
 bool build_sandbox_close(const char *build_id, GError **error)
@@ -160,29 +179,80 @@ static json_t *capture(const char *id, void *data, GError **error)
     return reply ? edit_facts(reply, job->base) : NULL;
 }
 
-json_t *build_sandbox_run(Builder *builder, const StageState *state, const json_t *command,
-                          bool is_offline, const char *key, GError **error)
+static bool run_to_success(Builder *builder, const Sandbox *sandbox, const Command *command,
+                           OutputFunc on_output, void *data, const char *subject, GError **error)
 {
-    Release release = {.image = json_get_string(state->disk, "id"),
-                       .shape = state->shape,
-                       .network_policy = is_offline ? NULL : builder->spec.network_policy,
+    ProcessExit exit = {0};
+    if (!command_run(sandbox->id, command, on_output, data, &exit, error))
+        return false;
+    if (check_exit(&exit, subject, error))
+        return true;
+    log_denials(builder, sandbox);
+    return false;
+}
+
+json_t *build_sandbox_run(Builder *builder, const BuildCommand *command, const char *key,
+                          GError **error)
+{
+    Release release = {.image = json_get_string(command->disk, "id"),
+                       .shape = command->shape,
+                       .network_policy = command->is_offline ? NULL : builder->spec.network_policy,
                        .is_cold = true};
-    release.shape.disk_mib = stage_state_disk_mib(state);
     g_autoptr(Sandbox) sandbox = open_sandbox(builder, release, error);
     g_autoptr(GPtrArray) arguments = g_ptr_array_new();
-    Command to_run = command_of(command, arguments);
-    ProcessExit exit = {0};
-    if (!sandbox || !command_run(sandbox->id, &to_run, log_output, builder, &exit, error))
+    Command to_run = command_of(command->command, arguments);
+    to_run.env = command->secret_env;
+    if (!sandbox || !command->prepare(sandbox->id, command->data, error) ||
+        !run_to_success(builder, sandbox, &to_run, log_output, builder, "the command", error))
         return NULL;
-    if (!check_exit(&exit, "the command", error)) {
-        log_denials(builder, sandbox);
-        return NULL;
-    }
     g_autoptr(Operation) stop = lifecycle_act(sandbox, VERB_STOP, error);
-    Capture job = {builder, sandbox, state->disk};
+    Capture job = {builder, sandbox, command->disk};
     auto_json json_t *disk =
         await(builder, stop, error) ? cache_make(&builder->cache, key, capture, &job, error) : NULL;
     return disk && build_sandbox_close(builder->cache.build_id, error) ? g_steal_pointer(&disk)
+                                                                       : NULL;
+}
+
+typedef struct {
+    Builder *builder;
+    const Sandbox *sandbox;
+    const char *url;
+    BlobSink *sink;
+} Fetch;
+
+static bool take_download(OutputChannel channel, const void *bytes, size_t size, void *data,
+                          GError **error)
+{
+    const Fetch *fetch = data;
+    bool is_body = size > 0 && channel == OUTPUT_STDOUT;
+    return (!is_body || blob_write(fetch->sink, bytes, size, error)) &&
+           log_output(channel, bytes, is_body ? 0 : size, fetch->builder, error);
+}
+
+static bool fetch_url(BlobSink *sink, void *data, GError **error)
+{
+    Fetch *fetch = data;
+    fetch->sink = sink;
+    Command curl = {.arguments = ARGV("curl", "--silent", "--show-error", "--fail", "--location",
+                                      "--globoff", "--proto", "=http,https", "--speed-limit",
+                                      "1024", "--speed-time", "60", "--url", fetch->url)};
+    return run_to_success(fetch->builder, fetch->sandbox, &curl, take_download, fetch,
+                          "the download", error);
+}
+
+json_t *build_sandbox_download(Builder *builder, const char *url, const char *name, GError **error)
+{
+    g_autoptr(Release) seed = template_resolve(builder->caller.organization_id, "seed", error);
+    g_autoptr(Sandbox) sandbox =
+        seed ? open_sandbox(
+                   builder,
+                   (Release){.image = seed->image, .network_policy = builder->spec.network_policy},
+                   error)
+             : NULL;
+    auto_json json_t *blob = sandbox ? blob_store(&builder->cache, name, fetch_url,
+                                                  &(Fetch){builder, sandbox, url}, error)
+                                     : NULL;
+    return blob && build_sandbox_close(builder->cache.build_id, error) ? g_steal_pointer(&blob)
                                                                        : NULL;
 }
 
@@ -246,8 +316,9 @@ static bool run_start_command(Builder *builder, const char *sandbox_id, const js
     if (spec->ready_command)
         build_log_step(builder->log, "waiting until this succeeds: %.200s", spec->ready_command);
     g_autofree char *id = keeper_process_id(SERVICE_START);
-    return keeper_put(sandbox_id, &service, (KeepOptions){true, json_object_get(settings, "env")},
-                      error) &&
+    auto_json json_t *env = json_copy(json_object_get(settings, "env"));
+    json_object_update(env, json_object_get(settings, "build_env"));
+    return keeper_put(sandbox_id, &service, (KeepOptions){true, env}, error) &&
            await_ready(builder, sandbox_id, error) &&
            (spec->start_command ||
             keeper_order(sandbox_id, id, ORDER_REMOVE, (StopOptions){0}, error));

@@ -8,9 +8,23 @@
 json_t *build_sandbox_arguments(const json_t *settings, json_t *words, bool uses_shell);
 /* {arguments, env, cwd, [user]}, as the settings say. */
 json_t *build_sandbox_command(const json_t *settings, json_t *words, bool uses_shell);
-/* Runs it on a copy of the stage's disk, and puts that in the cache. */
-json_t *build_sandbox_run(Builder *builder, const StageState *state, const json_t *command,
-                          bool is_offline, const char *key, GError **error);
+
+typedef struct {
+    json_t *disk; /* a file of the cache */
+    Shape shape;
+    const json_t *command;
+    const json_t *secret_env; /* more variables, which the guest writes to no file */
+    bool is_offline;
+    /* Called once the sandbox is up. */
+    bool (*prepare)(const char *sandbox_id, void *data, GError **error);
+    void *data;
+} BuildCommand;
+/* Runs it on a copy of the disk, and puts that in the cache as cache_make does. */
+json_t *build_sandbox_run(Builder *builder, const BuildCommand *command, const char *key,
+                          GError **error);
+/* Stores what `url` gives as the blob `name`. A sandbox of `seed` fetches it, so the build's
+ * network policy and its secrets apply. */
+json_t *build_sandbox_download(Builder *builder, const char *url, const char *name, GError **error);
 
 /* Boots `image`, runs the start and ready commands, and returns the id of a checkpoint. */
 char *build_sandbox_warm_up(Builder *builder, const StageState *state, const char *image,

@@ -13,10 +13,13 @@
 /* A stage, as far as it has got. */
 typedef struct {
     json_t *disk;      /* a file of the cache */
-    json_t *settings;  /* as image_settings_from_config gives them */
+    json_t *settings;  /* as a NewRelease has them */
     json_t *arguments; /* the ARGs that have a value */
     Shape shape;
     bool is_forced;
+    /* If the stage starts from an image: the disk that had just its layers, and a digest of those.
+     */
+    char layers_disk_id[72], layers_digest[72];
 } StageState;
 
 typedef struct {

@@ -101,6 +101,14 @@ json_t *cache_make(const CacheUser *user, const char *key, CacheMaker make, void
     return file;
 }
 
+void cache_discard(const CacheUser *user, const json_t *file)
+{
+    const char *id = json_get_string(file, "id");
+    if (mark_unused(id, NULL) &&
+        store_run(SQL("DELETE FROM build_pins WHERE file_id = $1", SQL_TEXT(id)), NULL))
+        cache_remove_unused(user->organization_id, &(int64_t){0}, NULL);
+}
+
 bool cache_verify(const CacheUser *user, GError **error)
 {
     auto_json json_t *files =

@@ -19,9 +19,11 @@ bool cache_pin(const CacheUser *user, const char *id, GError **error);
 
 /* Makes the worker's file `id`, and returns facts about it, `size_bytes` among them. */
 typedef json_t *(*CacheMaker)(const char *id, void *data, GError **error);
-/* The new file takes the place of any that had the key. */
+/* The new file takes the place of any that had the key. With no key, no build can find it. */
 json_t *cache_make(const CacheUser *user, const char *key, CacheMaker make, void *data,
                    GError **error);
+/* Removes, now, a file that had no key. If that fails, the file goes when the cache is trimmed. */
+void cache_discard(const CacheUser *user, const json_t *file);
 /* Drops from the cache what the node has lost. */
 bool cache_verify(const CacheUser *user, GError **error);
 

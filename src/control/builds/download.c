@@ -1,5 +1,6 @@
 #include "control/builds/download.h"
 
+#include "base/clock.h"
 #include "base/file.h"
 #include "control/egress/network.h"
 #include "http/header_line.h"
@@ -24,6 +25,7 @@ typedef struct {
     struct curl_slist *headers, *proxy_headers, *connect_to;
     bool uses_proxy;
     size_t refusal_size;
+    int64_t skipped_size;
     bool has_denied_address;
     WantedHeader challenge;
     GError *failure;
@@ -93,10 +95,16 @@ static size_t take_body(char *bytes, G_GNUC_UNUSED size_t one, size_t size, void
 {
     Transfer *transfer = data;
     Download *request = transfer->request;
-    curl_easy_getinfo(transfer->curl, CURLINFO_RESPONSE_CODE, &request->status);
-    if (request->status != 200)
+    long status = 0;
+    curl_easy_getinfo(transfer->curl, CURLINFO_RESPONSE_CODE, &status);
+    if (status != 200 && !(status == 206 && request->offset > 0))
         return (transfer->refusal_size += size) <= REFUSAL_BYTES_MAX ? size : 0;
-    return request->take(bytes, size, request->data, &transfer->failure) ? size : 0;
+    /* A server may pass over the range, and send all. */
+    size_t skipped =
+        status == 200 ? (size_t)MIN(request->offset - transfer->skipped_size, (int64_t)size) : 0;
+    transfer->skipped_size += (int64_t)skipped;
+    return request->take(bytes + skipped, size - skipped, request->data, &transfer->failure) ? size
+                                                                                             : 0;
 }
 
 static int take_tick(void *data, G_GNUC_UNUSED curl_off_t to_get, G_GNUC_UNUSED curl_off_t got,
@@ -205,10 +213,35 @@ static void configure(Transfer *transfer, const char *url)
         curl_easy_setopt(curl, CURLOPT_CAINFO_BLOB, &authorities);
 }
 
+static bool is_broken_connection(CURLcode outcome)
+{
+    static const CURLcode codes[] = {
+        CURLE_COULDNT_RESOLVE_HOST, CURLE_COULDNT_CONNECT, CURLE_SSL_CONNECT_ERROR,
+        CURLE_OPERATION_TIMEDOUT,   CURLE_SEND_ERROR,      CURLE_RECV_ERROR,
+        CURLE_GOT_NOTHING,          CURLE_PARTIAL_FILE,    CURLE_HTTP2,
+        CURLE_HTTP2_STREAM};
+    for (size_t i = 0; i < G_N_ELEMENTS(codes); i++)
+        if (outcome == codes[i])
+            return true;
+    return false;
+}
+
+static void read_status(const Transfer *transfer)
+{
+    Download *request = transfer->request;
+    curl_off_t seconds = 0;
+    curl_easy_getinfo(transfer->curl, CURLINFO_RESPONSE_CODE, &request->status);
+    curl_easy_getinfo(transfer->curl, CURLINFO_RETRY_AFTER, &seconds);
+    request->retry_after = SECONDS(CLAMP(seconds, 0, INT32_MAX));
+    /* With 416, the last attempt broke just after the last byte. */
+    if (request->offset > 0 && (request->status == 206 || request->status == 416))
+        request->status = 200;
+}
+
 static bool perform(Transfer *transfer, GError **error)
 {
     CURLcode outcome = curl_easy_perform(transfer->curl);
-    curl_easy_getinfo(transfer->curl, CURLINFO_RESPONSE_CODE, &transfer->request->status);
+    read_status(transfer);
     if (transfer->failure) {
         g_propagate_error(error, g_steal_pointer(&transfer->failure));
         return false;
@@ -219,6 +252,7 @@ static bool perform(Transfer *transfer, GError **error)
         return fail(error, ERROR_FORBIDDEN,
                     "the registry is at a private address; the server's --private-registry can "
                     "allow that");
+    transfer->request->is_passing = is_broken_connection(outcome);
     return fail(error, ERROR_UNAVAILABLE, "%s%s", curl_easy_strerror(outcome),
                 transfer->uses_proxy ? ", through the upstream proxy" : "");
 }
@@ -251,6 +285,8 @@ static bool visit(Download *request, GUri *uri, GUri *first, GUri **ret_next, GE
         return fail(error, ERROR_INTERNAL, "cannot start libcurl");
     transfer.headers = add_header(add_header(NULL, "Accept", request->accept), "Authorization",
                                   is_same_origin(uri, first) ? request->authorization : NULL);
+    g_autofree char *range = g_strdup_printf("bytes=%" PRId64 "-", request->offset);
+    transfer.headers = add_header(transfer.headers, "Range", request->offset > 0 ? range : NULL);
     g_autofree char *url = g_uri_to_string(uri);
     configure(&transfer, url);
     choose_way(&transfer, g_uri_get_host(uri));

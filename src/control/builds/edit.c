@@ -58,7 +58,7 @@ static json_t *make(const char *id, void *data, GError **error)
 {
     const EditCall *call = data;
     auto_json json_t *reply = edit_run(call->builder, call->edit, id, error);
-    return reply ? edit_facts(reply, call->edit->base) : NULL;
+    return reply ? edit_facts(reply, call->edit->baseline ?: call->edit->base) : NULL;
 }
 
 json_t *edit_into_cache(Builder *builder, const char *key, const Edit *edit, GError **error)

@@ -1,10 +1,14 @@
 #include "control/builds/origin.h"
 
+#include "base/thread.h"
 #include "control/builds/edit.h"
 #include "control/builds/registry.h"
+#include "control/node/archives.h"
+#include "control/node/node.h"
 #include "control/template/template.h"
 #include "model/template/image_reference.h"
 
+#define DOWNLOADS_AT_ONCE 3
 #define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 /* Takes `settings`. */
@@ -34,82 +38,208 @@ static StageState *from_release(Builder *builder, const Release *release, GError
     build_log_step(builder->log, "using the template %s@%s", release->template, release->digest);
     g_autoptr(StageState) state =
         start_empty(builder, release_settings(release), release->shape, error);
-    bool is_ready = state && cache_pin(&builder->cache, release->image, error) &&
-                    edit_disk(builder, &state->disk, json_pack("{s:s}", "action", "clone"),
-                              release->image, error);
+    g_autofree char *archive = archives_name(NULL, release->image);
+    bool is_ready =
+        state && cache_pin(&builder->cache, release->image, error) &&
+        (!nodes_are_remote() || archives_deliver(builder->cache.node_id, archive, error)) &&
+        edit_disk(builder, &state->disk, json_pack("{s:s}", "action", "clone"), release->image,
+                  error);
     return is_ready ? g_steal_pointer(&state) : NULL;
 }
 
-static json_t *obtain_layer(Builder *builder, Registry *registry, const char *digest,
-                            GError **error)
-{
-    json_t *blob = blob_find(&builder->cache, digest, registry ? NULL : error);
-    if (blob || !registry)
-        return blob;
-    build_log_step(builder->log, "pulling the layer %.19s", digest);
-    return registry_pull_layer(registry, &builder->cache, digest, error);
-}
+/* ---- An image's layers. They are unpacked in order, while the next ones are downloaded. */
 
-/* Keyed by digest, so that a layer that has been applied need not be fetched. */
-static bool apply_layer(Builder *builder, Registry *registry, const char *digest, json_t **disk,
-                        GError **error)
-{
-    auto_json json_t *base = *disk;
-    auto_json json_t *request = json_pack("{s:s}", "action", "layer");
-    g_autofree char *key =
-        cache_key(json_pack("[O, s, s]", request, digest, json_get_string(base, "id")));
-    *disk = cache_find(&builder->cache, key, error);
-    if (!*disk || json_object_size(*disk) > 0)
-        return *disk != NULL;
-    json_decref(*disk);
-    auto_json json_t *blob = obtain_layer(builder, registry, digest, error);
-    if (blob)
-        build_log_step(builder->log, "unpacking the layer %.19s", digest);
-    Edit edit = {request, json_get_string(blob, "id"), base};
-    *disk = blob ? edit_into_cache(builder, key, &edit, error) : NULL;
-    return *disk || fail_prefix(error, "layer %.19s", digest);
-}
+typedef struct Layers Layers;
 
-/* `registry` is NULL for layers that were uploaded, and `layers` for none at all. */
-static StageState *from_layers(Builder *builder, const json_t *config, const GPtrArray *layers,
-                               Registry *registry, GError **error)
-{
-    json_t *settings = image_settings_from_config(config, error);
-    g_autoptr(StageState) state =
-        settings ? start_empty(builder, settings, (Shape){0}, error) : NULL;
-    if (!state)
-        return NULL;
-    for (size_t i = 0; layers && i < layers->len; i++)
-        if (!builder_check(builder, error) ||
-            !apply_layer(builder, registry, layers->pdata[i], &state->disk, error))
-            return NULL;
-    const char *workdir = json_get_string(settings, "workdir");
-    if (!workdir)
-        json_object_set_new(settings, "workdir", json_string("/"));
-    else if (!edit_disk(builder, &state->disk,
-                        json_pack("{s:s, s:s}", "action", "folder", "path", workdir), NULL, error))
-        return NULL;
-    return g_steal_pointer(&state);
-}
+typedef struct {
+    Layers *all;
+    const char *digest;
+    char *key;          /* of the disk that has the layers up to this one */
+    json_t *blob;       /* a file of the cache; the errand's until that has finished */
+    Registry *registry; /* the errand's own */
+    Errand *download;
+    bool is_pulled;
+} Layer;
+
+struct Layers {
+    Builder *builder;
+    const Registry *registry; /* NULL if the layers were uploaded */
+    Layer *items;
+    size_t count;
+    gint is_abandoned;
+};
 
 static bool pause_pull(int64_t duration, const char *note, void *data, GError **error)
 {
-    Builder *builder = data;
+    Layers *layers = data;
     if (note)
-        build_log_step(builder->log, "%s", note);
-    return builder_pause(builder, duration, error);
+        build_log_step(layers->builder->log, "%s", note);
+    do
+        if (g_atomic_int_get(&layers->is_abandoned)
+                ? !fail(error, ERROR_CONFLICT, "the layer is no longer needed")
+                : !builder_pause(layers->builder, MIN(duration, SECONDS(1)), error))
+            return false;
+    while ((duration -= SECONDS(1)) > 0);
+    return true;
 }
+
+static bool download_layer(void *data, GError **error)
+{
+    Layer *layer = data;
+    layer->blob =
+        registry_pull_layer(layer->registry, &layer->all->builder->cache, layer->digest, error);
+    return layer->blob != NULL;
+}
+
+/* Finds the layer among the uploads, or starts to download it. It fails only if there is no
+ * registry. */
+static bool request_layer(Layer *layer, GError **error)
+{
+    const Layers *all = layer->all;
+    if (layer->is_pulled || layer->blob)
+        return true;
+    layer->blob = blob_find(&all->builder->cache, layer->digest, all->registry ? NULL : error);
+    if (layer->blob || !all->registry)
+        return layer->blob != NULL;
+    build_log_step(all->builder->log, "pulling the layer %.19s", layer->digest);
+    layer->is_pulled = true;
+    layer->registry = registry_copy(all->registry);
+    layer->download = errand_start(download_layer, layer);
+    return true;
+}
+
+/* A pulled layer is not kept, since the disk that it gives takes its place. */
+static void release_layer(Layer *layer)
+{
+    if (layer->download)
+        errand_finish(g_steal_pointer(&layer->download), NULL);
+    if (layer->is_pulled && layer->blob)
+        cache_discard(&layer->all->builder->cache, layer->blob);
+    json_decref(g_steal_pointer(&layer->blob));
+    g_clear_pointer(&layer->registry, registry_free);
+}
+
+static void layers_done(Layers *layers)
+{
+    g_atomic_int_set(&layers->is_abandoned, true);
+    for (size_t i = 0; i < layers->count; i++) {
+        release_layer(&layers->items[i]);
+        g_free(layers->items[i].key);
+    }
+    g_free(layers->items);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Layers, layers_done)
+
+static json_t *unpack_layer(Layers *layers, size_t index, const json_t *base, GError **error)
+{
+    for (size_t i = index; i < MIN(layers->count, index + DOWNLOADS_AT_ONCE); i++)
+        if (!request_layer(&layers->items[i], error))
+            return NULL;
+    Layer *layer = &layers->items[index];
+    if (layer->download && !errand_finish(g_steal_pointer(&layer->download), error))
+        return NULL;
+    build_log_step(layers->builder->log, "unpacking the layer %.19s", layer->digest);
+    auto_json json_t *request = json_pack("{s:s}", "action", "layer");
+    json_t *disk =
+        edit_into_cache(layers->builder, layer->key,
+                        &(Edit){request, json_get_string(layer->blob, "id"), base}, error);
+    release_layer(layer);
+    return disk;
+}
+
+/* Builds that need the same layer at once wait for the first, and so share its disk. */
+static json_t *obtain_layer(Layers *layers, size_t index, const json_t *base, GError **error)
+{
+    Builder *builder = layers->builder;
+    const char *key = layers->items[index].key;
+    g_autofree char *name = g_strjoin("-", builder->cache.organization_id, key, NULL);
+    g_autoptr(Claim) claim = NULL;
+    while (!claim) {
+        g_autoptr(GError) cause = NULL;
+        claim = claim_take(name, deadline_in(SECONDS(1)), &cause);
+        if (cause && !error_is(cause, ERROR_CONFLICT))
+            g_propagate_error(error, g_steal_pointer(&cause));
+        else if (builder_check(builder, error))
+            continue;
+        return NULL;
+    }
+    auto_json json_t *found = cache_find(&builder->cache, key, error);
+    if (!found || json_object_size(found) > 0)
+        return g_steal_pointer(&found);
+    return unpack_layer(layers, index, base, error);
+}
+
+/* A layer's key holds the digests of all up to it, so only those above the highest one in the cache
+ * are fetched. */
+static bool apply_layers(Layers *layers, const GPtrArray *digests, StageState *state,
+                         GError **error)
+{
+    Layer *items = layers->items = g_new(Layer, digests->len);
+    layers->count = digests->len;
+    for (size_t i = 0; i < layers->count; i++)
+        items[i] =
+            (Layer){layers, digests->pdata[i],
+                    cache_key(json_pack("[s, I, s?, s]", "layer", stage_state_disk_mib(state),
+                                        i ? items[i - 1].key : NULL, digests->pdata[i]))};
+    size_t done = layers->count;
+    for (; done > 0; done--) {
+        auto_json json_t *found = cache_find(&layers->builder->cache, items[done - 1].key, error);
+        if (!found)
+            return false;
+        if (json_object_size(found) > 0) {
+            json_decref(state->disk);
+            state->disk = g_steal_pointer(&found);
+            break;
+        }
+    }
+    for (; done < layers->count; done++) {
+        auto_json json_t *base = state->disk;
+        if (!(state->disk = obtain_layer(layers, done, base, error)))
+            return fail_prefix(error, "layer %.19s", items[done].digest);
+    }
+    return true;
+}
+
+/* `digests` is NULL for none at all. */
+static StageState *from_layers(Layers *layers, const json_t *config, const GPtrArray *digests,
+                               GError **error)
+{
+    Builder *builder = layers->builder;
+    json_t *settings = image_settings_from_config(config, error);
+    g_autoptr(StageState) state =
+        settings ? start_empty(builder, settings, (Shape){0}, error) : NULL;
+    if (!state || (digests && !apply_layers(layers, digests, state, error)))
+        return NULL;
+    if (!json_object_get(settings, "workdir"))
+        json_object_set_new(settings, "workdir", json_string("/"));
+    const char *workdir = json_get_string(settings, "workdir");
+    if (!g_str_equal(workdir, "/") &&
+        !edit_disk(builder, &state->disk,
+                   json_pack("{s:s, s:s}", "action", "folder", "path", workdir), NULL, error))
+        return NULL;
+    if (layers->count > 0) {
+        g_autofree char *digest =
+            cache_key(json_pack("[s, s]", layers->items[layers->count - 1].key, workdir));
+        g_strlcpy(state->layers_digest, digest, sizeof state->layers_digest);
+        g_strlcpy(state->layers_disk_id, json_get_string(state->disk, "id"),
+                  sizeof state->layers_disk_id);
+    }
+    return g_steal_pointer(&state);
+}
+
+/* ---- Choosing among origins. */
 
 static StageState *from_registry(Builder *builder, const char *reference, GError **error)
 {
+    g_auto(ImageManifest) manifest = {0};
+    g_auto(Layers) layers = {builder};
     g_autoptr(Registry) registry =
-        registry_new(reference, builder->spec.logins, pause_pull, builder, error);
+        registry_new(reference, builder->spec.logins, pause_pull, &layers, error);
     if (!registry)
         return NULL;
-    g_auto(ImageManifest) manifest = {0};
+    layers.registry = registry;
     auto_json json_t *config = registry_read_image(registry, &manifest, error);
-    StageState *state =
-        config ? from_layers(builder, config, manifest.layers, registry, error) : NULL;
+    StageState *state = config ? from_layers(&layers, config, manifest.layers, error) : NULL;
     if (!state)
         error_prefix(error, "%s", reference);
     return state;
@@ -133,7 +263,7 @@ static char *template_for(const Builder *builder, const char *origin)
 static StageState *from_any(Builder *builder, const char *origin, GError **error)
 {
     if (g_str_equal(origin, "scratch"))
-        return from_layers(builder, NULL, NULL, NULL, error);
+        return from_layers(&(Layers){builder}, NULL, NULL, error);
     g_autofree char *template = template_for(builder, origin);
     if (!template)
         return from_registry(builder, origin, error);
@@ -157,7 +287,8 @@ StageState *origin_open(Builder *builder, OriginKind kind, const char *origin,
     }
     if (kind == ORIGIN_UPLOAD) {
         auto_json json_t *config = blob_read_document(&builder->cache, origin, error);
-        return config ? from_layers(builder, config, layers, NULL, error) : NULL;
+        g_auto(Layers) uploaded = {builder};
+        return config ? from_layers(&uploaded, config, layers, error) : NULL;
     }
     return kind == ORIGIN_IMAGE ? from_registry(builder, origin, error)
                                 : from_any(builder, origin, error);

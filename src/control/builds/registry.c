@@ -140,6 +140,21 @@ Registry *registry_new(const char *reference, const json_t *logins, RegistryPaus
     return g_memdup2(&registry, sizeof registry);
 }
 
+static Source source_copy(const Source *source)
+{
+    return (Source){
+        g_strdup(source->origin), g_strdup(source->repository),    source->is_private,
+        g_strdup(source->login),  g_strdup(source->authorization), source->has_answered};
+}
+
+Registry *registry_copy(const Registry *registry)
+{
+    Registry *copy = g_memdup2(registry, sizeof *registry);
+    copy->mirror = source_copy(&registry->mirror);
+    copy->upstream = source_copy(&registry->upstream);
+    return copy;
+}
+
 static void source_clear(Source *source)
 {
     g_free(source->origin);
@@ -376,6 +391,6 @@ static bool stream_layer(BlobSink *sink, void *data, GError **error)
 json_t *registry_pull_layer(Registry *registry, const CacheUser *user, const char *digest,
                             GError **error)
 {
-    return blob_store(user, digest, stream_layer,
-                      &(Receiver){registry, .collection = "blobs", digest}, error);
+    return blob_store_passing(user, digest, stream_layer,
+                              &(Receiver){registry, .collection = "blobs", digest}, error);
 }

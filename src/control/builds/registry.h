@@ -24,11 +24,13 @@ bool registry_check_login(const char *name, const json_t *logins, bool *ret_is_v
  */
 Registry *registry_new(const char *reference, const json_t *logins, RegistryPause pause, void *data,
                        GError **error);
+/* For another thread. It has the token that the first has got. */
+Registry *registry_copy(const Registry *registry);
 void registry_free(Registry *registry);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Registry, registry_free)
 
 /* Returns the image's configuration. */
 json_t *registry_read_image(Registry *registry, ImageManifest *ret, GError **error);
-/* As blob_store. */
+/* As blob_store_passing. */
 json_t *registry_pull_layer(Registry *registry, const CacheUser *user, const char *digest,
                             GError **error);

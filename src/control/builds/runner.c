@@ -73,15 +73,33 @@ static json_t *compact(const char *id, void *data, GError **error)
                  : NULL;
 }
 
+/* An image's layers need no copy, which would end their sharing with other images. The editor alone
+ * has written them, so erasing the free blocks removes what upper layers deleted. */
+static json_t *trim(const char *id, void *data, GError **error)
+{
+    const Publication *publication = data;
+    Builder *builder = publication->builder;
+    const StageState *result = publication->result;
+    auto_json json_t *blank = edit_blank_disk(builder, stage_state_disk_mib(result), error);
+    auto_json json_t *request = json_pack("{s:s}", "action", "trim");
+    auto_json json_t *reply =
+        blank ? edit_run(builder, &(Edit){request, .base = result->disk}, id, error) : NULL;
+    json_t *facts = reply ? edit_facts(reply, blank) : NULL;
+    json_object_set_new(facts, "digest", json_string(result->layers_digest));
+    return facts;
+}
+
 static json_t *final_image(Publication *publication, GError **error)
 {
     const CacheUser *cache = &publication->builder->cache;
+    const char *disk_id = json_get_string(publication->result->disk, "id");
+    bool is_only_layers = g_str_equal(disk_id, publication->result->layers_disk_id);
     g_autofree char *key =
-        cache_key(json_pack("[s, s]", "compact", json_get_string(publication->result->disk, "id")));
+        cache_key(json_pack("[s, s]", is_only_layers ? "trim" : "compact", disk_id));
     auto_json json_t *found = cache_find(cache, key, error);
     if (!found || json_object_size(found) > 0)
         return g_steal_pointer(&found);
-    return cache_make(cache, key, compact, publication, error);
+    return cache_make(cache, key, is_only_layers ? trim : compact, publication, error);
 }
 
 /* The release that these inputs gave before, or an empty object. */
@@ -315,6 +333,8 @@ static void keep_spec(Builder *builder, const BuildSpec *spec, const json_t *tem
         .services = keep(builder, json_deep_copy(spec->services)),
         .network_policy = keep(builder, policy_for(spec, template)),
         .logins = keep(builder, json_deep_copy(spec->logins)),
+        .secrets = keep(builder, json_deep_copy(spec->secrets)),
+        .credentials = keep(builder, json_deep_copy(spec->credentials)),
         .is_forced = spec->is_forced,
     };
     builder->has_own_policy = spec->network_policy != NULL;
@@ -340,6 +360,9 @@ static bool admit(Builder *builder, const BuildSpec *spec, GError **error)
     const char *id = builder->spec.id;
     builder->cache = (CacheUser){builder->caller.organization_id, keep_text(builder, node_id), id};
     builder->log = build_log_new(id);
+    for (void *at = json_object_iter(spec->secrets); at;
+         at = json_object_iter_next(spec->secrets, at))
+        build_log_hide(builder->log, json_string_value(json_object_iter_value(at)));
     builder->claim = claim_take(id, 0, error);
     builder->cancellation =
         builder->claim ? bus_subscribe(TOPIC_BUILD_CANCELLATION, id, error) : NULL;

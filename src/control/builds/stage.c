@@ -1,9 +1,10 @@
 #include "control/builds/stage.h"
 
-#include "control/builds/blob.h"
 #include "control/builds/build_sandbox.h"
+#include "control/builds/copy_step.h"
 #include "control/builds/edit.h"
 #include "control/builds/origin.h"
+#include "control/builds/run_step.h"
 #include "model/template/config_step.h"
 #include "model/template/dockerfile.h"
 #include "model/template/manifest.h"
@@ -11,21 +12,10 @@
 
 #include <string.h>
 
-#define EXPANDED_BYTES_MAX (4 << 20)
-
-typedef struct {
-    Builder *builder;
-    size_t stage_index;
-    const Step *step;
-    StageState *state;
-    json_t *variables; /* as they were before the step */
-    size_t expanded_size;
-} StepRun;
-
-/* Steps and stages call each other. A result is borrowed, and built on first use. */
-static const StageState *stage_result(Builder *builder, size_t index, GError **error);
-/* What `COPY --from=name` reads, in the stage at `index`: a file of the cache. */
+/* Steps and stages call each other. */
 static json_t *stage_find_disk(Builder *builder, size_t index, const char *name, GError **error);
+/* A result is borrowed, and built on first use. */
+static const StageState *stage_result(Builder *builder, size_t index, GError **error);
 
 static json_t *variables_of(const json_t *arguments, const json_t *env)
 {
@@ -34,236 +24,9 @@ static json_t *variables_of(const json_t *arguments, const json_t *env)
     return variables;
 }
 
-static char *expand_as(StepRun *run, const char *word, WordSyntax syntax, GError **error)
-{
-    if (!builder_check(run->builder, error))
-        return NULL;
-    g_autofree char *text =
-        word_expand(word, syntax, run->builder->plan->escape, run->variables, error);
-    if (!text)
-        return NULL;
-    if ((run->expanded_size += strlen(text)) > EXPANDED_BYTES_MAX)
-        error_set(error, ERROR_INVALID, "the step expands to over %d bytes", EXPANDED_BYTES_MAX);
-    else if (!g_utf8_validate(text, -1, NULL))
-        error_set(error, ERROR_INVALID, "a value is not UTF-8");
-    else
-        return g_steal_pointer(&text);
-    return NULL;
-}
-
-static char *expand(StepRun *run, const char *word, GError **error)
-{
-    return expand_as(run, word, run->step->syntax, error);
-}
-
-static json_t *expand_words(StepRun *run, WordSyntax syntax, GError **error)
-{
-    auto_json json_t *words = json_array();
-    for (size_t i = 0; i < run->step->words->len; i++) {
-        g_autofree char *word = expand_as(run, run->step->words->pdata[i], syntax, error);
-        if (!word)
-            return NULL;
-        json_array_append_new(words, json_string(word));
-    }
-    return g_steal_pointer(&words);
-}
-
 static const char *word_at(const json_t *words, size_t index)
 {
     return json_string_value(json_array_get(words, index));
-}
-
-static char *absolute_path(const StepRun *run, const char *path)
-{
-    const char *workdir = json_get_string(run->state->settings, "workdir");
-    return g_canonicalize_filename(path, workdir ? workdir : "/");
-}
-
-static void announce(const StepRun *run, const char *remark)
-{
-    build_log_step(run->builder->log, "%s: %s%s", run->step->place, run->step->title, remark);
-}
-
-/* Moves the stage on to the step's result if the cache has that. Takes `inputs`. Otherwise
- * sets *ret_key, under which the caller is to make it. */
-static bool try_cache(StepRun *run, json_t *inputs, bool is_forced, char **ret_key, GError **error)
-{
-    Builder *builder = run->builder;
-    g_autofree char *key =
-        cache_key(json_pack("[s, o]", json_get_string(run->state->disk, "id"), inputs));
-    auto_json json_t *found = is_forced ? json_object() : cache_find(&builder->cache, key, error);
-    if (!found)
-        return false;
-    bool is_hit = json_object_size(found) > 0;
-    announce(run, is_hit ? " (cached)" : "");
-    builder->steps_cached += is_hit;
-    builder->steps_run += !is_hit;
-    if (is_hit) {
-        json_decref(run->state->disk);
-        run->state->disk = g_steal_pointer(&found);
-    } else {
-        *ret_key = g_steal_pointer(&key);
-    }
-    return true;
-}
-
-/* Takes `disk`; NULL returns false. */
-static bool advance(StepRun *run, json_t *disk)
-{
-    json_decref(run->state->disk);
-    run->state->disk = disk;
-    return disk != NULL;
-}
-
-/* As in Docker, these need no ARG, and stay out of the cache's key. */
-static void add_proxy_arguments(const Plan *plan, json_t *env)
-{
-    static const char *const names[] = {"http_proxy", "https_proxy", "ftp_proxy",
-                                        "all_proxy",  "no_proxy",    NULL};
-    const char *name = NULL;
-    json_t *value = NULL;
-    json_object_foreach (plan->arguments, name, value) {
-        g_autofree char *lower = g_ascii_strdown(name, -1);
-        if (g_strv_contains(names, lower) && !json_object_get(env, name))
-            json_object_set(env, name, value);
-    }
-}
-
-static bool apply_run(StepRun *run, GError **error)
-{
-    const Step *step = run->step;
-    const json_t *settings = run->state->settings;
-    auto_json json_t *words = expand_words(run, WORDS_LITERAL, error);
-    if (!words)
-        return false;
-    auto_json json_t *command = build_sandbox_command(settings, words, !step->is_argv);
-    json_object_set(command, "env", run->variables);
-    if (step->user)
-        json_object_set_new(command, "user", json_text(step->user));
-    g_autofree char *key = NULL;
-    /* A command can succeed although it was denied a host, as `apt-get update` does. */
-    json_t *policy = step->is_offline ? NULL : run->builder->spec.network_policy;
-    json_t *inputs = json_pack("[O, O?]", command, policy);
-    if (!try_cache(run, inputs, run->state->is_forced, &key, error))
-        return false;
-    add_proxy_arguments(run->builder->plan, run->variables);
-    return !key || advance(run, build_sandbox_run(run->builder, run->state, command,
-                                                  step->is_offline, key, error));
-}
-
-static json_t *open_upload(StepRun *run, const char *name, json_t *request, GError **error)
-{
-    Builder *builder = run->builder;
-    auto_json json_t *owned_request = request;
-    auto_json json_t *blob = blob_find(&builder->cache, name, error);
-    json_t *disk = blob ? edit_blank_disk(builder, stage_state_disk_mib(run->state), error) : NULL;
-    if (disk)
-        edit_disk(builder, &disk, json_incref(owned_request), json_get_string(blob, "id"), error);
-    return disk;
-}
-
-static json_t *open_source(StepRun *run, const json_t *sources, GError **error)
-{
-    const Step *step = run->step;
-    if (step->from) {
-        g_autofree char *name = expand(run, step->from, error);
-        return name ? stage_find_disk(run->builder, run->stage_index, name, error) : NULL;
-    }
-    if (step->file_digest)
-        return open_upload(run, step->file_digest,
-                           json_pack("{s:s, s:s}", "action", "file", "name", word_at(sources, 0)),
-                           error);
-    const char *archive =
-        step->archive_digest ? step->archive_digest : run->builder->plan->context_digest;
-    if (archive)
-        return open_upload(run, archive, json_pack("{s:s}", "action", "archive"), error);
-    error_set(error, ERROR_INVALID, PLAN_LACKS_CONTEXT);
-    return NULL;
-}
-
-static bool add_documents(StepRun *run, json_t *request, GError **error)
-{
-    json_t *documents = json_array();
-    json_object_set_new(request, "documents", documents);
-    for (size_t i = 0; i < run->step->documents->len; i++) {
-        const Document *document = run->step->documents->pdata[i];
-        size_t size = 0;
-        const char *content = g_bytes_get_data(document->content, &size);
-        g_autofree char *expanded = NULL;
-        if (document->syntax != WORDS_LITERAL && size > 0) {
-            g_autofree char *text = g_strndup(content, size);
-            content = expanded = expand_as(run, text, document->syntax, error);
-            if (!expanded)
-                return false;
-            size = strlen(expanded);
-        }
-        g_autofree char *base64 = g_base64_encode((const guchar *)content, size);
-        json_array_append_new(documents, json_pack("{s:o, s:s}", "name", json_text(document->name),
-                                                   "base64", base64));
-    }
-    return true;
-}
-
-static bool add_owner_and_mode(StepRun *run, json_t *request, GError **error)
-{
-    g_autofree char *owner = expand(run, run->step->user ? run->step->user : "", error);
-    g_autofree char *mode =
-        owner ? expand(run, run->step->mode ? run->step->mode : "", error) : NULL;
-    if (!mode)
-        return false;
-    guint64 bits = 0;
-    if (*mode && !g_ascii_string_to_unsigned(mode, 8, 0, 07777, &bits, NULL))
-        return fail(error, ERROR_INVALID, "the mode `%.40s` is not octal, as 755 is", mode);
-    if (*mode)
-        json_object_set_new(request, "mode", json_integer((json_int_t)bits));
-    if (*owner)
-        json_object_set_new(request, "owner", json_string(owner));
-    return true;
-}
-
-static json_t *copy_request(StepRun *run, GError **error)
-{
-    auto_json json_t *sources = expand_words(run, run->step->syntax, error);
-    if (!sources)
-        return NULL;
-    size_t last = json_array_size(sources) - 1;
-    const char *given = word_at(sources, last);
-    bool is_folder = !*given || g_str_equal(given, ".") || g_str_has_suffix(given, "/") ||
-                     g_str_has_suffix(given, "/.");
-    g_autofree char *destination = absolute_path(run, given);
-    json_array_remove(sources, last);
-    auto_json json_t *request =
-        json_pack("{s:s, s:O, s:s+, s:b, s:b}", "action", "copy", "sources", sources, "destination",
-                  destination, is_folder ? "/" : "", "keeps_owners", run->step->from != NULL,
-                  "extracts", run->step->extracts);
-    return add_documents(run, request, error) && add_owner_and_mode(run, request, error)
-               ? g_steal_pointer(&request)
-               : NULL;
-}
-
-/* The key holds what would be copied, not where it is from: other files may change freely. */
-static bool apply_copy(StepRun *run, GError **error)
-{
-    auto_json json_t *request = copy_request(run, error);
-    if (!request)
-        return false;
-    json_t *sources = json_object_get(request, "sources");
-    auto_json json_t *source = NULL;
-    auto_json json_t *survey = NULL;
-    if (json_array_size(sources) > 0) {
-        auto_json json_t *question =
-            json_pack("{s:s, s:O}", "action", "digest", "sources", sources);
-        source = open_source(run, sources, error);
-        Edit reading = {question, json_get_string(source, "id")};
-        survey = source ? edit_run(run->builder, &reading, NULL, error) : NULL;
-        if (!survey)
-            return false;
-    }
-    g_autofree char *key = NULL;
-    if (!try_cache(run, json_pack("[O, O?]", request, survey), false, &key, error))
-        return false;
-    Edit edit = {request, json_get_string(source, "id"), run->state->disk};
-    return !key || advance(run, edit_into_cache(run->builder, key, &edit, error));
 }
 
 /* Gives `arguments` those that an ARG step declares. */
@@ -291,17 +54,22 @@ static bool step_declare(Builder *builder, const Step *step, json_t *arguments, 
     return true;
 }
 
-static bool set_env(json_t *env, const json_t *words, GError **error)
+static bool set_env(json_t *settings, bool is_build_only, const json_t *words, GError **error)
 {
-    for (size_t i = 0; i + 1 < json_array_size(words); i += 2)
+    if (is_build_only && !json_object_get(settings, "build_env"))
+        json_object_set_new(settings, "build_env", json_object());
+    json_t *env = json_object_get(settings, is_build_only ? "build_env" : "env");
+    for (size_t i = 0; i + 1 < json_array_size(words); i += 2) {
+        json_object_del(json_object_get(settings, "build_env"), word_at(words, i));
         json_object_set(env, word_at(words, i), json_array_get(words, i + 1));
+    }
     return fields_check_env(env, error);
 }
 
 static bool set_workdir(StepRun *run, const char *given, GError **error)
 {
     json_t *settings = run->state->settings;
-    g_autofree char *path = absolute_path(run, given);
+    g_autofree char *path = step_absolute_path(run, given);
     json_object_set_new(settings, "workdir", json_string(path));
     json_t *request = json_pack("{s:s, s:s, s:s*}", "action", "folder", "path", path, "owner",
                                 json_get_string(settings, "user"));
@@ -323,14 +91,14 @@ static bool apply_setting(StepRun *run, GError **error)
     const Step *step = run->step;
     json_t *settings = run->state->settings;
     json_t *env = json_object_get(settings, "env");
-    announce(run, "");
+    step_announce(run, "");
     if (step->kind == STEP_ARG)
         return step_declare(run->builder, step, run->state->arguments, env, error);
-    auto_json json_t *words = expand_words(run, step->syntax, error);
+    auto_json json_t *words = step_expand_all(run, run->step->words, step->syntax, error);
     if (!words)
         return false;
     if (step->kind == STEP_ENV)
-        return set_env(env, words, error);
+        return set_env(settings, step->is_build_only, words, error);
     if (step->kind == STEP_WORKDIR)
         return set_workdir(run, word_at(words, 0), error);
     if (step->kind >= STEP_CMD)
@@ -348,11 +116,12 @@ static bool step_apply(Builder *builder, size_t stage_index, const Step *step, S
 {
     auto_json json_t *variables =
         variables_of(state->arguments, json_object_get(state->settings, "env"));
-    StepRun run = {builder, stage_index, step, state, variables};
+    StepRun run = {builder, stage_index, step, state, variables, stage_find_disk};
+    json_object_update(variables, json_object_get(state->settings, "build_env"));
     state->is_forced |= step->is_forced;
     if (step->kind == STEP_RUN)
-        return apply_run(&run, error);
-    return step->kind == STEP_COPY ? apply_copy(&run, error) : apply_setting(&run, error);
+        return run_step_apply(&run, error);
+    return step->kind == STEP_COPY ? copy_step_apply(&run, error) : apply_setting(&run, error);
 }
 
 static char *expand_globals(const Builder *builder, const Stage *stage, const char *word,

@@ -309,8 +309,8 @@ char *catalog_lock_or_create(const Caller *caller, const char *name, GError **er
     return g_strdup(json_get_string(found, "id"));
 }
 
-bool catalog_copy_release(const Caller *caller, const char *source, const char *name,
-                          const char *tag, GError **error)
+bool catalog_copy_release(const Caller *caller, const char *source, json_t *changes,
+                          const char *name, const char *tag, GError **error)
 {
     g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
     g_autoptr(Release) release =
@@ -320,10 +320,14 @@ bool catalog_copy_release(const Caller *caller, const char *source, const char *
         return false;
     const json_t *row = release->row;
     auto_json json_t *settings = release_settings(release);
+    bool is_changed = json_object_size(changes) > 0;
+    json_object_update(settings, changes);
+    g_autofree char *digest = is_changed ? cache_key(json_pack("[s, O]", release->digest, changes))
+                                         : g_strdup(release->digest);
     auto_json json_t *copy = catalog_add_release(
-        &(NewRelease){template_id, release->digest, json_get_string(row, "inputs"), release->image,
-                      release->snapshot_id, release->node_id, release->start_command,
-                      release->ready_command, settings, release->shape,
+        &(NewRelease){template_id, digest, is_changed ? NULL : json_get_string(row, "inputs"),
+                      release->image, release->snapshot_id, release->node_id,
+                      release->start_command, release->ready_command, settings, release->shape,
                       json_get_int(row, "size_bytes")},
         error);
     return copy && catalog_tag(caller, json_get_string(copy, "id"), tag, error) &&

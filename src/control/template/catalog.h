@@ -38,9 +38,10 @@ json_t *catalog_lock(const Caller *caller, const char *name, GError **error);
 char *catalog_lock_or_create(const Caller *caller, const char *name, GError **error);
 
 /* Gives the template `name`, which is made if need be, the release that the reference `source`
- * names, under `tag`. The two share their files and their digest. */
-bool catalog_copy_release(const Caller *caller, const char *source, const char *name,
-                          const char *tag, GError **error);
+ * names, under `tag`. The two share their files, and their digest unless `changes` has members,
+ * which replace those of NewRelease.settings. */
+bool catalog_copy_release(const Caller *caller, const char *source, json_t *changes,
+                          const char *name, const char *tag, GError **error);
 /* Makes the tag, or moves it. */
 bool catalog_tag(const Caller *caller, const char *release_id, const char *tag, GError **error);
 bool catalog_untag(const Caller *caller, const char *name, const char *tag, GError **error);
@@ -51,7 +52,8 @@ bool catalog_delete_release(const Caller *caller, const char *release_id, GError
 typedef struct {
     const char *template_id, *digest, *inputs, *image, *snapshot_id, *node_id;
     const char *start_command, *ready_command;
-    const json_t *settings; /* {env, [user], [workdir], [shell], [services], [config]} */
+    const json_t
+        *settings; /* {env, [user], [workdir], [shell], [services], [config], [build_env]} */
     Shape shape;
     int64_t size_bytes;
 } NewRelease;

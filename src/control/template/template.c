@@ -20,10 +20,11 @@ const Codec release_codec = CODEC(
 
 json_t *release_settings(const Release *release)
 {
-    return json_pack("{s:o, s:s*, s:s*, s:O*, s:O*, s:o}", "env",
+    return json_pack("{s:o, s:s*, s:s*, s:O*, s:O*, s:o*, s:o}", "env",
                      release->env ? json_copy(release->env) : json_object(), "user",
                      release->default_user, "workdir", release->workdir, "shell", release->shell,
-                     "services", release->services, "config",
+                     "services", release->services, "build_env",
+                     json_copy(json_object_get(release->row, "build_env_json")), "config",
                      codec_encode(&image_config_codec, &release->config));
 }
 

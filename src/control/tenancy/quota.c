@@ -62,8 +62,10 @@ bool quota_use(const char *organization_id, ResourceUse *ret, GError **error)
         SQL("SELECT (SELECT sum(size_mib) FROM volumes WHERE organization_id = $1) AS volume_mib,"
             " (SELECT sum(size_bytes) FROM snapshots WHERE organization_id = $1"
             " AND state = 'ready') AS checkpoint_bytes,"
-            " (SELECT sum(size_bytes) FROM releases WHERE template_id IN"
-            " (SELECT id FROM templates WHERE organization_id = $1)) AS release_bytes",
+            /* A release that is tagged into several templates has one set of files. */
+            " (SELECT sum(size_bytes) FROM (SELECT DISTINCT image, snapshot_id, size_bytes FROM "
+            "releases WHERE template_id IN"
+            " (SELECT id FROM templates WHERE organization_id = $1)) AS files) AS release_bytes",
             SQL_TEXT(organization_id)),
         error);
     if (!files)

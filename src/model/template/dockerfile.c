@@ -2,6 +2,7 @@
 
 #include "base/text_lines.h"
 #include "model/template/instructions.h"
+#include "model/template/run_mount.h"
 #include "model/template/words.h"
 
 #include <string.h>
@@ -14,15 +15,35 @@ typedef struct {
     const Instruction *instruction;
     const char *place;
     const char *rest; /* after the flags */
-    json_t *flags;    /* those not yet taken */
+    json_t *flags;    /* those not yet taken; each is an array of its values */
     Step *step;
 } Parser;
 
 static char *take_flag(Parser *parser, const char *name)
 {
-    char *value = g_strdup(json_get_string(parser->flags, name));
+    char *value =
+        g_strdup(json_string_value(json_array_get(json_object_get(parser->flags, name), 0)));
     json_object_del(parser->flags, name);
     return value;
+}
+
+static void take_flags(Parser *parser, const char *name, GPtrArray *values)
+{
+    const json_t *given = json_object_get(parser->flags, name);
+    for (size_t i = 0; i < json_array_size(given); i++)
+        g_ptr_array_add(values, g_strdup(json_string_value(json_array_get(given, i))));
+    json_object_del(parser->flags, name);
+}
+
+/* Leaves *ret alone if the flag is absent. */
+static bool take_switch(Parser *parser, const char *name, bool *ret, GError **error)
+{
+    g_autofree char *value = take_flag(parser, name);
+    if (!value)
+        return true;
+    *ret = !*value || g_ascii_strcasecmp(value, "true") == 0;
+    return *ret || g_ascii_strcasecmp(value, "false") == 0 ||
+           fail(error, ERROR_INVALID, "`%s` must be true or false", name);
 }
 
 static bool read_flags(Parser *parser, GError **error)
@@ -31,9 +52,11 @@ static bool read_flags(Parser *parser, GError **error)
     for (size_t i = 0; i < words->len && g_str_has_prefix(words->pdata[i], "--"); i++) {
         const char *word = words->pdata[i];
         g_auto(GStrv) pair = g_strsplit(word, "=", 2);
-        if (json_object_get(parser->flags, pair[0]) && !g_str_equal(pair[0], "--mount"))
+        if (!json_object_get(parser->flags, pair[0]))
+            json_object_set_new(parser->flags, pair[0], json_array());
+        else if (!g_str_equal(pair[0], "--mount") && !g_str_equal(pair[0], "--exclude"))
             return fail(error, ERROR_INVALID, "`%s` is given twice", pair[0]);
-        json_object_set_new(parser->flags, pair[0], json_string(pair[1] ? pair[1] : ""));
+        json_array_append_new(json_object_get(parser->flags, pair[0]), json_string(pair[1] ?: ""));
         parser->rest += strlen(word);
         parser->rest += strspn(parser->rest, BLANKS);
     }
@@ -106,9 +129,29 @@ static char *shell_command(const Parser *parser)
     return with_heredocs(parser->rest, heredocs);
 }
 
+/* One with a variable can be checked only when the step runs. */
+static bool take_mounts(Parser *parser, GError **error)
+{
+    GPtrArray *mounts = parser->step->mounts;
+    take_flags(parser, "--mount", mounts);
+    if (mounts->len > RUN_MOUNTS_MAX)
+        return fail(error, ERROR_INVALID, "a RUN may have at most %d mounts", RUN_MOUNTS_MAX);
+    for (size_t i = 0; i < mounts->len; i++) {
+        const char *word = mounts->pdata[i];
+        g_autofree char *text =
+            word_expand(word, WORDS_DOCKERFILE, parser->plan->escape, NULL, error);
+        g_autoptr(RunMount) mount = NULL;
+        if (!text || (!strchr(word, '$') && !(mount = run_mount_parse(text, error))))
+            return false;
+    }
+    return true;
+}
+
 static bool parse_run(Parser *parser, GError **error)
 {
     Step *step = parser->step;
+    if (!take_mounts(parser, error))
+        return false;
     g_autofree char *network = take_flag(parser, "--network");
     step->is_offline = g_strcmp0(network, "none") == 0;
     if (network && !step->is_offline && !g_str_equal(network, "default"))
@@ -138,8 +181,19 @@ static void read_copy_words(Parser *parser)
 static bool parse_copy(Parser *parser, GError **error)
 {
     Step *step = parser->step;
-    step->extracts = g_str_equal(parser->instruction->keyword, "ADD");
-    step->from = step->extracts ? NULL : take_flag(parser, "--from");
+    step->downloads = step->extracts = g_str_equal(parser->instruction->keyword, "ADD");
+    if (step->downloads) {
+        step->checksum = take_flag(parser, "--checksum");
+        bool is_said = json_object_get(parser->flags, "--unpack") != NULL;
+        if (!take_switch(parser, "--unpack", &step->extracts, error))
+            return false;
+        step->extracts_downloads = is_said && step->extracts;
+    } else {
+        step->from = take_flag(parser, "--from");
+        if (!take_switch(parser, "--parents", &step->keeps_parents, error))
+            return false;
+    }
+    take_flags(parser, "--exclude", step->excludes);
     step->user = take_flag(parser, "--chown");
     step->mode = take_flag(parser, "--chmod");
     g_free(take_flag(parser, "--link")); /* a hint for Docker's cache */
@@ -149,9 +203,8 @@ static bool parse_copy(Parser *parser, GError **error)
         return fail(error, ERROR_INVALID, "%s needs a source and a destination",
                     parser->instruction->keyword);
     for (size_t i = 0; i + 1 < step->words->len; i++)
-        if (strstr(step->words->pdata[i], "://") || g_str_has_prefix(step->words->pdata[i], "git@"))
-            return fail(error, ERROR_INVALID,
-                        "a URL as a source is not supported; fetch it with RUN");
+        if (!step->downloads && source_is_remote(step->words->pdata[i]))
+            return fail(error, ERROR_INVALID, "COPY takes no URL; use ADD");
     return true;
 }
 

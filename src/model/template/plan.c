@@ -27,6 +27,9 @@ static void step_free(void *data)
     g_free(step->file_digest);
     g_ptr_array_unref(step->documents);
     g_free(step->mode);
+    g_ptr_array_unref(step->excludes);
+    g_free(step->checksum);
+    g_ptr_array_unref(step->mounts);
     g_free(step);
 }
 
@@ -101,6 +104,8 @@ Step *plan_add_step(Plan *plan, StepKind kind, const char *place, const char *ti
                    .place = g_strdup(place),
                    .title = shorten(title),
                    .words = g_ptr_array_new_with_free_func(g_free),
+                   .mounts = g_ptr_array_new_with_free_func(g_free),
+                   .excludes = g_ptr_array_new_with_free_func(g_free),
                    .documents = g_ptr_array_new_with_free_func(document_free)};
     const Stage *stage = plan->stages->len ? plan->stages->pdata[plan->stages->len - 1] : NULL;
     g_ptr_array_add(stage ? stage->steps : plan->preamble, step);
@@ -137,6 +142,11 @@ bool plan_set_target(Plan *plan, const char *name, GError **error)
         return fail(error, ERROR_INVALID, "there is no stage named `%s`", name);
     g_ptr_array_set_size(plan->stages, index + 1);
     return true;
+}
+
+bool source_is_remote(const char *source)
+{
+    return strstr(source, "://") || g_str_has_prefix(source, "git@");
 }
 
 bool content_digest_is_valid(const char *digest)

@@ -5,6 +5,7 @@
 
 #define PLAN_STAGES_MAX 64
 #define PLAN_STEPS_MAX 1000
+#define PLAN_SECRET_BYTES_MAX (500 << 10)
 /* Ends the error of a build that a client may try again with its context. */
 #define PLAN_LACKS_CONTEXT "the build has no context to copy from"
 
@@ -51,8 +52,10 @@ typedef struct {
     bool is_forced;    /* runs even if its result is in the cache */
     char *user;        /* RUN's user or COPY's owner; may be NULL */
 
-    bool is_argv, is_offline;      /* RUN; the first also for CMD and ENTRYPOINT */
-    bool follows_cmd;              /* ENTRYPOINT: its stage has set a CMD, which therefore stays */
+    bool is_argv, is_offline; /* RUN; the first also for CMD and ENTRYPOINT */
+    GPtrArray *mounts;        /* RUN: each as run_mount.h reads it, once it is expanded */
+    bool is_build_only;       /* ENV: for builds and the start command, and not for sandboxes */
+    bool follows_cmd;         /* ENTRYPOINT: its stage has set a CMD, which therefore stays */
     ImageHealthCheck health_check; /* HEALTHCHECK: all but `test` */
 
     /* COPY reads the first of these that is set, or else the plan's context. */
@@ -60,8 +63,13 @@ typedef struct {
     char *archive_digest; /* an uploaded tar archive, in place of the context */
     char *file_digest;    /* an uploaded file, which goes by the name of the one source */
     GPtrArray *documents; /* of Document; copied after the sources */
-    char *mode;           /* octal; may be NULL */
-    bool extracts;        /* as ADD: unpacks the sources that are tar archives */
+    char *mode;           /* octal or symbolic; may be NULL */
+    GPtrArray *excludes;  /* patterns */
+    bool keeps_parents;
+    bool extracts;           /* as ADD: unpacks the sources that are tar archives */
+    bool downloads;          /* as ADD: a source may be a URL */
+    bool extracts_downloads; /* those too */
+    char *checksum;          /* of the one that is a URL; may be NULL */
 } Step;
 
 typedef enum {
@@ -109,6 +117,9 @@ void step_add_document(Step *step, const char *name, const void *content, size_t
 int plan_find_stage(const Plan *plan, const char *name, size_t count);
 /* Makes the named stage the last. */
 bool plan_set_target(Plan *plan, const char *name, GError **error);
+
+/* True for a source of ADD that is not in the context. */
+bool source_is_remote(const char *source);
 
 /* True for "sha256:" and 64 lower-case hex digits. */
 bool content_digest_is_valid(const char *digest);

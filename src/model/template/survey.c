@@ -1,5 +1,6 @@
 #include "model/template/survey.h"
 
+#include "model/template/run_mount.h"
 #include "model/template/words.h"
 
 #include <string.h>
@@ -29,6 +30,15 @@ static void add_image(GPtrArray *images, const Plan *plan, const char *word,
         g_ptr_array_add(images, g_steal_pointer(&name));
 }
 
+/* NULL if it cannot be told without the stage's variables. */
+static RunMount *guess_mount(const Plan *plan, const Step *step, size_t index,
+                             const json_t *variables)
+{
+    g_autofree char *text =
+        word_expand(step->mounts->pdata[index], step->syntax, plan->escape, variables, NULL);
+    return text ? run_mount_parse(text, NULL) : NULL;
+}
+
 GPtrArray *survey_origins(const Plan *plan, json_t *arguments)
 {
     GPtrArray *images = g_ptr_array_new_with_free_func(g_free);
@@ -40,14 +50,27 @@ GPtrArray *survey_origins(const Plan *plan, json_t *arguments)
             const Step *step = stage->steps->pdata[j];
             if (step->from)
                 add_image(images, plan, step->from, variables);
+            for (size_t k = 0; k < step->mounts->len; k++) {
+                g_autoptr(RunMount) mount = guess_mount(plan, step, k, variables);
+                if (mount && mount->from)
+                    add_image(images, plan, mount->from, variables);
+            }
         }
     }
     return images;
 }
 
-static bool reads_context(const Step *step)
+static bool reads_context(const Plan *plan, const Step *step)
 {
-    return step->kind == STEP_COPY && !step->from && step->words->len > 1;
+    for (size_t i = 0; step->kind == STEP_COPY && !step->from && i + 1 < step->words->len; i++)
+        if (!source_is_remote(step->words->pdata[i]))
+            return true;
+    for (size_t i = 0; i < step->mounts->len; i++) {
+        g_autoptr(RunMount) mount = guess_mount(plan, step, i, NULL);
+        if (mount && mount->type == RUN_MOUNT_BIND && !mount->from)
+            return true;
+    }
+    return false;
 }
 
 bool survey_uses_context(const Plan *plan)
@@ -55,7 +78,7 @@ bool survey_uses_context(const Plan *plan)
     for (size_t i = 0; i < plan->stages->len; i++) {
         const Stage *stage = plan->stages->pdata[i];
         for (size_t j = 0; j < stage->steps->len; j++)
-            if (reads_context(stage->steps->pdata[j]))
+            if (reads_context(plan, stage->steps->pdata[j]))
                 return true;
     }
     return false;

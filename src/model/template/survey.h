@@ -6,5 +6,5 @@
 /* The names of the images or templates that it starts or copies from, given these values for ARG.
  */
 GPtrArray *survey_origins(const Plan *plan, json_t *arguments);
-/* Whether one of its own steps reads the context. */
+/* True if a step is sure to read the context. See also PLAN_LACKS_CONTEXT. */
 bool survey_uses_context(const Plan *plan);

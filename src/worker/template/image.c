@@ -4,6 +4,7 @@
 #include "model/fields.h"
 #include "worker/snapshot/storage.h"
 #include "worker/state_dir.h"
+#include "worker/template/image_editing.h"
 
 #include <fts.h>
 #include <string.h>
@@ -91,15 +92,37 @@ char *image_disk(const char *image, GError **error)
     return NULL;
 }
 
+/* Only the editor can read the files, so it finds out whether they fit. */
+static bool copy_to_smaller(const char *source, const struct stat *status, int64_t disk_mib,
+                            const char *path, GError **error)
+{
+    int64_t stored = status->st_blocks * 512;
+    bool has_fitted = false;
+    if (MIB(disk_mib) >= MAX(GROUP_SIZE, stored)) {
+        storage_make_room(stored);
+        Editing editing = {"{\"action\": \"clone\"}", path, source};
+        g_autofree char *reply =
+            file_write(path, "", 0, 0600, error) && image_format_blank(path, MIB(disk_mib), error)
+                ? editing_run(&editing, &has_fitted, error)
+                : NULL;
+        if (!reply)
+            return false;
+    }
+    int64_t needed =
+        MIN(status->st_size, image_size_for(MAX(stored, MIB(disk_mib) - MIB(JOURNAL_MIB)), 0));
+    return has_fitted || fail(error, ERROR_PRECONDITION,
+                              "the template needs a disk of at least %" PRId64 " MiB, not %" PRId64,
+                              (needed + MIB(1) - 1) / MIB(1), disk_mib);
+}
+
 bool image_clone_disk(const char *image, int64_t disk_mib, const char *path, GError **error)
 {
     g_autofree char *source = image_disk(image, error);
     struct stat status;
-    if (!source || !storage_clone(source, path, 0600, error))
+    if (!source || (stat(source, &status) < 0 && !fail_errno(error, "cannot examine %s", source)))
         return false;
-    if (stat(path, &status) == 0 && status.st_size > MIB(disk_mib))
-        return fail(error, ERROR_PRECONDITION,
-                    "the template needs a disk of at least %" PRId64 " MiB, not %" PRId64,
-                    (status.st_size + MIB(1) - 1) / MIB(1), disk_mib);
-    return truncate(path, MIB(disk_mib)) == 0 || fail_errno(error, "cannot size the disk");
+    if (status.st_size > MIB(disk_mib))
+        return copy_to_smaller(source, &status, disk_mib, path, error);
+    return storage_clone(source, path, 0600, error) &&
+           (truncate(path, MIB(disk_mib)) == 0 || fail_errno(error, "cannot size the disk"));
 }

@@ -1,6 +1,8 @@
 """Building templates, and looking into the result without booting it."""
 
+import contextlib
 import json
+import os
 import re
 import subprocess
 from pathlib import Path
@@ -53,6 +55,18 @@ class Disk:
             r"^/[1-9]\d*/0?(\d+)/(\d+)/(\d+)/([^/]+)/", self.ask(f"ls -p {path}"), re.M
         )
         return {name: f"{mode} {uid}:{gid}" for mode, uid, gid, name in rows if name.strip(".")}
+
+
+def holds(path: Path, wanted: bytes) -> bool:
+    """Searches a file that may be mostly holes."""
+    with path.open("rb") as opened, contextlib.suppress(OSError):  # ENXIO after the last data
+        end = 0
+        while True:
+            start = os.lseek(opened.fileno(), end, os.SEEK_DATA)
+            end = os.lseek(opened.fileno(), start, os.SEEK_HOLE)
+            if wanted in os.pread(opened.fileno(), end - start, start):
+                return True
+    return False
 
 
 def check_filesystem(path: Path) -> None:

@@ -1,5 +1,6 @@
 """OCI images made from scratch, and a real registry to hold them."""
 
+import functools
 import gzip
 import hashlib
 import io
@@ -74,6 +75,11 @@ def _describe(kind: str, data: bytes) -> dict[str, Any]:
     return {"mediaType": kind, "digest": digest(data), "size": len(data)}
 
 
+@functools.lru_cache(8)
+def _pack(layer: bytes) -> bytes:
+    return gzip.compress(layer, 1, mtime=0)
+
+
 @dataclass
 class Image:
     """`layers` are plain tar archives; `settings` are Env, User, WorkingDir and the like."""
@@ -83,7 +89,7 @@ class Image:
     architecture: str = "amd64"
 
     def __post_init__(self) -> None:
-        self.packed = [gzip.compress(layer, 1, mtime=0) for layer in self.layers]
+        self.packed = [_pack(layer) for layer in self.layers]
         self.platform = {"os": "linux", "architecture": self.architecture}
         rootfs = {"type": "layers", "diff_ids": [digest(layer) for layer in self.layers]}
         self.config = json.dumps(

@@ -1,9 +1,12 @@
 #include "unit.h"
 
 #include "model/template/dockerfile.h"
+#include "model/template/file_mode.h"
+#include "model/template/run_mount.h"
 #include "model/template/words.h"
 
 #include <string.h>
+#include <sys/stat.h>
 
 /* Each step's words between bars, and then its documents; or the error. */
 static char *outline(const char *text)
@@ -74,9 +77,14 @@ UNIT_TEST(errors_name_their_line)
         {"FROM a\nHEALTHCHECK true", "line 2: write `HEALTHCHECK CMD"},
         {"FROM a\nHEALTHCHECK --timeout=5 CMD x", "line 2: `--timeout` needs a duration"},
         {"FROM a\nRUN --network=host x", "line 2: `RUN --network=host` is not"},
-        {"FROM a\nCOPY --parents a b", "line 2: `COPY --parents` is not"},
+        {"FROM a\nADD --parents a b", "line 2: `ADD --parents` is not"},
+        {"FROM a\nRUN --mount=type=ssh x", "line 2: --mount: the type `ssh` is not"},
+        {"FROM a\nRUN --mount=type=cache x", "line 2: --mount: it needs a `target`"},
+        {"FROM a\nRUN --mount=dst=/x,uid=1 x", "line 2: --mount: a bind mount has no `uid`"},
+        {"FROM a\nRUN --mount=type=tmpfs,dst=/x,size=9x x", "line 2: --mount: `size` must"},
+        {"FROM a\nRUN --mount=type=secret,id=a,mode=9 x", "line 2: --mount: `mode` must"},
         {"FROM a\nADD --from=x a b", "line 2: `ADD --from` is not"},
-        {"FROM a\nADD https://example.com/x /", "line 2: a URL as a source"},
+        {"FROM a\nCOPY https://example.com/x /", "line 2: COPY takes no URL"},
         {"FROM a\nCOPY only", "line 2: COPY needs a source and a destination"},
         {"FROM a\nRUN <<E\nx\n E", "line 2: the here-document has no end"},
         {"FROM a\nENV A=\"open", "line 2: a closing \" is missing"},
@@ -112,6 +120,41 @@ UNIT_TEST(words_expand_as_in_docker)
     }
 }
 
+UNIT_TEST(mounts_get_dockers_defaults)
+{
+    g_autoptr(RunMount) bind = run_mount_parse("target=/src", NULL);
+    assert_true(bind->type == RUN_MOUNT_BIND && bind->is_read_only && !bind->from);
+    assert_string_equal(bind->source, "/");
+    g_autoptr(RunMount) cache = run_mount_parse("Type=Cache,dst=/c,sharing=locked,uid=7", NULL);
+    assert_true(!cache->is_read_only && cache->uid == 7 && cache->mode == 0755);
+    assert_string_equal(cache->id, "/c");
+    g_autoptr(RunMount) secret = run_mount_parse("type=secret,target=/root/.npmrc,required", NULL);
+    assert_true(secret->is_required && secret->mode == 0400);
+    assert_string_equal(secret->id, ".npmrc");
+    g_autoptr(RunMount) tmpfs = run_mount_parse("type=tmpfs,target=/t,size=64MB", NULL);
+    assert_int_equal(tmpfs->size, 64 << 20);
+}
+
+UNIT_TEST(symbolic_modes_are_chmods)
+{
+    static const struct {
+        const char *text;
+        mode_t before, after;
+    } cases[] = {
+        {"+x", 0644, 0755},          {"u=rwX,go=rX", 0600, 0644},
+        {"u=rwX,go=rX", 0700, 0755}, {"a=rX", S_IFDIR, S_IFDIR | 0555},
+        {"go=u-w", 0700, 0755},      {"u+s,o+t,g-r,o=", 0644, 04600},
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        mode_t mode = cases[i].before;
+        assert_true(file_mode_apply(cases[i].text, &mode));
+        assert_int_equal(mode, cases[i].after);
+    }
+    static const char *const malformed[] = {"", "u", "u+q", "+x,", "755", "u=gr"};
+    for (size_t i = 0; i < G_N_ELEMENTS(malformed); i++)
+        assert_false(file_mode_apply(malformed[i], &(mode_t){0}));
+}
+
 UNIT_TEST(limits_hold)
 {
     g_autoptr(GString) text = g_string_new("FROM a\n");
@@ -136,10 +179,9 @@ UNIT_TEST(limits_hold)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(instructions_become_steps),
-        cmocka_unit_test(errors_name_their_line),
-        cmocka_unit_test(words_expand_as_in_docker),
-        cmocka_unit_test(limits_hold),
+        cmocka_unit_test(instructions_become_steps), cmocka_unit_test(errors_name_their_line),
+        cmocka_unit_test(words_expand_as_in_docker), cmocka_unit_test(mounts_get_dockers_defaults),
+        cmocka_unit_test(symbolic_modes_are_chmods), cmocka_unit_test(limits_hold),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

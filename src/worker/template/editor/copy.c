@@ -1,15 +1,21 @@
 #include "worker/template/editor/copy.h"
 
+#include "model/template/file_mode.h"
 #include "worker/template/editor/path.h"
 #include "worker/template/editor/reply.h"
+#include "worker/template/editor/selection.h"
 #include "worker/template/editor/unpack.h"
+
+#include <string.h>
 
 typedef struct {
     Disk *source, *target;
     const char *destination;
-    bool has_many_sources, keeps_owners, has_owner, has_mode, extracts;
+    bool has_many_sources, keeps_owners, has_owner, has_mode, extracts, keeps_parents;
     Owner owner;
     mode_t mode;
+    const char *symbolic_mode;
+    Selection selection;
     GHashTable *copies; /* of files that have several names, from inode to inode */
 } Copier;
 
@@ -19,6 +25,8 @@ static void adjust(const Copier *copier, Node *node)
         node->owner = copier->owner;
     if (copier->has_mode)
         node->mode = (node->mode & S_IFMT) | copier->mode;
+    if (copier->symbolic_mode && !file_mode_apply(copier->symbolic_mode, &node->mode))
+        reply_with_error("the mode is malformed");
 }
 
 static void make_way(Copier *copier, const Place *place)
@@ -57,29 +65,40 @@ static Inode enter_folder(Copier *copier, const Node *node, const Place *place)
     return folder;
 }
 
-static void copy_contents(Copier *copier, Inode from, Inode to, int depth)
+static void copy_contents(Copier *copier, Inode from, const char *kept, Inode to, int depth)
 {
     g_autoptr(GPtrArray) entries = disk_list(copier->source, from);
     for (size_t i = 0; i < entries->len; i++) {
         const Entry *entry = entries->pdata[i];
         disk_count_entry(depth);
+        g_autofree char *path = selection_enter(&copier->selection, copier->source, kept, entry);
+        if (!path)
+            continue;
         g_auto(Node) node = node_read(copier->source, entry->inode);
         adjust(copier, &node);
         Place place = path_locate(copier->target, to, entry->name, 0, copier->owner);
         if (S_ISDIR(node.mode))
-            copy_contents(copier, entry->inode, enter_folder(copier, &node, &place), depth + 1);
+            copy_contents(copier, entry->inode, path, enter_folder(copier, &node, &place),
+                          depth + 1);
         else if (!S_ISSOCK(node.mode))
             copy_file(copier, entry->inode, &node, &place);
     }
 }
 
-void copy_everything(Disk *source, Disk *target)
+void copy_tree(Disk *source, const char *from, Disk *target, const char *to)
 {
+    reply_set_subject(from);
     g_autoptr(GHashTable) copies = g_hash_table_new(NULL, NULL);
     Copier copier = {source, target, .keeps_owners = true, .copies = copies};
-    g_auto(Node) root = node_read(source, DISK_ROOT);
-    node_describe(target, DISK_ROOT, &root);
-    copy_contents(&copier, DISK_ROOT, DISK_ROOT, 0);
+    Inode inode = path_find(source, DISK_ROOT, from);
+    if (!inode)
+        reply_with_error("there is no such file (or .dockerignore leaves it out)");
+    g_auto(Node) node = node_read(source, inode);
+    Place place = path_locate(target, DISK_ROOT, to, PATH_MAKE_PARENTS, (Owner){0});
+    if (S_ISDIR(node.mode))
+        copy_contents(&copier, inode, "", enter_folder(&copier, &node, &place), 0);
+    else
+        copy_file(&copier, inode, &node, &place);
 }
 
 static Place place_for_file(const Copier *copier, const char *name)
@@ -136,18 +155,40 @@ static bool extract(const Copier *copier, Inode inode)
     return is_archive;
 }
 
-static void copy_source(Copier *copier, const char *path)
+/* Makes the first `length` bytes of what is kept of the source's path below the destination, with
+ * the modes that those folders have in the source. */
+static Inode copy_parents(Copier *copier, const Source *source, size_t length)
 {
-    reply_set_subject(path);
+    Inode folder = path_make_folder(copier->target, DISK_ROOT, copier->destination, copier->owner);
+    for (const char *at = source->kept; at < source->kept + length; at++) {
+        g_autofree char *name = g_strndup(at, strcspn(at, "/"));
+        at += strlen(name);
+        g_autofree char *path = g_strndup(source->path, (size_t)(at - source->path));
+        g_auto(Node) node = node_read(copier->source, path_source(copier->source, path));
+        adjust(copier, &node);
+        Place place = path_locate(copier->target, folder, name, 0, copier->owner);
+        folder = enter_folder(copier, &node, &place);
+    }
+    return folder;
+}
+
+static void copy_source(Copier *copier, const Source *source)
+{
+    reply_set_subject(source->path);
     g_hash_table_remove_all(copier->copies); /* this source may replace those copies */
-    Inode inode = path_source(copier->source, path);
+    Inode inode = path_source(copier->source, source->path);
     g_auto(Node) node = node_read(copier->source, inode);
     adjust(copier, &node);
+    const char *name = strrchr(source->path, '/') + 1;
     if (S_ISDIR(node.mode)) {
-        Inode to = path_make_folder(copier->target, DISK_ROOT, copier->destination, copier->owner);
-        copy_contents(copier, inode, to, 0);
+        copy_contents(copier, inode, source->kept,
+                      copy_parents(copier, source, strlen(source->kept)), 0);
+    } else if (copier->keeps_parents) {
+        Inode folder =
+            copy_parents(copier, source, *source->kept ? (size_t)(name - source->kept) : 0);
+        Place place = path_locate(copier->target, folder, name, 0, copier->owner);
+        copy_file(copier, inode, &node, &place);
     } else if (!(copier->extracts && S_ISREG(node.mode) && extract(copier, inode))) {
-        g_autofree char *name = g_path_get_basename(path);
         Place place = place_for_file(copier, name);
         copy_file(copier, inode, &node, &place);
     }
@@ -173,7 +214,6 @@ static void write_document(Copier *copier, const json_t *document)
 void copy_files(Disk *source, Disk *target, const json_t *request)
 {
     const char *owner = json_get_string(request, "owner");
-    const json_t *patterns = json_object_get(request, "sources");
     const json_t *documents = json_object_get(request, "documents");
     g_autoptr(GHashTable) copies = g_hash_table_new(NULL, NULL);
     Copier copier = {
@@ -187,14 +227,13 @@ void copy_files(Disk *source, Disk *target, const json_t *request)
         .owner = owner_find(target, owner ? owner : ""),
         .mode = (mode_t)json_get_int(request, "mode"),
         .copies = copies,
+        .keeps_parents = json_get_bool(request, "keeps_parents"),
+        .symbolic_mode = json_get_string(request, "symbolic_mode"),
     };
-    g_autoptr(GPtrArray) paths = g_ptr_array_new_with_free_func(g_free);
-    for (size_t i = 0; i < json_array_size(patterns); i++)
-        g_ptr_array_extend_and_steal(
-            paths, path_match(source, json_string_value(json_array_get(patterns, i))));
-    copier.has_many_sources = paths->len + json_array_size(documents) > 1;
-    for (size_t i = 0; i < paths->len; i++)
-        copy_source(&copier, paths->pdata[i]);
+    g_auto(Selection) selection = copier.selection = selection_read(source, request);
+    copier.has_many_sources = selection.sources->len + json_array_size(documents) > 1;
+    for (size_t i = 0; i < selection.sources->len; i++)
+        copy_source(&copier, selection.sources->pdata[i]);
     for (size_t i = 0; i < json_array_size(documents); i++)
         write_document(&copier, json_array_get(documents, i));
 }

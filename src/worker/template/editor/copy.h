@@ -6,4 +6,5 @@
 
 /* `source` is NULL if the request has only documents. */
 void copy_files(Disk *source, Disk *target, const json_t *request);
-void copy_everything(Disk *source, Disk *target);
+/* The file or folder `from` as it is, so that it becomes `to`. */
+void copy_tree(Disk *source, const char *from, Disk *target, const char *to);

@@ -72,6 +72,18 @@ void disk_close(Disk *disk)
     disk_check(ext2fs_close2(disk, EXT2_FLAG_FLUSH_NO_SYNC));
 }
 
+void disk_trim(Disk *disk)
+{
+    blk64_t last = ext2fs_blocks_count(disk->super) - 1;
+    blk64_t start = 0;
+    for (blk64_t end = 0; end <= last && ext2fs_find_first_zero_block_bitmap2(disk->block_map, end,
+                                                                              last, &start) == 0;) {
+        if (ext2fs_find_first_set_block_bitmap2(disk->block_map, start, last, &end) != 0)
+            end = last + 1;
+        disk_check(io_channel_discard(disk->io, start, end - start));
+    }
+}
+
 int64_t disk_used_bytes(Disk *disk)
 {
     blk64_t blocks = ext2fs_blocks_count(disk->super) - ext2fs_free_blocks_count(disk->super);

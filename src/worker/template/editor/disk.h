@@ -22,6 +22,8 @@ void disk_count_bytes(Disk *disk, size_t size);
 
 Disk *disk_open(int fd, bool is_writable);
 void disk_close(Disk *disk);
+/* Turns the blocks that no file has into holes, so that nothing is left of removed files. */
+void disk_trim(Disk *disk);
 int64_t disk_used_bytes(Disk *disk);
 struct ext2_inode disk_stat(Disk *disk, Inode inode);
 bool disk_is_folder(Disk *disk, Inode inode);

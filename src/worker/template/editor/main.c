@@ -40,8 +40,18 @@ static void make_folder(Disk *target, const json_t *request)
 {
     const char *path = json_get_string(request, "path");
     const char *owner = json_get_string(request, "owner");
-    if (!disk_is_folder(target, path_find(target, DISK_ROOT, path)))
-        path_make_folder(target, DISK_ROOT, path, owner_find(target, owner ? owner : ""));
+    if (disk_is_folder(target, path_find(target, DISK_ROOT, path)))
+        return;
+    Node node = node_new((mode_t)json_get_int(request, "mode"), owner_find(target, owner ?: ""));
+    Inode folder = path_make_folder(target, DISK_ROOT, path, node.owner);
+    if (json_object_get(request, "mode"))
+        node_describe(target, folder, &node);
+}
+
+static void remove_and_trim(Disk *target, const char *name)
+{
+    disk_remove(target, DISK_ROOT, name);
+    disk_trim(target);
 }
 
 static void edit(Disk *target, const char *action, const json_t *request)
@@ -52,7 +62,14 @@ static void edit(Disk *target, const char *action, const json_t *request)
     else if (g_str_equal(action, "file"))
         store_source(target, json_get_string(request, "name"));
     else if (g_str_equal(action, "clone"))
-        copy_everything(open_source(), target);
+        copy_tree(open_source(), "/", target, "/");
+    else if (g_str_equal(action, "graft"))
+        copy_tree(open_source(), json_get_string(request, "from"), target,
+                  json_get_string(request, "to"));
+    else if (g_str_equal(action, "remove"))
+        remove_and_trim(target, json_get_string(request, "name"));
+    else if (g_str_equal(action, "trim"))
+        disk_trim(target);
     else if (g_str_equal(action, "copy"))
         copy_files(has_sources ? open_source() : NULL, target, request);
     else if (g_str_equal(action, "folder"))
@@ -68,7 +85,7 @@ int main(void)
     if (!action)
         reply_with_error("the request has no action");
     if (g_str_equal(action, "digest"))
-        reply_with_result(survey_digest(open_source(), json_object_get(request, "sources")));
+        reply_with_result(survey_digest(open_source(), request));
 
     bool measures = g_str_equal(action, "measure");
     Disk *disk = measures ? open_source() : disk_open(EDITOR_TARGET_FD, true);

@@ -1,10 +1,11 @@
-editor_deps = [base_dep, dependency('ext2fs'), dependency('com_err'), dependency('libarchive')]
+editor_deps = [base_dep, template_model_dep, dependency('ext2fs'), dependency('com_err'), dependency('libarchive')]
 editor_parts_dep = declare_dependency(
   link_with: static_library('editor_parts', files(
     'copy.c',
     'disk.c',
     'node.c',
     'path.c',
+    'selection.c',
     'survey.c',
     'unpack.c',
   ), dependencies: editor_deps),

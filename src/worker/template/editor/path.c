@@ -71,31 +71,45 @@ Inode path_make_folder(Disk *disk, Inode start, const char *path, Owner owner)
     return path_locate(disk, start, inside, PATH_MAKE_PARENTS, owner).inode;
 }
 
-static void match_below(Disk *disk, const char *path, char **parts, GPtrArray *matches)
+typedef struct {
+    Disk *disk;
+    bool is_deep;
+    GPtrArray *matches;
+} Matcher;
+
+static void match_below(const Matcher *matcher, const char *path, char **parts, int depth)
 {
-    Inode inode = path_find(disk, DISK_ROOT, path);
-    if (!*parts)
-        g_ptr_array_add(matches, g_strdup(path));
-    if (!*parts || !disk_is_folder(disk, inode))
+    Disk *disk = matcher->disk;
+    if (!*parts) {
+        g_ptr_array_add(matcher->matches, g_strdup(*path ? path : "/"));
         return;
+    }
+    Inode inode = path_find(disk, DISK_ROOT, path);
+    if (!disk_is_folder(disk, inode))
+        return;
+    disk_count_entry(depth);
+    bool is_any_depth = matcher->is_deep && g_str_equal(*parts, "**") && parts[1];
+    if (is_any_depth)
+        match_below(matcher, path, parts + 1, depth + 1);
     g_autoptr(GPtrArray) entries = disk_list(disk, inode);
     for (size_t i = 0; i < entries->len; i++) {
         const Entry *entry = entries->pdata[i];
         disk_count_entry(0);
         g_autofree char *next = g_strjoin("/", path, entry->name, NULL);
-        if (fnmatch(*parts, entry->name, 0) == 0)
-            match_below(disk, next, parts + 1, matches);
+        if (is_any_depth ? disk_is_folder(disk, entry->inode)
+                         : fnmatch(*parts, entry->name, 0) == 0)
+            match_below(matcher, next, parts + !is_any_depth, depth + 1);
     }
 }
 
-GPtrArray *path_match(Disk *disk, const char *pattern)
+GPtrArray *path_match(Disk *disk, const char *pattern, bool is_deep)
 {
     reply_set_subject(pattern);
     GPtrArray *matches = g_ptr_array_new_with_free_func(g_free);
     g_autofree char *clean = g_canonicalize_filename(pattern, "/");
     if (strpbrk(clean, "*?[")) {
         g_auto(GStrv) parts = g_strsplit(clean + strspn(clean, "/"), "/", -1);
-        match_below(disk, "", parts, matches);
+        match_below(&(Matcher){disk, is_deep, matches}, "", parts, 0);
     } else if (path_find(disk, DISK_ROOT, clean)) {
         g_ptr_array_add(matches, g_steal_pointer(&clean));
     } else {

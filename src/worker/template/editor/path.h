@@ -18,8 +18,9 @@ Place path_locate(Disk *disk, Inode start, const char *path, PathFlags flags, Ow
 /* The file that a path leads to, or 0. */
 Inode path_find(Disk *disk, Inode start, const char *path);
 Inode path_make_folder(Disk *disk, Inode start, const char *path, Owner owner);
-/* The paths that match a pattern with wildcards, sorted. One with none must exist. */
-GPtrArray *path_match(Disk *disk, const char *pattern);
+/* The paths that match a pattern with wildcards, sorted. One with none must exist. With
+ * `is_deep`, the name `**` stands for any folders. */
+GPtrArray *path_match(Disk *disk, const char *pattern, bool is_deep);
 /* What COPY reads for one of those: a link's target, or the link if it has none. */
 Inode path_source(Disk *disk, const char *path);
 

@@ -1,6 +1,7 @@
 #include "worker/template/editor/survey.h"
 
 #include "worker/template/editor/path.h"
+#include "worker/template/editor/selection.h"
 
 #include <string.h>
 
@@ -21,10 +22,19 @@ static void hash_piece(void *sum, const void *piece, size_t size, uint64_t offse
     hash_number(sum, offset);
 }
 
+typedef struct {
+    GChecksum *sum;
+    Disk *disk;
+    const Selection *selection;
+} Hasher;
+
 /* Each list ends with an empty item, so no two trees give the same bytes. */
-static void hash_tree(GChecksum *sum, Disk *disk, const char *name, Inode inode, int depth)
+static void hash_tree(const Hasher *hasher, const char *name, const char *kept, Inode inode,
+                      int depth)
 {
     disk_count_entry(depth);
+    GChecksum *sum = hasher->sum;
+    Disk *disk = hasher->disk;
     g_auto(Node) node = node_read(disk, inode);
     hash_bytes(sum, name, strlen(name));
     const uint64_t facts[] = {node.mode, node.owner.uid, node.owner.gid, node.device};
@@ -42,20 +52,22 @@ static void hash_tree(GChecksum *sum, Disk *disk, const char *name, Inode inode,
     g_autoptr(GPtrArray) entries = S_ISDIR(node.mode) ? disk_list(disk, inode) : NULL;
     for (size_t i = 0; entries && i < entries->len; i++) {
         const Entry *entry = entries->pdata[i];
-        hash_tree(sum, disk, entry->name, entry->inode, depth + 1);
+        g_autofree char *path = selection_enter(hasher->selection, disk, kept, entry);
+        if (path)
+            hash_tree(hasher, entry->name, path, entry->inode, depth + 1);
     }
     hash_number(sum, 0);
     hash_number(sum, size);
 }
 
-json_t *survey_digest(Disk *disk, const json_t *patterns)
+json_t *survey_digest(Disk *disk, const json_t *request)
 {
     g_autoptr(GChecksum) sum = g_checksum_new(G_CHECKSUM_SHA256);
-    for (size_t i = 0; i < json_array_size(patterns); i++) {
-        g_autoptr(GPtrArray) paths =
-            path_match(disk, json_string_value(json_array_get(patterns, i)));
-        for (size_t j = 0; j < paths->len; j++)
-            hash_tree(sum, disk, paths->pdata[j], path_source(disk, paths->pdata[j]), 0);
+    g_auto(Selection) selection = selection_read(disk, request);
+    for (size_t i = 0; i < selection.sources->len; i++) {
+        const Source *source = selection.sources->pdata[i];
+        hash_tree(&(Hasher){sum, disk, &selection}, source->path, source->kept,
+                  path_source(disk, source->path), 0);
     }
     return json_pack("{s:s}", "digest", g_checksum_get_string(sum));
 }

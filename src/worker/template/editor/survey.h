@@ -4,5 +4,5 @@
 #include "base/json.h"
 #include "worker/template/editor/disk.h"
 
-json_t *survey_digest(Disk *disk, const json_t *patterns);
+json_t *survey_digest(Disk *disk, const json_t *request);
 json_t *survey_size(Disk *disk);
