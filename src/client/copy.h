@@ -16,7 +16,9 @@ struct Copy {
     void (*note)(const char *format, ...) G_GNUC_PRINTF(1, 2);
     int64_t done, total;   /* bytes; `total` is 0 if it is not known */
     const char *volume_id; /* in place of the sandbox; it has no users, and follows no link */
-    GHashTable *left_out;  /* paths below a local source that are not sent; or NULL */
+    /* Paths below a local source that are not sent; or NULL. With it, neither are git's settings if
+     * they hold a credential. */
+    GHashTable *left_out;
 };
 
 /* "-" as the source is a tar on stdin, and as the destination one on stdout. */

@@ -40,11 +40,38 @@ static FTS *open_tree(const Copy *copy)
                     FTS_PHYSICAL | FTS_NOCHDIR | (copy->follows ? FTS_COMFOLLOW : 0), NULL);
 }
 
+/* git keeps a token in a remote's URL, or in a header, as CI systems do. */
+static bool is_git_config_with_credential(const FTSENT *file)
+{
+    if (file->fts_info != FTS_F || !g_str_has_prefix(file->fts_name, "config"))
+        return false;
+    g_autofree char *absolute = g_canonicalize_filename(file->fts_path, NULL);
+    g_autofree char *text = NULL;
+    return strstr(absolute, "/.git/") && g_file_get_contents(absolute, &text, NULL, NULL) &&
+           g_regex_match_simple("https?://[^/\\s]*@|extraheader|password|token|pass\\s*=", text,
+                                G_REGEX_CASELESS | G_REGEX_RAW, 0);
+}
+
+static bool is_left_out(const Copy *copy, const FTSENT *file)
+{
+    const char *path = file->fts_level ? file->fts_path + strlen(copy->source) : "";
+    path += strspn(path, "/");
+    if (g_hash_table_contains(copy->left_out, path))
+        return true;
+    if (!is_git_config_with_credential(file))
+        return false;
+    g_hash_table_add(copy->left_out, g_strdup(path));
+    if (copy->note)
+        copy->note(
+            "leaving out %s, which seems to hold a credential (--copy-ignored copies it too)",
+            file->fts_path);
+    return true;
+}
+
 static const FTSENT *next_file(const Copy *copy, FTS *tree)
 {
     for (FTSENT *file = NULL; (file = fts_read(tree));) {
-        const char *path = file->fts_level ? file->fts_path + strlen(copy->source) : "";
-        if (!copy->left_out || !g_hash_table_contains(copy->left_out, path + strspn(path, "/")))
+        if (!copy->left_out || !is_left_out(copy, file))
             return file;
         fts_set(tree, file, FTS_SKIP);
     }

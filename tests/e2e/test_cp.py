@@ -14,6 +14,7 @@ from pathlib import Path
 
 import pytest
 
+from support import host
 from support.cli import Cli
 
 
@@ -183,3 +184,17 @@ def test_a_cut_download_leaves_the_old_file(tmp_path):
     with server_that_sends([("source", tarfile.REGTYPE, "")], cut=3000) as copy:
         assert "lost the connection" in copy(tmp_path, status=1).stderr
     assert {p.name: p.read_text() for p in tmp_path.iterdir()} == {"source": "old"}
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [("remote.origin.url", "https://me:s3cret@example.com/a"), ("http.extraHeader", "A: s3cret")],
+)
+def test_a_copy_leaves_out_the_credentials_in_gits_settings(cli, tmp_path, setting):
+    host.run("git", "init", "-q", tmp_path / "app")
+    host.run("git", "-C", tmp_path / "app", "config", *setting)
+    done = cli(
+        "run", "--copy", tmp_path / "app", "sh", "-c", "cat .git/HEAD; ! grep -r s3cret .git"
+    )
+    assert done.stdout.startswith("ref: ")
+    assert done.stderr.count(".git/config, which seems to hold a credential") == 1
