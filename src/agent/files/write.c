@@ -24,6 +24,7 @@ typedef struct {
 /* A new directory gets its permissions and time last, since filling it needs and changes them. */
 typedef struct Unfinished {
     struct Unfinished *next;
+    struct Unfinished *parent; /* NULL unless that is new too */
     mode_t mode;
     struct timespec times[2];
     char name[];
@@ -34,6 +35,8 @@ typedef struct {
     uint32_t flags;
     int root; /* of a tree */
     Unfinished *unfinished;
+    Unfinished *inside; /* the new directory that holds the member in hand, or NULL */
+    int inside_fd;      /* of that, once a file has needed it */
     Unsynced unsynced;
     char *path; /* of the file in hand */
 } Upload;
@@ -45,6 +48,7 @@ static void upload_done(Upload *upload)
         free(upload->unfinished);
     }
     close_fd(&upload->root);
+    close_fd(&upload->inside_fd);
     close_fd(&upload->unsynced.fd);
     free(upload->path);
     file_request_done(&upload->request);
@@ -68,6 +72,22 @@ static bool set_metadata(int fd, const char **metadata)
     return true;
 }
 
+/* Up to the file's END. */
+static bool receive_contents(Upload *upload, const Put *put, Draft *draft)
+{
+    if (!set_metadata(draft->fd, put->metadata))
+        return false;
+    for (Frame frame; connection_receive(upload->request.connection, &frame);) {
+        if (frame.type == FRAME_END)
+            return set_properties(draft->fd, put);
+        if (frame.type != FRAME_DATA)
+            break;
+        if (!draft_write(draft, frame.unread, frame.unread_size))
+            return false;
+    }
+    return fail_with(EPROTO);
+}
+
 /* The strings of `put` do not outlast the first DATA, so `name` must be kept elsewhere. */
 static bool receive_file(Upload *upload, const Put *put, int directory, const char *name)
 {
@@ -75,18 +95,23 @@ static bool receive_file(Upload *upload, const Put *put, int directory, const ch
     if (upload->flags & FILE_EXCLUSIVE)
         use = DRAFT_CREATE;
     auto_draft Draft draft = {-1, directory, name, &upload->request};
-    if (!draft_open(&draft, upload->root >= 0 ? DRAFT_EXTRACT : use) ||
-        !set_metadata(draft.fd, put->metadata))
-        return false;
-    for (Frame frame; connection_receive(upload->request.connection, &frame);) {
-        if (frame.type == FRAME_END)
-            return set_properties(draft.fd, put) && draft_commit(&draft, &upload->unsynced);
-        if (frame.type != FRAME_DATA)
-            break;
-        if (!draft_write(&draft, frame.unread, frame.unread_size))
-            return false;
-    }
-    return fail_with(EPROTO);
+    return draft_open(&draft, upload->root >= 0 ? DRAFT_EXTRACT : use) &&
+           receive_contents(upload, put, &draft) && draft_commit(&draft, &upload->unsynced);
+}
+
+/* A new directory has no old file to keep and no reader yet. So its files need no draft, which
+ * would take four times the system calls. */
+static bool receive_new_file(Upload *upload, const Put *put, const char *name)
+{
+    int directory = upload->inside_fd;
+    auto_fd int fd = openat(directory, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+    if (fd < 0)
+        return errno == EEXIST && receive_file(upload, put, directory, name);
+    if (receive_contents(upload, put, &(Draft){fd}))
+        return true;
+    int cause = errno;
+    unlinkat(directory, name, 0);
+    return fail_with(cause);
 }
 
 /* Where a write to `path` lands, for free(). The last link may lead to nothing yet. */
@@ -171,9 +196,11 @@ static bool put_directory(Upload *upload, const Put *put, int parent, const char
     Unfinished *directory = malloc(sizeof *directory + strlen(put->name) + 1);
     if (!directory)
         return false;
-    *directory = (Unfinished){upload->unfinished, put->mode, {put->times[0], put->times[1]}};
+    *directory =
+        (Unfinished){upload->unfinished, upload->inside, put->mode, {put->times[0], put->times[1]}};
     memcpy(directory->name, put->name, strlen(put->name) + 1);
-    upload->unfinished = directory;
+    upload->unfinished = upload->inside = directory;
+    close_fd(&upload->inside_fd);
     return true;
 }
 
@@ -203,6 +230,19 @@ static bool put_link(const Upload *upload, const Put *put, int parent, const cha
            linkat(holder, target_leaf, parent, leaf, 0) == 0;
 }
 
+/* Archives list a directory before its members, so a new one that holds `name` is one that we are
+ * in. */
+static void leave_for(Upload *upload, const char *name)
+{
+    const char *slash = strrchr(name, '/');
+    size_t length = slash ? (size_t)(slash - name) : 0;
+    while (upload->inside && (strlen(upload->inside->name) != length ||
+                              memcmp(upload->inside->name, name, length) != 0)) {
+        upload->inside = upload->inside->parent;
+        close_fd(&upload->inside_fd);
+    }
+}
+
 static bool put_member(Upload *upload, const Put *put)
 {
     const char *root = upload->request.path;
@@ -210,9 +250,17 @@ static bool put_member(Upload *upload, const Put *put)
         upload->path = NULL;
         return false;
     }
+    char *name = upload->path + strlen(upload->path) - strlen(put->name);
     const char *leaf = NULL;
-    auto_fd int parent =
-        open_parent(upload, upload->path + strlen(upload->path) - strlen(put->name), &leaf);
+    leave_for(upload, name);
+    if (upload->inside && S_ISREG(put->mode) && !(put->flags & PUT_HARD_LINK)) {
+        if (upload->inside_fd < 0 && ((upload->inside_fd = open_parent(upload, name, &leaf)) < 0 ||
+                                      !unsynced_add(&upload->unsynced, upload->inside_fd, ".")))
+            return false;
+        upload->unsynced.count++;
+        return receive_new_file(upload, put, strrchr(name, '/') + 1);
+    }
+    auto_fd int parent = open_parent(upload, name, &leaf);
     if (parent < 0)
         return false;
     if (S_ISLNK(put->mode) || (put->flags & PUT_HARD_LINK))
@@ -269,7 +317,7 @@ static bool finish(Upload *upload)
 
 static bool receive_all(Connection *connection, Frame *frame)
 {
-    __attribute__((cleanup(upload_done))) Upload upload = {.root = -1};
+    __attribute__((cleanup(upload_done))) Upload upload = {.root = -1, .inside_fd = -1};
     upload.unsynced = (Unsynced){&upload.request, -1};
     if (!file_request_begin(&upload.request, connection, frame))
         return false;
