@@ -25,6 +25,7 @@ import tempfile
 import time
 import uuid
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -169,7 +170,7 @@ def await_workers(daemons: list[Daemon], count: int) -> None:
     host.wait_until(lambda: all(count_ready(daemon) == count for daemon in daemons), "joins")
 
 
-async def measure(daemons: list[Daemon], workers: list[Worker], seconds: float) -> None:
+async def join(daemons: list[Daemon], workers: list[Worker]) -> list[asyncio.Task[None]]:
     tasks = []
     # A few at a time, or the handshakes would keep this one process from its heartbeats.
     for first in range(0, len(workers), JOINS_AT_ONCE):
@@ -179,6 +180,11 @@ async def measure(daemons: list[Daemon], workers: list[Worker], seconds: float) 
             for worker in batch:
                 await worker.is_watched.wait()
     await asyncio.to_thread(await_workers, daemons, len(workers))
+    return tasks
+
+
+async def measure(daemons: list[Daemon], workers: list[Worker], seconds: float) -> None:
+    tasks = await join(daemons, workers)
     tokens = [as_user(d.api, organization=f"o{n}").token for n, d in enumerate(daemons)]
     targets = itertools.islice(itertools.cycle(zip(daemons, tokens, strict=True)), CLIENTS)
     times: list[float] = []
@@ -202,7 +208,10 @@ async def measure(daemons: list[Daemon], workers: list[Worker], seconds: float) 
         daemon.stop()
 
 
-def run(worker_count: int, replica_count: int, seconds: float, env: dict[str, str]) -> None:
+@contextlib.contextmanager
+def simulated(
+    worker_count: int, replica_count: int, env: dict[str, str]
+) -> Iterator[tuple[list[Daemon], list[Worker]]]:
     with tempfile.TemporaryDirectory(dir=DISK) as name, contextlib.ExitStack() as cleanup:
         workers = [Worker(identity) for identity in make_identities(Path(name), worker_count)]
         env = env | {"SPACE_JOIN_TOKEN": JOIN_TOKEN}
@@ -215,7 +224,7 @@ def run(worker_count: int, replica_count: int, seconds: float, env: dict[str, st
             )
             daemon = Daemon(folder, folder / "state", f"{flags} {UNUSED_BUCKET}".split(), env)
             daemons.append(cleanup.enter_context(contextlib.closing(daemon)).start())
-        asyncio.run(measure(daemons, workers, seconds))
+        yield daemons, workers
 
 
 def main() -> None:
@@ -240,7 +249,9 @@ def main() -> None:
         if options.store == "postgres":
             server = cleanup.enter_context(contextlib.closing(Postgres(DISK).start()))
         for count in options.workers:
-            run(count, options.replicas, options.seconds, server.new_database() if server else {})
+            env = server.new_database() if server else {}
+            with simulated(count, options.replicas, env) as (daemons, workers):
+                asyncio.run(measure(daemons, workers, options.seconds))
 
 
 if __name__ == "__main__":

@@ -45,10 +45,27 @@ char *names_find(Client *client, const NameKind *kind, const char *path, const c
     return NULL;
 }
 
+json_t *names_list_sandboxes(Client *client, const char *name, GError **error)
+{
+    g_autofree char *path = client_path("/v1/sandboxes?name=%s", name);
+    json_t *items =
+        g_utf8_validate(name, -1, NULL) ? client_list(client, path, error) : json_array();
+    /* A server of version 0.1 lists them all. */
+    for (size_t i = json_array_size(items); i > 0; i--)
+        if (g_strcmp0(json_get_string(json_array_get(items, i - 1), "name"), name) != 0)
+            json_array_remove(items, i - 1);
+    return items;
+}
+
 char *names_find_sandbox(Client *client, const char *text, GError **error)
 {
     static const NameKind kind = {"sandbox", "sbx_", "id", "name"};
-    return names_find(client, &kind, "/v1/sandboxes", text, error);
+    /* Only the start of an id needs the whole list. */
+    auto_json json_t *named =
+        id_is_valid(text, kind.prefix) ? json_array() : names_list_sandboxes(client, text, error);
+    const char *id =
+        json_array_size(named) == 1 ? json_get_string(json_array_get(named, 0), "id") : NULL;
+    return id || !named ? g_strdup(id) : names_find(client, &kind, "/v1/sandboxes", text, error);
 }
 
 char *names_find_process(Client *client, const char *sandbox_id, const char *text, GError **error)

@@ -19,3 +19,6 @@ char *names_find_process(Client *client, const char *sandbox_id, const char *tex
 /* These two cover every sandbox if `sandbox_id` is NULL. */
 char *names_find_snapshot(Client *client, const char *sandbox_id, const char *text, GError **error);
 char *names_snapshots_path(const char *sandbox_id);
+
+/* Those with exactly this name. */
+json_t *names_list_sandboxes(Client *client, const char *name, GError **error);

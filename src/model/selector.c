@@ -89,3 +89,17 @@ bool selector_matches(const json_t *selector, const json_t *metadata)
     }
     return json_object_size(selector) > 0;
 }
+
+const char *selector_plain_word(const json_t *selector)
+{
+    const char *longest = "";
+    const char *key = NULL;
+    json_t *value = NULL;
+    json_object_foreach ((json_t *)selector, key, value) {
+        const char *word = json_string_value(value);
+        if (word && !word[strspn(word, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "-_.")] &&
+            strlen(word) > strlen(longest))
+            longest = word;
+    }
+    return longest;
+}

@@ -10,3 +10,6 @@ char *selector_format(const json_t *selector);
 /* Refuses one that is empty, or that no metadata could match. */
 bool selector_check(const json_t *selector, GError **error);
 bool selector_matches(const json_t *selector, const json_t *metadata);
+
+/* A word that the JSON of all matching labels has, for a quick first look; or "". */
+const char *selector_plain_word(const json_t *selector);

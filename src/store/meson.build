@@ -34,6 +34,7 @@ migrations = custom_target('migrations', output: 'migrations.c',
   'migrations/0131_eviction.sql',
   'migrations/0110_services.sql',
   'migrations/0145_messages.sql',
+  'migrations/0146_sandbox_names.sql',
 ))
 
 store_deps = [base_dep, dependency('sqlite3', version: '>=3.35'), dependency('libpq', version: '>=14')]

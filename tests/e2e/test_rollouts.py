@@ -115,6 +115,13 @@ def test_labels_select(api, cli, sandbox, make_sandbox):
     assert sandbox.get()["state"] == "running"
 
 
+def test_a_name_selects(api, make_sandbox):
+    name = f"n%_{uuid.uuid4()}"
+    named = make_sandbox(name=name)
+    assert [item["id"] for item in api.items(f"/v1/sandboxes?name={quote(name)}")] == [named.id]
+    assert not list(api.items(f"/v1/sandboxes?name={quote(name[:-1])}"))
+
+
 def fork(sandbox):
     (child,) = sandbox.act("fork")["result"]["results"]
     return Witness(sandbox.api, child["sandbox_id"])

@@ -122,7 +122,8 @@ static json_t *accept_each_once(void *data, GError **error)
 {
     const Acceptance *acceptance = data;
     g_autoptr(GPtrArray) sandboxes =
-        sandbox_list(&acceptance->call->caller, NULL, INT32_MAX, error);
+        sandbox_search(&acceptance->call->caller, (SandboxSearch){.selector = acceptance->selector},
+                       NULL, INT32_MAX, error);
     if (!sandboxes)
         return NULL;
     json_t *results = json_array();

@@ -211,8 +211,10 @@ static bool list_sandboxes(ApiCall *call, GError **error)
     g_auto(Page) page = {0};
     unsigned states = 0;
     g_autofree char *labels = NULL;
+    g_autofree char *name = NULL;
     if (!page_read(call, "sandboxes", &page, error) || !read_states(call, &states, error) ||
-        !http_request_query(call->http->request, "label", &labels, error))
+        !http_request_query(call->http->request, "label", &labels, error) ||
+        !http_request_query(call->http->request, "name", &name, error))
         return false;
     auto_json json_t *selector = NULL;
     if (labels && !(selector = selector_parse(labels, error)))
@@ -221,8 +223,8 @@ static bool list_sandboxes(ApiCall *call, GError **error)
     size_t batch = states == ~0U && !selector ? wanted : MAX(wanted, FILTER_BATCH);
     auto_json json_t *items = json_array();
     for (bool has_more = true; has_more && json_array_size(items) < wanted;) {
-        g_autoptr(GPtrArray) sandboxes =
-            sandbox_list(&call->caller, page.position, (int64_t)batch, error);
+        g_autoptr(GPtrArray) sandboxes = sandbox_search(
+            &call->caller, (SandboxSearch){name, selector}, page.position, (int64_t)batch, error);
         if (!sandboxes)
             return false;
         has_more = sandboxes->len == batch;

@@ -6,6 +6,7 @@
 #include "cli/common/mounts.h"
 #include "cli/common/usage.h"
 #include "cli/template/job.h"
+#include "client/names.h"
 #include "client/operation.h"
 
 static struct {
@@ -130,13 +131,10 @@ static bool add_name(Client *client, json_t *request, GError **error)
 {
     if (!given.name)
         return true;
-    auto_json json_t *sandboxes = client_list(client, "/v1/sandboxes", error);
-    size_t index = 0;
-    json_t *sandbox = NULL;
-    json_array_foreach (sandboxes, index, sandbox)
-        if (g_strcmp0(json_get_string(sandbox, "name"), given.name) == 0)
-            return fail(error, ERROR_CONFLICT, "the name \"%s\" is taken by %s", given.name,
-                        json_get_string(sandbox, "id"));
+    auto_json json_t *sandboxes = names_list_sandboxes(client, given.name, error);
+    if (json_array_size(sandboxes) > 0)
+        return fail(error, ERROR_CONFLICT, "the name \"%s\" is taken by %s", given.name,
+                    json_get_string(json_array_get(sandboxes, 0), "id"));
     return sandboxes && usage_set_text(request, "name", given.name, error);
 }
 

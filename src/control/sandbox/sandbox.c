@@ -5,6 +5,7 @@
 #include "control/sandbox/annotations.h"
 #include "control/seal/seal.h"
 #include "control/tenancy/organization.h"
+#include "model/selector.h"
 #include "store/store.h"
 
 /* The state that clients see follows from the first operation that is not complete. */
@@ -109,14 +110,20 @@ static GPtrArray *list(Sql sql, GError **error)
     return sandboxes;
 }
 
-static GPtrArray *list_of(const char *organization_id, const char *before_id, int64_t limit,
-                          GError **error)
+/* Two texts, since an index serves only a plain comparison. */
+#define SELECT_PAGE(name_test)                                                                     \
+    SQL(SELECT_SANDBOXES                                                                           \
+        " WHERE organization_id = $1 AND deleted_at IS NULL AND id < $2 AND " name_test            \
+        " AND ($5 = '' OR replace(metadata_json, $5, '') <> metadata_json) ORDER BY id DESC "      \
+        "LIMIT $3",                                                                                \
+        SQL_TEXT(organization_id), SQL_TEXT(before_id ? before_id : ID_AFTER_ALL), SQL_INT(limit), \
+        SQL_TEXT(search.name ? search.name : ""), SQL_TEXT(word))
+
+static GPtrArray *list_of(const char *organization_id, SandboxSearch search, const char *before_id,
+                          int64_t limit, GError **error)
 {
-    return list(SQL(SELECT_SANDBOXES " WHERE organization_id = $1 AND deleted_at IS NULL"
-                                     " AND id < $2 ORDER BY id DESC LIMIT $3",
-                    SQL_TEXT(organization_id), SQL_TEXT(before_id ? before_id : ID_AFTER_ALL),
-                    SQL_INT(limit)),
-                error);
+    const char *word = search.selector ? selector_plain_word(search.selector) : "";
+    return list(search.name ? SELECT_PAGE("name = $4") : SELECT_PAGE("$4 = ''"), error);
 }
 
 static int newest_first(const void *one, const void *other)
@@ -124,14 +131,20 @@ static int newest_first(const void *one, const void *other)
     return g_strcmp0((*(Sandbox *const *)other)->id, (*(Sandbox *const *)one)->id);
 }
 
-/* Two queries, since one for both organizations could not stop at the limit. */
 GPtrArray *sandbox_list(const Caller *caller, const char *before_id, int64_t limit, GError **error)
 {
-    g_autoptr(GPtrArray) own = list_of(caller->organization_id, before_id, limit, error);
+    return sandbox_search(caller, (SandboxSearch){0}, before_id, limit, error);
+}
+
+/* Two queries, since one for both organizations could not stop at the limit. */
+GPtrArray *sandbox_search(const Caller *caller, SandboxSearch search, const char *before_id,
+                          int64_t limit, GError **error)
+{
+    g_autoptr(GPtrArray) own = list_of(caller->organization_id, search, before_id, limit, error);
     const char *also = organization_also_seen(caller);
     if (!own || !also)
         return g_steal_pointer(&own);
-    GPtrArray *others = list_of(also, before_id, limit, error);
+    GPtrArray *others = list_of(also, search, before_id, limit, error);
     if (!others)
         return NULL;
     g_ptr_array_extend_and_steal(own, others);

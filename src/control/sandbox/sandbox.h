@@ -78,6 +78,12 @@ Sandbox *sandbox_load(const char *id, GError **error);
 Sandbox *sandbox_lock(const char *id, GError **error);
 /* Of Sandbox, newest first. `before_id` is NULL for the start. */
 GPtrArray *sandbox_list(const Caller *caller, const char *before_id, int64_t limit, GError **error);
+typedef struct {
+    const char *name;       /* or NULL */
+    const json_t *selector; /* or NULL. Some that it does not match may be listed too */
+} SandboxSearch;
+GPtrArray *sandbox_search(const Caller *caller, SandboxSearch search, const char *before_id,
+                          int64_t limit, GError **error);
 GPtrArray *sandbox_list_oldest_first(const Caller *caller, const char *after_id, int64_t limit,
                                      GError **error);
 
