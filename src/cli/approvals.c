@@ -1,9 +1,7 @@
 /* `approvals`, `approve` and `reject`. */
-#include "base/tool.h"
 #include "cli/common/usage.h"
 #include "cli/verbs.h"
 #include "client/names.h"
-#include "http/sse.h"
 
 #include <stdio.h>
 
@@ -39,21 +37,13 @@ static bool on_event(const char *type, G_GNUC_UNUSED const char *event_id, const
            fail(error, ERROR_INTERNAL, "cannot write the output");
 }
 
-static bool on_bytes(const char *bytes, size_t size, void *parser, GError **error)
-{
-    return sse_parser_feed(parser, bytes, size, error);
-}
-
 static bool follow(Client *client, const char *path, GError **error)
 {
     g_autoptr(GHashTable) shown = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     /* The plain call rides out a restart of the server, and ends this if it stays away. */
     for (; client_do(client, "GET", path, NULL, error); g_usleep(SECONDS(1))) {
-        g_autoptr(SseParser) parser = sse_parser_new(on_event, shown);
-        ClientRequest request = {"GET", path, .headers = ARGV("Accept: text/event-stream"),
-                                 .download = on_bytes, .data = parser};
         g_autoptr(GError) cause = NULL;
-        json_decref(client_send(client, &request, &cause));
+        client_read_events(client, (ClientRequest){"GET", path}, on_event, shown, &cause);
         if (cause && !client_error_is_passing(cause))
             return fail(error, error_code(cause), "%s", cause->message);
     }

@@ -1,8 +1,6 @@
-#include "base/tool.h"
 #include "cli/common/usage.h"
 #include "cli/verbs.h"
 #include "client/names.h"
-#include "http/sse.h"
 #include "model/network/need.h"
 
 #define SECONDS_LENGTH 19 /* of an RFC 3339 time, without the decimals */
@@ -69,19 +67,11 @@ static bool on_event(G_GNUC_UNUSED const char *type, G_GNUC_UNUSED const char *i
     return record && (!ferror(stdout) || fail(error, ERROR_INTERNAL, "cannot write the output"));
 }
 
-static bool on_bytes(const char *bytes, size_t size, void *parser, GError **error)
-{
-    return sse_parser_feed(parser, bytes, size, error);
-}
-
 static bool follow(Client *client, const char *filters, int64_t *last, GError **error)
 {
     g_autofree char *path = g_strdup_printf("/v1/audit?after=%" PRId64 "%s", *last, filters);
-    g_autoptr(SseParser) parser = sse_parser_new(on_event, last);
-    ClientRequest request = {"GET", path, .headers = ARGV("Accept: text/event-stream"),
-                             .download = on_bytes, .data = parser};
     g_autoptr(GError) cause = NULL;
-    json_decref(client_send(client, &request, &cause));
+    client_read_events(client, (ClientRequest){"GET", path}, on_event, last, &cause);
     if (!cause || client_error_is_passing(cause))
         return true;
     g_propagate_error(error, g_steal_pointer(&cause));

@@ -184,6 +184,24 @@ bool client_do(Client *client, const char *method, const char *path, const json_
     return answer != NULL;
 }
 
+static bool on_bytes(const char *bytes, size_t size, void *parser, GError **error)
+{
+    return sse_parser_feed(parser, bytes, size, error);
+}
+
+bool client_read_events(Client *client, ClientRequest request, SseHandler handle, void *data,
+                        GError **error)
+{
+    g_autoptr(SseParser) parser = sse_parser_new(handle, data);
+    const char *headers[] = {"Accept: text/event-stream", request.headers ? *request.headers : NULL,
+                             NULL};
+    request.headers = headers;
+    request.download = on_bytes;
+    request.data = parser;
+    auto_json json_t *answer = client_send(client, &request, error);
+    return answer != NULL;
+}
+
 json_t *client_get_sandbox(Client *client, const char *id, GError **error)
 {
     g_autofree char *path = client_path("/v1/sandboxes/%s", id);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client/transport.h"
+#include "http/sse.h"
 
 typedef struct Client Client;
 
@@ -28,6 +29,10 @@ json_t *client_call(Client *client, const char *method, const char *path, const 
 /* The same, for when only success matters. */
 bool client_do(Client *client, const char *method, const char *path, const json_t *body,
                GError **error);
+/* Asks for server-sent events, and gives each to `handle` until the stream ends. The request may
+ * have one header of its own. */
+bool client_read_events(Client *client, ClientRequest request, SseHandler handle, void *data,
+                        GError **error);
 json_t *client_get_sandbox(Client *client, const char *id, GError **error);
 /* The items of every page. */
 json_t *client_list(Client *client, const char *path, GError **error);

@@ -7,7 +7,6 @@
 #include "cli/common/output.h"
 #include "cli/common/terminal.h"
 #include "client/attach_socket.h"
-#include "http/sse.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -262,21 +261,12 @@ static bool on_event(G_GNUC_UNUSED const char *type, const char *id, const char 
     return event && follow_take_event(follow, event, id, error);
 }
 
-static bool on_bytes(const char *bytes, size_t size, void *parser, GError **error)
-{
-    return sse_parser_feed(parser, bytes, size, error);
-}
-
 static bool read_events(Follow *follow, ClientRequest request, GError **error)
 {
-    g_autoptr(SseParser) parser = sse_parser_new(on_event, follow);
     g_autofree char *position =
         follow->last_event_id ? client_path("Last-Event-ID: %s", follow->last_event_id) : NULL;
-    request.headers = ARGV("Accept: text/event-stream", position);
-    request.download = on_bytes;
-    request.data = parser;
-    auto_json json_t *answer = client_send(follow->client, &request, error);
-    return answer != NULL;
+    request.headers = ARGV(position);
+    return client_read_events(follow->client, request, on_event, follow, error);
 }
 
 static bool follow_events(Follow *follow, GError **error)

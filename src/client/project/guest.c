@@ -2,7 +2,6 @@
 
 #include "base/embedded.h"
 #include "base/file.h"
-#include "http/sse.h"
 
 #define OUTPUT_GIB_MAX 2
 #define COMPLAINT_BYTES_MAX 1000
@@ -41,11 +40,6 @@ static bool on_event(G_GNUC_UNUSED const char *kind, G_GNUC_UNUSED const char *i
     return event != NULL;
 }
 
-static bool on_bytes(const char *bytes, size_t size, void *parser, GError **error)
-{
-    return sse_parser_feed(parser, bytes, size, error);
-}
-
 bool guest_script_run(const Project *project, const char *directory, const char *const *arguments,
                       int fd, GError **error)
 {
@@ -57,15 +51,8 @@ bool guest_script_run(const Project *project, const char *directory, const char 
     g_autofree char *path = client_path("/v1/sandboxes/%s/commands", project->sandbox_id);
     g_autoptr(GString) complaints = g_string_new(NULL);
     Script script = {fd, .complaints = complaints};
-    g_autoptr(SseParser) parser = sse_parser_new(on_event, &script);
-    ClientRequest request = {"POST",
-                             path,
-                             command,
-                             .headers = ARGV("Accept: text/event-stream"),
-                             .download = on_bytes,
-                             .data = parser};
-    auto_json json_t *answer = client_send(project->client, &request, error);
-    if (!answer)
+    if (!client_read_events(project->client, (ClientRequest){"POST", path, command}, on_event,
+                            &script, error))
         return false;
     if (!script.has_exited)
         return fail(error, ERROR_CLOSED, "the sandbox was interrupted; try again");
