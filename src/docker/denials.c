@@ -2,9 +2,7 @@
 
 #include "base/cleanup.h"
 #include "base/thread.h"
-#include "base/tool.h"
 #include "docker/clients.h"
-#include "http/sse.h"
 #include "model/network/need.h"
 #include "model/network/verdict.h"
 
@@ -78,21 +76,13 @@ static bool on_record(G_GNUC_UNUSED const char *type, G_GNUC_UNUSED const char *
     return true;
 }
 
-static bool on_bytes(const char *bytes, size_t size, void *parser, GError **error)
-{
-    return sse_parser_feed(parser, bytes, size, error);
-}
-
 static void *watch(G_GNUC_UNUSED void *data)
 {
     g_autoptr(PooledClient) client = docker_client_take();
     for (;; g_usleep(RETRY_PAUSE)) {
-        g_autoptr(SseParser) parser = sse_parser_new(on_record, NULL);
         g_autofree char *path = g_strdup_printf("/v1/audit?kind=deny&after=%" PRId64, position);
-        ClientRequest request = {"GET", path, .headers = ARGV("Accept: text/event-stream"),
-                                 .download = on_bytes, .data = parser};
         g_autoptr(GError) error = NULL;
-        json_decref(client_send(client, &request, &error));
+        client_read_events(client, (ClientRequest){"GET", path}, on_record, NULL, &error);
         if (error && !client_error_is_passing(error)) {
             settings->note("denials will not be shown any more: %s", error->message);
             return NULL;

@@ -19,6 +19,7 @@ docker_dep = declare_dependency(
     'container/mounts.c',
     'container/ports.c',
     'container/record.c',
+    'container/repack.c',
     'container/spec.c',
     'denials.c',
     'events.c',

@@ -27,7 +27,8 @@ typedef struct {
     Following *following;
     char *key;        /* of the create, which is repeated until the process has started */
     char *process_id; /* once it is known */
-    bool has_connected, is_caught_up;
+    AttachSocket attached;
+    bool has_connected, is_done;
 } Link;
 
 RemoteProcess *remote_process_new(void)
@@ -149,60 +150,76 @@ static void take_output(const Following *following, Channel channel, const json_
     following->on_output(channel, bytes, size, following->data);
 }
 
-static bool fail_as_told(const json_t *event, GError **error)
-{
-    g_autofree char *text = json_format(event);
-    return client_fail_response(409, text, strlen(text), error);
-}
-
-static bool take_event(Link *link, WebSocket *socket, const json_t *event, GError **error)
+static bool take_event(Link *link, const char *text, size_t size, int64_t id, GError **error)
 {
     Following *following = link->following;
+    auto_json json_t *event = json_parse(text, size, NULL);
     const char *type = json_get_string(event, "type");
     if (!type)
         return fail(error, ERROR_PROTOCOL, "the server sent a malformed event");
-    following->position = MAX(following->position, json_get_int(event, "id"));
+    following->position = MAX(following->position, MAX(id, json_get_int(event, "id")));
     if (g_str_equal(type, "stdout") || g_str_equal(type, "stderr")) {
         take_output(following, g_str_equal(type, "stdout") ? CHANNEL_STDOUT : CHANNEL_STDERR,
                     event);
     } else if (g_str_equal(type, "input_accepted")) {
         note_accepted(link->process, json_get_int(event, "seq"));
     } else if (g_str_equal(type, "process_started")) {
+        g_free(link->process_id);
+        link->process_id = g_strdup(json_get_string(event, "process_id") ?: "");
         if (following->on_start)
             following->on_start(json_get_int(event, "pid"), following->data);
         following->has_started = link->has_connected = true;
-        open_way_in(link->process, socket);
+        open_way_in(link->process, link->attached.socket);
     } else if (g_str_equal(type, "process_exited")) {
-        following->has_exited = true;
+        following->has_exited = link->is_done = true;
         following->exit_code = json_get_int(event, "exit_code");
         following->is_oom_killed = json_get_bool(event, "oom_killed");
     } else if (g_str_equal(type, "closed")) {
-        link->is_caught_up = following->stops_at_present;
-        return link->is_caught_up ||
-               fail(error, ERROR_CLOSED, "the stream ended before the process did");
+        link->is_done |= following->stops_at_present;
+    } else if (g_str_equal(type, "error")) {
+        return client_fail_response(409, text, size, error);
     }
-    return !g_str_equal(type, "error") || fail_as_told(event, error);
+    return true;
 }
 
-static bool read_events(Link *link, WebSocket *socket, GError **error)
+static bool read_socket(Link *link, GError **error)
 {
-    while (!link->following->has_exited && !link->is_caught_up) {
+    while (!link->is_done) {
         g_autoptr(GError) cause = NULL;
-        g_autoptr(GBytes) message = websocket_receive(socket, NULL, DEADLINE_NEVER, &cause);
+        g_autoptr(GBytes) message =
+            websocket_receive(link->attached.socket, NULL, DEADLINE_NEVER, &cause);
         if (!message)
             return fail(error, ERROR_CLOSED, "lost the connection to the server: %s",
                         cause->message);
-        auto_json json_t *event =
-            json_parse(g_bytes_get_data(message, NULL), g_bytes_get_size(message), error);
-        if (!event || !take_event(link, socket, event, error))
+        if (!take_event(link, g_bytes_get_data(message, NULL), g_bytes_get_size(message), 0, error))
             return false;
     }
     return true;
 }
 
+static bool on_event(G_GNUC_UNUSED const char *type, const char *id, const char *data, void *link,
+                     GError **error)
+{
+    return take_event(link, data, strlen(data), id ? g_ascii_strtoll(id, NULL, 10) : 0, error);
+}
+
+static bool read_stream(Link *link, ClientRequest request, GError **error)
+{
+    g_autoptr(GError) cause = NULL;
+    client_read_events(link->client, request, on_event, link, &cause);
+    if (link->is_done)
+        return true;
+    if (!cause)
+        return fail(error, ERROR_CLOSED, "the stream ended before the process did");
+    g_propagate_error(error, g_steal_pointer(&cause));
+    return false;
+}
+
 /* ---- Connecting, and connecting again. */
 
-static bool connect_link(Link *link, AttachSocket *ret, GError **error)
+/* Server-sent events come on a connection that is open already, and for a new command they take one
+ * request. Only a WebSocket has a way in. */
+static bool connect_and_read(Link *link, GError **error)
 {
     const Following *following = link->following;
     bool creates = following->command && !following->has_started;
@@ -212,29 +229,33 @@ static bool connect_link(Link *link, AttachSocket *ret, GError **error)
                                               following->sandbox_id, link->process_id);
     ClientRequest request = {"POST", path, creates ? following->command : NULL,
                              .key = creates ? link->key : NULL};
+    if (creates && !following->is_interactive)
+        return read_stream(link, request, error);
     auto_json json_t *handle = client_send(link->client, &request, error);
     const char *session_id = json_get_string(handle, "session_id");
-    const char *process_id = json_get_string(handle, "process_id");
-    if (!session_id || !process_id)
+    const char *token = json_get_string(json_object_get(handle, "attach"), "token");
+    if (!session_id)
         return handle && fail(error, ERROR_PROTOCOL, "the server named no session");
-    g_free(link->process_id);
-    link->process_id = g_strdup(process_id);
     g_autoptr(GString) query =
         g_string_new(following->stops_at_present ? "?follow=false" : "?follow=true");
     if (following->position)
         g_string_append_printf(query, "&last_event_id=%" PRId64, following->position);
-    return attach_socket_open(link->client, session_id,
-                              json_get_string(json_object_get(handle, "attach"), "token"),
-                              query->str, ret, error);
+    if (following->is_interactive)
+        return attach_socket_open(link->client, session_id, token, query->str, &link->attached,
+                                  error) &&
+               read_socket(link, error);
+    g_autofree char *events = client_path("/v1/sessions/%s/events", session_id);
+    g_string_prepend(query, events);
+    return read_stream(link, (ClientRequest){"GET", query->str, .token = token}, error);
 }
 
 static bool follow_once(Link *link, GError **error)
 {
     static const char loss[] = "the connection to the server broke while input was on its way; "
                                "the process may lack some";
-    g_auto(AttachSocket) attached = {0};
-    bool is_done =
-        connect_link(link, &attached, error) && read_events(link, attached.socket, error);
+    bool is_done = connect_and_read(link, error);
+    g_auto(AttachSocket) attached = link->attached;
+    link->attached = (AttachSocket){0};
     if (close_way_in(link->process, &attached) || is_done || !client_error_is_passing(*error))
         return is_done;
     const Following *following = link->following;
@@ -263,7 +284,8 @@ static bool follow_to_the_end(Link *link, GError **error)
         link->has_connected = false;
         if (follow_once(link, &cause))
             return true;
-        bool sleeps = is_asleep(cause) && !following->stops_at_present;
+        bool sleeps = is_asleep(cause) && !following->stops_at_present &&
+                      (following->has_started || following->is_patient);
         if (link->has_connected || sleeps || following->is_patient)
             deadline = DEADLINE_NEVER;
         if (!(sleeps || client_error_is_passing(cause)) || deadline_poll_ms(deadline) == 0) {
@@ -300,4 +322,14 @@ int remote_process_explain(GError **error)
               (int)(colon ? (size_t)(colon - cause->message) : strlen(cause->message)),
               cause->message, lacks_program ? ": executable file not found in $PATH" : "", reason);
     return is_missing ? 127 : 126;
+}
+
+bool remote_process_fail_user(const GError *cause, const char *user, GError **error)
+{
+    const char *group = strstr(cause->message, "no group") ? strchr(user, ':') : NULL;
+    return group ? fail(error, ERROR_INVALID,
+                        "unable to find group %s: no matching entries in group file", group + 1)
+                 : fail(error, ERROR_INVALID,
+                        "unable to find user %.*s: no matching entries in passwd file",
+                        (int)strcspn(user, ":"), user);
 }

@@ -1,4 +1,4 @@
-/* One run of a process in a sandbox, followed over its WebSocket through suspends and restarts of
+/* One run of a process in a sandbox, followed through suspends and restarts of
  * the server. One thread follows it, and any may write to it. */
 #pragma once
 
@@ -18,6 +18,7 @@ typedef struct {
     void (*on_start)(int64_t pid, void *data); /* may be NULL */
     void (*on_output)(Channel channel, const void *bytes, size_t size, void *data);
     void *data;
+    bool is_interactive;   /* it has input, or a terminal */
     bool is_patient;       /* no outage is too long, and input that is lost is only mentioned */
     bool stops_at_present; /* it ends after the output so far */
 
@@ -47,3 +48,5 @@ void remote_process_resize(RemoteProcess *process, int64_t columns, int64_t rows
 /* Rewrites the reason why a program could not start in the words of Docker's runtime, from which
  * clients derive exit codes. Returns that code: 127 if something is missing, and else 126. */
 int remote_process_explain(GError **error);
+/* The same for a `cause` whose errno is EUSERS. Returns false. */
+bool remote_process_fail_user(const GError *cause, const char *user, GError **error);

@@ -67,9 +67,15 @@ static bool get_info(DockerCall *call, GError **error)
     return docker_respond(call, 200, info);
 }
 
+/* Clients that tidy up leave a swarm, and expect this if there is none. */
+static bool refuse_swarm(DockerCall *call, G_GNUC_UNUSED GError **error)
+{
+    return docker_respond(
+        call, 503,
+        json_pack("{s:s}", "message", "This node is not part of a swarm: space has none"));
+}
+
 const DockerRoute docker_system_routes[] = {
-    {"GET", "/_ping", ping},
-    {"GET", "/version", get_version},
-    {"GET", "/info", get_info},
-    {0},
+    {"GET", "/_ping", ping},         {"GET", "/version", get_version},   {"GET", "/info", get_info},
+    {"GET", "/swarm", refuse_swarm}, {"POST", "/swarm/*", refuse_swarm}, {0},
 };

@@ -6,6 +6,7 @@ unit_tests = {}
 subdir('base')
 subdir('cluster')
 subdir('control')
+subdir('docker')
 subdir('gateway')
 subdir('http')
 subdir('properties')

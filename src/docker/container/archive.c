@@ -2,6 +2,7 @@
 #include "base/cleanup.h"
 #include "client/copy.h"
 #include "docker/container/guest.h"
+#include "docker/container/repack.h"
 #include "docker/native.h"
 #include "docker/routes.h"
 
@@ -9,8 +10,6 @@
 #define GO_DIRECTORY (INT64_C(1) << 31)
 #define GO_SYMLINK (INT64_C(1) << 27)
 #define GO_IRREGULAR (INT64_C(1) << 19)
-
-#define COPY_SIZE 262144
 
 typedef bool (*FileAction)(DockerCall *call, const Container *container, const char *path,
                            GError **error);
@@ -88,55 +87,12 @@ static void set_stat_header(DockerCall *call, const char *name, const json_t *en
     http_header_set(call->http->response, "X-Docker-Container-Path-Stat", encoded);
 }
 
-typedef struct {
-    HttpExchange *http;
-    const char *top; /* what a directory's members lie under; NULL for one file */
-    bool is_cut;
-} Repacking;
-
-static la_ssize_t send_bytes(G_GNUC_UNUSED Archive *archive, void *data, const void *bytes,
-                             size_t size)
+static bool send_bytes(const void *bytes, size_t size, void *data)
 {
-    const Repacking *repacking = data;
-    return !repacking->is_cut && http_write(repacking->http, bytes, size, NULL) ? (la_ssize_t)size
-                                                                                : -1;
-}
-
-static bool pass_member(const Repacking *repacking, TarReader *reader, ArchiveEntry *entry,
-                        Archive *out, GError **error)
-{
-    g_autofree char *inside = tar_clean_name(archive_entry_pathname(entry));
-    if (!inside)
-        return fail(error, ERROR_PROTOCOL, "the sandbox sent a name that leads out");
-    g_autofree char *name = g_build_path("/", repacking->top ?: "", inside, NULL);
-    archive_entry_copy_pathname(entry, name);
-    if (archive_write_header(out, entry) < ARCHIVE_WARN)
-        return tar_fail(out, error);
-    g_autofree char *buffer = g_malloc(COPY_SIZE);
-    for (ssize_t count; (count = tar_reader_read(reader, buffer, COPY_SIZE, error));)
-        if (count < 0 ||
-            (archive_write_data(out, buffer, (size_t)count) < 0 && !tar_fail(out, error)))
-            return false;
-    return true;
-}
-
-/* The native API names a directory's members ./..., and Docker after the directory. */
-static bool repack(TarSource source, void *source_data, void *data, GError **error)
-{
-    Repacking *repacking = data;
-    g_autoptr(TarReader) reader = tar_reader_new(source, source_data, error);
-    if (!reader ||
-        !http_respond_start(repacking->http, 200, "application/x-tar", HTTP_SIZE_CHUNKED, error))
-        return false;
-    Archive *out = tar_writer_new(send_bytes, repacking);
-    ArchiveEntry *entry = NULL;
-    bool is_good = true;
-    while (is_good && (is_good = tar_reader_next(reader, &entry, error)) && entry)
-        is_good = pass_member(repacking, reader, entry, out, error);
-    /* A cut archive must not be padded to look whole. */
-    repacking->is_cut = !is_good;
-    archive_write_free(out);
-    return is_good;
+    HttpExchange *http = data;
+    return (http->has_responded ||
+            http_respond_start(http, 200, "application/x-tar", HTTP_SIZE_CHUNKED, NULL)) &&
+           http_write(http, bytes, size, NULL);
 }
 
 static bool send_archive(DockerCall *call, const Container *container, const char *path,
@@ -155,8 +111,8 @@ static bool send_archive(DockerCall *call, const Container *container, const cha
         http_respond(call->http, 200, "application/x-tar", "", 0);
         return true;
     }
-    Repacking repacking = {call->http, g_str_equal(name, "/") ? "." : name};
-    repacking.top = is_directory ? repacking.top : NULL;
+    Repacking repacking = {g_str_equal(name, "/") ? "." : name, is_directory, send_bytes,
+                           call->http};
     return copy_stream_out(&(Copy){call->client, container->sandbox_id, "root", path}, repack,
                            &repacking, error) &&
            http_respond_end(call->http, error);

@@ -80,12 +80,7 @@ static bool check_user(Client *client, const Container *container, const char *u
                   json_pack("{s:s, s:s}", "path", "/", "user", user), &cause) ||
         g_strcmp0(error_detail(cause, "errno"), "EUSERS") != 0)
         return true;
-    const char *group = strstr(cause->message, "no group") ? strchr(user, ':') : NULL;
-    return group ? fail(error, ERROR_INVALID,
-                        "unable to find group %s: no matching entries in group file", group + 1)
-                 : fail(error, ERROR_INVALID,
-                        "unable to find user %.*s: no matching entries in passwd file",
-                        (int)strcspn(user, ":"), user);
+    return remote_process_fail_user(cause, user, error);
 }
 
 static const char *given_or(const json_t *body, const char *key, const char *otherwise)
@@ -175,6 +170,7 @@ typedef struct {
     Exec *exec;
     json_t *command;
     Hijack *hijack; /* NULL if it is detached */
+    bool has_input;
 } Run;
 
 static void on_start(int64_t pid, void *data)
@@ -207,7 +203,13 @@ static int64_t report_failure(Run *run, bool has_run, GError **error)
 static void see_through(Client *client, Run *run)
 {
     Exec *exec = run->exec;
-    Following following = {exec->sandbox_id, NULL, run->command, on_start, on_output, run};
+    Following following = {exec->sandbox_id,
+                           NULL,
+                           run->command,
+                           on_start,
+                           on_output,
+                           run,
+                           run->has_input || exec->has_terminal};
     g_autoptr(GError) error = NULL;
     int64_t exit_code = remote_process_follow(exec->process, client, &following, &error)
                             ? following.exit_code
@@ -277,9 +279,9 @@ static bool start_exec(DockerCall *call, GError **error)
     Hijack hijack = {call->http, json_get_bool(call->body, "Tty")};
     Run run = {exec, command, &hijack};
     hijack.has_failed = !hijack_begin(&hijack, NULL);
-    bool has_input = exec->has_stdin && hijack.is_upgraded && !hijack.has_failed &&
-                     hijack_start_input(&hijack, carry_input, &run, NULL);
-    json_object_set_new(command, "stdin", json_boolean(has_input));
+    run.has_input = exec->has_stdin && hijack.is_upgraded && !hijack.has_failed &&
+                    hijack_start_input(&hijack, carry_input, &run, NULL);
+    json_object_set_new(command, "stdin", json_boolean(run.has_input));
     /* The exit code is stored before the stream ends: the CLI would take none for 0. */
     see_through(call->client, &run);
     hijack_end(&hijack);

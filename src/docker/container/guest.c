@@ -32,28 +32,45 @@ static char *digest_of(const json_t *policy)
 bool guest_take_policy(Client *client, Container *container, const json_t *policy, GError **error)
 {
     const DockerSettings *settings = container->settings;
-    g_autoptr(GError) cause = NULL;
-    /* A conflict means that it has the secret from an earlier policy. */
     if (json_equal(policy, settings->network_policy) &&
-        !settings->lend_secrets(client, container->sandbox_id, &cause) &&
-        !error_is(cause, ERROR_CONFLICT)) {
-        g_propagate_error(error, g_steal_pointer(&cause));
+        !settings->lend_secrets(client, container->sandbox_id, error))
         return false;
-    }
     g_free(container->policy_digest);
     container->policy_digest = digest_of(policy);
     return true;
+}
+
+static bool take_back_secret(Client *client, const Container *container, const char *name,
+                             GError **error)
+{
+    g_autofree char *listing = client_path("/v1/credentials?name=%s", name);
+    auto_json json_t *credentials = client_list(client, listing, error);
+    for (size_t i = 0; i < json_array_size(credentials); i++) {
+        const json_t *credential = json_array_get(credentials, i);
+        g_autofree char *path = client_path(
+            "/v1/credentials/%s", json_get_string(credential, "credential_reference_id") ?: "");
+        if (g_strcmp0(json_get_string(credential, "sandbox_id"), container->sandbox_id) == 0 &&
+            !client_do(client, "DELETE", path, NULL, error))
+            return false;
+    }
+    return credentials != NULL;
 }
 
 bool guest_update_policy(Client *client, Container *container, GError **error)
 {
     auto_json json_t *policy = guest_policy(container->settings, container->state.networks);
     g_autofree char *digest = digest_of(policy);
-    if (g_strcmp0(digest, container->policy_digest) == 0)
-        return true;
-    json_t *change = json_pack("{s:{s:s, s:O}}", "network_policy", "mode", "set", "policy", policy);
-    return native_operate(client, "PATCH", container->sandbox_id, "", change, error) &&
-           guest_take_policy(client, container, policy, error);
+    if (g_strcmp0(digest, container->policy_digest) != 0 &&
+        !native_operate(
+            client, "PATCH", container->sandbox_id, "",
+            json_pack("{s:{s:s, s:O}}", "network_policy", "mode", "set", "policy", policy), error))
+        return false;
+    /* An earlier adapter may have lent other values. */
+    json_t *secrets = (json_t *)container->settings->secrets_to_lend;
+    for (void *at = json_object_iter(secrets); at; at = json_object_iter_next(secrets, at))
+        if (!take_back_secret(client, container, json_object_iter_key(at), error))
+            return false;
+    return guest_take_policy(client, container, policy, error);
 }
 
 json_t *guest_names_on(const Container *container, const char *name, const json_t *endpoint)

@@ -8,7 +8,7 @@
 json_t *guest_policy(const DockerSettings *settings, const json_t *networks);
 /* Notes that the sandbox has this policy, and gives it the secrets that it needs. */
 bool guest_take_policy(Client *client, Container *container, const json_t *policy, GError **error);
-/* Gives the sandbox the policy that it should have now, unless it has that. */
+/* Gives the sandbox the policy and the secrets that it should have now. */
 bool guest_update_policy(Client *client, Container *container, GError **error);
 /* Makes it a member of each of these networks, under its present names. */
 bool guest_join_networks(Client *client, const Container *container, const json_t *endpoints,

@@ -132,9 +132,14 @@ static void *watch(void *data)
     g_autoptr(Container) container = data;
     g_autoptr(PooledClient) client = docker_client_take();
     g_autoptr(RemoteProcess) process = container_process(container);
-    Following following = {
-        container->sandbox_id, MAIN_PROCESS,       .on_output = guest_take_output,
-        .data = container,     .is_patient = true, .position = container->position};
+    const ContainerConfig *config = &container->spec->config;
+    Following following = {container->sandbox_id,
+                           MAIN_PROCESS,
+                           .on_output = guest_take_output,
+                           .data = container,
+                           .is_interactive = config->has_stdin || config->has_terminal,
+                           .is_patient = true,
+                           .position = container->position};
     g_autoptr(GError) error = NULL;
     bool has_exited = process && remote_process_follow(process, client, &following, &error);
     SCOPE_LOCK(&container->transition);
@@ -200,6 +205,8 @@ static bool spawn_main(Client *client, Container *container, int64_t *ret_exit_c
     container->has_service |= !cause;
     if (!cause)
         return true;
+    if (g_strcmp0(error_detail(cause, "errno"), "EUSERS") == 0)
+        return remote_process_fail_user(cause, spec_user(container->spec), error);
     if (error_detail(cause, "errno"))
         *ret_exit_code = remote_process_explain(&cause);
     g_propagate_error(error, g_steal_pointer(&cause));
