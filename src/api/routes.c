@@ -15,6 +15,7 @@ extern const Route exec_routes[];
 extern const Route file_change_routes[];
 extern const Route file_stream_routes[];
 extern const Route file_verb_routes[];
+extern const Route desktop_routes[];
 extern const Route folder_routes[];
 extern const Route ssh_routes[];
 extern const Route key_routes[];
@@ -58,6 +59,7 @@ const Route *const route_tables[] = {
     file_change_routes,
     file_stream_routes,
     file_verb_routes,
+    desktop_routes,
     folder_routes,
     ssh_routes,
     process_routes,

@@ -64,6 +64,12 @@ cli_sources = files(
 )
 cli_sources += custom_target('base', output: 'base_files.c', input: 'template/base/Dockerfile',
                              command: [embed, '@OUTPUT@', 'base_files', '@INPUT@'])
+cli_sources += custom_target('graphical', output: 'graphical_files.c',
+                             command: [embed, '@OUTPUT@', 'graphical_files', '@INPUT@'], input: files(
+  'template/graphical/Dockerfile',
+  'template/graphical/install.sh',
+  'template/graphical/start.sh',
+))
 cli_sources += custom_target('interpreter', output: 'interpreter_files.c',
                              command: [embed, '@OUTPUT@', 'interpreter_files', '@INPUT@'], input: files(
   'template/interpreter/Dockerfile',

@@ -84,6 +84,7 @@ control_dep = declare_dependency(
     'sandbox/snapshot.c',
     'seal/reseal.c',
     'seal/seal.c',
+    'service/desktop.c',
     'service/keeper.c',
     'service/service.c',
     'template/catalog.c',

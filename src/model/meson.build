@@ -1,5 +1,6 @@
 model_dep = declare_dependency(
   link_with: static_library('model', files(
+    'desktop.c',
     'duration.c',
     'fields.c',
     'host_kind.c',

@@ -308,7 +308,7 @@ def open_link(daemon, link):
 def test_the_official_sdk_drives_every_tool(daemon, transport):
     async def drive():
         async with connect(daemon, transport, "-e", "WORD=h\u00e9llo") as client:
-            assert len((await client.list_tools()).tools) == 14
+            assert len((await client.list_tools()).tools) == 20
             made = find_id("sbx_", await say(client, "write_file", path="d/note", content="one"))
             said = await say(client, "run_command", command="cat note; echo $WORD >&2", cwd="d")
             assert said == "oneh\u00e9llo\n\n[Exit code 0.]"

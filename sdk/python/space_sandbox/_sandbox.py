@@ -233,8 +233,16 @@ class BaseSandbox(Stored[Mode], Generic[Mode, Box]):
     @either
     async def port_session(self, port: int) -> tuple[str, dict[str, str]]:
         """A base URL and the headers with which an HTTP client reaches that port for 5 minutes."""
-        request = {"port": port, "protocol": "http"}
-        session = await self._connection.call("POST", f"{self._path}/port-sessions", request)
+        return await self._session("port", port, "http")
+
+    @either
+    async def cdp_session(self, port: int = 9222) -> tuple[str, dict[str, str]]:
+        """The URL and headers for Playwright's `connect_over_cdp`, good for 5 minutes."""
+        return await self._session("protocol", port, "cdp")
+
+    async def _session(self, kind: str, port: int, protocol: str) -> tuple[str, dict[str, str]]:
+        request = {"port": port, "protocol": protocol}
+        session = await self._connection.call("POST", f"{self._path}/{kind}-sessions", request)
         url = f"{self._connection.url}/v1/sessions/{session['id']}/proxy"
         return url, {"Authorization": f"Bearer {session['attach']['token']}"}
 
@@ -248,3 +256,16 @@ class BaseSandbox(Stored[Mode], Generic[Mode, Box]):
     @either
     async def close_port(self, port: int) -> None:
         await self._connection.call("POST", f"{self._path}/ports/{port:d}/close", {})
+
+    # The desktop
+
+    @either
+    async def screenshot(self) -> bytes:
+        """A PNG of its desktop."""
+        return (await self._connection.send("GET", f"{self._path}/desktop/screenshot")).content
+
+    @either
+    async def desktop_input(self, *actions: Json) -> None:
+        """Does them in order. Each is the API's, such as `{"type": "click", "x": 1, "y": 2}`."""
+        body = {"actions": actions}
+        await self._connection.call("POST", f"{self._path}/desktop:input", body, repeats=False)

@@ -6,8 +6,6 @@
 #include <string.h>
 #include <sys/stat.h>
 
-/* In base64 this is the 5 MB that models take. */
-#define IMAGE_MAX ((int64_t)3750000)
 #define DEPTH_MAX 32
 
 void tool_file_done(ToolFile *target)
@@ -59,18 +57,15 @@ static const char *image_type(const char *bytes, size_t size)
 
 static bool show_image(ToolCall *call, const FilePlace *place, const char *type, GError **error)
 {
-    g_autoptr(FileReader) reader = file_reader_open(place, 0, IMAGE_MAX, error);
-    if (reader && reader->info->size > IMAGE_MAX)
+    g_autoptr(FileReader) reader = file_reader_open(place, 0, TOOL_IMAGE_MAX, error);
+    if (reader && reader->info->size > TOOL_IMAGE_MAX)
         return fail(error, ERROR_TOO_LARGE,
                     "the image has %" PRId64 " bytes; scale it down to at most %" PRId64,
-                    reader->info->size, IMAGE_MAX);
+                    reader->info->size, TOOL_IMAGE_MAX);
     g_autoptr(GBytes) bytes = reader ? file_reader_gather(reader, error) : NULL;
     if (!bytes)
         return false;
-    g_autofree char *encoded =
-        g_base64_encode(g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes));
-    json_array_append_new(call->content, json_pack("{s:s, s:s, s:s}", "type", "image", "data",
-                                                   encoded, "mimeType", type));
+    tool_show_image(call, bytes, type);
     return true;
 }
 

@@ -14,6 +14,14 @@ void tool_show(ToolCall *call, const char *bytes, size_t size)
     json_array_append_new(call->content, json_pack("{s:s, s:s}", "type", "text", "text", text));
 }
 
+void tool_show_image(ToolCall *call, GBytes *bytes, const char *type)
+{
+    g_autofree char *encoded =
+        g_base64_encode(g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes));
+    json_array_append_new(call->content, json_pack("{s:s, s:s, s:s}", "type", "image", "data",
+                                                   encoded, "mimeType", type));
+}
+
 void tool_say(ToolCall *call, const char *format, ...)
 {
     g_autoptr(GString) text = g_string_new(NULL);
@@ -165,6 +173,8 @@ static const struct {
     {"fork", fork_sandbox},
     {"delete", delete_held},
     {"expose_port", expose_port},
+    {"screenshot", tool_screenshot},
+    {"desktop_input", tool_desktop_input},
     {"request_access", tool_request_access},
 };
 

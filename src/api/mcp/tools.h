@@ -7,6 +7,8 @@
 
 /* Clients refuse or cut a result of much more than 10 000 tokens. */
 #define TOOL_TEXT_MAX ((size_t)30 << 10)
+/* In base64 this is the 5 MB that models take. */
+#define TOOL_IMAGE_MAX ((int64_t)3750000)
 #define TOOL_WAIT_MAX 600 /* seconds */
 
 typedef struct {
@@ -32,6 +34,7 @@ char *tool_path(const Sandbox *sandbox, const char *path);
 /* Both add a piece of text to the result. Bytes that are not UTF-8 are replaced. */
 void tool_say(ToolCall *call, const char *format, ...) G_GNUC_PRINTF(2, 3);
 void tool_show(ToolCall *call, const char *bytes, size_t size);
+void tool_show_image(ToolCall *call, GBytes *bytes, const char *type);
 /* At most `size`, and less if that would end inside a character. */
 size_t text_whole_size(const char *bytes, size_t size);
 
@@ -60,6 +63,8 @@ bool tool_add_service(ToolCall *call, GError **error);
 bool tool_list_services(ToolCall *call, GError **error);
 bool tool_restart_service(ToolCall *call, GError **error);
 bool tool_remove_service(ToolCall *call, GError **error);
+bool tool_screenshot(ToolCall *call, GError **error);
+bool tool_desktop_input(ToolCall *call, GError **error);
 bool tool_request_access(ToolCall *call, GError **error);
 /* Says what the sandbox has been denied since that time, if anything, and what would allow it. */
 void tool_explain_denials(ToolCall *call, const Sandbox *sandbox, int64_t since);

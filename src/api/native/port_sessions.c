@@ -6,6 +6,7 @@
 #include "api/ports/ingress.h"
 #include "api/query.h"
 #include "base/tool.h"
+#include "control/service/desktop.h"
 #include "http/websocket.h"
 
 /* One request on its way through /proxy. */
@@ -189,8 +190,10 @@ static bool serve_proxy(ApiCall *call, GError **error)
         return false;
     g_auto(Passage) passage = {0};
     address_to_guest(call, session, &passage);
-    if (speaks(session, "cdp"))
+    if (speaks(session, "cdp")) {
+        desktop_await_service(session->sandbox_id, "browser");
         prepare_cdp(call->http->request, &passage);
+    }
     HttpProxy hooks = {on_response, passage.document ? rewrite_discovery : NULL, &passage};
     return ingress_forward_confined(ingress, port_of(session), &hooks, error);
 }

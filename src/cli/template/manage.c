@@ -181,6 +181,8 @@ static const GOptionEntry *const listing[] = {listing_options, NULL};
 static const GOptionEntry *const defaults[] = {egress_options, idle_options, NULL};
 static const GOptionEntry *const base[] = {shape_options, egress_options, NULL};
 static const GOptionEntry *const interpreter[] = {interpreter_options, shape_options, NULL};
+static const GOptionEntry *const graphical[] = {graphical_options, shape_options, egress_options,
+                                                NULL};
 
 static const Subverb verbs[] = {
     {"build",
@@ -193,6 +195,12 @@ static const Subverb verbs[] = {
     {"interpreter",
      template_build_interpreter,
      {"", "Builds code-interpreter-v1, for E2B's code interpreter.", 0, 0, interpreter}},
+    {"browser",
+     template_build_browser,
+     {"", "Builds browser: Chromium, for Playwright.", 0, 0, graphical}},
+    {"desktop",
+     template_build_desktop,
+     {"", "Builds desktop: a screen to watch and control.", 0, 0, graphical}},
     {"ls", list, {"", "Lists the templates' releases.", 0, 0, listing}},
     {"inspect", inspect, {"NAME", "Prints a template as JSON.", 1, 1}},
     {"update", update, {"NAME", "Replaces the policies that new sandboxes get.", 1, 1, defaults}},

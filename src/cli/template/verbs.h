@@ -11,3 +11,8 @@ json_t *build_config_from_options(GError **error);
 bool template_build_base(Client *client, char **arguments, GError **error);
 extern const GOptionEntry interpreter_options[];
 bool template_build_interpreter(Client *client, char **arguments, GError **error);
+
+/* `space template browser` and `space template desktop`. */
+extern const GOptionEntry graphical_options[];
+bool template_build_browser(Client *client, char **arguments, GError **error);
+bool template_build_desktop(Client *client, char **arguments, GError **error);
