@@ -45,20 +45,11 @@ static bool show_line(const char *message, G_GNUC_UNUSED bool is_output, void *b
     return say(build, json_sprintf("%s\n", message), error);
 }
 
-/* The parameter `t`, which may come several times. */
 static bool read_names(Build *build, GError **error)
 {
-    const char *query = strchr(build->call->http->request->target, '?');
-    GUriParamsIter iterator;
-    g_uri_params_iter_init(&iterator, query ? query + 1 : "", -1, "&", G_URI_PARAMS_WWW_FORM);
-    for (;;) {
-        g_autofree char *key = NULL;
-        g_autofree char *value = NULL;
-        if (!g_uri_params_iter_next(&iterator, &key, &value, NULL))
-            break;
-        if (!g_str_equal(key, "t") || !*value)
-            continue;
-        char *name = image_name_normalize(value, error);
+    g_auto(GStrv) values = docker_query_all(build->call, "t");
+    for (char **value = values; *value; value++) {
+        char *name = image_name_normalize(*value, error);
         if (!name)
             return false;
         g_ptr_array_add(build->names, name);

@@ -141,11 +141,26 @@ static bool drop_if_ignored(Spool *spool, SpooledBlob *blob, const char *dockerf
     return is_copied;
 }
 
+/* When Docker's clients add a Dockerfile from elsewhere, they send the archive without the padding
+ * of its last member, and without its end. Zeros after a whole archive do no harm. */
+static bool add_ending(Spool *spool, GError **error)
+{
+    static const char zeros[3 * 512];
+    static const char gzipped_zeros[] =
+        "\x1f\x8b\x08\x00\x00\x00\x00\x00\x02\x03\x63\x60\x18\x05\xa3\x60\x14\x8c\x82\x51\x30\x12"
+        "\x01\x00\x7e\xe1\x1c\x6c\x00\x06\x00\x00";
+    char magic[2] = "";
+    bool is_gzipped = pread(spool->fd, magic, sizeof magic, 0) == sizeof magic &&
+                      memcmp(magic, gzipped_zeros, sizeof magic) == 0;
+    return is_gzipped ? spool_write(spool, gzipped_zeros, sizeof gzipped_zeros - 1, error)
+                      : spool_write(spool, zeros, sizeof zeros, error);
+}
+
 char *build_context_receive(DockerCall *call, const char *dockerfile, GBytes **ret_dockerfile,
                             GError **error)
 {
     g_autoptr(Spool) spool = build_context_spool_body(call, error);
-    if (!spool)
+    if (!spool || !add_ending(spool, error))
         return NULL;
     SpooledBlob blob = spool_end_blob(spool);
     g_autofree char *name = tar_clean_name(dockerfile ?: "Dockerfile");

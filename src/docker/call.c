@@ -66,6 +66,22 @@ char *docker_query(const DockerCall *call, const char *name)
     return value && *value ? g_steal_pointer(&value) : NULL;
 }
 
+char **docker_query_all(const DockerCall *call, const char *name)
+{
+    const char *query = strchr(call->http->request->target, '?');
+    g_autoptr(GStrvBuilder) values = g_strv_builder_new();
+    GUriParamsIter iterator;
+    g_uri_params_iter_init(&iterator, query ? query + 1 : "", -1, "&", G_URI_PARAMS_WWW_FORM);
+    for (;;) {
+        g_autofree char *key = NULL;
+        g_autofree char *value = NULL;
+        if (!g_uri_params_iter_next(&iterator, &key, &value, NULL))
+            return g_strv_builder_end(values);
+        if (g_str_equal(key, name) && *value)
+            g_strv_builder_add(values, value);
+    }
+}
+
 bool docker_query_flag(const DockerCall *call, const char *name)
 {
     g_autofree char *value = docker_query(call, name);

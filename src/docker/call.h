@@ -51,6 +51,8 @@ bool docker_stream_line(DockerCall *call, json_t *line, GError **error);
 
 /* NULL if the parameter is absent or empty. The router has refused a query that is not UTF-8. */
 char *docker_query(const DockerCall *call, const char *name);
+/* Each value that is not empty, of a parameter that may come several times. */
+char **docker_query_all(const DockerCall *call, const char *name);
 /* False if it is absent, empty, 0, no, false or none. */
 bool docker_query_flag(const DockerCall *call, const char *name);
 /* These two leave *ret alone if the parameter is absent. A time is in seconds since the epoch,

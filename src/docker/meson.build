@@ -9,6 +9,7 @@ docker_dep = declare_dependency(
     'container/archive.c',
     'container/attach.c',
     'container/backlog.c',
+    'container/commit.c',
     'container/container.c',
     'container/create.c',
     'container/exec.c',

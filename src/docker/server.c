@@ -23,8 +23,8 @@
 static const DockerRoute *const tables[] = {
     docker_system_routes, docker_image_routes,   docker_pull_routes,    docker_build_routes,
     docker_create_routes, docker_inspect_routes, docker_action_routes,  docker_attach_routes,
-    docker_exec_routes,   docker_archive_routes, docker_monitor_routes, docker_event_routes,
-    docker_volume_routes, docker_network_routes,
+    docker_exec_routes,   docker_archive_routes, docker_commit_routes,  docker_monitor_routes,
+    docker_event_routes,  docker_volume_routes,  docker_network_routes,
 };
 
 static const char *skip_version(const char *path)
