@@ -1,8 +1,12 @@
 #include "docker/build_job.h"
 
+#include "base/cleanup.h"
 #include "docker/image.h"
 
 #include <string.h>
+
+/* More wait here, since the server refuses an organization's 33rd build. */
+#define JOBS_AT_ONCE 16
 
 typedef struct {
     const DockerCall *call;
@@ -49,19 +53,31 @@ static void delete_template(Client *client, const char *template)
 
 bool build_job_name(Client *client, const char *template, const char *const *names, GError **error)
 {
-    if (!*names)
-        return image_untag(client, &(DockerImage){.template = template, .tag = "latest"}, error);
-    bool is_named = true;
+    bool is_named = *names || image_add_nameless(client, template, error);
     for (; is_named && *names; names++)
         is_named = image_add_name(client, template, *names, error);
     delete_template(client, template);
     return is_named;
 }
 
+static void count_job(int change)
+{
+    static GMutex lock;
+    static GCond ended;
+    static int count;
+    SCOPE_LOCK(&lock);
+    while (count + change > JOBS_AT_ONCE)
+        g_cond_wait(&ended, &lock);
+    count += change;
+    g_cond_signal(&ended);
+}
+
 char *build_job_perform(DockerCall *call, const BuildJob *job, GError **error)
 {
+    count_job(+1);
     g_autofree char *template = image_template_new(call->client, error);
     g_autofree char *id = template ? build_in(call, template, job, error) : NULL;
+    count_job(-1);
     if (template && !id)
         delete_template(call->client, template);
     return id && build_job_name(call->client, template, job->names, error) ? g_steal_pointer(&id)

@@ -8,7 +8,7 @@
 
 typedef struct {
     const json_t *request;
-    const char *const *names; /* Docker's, NULL-terminated; with none, the template stays */
+    const char *const *names; /* Docker's, NULL-terminated; there may be none */
     BuildWatcher watcher;     /* may be NULL; gets no NULL message */
     void *data;
 } BuildJob;

@@ -12,6 +12,7 @@
 #include <string.h>
 
 #define DESCRIPTION "Images of `space docker`"
+#define NAMELESS "_docker" /* no repository starts so */
 #define ID_PREFIX "sha256:"
 #define HEX_DIGITS "0123456789abcdef"
 
@@ -169,16 +170,27 @@ char *image_name_normalize(const char *text, GError **error)
     return parse_name(text, &reference, error) ? image_name_of_template(&reference) : NULL;
 }
 
+static bool add_tag(Client *client, const char *reference, const char *template, const char *tag,
+                    GError **error)
+{
+    g_autofree char *path = client_path(TEMPLATES_PATH "/%s/tags/%s", template, tag);
+    auto_json json_t *body = json_pack("{s:s}", "source", reference);
+    SCOPE_LOCK(&naming_lock);
+    return template_ensure(client, template, DESCRIPTION, error) &&
+           client_do(client, "PUT", path, body, error);
+}
+
 bool image_add_name(Client *client, const char *reference, const char *name, GError **error)
 {
     TemplateReference target;
-    if (!parse_name(name, &target, error))
-        return false;
-    g_autofree char *path = client_path(TEMPLATES_PATH "/%s/tags/%s", target.name, target.tag);
-    auto_json json_t *body = json_pack("{s:s}", "source", reference);
-    SCOPE_LOCK(&naming_lock);
-    return template_ensure(client, target.name, DESCRIPTION, error) &&
-           client_do(client, "PUT", path, body, error);
+    return parse_name(name, &target, error) &&
+           add_tag(client, reference, target.name, target.tag, error);
+}
+
+bool image_add_nameless(Client *client, const char *template, GError **error)
+{
+    return add_tag(client, template, NAMELESS, template, error) &&
+           image_untag(client, &(DockerImage){.template = NAMELESS, .tag = template}, error);
 }
 
 bool image_untag(Client *client, const DockerImage *image, GError **error)
@@ -271,6 +283,6 @@ char *image_amend(Client *client, const char *template, const json_t *oci, const
 char *image_template_new(Client *client, GError **error)
 {
     g_autofree char *hex = random_hex(8);
-    g_autofree char *name = g_strconcat("_docker-", hex, NULL); /* no repository starts so */
+    g_autofree char *name = g_strconcat(NAMELESS "-", hex, NULL);
     return template_ensure(client, name, DESCRIPTION, error) ? g_steal_pointer(&name) : NULL;
 }

@@ -36,6 +36,8 @@ json_t *image_docker_config(const DockerImage *image);
 char *image_name_normalize(const char *text, GError **error);
 /* Gives a release, which `reference` names as the native API does, a name of Docker's. */
 bool image_add_name(Client *client, const char *reference, const char *name, GError **error);
+/* Keeps the `latest` of a template from image_template_new as an image with no name. */
+bool image_add_nameless(Client *client, const char *template, GError **error);
 bool image_untag(Client *client, const DockerImage *image, GError **error);
 /* Deletes the release from that one template, and a template of the adapter's that is then empty.
  */
@@ -46,5 +48,5 @@ bool image_delete(Client *client, const DockerImage *image, GError **error);
 char *image_amend(Client *client, const char *template, const json_t *oci, const char *changes,
                   GError **error);
 
-/* Makes a template in which an image can be made and stay with no name. Returns its name. */
+/* Makes a template in which an image can be made before it has a name. Returns the template's. */
 char *image_template_new(Client *client, GError **error);

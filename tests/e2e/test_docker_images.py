@@ -1,6 +1,7 @@
 """The image routes of `space docker`, as Docker's clients call them."""
 
 import base64
+import concurrent.futures
 import contextlib
 import gzip
 import http.client
@@ -11,7 +12,8 @@ import urllib.parse
 import pytest
 
 from support import host, images
-from support.builds import TEMPLATES
+from support.builds import TEMPLATES, write_tree
+from support.docker import Docker
 from support.images import Image, Registry, file, symlink, tar
 
 
@@ -121,6 +123,16 @@ def test_a_pull_that_fails_says_why_and_leaves_nothing(daemon, engine, registry)
     assert staging_templates(daemon) == []
 
 
+def test_more_pulls_than_the_server_admits_share_one_download(engine, registry):
+    image = Image([tar(file("crowd"))])
+    name = registry.push("crowd", image)
+    with concurrent.futures.ThreadPoolExecutor(34) as pool:
+        list(pool.map(lambda _: pull(engine, name), range(34)))
+    fetch = f'"GET /v2/crowd/blobs/{images.digest(image.packed[0])} HTTP/1.1" 200'
+    assert registry.log_path.read_text().count(fetch) == 1
+    assert len(engine.call("DELETE", f"/images/{name}")) == 2
+
+
 def test_a_login_is_checked_with_the_registry(engine, registry):
     login = LOGIN | {"serveraddress": registry.address}
     assert engine.call("POST", "/auth", json.dumps(login))["Status"] == "Login Succeeded"
@@ -183,6 +195,28 @@ def test_templates_are_images_that_no_prune_removes(daemon, engine):
     engine.call("POST", "/images/ours/tag", repo="theirs")
     engine.call("POST", "/images/prune", filters={"dangling": ["false"]})
     assert engine.names() == [["ours:latest", "seed:latest"]]
+
+
+@pytest.mark.slow
+def test_dockers_cli_logs_in_builds_and_removes(engine, registry, tmp_path):
+    docker = Docker(tmp_path / "home", engine.path)
+    docker.environment["DOCKER_BUILDKIT"] = "0"
+    base = registry.push("locked", Image([tar(file("a"))]))
+    assert "wants credentials" in docker.refusal("pull", base)
+    login = ["login", "-u", images.USERNAME, "--password-stdin", registry.address]
+    assert "Login Succeeded" in docker(*login, input=images.PASSWORD.encode())
+    assert docker("pull", "-q", base) == f"{base}:latest"
+
+    registry.push("locked", Image([tar(file("newer"))]))
+    context = write_tree(tmp_path / "context", {"b": "b"})
+    dockerfile = f"FROM {base} AS base\nCOPY --from={base} newer /\nCOPY . /src\n".encode()
+    assert "newer: there is no such" in str(docker.run("build", "-", input=dockerfile, status=1))
+    build = ["build", "-q", "--pull", "-t", "by/cli", "-f", "-", context]
+    built = docker(*build, input=dockerfile)
+    assert docker(*build, input=dockerfile) == built == docker.inspect("by/cli")["Id"]
+    assert docker("images", "--format", "{{.Repository}} {{.Tag}}", "by/*") == "by/cli latest"
+    assert docker("history", "-q", "by/cli") == built[7:19]
+    assert docker("rmi", "by/cli") == f"Untagged: by/cli:latest\nDeleted: {built}"
 
 
 def test_what_a_build_cannot_honour_is_refused(engine):

@@ -143,7 +143,7 @@ FROM base
 WORKDIR /work
 USER app
 RUN --mount=type=cache,target=/var/cache/app,uid=1200 \
-    --mount=source=input,target=deep/input \
+    --mount=source=[input],target=deep/input \
     --mount=from=tools,source=/opt,target=/tools \
     --mount=type=tmpfs,target=/scratch,size=1m \
     --mount=type=secret,id=key,uid=1200 \
@@ -162,7 +162,9 @@ EOF
 @pytest.mark.slow
 def test_mounts_serve_one_command_and_secrets_are_kept_nowhere(daemon, base, tmp_path):
     key, token = "first-line-5a1f\nsecond-line-77c0\n", "token-9z8y-7x6w5v4u3t"
-    context = write_tree(tmp_path / "context", {"Dockerfile": MOUNTING, "input": "a", "tool": "t"})
+    context = write_tree(
+        tmp_path / "context", {"Dockerfile": MOUNTING, "[input]": "a", "tool": "t"}
+    )
     secrets = ["--build-secret", f"id=key,src={tmp_path}/key", "--build-secret", "id=TOKEN"]
 
     def run(token):
@@ -188,7 +190,7 @@ def test_mounts_serve_one_command_and_secrets_are_kept_nowhere(daemon, base, tmp
 
     write_tree(context, {"unrelated": "x"})
     assert run("another value")["steps_run"] == 0
-    write_tree(context, {"input": "b"})
+    write_tree(context, {"[input]": "b"})
     assert "cache: ab, t, key\n" in run(token)["log"]
 
 

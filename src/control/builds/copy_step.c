@@ -143,8 +143,7 @@ static char *name_of_download(const char *url, GError **error)
     }
     g_autofree char *path = g_canonicalize_filename(g_uri_get_path(uri), "/");
     const char *name = strrchr(path, '/') + 1;
-    /* The editor would take a wildcard in it for a pattern. */
-    return g_strdelimit(g_utf8_make_valid(*name ? name : NAMELESS_DOWNLOAD, -1), "[\\", '_');
+    return g_utf8_make_valid(*name ? name : NAMELESS_DOWNLOAD, -1);
 }
 
 /* With a checksum the bytes are known, so any earlier download of them will do. */
@@ -173,7 +172,8 @@ static bool copy_remote(StepRun *run, const char *url, json_t *request, GError *
     auto_json json_t *source = blob ? step_open_file(run, blob, name, error) : NULL;
     if (!source)
         return false;
-    json_object_set_new(request, "sources", json_pack("[s]", name));
+    g_autofree char *pattern = step_pattern_for(name);
+    json_object_set_new(request, "sources", json_pack("[s]", pattern));
     json_object_set(request, "extracts", json_boolean(run->step->extracts_downloads));
     if (!json_object_get(request, "mode"))
         json_object_set_new(request, "mode", json_integer(DOWNLOAD_MODE));

@@ -76,8 +76,9 @@ static bool open_mount(StepRun *run, const char *word, GPtrArray *mounts, json_t
     /* Of the context, only what is mounted counts. */
     auto_json json_t *contents = json_incref(json_object_get(mount->from, "id"));
     if (mount->from && !spec->from) {
+        g_autofree char *pattern = step_pattern_for(spec->source);
         auto_json json_t *question =
-            json_pack("{s:s, s:[s]}", "action", "digest", "sources", spec->source);
+            json_pack("{s:s, s:[s]}", "action", "digest", "sources", pattern);
         json_decref(contents);
         contents = edit_run(run->builder, &(Edit){question, json_get_string(mount->from, "id")},
                             NULL, error);

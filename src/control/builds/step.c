@@ -48,6 +48,16 @@ char *step_absolute_path(const StepRun *run, const char *path)
     return g_canonicalize_filename(path, workdir ? workdir : "/");
 }
 
+char *step_pattern_for(const char *path)
+{
+    bool is_pattern = strpbrk(path, "*?[") != NULL;
+    GString *pattern = g_string_new(NULL);
+    for (; *path; path++)
+        g_string_append_printf(pattern, "%s%c", is_pattern && strchr("*?[\\", *path) ? "\\" : "",
+                               *path);
+    return g_string_free(pattern, FALSE);
+}
+
 void step_announce(const StepRun *run, const char *remark)
 {
     build_log_step(run->builder->log, "%s: %s%s", run->step->place, run->step->title, remark);

@@ -21,6 +21,8 @@ char *step_expand(StepRun *run, const char *word, GError **error);
 json_t *step_expand_all(StepRun *run, const GPtrArray *words, WordSyntax syntax, GError **error);
 /* From the working directory. */
 char *step_absolute_path(const StepRun *run, const char *path);
+/* A source for the editor that matches just this path, even if it has wildcards. */
+char *step_pattern_for(const char *path);
 void step_announce(const StepRun *run, const char *remark);
 
 /* Moves the stage on to the step's result if the cache has that. Takes `inputs`. Otherwise

@@ -10,7 +10,7 @@
 
 #include <string.h>
 
-#define TEMPLATES_MAX 1000
+#define TEMPLATES_MAX 5000
 #define TAGS_MAX 1000
 #define TAGS_AT_ONCE_MAX 32
 #define DESCRIPTION_BYTES_MAX 4096

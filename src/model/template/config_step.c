@@ -128,7 +128,9 @@ json_t *config_step_apply(const json_t *json, const Step *step, json_t *words, G
         config.volumes = unless_empty(made);
         break;
     case STEP_STOPSIGNAL:
-        config.stop_signal = json_string_value(json_array_get(words, 0));
+        config.stop_signal = json_string_length(json_array_get(words, 0))
+                                 ? json_string_value(json_array_get(words, 0))
+                                 : NULL;
         break;
     case STEP_LABEL:
         config.labels = made = with_labels(config.labels, words);

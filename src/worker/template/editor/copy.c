@@ -156,7 +156,7 @@ static bool extract(const Copier *copier, Inode inode)
 }
 
 /* Makes the first `length` bytes of what is kept of the source's path below the destination, with
- * the modes that those folders have in the source. */
+ * the modes that those folders have in the source. One that is there stays as it is. */
 static Inode copy_parents(Copier *copier, const Source *source, size_t length)
 {
     Inode folder = path_make_folder(copier->target, DISK_ROOT, copier->destination, copier->owner);
@@ -167,7 +167,8 @@ static Inode copy_parents(Copier *copier, const Source *source, size_t length)
         g_auto(Node) node = node_read(copier->source, path_source(copier->source, path));
         adjust(copier, &node);
         Place place = path_locate(copier->target, folder, name, 0, copier->owner);
-        folder = enter_folder(copier, &node, &place);
+        folder = place.inode ? path_make_folder(copier->target, folder, name, copier->owner)
+                             : node_create(copier->target, folder, name, &node);
     }
     return folder;
 }
