@@ -60,16 +60,17 @@ bool build_job_name(Client *client, const char *template, const char *const *nam
     return is_named;
 }
 
+static GMutex lock;
+static GCond job_ended;
+static int job_count;
+
 static void count_job(int change)
 {
-    static GMutex lock;
-    static GCond ended;
-    static int count;
     SCOPE_LOCK(&lock);
-    while (count + change > JOBS_AT_ONCE)
-        g_cond_wait(&ended, &lock);
-    count += change;
-    g_cond_signal(&ended);
+    while (job_count + change > JOBS_AT_ONCE)
+        g_cond_wait(&job_ended, &lock);
+    job_count += change;
+    g_cond_signal(&job_ended);
 }
 
 char *build_job_perform(DockerCall *call, const BuildJob *job, GError **error)

@@ -193,13 +193,14 @@ def test_a_template_from_an_image_with_a_start_command(e2b, registry, tmp_path):
     (tmp_path / "profile").write_text("FROM_PROFILE=started\n")
     bash = images.file("bin/bash", '#!/bin/sh\nexec /bin/sh "$@"\n', 0o755)
     image = registry.push("tiny", images.Image([images.busybox_layer(), images.tar(bash)]))
+    start = "echo $PLACE >place; cp texts/greeting.txt ${FROM_PROFILE:?}; sleep 3600"
     template = (
         e2b.Template(file_context_path=tmp_path)
         .from_image(image, username=images.USERNAME, password=images.PASSWORD)
         .set_envs({"PLACE": "$PATH:/more"})
         .copy("*.txt", "texts")
         .copy("profile", ".profile")
-        .set_start_cmd("cp texts/greeting.txt ${FROM_PROFILE:?}; sleep 3600", "test -e started")
+        .set_start_cmd(start, "test -e started")
     )
     built = e2b.Template.build(template, "tiny:v1", memory_mb=512)
     assert e2b.Template.assign_tags("tiny:v1", "default").build_id == built.build_id
@@ -210,7 +211,9 @@ def test_a_template_from_an_image_with_a_start_command(e2b, registry, tmp_path):
     with e2b.Sandbox.create("child") as made:
         assert made.files.read("/home/user/started") == "other"
         assert made.files.get_info("texts/greeting.txt").owner == "user"
-        assert made.commands.run("echo $PLACE").stdout.endswith(":/bin:/more\n")
+        # What set_envs sets is for builds and the start command alone.
+        assert made.files.read("place").endswith(":/bin:/more\n")
+        assert made.commands.run("echo $PLACE").stdout == "\n"
     with pytest.raises(e2b.SandboxException, match="512 MiB of memory"):
         e2b.Sandbox.create("tiny", memory_mb=1024)
     with pytest.raises(e2b.BuildException, match=r"^step 2: .*stranger"):

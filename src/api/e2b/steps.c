@@ -179,6 +179,8 @@ static bool read_step(Planner *planner, const json_t *json, const char *place, G
     for (size_t i = 0; i < count; i++)
         step_add_word(step, json_string_value(json_array_get(arguments, i)));
     step->syntax = form->kind == STEP_ENV ? WORDS_DOCUMENT : WORDS_LITERAL;
+    /* As in E2B. Its SDKs also turn a Dockerfile's ARG into such a step. */
+    step->is_build_only = form->kind == STEP_ENV;
     step->user = copy_argument(arguments, count);
     if (form->kind == STEP_USER) {
         g_free(planner->user);

@@ -18,7 +18,7 @@ char *step_expand_as(StepRun *run, const char *word, WordSyntax syntax, GError *
 /* By the step's own syntax. NULL counts as empty. */
 char *step_expand(StepRun *run, const char *word, GError **error);
 /* An array of strings. */
-json_t *step_expand_all(StepRun *run, const GPtrArray *words, WordSyntax syntax, GError **error);
+json_t *step_expand_all(StepRun *run, const GPtrArray *given, WordSyntax syntax, GError **error);
 /* From the working directory. */
 char *step_absolute_path(const StepRun *run, const char *path);
 /* A source for the editor that matches just this path, even if it has wildcards. */

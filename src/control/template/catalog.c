@@ -282,9 +282,10 @@ json_t *catalog_add_release(const NewRelease *release, GError **error)
     return store_row(
         SQL("INSERT INTO releases (id, template_id, digest, inputs, image, snapshot_id, node_id,"
             " shape_json, env_json, default_user, workdir, shell_json, size_bytes, created_at,"
-            " used_at, start_command, ready_command, config_json, services_json)"
+            " used_at, start_command, ready_command, config_json, services_json,"
+            " build_env_json)"
             " VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $14, $15, $16,"
-            " $17, $18)"
+            " $17, $18, $19)"
             " ON CONFLICT (template_id, digest) DO UPDATE SET used_at = $14 RETURNING id, digest",
             SQL_TEXT(id), SQL_TEXT(release->template_id), SQL_TEXT(release->digest),
             SQL_TEXT(release->inputs), SQL_TEXT(release->image ?: ""),
@@ -294,7 +295,8 @@ json_t *catalog_add_release(const NewRelease *release, GError **error)
             SQL_JSON(json_object_get(settings, "shell")), SQL_INT(release->size_bytes),
             SQL_INT(clock_now()), SQL_TEXT(release->start_command),
             SQL_TEXT(release->ready_command), SQL_JSON(json_object_get(settings, "config")),
-            SQL_JSON(json_object_get(settings, "services"))),
+            SQL_JSON(json_object_get(settings, "services")),
+            SQL_JSON(json_object_get(settings, "build_env"))),
         error);
 }
 

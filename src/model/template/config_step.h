@@ -3,6 +3,6 @@
 
 #include "model/template/plan.h"
 
-/* Returns `config`, which is in the codec's form or NULL, as it is after the step. `words` are the
- * step's, expanded, and for CMD and ENTRYPOINT with any shell before them. */
-json_t *config_step_apply(const json_t *config, const Step *step, json_t *words, GError **error);
+/* Returns `json`, an ImageConfig in the codec's form or NULL, as it is after the step. `words` are
+ * the step's, expanded, and for CMD and ENTRYPOINT with any shell before them. */
+json_t *config_step_apply(const json_t *json, const Step *step, json_t *words, GError **error);
