@@ -65,6 +65,7 @@ WRITES = {
     "control/guest/port": {"port_exposures", "port_passes"},
     "control/guest/session": {"sessions"},
     "control/idle/uptime": {"uptime_spans"},
+    "control/network/networks": {"networks", "network_members", "network_names"},
     "control/node/archives": {"archives", "archive_needs", "copies"},
     "control/operation/idempotency": {"idempotency_keys"},
     "control/operation/operation": {"operations"},

@@ -32,6 +32,7 @@ extern const Route port_session_routes[];
 extern const Route process_routes[];
 extern const Route sandbox_event_routes[];
 extern const Route prometheus_routes[];
+extern const Route sandbox_network_routes[];
 extern const Route sandbox_routes[];
 extern const Route sandbox_service_routes[];
 extern const Route service_routes[];
@@ -65,6 +66,7 @@ const Route *const route_tables[] = {
     process_routes,
     session_routes,
     sandbox_event_routes,
+    sandbox_network_routes,
     sandbox_service_routes,
     sandbox_routes,
     node_routes,

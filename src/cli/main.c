@@ -58,6 +58,7 @@ static const Verb verbs[] = {
     {"port-forward", verb_port_forward, "Join local TCP ports to a sandbox's"},
 
     {"Network, secrets and audit"},
+    {"network", verb_network, "Let sandboxes reach each other by name"},
     {"policy", verb_policy, "Check a request against a policy, or suggest one for a sandbox"},
     {"approvals", verb_approvals, "List the requests for access that wait"},
     {"approve", verb_answer, "Let waiting requests go on"},

@@ -38,6 +38,7 @@ cli_sources = files(
   'main.c',
   'mcp.c',
   'mount.c',
+  'network.c',
   'node.c',
   'org.c',
   'policy.c',

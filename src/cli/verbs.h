@@ -50,6 +50,7 @@ int verb_volume(char **argv);
 
 int verb_init(char **argv);
 int verb_bench(char **argv);
+int verb_network(char **argv);
 int verb_node(char **argv);
 int verb_pool(char **argv);
 int verb_reset(char **argv);

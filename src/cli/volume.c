@@ -21,11 +21,6 @@ static bool add(Client *client, const char *name, const char *source, GError **e
     return volume != NULL;
 }
 
-static char *cell_count(const json_t *array)
-{
-    return g_strdup_printf("%zu", json_array_size(array));
-}
-
 static bool list(Client *client, GError **error)
 {
     static const Column columns[] = {
@@ -43,25 +38,6 @@ static bool list(Client *client, GError **error)
     return volumes != NULL;
 }
 
-static bool inspect(Client *client, const char *name, GError **error)
-{
-    g_autofree char *path = client_path(PATH "/%s", name);
-    auto_json json_t *volume = client_call(client, "GET", path, NULL, error);
-    if (volume)
-        output_json(volume);
-    return volume != NULL;
-}
-
-static bool remove_each(Client *client, char **names, GError **error)
-{
-    for (char **name = names; *name; name++) {
-        g_autofree char *path = client_path(PATH "/%s", *name);
-        if (!client_do(client, "DELETE", path, NULL, error))
-            return false;
-    }
-    return true;
-}
-
 static bool manage(Client *client, char **arguments, GError **error)
 {
     const char *word = arguments[0];
@@ -75,9 +51,9 @@ static bool manage(Client *client, char **arguments, GError **error)
     if (g_str_equal(word, "ls") && count == 0)
         return list(client, error);
     if (g_str_equal(word, "inspect") && count == 1)
-        return inspect(client, arguments[1], error);
+        return usage_show(client, PATH, arguments[1], error);
     if (g_str_equal(word, "rm") && count > 0)
-        return remove_each(client, arguments + 1, error);
+        return usage_delete_each(client, PATH, arguments + 1, error);
     return fail(error, ERROR_INVALID, "see `space volume --help`");
 }
 

@@ -56,6 +56,8 @@ control_dep = declare_dependency(
     'idle/retention.c',
     'idle/uptime.c',
     'metrics.c',
+    'network/networks.c',
+    'network/peer_flow.c',
     'node/archives.c',
     'node/node.c',
     'node/pool.c',

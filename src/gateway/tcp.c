@@ -5,7 +5,7 @@
  *          +------- accept_tls <------+                 then its content is looked at in turn
  *
  * On 80 and 443 the client speaks first. Elsewhere the server may, so an allowed connection is
- * made early and both sides are watched. */
+ * made early and both sides are watched. A connection to a peer is relayed unread. */
 #include "gateway/tcp.h"
 
 #include "gateway/dns/dns.h"
@@ -360,6 +360,8 @@ static bool decide_dialled(Connection *connection)
     Flow *flow = connection->flow;
     if (flow->route.port == DNS_PORT)
         return enter(connection, serve_dns);
+    if (flow_decide_as_peer(flow))
+        return enter(connection, start_relay);
     flow_decide(flow, NULL);
     return enter(connection, port_is_web(flow->route.port) ? await_greeting : connect_early);
 }

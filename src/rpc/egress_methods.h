@@ -10,7 +10,8 @@
  * ERROR_CONFLICT. */
 #define WORKER_SANDBOX_SET_NETWORK "sandbox.set_network"
 /* {sandbox_id} -> {net_gateway_reachable, tcp_active_connections, tcp_total_connections,
- * tcp_denied_connections, udp_active_mappings, bytes_forwarded}, since its gateway started. */
+ * tcp_denied_connections, udp_active_mappings, bytes_forwarded}, since its gateway started; and
+ * [knows_peers], which a released one leaves out. */
 #define WORKER_SANDBOX_NETWORK_STATS "sandbox.network_stats"
 /* {} -> {}, and a connection on which the roles are reversed: the dialer calls the API_ methods
  * below, and the api answers with rpc_serve_connection. Each api replica keeps a few (4 will do)
@@ -22,6 +23,9 @@
 #define WORKER_EGRESS_FLUSH_AUDIT "egress.flush_audit"
 /* {sandbox_id} -> {}. An approval of that sandbox has been answered. */
 #define WORKER_EGRESS_ANSWERED "egress.answered"
+
+/* The rule of traffic to a peer. */
+#define RULE_NETWORK "network"
 
 /* In these, the dialer vouches for sandbox_id, and the api checks that the sandbox is on that
  * worker. All else began in a gateway: the dialer has checked its form, not its truth. */
@@ -55,6 +59,15 @@
  * may try again, or the policy has decided it. */
 #define API_APPROVAL_LEAVE "approval.leave"
 
+/* {sandbox_id, name} -> {network}, the name of one on which a peer of the sandbox answers to that;
+ * or ERROR_NOT_FOUND. */
+#define API_PEER_FIND "peer.find"
+/* The same with `port`. After a success the connection serves this one flow, and the api opens
+ * another in its place. The dialer then calls peer.dial on it, {} -> {}, which may have to wake the
+ * peer. After that succeeds, it sends one byte, and all that follows is the flow's, both ways. */
+#define API_PEER_OPEN "peer.open"
+#define API_PEER_DIAL "peer.dial"
+
 /* {records: [Record]} -> {}, once they are durable. At most 1000, in order for each sandbox.
  * The dialer sends a record until this succeeds, so the api skips a record_id that it has. The
  * sandbox may have been deleted by then. Refuse no record: those after it would wait for ever.
@@ -66,7 +79,8 @@
  *   time       microseconds since the epoch
  *   kind       allow, deny, inject or fail (allowed, but the handshake or connection failed)
  *   protocol   dns, tcp, udp, tls, http or https
- *   rule       as in Verdict (model/network/verdict.h), `credential:<rule_id>` or `approval:<id>`
+ *   rule       as in Verdict (model/network/verdict.h), `credential:<rule_id>`, `approval:<id>`,
+ *              or RULE_NETWORK, with `:<name>` once it is known which
  *   reason     as in Verdict, or one of those in docs/network.md. Adding host (else address) and
  *              port to the allowlist lifts a denial whose reason is not_allowed.
  *   count      how many equal events, within about a second, the record stands for

@@ -57,6 +57,10 @@ enum {
 #define DIALER_DIAL "dial"
 /* {name} -> {addresses}, its IPv4 ones. ERROR_NOT_FOUND if there is no such name. */
 #define DIALER_RESOLVE "resolve"
+/* {name} -> {network}, as peer.find. */
+#define DIALER_FIND_PEER "find_peer"
+/* {name, port} -> {network} and a socket that leads to that port of the peer. */
+#define DIALER_DIAL_PEER "dial_peer"
 /* {name, type} -> {reply_base64}: the resolver's reply to a query of another type. */
 #define DIALER_QUERY "query"
 /* {name_base64} -> {certificates_base64}: the trusted authorities with that subject. All is DER. */

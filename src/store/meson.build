@@ -36,6 +36,7 @@ migrations = custom_target('migrations', output: 'migrations.c',
   'migrations/0110_services.sql',
   'migrations/0145_messages.sql',
   'migrations/0146_sandbox_names.sql',
+  'migrations/0111_networks.sql',
 ))
 
 store_deps = [base_dep, dependency('sqlite3', version: '>=3.35'), dependency('libpq', version: '>=14')]

@@ -16,6 +16,7 @@ from support.api import EventStream
 from support.cluster import LEASE_SECONDS, S3, SERVICES, Cluster, Host, Worker, bridge
 from support.mounts import Shell, Volume, mounted
 from support.witness import Witness, attempt
+from test_networks import ECHO, greeting
 
 pytestmark = pytest.mark.cluster
 
@@ -142,6 +143,21 @@ def test_a_drain_keeps_each_state_and_every_process(cluster):
     assert paused.read() == "paused"
     stopped.act("start")
     assert stopped.read_after_boot() == "stopped"
+
+
+def test_a_network_spans_the_workers(cluster):
+    first, second = cluster.workers
+    (server,) = cluster.create_on(first, name="far", networks=[{"name": "wide"}], services=[ECHO])
+    (client,) = cluster.create_on(second, networks=[{"name": "wide"}])
+    assert cluster.api.get(f"{server.path}/services/echo?wait=60s")["ready"]
+    assert [greeting(client, "far") for _ in range(4)] == ["hello"] * 4
+    for replica in cluster.replicas:
+        member = {"sandbox_id": server.id}
+        with client.start(["bash", "-c", "cat </dev/tcp/far/443"]) as stream:
+            stream.until("stdout")
+            replica.daemon.api.post("/v1/networks/wide:disconnect", member)
+            stream.until("process_exited")
+        replica.daemon.api.post("/v1/networks/wide:connect", member)
 
 
 def test_a_stream_resumes_on_the_other_replica(cluster):

@@ -58,6 +58,7 @@ EXAMPLES = [
     Example("files.md", "tar c", r"^main.py$", WEB, "echo; space exec web ls src"),
     Example("mcp.md", "space mcp", r"Space-Settings.*pip"),
     Example("network.md", "space run", r"Successfully installed requests"),
+    Example("network.md", "space create", r"^HTTP/1.0 200"),
     Example("ports.md", "session=", r"front page", PORT_SESSION),
     Example("services.md", "space service", r"http +running +healthy.*GET /", WEB),
     Example("volumes.md", "space volume", r"^1 /data/report.csv$.*monday +ready"),

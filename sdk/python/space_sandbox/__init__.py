@@ -21,7 +21,7 @@ from ._errors import (
 from ._files import FileInfo
 from ._modes import Async, Sync
 from ._options import Mount, SecretRule, Service
-from ._resources import Checkpoint, Secret, Template, Volume
+from ._resources import Checkpoint, Network, Secret, Template, Volume
 from ._sandbox import SandboxInfo
 from ._services import ServiceInfo
 
@@ -38,6 +38,7 @@ __all__ = [
     "FileInfo",
     "InvalidRequestError",
     "Mount",
+    "Network",
     "NotFoundError",
     "Output",
     "Process",

@@ -12,7 +12,7 @@ from ._endpoint import VARIABLES, find_endpoint
 from ._errors import SpaceError
 from ._modes import Async, Mode, Scoped, Sync, either
 from ._options import CreateOptions, Labels, create_body, selector
-from ._resources import Checkpoint, Secrets, Templates, Volumes
+from ._resources import Checkpoint, Networks, Secrets, Templates, Volumes
 from ._sandbox import BaseSandbox, Box
 
 Verb = Literal["delete", "pause", "suspend", "wake", "start", "stop", "kill"]
@@ -30,6 +30,7 @@ class BaseClient(Scoped[Mode], Generic[Mode, Box]):
         super().__init__(Connection(find_endpoint(url, token), self._is_async, retry_for))
         self.secrets: Secrets[Mode] = Secrets(self._connection)
         self.volumes: Volumes[Mode] = Volumes(self._connection)
+        self.networks: Networks[Mode] = Networks(self._connection)
         self.templates: Templates[Mode] = Templates(self._connection)
 
     async def _release(self) -> None:

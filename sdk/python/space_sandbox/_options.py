@@ -84,6 +84,8 @@ class CreateOptions(PolicyOptions, total=False):
     auto_lifecycle: Json
     volumes: Mapping[str, str | Mount]
     services: Sequence[Service]
+    networks: Sequence[str] | Mapping[str, Sequence[str]]
+    """Names, or the sandbox's aliases on each."""
     runtime: str
 
 
@@ -221,6 +223,13 @@ def service_body(service: Service) -> Json:
     )
 
 
+def _networks(networks: Sequence[str] | Mapping[str, Sequence[str]]) -> list[Json]:
+    if isinstance(networks, str):
+        raise TypeError("`networks` takes a list, not one string")
+    aliases = networks if isinstance(networks, Mapping) else {}
+    return [given(name=name, aliases=aliases.get(name)) for name in networks]
+
+
 def create_body(template: str, options: CreateOptions) -> Json:
     _check_keywords(options, CreateOptions)
     resources = given(
@@ -244,6 +253,7 @@ def create_body(template: str, options: CreateOptions) -> Json:
         auto_lifecycle=options.get("auto_lifecycle"),
         volume_mounts=mounts or None,
         services=[*map(service_body, options.get("services", ()))] or None,
+        networks=_networks(options.get("networks", ())) or None,
         runtime=options.get("runtime"),
         network_policy=_policy(options),
     )

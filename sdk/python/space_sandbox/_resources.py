@@ -1,4 +1,4 @@
-"""What outlives sandboxes: checkpoints, secrets, volumes and templates."""
+"""What outlives sandboxes: checkpoints, secrets, volumes, networks and templates."""
 
 import builtins
 from collections.abc import Callable, Sequence
@@ -10,7 +10,7 @@ from ._connection import Connection, Json, given, segment
 from ._errors import ConflictError, NotFoundError, SpaceError
 from ._files import Files
 from ._modes import Bound, Mode, Scoped, either
-from ._options import PolicyOptions, policy_body
+from ._options import Labels, PolicyOptions, policy_body
 
 
 class Stored(Scoped[Mode]):
@@ -105,6 +105,49 @@ class Volumes(Bound[Mode]):
     async def list(self) -> builtins.list[Volume[Mode]]:
         found = await self._connection.items("/v1/volumes")
         return [Volume(self._connection, body) for body in found]
+
+
+class Network(Stored[Mode]):
+    """Its members reach each other's TCP ports by name. It can be deleted once it has none."""
+
+    def __init__(self, connection: Connection, body: Json) -> None:
+        super().__init__(connection, "/v1/networks", body["id"])
+        self.name: str = body["name"]
+        self.labels: Labels = body["metadata"]
+
+    @either
+    async def members(self) -> dict[str, list[str]]:
+        """The aliases of each, by its sandbox's id."""
+        body = await self._connection.call("GET", self._path)
+        return {member["sandbox_id"]: member["aliases"] for member in body["members"]}
+
+    @either
+    async def connect(self, sandbox_id: str, *, aliases: Sequence[str] = ()) -> None:
+        request = {"sandbox_id": sandbox_id, "aliases": aliases}
+        await self._connection.call("POST", f"{self._path}:connect", request)
+
+    @either
+    async def disconnect(self, sandbox_id: str) -> None:
+        path, request = f"{self._path}:disconnect", {"sandbox_id": sandbox_id}
+        await self._connection.call("POST", path, request, repeats=False)
+
+
+class Networks(Bound[Mode]):
+    @either
+    async def create(self, name: str, *, labels: Labels | None = None) -> Network[Mode]:
+        request = {"name": name, "metadata": dict(labels or {})}
+        body = await self._connection.call("POST", "/v1/networks", request, repeats=False)
+        return Network(self._connection, body)
+
+    @either
+    async def get(self, name: str) -> Network[Mode]:
+        body = await self._connection.call("GET", f"/v1/networks/{segment(name)}")
+        return Network(self._connection, body)
+
+    @either
+    async def list(self) -> builtins.list[Network[Mode]]:
+        found = await self._connection.items("/v1/networks")
+        return [Network(self._connection, body) for body in found]
 
 
 @dataclass(frozen=True)

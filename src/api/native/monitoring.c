@@ -18,6 +18,7 @@ static json_t *read_stats(const ApiCall *call, GError **error)
     json_object_set_new(stats, "net_gateway_reachable", json_false());
     json_object_update_new(stats, node_ask(sandbox->node_id, WORKER_SANDBOX_NETWORK_STATS,
                                            &(SandboxCall){sandbox->id}, NULL));
+    json_object_del(stats, "knows_peers");
     json_object_set_new(stats, "sandbox_id", json_string(sandbox->id));
     return stats;
 }

@@ -1,5 +1,6 @@
 #include "cli/common/new_sandbox.h"
 
+#include "base/tool.h"
 #include "cli/common/egress.h"
 #include "cli/common/env_file.h"
 #include "cli/common/interrupt.h"
@@ -12,7 +13,7 @@
 static struct {
     char *template, *image, *name, *runtime, *disk, *ttl;
     char *vcpu, *memory, *idle_timeout, *idle_action;
-    char **labels, **env, **env_files, **services;
+    char **labels, **env, **env_files, **services, **networks;
 } given;
 
 #define CPUS_OPTION OPTION_TEXT("cpus", 0, &given.vcpu, "N", "Number of vCPUs")
@@ -36,6 +37,8 @@ const GOptionEntry new_sandbox_options[] = {
     OPTION_TEXT("ttl", 0, &given.ttl, "TIME", "Delete it after this long, whatever it is doing"),
     DISK_OPTION,
     SERVICE_OPTION,
+    OPTION_LIST("network", 0, &given.networks, "NAME[:ALIAS,...]",
+                "Reach the other sandboxes of this network by name"),
     {0},
 };
 
@@ -126,6 +129,23 @@ bool services_add(json_t *request, GError **error)
     return !given.services || json_object_set(request, "services", services) == 0;
 }
 
+static bool add_networks(json_t *request, GError **error)
+{
+    auto_json json_t *networks = json_array();
+    for (char **text = given.networks; text && *text; text++) {
+        if (g_strv_contains(ARGV("", "none", "host", "bridge"), *text))
+            return fail(error, ERROR_INVALID,
+                        "--network names a network between sandboxes, not \"%s\"; --allow and its "
+                        "kin give access to the outside",
+                        *text);
+        g_auto(GStrv) parts = g_strsplit(*text, ":", 2);
+        g_auto(GStrv) aliases = g_strsplit(parts[1] ? parts[1] : "", ",", -1);
+        json_array_append_new(networks, json_pack("{s:o, s:o}", "name", json_text(parts[0]),
+                                                  "aliases", usage_texts(aliases)));
+    }
+    return !given.networks || json_object_set(request, "networks", networks) == 0;
+}
+
 /* The API lets names repeat, but then the CLI could not tell them apart. */
 static bool add_name(Client *client, json_t *request, GError **error)
 {
@@ -166,7 +186,8 @@ json_t *new_sandbox_request(Client *client, bool is_temporary, GError **error)
                    usage_set_duration(request, "ttl", given.ttl, error) &&
                    resources_add(request, error) && add_labels(request, NULL, error) &&
                    environment_add(request, error) && mounts_add_volumes(request, error) &&
-                   services_add(request, error) && add_name(client, request, error) &&
+                   services_add(request, error) && add_networks(request, error) &&
+                   add_name(client, request, error) &&
                    egress_add_to_create(client, request, error) &&
                    add_template(client, request, is_temporary, error);
     return is_good ? g_steal_pointer(&request) : NULL;

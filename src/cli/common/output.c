@@ -152,3 +152,8 @@ void output_listing(const ListingStyle *style, const Column *columns, const json
         print_table(columns, items);
     }
 }
+
+char *cell_count(const json_t *array)
+{
+    return g_strdup_printf("%zu", json_array_size(array));
+}

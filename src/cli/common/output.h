@@ -18,6 +18,7 @@ typedef char *(*CellFormat)(const json_t *value);
 char *cell_age(const json_t *time);
 char *cell_bytes(const json_t *count);
 char *cell_mebibytes(const json_t *count);
+char *cell_count(const json_t *array);
 char *cell_command(const json_t *words);
 
 typedef struct {

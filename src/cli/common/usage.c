@@ -134,6 +134,40 @@ bool usage_list(Client *client, const char *path, const Column *columns, GError 
     return items != NULL;
 }
 
+static json_t *call_on_item(Client *client, const char *method, const char *path, const char *name,
+                            GError **error)
+{
+    g_autofree char *last = client_path("/%s", name);
+    g_autofree char *whole = g_strconcat(path, last, NULL);
+    return client_call(client, method, whole, NULL, error);
+}
+
+bool usage_show(Client *client, const char *path, const char *name, GError **error)
+{
+    auto_json json_t *item = call_on_item(client, "GET", path, name, error);
+    if (item)
+        output_json(item);
+    return item != NULL;
+}
+
+bool usage_delete_each(Client *client, const char *path, char **names, GError **error)
+{
+    for (char **name = names; *name; name++) {
+        auto_json json_t *done = call_on_item(client, "DELETE", path, *name, error);
+        if (!done)
+            return false;
+    }
+    return true;
+}
+
+json_t *usage_texts(char **texts)
+{
+    json_t *array = json_array();
+    for (; *texts; texts++)
+        json_array_append_new(array, json_text(*texts));
+    return array;
+}
+
 bool usage_parse_port(const char *text, int *ret, GError **error)
 {
     guint64 port = 0;

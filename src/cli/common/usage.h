@@ -53,7 +53,12 @@ bool usage_for_each_sandbox(Client *client, char **names, SandboxAction act, voi
 
 /* Prints the collection at `path`, as listing_options say. */
 bool usage_list(Client *client, const char *path, const Column *columns, GError **error);
+/* Prints the item `name` of that collection as JSON. */
+bool usage_show(Client *client, const char *path, const char *name, GError **error);
+bool usage_delete_each(Client *client, const char *path, char **names, GError **error);
 
+/* An array of the NULL-terminated `texts`. */
+json_t *usage_texts(char **texts);
 bool usage_parse_port(const char *text, int *ret, GError **error);
 /* Adds each KEY=VALUE to `object`. With `inherits`, a bare KEY takes our own variable's value. */
 bool usage_add_pairs(json_t *object, char **pairs, bool inherits, GError **error);

@@ -8,6 +8,7 @@
 #include "control/egress/approval.h"
 #include "control/egress/authority.h"
 #include "control/egress/lease.h"
+#include "control/network/peer_flow.h"
 #include "control/node/node.h"
 #include "rpc/egress_methods.h"
 
@@ -18,15 +19,22 @@
 static GMutex lock;
 static GSList *served_nodes; /* an interned node id for each thread */
 
+/* One connection from a dialer. */
+typedef struct {
+    const char *node_id;
+    PeerFlow *flow; /* which it has been given over to */
+} DialerLink;
+
 static Sandbox *asking_sandbox(const RpcCall *call, GError **error)
 {
+    const DialerLink *link = call->context;
     const char *id = NULL;
     g_autoptr(Sandbox) sandbox =
         json_read_string(call->params, "sandbox_id", JSON_REQUIRED, &id, error)
             ? sandbox_load(id, error)
             : NULL;
     if (sandbox &&
-        (sandbox->settled == STATE_DELETED || !g_str_equal(sandbox->node_id, call->context))) {
+        (sandbox->settled == STATE_DELETED || !g_str_equal(sandbox->node_id, link->node_id))) {
         error_set(error, ERROR_FORBIDDEN, "the sandbox is not on this worker");
         return NULL;
     }
@@ -99,9 +107,34 @@ static json_t *leave(RpcCall *call, GError **error)
 
 static json_t *append(RpcCall *call, GError **error)
 {
-    return audit_store_egress(call->context, json_object_get(call->params, "records"), error)
+    const DialerLink *link = call->context;
+    return audit_store_egress(link->node_id, json_object_get(call->params, "records"), error)
                ? json_object()
                : NULL;
+}
+
+static json_t *find_peer(RpcCall *call, GError **error)
+{
+    const char *name = NULL;
+    g_autoptr(Sandbox) sandbox = asking_sandbox(call, error);
+    g_autoptr(Peer) peer =
+        sandbox && json_read_string(call->params, "name", JSON_REQUIRED, &name, error)
+            ? network_find_peer(sandbox->id, name, error)
+            : NULL;
+    return peer ? json_pack("{s:s}", "network", peer->network_name) : NULL;
+}
+
+static json_t *open_flow(RpcCall *call, GError **error)
+{
+    DialerLink *link = call->context;
+    const char *name = NULL;
+    int64_t port = 0;
+    g_autoptr(Sandbox) sandbox = asking_sandbox(call, error);
+    if (!sandbox || !json_read_string(call->params, "name", JSON_REQUIRED, &name, error) ||
+        !json_read_int(call->params, "port", JSON_REQUIRED, 1, UINT16_MAX, &port, error) ||
+        !(link->flow = peer_flow_new(sandbox, name, (uint16_t)port, error)))
+        return NULL;
+    return json_pack("{s:s}", "network", peer_flow_peer(link->flow)->network_name);
 }
 
 /* False once the node is no longer ours. */
@@ -109,7 +142,8 @@ static bool serve_connection(const char *node_id)
 {
     static const RpcMethod methods[] = {{API_AUTHORITY_ISSUE, issue}, {API_SECRET_LEASE, lease},
                                         {API_AUDIT_APPEND, append},   {API_APPROVAL_ASK, ask},
-                                        {API_APPROVAL_LEAVE, leave},  {0}};
+                                        {API_APPROVAL_LEAVE, leave},  {API_PEER_FIND, find_peer},
+                                        {API_PEER_OPEN, open_flow},   {0}};
     int fd = -1;
     g_autoptr(GError) error = NULL;
     RpcRequest request = {WORKER_EGRESS_OPEN_API_LINK, NULL, deadline_in(CONNECT_TIMEOUT),
@@ -120,8 +154,15 @@ static bool serve_connection(const char *node_id)
         return !error_is(error, ERROR_NOT_FOUND);
     }
     g_autoptr(Stream) connection = stream_new(fd);
-    rpc_serve_connection(connection, (const RpcMethod *const[]){methods, NULL}, (void *)node_id);
-    g_usleep(RETRY_PAUSE);
+    DialerLink link = {node_id};
+    while (rpc_serve_call(connection, (const RpcMethod *const[]){methods, NULL}, &link,
+                          (RpcLimit){RPC_MESSAGE_MAX, DEADLINE_NEVER}) &&
+           !link.flow)
+        continue;
+    if (link.flow)
+        peer_flow_start(link.flow, g_steal_pointer(&connection));
+    else
+        g_usleep(RETRY_PAUSE);
     return true;
 }
 

@@ -4,6 +4,7 @@
 #include "control/egress/network.h"
 #include "model/network/need.h"
 #include "model/network/verdict.h"
+#include "rpc/egress_methods.h"
 
 #include <string.h>
 
@@ -115,6 +116,8 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Survey, survey_clear)
 static void note_record(Survey *survey, json_t *record)
 {
     json_object_set(survey->used, json_get_string(record, "rule"), json_true());
+    if (g_str_has_prefix(json_get_string(record, "rule"), RULE_NETWORK))
+        return;
     Need need = need_from_json(record);
     bool has_passed = has(record, "kind", "allow") || has(record, "reason", "connect_failed");
     if (!need.host || !(has_passed ? need.port != 0 : lacks_rule(record)))

@@ -4,6 +4,7 @@
 #include "control/egress/network.h"
 #include "control/egress/own_rules.h"
 #include "control/egress/trust.h"
+#include "control/network/networks.h"
 #include "control/node/node.h"
 #include "control/operation/hook.h"
 #include "control/operation/job.h"
@@ -91,7 +92,7 @@ Operation *create_enqueue(Sandbox draft, const CreateOptions *options, GError **
 {
     const Release *release = options->release;
     if (!insert_row(draft, release, error) || !volume_note_mounts(draft.id, &draft.spec, error) ||
-        !hook_run(options->hook, draft.id, error))
+        !networks_join_at_create(&draft, error) || !hook_run(options->hook, draft.id, error))
         return NULL;
     Source snapshot = {release->snapshot_id, .is_pooled = release->kind == RELEASE_OF_TEMPLATE};
     Source image = {.image = release->image,

@@ -34,7 +34,8 @@ static Stream *take(Deadline deadline)
     return g_queue_pop_head(&idle);
 }
 
-static json_t *call(const char *method, json_t *params, Deadline patience, GError **error)
+static json_t *call(const char *method, json_t *params, Deadline patience, Stream **ret_connection,
+                    GError **error)
 {
     auto_json json_t *owned = params;
     Deadline last_try = patience + CALL_TIMEOUT;
@@ -48,7 +49,10 @@ static json_t *call(const char *method, json_t *params, Deadline patience, GErro
         patience = deadline_in(WAIT_TIMEOUT);
         if (rpc_error_is_broken(cause))
             continue;
-        put_back(g_steal_pointer(&connection));
+        if (result && ret_connection)
+            *ret_connection = g_steal_pointer(&connection);
+        else
+            put_back(g_steal_pointer(&connection));
         if (cause)
             g_propagate_error(error, g_steal_pointer(&cause));
         return result;
@@ -57,10 +61,16 @@ static json_t *call(const char *method, json_t *params, Deadline patience, GErro
     return NULL;
 }
 
-json_t *api_link_call(GMutex *turn, const char *method, json_t *params, GError **error)
+json_t *api_link_take(GMutex *turn, const char *method, json_t *params, Stream **ret_connection,
+                      GError **error)
 {
     /* From before the turn, or with no api the waits of a queue would add up. */
     Deadline patience = deadline_in(WAIT_TIMEOUT);
     SCOPE_LOCK(turn);
-    return call(method, params, patience, error);
+    return call(method, params, patience, ret_connection, error);
+}
+
+json_t *api_link_call(GMutex *turn, const char *method, json_t *params, GError **error)
+{
+    return api_link_take(turn, method, params, NULL, error);
 }

@@ -12,9 +12,11 @@
 #include "model/network/host_name.h"
 #include "rpc/egress_methods.h"
 
+#include <fcntl.h>
 #include <string.h>
 
 #define MAX_ADDRESSES 32
+#define PEER_DIAL_TIMEOUT SECONDS(50)
 #define PUBLIC_KEY_BASE64_LENGTH 88
 
 /* A gateway normalises names, so any other spelling is a fault. */
@@ -103,6 +105,51 @@ static json_t *query(RpcCall *call, GError **error)
         return NULL;
     g_autofree char *reply = resolver_query(name, (int)type, error);
     return reply ? json_pack("{s:s}", "reply_base64", reply) : NULL;
+}
+
+/* The parameters of peer.find. */
+static json_t *read_peer(const RpcCall *call, CallingGateway *caller, GError **error)
+{
+    const char *text = NULL;
+    if (!calling_gateway_of(call, caller, error) ||
+        !json_read_string(call->params, "name", JSON_REQUIRED, &text, error))
+        return NULL;
+    g_autofree char *name = peer_name_normalize(text, strlen(text));
+    if (!name)
+        error_set(error, ERROR_INVALID, "`name` is not that of a peer");
+    return name ? json_pack("{s:s, s:s}", "sandbox_id", caller->sandbox_id, "name", name) : NULL;
+}
+
+static json_t *find_peer(RpcCall *call, GError **error)
+{
+    g_auto(CallingGateway) caller = {0};
+    json_t *params = read_peer(call, &caller, error);
+    return params ? api_link_call(caller.api_turn, API_PEER_FIND, params, error) : NULL;
+}
+
+/* The gateway gets the connection only once the api has stopped reading calls from it. */
+static json_t *dial_peer(RpcCall *call, GError **error)
+{
+    g_auto(CallingGateway) caller = {0};
+    int64_t port = 0;
+    json_t *params = json_read_int(call->params, "port", JSON_REQUIRED, 1, UINT16_MAX, &port, error)
+                         ? read_peer(call, &caller, error)
+                         : NULL;
+    if (!params)
+        return NULL;
+    json_object_set_new(params, "port", json_integer(port));
+    g_autoptr(Stream) connection = NULL;
+    auto_json json_t *found =
+        api_link_take(caller.api_turn, API_PEER_OPEN, params, &connection, error);
+    Deadline deadline = deadline_in(PEER_DIAL_TIMEOUT);
+    auto_json json_t *dialled =
+        found ? rpc_call(connection, &(RpcRequest){API_PEER_DIAL, NULL, deadline}, error) : NULL;
+    if (!dialled || !stream_write(connection, "", 1, deadline, error))
+        return NULL;
+    call->result_fd = fcntl(stream_fd(connection), F_DUPFD_CLOEXEC, 0);
+    return call->result_fd >= 0 || fail_errno(error, "cannot pass the connection on")
+               ? g_steal_pointer(&found)
+               : NULL;
 }
 
 static json_t *find_authorities(RpcCall *call, GError **error)
@@ -215,6 +262,8 @@ const RpcMethod gateway_requests[] = {
     {DIALER_DIAL, dial},
     {DIALER_RESOLVE, resolve},
     {DIALER_QUERY, query},
+    {DIALER_FIND_PEER, find_peer},
+    {DIALER_DIAL_PEER, dial_peer},
     {DIALER_FIND_AUTHORITIES, find_authorities},
     {DIALER_ISSUE, issue},
     {DIALER_LEASE, lease},

@@ -146,7 +146,8 @@ json_t *tenant_stats(const char *name)
                                            "tcp_denied_connections", "udp_active_mappings",
                                            "bytes_forwarded"};
     auto_json json_t *told = ask(name, GATEWAY_STATS);
-    json_t *stats = json_pack("{s:b}", "net_gateway_reachable", told != NULL);
+    json_t *stats = json_pack("{s:b, s:b}", "net_gateway_reachable", told != NULL, "knows_peers",
+                              json_get_bool(told, "knows_peers"));
     for (size_t i = 0; i < G_N_ELEMENTS(counters); i++)
         json_object_set_new(stats, counters[i], json_integer(json_get_int(told, counters[i])));
     return stats;

@@ -20,6 +20,7 @@ struct Lookup {
     size_t max_reply_size;
     DnsQuery query;
     char *name;
+    bool is_for_peer;
     Call *call;
     GByteArray *reply;
 };
@@ -106,6 +107,18 @@ static Progress answer_allowed(Lookup *lookup, bool is_real)
     return answer_from_dialer(lookup);
 }
 
+/* Only its connections are recorded, as a look-up tells nobody anything. */
+static Progress answer_for_peer(Lookup *lookup)
+{
+    if (call_is_pending(lookup->call))
+        return PROGRESS_WAITING;
+    g_autoptr(GError) error = NULL;
+    auto_json json_t *found = call_finish(&lookup->call, NULL, &error);
+    if (error_is(error, ERROR_NOT_FOUND))
+        return deny(lookup, lookup->query.name, "platform", "bad_name");
+    return found ? answer_allowed(lookup, false) : reply_failure(lookup, error);
+}
+
 static Progress decide(Lookup *lookup)
 {
     DnsQuery *query = &lookup->query;
@@ -115,6 +128,12 @@ static Progress decide(Lookup *lookup)
     if (query->fault != ns_r_noerror) {
         audit_record(&(AuditEvent){AUDIT_DENY, "dns", "platform", "malformed"});
         return reply_with(lookup, query->fault, NULL, 0);
+    }
+    if (!lookup->name && (lookup->name = peer_name_normalize(query->name, strlen(query->name)))) {
+        lookup->is_for_peer = true;
+        lookup->call =
+            uplink_call(lookup->task, DIALER_FIND_PEER, json_pack("{s:s}", "name", lookup->name));
+        return answer_for_peer(lookup);
     }
     if (!lookup->name)
         lookup->name = host_name_normalize(query->name, strlen(query->name), NULL);
@@ -148,7 +167,9 @@ void lookup_free(Lookup *lookup)
 
 Progress lookup_answer(Lookup *lookup, GByteArray **ret_reply)
 {
-    Progress progress = lookup->call ? answer_from_dialer(lookup) : decide(lookup);
+    Progress progress = !lookup->call
+                            ? decide(lookup)
+                            : (lookup->is_for_peer ? answer_for_peer : answer_from_dialer)(lookup);
     *ret_reply = g_steal_pointer(&lookup->reply);
     return progress;
 }

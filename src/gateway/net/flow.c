@@ -1,6 +1,7 @@
 #include "gateway/net/flow.h"
 
 #include "gateway/net/names.h"
+#include "rpc/egress_methods.h"
 
 #include <linux/tcp.h>
 #include <malloc.h>
@@ -64,7 +65,7 @@ void flow_cut(Flow *flow, const char *rule)
 static void cut_if_forbidden(void *data, G_GNUC_UNUSED void *unused)
 {
     Flow *flow = data;
-    if (flow->is_cut || !flow->verdict.is_allowed)
+    if (flow->is_cut || flow->is_to_peer || !flow->verdict.is_allowed)
         return;
     Verdict verdict = review(flow);
     if (!verdict.is_allowed)
@@ -106,10 +107,11 @@ json_t *flows_stats(void)
     for (const GList *flow = tcp_flows.head; flow; flow = flow->next)
         for (const GList *link = ((Flow *)flow->data)->upstreams.head; link; link = link->next)
             bytes += bytes_of(link->data);
-    return json_pack("{s:i, s:I, s:I, s:i, s:I}", "tcp_active_connections", (int)tcp_flows.length,
-                     "tcp_total_connections", (json_int_t)total_count, "tcp_denied_connections",
-                     (json_int_t)denied_count, "udp_active_mappings", (int)udp_flows.length,
-                     "bytes_forwarded", (json_int_t)bytes);
+    return json_pack("{s:i, s:I, s:I, s:i, s:I, s:b}", "tcp_active_connections",
+                     (int)tcp_flows.length, "tcp_total_connections", (json_int_t)total_count,
+                     "tcp_denied_connections", (json_int_t)denied_count, "udp_active_mappings",
+                     (int)udp_flows.length, "bytes_forwarded", (json_int_t)bytes, "knows_peers",
+                     true);
 }
 
 static GQueue *queue_of(const Flow *flow)
@@ -220,6 +222,15 @@ bool flow_decide_as_ssh(Flow *flow)
     return flow_decide(flow, NULL);
 }
 
+bool flow_decide_as_peer(Flow *flow)
+{
+    set_route(flow, NULL);
+    flow->is_to_peer = flow->route.name && !strchr(flow->route.name, '.');
+    if (flow->is_to_peer)
+        flow->verdict = (Verdict){.is_allowed = true, .rule = RULE_NETWORK, .reason = "allowed"};
+    return flow->is_to_peer;
+}
+
 bool flow_refresh(Flow *flow)
 {
     if (has_current_rules(flow))
@@ -316,6 +327,9 @@ static Progress deny(const char *reason, const char *message, GError **error)
 static Call *start_dial(const Flow *flow)
 {
     const EgressRoute *route = &flow->route;
+    if (flow->is_to_peer)
+        return uplink_call(flow->task, DIALER_DIAL_PEER,
+                           json_pack("{s:s, s:i}", "name", route->name, "port", route->port));
     char text[ADDRESS_TEXT_SIZE];
     return uplink_call(
         flow->task, DIALER_DIAL,
@@ -339,6 +353,9 @@ static Progress dial(Upstream *upstream, GError **error)
     auto_json json_t *result = call_finish(&upstream->dial, &fd, &cause);
     if (result && fd >= 0) {
         const char *peer = json_get_string(result, "address");
+        if (flow->is_to_peer)
+            g_snprintf(flow->verdict.rule, sizeof flow->verdict.rule, RULE_NETWORK ":%s",
+                       json_get_string(result, "network"));
         upstream->transport = transport_new(fd, flow->task);
         upstream->has_peer = peer && address_parse(peer, &upstream->peer);
         /* The dialer may have checked the address under earlier rules. */
@@ -347,6 +364,10 @@ static Progress dial(Upstream *upstream, GError **error)
     }
     if (result)
         error_set(&cause, ERROR_UNAVAILABLE, "the gateway is out of descriptors");
+    if (flow->is_to_peer && (error_is(cause, ERROR_NOT_FOUND) || error_is(cause, ERROR_FORBIDDEN)))
+        return deny("no_such_peer", "no sandbox on its networks has that name", error);
+    if (flow->is_to_peer && error_is(cause, ERROR_QUOTA))
+        return deny("too_many_connections", cause->message, error);
     if (!error_is(cause, ERROR_FORBIDDEN))
         flow_record_failure(flow, NULL, "connect_failed", cause->message);
     g_propagate_error(error, g_steal_pointer(&cause));

@@ -21,6 +21,7 @@ typedef struct {
     const char *protocol; /* for records */
     bool is_cut;          /* its task must close it */
     bool was_denied;
+    bool is_to_peer;     /* no rule applies: the api decides when it is dialled */
     bool reads_requests; /* each request in it is decided by itself */
     /* The last decision; changed only by the functions here. */
     EgressRoute route;
@@ -69,6 +70,8 @@ bool flow_read_name(const char *text, size_t size, char **ret_name, GError **err
 bool flow_decide(Flow *flow, const char *name);
 /* The same for a flow that has given no name, but SSH's greeting. */
 bool flow_decide_as_ssh(Flow *flow);
+/* If it has dialled a peer's address, allows it as far as the dial, and returns true. */
+bool flow_decide_as_peer(Flow *flow);
 /* Decides it again, for the same name, if the rules have changed. Returns true if they have. */
 bool flow_refresh(Flow *flow);
 /* Records that a change of rules forbids it, and has its task close it. */

@@ -35,8 +35,10 @@ static bool parse_table(const char *text, size_t size, GError **error)
     const char *line = size > 0 ? text + strlen(HEADER) : text;
     for (const char *end;
          names->len < NAMES_MAX_COUNT && (end = memchr(line, '\n', size - (size_t)(line - text)));
-         line = end + 1)
-        add_name(host_name_normalize(line, (size_t)(end - line), NULL));
+         line = end + 1) {
+        size_t length = (size_t)(end - line);
+        add_name(peer_name_normalize(line, length) ?: host_name_normalize(line, length, NULL));
+    }
     table_size = line - text;
     return true;
 }

@@ -1,5 +1,6 @@
-/* The synthetic addresses of allowed names. The table is a file, a header and then a name on each
- * line, so that snapshots can carry it. A name's place in it gives its address, so none is reused.
+/* The synthetic addresses of allowed names, and of peers. The table is a file, a header and then a
+ * name on each line, so that snapshots can carry it. A name's place in it gives its address, so
+ * none is reused.
  */
 #pragma once
 

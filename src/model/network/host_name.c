@@ -54,6 +54,13 @@ char *host_name_normalize(const char *text, size_t size, GError **error)
     return NULL;
 }
 
+char *peer_name_normalize(const char *text, size_t size)
+{
+    g_autofree char *name = g_ascii_strdown(text, (gssize)size);
+    bool is_label = size > 0 && size <= LABEL_MAX_LENGTH && strspn(name, LABEL_CHARACTERS) == size;
+    return is_label ? g_steal_pointer(&name) : NULL;
+}
+
 char *host_pattern_normalize(const char *text, GError **error)
 {
     if (!host_pattern_is_wildcard(text))

@@ -10,6 +10,8 @@
 char *host_name_normalize(const char *text, size_t size, GError **error);
 /* The same for a name or a wildcard, "*." and a name. */
 char *host_pattern_normalize(const char *text, GError **error);
+/* The same for the name of a peer on a network, which is one label; or NULL. So no name is both. */
+char *peer_name_normalize(const char *text, size_t size);
 
 bool host_pattern_is_wildcard(const char *pattern);
 /* A wildcard matches at any depth below its name, and not the name itself. If `name` is a
