@@ -74,6 +74,9 @@ enum {
     REQUEST_PROCESSES = 0x206,
     /* -> OK: u32 commands running, u64 when the last one ended, in microseconds of real time. */
     REQUEST_ACTIVITY = 0x207,
+    /* SELECTOR -> OK. Once this connection has ended, as a restore ends it too, the process's group
+     * gets SIGHUP if the process still runs. */
+    REQUEST_TETHER = 0x208,
 
     /* string id, u32 pid, u32 SPAWN_ flags, u64 the offset that output goes on from. That is the
      * oldest kept one if the offset asked for is gone, or is past the end. */

@@ -239,6 +239,7 @@ class TestOneSandbox:
             assert client.wait(TIMEOUT) == 255
             assert b"suspend" in client.stderr.read()
         assert ssh(at(box), "echo awake").stdout == b"awake\n"
+        host.wait_until(lambda: box.run("pgrep -x cat").exit_code == 1, "the hang-up")
 
 
 @pytest.mark.long
@@ -249,7 +250,7 @@ def test_a_fork_and_a_rollback_bring_no_warning(ssh, cli, fresh_sandbox):
     try:
         cli("rollback", fresh_sandbox.id, snapshot)
         for name in (fork, fresh_sandbox.id):
-            free = "while ss -ltn | grep -q :7000; do sleep 1; done"
+            free = "while ss -ltn | grep -q :7000 || pgrep -x cat; do sleep 1; done"
             assert ssh(f"{name}.space", free).stderr == ""
     finally:
         cli("rm", fork)

@@ -203,6 +203,21 @@ void serve_signal(Connection *connection, Frame *request)
         reply_errno(connection, "cannot signal the process");
 }
 
+void serve_tether(Connection *connection, Frame *request)
+{
+    auto_free char *id = strdup(process_selector_get(request).id);
+    request->is_bad |= !id;
+    if (!request_is_sound(connection, request))
+        return;
+    reply_ok(connection);
+    while (connection_receive(connection, &(Frame){0}))
+        continue;
+    SCOPE_TABLE_LOCK;
+    const Process *process = table_find((ProcessSelector){id});
+    if (process && process_is_running(process))
+        kill(-process->child.pid, SIGHUP);
+}
+
 void serve_resize(Connection *connection, Frame *request)
 {
     ProcessSelector selector = process_selector_get(request);

@@ -63,6 +63,8 @@ static void pass_changes(SshCommand *command, uint32_t *size)
 
 static bool pass_output(SshCommand *command, ProcessStream *process, uint32_t size, GError **error)
 {
+    /* Or the process would wait for ever in a fork, and after a wake. Older agents have none. */
+    g_autoptr(AgentCall) tether = process_tether(command->sandbox_id, selector_of(command), NULL);
     for (;;) {
         AgentWait wait = {DEADLINE_NEVER, {hang_up_of(command), {command->changed, POLLIN}}};
         ProcessEvent event;
@@ -79,7 +81,8 @@ static bool pass_output(SshCommand *command, ProcessStream *process, uint32_t si
                 : wait.watched[0].revents != 0)
             break;
     }
-    return process_signal(command->sandbox_id, selector_of(command), SIGHUP, SIGNAL_GROUP, error);
+    return tether ||
+           process_signal(command->sandbox_id, selector_of(command), SIGHUP, SIGNAL_GROUP, error);
 }
 
 static ProcessStream *start(SshCommand *command, uint32_t size, GError **error)

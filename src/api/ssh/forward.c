@@ -148,11 +148,9 @@ static bool accept_visitors(void *data, GError **error)
     const Listener *listener = data;
     Peer *peer = listener->forwards->peer;
     AgentWait wait = {DEADLINE_NEVER, {{listener->stop, POLLIN}}};
-    while (deadline_wait_fd(0, listener->stop, POLLIN) == 0) {
+    while (!*error && deadline_wait_fd(0, listener->stop, POLLIN) == 0) {
         g_autoptr(Guest) guest = guest_listener_accept(listener->socket, &wait, error);
-        if (!guest)
-            break;
-        Forward *forward = forward_new(peer, listener->host, listener->socket->port);
+        Forward *forward = guest ? forward_new(peer, listener->host, listener->socket->port) : NULL;
         if (!forward)
             continue;
         forward->guest = g_steal_pointer(&guest);

@@ -109,6 +109,14 @@ bool process_next(ProcessStream *stream, AgentWait *wait, ProcessEvent *ret, GEr
     return agent_check(&frame, error);
 }
 
+AgentCall *process_tether(const char *sandbox_id, ProcessSelector selector, GError **error)
+{
+    FrameWriter *request = NULL;
+    g_autoptr(AgentCall) call =
+        begin_about(sandbox_id, GUEST_USE_PROBE, REQUEST_TETHER, selector, &request, error);
+    return call && agent_expect(call, REPLY_OK, &(Frame){0}, error) ? g_steal_pointer(&call) : NULL;
+}
+
 AgentCall *process_open_input(const char *sandbox_id, ProcessSelector selector, GError **error)
 {
     FrameWriter *request = NULL;

@@ -54,6 +54,9 @@ bool process_write_input(AgentCall *input, const void *bytes, size_t size, Agent
                          GError **error);
 bool process_end_input(AgentCall *input, AgentWait *wait, GError **error);
 
+/* The process's group gets SIGHUP when this is closed, or is cut by a restore or our own end. */
+AgentCall *process_tether(const char *sandbox_id, ProcessSelector selector, GError **error);
+
 /* `scope` is SIGNAL_LEADER or SIGNAL_GROUP. */
 bool process_signal(const char *sandbox_id, ProcessSelector selector, int signal, SignalScope scope,
                     GError **error);

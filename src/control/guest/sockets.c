@@ -44,20 +44,14 @@ static Guest *take_visitor(const GuestListener *listener, GError **error)
 
 Guest *guest_listener_accept(GuestListener *listener, AgentWait *wait, GError **error)
 {
-    while (agent_await(listener->call, &(Frame){0}, wait, error) == AGENT_FRAME) {
-        g_autoptr(GError) cause = NULL;
-        Guest *visitor = take_visitor(listener, &cause);
-        agent_begin(listener->call, FRAME_DATA);
-        if (visitor)
-            return visitor;
-        if (g_strcmp0(error_detail(cause, "errno"), "EAGAIN") != 0) {
-            g_propagate_error(error, g_steal_pointer(&cause));
-            break;
-        }
-        if (deadline_poll(wait->watched, G_N_ELEMENTS(wait->watched), 0) != 0)
-            break;
-    }
-    return NULL;
+    if (agent_await(listener->call, &(Frame){0}, wait, error) != AGENT_FRAME)
+        return NULL;
+    g_autoptr(GError) cause = NULL;
+    Guest *visitor = take_visitor(listener, &cause);
+    agent_begin(listener->call, FRAME_DATA);
+    if (cause && g_strcmp0(error_detail(cause, "errno"), "EAGAIN") != 0)
+        g_propagate_error(error, g_steal_pointer(&cause));
+    return visitor;
 }
 
 Guest *guest_connect(const char *sandbox_id, const char *host, uint16_t port, GError **error)

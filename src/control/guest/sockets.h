@@ -18,7 +18,7 @@ GuestListener *guest_listener_open(const char *sandbox_id, const char *place, ui
 void guest_listener_free(GuestListener *listener);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GuestListener, guest_listener_free)
 
-/* Waits for the next connection. NULL with no error if `wait` has ended first. */
+/* Waits for the next connection. NULL with no error if `wait` has ended first, or it has gone. */
 Guest *guest_listener_accept(GuestListener *listener, AgentWait *wait, GError **error);
 
 /* A connection that the guest makes to `host`, under its network policy. */
