@@ -28,10 +28,9 @@ def make_cluster(s3, make_daemon, number, *api_flags, worker_flags=()):
 
 @pytest.fixture(scope="module")
 def fleet(servers, make_module_daemon):  # noqa: F811
+    evicting = ["--cache-seconds", "3", "--build-cache-days", "0"]
     draining = ["--drain-seconds", "600"]
-    return make_cluster(
-        servers, make_module_daemon, 20, "--cache-seconds", 3, worker_flags=draining
-    )
+    return make_cluster(servers, make_module_daemon, 20, *evicting, worker_flags=draining)
 
 
 def holds(worker, name):
@@ -68,6 +67,10 @@ def test_workers_evict_what_they_do_not_use_and_fetch_it_again(cluster, tmp_path
     (clone,) = cluster.create_on(other, template=snapshot_id)
     assert Witness(clone.api, clone.id).read() == "kept"
     cluster.create_on(other, template="built")[0].sh("grep -q COPY /built")
+
+    wait_until(lambda: not holds(builder, f"images/{image.name}"), "its builder to evict it too")
+    (tmp_path / "Dockerfile").write_text("FROM built\nCOPY Dockerfile /more\n")
+    cluster.cli("template", "build", "more", tmp_path)
     assert "cannot evict" not in cluster.replicas[0].daemon.log()
 
 

@@ -31,7 +31,7 @@ def fleet(servers, make_module_daemon):  # noqa: F811
             worker.daemon.launch()
         for worker in made.workers:
             made.wait_for(worker, "ready")
-        made.veteran = Witness.of(*made.create_on(made.workers[0]), "from before")
+        made.veteran = Witness.of(*made.create_on(made.workers[0]), "veteran")
     made.replicas[0].daemon.restart()
     for worker in made.workers:
         made.wait_for(worker, "ready")
@@ -49,7 +49,7 @@ def upgrade(fleet, worker):
 def test_released_workers_do_all_that_they_did(fleet):
     first, second = fleet.workers
     assert fleet.node(first)["is_outdated"]
-    assert fleet.veteran.read() == "from before"
+    assert fleet.veteran.read() == "veteran"
     store_secret(fleet.api, "TOKEN")
     made = fleet.create_on(first, env={"A": "b"}, workdir="/tmp", network_policy=injecting("TOKEN"))
     with Witness.of(*made, "saved") as sandbox:
@@ -116,5 +116,5 @@ def test_the_last_worker_is_upgraded_with_every_process_alive(fleet):
     new, old = fleet.workers
     assert old.has(fleet.veteran)
     upgrade(fleet, old)
-    assert (fleet.veteran.read(), new.has(fleet.veteran)) == ("from before", True)
+    assert (fleet.veteran.read(), new.has(fleet.veteran)) == ("veteran", True)
     assert " error: " not in fleet.replicas[0].daemon.log()

@@ -170,6 +170,19 @@ bool cache_trim(GError **error)
                      error);
 }
 
+bool cache_drop_released(const char *node_id, GError **error)
+{
+    auto_json json_t *files = store_rows(
+        SQL("SELECT id FROM build_files WHERE node_id = $1 AND state = 'ready' AND used_at < $2"
+            " AND id IN (SELECT image FROM releases)",
+            SQL_TEXT(node_id), SQL_INT(uptime_ago(build_settings.cache_days * HOURS(24)))),
+        error);
+    for (size_t i = 0; i < json_array_size(files); i++)
+        if (!mark_unused(json_get_string(json_array_get(files, i), "id"), error))
+            return false;
+    return files != NULL;
+}
+
 /* Nothing comes to need an unused file again, since no build can find it. */
 bool cache_remove_unused(const char *organization_id, int64_t *ret_bytes, GError **error)
 {

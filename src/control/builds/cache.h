@@ -35,6 +35,8 @@ bool cache_drop_unreleased(const char *id, GError **error);
 bool cache_drop_half_made(GError **error);
 /* Drops what is too old, or past the size that the settings allow. */
 bool cache_trim(GError **error);
+/* Drops what is too old though a release has it. Its file stays, but the node may now evict it. */
+bool cache_drop_released(const char *node_id, GError **error);
 /* For one organization, or all for NULL. Adds the files' size to *ret_bytes. */
 bool cache_remove_unused(const char *organization_id, int64_t *ret_bytes, GError **error);
 /* Now empties an organization's build cache, except for what a release or a build is using. */

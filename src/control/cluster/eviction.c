@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/thread.h"
 #include "cluster/settings.h"
+#include "control/builds/cache.h"
 #include "control/idle/uptime.h"
 #include "control/node/archives.h"
 #include "control/node/node.h"
@@ -13,7 +14,7 @@
 #define SHORT_OF_DISK 10 /* percent that is free */
 
 /* Of a copy `c` on the node $1. A sandbox keeps its image, without which its next archive would
- * hold all of its disk. Builds go on from the images that the worker has built. */
+ * hold all of its disk. So does a build, and the cache of builds. */
 #define IS_EVICTABLE                                                                               \
     " EXISTS (SELECT 1 FROM archives a WHERE a.name = c.name AND a.state = 'ready')"               \
     " AND NOT EXISTS (SELECT 1 FROM nodes WHERE id = $1"                                           \
@@ -21,13 +22,14 @@
     " AND c.name NOT IN (SELECT 'images/' || substr(r.image, 8) FROM sandboxes s JOIN releases r"  \
     " ON r.digest = s.template_digest WHERE s.node_id = $1 AND s.deleted_at IS NULL"               \
     " AND s.arriving_from IS NULL)"                                                                \
-    " AND c.name NOT IN (SELECT 'images/' || substr(id, 8) FROM build_files WHERE node_id = $1)"
+    " AND c.name NOT IN (SELECT 'images/' || substr(id, 8) FROM build_files WHERE node_id = $1"    \
+    " AND (state <> 'unused' OR id IN (SELECT file_id FROM build_pins)))"
 
 static bool evict_copies(const char *node_id, const json_t *warm, int64_t horizon, GError **error)
 {
     auto_json json_t *rows = store_rows(
-        SQL("SELECT name FROM copies c WHERE node_id = $1 AND (is_leaving = 1 OR (used_at < $2 "
-            "AND" IS_EVICTABLE ")) ORDER BY used_at LIMIT $3",
+        SQL("SELECT name FROM copies c WHERE node_id = $1"
+            " AND (is_leaving = 1 OR (used_at < $2 AND" IS_EVICTABLE ")) ORDER BY used_at LIMIT $3",
             SQL_TEXT(node_id), SQL_INT(horizon), SQL_INT(BATCH + json_object_size(warm))),
         error);
     for (size_t i = 0; i < json_array_size(rows); i++) {
@@ -60,7 +62,7 @@ static bool evict_from(const json_t *node, GError **error)
     bool is_short =
         100 * json_get_int(disk, "free_mib") < SHORT_OF_DISK * json_get_int(disk, "total_mib");
     int64_t horizon = uptime_ago(cluster_cache_time(is_short));
-    return evict_sandboxes(id, horizon, error) &&
+    return evict_sandboxes(id, horizon, error) && cache_drop_released(id, error) &&
            evict_copies(id, json_object_get(info, "warm"), horizon, error);
 }
 

@@ -10,19 +10,22 @@ typedef struct {
     int64_t copies; /* checkpoints and commits that are being taken of it */
 } Share;
 
-/* Sandboxes with nothing pending come in groups, so there are few rows. */
-#define PENDING "operations o WHERE o.sandbox_id = s.id AND o.completed_at IS NULL"
+// clang-format off
+#define FROM_PENDING " FROM operations o WHERE o.sandbox_id = s.id AND o.completed_at IS NULL"
 #define RESERVED(part)                                                                             \
-    " (SELECT max((SELECT " part " FROM reservations WHERE operation_id = o.id)) FROM " PENDING    \
-    ") AS " part
+    " (SELECT max((SELECT " part " FROM reservations WHERE operation_id = o.id))" FROM_PENDING ")" \
+    " AS " part ","
+/* Sandboxes that count alike come as one row. */
 #define SELECT_SHARES(condition)                                                                   \
     "SELECT shape_json, is_active, vcpu, memory_mib, disk_mib, copies, count(*) AS count FROM"     \
-    " (SELECT shape_json, CASE WHEN state IN ('running', 'paused') OR reason IN"                   \
-    " ('" REASON_MEMORY_PRESSURE "', '" REASON_DISK_PRESSURE "', '" REASON_HOST_SHUTDOWN "')"      \
-    " THEN 1 ELSE 0 END AS is_active," RESERVED("vcpu") "," RESERVED("memory_mib") "," RESERVED(   \
-        "disk_mib") ", (SELECT count(*) FROM " PENDING " AND o.verb IN ('checkpoint', 'commit'))"  \
-                    " AS copies FROM sandboxes s WHERE deleted_at IS NULL AND " condition          \
-                    ") AS shares GROUP BY 1, 2, 3, 4, 5, 6"
+    " (SELECT shape_json,"                                                                         \
+    " CASE WHEN state IN ('running', 'paused') OR reason IN ('" REASON_MEMORY_PRESSURE "',"        \
+    " '" REASON_DISK_PRESSURE "', '" REASON_HOST_SHUTDOWN "') THEN 1 ELSE 0 END AS is_active,"     \
+    RESERVED("vcpu") RESERVED("memory_mib") RESERVED("disk_mib")                                   \
+    " (SELECT count(*)" FROM_PENDING " AND o.verb IN ('checkpoint', 'commit')) AS copies"          \
+    " FROM sandboxes s WHERE deleted_at IS NULL AND " condition ") AS shares"                      \
+    " GROUP BY 1, 2, 3, 4, 5, 6"
+// clang-format on
 
 static Shape shape_max(Shape one, Shape other)
 {
