@@ -74,6 +74,7 @@ EXAMPLES = [
         "ANCHOR=$(space audit verify | sed 's/.* //')",
     ),
     Example("tenancy.md", "space org", r"acme-admin"),
+    Example("ssh.md", "space ssh", r"^uid=1000.*^uid=0", "space create --name work"),
     Example("templates.md", "space run", r"^Python 3.12.*^tools@.*^app@.*^sbx_"),
     Example(
         "templates.md",

@@ -229,6 +229,16 @@ class TestOneSandbox:
         assert sorted(events) == ["command", "forward from localhost:7002", "login as root"]
         assert "login as root" in cli("audit", box.id).stdout
 
+    def test_connections_leave_no_descriptor_behind(self, ssh, daemon, box):
+        def count():
+            return len(os.listdir(f"/proc/{daemon.child('api').pid}/fd"))
+
+        before = count()
+        for _ in range(8):
+            with ssh.held("-R0:127.0.0.1:1", at(box)):
+                pass
+        host.wait_until(lambda: count() < before + 8, "the descriptors to be closed")
+
     def test_failures_name_their_cause(self, ssh, box):
         assert "nobody-here" in ssh(f"nobody-here@{at(box)}", "true", status=255).stderr
         assert "subsystem request failed" in ssh("-s", at(box), "other", status=255).stderr
