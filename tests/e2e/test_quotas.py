@@ -111,6 +111,7 @@ def test_deleting_an_organization_removes_all_that_it_has(daemon, cli, api, tena
     snapshot_id = sandbox.act("checkpoint", {"disk_only": True})["result"]["snapshot_id"]
     secret = store_secret(tenant.api, "TOKEN", scope="user")
     tenant.api.post(TEMPLATES, {"name": tenant.name})
+    tenant.api.post("/v1/networks", {"name": "back"})
     session = Session(tenant.api, sandboxes=[sandbox.id])
     neighbour = Volume(api)
 

@@ -19,7 +19,7 @@ NEW_FIELDS = {
     "rules for requests": {"network_policy": READ_ONLY},
     "approvals": {"network_policy": {"egress": {"default_action": "ask"}}},
     "services": {"services": [{"name": "nap", "command": ["sleep", "1d"]}]},
-    "networks": {"networks": [{"network": "back"}]},
+    "networks": {"networks": [{"name": "back"}]},
 }
 
 
@@ -86,7 +86,9 @@ def test_a_change_that_needs_more_is_refused(fleet, tmp_path):
         failed = api.wait(api.patch(sandbox.path, change), "failed")
         assert "too old" in failed["terminal_error"]["message"]
     assert sandbox.get() | {"updated_at": 0} == before | {"updated_at": 0}
-    assert b"too old" in api.request("POST", "/v1/volumes", {"name": "data"}).body
+    assert b"0.2 or later" in api.request("POST", "/v1/volumes", {"name": "data"}).body
+    service = api.request("POST", f"{sandbox.path}/services", NEW_FIELDS["services"]["services"][0])
+    assert service.status >= 400 and b"agent" in service.body, service.body
     (tmp_path / "Dockerfile").write_text("FROM seed\nRUN true\n")
     assert "0.2 or later" in fleet.cli("template", "build", "new", tmp_path, status=1).stderr
 

@@ -5,6 +5,7 @@
 #include "control/builds/build.h"
 #include "control/builds/cache.h"
 #include "control/egress/credential.h"
+#include "control/network/networks.h"
 #include "control/operation/lifecycle.h"
 #include "control/sandbox/snapshot.h"
 #include "control/template/catalog.h"
@@ -62,6 +63,12 @@ static bool delete_secret(const Caller *owner, const json_t *row, GError **error
     return credential_delete(owner, json_get_string(row, "id"), error);
 }
 
+static bool delete_network(const Caller *owner, const json_t *row, GError **error)
+{
+    g_autoptr(Network) network = networks_get(owner, json_get_string(row, "id"), error);
+    return network && networks_delete(network, error);
+}
+
 static bool prune_cache(const Caller *owner, G_GNUC_UNUSED const json_t *row, GError **error)
 {
     return cache_prune(owner->organization_id, &(int64_t){0}, error);
@@ -97,6 +104,7 @@ static bool visit_belongings(const char *organization_id, KindVisitor visit, voi
          delete_checkpoint},
         {"secrets", OWNED("SELECT id FROM credentials WHERE"), delete_secret},
         {"volumes", OWNED("SELECT id FROM volumes WHERE"), delete_volume},
+        {NULL, OWNED("SELECT id FROM networks WHERE"), delete_network},
         {"templates", OWNED("SELECT name FROM templates WHERE"), delete_template},
         {NULL, OWNED("SELECT DISTINCT organization_id FROM build_files WHERE"), prune_cache},
     };

@@ -77,14 +77,11 @@ static char *choose_storage(const Caller *caller, GError **error)
     Demand demand = {.storage = newest->len ? ((Volume *)newest->pdata[0])->storage_id : NULL};
     if (nodes_are_remote() && demand.storage && roster_could_place(&demand))
         return g_strdup(demand.storage);
-    g_autofree char *node_id =
-        nodes_are_remote() ? roster_place(&(Demand){0}, error) : node_local_id(error);
+    g_autofree char *node_id = nodes_are_remote()
+                                   ? roster_place(&(Demand){.protocol = PROTOCOL_0_2}, error)
+                                   : node_local_id(error);
     auto_json json_t *info = node_id ? node_call(node_id, WORKER_NODE_INFO, NULL, error) : NULL;
-    const char *storage = json_get_string(info, "volume_storage");
-    if (info && !storage)
-        error_set(error, ERROR_PRECONDITION, "the worker %s is too old for volumes; upgrade it",
-                  node_id);
-    return g_strdup(storage);
+    return g_strdup(json_get_string(info, "volume_storage"));
 }
 
 static bool check_room(const Caller *caller, const Volume *wanted, GError **error)
