@@ -37,6 +37,7 @@ migrations = custom_target('migrations', output: 'migrations.c',
   'migrations/0145_messages.sql',
   'migrations/0146_sandbox_names.sql',
   'migrations/0111_networks.sql',
+  'migrations/0140_pass_issuers.sql',
 ))
 
 store_deps = [base_dep, dependency('sqlite3', version: '>=3.35'), dependency('libpq', version: '>=14')]

@@ -8,6 +8,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from support import wait_until
 from support.api import Sandbox
 from support.host import TIMEOUT
+from support.ports import link, origin, visit
 from support.secrets import as_user, database
 
 
@@ -156,16 +157,21 @@ def test_a_stream_can_come_over_a_websocket(api, sandbox):
 
 
 @pytest.mark.parametrize("end", ["sign out", "revoke the key"])
-def test_terminals_and_streams_end_with_the_sign_in(api, sandbox, end):
+def test_terminals_streams_and_previews_end_with_the_sign_in(api, sandbox, end):
     key = api.post("/v1/api-keys", {"name": "browser", "role": "member"})
     browser, other = (sign_in(api.with_token(key["token"])) for _ in range(2))
     used, unused = (browser.post(f"{sandbox.path}/terminal-sessions", {}) for _ in range(2))
+    cookie = visit(api, preview := link(Sandbox(browser, sandbox.id), 9)).headers["Set-Cookie"]
+
+    def preview_status():
+        return visit(api, origin(preview), Cookie=cookie.split(";")[0]).status
 
     def attach(session):
         return api.with_token(session["attach"]["token"]).websocket(session["attach"]["url"])
 
     with attach(used) as terminal, event_socket(browser) as stream:
         assert "attached" in terminal.recv(TIMEOUT)
+        assert preview_status() == 502  # let in, to a port where nothing listens
         if end == "sign out":
             browser.delete("/v1/sign-ins/current")
         else:
@@ -175,6 +181,7 @@ def test_terminals_and_streams_end_with_the_sign_in(api, sandbox, end):
                 list(iter(lambda socket=socket: socket.recv(TIMEOUT), None))
     with pytest.raises(InvalidStatus, match="401"):
         attach(unused)
+    assert preview_status() == 401
     assert status_for(other) == (200 if end == "sign out" else 401)
     api.post(f"{sandbox.path}/processes/{used['id']}:kill")
 

@@ -94,10 +94,11 @@ char *port_make_ticket(const Caller *caller, Port port, const char *path, GError
                        SQL_TEXT(port.sandbox_id), SQL_INT(now)),
                    PORT_MAX_PASSES, "preview tickets and cookies", error) &&
         store_run(
-            SQL("INSERT INTO port_passes (sandbox_id, port, id, kind, key_id, path, expires_at)"
-                " VALUES ($1, $2, $3, 'ticket', $4, $5, $6)",
+            SQL("INSERT INTO port_passes (sandbox_id, port, id, kind, key_id, path, expires_at,"
+                " issuer)"
+                " VALUES ($1, $2, $3, 'ticket', $4, $5, $6, $7)",
                 SQL_PORT(port), SQL_TEXT(hash), SQL_TEXT(caller->key_id), SQL_TEXT(path),
-                SQL_INT(now + PORT_TICKET_LIFETIME)),
+                SQL_INT(now + PORT_TICKET_LIFETIME), SQL_TEXT(caller->issuer)),
             error);
     return is_made ? g_steal_pointer(&ticket) : NULL;
 }
@@ -107,13 +108,16 @@ static bool check_found(const json_t *row, const char *problem, GError **error)
     return row && (json_object_size(row) > 0 || fail(error, ERROR_UNAUTHORIZED, "%s", problem));
 }
 
+#define PASS_ISSUER "coalesce(p.issuer, k.token_hash)"
+
 static json_t *find_pass(Port port, const char *kind, const char *hash, GError **error)
 {
-    return store_row(SQL("SELECT k.token_hash AS issuer FROM port_passes p"
-                         " JOIN api_keys k ON k.id = p.key_id WHERE sandbox_id = $1 AND port = $2"
-                         " AND kind = $3 AND p.id = $4 AND expires_at > $5",
-                         SQL_PORT(port), SQL_TEXT(kind), SQL_TEXT(hash), SQL_INT(clock_now())),
-                     error);
+    return store_row(
+        SQL("SELECT " PASS_ISSUER " AS issuer FROM port_passes p"
+            " JOIN api_keys k ON k.id = p.key_id WHERE sandbox_id = $1 AND port = $2"
+            " AND kind = $3 AND p.id = $4 AND expires_at > $5 AND " ISSUER_IS_VALID(PASS_ISSUER),
+            SQL_PORT(port), SQL_TEXT(kind), SQL_TEXT(hash), SQL_INT(clock_now())),
+        error);
 }
 
 char *port_redeem_ticket(Port port, const char *ticket, char **ret_path, GError **error)
