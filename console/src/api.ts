@@ -96,6 +96,7 @@ interface Upload {
 
 /** Not with fetch, which tells nothing of an upload's progress. */
 export function put(path: string, { file, replaces, signal, onProgress }: Upload): Promise<void> {
+  signal.throwIfAborted();
   const request = new XMLHttpRequest();
   request.open("PUT", path);
   request.responseType = "json";

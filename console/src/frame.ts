@@ -14,6 +14,7 @@ const SECTIONS: { path: string; title: string; symbol: Icon; key: string }[] = [
   { path: "egress", title: "Egress", symbol: "globe", key: "e" },
   { path: "templates", title: "Templates", symbol: "layers", key: "t" },
   { path: "volumes", title: "Volumes", symbol: "disk", key: "v" },
+  { path: "networks", title: "Networks", symbol: "link", key: "w" },
   { path: "secrets", title: "Secrets", symbol: "lock", key: "k" },
   { path: "nodes", title: "Nodes and pools", symbol: "server", key: "n" },
   { path: "latency", title: "Latency", symbol: "chart", key: "l" },

@@ -8,6 +8,7 @@ import { applyTheme, startFrame } from "./frame";
 import { approvalBanner, approvalsPage } from "./pages/approvals";
 import { egressPage } from "./pages/egress";
 import { latencyPage } from "./pages/latency";
+import { networksPage } from "./pages/networks";
 import { nodesPage } from "./pages/nodes";
 import { sandboxPage } from "./pages/sandbox";
 import { sandboxesPage } from "./pages/sandboxes";
@@ -42,6 +43,8 @@ function pageFor(
       return egressPage(signal);
     case "templates":
       return name ? templatePage(signal, toText(percentDecode(name)), part) : templatesPage(signal);
+    case "networks":
+      return networksPage(signal);
     case "secrets":
       return name ? secretPage(signal, name) : secretsPage(signal);
     case "nodes":

@@ -219,3 +219,10 @@ export interface Service {
   error: string | null;
   health: { status: string; output: string } | null;
 }
+
+export interface Network {
+  id: string;
+  name: string;
+  members: { sandbox_id: string; aliases: string[] }[];
+  created_at: string;
+}

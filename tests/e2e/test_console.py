@@ -8,7 +8,7 @@ import pytest
 from support import wait_until
 from support.api import Result, Sandbox
 from support.builds import build, write_tree
-from support.console import MARKUP, NARROW, Console
+from support.console import MARKUP, NARROW, Console, lend_a_screen
 from support.console_fixtures import *  # noqa: F403
 from support.secrets import allowing, set_policy, store_secret
 
@@ -130,10 +130,11 @@ def test_an_upload_asks_before_it_replaces_a_file_that_cannot_be_listed(console,
     for typed in ("k", ""):
         console.page.get_by_label("Filter this folder").fill(typed)
         assert "Permission denied" in console.page.locator("main").inner_text()
-    (tmp_path / "keep.txt").write_bytes(bytes(20 << 20))
-    console.upload(tmp_path / "keep.txt")  # refused long before all of it has been sent
-    console.dialog.get_by_text("keep.txt").wait_for()
-    console.press("Cancel")
+    for size in (4, 20 << 20):
+        (tmp_path / "keep.txt").write_bytes(bytes(size))
+        console.upload(tmp_path / "keep.txt")
+        console.dialog.get_by_text("keep.txt").wait_for()
+        console.press("Cancel")
     assert guest.sh("cat /tmp/blind/keep.txt") == "kept"
 
 
@@ -272,10 +273,17 @@ def test_a_volume_is_filled_mounted_and_cloned(console):
 
     console.go("sandboxes")
     console.press("New sandbox")
-    console.answer("Create", Name="reader", Volumes="data:/data:ro")
+    console.answer("Create", Name="reader", Volumes="data:/data:ro, data/out:/out")
     console.see("data, read-only")
     with Sandbox(api, console.page.url.split("/")[-2]) as reader:
         assert reader.sh("cat /data/note*; ! touch /data/more") == "second"
+        console.go(f"sandboxes/{reader.id}/files/out")
+        console.upload("result", b"through the mount")
+        console.row("result")
+        assert (
+            api.request("GET", "/v1/volumes/data/files/content?path=out/result").body
+            == b"through the mount"
+        )
         console.go("volumes")
         console.choose(console.row("data", "reader"), "Clone")
         console.answer("Clone", Name="copy")
@@ -299,7 +307,54 @@ def test_a_service_is_added_read_and_stopped(console, guest):
     assert guest.api.get(f"{guest.path}/services")["data"] == []
 
 
+def test_sandboxes_join_and_leave_a_network(console, guest):
+    def members():
+        return {
+            one["sandbox_id"]: one["aliases"]
+            for one in guest.api.get("/v1/networks/lab")["members"]
+        }
+
+    console.go("networks")
+    console.press("New network")
+    console.answer("Create", Name="lab")
+    console.press("Connect", console.row("lab"))
+    console.answer("Connect", Sandbox=MARKUP, Aliases="db, cache")
+    console.go("sandboxes")
+    console.press("New sandbox")
+    console.answer("Create", Name="peer", Networks="lab:client")
+    console.see("Details")
+    with Sandbox(guest.api, console.page.url.split("/")[-2]) as peer:
+        assert members() == {guest.id: ["db", "cache"], peer.id: ["client"]}
+        console.go("networks")
+        chip(console, f"{MARKUP} as db, cache").click()
+        console.answer("Disconnect")
+        assert members() == {peer.id: ["client"]}
+    console.choose(console.row("lab"), "Delete")
+    console.answer("Delete")
+    console.see("No networks yet")
+
+
+def test_a_desktop_is_shown_and_takes_clicks(console, guest):
+    console.go(f"sandboxes/{guest.id}/desktop")
+    console.see("No desktop")
+    with guest.api.create(env={"DISPLAY": ":0"}) as box:
+        lend_a_screen(box, console.page.screenshot())  # 1280 pixels wide, so it is shown smaller
+        console.go(f"sandboxes/{box.id}/desktop")
+        screen = console.page.get_by_role("img", name="screen")
+        size = screen.bounding_box()
+        assert size["width"] < 1280
+        screen.click(position={"x": size["width"] / 4, "y": size["height"] / 2})
+        moved = wait_until(lambda: box.run("grep mousemove /tmp/input").text, "the click").split()
+        assert [int(moved[1]), int(moved[2])] == pytest.approx([320, 380], abs=3)
+        with console.context.expect_page() as opened:
+            console.press("Open the live view")
+        opened.value.wait_for_url(f"http://6080-{box.id.removeprefix('sbx_')}.localhost:*/")
+        opened.value.close()
+        console.go("sandboxes")
+
+
 def test_pages_fit_a_phone(console, guest):
+    guest.run("getent hosts quite-a-long-name-for-a-narrow-screen.example.com")
     console.page.set_viewport_size(NARROW)
     for page in ("sandboxes", f"sandboxes/{guest.id}/egress", f"sandboxes/{guest.id}/files/etc"):
         console.go(page)

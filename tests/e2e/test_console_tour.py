@@ -12,7 +12,7 @@ import pytest
 from support import BUILD, wait_until
 from support.api import Sandbox
 from support.builds import build, write_tree
-from support.console import NARROW, WIDE, Console, launch
+from support.console import NARROW, WIDE, Console, launch, lend_a_screen
 from support.secrets import store_secret
 
 pytestmark = pytest.mark.long
@@ -25,11 +25,12 @@ SECTIONS = (
     "egress",
     "templates",
     "volumes",
+    "networks",
     "secrets",
     "nodes",
     "latency",
 )
-TABS = ("overview", "files/etc", "changes", "services", "egress", "snapshots")
+TABS = ("overview", "files/etc", "changes", "services", "desktop", "egress", "snapshots")
 DOCKERFILE = "FROM seed\nENV LANG=C.UTF-8\nWORKDIR /srv/app\nCOPY report.py .\n"
 SESSION = (
     "PS1='\\[\\e[1;32m\\]\\u\\[\\e[0m\\] \\[\\e[1;34m\\]\\W\\[\\e[0m\\] $ '; clear",
@@ -83,12 +84,13 @@ def populate(daemon, folder):
     options = "--name coding-agent --label attempt=2 -v datasets:/data --idle-timeout 1h"
     options += " --secret EXAMPLE_TOKEN@api.example.com --allow-read docs.example.com,pip"
     options += " --allow-push github.com/acme/app:agent/* --deny docs.example.com/admin"
+    options += " --network backend:app --env DISPLAY=:0"
     made = daemon.cli("create", "--project", folder, *options.split())
     agent = Sandbox(api, made.stdout.strip())
     saved = agent.act("checkpoint", {"label": "before-upgrade"})["result"]["snapshot_id"]
     api.create(name="try-upgrade", template=saved).act("pause")
     agent.act("fork", {"names": ["second-attempt"]})
-    api.create(name="research").act("kill")
+    api.create(name="research", networks=[{"name": "backend"}]).act("kill")
     for name, script in (
         ("web", "python3 -m http.server"),
         ("migrate", "echo no database; exit 3"),
@@ -149,6 +151,7 @@ def test_every_page_fits_its_window(world, make_daemon, tmp_path):
             console.page.wait_for_timeout(7000)  # to fill the plots
         shoot(console, "real-terminal")
         make_traffic(daemon, agent)
+        lend_a_screen(agent, (SHOTS / "sign-in-wide-dark.png").read_bytes())
         tour(console, "real", [f"sandboxes/{agent.id}/{name}" for name in TABS])
         tour(console, "one", ["templates/reports", "volumes/datasets/", f"secrets/{secret}"])
         for button in ("Add a rule", "Suggest a policy", "Lend a secret", "Review", "Fork"):

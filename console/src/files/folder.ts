@@ -62,6 +62,14 @@ export class Folder {
     return put(this.stream("content", this.child(name)), upload);
   }
 
+  /** False too if that cannot be told. */
+  has(name: string): Promise<boolean> {
+    return this.verb("stat", this.child(name)).then(
+      () => true,
+      () => false,
+    );
+  }
+
   remove(entry: FileInfo): Promise<unknown> {
     return this.verb("remove", pathOfEntry(entry), { recursive: true });
   }

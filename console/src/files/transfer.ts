@@ -10,6 +10,8 @@ import type { Refresh } from "../ui/table";
 import { type Folder, isFolder } from "./folder";
 
 const PREVIEW_BYTES = 256 << 10;
+/** A browser may miss a refusal that comes while it sends, so a larger file is looked for first. */
+const SMALL_FILE_BYTES = 64 << 10;
 
 /** Returns the files that the server would not write without leave to replace them. */
 function writeAll(folder: Folder, files: File[], replaces: boolean) {
@@ -25,8 +27,12 @@ function writeAll(folder: Folder, files: File[], replaces: boolean) {
         );
       onProgress(0);
       try {
-        await folder.write(file.name, { file, replaces, signal, onProgress });
-        written++;
+        if (!replaces && file.size > SMALL_FILE_BYTES && (await folder.has(file.name))) {
+          refused.push({ file, isSurelyTaken: true });
+        } else {
+          await folder.write(file.name, { file, replaces, signal, onProgress });
+          written++;
+        }
       } catch (error) {
         if (signal.aborted) break;
         // With ENOSYS, the sandbox's agent is too old to tell.

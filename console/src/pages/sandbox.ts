@@ -3,6 +3,7 @@ import { filesTab } from "../files/browser";
 import { live, nameOf, onChange } from "../live";
 import { actionsOf, linkTo } from "../sandbox/actions";
 import { changesTab, hasProject } from "../sandbox/changes";
+import { desktopTab } from "../sandbox/desktop";
 import { overviewTab } from "../sandbox/overview";
 import { servicesTab } from "../sandbox/services";
 import { terminalTab } from "../sandbox/terminal";
@@ -23,12 +24,13 @@ function tabsOf(sandbox: Sandbox): Map<string, Tab> {
   const inside: [string, Tab][] = [
     ["terminal", terminalTab],
     ["files", filesTab],
+    ["services", servicesTab],
+    ["desktop", desktopTab],
   ];
   if (hasProject(sandbox)) inside.push(["changes", changesTab]);
   return new Map([
     ["overview", overviewTab],
     ...(may("member") ? inside : []),
-    ["services", servicesTab],
     ["egress", egressTab],
     ["snapshots", familyTree],
   ]);

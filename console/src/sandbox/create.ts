@@ -30,6 +30,11 @@ function parseMount(text: string): VolumeMount {
   return { volume, subpath, path, read_only: mode === ":ro" };
 }
 
+function parseMembership(text: string) {
+  const [name, ...aliases] = text.split(":");
+  return { name, aliases };
+}
+
 function unlessEmpty<T>(items: T[]): T[] | undefined {
   return items.length > 0 ? items : undefined;
 }
@@ -47,7 +52,8 @@ export async function create(source?: string, label?: string): Promise<void> {
   const disk = numberInput("resources.disk_mib", "Default");
   const hosts = input({ name: "network_policy", placeholder: "pip, api.example.com:8443" });
   const others = choice([["", "Default"], ...Object.entries(DEFAULT_ACTIONS)]);
-  const volumes = input({ name: "volume_mounts", placeholder: "data:/data, docs:/docs:ro" });
+  const volumes = input({ name: "volume_mounts", placeholder: "data:/data[:ro]" });
+  const networks = input({ name: "networks", placeholder: "name[:alias]" });
   const submit = async (intent: Intent) => {
     const allow = splitList(hosts.value).map(parseRule);
     const egress = { default_action: others.value || "deny", allow };
@@ -62,6 +68,7 @@ export async function create(source?: string, label?: string): Promise<void> {
       resources: Object.values(resources).some(Boolean) ? resources : undefined,
       network_policy: allow.length > 0 || others.value ? { egress } : undefined,
       volume_mounts: unlessEmpty(splitList(volumes.value).map(parseMount)),
+      networks: unlessEmpty(splitList(networks.value).map(parseMembership)),
     };
     return operate("POST", "/v1/sandboxes", { body, intent });
   };
@@ -72,7 +79,7 @@ export async function create(source?: string, label?: string): Promise<void> {
     h("div.fields", {}, ...shape),
     field("Allowed hosts", hosts, "Names, *.domains, addresses, ranges or profiles."),
     field("Any other request", others, "Leave both for the template’s policy."),
-    field("Volumes", volumes),
+    h("div.fields", {}, field("Volumes", volumes), field("Networks", networks)),
   ];
   const onDone = ({ target_id }: Operation) => (location.hash = linkTo(target_id));
   ask({ title: "New sandbox", content, verb: "Create", submit, onDone, undo: discard });

@@ -1,6 +1,5 @@
 // The programs that a sandbox keeps running.
 import { call, firstPage, send, url } from "../api";
-import { may } from "../session";
 import { keepRunning } from "../streams";
 import type { Service } from "../types";
 import { ask, choice, confirm, field, input, viewer } from "../ui/dialog";
@@ -122,7 +121,7 @@ function columns(route: string, refresh: Refresh): Column<Service>[] {
     },
     { title: "Restarts", cell: ({ restarts }) => String(restarts), style: "w-s dim number" },
     { title: "Started", cell: ({ started_at }) => ago(started_at), style: "w-s dim" },
-    actionsColumn((service) => (may("member") ? actions(service) : [])),
+    actionsColumn(actions),
   ];
 }
 
@@ -138,12 +137,10 @@ export function servicesTab(signal: AbortSignal, id: string): Child[] {
     "A service is a program that the sandbox keeps running.",
   );
   const refresh: Refresh = keepFilled(signal, rows, () => firstPage<Service>(route, signal), none);
-  const tools =
-    may("member") &&
-    h(
-      "div.toolbar.end",
-      {},
-      button("New service", () => add(route, refresh)),
-    );
+  const tools = h(
+    "div.toolbar.end",
+    {},
+    button("New service", () => add(route, refresh)),
+  );
   return [tools, rows.element];
 }

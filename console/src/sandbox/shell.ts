@@ -135,6 +135,7 @@ export class Shell {
 
   /** No socket is open meanwhile, so nothing that the screen says reaches the guest. */
   private async replay(history: Frame[]): Promise<void> {
+    this.signal.throwIfAborted();
     const sizes = this.memo?.sizes ?? [];
     const write = (bytes: Uint8Array) =>
       new Promise<void>((resolve) => this.screen.write(bytes, resolve));

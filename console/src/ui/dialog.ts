@@ -30,6 +30,8 @@ export function choice(options: [string, string][], name = ""): HTMLSelectElemen
 /** Puts an error in the form's own words, and marks the control that it is about. */
 function explain(element: HTMLFormElement, error: unknown): unknown {
   if (!(error instanceof Error)) return error;
+  if (error instanceof ApiError && error.status === 0)
+    return `${error.message}. It may have got the request; trying again does nothing twice.`;
   if (error instanceof ApiError && error.code === "idempotency_conflict")
     return "The first try did reach the server, with the values that it had. Close this to see it.";
   for (const control of element.querySelectorAll<Control>("[name][data-label]")) {

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from support.api import Sandbox
 from support.daemon import Daemon
 from support.host import TIMEOUT
 
@@ -21,6 +22,17 @@ def launch() -> Iterator[Any]:
 
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=CHROMIUM)
+
+
+def lend_a_screen(sandbox: Sandbox, picture: bytes) -> None:
+    """Stands in for a display's tools. The screen is that PNG, and input goes to /tmp/input."""
+    files = {
+        "/tmp/screen.png": picture,
+        "/usr/local/bin/scrot": b"#!/bin/sh\ncat /tmp/screen.png\n",
+        "/usr/local/bin/xdotool": b'#!/bin/sh\necho "$@" >>/tmp/input\n',
+    }
+    for path, body in files.items():
+        sandbox.api.put(f"{sandbox.path}/files/content?path={path}&user=root&mode=755", body=body)
 
 
 class Console:
