@@ -12,4 +12,12 @@ static inline int json_object_setn_new(json_t *object, const char *key, size_t s
     free(whole);
     return status;
 }
+
+static inline json_t *json_object_getn(const json_t *object, const char *key, size_t size)
+{
+    char *whole = strndup(key, size);
+    json_t *value = json_object_get(object, whole);
+    free(whole);
+    return value;
+}
 #endif
