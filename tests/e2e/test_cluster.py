@@ -444,6 +444,25 @@ def test_a_worker_drains_before_it_stops(cluster):
     wait_until(lambda: not first.has(sandbox), "the old copy to go")
 
 
+def test_memory_goes_only_to_a_worker_that_can_restore_it(cluster):
+    first, second = cluster.workers
+    assert " linux=" in cluster.api.get(f"/v1/nodes/{second.id}")["machine"]
+    (sandbox,) = cluster.create_on(first)
+    assert first.daemon.stop() == 0
+    path = first.daemon.state_dir / "pool/sandboxes" / sandbox.id / "record.json"
+    record = json.loads(path.read_text())
+    record["machine"]["cpu"] = "Another 1"
+    path.write_text(json.dumps(record))
+    first.daemon.launch()
+    cluster.wait_for(first, "ready")
+    sandbox.wait_for_state("running")
+    sandbox.act("suspend")
+    with cluster.drained(first):
+        refusal = cluster.replicas[0].daemon.cli("wake", sandbox.id, status=1).stderr
+    assert "a host of the kind" in refusal and "Another 1 linux=" in refusal
+    assert (sandbox.get()["state"], second.has(sandbox)) == ("suspended", False)
+
+
 def test_a_worker_restarts_and_is_removed(cluster):
     first, second = cluster.workers
     (sandbox,) = witnesses(cluster, first, "kept")
