@@ -60,6 +60,11 @@ ninja_quietly() {
     NINJA_STATUS='ninja: step ' ninja -C "$@" | sed -E '/^ninja: (step|Entering|no work)/d' >&2
 }
 
+# embedded_programs BUILD_FOLDER: those inside space-server, which need libraries of their own.
+embedded_programs() {
+    find "$1/src" -type f -executable
+}
+
 has_pinned_firecracker() {
     sha256sum --check --status <<<"$FIRECRACKER_SHA256  $FIRECRACKER_ARCHIVE" 2>/dev/null
 }
