@@ -1,9 +1,10 @@
 # What `meson install` and the .deb put beside the program.
-bindir = get_option('prefix') / get_option('bindir')
+bindir = get_option('prefix') / 'bin'
 datadir = get_option('datadir')
 
+# Relative, since meson 0.61 looks for an absolute target outside DESTDIR.
 install_symlink('space', install_dir: bindir,
-                pointing_to: get_option('prefix') / program_dir / 'space')
+                pointing_to: '..' / program_dir / 'space')
 configure_file(input: 'systemd/space.service.in', output: 'space.service',
                configuration: {'bindir': bindir}, install_dir: 'lib/systemd/system')
 meson.add_install_script('install-config', files('space.conf'))

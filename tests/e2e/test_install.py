@@ -15,7 +15,7 @@ def install(folder):
 
 def test_an_install_has_every_part_and_keeps_the_settings(tmp_path):
     prefix = install(tmp_path)
-    assert str((prefix / "bin/space").readlink()) == "/usr/local/libexec/space/space"
+    assert (prefix / "bin/space").samefile(prefix / "libexec/space/space")
     assert host.run(prefix / "libexec/space/space", "--version").startswith("space ")
     unit = (prefix / "lib/systemd/system/space.service").read_text()
     assert "ExecStart=/usr/local/bin/space serve\n" in unit
