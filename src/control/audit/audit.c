@@ -293,13 +293,14 @@ static json_t *record_from_row(const Caller *caller, const json_t *row)
     return record;
 }
 
-/* Four texts, since an index serves only a plain comparison and a fixed order. */
-#define SELECT_RECORDS(sandbox_test, direction, order)                                             \
+/* Several texts, since an index serves only a plain comparison and a fixed order. */
+#define SELECT_RECORDS(test, direction, order)                                                     \
     SQL("SELECT sequence, kind, body, hash FROM audit_records WHERE organization_id = $1"          \
-        " AND " sandbox_test " AND kind = coalesce($3, kind) AND sequence " direction " $4"        \
+        " AND " test " AND sequence " direction " $4"                                              \
         " AND ($6 = '' OR body LIKE $6) ORDER BY sequence " order " LIMIT $5",                     \
         SQL_TEXT(caller->organization_id), SQL_TEXT(query->sandbox_id ? query->sandbox_id : ""),   \
         SQL_TEXT(query->kind), SQL_INT(position), SQL_INT(query->limit), SQL_TEXT(pattern))
+#define SELECT_BOTH_WAYS(test) {SELECT_RECORDS(test, ">", "ASC"), SELECT_RECORDS(test, "<", "DESC")}
 
 json_t *audit_list(const Caller *caller, const AuditQuery *query, GError **error)
 {
@@ -309,12 +310,14 @@ json_t *audit_list(const Caller *caller, const AuditQuery *query, GError **error
         query->credential_id
             ? g_strdup_printf("%%\"credential_reference_id\":\"%s\"%%", query->credential_id)
             : g_strdup("");
-    const Sql selections[2][2] = {
-        {SELECT_RECORDS("$2 = ''", ">", "ASC"), SELECT_RECORDS("$2 = ''", "<", "DESC")},
-        {SELECT_RECORDS("sandbox_id = $2", ">", "ASC"),
-         SELECT_RECORDS("sandbox_id = $2", "<", "DESC")},
+    const Sql selections[][2] = {
+        SELECT_BOTH_WAYS("sandbox_id = $2 AND kind = coalesce($3, kind)"),
+        SELECT_BOTH_WAYS("$2 = '' AND kind = $3"),
+        SELECT_BOTH_WAYS("$2 = '' AND $3 IS NULL"),
     };
-    json_t *rows = store_rows(selections[query->sandbox_id != NULL][query->is_newest_first], error);
+    size_t by_kind = query->kind ? 1 : 2;
+    json_t *rows =
+        store_rows(selections[query->sandbox_id ? 0 : by_kind][query->is_newest_first], error);
     for (size_t i = 0; i < json_array_size(rows); i++)
         json_array_set_new(rows, i, record_from_row(caller, json_array_get(rows, i)));
     return rows;
