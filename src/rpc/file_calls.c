@@ -9,6 +9,6 @@ const Codec blank_disk_codec = CODEC(BlankDisk, FIELD(BlankDisk, size_mib),
 
 const Codec image_call_codec =
     CODEC(ImageCall, FIELD(ImageCall, image), FIELD(ImageCall, blob), FIELD(ImageCall, name),
-          FIELD(ImageCall, sandbox_id), FIELD(ImageCall, max_size), FIELD(ImageCall, request),
-          FIELD(ImageCall, source), FIELD(ImageCall, base),
+          FIELD(ImageCall, sandbox_id), FIELD(ImageCall, max_size), FIELD(ImageCall, is_passing),
+          FIELD(ImageCall, request), FIELD(ImageCall, source), FIELD(ImageCall, base),
           FIELD_NESTED(ImageCall, blank, "blank", &blank_disk_codec));

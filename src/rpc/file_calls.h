@@ -22,6 +22,7 @@ typedef struct {
     const char *name; /* of either */
     const char *sandbox_id;
     int64_t max_size;
+    bool is_passing;
     const char *request, *source, *base;
     BlankDisk blank;
 } ImageCall;

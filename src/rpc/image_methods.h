@@ -3,8 +3,8 @@
  * Neither changes once it is made, and a failure leaves nothing. */
 #pragma once
 
-/* {blob} -> {}. After one event the caller writes pieces, each a 32-bit little-endian length and
- * that many bytes. An empty piece ends them. */
+/* {blob, [is_passing]} -> {}. After one event the caller writes pieces, each a 32-bit little-endian
+ * length and that many bytes. An empty piece ends them. A passing blob need not survive a crash. */
 #define WORKER_BLOB_PUT "blob.put"
 #define BLOB_PIECE_BYTES_MAX (1 << 20)
 /* {blob, max_size} -> {data_base64} */

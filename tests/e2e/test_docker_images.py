@@ -12,7 +12,8 @@ import urllib.parse
 import pytest
 
 from support import host, images
-from support.builds import TEMPLATES
+from support.builds import TEMPLATES, write_tree
+from support.docker import Docker
 from support.images import Image, Registry, file, symlink, tar
 
 
@@ -147,7 +148,7 @@ def test_a_build_starts_from_local_names_and_hides_what_is_ignored(engine, regis
         file(".dockerignore", ".dockerignore\n"),
     )
     options = {"t": ["acme/app:v1", "app"], "buildargs": {"WORD": "hi"}, "labels": {"by": "$me"}}
-    short = gzip.compress(context)
+    short = gzip.compress(context.rstrip(b"\0"))  # as Compose sends it with an inline Dockerfile
     status, lines = engine.ask("POST", "/build", short, logins, **options)
     built = engine.inspect("acme/app:v1")
     assert status == 200
@@ -195,6 +196,28 @@ def test_templates_are_images_that_no_prune_removes(daemon, engine):
     engine.call("POST", "/images/ours/tag", repo="theirs")
     engine.call("POST", "/images/prune", filters={"dangling": ["false"]})
     assert engine.names() == [["ours:latest", "seed:latest"]]
+
+
+@pytest.mark.slow
+def test_dockers_cli_logs_in_builds_and_removes(engine, registry, tmp_path):
+    docker = Docker(tmp_path / "home", engine.path)
+    docker.environment["DOCKER_BUILDKIT"] = "0"
+    base = registry.push("locked", Image([tar(file("a"))]))
+    assert "wants credentials" in docker.refusal("pull", base)
+    login = ["login", "-u", images.USERNAME, "--password-stdin", registry.address]
+    assert "Login Succeeded" in docker(*login, input=images.PASSWORD.encode())
+    assert docker("pull", "-q", base) == f"{base}:latest"
+
+    registry.push("locked", Image([tar(file("newer"))]))
+    context = write_tree(tmp_path / "context", {"b": "b"})
+    dockerfile = f"FROM {base} AS base\nCOPY --from={base} newer /\nCOPY . /src\n".encode()
+    assert "newer: there is no such" in str(docker.run("build", "-", input=dockerfile, status=1))
+    build = ["build", "-q", "--pull", "-t", "by/cli", "-f", "-", context]
+    built = docker(*build, input=dockerfile)
+    assert docker(*build, input=dockerfile) == built == docker.inspect("by/cli")["Id"]
+    assert docker("images", "--format", "{{.Repository}} {{.Tag}}", "by/*") == "by/cli latest"
+    assert docker("history", "-q", "by/cli") == built[7:19]
+    assert docker("rmi", "by/cli") == f"Untagged: by/cli:latest\nDeleted: {built}"
 
 
 def test_what_a_build_cannot_honour_is_refused(engine):

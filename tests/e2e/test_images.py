@@ -295,6 +295,11 @@ LABEL changed="a b"
     assert copy["reference"] == "renamed:v2"
     for field in ("content_hash", "config", "env", "user"):
         assert copy[field] == original[field]
+    change = {"source": "retold", "config": {"cmd": ["other"]}}
+    changed = daemon.api.put(path, change)["variants"][0]
+    assert (changed["config"], changed["env"]) == ({"cmd": ["other"]}, original["env"])
+    assert changed["content_hash"] != original["content_hash"]
+    assert daemon.api.request("PUT", path, change | {"config": {"cmd": [1]}}).status == 400
 
 
 def test_triggers_run_once_in_the_build_that_starts_from_them(daemon, registry, tmp_path):

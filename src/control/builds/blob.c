@@ -17,6 +17,7 @@ struct BlobSink {
     const char *name;
     BlobSource source;
     void *data;
+    bool is_passing;
     Stream *connection;
     EVP_MD_CTX *hash;
     int64_t size;
@@ -72,7 +73,8 @@ static json_t *put(const char *id, void *data, GError **error)
     sink->connection = connection;
     sink->hash = EVP_MD_CTX_new();
     EVP_DigestInit_ex(sink->hash, EVP_sha256(), NULL);
-    auto_json json_t *params = codec_encode(&image_call_codec, &(ImageCall){.blob = id});
+    auto_json json_t *params =
+        codec_encode(&image_call_codec, &(ImageCall){.blob = id, .is_passing = sink->is_passing});
     RpcRequest request = {WORKER_BLOB_PUT, params, deadline_in(HOURS(24)), send_all, sink};
     auto_json json_t *result = rpc_call(connection, &request, error);
     EVP_MD_CTX_free(sink->hash);
@@ -98,7 +100,7 @@ json_t *blob_store(const CacheUser *user, const char *name, BlobSource source, v
 json_t *blob_store_passing(const CacheUser *user, const char *name, BlobSource source, void *data,
                            GError **error)
 {
-    return cache_make(user, NULL, put, &(BlobSink){user, name, source, data}, error);
+    return cache_make(user, NULL, put, &(BlobSink){user, name, source, data, true}, error);
 }
 
 json_t *blob_find(const CacheUser *user, const char *name, GError **error)

@@ -16,6 +16,7 @@
 #include "worker/template/image_editing.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -94,7 +95,9 @@ static json_t *put_blob(RpcCall *call, GError **error)
     auto_fd int fd = path ? file_open(path, O_WRONLY | O_CREAT | O_EXCL, 0600, error) : -1;
     bool is_stored = fd >= 0 && rpc_emit(call, json_object(), error) &&
                      receive_blob(call->connection, fd, error) &&
-                     draft_publish(draft, folder, error);
+                     (decode(call).is_passing
+                          ? rename(draft, folder) == 0 || fail_errno(error, "cannot store the blob")
+                          : draft_publish(draft, folder, error));
     return is_stored ? json_object() : NULL;
 }
 
