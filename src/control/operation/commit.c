@@ -36,6 +36,17 @@ static bool check_target(const Sandbox *sandbox, const char *text, GError **erro
     return false;
 }
 
+/* The release that the sandbox was made from; NULL if that is gone. */
+static bool find_origin(const Sandbox *sandbox, Release **ret, GError **error)
+{
+    g_autoptr(GError) miss = NULL;
+    *ret = template_find_release(sandbox->organization_id, sandbox->template_digest, &miss);
+    if (*ret || error_is(miss, ERROR_NOT_FOUND))
+        return true;
+    g_propagate_error(error, g_steal_pointer(&miss));
+    return false;
+}
+
 /* The variables of the release. Those that the create added may be secrets, so they stay behind
  * unless they are asked for. */
 static json_t *choose_variables(const Sandbox *sandbox, const CommitSpec *spec, GError **error)
@@ -43,13 +54,9 @@ static json_t *choose_variables(const Sandbox *sandbox, const CommitSpec *spec, 
     auto_json json_t *all = sandbox_env(sandbox, error);
     if (!all || spec->keeps_env || json_object_size(all) == 0)
         return g_steal_pointer(&all);
-    g_autoptr(GError) miss = NULL;
-    g_autoptr(Release) origin =
-        template_find_release(sandbox->organization_id, sandbox->template_digest, &miss);
-    if (miss && !error_is(miss, ERROR_NOT_FOUND)) {
-        g_propagate_error(error, g_steal_pointer(&miss));
+    g_autoptr(Release) origin = NULL;
+    if (!find_origin(sandbox, &origin, error))
         return NULL;
-    }
     if (!origin) {
         error_set(error, ERROR_PRECONDITION,
                   "the sandbox's template is gone, so its variables cannot be told from the "
@@ -117,8 +124,9 @@ static bool publish(Job *job, const json_t *env, json_t *services, GError **erro
         return false;
     g_autofree char *hash = g_compute_checksum_for_string(G_CHECKSUM_SHA256, snapshot_id, -1);
     g_autofree char *digest = g_strconcat("sha256:", hash, NULL);
-    g_autoptr(Release) origin =
-        template_find_release(sandbox->organization_id, sandbox->template_digest, NULL);
+    g_autoptr(Release) origin = NULL;
+    if (!find_origin(sandbox, &origin, error))
+        return false;
     auto_json json_t *settings =
         json_pack("{s:O, s:s*, s:s*, s:o*}", "env", env, "user", sandbox->default_user, "workdir",
                   sandbox->workdir, "config",
