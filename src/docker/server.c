@@ -105,7 +105,7 @@ static void handle(HttpExchange *http, void *settings)
     auto_json json_t *body = route && route->flags & DOCKER_JSON ? read_body(http, &error) : NULL;
     g_autoptr(PooledClient) client = docker_client_take();
     DockerCall call = {http, client, settings, name, body};
-    if (!error)
+    if (route && !error)
         route->handle(&call, &error);
     if (error && !http->has_responded)
         docker_respond_error(&call, error);

@@ -42,7 +42,8 @@ static bool commit(DockerCall *call, GError **error)
     g_autofree char *text = docker_query(call, "container");
     g_autoptr(Container) container = container_find(text ? text : "", error);
     g_autofree char *name = container ? read_name(call, error) : NULL;
-    g_autofree char *template = *error ? NULL : image_template_new(call->client, error);
+    g_autofree char *template =
+        !container || *error ? NULL : image_template_new(call->client, error);
     if (!template)
         return false;
     g_autofree char *id = make_image(call, container, template, error);

@@ -31,4 +31,4 @@ bool guest_prepare(Client *client, Container *container, GError **error);
 void guest_kill_processes(Client *client, const Container *container);
 
 /* For a Following of the main process, whose data is the container. */
-void guest_take_output(Channel channel, const void *bytes, size_t size, void *container);
+void guest_take_output(Channel channel, const void *bytes, size_t size, void *data);

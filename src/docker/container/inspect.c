@@ -85,7 +85,8 @@ static json_t *describe_state(const View *view)
         describe_health(view));
 }
 
-/* A container has no address that this machine or a peer could use. */
+/* A container has no address that this machine or a peer could use. A client that runs in a
+ * container itself, as testcontainers may, looks for published ports at the gateway. */
 static json_t *describe_networks(const View *view)
 {
     json_t *networks = json_object();
@@ -98,9 +99,9 @@ static json_t *describe_networks(const View *view)
                                       "Aliases", json_object_get(endpoint, "Aliases"), "DNSNames",
                                       guest_names_on(view->container,
                                                      json_string_value(view->state.name), endpoint),
-                                      "EndpointID", view->container->id, "Gateway", "", "IPAddress",
-                                      "", "MacAddress", "", "IPPrefixLen", 0, "IPAMConfig",
-                                      "Links"));
+                                      "EndpointID", view->container->id, "Gateway", "127.0.0.1",
+                                      "IPAddress", "", "MacAddress", "", "IPPrefixLen", 0,
+                                      "IPAMConfig", "Links"));
     return networks;
 }
 

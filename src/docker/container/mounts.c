@@ -48,9 +48,9 @@ bool mounts_have(const json_t *mounts, const char *type)
 static char *resolve_bind(Mount *mount, GError **error)
 {
     struct stat found;
-    g_autofree char *real_path = mount->source[0] == '/' ? realpath(mount->source, NULL) : NULL;
+    g_autofree char *real_path = mount->source ? realpath(mount->source, NULL) : NULL;
     if (!real_path || stat(real_path, &found) < 0 || !g_utf8_validate(real_path, -1, NULL)) {
-        (void)fail_mount(error, "bind source path does not exist: %s", mount->source);
+        (void)fail_mount(error, "bind source path does not exist: %s", mount->source ?: "");
         return NULL;
     }
     if (!S_ISDIR(found.st_mode) && !S_ISREG(found.st_mode)) {
@@ -159,9 +159,10 @@ static bool add_described(json_t *mounts, const json_t *given, GError **error)
         tmpfs_options(json_object_get(given, "TmpfsOptions"), mount.is_read_only);
     mount.options = mount_is(&mount, MOUNT_TMPFS) ? options : "";
     mount.is_anonymous = mount_is(&mount, MOUNT_VOLUME) && !mount.source;
-    if (mount_is(&mount, MOUNT_BIND) && !mount.source)
-        return fail_mount(error, "field Source must not be empty");
-    if (mount_is(&mount, MOUNT_BIND) && mount.source[0] == '/' && !file_exists(mount.source) &&
+    bool is_bind = mount_is(&mount, MOUNT_BIND);
+    if (is_bind && (!mount.source || mount.source[0] != '/'))
+        return fail_mount(error, "a bind's source must be an absolute path");
+    if (is_bind && !file_exists(mount.source) &&
         json_get_bool(json_object_get(given, "BindOptions"), "CreateMountpoint") &&
         !directory_make(mount.source, 0755, error))
         return false;
