@@ -152,6 +152,23 @@ volumes:
 
 
 @quick
+def test_compose_with_two_services_and_a_health_check(docker, image, tmp_path):
+    (tmp_path / "compose.yaml").write_text(COMPOSE.format(image=image))
+
+    def compose(*arguments):
+        return docker("compose", "-p", "app", *arguments, cwd=tmp_path)
+
+    compose("up", "--detach", "--wait")
+    assert json.loads(compose("ps", "--format", "json", "web"))["Health"] == "healthy"
+    compose("exec", "visitor", "wget", "-qO", "/out/page", "http://web/")
+    assert (tmp_path / "out/page").read_text() == "from web\n"
+    assert fetch(compose("port", "web", "80")) == b"from web\n"
+    compose("down", "--volumes")
+    assert docker("ps", "-aq") + docker("volume", "ls", "-q") == ""
+    assert "app_default" not in docker("network", "ls")
+
+
+@quick
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
@@ -162,6 +179,7 @@ volumes:
         (["--platform", "linux/arm64"], "only linux/amd64"),
         (["-p", "53:53/udp"], "only TCP"),
         (["-v", "/dev/null:/null"], "a socket or a device"),
+        (["--network", "absent"], "network absent not found"),
         (["--mount", "type=bind,src=/absent,dst=/x"], "does not exist"),
         (["-v", "/tmp:/app", "-v", "/app/modules"], "inside the bind"),
     ],
@@ -255,13 +273,69 @@ def test_a_bind_that_became_a_link_is_not_followed(docker, image, tmp_path):
     assert "has become a link" in docker.refusal("start", "led")
 
 
+def test_egress_is_the_adapters_to_give(daemon, adapter, world, image, tmp_path):
+    world.web.routes["/page"] = lambda asked: asked.reply(200, b"outside")
+
+    def reaches(docker, name, host_name):
+        done = docker.run("exec", name, "wget", "-qO-", f"http://{host_name}/page", status=None)
+        return done.stdout == b"outside"
+
+    with Adapter(daemon.cli, tmp_path, "--allow", "a.example.com") as docker:
+        docker("run", "-d", "--name", "open", "--privileged", "--cap-add", "ALL", image, *IDLE)
+        docker("run", "-d", "--name", "closed", "--network", "none", image, *IDLE)
+        assert reaches(docker, "open", "a.example.com")
+        assert not reaches(docker, "open", "b.example.com")
+        assert not reaches(docker, "closed", "a.example.com")
+        wait_until(lambda: "open was denied b.example.com" in docker.log(), "the denial")
+        assert "allow it with --allow b.example.com" in docker.log()
+        assert "--allow a.example.com" not in docker.log()
+
+        docker("network", "create", "wider")
+        assert "No such container" in adapter.refusal("exec", "open", "true")
+        assert "not found" in adapter.refusal("create", "--network", "wider", image)
+        docker("network", "rm", "wider")
+
+        docker.kill()
+        docker.flags = ["--allow", "b.example.com"]
+        docker.launch()
+        assert reaches(docker, "open", "b.example.com")
+        assert not reaches(docker, "open", "a.example.com")
+        assert not reaches(docker, "closed", "b.example.com")
+
+
 def test_a_secret_of_the_adapters_environment_is_added(daemon, world, tmp_path):
     world.web.routes["/who"] = lambda asked: asked.reply(200, b"")
     flags = ("--secret", "TOKEN@a.example.com")
     with Adapter(daemon.cli, tmp_path, *flags, env={"TOKEN": "a-real-value"}) as docker:
-        script = "echo $TOKEN; curl -sf https://a.example.com/who"
-        assert "a-real-value" not in docker("run", "--rm", "seed", "sh", "-c", script)
-    assert world.web.seen("a.example.com")[-1].headers["Authorization"] == "Bearer a-real-value"
+        docker("run", "-d", "--name", "it", "seed", *IDLE)
+        for value in ("a-real-value", "the-next-value"):
+            script = "echo $TOKEN; curl -sf https://a.example.com/who"
+            assert value not in docker("exec", "it", "sh", "-c", script)
+            assert world.web.seen("a.example.com")[-1].headers["Authorization"] == f"Bearer {value}"
+            docker.kill()
+            docker.env = {"TOKEN": "the-next-value"}
+            docker.launch()
+
+
+def test_only_members_of_a_network_reach_each_other(docker, image):
+    docker("network", "create", "back")
+    docker("run", "-d", "--name", "db", "--network", "back", "--network-alias", "al", image, *SERVE)
+    docker("run", "-d", "--name", "app", image, *IDLE)
+
+    def reaches(name):
+        return docker("exec", "app", "wget", "-qO-", f"http://{name}/", status=None) == "served"
+
+    assert not reaches("db")
+    docker("network", "connect", "back", "app")
+    wait_until(lambda: reaches("db") and reaches("al"), "the peer")
+    assert len(docker.inspect("back")["Containers"]) == 2
+    assert "active endpoints" in docker.refusal("network", "rm", "back")
+    docker("rename", "db", "store")
+    assert reaches("store")
+    docker("network", "disconnect", "back", "app")
+    assert not reaches("store")
+    docker("rm", "-f", "store")
+    assert "back" in docker("network", "prune", "-f")
 
 
 def test_an_images_settings_are_honoured(docker, registry, daemon):
@@ -407,8 +481,34 @@ def test_containers_ride_out_a_restart_of_the_server(docker, daemon, image):
         assert attached.wait(host.TIMEOUT) == 8
 
 
+@pytest.mark.parametrize("options", [[], ["--compress"]])
+def test_a_dockerfile_from_outside_the_context(docker, image, tmp_path, options):
+    (tmp_path / "note").write_text("copied")
+    dockerfile = f"FROM {image}\nCOPY note /\nCMD cat /note".encode()
+    built = docker("build", "-q", *options, "-f", "-", tmp_path, input=dockerfile)
+    assert docker("run", "--rm", built) == "copied"
+    docker("rmi", built)
+
+
+def test_commit(docker, image):
+    docker("run", "--name", "it", "-e", "KEPT=yes", image, "sh", "-c", "echo $KEPT >>/made")
+    docker(
+        "commit", "-c", "CMD cat /made; echo $KEPT $ADDED", "-c", "ENV ADDED=too", "it", "made:1"
+    )
+    assert docker("run", "--rm", "made:1") == "yes\nyes too"
+    docker("rmi", "made:1")
+
+
 def test_the_socket_is_not_taken_from_another(adapter, daemon, tmp_path):
     assert "is in use" in daemon.cli("docker", "--socket", adapter.socket, status=1).stderr
     (tmp_path / "notes").write_text("mine")
     assert "not a socket" in daemon.cli("docker", "--socket", tmp_path / "notes", status=1).stderr
     assert (tmp_path / "notes").read_text() == "mine"
+
+
+def test_the_default_socket_is_in_the_users_own_folder(daemon, tmp_path):
+    with daemon.cli.start("docker", env={"XDG_RUNTIME_DIR": str(tmp_path)}) as process:
+        printed = process.stdout.readline().decode()
+        process.kill()
+    assert printed == f"export DOCKER_HOST='unix://{tmp_path}/space/docker.sock'\n"
+    assert stat.S_IMODE((tmp_path / "space").stat().st_mode) == 0o700

@@ -88,6 +88,7 @@ EXAMPLES = [
 NOT_RUN = {
     ("", "scripts/"): "sets up, tests or measures this tree; CI and the package lane run them",
     ("cluster.md", ""): "needs several hosts; the cluster lane",
+    ("docker.md", ""): "needs Docker's CLI; test_docker.py",
     ("kubernetes.md", ""): "needs Kubernetes",
     ("postgresql.md", ""): "needs PostgreSQL; the postgres lane",
     ("install.md", ""): "needs a clean system; the package lane, and test_login.py",
