@@ -13,6 +13,7 @@ import pytest
 
 from support import Sandbox, host, images, wait_until
 from support.builds import TEMPLATES, Disk, build, holds, refusal, write_tree
+from support.docker import Adapter
 from support.e2b import Rest
 from support.images import Image, file, tar
 from support.secrets import HOST, database, injecting, store_secret
@@ -214,6 +215,18 @@ def test_add_downloads_through_the_gateway(daemon, base, world, tmp_path):
     assert (disk.ls("/opt"), disk.read("/opt/app.bin")) == ({"app.bin": "100600 0:0"}, "downloaded")
     assert build(daemon, "adding", tmp_path, "--allow", HOST)["steps_run"] == 0
     assert len(world.web.seen(HOST)) == 2
+    world.forget()
+
+
+@pytest.mark.slow
+def test_a_docker_build_has_the_adapters_network_and_no_more(daemon, base, world, tmp_path):
+    dockerfile = f"FROM base\nADD https://{HOST}/ /a\nADD https://other.example.com/ /b\n"
+    world.forget()
+    with Adapter(daemon.cli, tmp_path, "--secret", f"K@{HOST}", env={"K": "lent"}) as docker:
+        failed = docker.run("build", "-", input=dockerfile.encode(), status=1)
+    assert b"denied other.example.com" in failed.stdout
+    assert [each.headers["Authorization"] for each in world.web.seen(HOST)] == ["Bearer lent"]
+    assert not world.web.seen("other.example.com")
     world.forget()
 
 
