@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from support import cluster, guides, host, images, mirrors
+from support import cluster, docker, guides, host, images, mirrors
 from support.builds import write_tree
 from test_cluster import servers  # noqa: F401
 
@@ -220,12 +220,11 @@ def test_an_example_works(daemon, project, example):
     assert re.search(example.prints, output, re.M | re.S), output
 
 
-def follow(daemon, folder, name, before=""):
+def follow(daemon, folder, name, before="", **variables):
     steps = guides.steps_of(name)
     script = f"set -euo pipefail\n{before}\n{guides.script_of(steps)}"
-    guides.check(
-        steps, run_script(daemon, folder, script, PYTHONPATH=str(host.ROOT / "sdk/python"))
-    )
+    variables["PYTHONPATH"] = str(host.ROOT / "sdk/python")
+    guides.check(steps, run_script(daemon, folder, script, **variables))
 
 
 ON_ONE_HOST = ["coding-agent.md", "secret.md", "rollouts.md", "from-e2b.md", "team.md"]
@@ -233,7 +232,7 @@ ON_ONE_HOST = ["coding-agent.md", "secret.md", "rollouts.md", "from-e2b.md", "te
 
 def test_every_guide_is_followed():
     listed = {*ON_ONE_HOST, "docker-benchmark.md", "cluster.md"}
-    assert {page.name for page in guides.FOLDER.iterdir()} <= listed
+    assert {page.name for page in guides.FOLDER.iterdir()} == listed
 
 
 @pytest.mark.long
@@ -242,6 +241,17 @@ def test_a_guide_works(daemon, project, name):
     for secret in daemon.api.items("/v1/credentials"):
         daemon.api.delete(f"/v1/credentials/{secret['credential_reference_id']}")
     follow(daemon, project, name, before="git init -q")
+
+
+@pytest.mark.docker
+def test_the_guide_to_docker_works(daemon, project):
+    variables = docker.client_home(project / "home")
+    variables["PATH"] = f"{host.BUILD}:{variables['PATH']}"
+    # Until the guide sets it, no client may fall back on a default socket.
+    variables |= {"DOCKER_HOST": f"unix://{project}/none", "XDG_RUNTIME_DIR": str(project)}
+    follow(
+        daemon, project, "docker-benchmark.md", "trap 'kill $(jobs -p) 2>&- || :' EXIT", **variables
+    )
 
 
 @pytest.mark.cluster
