@@ -17,7 +17,7 @@
 #define WARM_UP_COMMANDS 2
 #define TAIL_SIZE 1024
 
-/* ---- Samples, by name. A name ends with its unit: _ms or _mib_s. */
+/* ---- Samples, by name. A name ends with its unit: _ms, _mib_s or _count. */
 
 static GMutex lock;
 static json_t *by_name;
@@ -278,6 +278,22 @@ static void *race(void *data)
     return NULL;
 }
 
+/* A small host refuses some, which is a finding and no failure. */
+static void excuse_refusals(Racer *racers, int count)
+{
+    int refused = 0;
+    for (int i = 0; i < count; i++)
+        refused += error_is(racers[i].error, ERROR_CAPACITY);
+    if (refused == 0 || refused == count)
+        return;
+    output_note("the server had room for only %d of the burst's %d sandboxes", count - refused,
+                count);
+    samples_add("burst_refused_count", refused);
+    for (int i = 0; i < count; i++)
+        if (error_is(racers[i].error, ERROR_CAPACITY))
+            g_clear_error(&racers[i].error);
+}
+
 static bool measure_burst(const Bench *bench, G_GNUC_UNUSED const char *id, GError **error)
 {
     g_autofree Racer *racers = g_new0(Racer, bench->burst_size);
@@ -290,6 +306,7 @@ static bool measure_burst(const Bench *bench, G_GNUC_UNUSED const char *id, GErr
     for (Racer *racer = racers; racer < end; racer++)
         g_thread_join(racer->thread);
     samples_add_since("burst_all_ms", start);
+    excuse_refusals(racers, bench->burst_size);
     for (Racer *racer = racers; racer < end; racer++) {
         if (racer->sandbox_id)
             bench_delete(bench, racer->sandbox_id, error);

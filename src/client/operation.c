@@ -24,8 +24,12 @@ static bool check_success(const json_t *operation, GError **error)
     const char *message = json_get_string(json_object_get(operation, "terminal_error"), "message");
     if (g_str_equal(state, "succeeded"))
         return true;
-    return message ? fail(error, ERROR_PRECONDITION, "%s", message)
-                   : fail(error, ERROR_PRECONDITION, "the operation ended as %s", state);
+    if (!message)
+        return fail(error, ERROR_PRECONDITION, "the operation ended as %s", state);
+    const char *code = json_get_string(operation, "terminal_error_code");
+    return fail(error,
+                g_strcmp0(code, "capacity_unavailable") == 0 ? ERROR_CAPACITY : ERROR_PRECONDITION,
+                "%s", message);
 }
 
 json_t *client_operation_wait(Client *client, const json_t *accepted, GError **error)

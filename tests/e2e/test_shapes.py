@@ -1,8 +1,11 @@
 """Shapes that come from one boot, resizing, and the disk space that a guest frees."""
 
+import os
+
 import pytest
 
 from support import host
+from support.api import Sandbox
 
 MIB = 1 << 20
 
@@ -75,19 +78,25 @@ def test_deleted_files_go_back_to_the_pool(daemon, fresh_sandbox):
     fresh_sandbox.sh("touch /thawed")
 
 
-def bytes_read(process):
-    return int((process.proc / "io").read_text().split()[1])
+def checkpoint(daemon, sandbox):
+    """Its id, and the MiB that the worker read and wrote for it."""
+    io = daemon.child("worker").proc / "io"
+    before = io.read_text().split()
+    snapshot = sandbox.act("checkpoint")["result"]["snapshot_id"]
+    after = io.read_text().split()
+    return snapshot, *((int(after[at]) - int(before[at])) / MIB for at in (1, 3))
 
 
 @pytest.mark.smoke
 def test_a_save_takes_only_the_pages_written_since_the_last(daemon, api, fresh_sandbox):
     fresh_sandbox.sh("cd /dev/shm; yes old | head -c 48M > still; yes old | head -c 1M > changing")
-    snapshots = [fresh_sandbox.act("checkpoint")["result"]["snapshot_id"]]
+    first, _, written = checkpoint(daemon, fresh_sandbox)
+    # Firecracker has written the pages itself.
+    assert (written < 24) == (fresh_sandbox.get()["runtime"] == "firecracker"), written
     fresh_sandbox.sh("yes new | head -c 1M 1<> /dev/shm/changing")
-    before = bytes_read(daemon.child("worker"))
-    snapshots.append(fresh_sandbox.act("checkpoint")["result"]["snapshot_id"])
+    second, read, _ = checkpoint(daemon, fresh_sandbox)
     # It reads a changed page from the guest and from the parent, and 16 MiB of page table.
-    assert bytes_read(daemon.child("worker")) - before < 96 * MIB
+    assert read < 96
     descriptors = (daemon.vmm(fresh_sandbox.id).proc / "fd").iterdir()
     assert not [link for link in descriptors if "userfault" in str(link.readlink())]
     fresh_sandbox.sh("echo third 1<> /dev/shm/changing")
@@ -95,18 +104,19 @@ def test_a_save_takes_only_the_pages_written_since_the_last(daemon, api, fresh_s
     fresh_sandbox.act("wake")
     fresh_sandbox.sh("yes old | head -c 48M | cmp - /dev/shm/still")
     assert fresh_sandbox.sh("head -1 /dev/shm/changing; tail -1 /dev/shm/changing") == "third\nnew"
-    for snapshot in snapshots:
+    for snapshot in (first, second):
         api.delete(f"/v1/snapshots/{snapshot}")
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_space_goes_back_unasked_and_the_disk_stays_whole(daemon, fresh_sandbox):
     before = held_mib(daemon, fresh_sandbox)
-    fresh_sandbox.sh("cd /; for i in $(seq 20); do yes $i | head -c 5000K > f$i; sync f$i; done")
+    # More gaps than the agent asks its kernel for at once.
+    fresh_sandbox.sh("cd /; yes abc | head -c 150M | split -b 256K -d -a 3 - f; sync")
     fresh_sandbox.sh("rm /f*[02468]")
-    host.wait_until(lambda: held_mib(daemon, fresh_sandbox) < before + 70, "the space to return")
-    fresh_sandbox.sh("echo 1 > /proc/sys/vm/drop_caches")
-    fresh_sandbox.sh("for i in $(seq 1 2 20); do yes $i | head -c 5000K | cmp - /f$i || exit; done")
+    host.wait_until(lambda: held_mib(daemon, fresh_sandbox) < before + 115, "the space to return")
+    fresh_sandbox.sh("echo 1 > /proc/sys/vm/drop_caches; yes abc | head -c 75M | cksum > /sum")
+    fresh_sandbox.sh("cat /f* | cksum | cmp - /sum")
     resize(fresh_sandbox, disk_mib=20000)
     fresh_sandbox.sh("rm /f*")
     fresh_sandbox.act("stop")
@@ -171,3 +181,36 @@ def test_memory_that_root_brings_online_is_not_the_guests_to_use(make_sandbox):
         "mount -o remount,size=2G /dev/shm; yes | head -c 1500M > /dev/shm/big", user="root"
     ):
         greedy.wait_for_state("stopped")
+
+
+@pytest.mark.long
+def test_a_shape_gets_a_base_of_its_own_in_the_background(make_daemon):
+    daemon = make_daemon("--warm-memory-percent=10", "--warm-min=0", "--warm-max=0")
+
+    def create(**resources):
+        accepted = daemon.api.post("/v1/sandboxes", {"template": "seed", "resources": resources})
+        return Sandbox(daemon.api, accepted["sandbox_id"]), daemon.api.wait(accepted)["phases"]
+
+    def count_bases():
+        return len([*daemon.state_dir.glob("pool/snapshots/base_*")])
+
+    # New hardware: the first sandbox boots, beside a floor and a base of its shape.
+    before = count_bases()
+    first, phases = create(vcpu=4, memory_mib=1536)
+    assert "worker.boot" in phases
+    host.wait_until(lambda: count_bases() == before + 2, "two more bases")
+    second, phases = create(vcpu=4, memory_mib=1536)
+    assert {"worker.boot", "worker.resize"}.isdisjoint(phases)
+    for sandbox in (first, second):
+        assert sandbox.sh("nproc") == "4"
+        assert_has(daemon, sandbox, 1536, 8192)
+
+
+@pytest.mark.long
+def test_a_burst_that_does_not_all_fit_is_measured(make_daemon):
+    host_mib = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE") // MIB
+    daemon = make_daemon("--overcommit-percent", 2048 * 100 // host_mib + 1)
+    done = daemon.cli("bench", "--rounds=1", "--measure=burst", "--burst-size=8", "--json")
+    assert "had room for only" in done.stderr
+    assert "burst_refused_count" in done.stdout
+    assert not daemon.sandboxes()

@@ -172,7 +172,7 @@ static bool save(Vm *vm, bool needs_all_pages, MemoryWriter *memory, GError **er
     /* After any other failure, such as that of its fsync, the file may lack what it has forgotten.
      */
     vm->has_lost_track = needs_all_pages || !strstr(cause->message, "Cannot write memory file");
-    if (vm->has_lost_track)
+    if (needs_all_pages)
         (void)!ftruncate(diff, 0);
     g_propagate_error(error, g_steal_pointer(&cause));
     return false;

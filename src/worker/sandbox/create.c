@@ -157,13 +157,25 @@ static HeldSandbox *create_from(const SandboxCall *call, const Manifest *wanted,
     return NULL;
 }
 
+/* The sandbox may also have been resized or put to rest since, if the api's database is an old one.
+ */
+static bool finish_growing(HeldSandbox *sandbox, const SandboxCall *call, GError **error)
+{
+    Shape has = sandbox->shape;
+    Shape shape = shape_fill(call->source.shape, machine_default_shape(&sandbox->machine));
+    return call->source.snapshot_id ||
+           (sandbox->state != STATE_RUNNING && sandbox->state != STATE_STOPPED) ||
+           grow_to(sandbox,
+                   (Shape){MAX(has.vcpu, shape.vcpu), MAX(has.memory_mib, shape.memory_mib),
+                           MAX(has.disk_mib, shape.disk_mib)},
+                   error);
+}
+
 /* A crash during the first call may have kept the sandbox, and lost what goes with it. */
 static bool finish_earlier(HeldSandbox *sandbox, const SandboxCall *call, GError **error)
 {
-    Shape shape = shape_fill(call->source.shape, machine_default_shape(&sandbox->machine));
     mounts_begin(sandbox, call);
-    return (call->source.snapshot_id || grow_to(sandbox, shape, error)) &&
-           mounts_establish(sandbox, error) &&
+    return finish_growing(sandbox, call, error) && mounts_establish(sandbox, error) &&
            provenance_write(sandbox->folder, call->provenance, error) &&
            (sandbox->network.policy || !call->network.policy ||
             sandbox_network_set(sandbox, call->network, error));

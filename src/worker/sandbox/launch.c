@@ -124,8 +124,10 @@ static bool sync_disk(void *folder, GError **error)
 static void *prefetch(void *data)
 {
     g_autoptr(Snapshot) snapshot = data;
-    /* When the pages are cached already, this must not take the CPU from the guest. */
-    sched_setscheduler(0, SCHED_IDLE, &(struct sched_param){0});
+    /* A base's pages are mostly cached already, and then this must not take the CPU from the guest.
+     */
+    if (snapshot->is_base)
+        sched_setscheduler(0, SCHED_IDLE, &(struct sched_param){0});
     snapshot_prefetch(snapshot);
     return NULL;
 }

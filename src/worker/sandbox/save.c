@@ -33,17 +33,22 @@ static const Snapshot *sound_parent(const LocalSandbox *sandbox)
     return parent && snapshot_verify(parent, "memory", NULL) ? parent : NULL;
 }
 
+/* A diff also holds the pages that the guest has written and then given back. A full one holds even
+ * those that it never had. */
+static int64_t room_for_memory(const LocalSandbox *sandbox, bool needs_all_pages)
+{
+    const Vm *vm = sandbox->vm;
+    if (vm->machine.runtime->writes_diffs)
+        return MIB(needs_all_pages ? vm->ceiling.memory_mib : sandbox->shape.memory_mib);
+    return needs_all_pages ? MIB(sandbox->shape.memory_mib) : cgroup_private_memory(vm->jail->name);
+}
+
 static bool save_memory(HeldSandbox *sandbox, const Draft *draft, GError **error)
 {
     const Snapshot *parent = sound_parent(sandbox);
     bool needs_all_pages = sandbox->needs_all_pages || parent != sandbox->snapshot;
     Vm *vm = sandbox->vm;
-    /* A diff also holds the pages that the guest has written and then given back. */
-    int64_t size = MIB(needs_all_pages ? vm->ceiling.memory_mib : sandbox->shape.memory_mib);
-    if (!vm->machine.runtime->writes_diffs)
-        size = needs_all_pages ? MIB(sandbox->shape.memory_mib)
-                               : cgroup_private_memory(vm->jail->name);
-    storage_make_room(size);
+    storage_make_room(room_for_memory(sandbox, needs_all_pages));
     if (capture_memory(vm, parent, needs_all_pages, draft, error))
         return true;
     if (vm->has_lost_track && !sandbox->needs_all_pages) {

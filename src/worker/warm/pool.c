@@ -7,7 +7,9 @@
 #include "worker/sandbox/capacity.h"
 #include "worker/settings.h"
 
-#define SPARES_WANTED 2
+#define SPARES_MIN 2
+/* Of one spare, in bytes. */
+#define SPARE_COST MIB(12)
 #define DEMAND_HALF_LIFE MINUTES(5)
 #define UNUSED_AFTER MINUTES(30)
 /* A refill waits for this long a lull, so as not to slow a new sandbox's first command. */
@@ -37,7 +39,8 @@ static GPtrArray *fillers;
 static bool is_stopping, has_news;
 static int64_t last_claim;
 static GQueue spares = G_QUEUE_INIT;
-static size_t spares_in_the_making;
+static int64_t spares_in_the_making, spare_demand;
+static Deadline halve_spares_at;
 static Machine wanted_machine;
 static Shape wanted_shape;
 
@@ -83,7 +86,7 @@ static int64_t target(const Pool *pool)
 
 static int64_t spent(void)
 {
-    int64_t sum = 0;
+    int64_t sum = MAX(spares.length + spares_in_the_making - SPARES_MIN, 0) * SPARE_COST;
     for (GList *item = pools; item; item = item->next) {
         const Pool *pool = item->data;
         sum += (pool->ready.length + pool->filling) * pool->cost;
@@ -112,19 +115,28 @@ static void announce(void)
     g_cond_broadcast(&changed);
 }
 
+static int64_t spare_target(void)
+{
+    return MAX(spare_demand, SPARES_MIN);
+}
+
 static bool spare_fits(const Vm *vm)
 {
     return machine_equal(&vm->machine, &wanted_machine) &&
            shape_equal(&vm->ceiling, &wanted_shape) && !jail_has_ended(vm->jail);
 }
 
-Vm *spare_take(const Machine *machine, const Shape *shape)
+Vm *spare_take(const Machine *machine, const Shape *ceiling)
 {
     SCOPE_LOCK(&lock);
     last_claim = g_get_monotonic_time();
     announce();
     wanted_machine = *machine;
-    wanted_shape = *shape;
+    wanted_shape = *ceiling;
+    if (g_queue_is_empty(&spares)) {
+        spare_demand = MIN(spare_target() + 1, worker_settings.warm_max);
+        halve_spares_at = deadline_in(DEMAND_HALF_LIFE);
+    }
     for (Vm *vm; (vm = g_queue_pop_head(&spares)); housekeeping_reap(vm))
         if (spare_fits(vm))
             return vm;
@@ -134,7 +146,10 @@ Vm *spare_take(const Machine *machine, const Shape *shape)
 static bool spare_begin(Machine *ret_machine, Shape *ret_shape)
 {
     SCOPE_LOCK(&lock);
-    if (spares.length + spares_in_the_making >= SPARES_WANTED)
+    int64_t count = spares.length + spares_in_the_making;
+    /* Those beyond the least come after the pools, and out of their budget. */
+    if (count >= spare_target() ||
+        (count >= SPARES_MIN && (neediest() || budget() - spent() < SPARE_COST)))
         return false;
     if (!wanted_machine.runtime) {
         wanted_machine = *machine_choose(NULL, NULL);
@@ -234,7 +249,7 @@ bool warm_start(const WarmFactory *new_factory, GError **error)
 {
     factory = new_factory;
     fillers = g_ptr_array_new();
-    for (guint i = 0; budget() > 0 && i < MAX(g_get_num_processors() / 4, 1); i++) {
+    for (guint i = 0; budget() > 0 && i < MAX(g_get_num_processors() / 2, 1); i++) {
         GThread *filler = g_thread_try_new("warm", run_filler, NULL, error);
         if (!filler)
             return false;
@@ -295,6 +310,12 @@ void warm_tend(void)
         if (!snapshot_is_retained(pool->source))
             pool->size = pool->demand = 0;
     }
+    if (deadline_poll_ms(halve_spares_at) == 0) {
+        spare_demand /= 2;
+        halve_spares_at = deadline_in(DEMAND_HALF_LIFE);
+    }
+    while (spares.length > spare_target())
+        housekeeping_reap(g_queue_pop_head(&spares));
     announce();
     g_mutex_unlock(&lock);
     g_slist_free_full(take_surplus(false), scrap);

@@ -1,6 +1,7 @@
 /* Warm pools: for a snapshot, sandboxes that are restored, exercised once and paused, so that a
  * create only claims one. Spare VMs are namespaces, cgroups and processes that wait for their
- * files. They serve any restore of their shape, so they speed up a miss, a wake and a fork.
+ * files. They serve any restore of their ceiling, so they speed up a miss, a wake and a fork. Their
+ * count follows demand as a pool's does.
  *
  *   filling --> ready --> taken (see claim.h)
  *      |          |
@@ -39,7 +40,7 @@ void warm_give_way(void);
 /* A warm sandbox of `source`, or NULL. */
 HeldSandbox *warm_take(Snapshot *source, TrustOffer trust);
 /* NULL if none fits. Either way, later spares are made to fit. */
-Vm *spare_take(const Machine *machine, const Shape *shape);
+Vm *spare_take(const Machine *machine, const Shape *ceiling);
 
 void warm_set_size(Snapshot *source, int64_t size);
 /* The result of pool.list. */
