@@ -149,6 +149,7 @@ def test_every_page_fits_its_window(world, make_daemon, tmp_path):
         for line in SESSION:
             console.run(line)
             console.page.wait_for_timeout(7000)  # to fill the plots
+            wait_until(lambda: console.screen()[-1].endswith("app $"), "the prompt")
         shoot(console, "real-terminal")
         make_traffic(daemon, agent)
         lend_a_screen(agent, (SHOTS / "sign-in-wide-dark.png").read_bytes())
