@@ -32,7 +32,7 @@ function addLoan(policy: NetworkPolicy, secret: Credential, place: string, bindi
   const [, host = "", port = "443", path_prefix] = /^([^:/]+)(?::(\d+))?(\/.*)?$/.exec(place) ?? [];
   const exact_host = host.toLowerCase();
   if (!secret.allowed_hosts.some((pattern) => hostMatches(pattern, exact_host)))
-    throw new Error(`${secret.name} is sent only to ${secret.allowed_hosts.join(", ")}`);
+    throw new Error(`the secret ${secret.name} is sent only to ${secret.allowed_hosts.join(", ")}`);
   const rule_id = `${secret.name}@${place}`.slice(0, 100);
   const destination = { exact_host, port: Number(port), path_prefix };
   const others = policy.network_credential_rules?.filter((rule) => rule.rule_id !== rule_id) ?? [];

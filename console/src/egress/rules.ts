@@ -26,14 +26,14 @@ export function describe(rule: Destination): string {
 
 /** What `space create --allow` takes: a profile, or HOST[:PORT][/PATH]. The server checks it. */
 export function parseRule(text: string): Destination {
-  if (text.includes("://")) throw new Error(`${text} is a URL: give only its host`);
+  if (text.includes("://")) throw new Error(`“${text}” is a URL: give only its host`);
   if (/^[\w-]+(:[a-z]+)?$/.test(text)) return { profile: text };
   if (/^[\da-f]*:[\da-f]*:[\da-f:.]*(\/\d+)?$/i.test(text))
     return text.includes("/") ? { cidr: text } : { ip: text };
   const [, bracketed, plain, port, path] =
     /^(?:\[(.+)\]|([\d.]+\/\d+|[^:/]+))(?::(\d+))?(\/.*)?$/.exec(text) ?? [];
   const host = bracketed ?? plain;
-  if (!host) throw new Error(`${text} is not HOST[:PORT][/PATH]`);
+  if (!host) throw new Error(`“${text}” is not HOST[:PORT][/PATH]`);
   const rest = {
     ports: port ? [Number(port)] : undefined,
     paths: path ? [`${path.replace(/\/(\*\*)?$/, "")}/**`] : undefined,
@@ -46,7 +46,7 @@ export function parseRule(text: string): Destination {
 /** What `--allow-push` takes: HOST[:PORT]/REPOSITORY[:REF,…]. */
 export function parsePush(text: string): Destination {
   const [, host, repository, refs] = /^([^/]+)\/([^/:][^:]*)(?::(.+))?$/.exec(text) ?? [];
-  if (!host || !repository) throw new Error(`${text} is not HOST/REPOSITORY[:BRANCH]`);
+  if (!host || !repository) throw new Error(`“${text}” is not HOST/REPOSITORY[:BRANCH]`);
   return { ...parseRule(host), push: { repository, refs: refs?.split(",") } };
 }
 

@@ -39,7 +39,7 @@ function writeAll(folder: Folder, files: File[], replaces: boolean) {
         const errno = !replaces && error instanceof ApiError && error.details.errno;
         if (errno === "EEXIST" || errno === "ENOSYS")
           refused.push({ file, isSurelyTaken: errno === "EEXIST" });
-        else report(`${file.name} was not uploaded. ${messageOf(error)}`);
+        else report(`Could not upload ${file.name}. ${messageOf(error)}`);
       }
       sent += file.size;
     }
