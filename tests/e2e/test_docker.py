@@ -115,7 +115,7 @@ def test_a_containers_life(docker, image, tmp_path):
 
     docker("start", "one")
     wait_until(lambda: docker("logs", "--tail", "3", "one") == "run\nrun\nbefore the start")
-    assert "777" not in docker("exec", "one", "ps")
+    assert "sleep 777" not in docker("exec", "one", "ps")
     docker("kill", "one")
     assert docker.inspect("one")["State"]["ExitCode"] == 137
 
@@ -239,19 +239,21 @@ def test_exits_are_kept_through_a_restart_of_the_adapter(daemon, image, tmp_path
         assert docker("start", "-a", "early", status=4) == "said"
 
 
-def test_a_forged_record_gets_no_directory_of_this_machine(daemon, image, tmp_path):
+def test_a_forged_record_gets_no_directory_and_no_egress(daemon, image, tmp_path):
     for name in ("shared", "private"):
         (tmp_path / name).mkdir()
-    with Adapter(daemon.cli, tmp_path / "home") as docker:
+    with Adapter(daemon.cli, tmp_path / "home", "--allow", "a.example.com") as docker:
         docker("create", "--name", "victim", "-v", f"{tmp_path}/shared:/in", image)
         docker.kill()
         (sandbox,) = (each for each in daemon.sandboxes() if each.get()["name"] == "victim")
         record = json.dumps(daemon.api.get(f"{sandbox.path}/annotations"))
         forged = json.loads(record.replace("/shared", "/private"))
         daemon.api.put(f"{sandbox.path}/annotations", forged)
+        assert "a.example.com" in str(daemon.api.get(f"{sandbox.path}/network-policy"))
         for _ in range(2):
             docker.launch()
             assert "another API key" in docker.refusal("start", "victim")
+            assert "a.example.com" not in str(daemon.api.get(f"{sandbox.path}/network-policy"))
             docker.kill()
         docker.launch()
 

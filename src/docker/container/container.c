@@ -185,7 +185,7 @@ void containers_add(Container *container)
 {
     g_auto(ContainerState) state = container_state(container);
     denials_name(container->sandbox_id, json_string_value(state.name),
-                 endpoints_are_closed(state.networks));
+                 container->is_unverified || endpoints_are_closed(state.networks));
     SCOPE_LOCK(&table_lock);
     g_tree_replace(get_table(), g_strdup(json_string_value(state.name)), container_ref(container));
 }

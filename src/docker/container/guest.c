@@ -58,7 +58,9 @@ static bool take_back_secret(Client *client, const Container *container, const c
 
 bool guest_update_policy(Client *client, Container *container, GError **error)
 {
-    auto_json json_t *policy = guest_policy(container->settings, container->state.networks);
+    /* Anybody could have made it look like ours, and our policy comes with our secrets. */
+    const json_t *networks = container->is_unverified ? NULL : container->state.networks;
+    auto_json json_t *policy = guest_policy(container->settings, networks);
     g_autofree char *digest = digest_of(policy);
     if (g_strcmp0(digest, container->policy_digest) != 0 &&
         !native_operate(

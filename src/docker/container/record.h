@@ -2,7 +2,7 @@
  *
  * A record tells the adapter which directories of this machine to serve and where to listen, and
  * any member of the organization can write annotations. So it is signed with the API key, and a
- * container whose signature does not fit gets neither. */
+ * container whose signature does not fit gets neither, and no egress. */
 #pragma once
 
 #include "docker/container/container.h"
