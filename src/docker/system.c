@@ -55,6 +55,8 @@ static bool get_info(DockerCall *call, GError **error)
                   "Images", (int)images->len, "SystemTime", docker_time(clock_now()),
                   "IndexServerAddress", "https://index.docker.io/v1/");
     json_object_update_new(info, count_containers(containers));
+    json_object_update_new(info,
+                           json_pack("{s:b, s:b}", "Debug", false, "ExperimentalBuild", false));
     /* "rro" says that a read-only bind is so all the way down, which Inspect asks. */
     json_object_update_new(
         info,
