@@ -40,7 +40,8 @@ def test_a_create_claims_an_idle_vm_that_is_never_used_again(warm):
 
     identity = "hostname; cat /etc/machine-id; head -c 16 /dev/urandom | base64"
     earliest = time.time()
-    with warm.api.create() as first:
+    with warm.api.create(networks=[{"name": "pooled", "aliases": ["me"]}]) as first:
+        assert first.sh(["getent", "hosts", "me"])
         assert warm.vmm(first.id).pid == waiting.pid
         assert earliest - 1 < float(first.sh("date +%s.%N")) < time.time() + 1
         seen = first.sh(f"touch /root/mark; {identity}").split()

@@ -119,6 +119,8 @@ def store_everything(daemon, world, folder):
     layers = [images.busybox_layer(), images.tar(images.file("note", "from the image"))]
     archive = images.Image(layers).save_oci(folder / "image.tar")
     daemon.cli("template", "build", "tools:v1", "--from", archive)
+    start = ["--start", "echo $OWN ran >>/log; exec sleep 86400", "--ready", "test -e /log"]
+    daemon.cli("template", "build", "started", "--from", archive, *start)
     old.e2b = Rest(api)("POST", "/sandboxes", {"templateID": "base", "timeout": 3600}).json
     old.session = Session(api, sandboxes=[old.sandboxes["fork"].id])
     old.keyed = (f"{old.sandboxes['paused'].path}:pause", {"Idempotency-Key": "repeated"})
@@ -156,7 +158,9 @@ def old(request, world, store, make_module_daemon):
         assert daemon.stop() == 0
     # As the manual has it, before a restart.
     place = ["--state-dir", daemon.state_dir, "--listen", daemon.url.partition("//")[2]]
-    daemon.cli("doctor", *place, env=daemon.env)
+    on_the_host = daemon.env | {"SPACE_API_URL": ""}  # or it would ask for the stopped daemon
+    examined = daemon.cli("doctor", *place, env=on_the_host, status=None)
+    assert examined.returncode == 0, examined.stdout
     daemon.start()
     stored.vmms_after, stored.listings_after = vmms(daemon), listings(daemon.api)
     yield stored
@@ -207,6 +211,26 @@ def test_a_checkpoint_makes_a_sandbox_and_rolls_back(old):
 def test_a_template_makes_a_sandbox(old):
     said = released_cli(old.daemon, "run", "--template", "tools:v1", "cat", "/note")
     assert said == "from the image"
+
+
+def test_a_start_command_goes_on_and_is_a_service_from_the_next_boot(old):
+    api, extra = old.daemon.api, {"name": "extra", "command": ["sleep", "86400"]}
+    accepted = api.post("/v1/sandboxes", {"template": "started", "services": [extra]})
+    assert "too old" in api.wait(accepted, "failed")["terminal_error"]["message"]
+    with api.create(template="started", env={"OWN": "mine"}) as sandbox:
+        services = f"{sandbox.path}/services"
+        assert sandbox.sh("pidof sleep >/dev/null && cat /log") == "ran"
+        assert "stop and start" in api.request("POST", services, extra).json["message"]
+        assert [each["state"] for each in api.items(services)] == ["unknown"]
+        sandbox.act("stop")
+        sandbox.act("start")
+        host.wait_until(lambda: sandbox.sh("cat /log") == "ran\nmine ran", "the service to run")
+
+
+def test_a_released_gateway_is_refused_a_network(old):
+    sandbox, cli = old.sandboxes["fork"], old.daemon.cli
+    cli("network", "add", "new")
+    assert "too old" in cli("network", "connect", "new", sandbox.id, status=1).stderr
 
 
 def test_secrets_pass_the_old_gateway_and_a_new_one(old, world):

@@ -86,6 +86,9 @@ def test_a_stop_uses_the_signal_and_a_restart_goes_on(sandbox):
         stopped = service.api.post(f"{service.path}:stop")
         assert (stopped["state"], stopped["exit_code"]) == ("exited", 7)
         assert "env" not in stopped
+        commit = {"template": "leaky", "memory": True}
+        refused = service.api.request("POST", f"{sandbox.path}:commit", commit)
+        assert f"variables of the service {service.name}" in refused.json["message"]
         assert service.api.post(f"{service.path}:restart")["state"] == "running"
         service.says("up b\nbye\nup b\n")
         ignored = {"signal": 15, "timeout": "0.1s"}
@@ -163,6 +166,10 @@ def test_the_list_holds_through_forks_and_rollbacks(daemon, api, make_sandbox):
     assert names(restored) == running(restored) == ["gone", "kept"]
     Service(restored, "kept").says("other")
     api.delete(f"/v1/snapshots/{snapshot}")
+
+    daemon.cli("commit", "--memory", "--keep-env", restored.id, "serving")
+    assert names(make_sandbox(template="serving")) == ["gone", "kept"]
+    daemon.cli("template", "rm", "serving")
 
     api.post(f"{parent.path}:set_timeout", {"timeout": "1s"})
     parent.wait_for_state("suspended")
