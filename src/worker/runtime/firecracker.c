@@ -8,13 +8,38 @@
 #include "worker/settings.h"
 
 #include <fcntl.h>
+#include <linux/kvm.h>
 #include <string.h>
+#include <sys/ioctl.h>
 
 #define REPLY_MAX 65536
 /* Saving takes as long as writing the guest's memory. */
 #define SAVE_TIMEOUT MINUTES(15)
 /* Earlier ones leave IA32_XSS or some of KVM's own registers out of a snapshot. */
 #define OLDEST "1.16.1"
+#define IA32_FEAT_CTL 0x3a
+#define LISTED_REGISTERS_MAX 1024
+
+/* In a VM on AMD, a KVM as old as Linux 5.15 can list Intel's IA32_FEAT_CTL among the registers to
+ * save, and then refuse to read it. QEMU passes over that, and Firecracker fails every save. */
+static bool kvm_refuses_listed_register(void)
+{
+    g_autofree struct kvm_msr_list *list =
+        g_malloc0(sizeof *list + LISTED_REGISTERS_MAX * sizeof *list->indices);
+    g_autofree struct kvm_msrs *request = g_malloc0(sizeof *request + sizeof *request->entries);
+    list->nmsrs = LISTED_REGISTERS_MAX;
+    request->nmsrs = 1;
+    request->entries[0].index = IA32_FEAT_CTL;
+    auto_fd int kvm = open("/dev/kvm", O_RDWR | O_CLOEXEC);
+    if (ioctl(kvm, KVM_GET_MSR_INDEX_LIST, list) < 0)
+        return false;
+    bool is_listed = false;
+    for (size_t i = 0; i < list->nmsrs; i++)
+        is_listed |= list->indices[i] == IA32_FEAT_CTL;
+    auto_fd int vm = is_listed ? ioctl(kvm, KVM_CREATE_VM, 0) : -1;
+    auto_fd int vcpu = ioctl(vm, KVM_CREATE_VCPU, 0);
+    return ioctl(vcpu, KVM_GET_MSRS, request) == 0;
+}
 
 static bool check_program(const char *path, GError **error)
 {
@@ -24,6 +49,10 @@ static bool check_program(const char *path, GError **error)
         return false;
     if (!g_str_has_prefix(said, label))
         return fail(error, ERROR_PRECONDITION, "%s does not say that it is Firecracker", path);
+    if (machine_has_kvm() && kvm_refuses_listed_register())
+        return fail(
+            error, ERROR_PRECONDITION,
+            "Firecracker cannot save a guest on this kernel's KVM; boot Linux 6.1 or later");
     char *version = said + strlen(label);
     version[strcspn(version, "\n")] = '\0';
     return strverscmp(version, OLDEST) >= 0 ||
