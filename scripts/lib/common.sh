@@ -62,7 +62,7 @@ ninja_quietly() {
 
 # embedded_programs BUILD_FOLDER: those inside space-server, which need libraries of their own.
 embedded_programs() {
-    find "$1/src" -type f -executable
+    find "$1/src" -type f -executable ! -name space-agent
 }
 
 has_pinned_firecracker() {
