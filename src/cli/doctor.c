@@ -368,6 +368,9 @@ static Finding check_server(void)
     g_autoptr(Client) client = client_new(&error);
     if (client && client_check(client, &error))
         return OK("%s takes your key", client_url(client));
+    /* Root asks whether this host is fit, perhaps just before starting that very server. */
+    if (geteuid() == 0)
+        return WARNING("Start the server, or check the address and the key.", "%s", error->message);
     return FAILED(error_is(error, ERROR_UNAUTHORIZED)
                       ? "Get a key from `space key add`, and give it to `space login URL`."
                       : "Check the address, and that the server runs. If its certificate is a "
