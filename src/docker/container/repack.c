@@ -41,10 +41,13 @@ static char *name_member(Progress *progress, ArchiveEntry *entry, GError **error
     const Repacking *repacking = progress->repacking;
     g_autofree char *inside = tar_clean_name(archive_entry_pathname(entry));
     mode_t mode = archive_entry_mode(entry);
-    bool is_plain = (S_ISREG(mode) || S_ISLNK(mode)) && !archive_entry_hardlink(entry);
+    /* Its mode may claim any type. */
+    bool is_hard_link = archive_entry_hardlink(entry) != NULL;
+    bool is_plain = (S_ISREG(mode) || S_ISLNK(mode)) && !is_hard_link;
+    bool is_directory = S_ISDIR(mode) && !is_hard_link;
     if (!repacking->is_directory && is_plain && progress->member_count == 0)
         return g_strdup(repacking->name);
-    if (!repacking->is_directory || !inside || !(S_ISDIR(mode) || (is_plain && *inside)) ||
+    if (!repacking->is_directory || !inside || !(is_directory || (is_plain && *inside)) ||
         passes_link(progress->links, inside)) {
         error_set(error, ERROR_PROTOCOL, "the container sent a file that was not asked for");
         return NULL;

@@ -91,12 +91,37 @@ UNIT_TEST(nothing_is_written_through_a_link)
     check(true, "./ a/ a/b/ a@ ./a//b/deep", NULL);
 }
 
+UNIT_TEST(a_hard_link_cannot_pass_for_a_directory)
+{
+    enum {
+        MODE = 100,
+        CHECKSUM = 148,
+        TYPE = 156,
+        TARGET = 157,
+        HEADER_SIZE = 512
+    };
+    g_autoptr(GString) in = make_tar("name");
+    g_snprintf(in->str + MODE, 8, "%07o", S_IFDIR | 0755);
+    in->str[TYPE] = '1';
+    g_strlcpy(in->str + TARGET, ".ssh/id_rsa", 100);
+    memset(in->str + CHECKSUM, ' ', 8);
+    unsigned sum = 0;
+    for (size_t i = 0; i < HEADER_SIZE; i++)
+        sum += (guchar)in->str[i];
+    g_snprintf(in->str + CHECKSUM, 7, "%06o", sum);
+    g_autoptr(GString) out = g_string_new(NULL);
+    g_autoptr(GError) error = NULL;
+    assert_false(repack(take, in, &(Repacking){"top", true, keep, out}, &error));
+    assert_string_equal(error->message, "the container sent a file that was not asked for");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_file_is_one_member_with_the_name_that_was_asked_for),
         cmocka_unit_test(a_directory_holds_all_of_its_members),
         cmocka_unit_test(nothing_is_written_through_a_link),
+        cmocka_unit_test(a_hard_link_cannot_pass_for_a_directory),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
