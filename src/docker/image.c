@@ -180,11 +180,32 @@ static bool add_tag(Client *client, const char *reference, const char *template,
            client_do(client, "PUT", path, body, error);
 }
 
+/* Others make their sandboxes from the tags of a native template, so those are never moved. */
+static bool check_name_is_free(Client *client, const char *reference, const char *name,
+                               GError **error)
+{
+    g_autoptr(DockerImage) holder = NULL;
+    if (!find_by_name(client, name, &holder, error))
+        return false;
+    if (!holder || holder->is_dockers)
+        return true;
+    g_autoptr(DockerImage) image = image_find(client, reference, NULL);
+    return (image && g_str_equal(image->id, holder->id)) || image_fail_native(holder, error);
+}
+
 bool image_add_name(Client *client, const char *reference, const char *name, GError **error)
 {
     TemplateReference target;
-    return parse_name(name, &target, error) &&
+    return parse_name(name, &target, error) && check_name_is_free(client, reference, name, error) &&
            add_tag(client, reference, target.name, target.tag, error);
+}
+
+bool image_fail_native(const DockerImage *image, GError **error)
+{
+    return fail(error, ERROR_FORBIDDEN,
+                "%s belongs to a template that `space docker` did not make; only `space template` "
+                "replaces or removes it",
+                image->name ?: image->reference);
 }
 
 bool image_add_nameless(Client *client, const char *template, GError **error)
@@ -201,16 +222,15 @@ bool image_untag(Client *client, const DockerImage *image, GError **error)
 
 bool image_delete(Client *client, const DockerImage *image, GError **error)
 {
-    if (!image->release_id)
-        return fail(error, ERROR_FORBIDDEN, "`%s` is built in, and cannot be changed",
-                    image->template);
+    if (!image->is_dockers || !image->release_id)
+        return image_fail_native(image, error);
     g_autofree char *release = client_path(RELEASES_PATH "/%s", image->release_id);
     g_autofree char *path = client_path(TEMPLATES_PATH "/%s", image->template);
     SCOPE_LOCK(&naming_lock);
     auto_json json_t *left = client_do(client, "DELETE", release, NULL, error)
                                  ? client_call(client, "GET", path, NULL, error)
                                  : NULL;
-    return left && (!is_dockers(left) || json_array_size(json_object_get(left, "variants")) > 0 ||
+    return left && (json_array_size(json_object_get(left, "variants")) > 0 ||
                     client_do(client, "DELETE", path, NULL, error));
 }
 

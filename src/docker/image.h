@@ -15,7 +15,7 @@ typedef struct {
     const char *template;
     const char *tag;        /* may be NULL */
     const char *release_id; /* NULL if the template is built in */
-    bool is_dockers;        /* the adapter made the template, so it may prune it */
+    bool is_dockers;        /* the adapter made the template, so it may change it */
     const char *built_at;
     int64_t size;
     const char *user, *workdir; /* may be NULL */
@@ -36,10 +36,12 @@ json_t *image_docker_config(const DockerImage *image);
 char *image_name_normalize(const char *text, GError **error);
 /* Gives a release, which `reference` names as the native API does, a name of Docker's. */
 bool image_add_name(Client *client, const char *reference, const char *name, GError **error);
+/* For an image that is not `is_dockers`. Returns false. */
+bool image_fail_native(const DockerImage *image, GError **error);
 /* Keeps the `latest` of a template from image_template_new as an image with no name. */
 bool image_add_nameless(Client *client, const char *template, GError **error);
 bool image_untag(Client *client, const DockerImage *image, GError **error);
-/* Deletes the release from that one template, and a template of the adapter's that is then empty.
+/* Deletes the release from that one template, and the template if that is then empty.
  */
 bool image_delete(Client *client, const DockerImage *image, GError **error);
 

@@ -247,6 +247,14 @@ static bool remove_name(Client *client, GPtrArray *names, const DockerImage *ima
     return true;
 }
 
+/* Others may rely on the organization's own templates, so those are never removed. */
+static void keep_dockers(GPtrArray *names)
+{
+    for (guint i = names->len; i-- > 0;)
+        if (!((const DockerImage *)names->pdata[i])->is_dockers)
+            g_ptr_array_remove_index(names, i);
+}
+
 static bool remove_image(DockerCall *call, GError **error)
 {
     g_autoptr(DockerImage) image = NULL;
@@ -257,9 +265,14 @@ static bool remove_image(DockerCall *call, GError **error)
     bool is_by_name = given && g_strcmp0(given, image->name) == 0;
     bool is_forced = docker_query_flag(call, "force");
     auto_json json_t *done = json_array();
+    if (is_by_name && !image->is_dockers)
+        return image_fail_native(image, error);
     if (is_by_name && count_names(names) > 1)
         return remove_name(call->client, names, image, done, error) &&
                docker_respond(call, 200, g_steal_pointer(&done));
+    keep_dockers(names);
+    if (names->len == 0)
+        return image_fail_native(image, error);
     if (!is_forced && count_names(names) > 1 &&
         !has_same_release(first_of(names), names->pdata[names->len - 1]))
         return fail(error, ERROR_CONFLICT,
@@ -288,14 +301,6 @@ static bool read_until(const json_t *filters, int64_t *ret, GError **error)
         return true;
     *ret = duration_parse(text, &age, NULL) ? (clock_now() - age) / SECONDS(1) : unix_time(text);
     return *ret >= 0 || fail(error, ERROR_INVALID, "invalid filter 'until=%s'", text);
-}
-
-/* Others may rely on the organization's own templates, so those are never pruned. */
-static void keep_dockers(GPtrArray *names)
-{
-    for (guint i = names->len; i-- > 0;)
-        if (!((const DockerImage *)names->pdata[i])->is_dockers)
-            g_ptr_array_remove_index(names, i);
 }
 
 static bool prune_images(DockerCall *call, GError **error)

@@ -198,6 +198,21 @@ def test_templates_are_images_that_no_prune_removes(daemon, engine):
     assert engine.names() == [["ours:latest", "seed:latest"]]
 
 
+def test_a_native_template_is_neither_removed_nor_replaced(daemon, engine, registry):
+    other = registry.push("another", Image([tar(file("b"))]))
+    pull(engine, other)
+    digest = engine.inspect(other)["Id"]
+    engine.call("POST", f"/images/{other}/tag", repo="copy")
+    daemon.api.put(f"{TEMPLATES}/native/tags/latest", {"source": "copy"})
+    assert engine.ask("DELETE", "/images/native", force=1)[0] == 403
+    assert engine.ask("POST", "/images/seed/tag", repo="native")[0] == 403
+    engine.call("POST", "/images/copy/tag", repo="native")
+    engine.call("DELETE", f"/images/{digest}", force=1)
+    assert engine.ask("DELETE", f"/images/{digest}", force=1)[0] == 403
+    assert engine.inspect(digest)["RepoTags"] == ["native:latest"]
+    daemon.api.delete(f"{TEMPLATES}/native")
+
+
 @pytest.mark.slow
 def test_dockers_cli_logs_in_builds_and_removes(engine, registry, tmp_path):
     docker = Docker(tmp_path / "home", engine.path)
