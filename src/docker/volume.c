@@ -121,7 +121,12 @@ static bool list_volumes(DockerCall *call, GError **error)
 static bool remove_volume(DockerCall *call, GError **error)
 {
     g_autoptr(GError) cause = NULL;
-    if (docker_volume_remove(call->client, call->name, &cause) ||
+    auto_json json_t *volume = get_volume(call->client, call->name, &cause);
+    if (volume && !native_is_ours(call->settings, volume))
+        return fail(error, ERROR_FORBIDDEN,
+                    "this adapter did not make the volume %s; `space volume rm` removes it",
+                    call->name);
+    if ((volume && docker_volume_remove(call->client, call->name, &cause)) ||
         (error_is(cause, ERROR_NOT_FOUND) && docker_query_flag(call, "force")))
         return docker_respond_empty(call, 204);
     if (error_is(cause, ERROR_NOT_FOUND))
@@ -137,7 +142,8 @@ static bool prune_volumes(DockerCall *call, GError **error)
     auto_json json_t *volumes = filters ? client_list(call->client, "/v1/volumes", error) : NULL;
     if (!volumes)
         return false;
-    bool takes_named = !docker_filter_flag(filters, "all", false);
+    bool takes_named = json_array_size(json_object_get(filters, "all")) > 0 &&
+                       docker_filter_flag(filters, "all", true);
     json_t *deleted = json_array();
     json_int_t size = 0;
     for (size_t i = 0; i < json_array_size(volumes); i++) {

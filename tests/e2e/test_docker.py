@@ -275,6 +275,25 @@ def test_a_bind_that_became_a_link_is_not_followed(docker, image, tmp_path):
     assert "has become a link" in docker.refusal("start", "led")
 
 
+def test_a_bound_file_reaches_no_volume_and_no_image(docker, image, tmp_path):
+    (tmp_path / "key").write_text("private")
+    bind = ("-v", f"{tmp_path}/key:/app/key:ro")
+    assert "inside the volume" in docker.refusal("create", "-v", "shared:/app", *bind, image)
+    assert docker("run", "--name", "it", *bind, image, "cat", "/app/key") == "private"
+    assert "bound at /app/key" in docker.refusal("commit", "it", "leak")
+
+
+def test_a_container_that_has_lost_its_record_is_not_deleted(daemon, image, tmp_path):
+    with Adapter(daemon.cli, tmp_path) as docker:
+        docker("run", "-d", "--name", "wiped", image, *IDLE)
+        docker.kill()
+        (sandbox,) = (each for each in daemon.sandboxes() if each.get()["name"] == "wiped")
+        daemon.api.put(f"{sandbox.path}/annotations", {"annotations": {}})
+        docker.launch()
+        assert daemon.cli("exec", "wiped", "echo", "alive").stdout == "alive\n"
+        daemon.cli("rm", "wiped")
+
+
 def test_egress_is_the_adapters_to_give(daemon, adapter, world, image, tmp_path):
     world.web.routes["/page"] = lambda asked: asked.reply(200, b"outside")
 
@@ -377,9 +396,13 @@ def test_a_prune_spares_the_volumes_of_others(docker, daemon, image):
     assert docker("volume", "ls", "-qf", "label=a=b") == "own"
     docker("run", "--rm", "-v", "native:/data", image, "sh", "-c", "echo kept >/data/note")
     assert "own" not in docker("volume", "prune", "-f")
+    assert "own" not in docker("volume", "prune", "-f", "--filter", "all=False")
     assert "own" in docker("volume", "prune", "-af")
+    assert "did not make" in docker.refusal("volume", "rm", "native")
     assert daemon.cli("run", "-v", "native:/data", "cat", "/data/note").stdout == "kept\n"
-    docker("volume", "rm", "native")
+    daemon.cli("volume", "rm", "native")
+    docker("volume", "create", "own")
+    docker("volume", "rm", "own")
 
 
 def test_a_start_that_fails_has_dockers_exit_code(docker, image):

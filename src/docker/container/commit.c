@@ -1,6 +1,7 @@
 /* `docker commit`: an image of a container's disk and settings. */
 #include "docker/build_job.h"
 #include "docker/container/container.h"
+#include "docker/container/mounts.h"
 #include "docker/members.h"
 #include "docker/native.h"
 #include "docker/routes.h"
@@ -37,11 +38,26 @@ static char *make_image(const DockerCall *call, const Container *container, cons
                : NULL;
 }
 
+/* Docker leaves binds out of an image. Here a bound file, often a credential, is on the disk. */
+static bool check_no_bound_file(const Container *container, GError **error)
+{
+    for (size_t i = 0; i < json_array_size(container->spec->mounts); i++) {
+        Mount mount = mount_at(container->spec->mounts, i);
+        if (mount.is_file)
+            return fail(error, ERROR_INVALID,
+                        "the image would hold a copy of the file that is bound at %s; bind its "
+                        "directory instead",
+                        mount.target);
+    }
+    return true;
+}
+
 static bool commit(DockerCall *call, GError **error)
 {
     g_autofree char *text = docker_query(call, "container");
     g_autoptr(Container) container = container_find(text ? text : "", error);
-    g_autofree char *name = container ? read_name(call, error) : NULL;
+    g_autofree char *name =
+        container && check_no_bound_file(container, error) ? read_name(call, error) : NULL;
     g_autofree char *template =
         !container || *error ? NULL : image_template_new(call->client, error);
     if (!template)

@@ -8,8 +8,12 @@
 #include "docker/native.h"
 #include "docker/network.h"
 
+#include <errno.h>
 #include <fcntl.h>
+#include <linux/openat2.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #define SLEEP_AFTER "1m"
 #define KILL_SWITCH "/sys/fs/cgroup/commands/cgroup.kill"
@@ -169,25 +173,35 @@ void guest_kill_processes(Client *client, const Container *container)
 
 /* ---- Before a start. */
 
-/* A container that can write to one bind could have put a link in the place of another. */
-static bool check_bind(const Container *container, const Mount *mount, GError **error)
+/* A container that can write to one bind can put a link in the place of another, at any moment. */
+static int open_bind(const Container *container, const Mount *mount, GError **error)
 {
-    if (container->is_unverified)
-        return fail(error, ERROR_FORBIDDEN,
-                    "the container was made with another API key, so its binds are not served");
-    g_autofree char *now = realpath(mount->real_path, NULL);
-    return g_strcmp0(now, mount->real_path) == 0 ||
-           fail(error, ERROR_INVALID, "the bind source %s is gone, or has become a link",
-                mount->source);
+    if (container->is_unverified) {
+        error_set(error, ERROR_FORBIDDEN,
+                  "the container was made with another API key, so its binds are not served");
+        return -1;
+    }
+    struct open_how how = {.flags = O_CLOEXEC |
+                                    (mount->is_file ? O_RDONLY | O_NONBLOCK : O_PATH | O_DIRECTORY),
+                           .resolve = RESOLVE_NO_SYMLINKS};
+    int fd = (int)syscall(SYS_openat2, AT_FDCWD, mount->real_path, &how, sizeof how);
+    if (fd < 0)
+        error_set(error, ERROR_INVALID, "the bind source %s %s", mount->source,
+                  errno == ELOOP    ? "has become a link"
+                  : errno == ENOENT ? "is gone"
+                  : errno == EACCES ? "may not be read"
+                                    : "cannot be opened");
+    return fd;
 }
 
 static bool serve_bind(Client *client, Container *container, const Mount *mount, GError **error)
 {
-    FolderSpec spec = {(char *)mount->real_path, (char *)mount->target, mount->is_read_only,
-                       container->id};
-    Folder *folder = check_bind(container, mount, error)
-                         ? folder_start(client, container->sandbox_id, &spec, error)
-                         : NULL;
+    auto_fd int fd = open_bind(container, mount, error);
+    if (fd < 0)
+        return false;
+    g_autofree char *opened = g_strdup_printf("/proc/self/fd/%d", fd);
+    FolderSpec spec = {opened, (char *)mount->target, mount->is_read_only, container->id};
+    Folder *folder = folder_start(client, container->sandbox_id, &spec, error);
     if (folder)
         g_ptr_array_add(container->folders, folder);
     return folder != NULL;
@@ -208,12 +222,12 @@ bool guest_serve_binds(Client *client, Container *container, GError **error)
 static bool copy_bound_file(Client *client, const Container *container, const Mount *mount,
                             GError **error)
 {
-    auto_fd int fd = check_bind(container, mount, error)
-                         ? file_open(mount->real_path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK, 0, error)
-                         : -1;
+    auto_fd int fd = open_bind(container, mount, error);
     struct stat found;
     if (fd < 0 || fstat(fd, &found) < 0)
         return fd >= 0 && fail_errno(error, "%s", mount->source);
+    if (!S_ISREG(found.st_mode))
+        return fail(error, ERROR_INVALID, "the bind source %s is no longer a file", mount->source);
     /* It belongs to root there, so all get its owner's right to read and run it. */
     mode_t rights = (found.st_mode & (S_IRUSR | S_IXUSR)) >> 6;
     g_autofree char *mode = g_strdup_printf("%o", rights * 0111 | S_IWUSR);

@@ -460,6 +460,14 @@ static bool adopt(Client *client, Container *container, const char *state, GErro
     return true;
 }
 
+/* Its create was cut short, and no client has heard of it. One that has run has lost its record. */
+static bool is_half_made(Client *client, const char *sandbox_id)
+{
+    g_autoptr(GError) cause = NULL;
+    native_do(client, "GET", sandbox_id, MAIN_SERVICE_ROUTE, NULL, &cause);
+    return error_is(cause, ERROR_NOT_FOUND);
+}
+
 bool containers_adopt(Client *client, const DockerSettings *settings, GError **error)
 {
     auto_json json_t *sandboxes = list_sandboxes(client, settings, error);
@@ -468,8 +476,7 @@ bool containers_adopt(Client *client, const DockerSettings *settings, GError **e
         const char *state = json_get_string(json_array_get(sandboxes, i), "state");
         g_autoptr(GError) cause = NULL;
         g_autoptr(Container) container = record_load(client, settings, id, &cause);
-        /* Without a record its create was cut short, and no client has heard of it. */
-        if (error_is(cause, ERROR_NOT_FOUND))
+        if (error_is(cause, ERROR_NOT_FOUND) && is_half_made(client, id))
             native_do(client, "DELETE", id, "", NULL, NULL);
         else if (!container || !adopt(client, container, state ? state : "", &cause))
             settings->note("%s is left as it is, and is no container now: %s", id, cause->message);

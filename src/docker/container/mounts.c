@@ -171,7 +171,15 @@ static bool add_described(json_t *mounts, const json_t *given, GError **error)
            add_mount(mounts, mount, false, error);
 }
 
-/* The guest mounts volumes first, so anything else that is mounted above one would hide it. */
+/* The guest mounts volumes first, so anything else that is mounted above one would hide it. A bound
+ * file is a copy, which would replace a file of a bind or a named volume, and stay there. */
+static bool may_nest(const Mount *outer, const Mount *inner)
+{
+    if (inner->is_file)
+        return mount_is(outer, MOUNT_TMPFS) || outer->is_anonymous;
+    return mount_is(outer, MOUNT_VOLUME) || !mount_is(inner, MOUNT_VOLUME);
+}
+
 static bool check_nesting(const json_t *mounts, json_t *warnings, GError **error)
 {
     for (size_t i = 0; i < json_array_size(mounts); i++) {
@@ -182,12 +190,9 @@ static bool check_nesting(const json_t *mounts, json_t *warnings, GError **error
                                   json_sprintf("the file %s is copied in at each start, so changes "
                                                "reach neither side; bind its directory to share it",
                                                outer.source));
-        for (size_t j = i + 1; !mount_is(&outer, MOUNT_VOLUME) && j < json_array_size(mounts);
-             j++) {
+        for (size_t j = i + 1; j < json_array_size(mounts); j++) {
             Mount inner = mount_at(mounts, j);
-            if (!g_str_has_prefix(inner.target, prefix))
-                continue;
-            if (mount_is(&inner, MOUNT_VOLUME) || (inner.is_file && mount_is(&outer, MOUNT_BIND)))
+            if (g_str_has_prefix(inner.target, prefix) && !may_nest(&outer, &inner))
                 return fail(error, ERROR_INVALID,
                             "space cannot mount a volume or a file at %s, inside the %s at %s",
                             inner.target, outer.type, outer.target);

@@ -60,7 +60,8 @@ Container *record_load(Client *client, const DockerSettings *settings, const cha
     const json_t *annotations = json_object_get(answer, "annotations");
     const json_t *json = json_object_get(annotations, "docker");
     if (answer && !json)
-        error_set(error, ERROR_NOT_FOUND, "it has no record");
+        error_set(error, json_object_size(annotations) ? ERROR_INVALID : ERROR_NOT_FOUND,
+                  "it has no record");
     Record record = {0};
     codec_decode(&record_codec, json, &record);
     ContainerSpec *spec = json && check_record(&record, error)

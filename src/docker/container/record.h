@@ -9,6 +9,6 @@
 
 /* Needs the container's `transition`. */
 bool record_save(Client *client, Container *container, GError **error);
-/* A sandbox that has no record is ERROR_NOT_FOUND. */
+/* A sandbox that has no annotations at all is ERROR_NOT_FOUND. */
 Container *record_load(Client *client, const DockerSettings *settings, const char *sandbox_id,
                        GError **error);
