@@ -275,6 +275,16 @@ def test_a_bind_that_became_a_link_is_not_followed(docker, image, tmp_path):
     assert "has become a link" in docker.refusal("start", "led")
 
 
+def test_what_has_no_effect_gets_a_warning(docker, image):
+    options = [
+        "--mac-address=02:00:00:00:00:01",
+        "--domainname=a.test",
+        "--device-read-bps=/dev/sda:1mb",
+    ]
+    said = docker.run("create", *options, image).stderr.decode()
+    assert [each for each in options if f"{each.split('=')[0]} has no effect" not in said] == []
+
+
 def test_a_bound_file_reaches_no_volume_and_no_image(docker, image, tmp_path):
     (tmp_path / "key").write_text("private")
     bind = ("-v", f"{tmp_path}/key:/app/key:ro")

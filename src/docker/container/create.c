@@ -34,6 +34,19 @@ static bool check_platform(const DockerCall *call, GError **error)
            fail(error, ERROR_INVALID, "space runs only linux/amd64, and not %s", platform);
 }
 
+/* For a create's body, or one of its endpoints. */
+static void warn_of_addressing(const Draft *draft, const json_t *settings)
+{
+    static const char *const options[][2] = {{"MacAddress", "--mac-address"},
+                                             {"Domainname", "--domainname"}};
+    for (size_t i = 0; i < G_N_ELEMENTS(options); i++)
+        if (member_is_set(settings, options[i][0]))
+            json_array_add_once(draft->warnings,
+                                json_sprintf("%s has no effect: containers find each other by name "
+                                             "or --network-alias",
+                                             options[i][1]));
+}
+
 static bool add_endpoint(Draft *draft, const char *text, const json_t *settings, GError **error)
 {
     auto_json json_t *network =
@@ -41,6 +54,7 @@ static bool add_endpoint(Draft *draft, const char *text, const json_t *settings,
     /* The CLI takes a 404 for a missing image, and pulls. */
     if (error_is(*error, ERROR_NOT_FOUND))
         (*error)->code = ERROR_INVALID;
+    warn_of_addressing(draft, settings);
     const char *name = json_get_string(network, "name");
     return name && (json_object_get(draft->endpoints, name) ||
                     json_object_set_new(draft->endpoints, name,
@@ -120,6 +134,7 @@ static bool read_request(Draft *draft, GError **error)
     if (!ports)
         return false;
     warn_of_extra_hosts(draft);
+    warn_of_addressing(draft, call->body);
     return read_endpoints(draft, error) && read_mounts(draft, error);
 }
 
