@@ -50,8 +50,8 @@ check_beside_ubuntus_services() {
     resolvectl dns outside 10.99.0.2
     resolvectl domain outside '~test'
 
-    [[ $(space run --allow origin.test -- curl -sS origin.test) == reached ]]
-    if space exec kept -- curl -sS 10.99.0.2; then
+    [[ $(space run --allow origin.test -- curl -fsS origin.test) == reached ]]
+    if space exec kept -- curl -fsS 10.99.0.2; then
         exit 1
     fi
     space doctor
