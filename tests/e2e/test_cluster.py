@@ -457,9 +457,13 @@ def test_memory_goes_only_to_a_worker_that_can_restore_it(cluster):
     cluster.wait_for(first, "ready")
     sandbox.wait_for_state("running")
     sandbox.act("suspend")
-    with cluster.drained(first):
+    cluster.api.post(f"/v1/nodes/{first.id}:drain")  # the CLI would wait for it to empty
+    try:
+        cluster.wait_for(first, "draining")
         refusal = cluster.replicas[0].daemon.cli("wake", sandbox.id, status=1).stderr
-    assert "a host of the kind" in refusal and "Another 1 linux=" in refusal
+    finally:
+        cluster.cli("node", "undrain", first.id)
+    assert "saved on CPU Another 1" in refusal and first.has(sandbox)
     assert (sandbox.get()["state"], second.has(sandbox)) == ("suspended", False)
 
 
