@@ -185,7 +185,8 @@ static int64_t renew_or_complain(void)
     static int64_t retry_pause;
     int64_t life = 0;
     g_autoptr(GError) error = NULL;
-    if (renew(&life, &error)) {
+    renew(&life, &error);
+    if (!error) {
         retry_pause = 0;
         return MAX(life / 2, PAUSE_MIN);
     }

@@ -24,11 +24,13 @@ from test_crashes import SEED, no_leaks
 pytestmark = [pytest.mark.chaos, pytest.mark.timeout(3600)]
 
 KILLS = int(os.environ.get("SPACE_TEST_KILLS", "1000"))
+MINUTES = float(os.environ.get("SPACE_TEST_MINUTES", "50"))
 ACTORS = 4
 VICTIMS = ("api", "worker", "dialer", "gateway", "share")
 # No request meets more, so each can end however slow the host is.
-KILLS_PER_REQUEST = 6
+KILLS_PER_REQUEST = 10
 LONGEST_PAUSE = 0.3
+SLOW_SECONDS = 15  # a longer wait is printed, as a lead for whoever reads a failure
 
 
 class Tenant(Actor):
@@ -38,6 +40,7 @@ class Tenant(Actor):
         super().__init__(daemon, f"{SEED}.{name}")
         self.world, self.name = world, name
         self.answers = 0
+        self.root = self.api.get("/v1/egress-ca")["certificate_pem"]
         self.operations = []
         self.files = []  # in the volume; each holds its own name
         self.values = [self.new_word()]  # of the secret, the present one last
@@ -52,7 +55,10 @@ class Tenant(Actor):
         return f"{self.random.getrandbits(96):024x}"
 
     def persist(self, what, attempt):
+        began = time.monotonic()
         answer = super().persist(what, attempt)
+        if (seconds := time.monotonic() - began) > SLOW_SECONDS:
+            print(f"\n{self.name} waited {seconds:.0f} s for {what[-120:]}")
         self.answers += 1
         return answer
 
@@ -122,8 +128,12 @@ class Tenant(Actor):
 
         def sends_the_present_value():
             target = f"/{self.name}/{time.monotonic_ns()}"
-            self.shell(sandbox, f"curl -sm20 https://{HOST}{target} || true")
+            # An emulated curl takes seconds to read the whole bundle of roots.
+            curl = f"curl -sSm60 --cacert /tmp/root.$$ https://{HOST}{target}"
+            said = self.shell(sandbox, f"echo '{self.root}' >/tmp/root.$$; {curl} 2>&1 || true")
             seen = [each for each in self.world.web.seen(HOST) if each.target == target]
+            if not seen:
+                print(f"\n{sandbox.id} could not send: {said}")
             return seen and seen[0].headers["Authorization"] == self.values[-1]
 
         wait_until(sends_the_present_value, f"{sandbox.id} to send its secret")
@@ -158,11 +168,14 @@ def candidates(daemon, kind):
 def kill_at_random(daemon, tenants, plays):
     """Until there have been enough kills, or a tenant has failed. Returns them by kind."""
     chance, kills = random.Random(SEED), Counter()
+    deadline = time.monotonic() + 60 * MINUTES
     marks = {}  # for each tenant: its count of answers, and of kills when that last rose
     while (
         kills.total() < KILLS
         and not wait(plays, chance.uniform(0, LONGEST_PAUSE), FIRST_EXCEPTION).done
     ):
+        if time.monotonic() > deadline:
+            break
         for tenant in tenants:
             if marks.get(tenant, [None])[0] != tenant.answers:
                 marks[tenant] = (tenant.answers, kills.total())
@@ -206,3 +219,4 @@ def test_nothing_acknowledged_is_lost_and_nothing_leaks(make_daemon, world):
     wait_until(lambda: not list(files_under(daemon.state_dir / "run/spool")), "the spools to go")
     in_the_clear = daemon.log().encode() + daemon.stored()
     assert not [value for t in tenants for value in t.values if value.encode() in in_the_clear]
+    assert kills.total() == KILLS, f"all is well, but {MINUTES:g} minutes were too few"

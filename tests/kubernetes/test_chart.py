@@ -77,7 +77,7 @@ def test_a_sandbox_runs_a_command(node, store):
     with api.create() as sandbox:
         assert sandbox.sh("echo $((6 * 7)) | tee /dev/shm/answer") == "42"
 
-        # With no other worker to drain to, the next pod adopts it.
+        # With no other worker to drain to, it is suspended, and wakes under the next pod.
         (before,) = api.items("/v1/nodes")
         node.kubectl("rollout", "restart", "daemonset/space-worker")
         node.kubectl("rollout", "status", f"--timeout={host.TIMEOUT}s", "daemonset/space-worker")
