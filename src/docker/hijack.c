@@ -50,12 +50,49 @@ bool hijack_start_input(Hijack *hijack, GThreadFunc carry, void *data, GError **
     return !hijack->is_upgraded || (hijack->input = g_thread_try_new("input", carry, data, error));
 }
 
+bool detach_keys_parse(const char *text, DetachKeys *ret, GError **error)
+{
+    g_auto(GStrv) keys = g_strsplit(text && *text ? text : "ctrl-p,ctrl-q", ",", -1);
+    *ret = (DetachKeys){0};
+    for (char **key = keys; *key; key++) {
+        bool is_control = g_regex_match_simple("^ctrl-[@a-z[\\\\\\]^_]\\z", *key, 0, 0);
+        if ((!is_control && strlen(*key) != 1) || ret->length == DETACH_KEYS_MAX)
+            return fail(error, ERROR_INVALID, "Invalid detach keys (%s) provided", text);
+        ret->bytes[ret->length++] = (char)(is_control ? (*key)[strlen("ctrl-")] & 0x1f : **key);
+    }
+    return true;
+}
+
+/* Takes the keys out of `input`, which begins with those that were held back. Returns how many to
+ * hold back now, which is all of them if the client has detached. */
+static size_t cut_detach_keys(const DetachKeys *keys, GString *input)
+{
+    const char *whole = memmem(input->str, input->len, keys->bytes, keys->length);
+    size_t held = whole ? keys->length : MIN(keys->length, input->len);
+    while (!whole && held > 0 && memcmp(input->str + input->len - held, keys->bytes, held) != 0)
+        held--;
+    g_string_truncate(input, whole ? (size_t)(whole - input->str) : input->len - held);
+    return held;
+}
+
 void hijack_carry_input(const Hijack *hijack, RemoteProcess *process)
 {
-    char buffer[REMOTE_INPUT_SIZE_MAX];
-    for (ssize_t count; (count = stream_read(hijack->http->stream, buffer, sizeof buffer,
-                                             DEADLINE_NEVER, NULL)) > 0;)
-        remote_process_write(process, buffer, (size_t)count);
+    Stream *stream = hijack->http->stream;
+    const DetachKeys *keys = &hijack->detach_keys;
+    char buffer[REMOTE_INPUT_SIZE_MAX - DETACH_KEYS_MAX];
+    size_t held = 0;
+    for (ssize_t count;
+         (count = stream_read(stream, buffer, sizeof buffer, DEADLINE_NEVER, NULL)) > 0;) {
+        g_autoptr(GString) input = g_string_new_len(keys->bytes, (gssize)held);
+        g_string_append_len(input, buffer, count);
+        held = keys->length > 0 ? cut_detach_keys(keys, input) : 0;
+        if (input->len > 0)
+            remote_process_write(process, input->str, input->len);
+        if (held > 0 && held == keys->length) {
+            shutdown(stream_fd(stream), SHUT_RDWR);
+            return;
+        }
+    }
 }
 
 void hijack_end(Hijack *hijack)

@@ -468,6 +468,19 @@ def test_a_terminal(docker, image):
     os.close(theirs)
 
 
+def test_detach_keys_end_an_attach_and_not_the_process(client, image):
+    container = client.containers.run(image, "cat", detach=True, tty=True, stdin_open=True)
+    options = {"stdin": 1, "stdout": 1, "stream": 1, "detachKeys": "ctrl-x,q"}
+    with container.attach_socket(options) as attached:
+        for keys in (b"one\x18", b"two\n\x18", b"qlost\n"):
+            os.write(attached.fileno(), keys)
+        attached.read()
+    wait_until(lambda: b"one\x18two" in container.logs(), "the input")
+    container.reload()
+    assert container.status == "running"
+    assert b"lost" not in container.logs()
+
+
 def test_pause_restart_stats_and_events(docker, image):
     docker("run", "-d", "--name", "it", image, "sh", "-c", "echo up; exec sleep 1000")
     docker("pause", "it")

@@ -80,7 +80,7 @@ def docker(checkout, make_module_daemon, tmp_path_factory):
 @pytest.mark.parametrize("name", FILES)
 def test_only_the_listed_tests_fail(docker, checkout, tmp_path, name):
     chosen = " and ".join(f"not {each}" for each in OUTSIDE)
-    options = ["-q", "--timeout=120", "-p", "no:cacheprovider", f"--junitxml={tmp_path}/report.xml"]
+    options = ["-q", "--timeout=60", "-p", "no:cacheprovider", f"--junitxml={tmp_path}/report.xml"]
     program = host.ROOT / "build/frameworks/docker_py/bin/pytest"
     done = subprocess.run(
         [program, *options, "-k", chosen, f"tests/integration/{name}_test.py"],

@@ -180,6 +180,10 @@ static bool attach(DockerCall *call, GError **error)
         return container_check_running(container, error);
     bool is_live = docker_query_flag(call, "stream");
     Viewer viewer = viewer_for(call, container);
+    g_autofree char *keys = docker_query(call, "detachKeys");
+    if (container->spec->config.has_terminal &&
+        !detach_keys_parse(keys, &viewer.hijack.detach_keys, error))
+        return false;
     g_autoptr(BacklogReader) reader = backlog_reader_new(
         container->backlog,
         BACKLOG_LOSSLESS | (docker_query_flag(call, "logs") ? BACKLOG_FROM_START : 0));

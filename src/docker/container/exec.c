@@ -19,6 +19,7 @@ typedef struct {
     json_t *process_config; /* as Docker shows it */
     bool has_stdin, has_stdout, has_stderr, has_terminal;
     RemoteProcess *process;
+    DetachKeys detach_keys;
 
     /* Under `lock`. */
     json_t *command; /* the native request, until it is started */
@@ -157,6 +158,10 @@ static bool create_exec(DockerCall *call, GError **error)
         !check_user(call->client, container, given_or(body, "User", "root"), error))
         return false;
     g_autoptr(Exec) exec = exec_new(container, body);
+    if (exec->has_terminal && !detach_keys_parse(json_get_string(body, "DetachKeys")
+                                                     ?: json_get_string(body, "detachKeys"),
+                                                 &exec->detach_keys, error))
+        return false;
     g_mutex_lock(&lock);
     keep_for_a_while(exec);
     g_mutex_unlock(&lock);
@@ -276,7 +281,7 @@ static bool start_exec(DockerCall *call, GError **error)
     announce(exec, "exec_start", NULL);
     if (json_get_bool(call->body, "Detach"))
         return start_detached(call, exec, command);
-    Hijack hijack = {call->http, json_get_bool(call->body, "Tty")};
+    Hijack hijack = {call->http, json_get_bool(call->body, "Tty"), exec->detach_keys};
     Run run = {exec, command, &hijack};
     hijack.has_failed = !hijack_begin(&hijack, NULL);
     run.has_input = exec->has_stdin && hijack.is_upgraded && !hijack.has_failed &&
