@@ -144,6 +144,8 @@ static const Unsupported ineffective[] = {
     {"BlkioDeviceWriteIOps", "--device-write-iops", VM_LIMITS},
     {"CpusetMems", "--cpuset-mems", VM_LIMITS},
     {"MemoryReservation", "--memory-reservation", VM_LIMITS},
+    {"MemorySwap", "--memory-swap", VM_LIMITS},
+    {"OomScoreAdj", "--oom-score-adj", VM_LIMITS},
     {"OomKillDisable", "--oom-kill-disable", VM_LIMITS},
     {"DeviceCgroupRules", "--device-cgroup-rule", NO_DEVICES},
     {"StorageOpt", "--storage-opt", VM_LIMITS},
@@ -180,7 +182,7 @@ static bool check_host_config(const json_t *host, json_t *warnings, GError **err
             return fail(error, ERROR_INVALID, "space cannot honour %s (%s): %s", each->option,
                         each->key, each->reason);
     const char *runtime = json_get_string(host, "Runtime");
-    if (runtime && !g_strv_contains(ARGV("", "space"), runtime))
+    if (runtime && !g_strv_contains(ARGV("", "space", "runc"), runtime))
         return fail(error, ERROR_INVALID, "unknown or invalid runtime name: %s", runtime);
     const char *driver = json_get_string(json_object_get(host, "LogConfig"), "Type");
     if (driver && !g_strv_contains(ARGV("", "json-file", "local", "none"), driver))
