@@ -471,7 +471,7 @@ def test_a_terminal(docker, image):
 def test_detach_keys_end_an_attach_and_not_the_process(client, image):
     container = client.containers.run(image, "cat", detach=True, tty=True, stdin_open=True)
     options = {"stdin": 1, "stdout": 1, "stream": 1, "detachKeys": "ctrl-x,q"}
-    with container.attach_socket(options) as attached:
+    with container.attach_socket(params=options) as attached:
         for keys in (b"one\x18", b"two\n\x18", b"qlost\n"):
             os.write(attached.fileno(), keys)
         attached.read()

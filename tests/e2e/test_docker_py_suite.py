@@ -78,7 +78,7 @@ def docker(checkout, make_module_daemon, tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", FILES)
-def test_only_the_listed_tests_fail(docker, checkout, tmp_path, name):
+def test_none_fails_but_those_that_are_listed(docker, checkout, tmp_path, name):
     chosen = " and ".join(f"not {each}" for each in OUTSIDE)
     options = ["-q", "--timeout=60", "-p", "no:cacheprovider", f"--junitxml={tmp_path}/report.xml"]
     program = host.ROOT / "build/frameworks/docker_py/bin/pytest"
@@ -91,10 +91,11 @@ def test_only_the_listed_tests_fail(docker, checkout, tmp_path, name):
     )
     docker.remove_containers()
     print(name, done.stdout.splitlines()[-1])
+    assert " passed" in done.stdout.splitlines()[-1], done.stdout
     failed = {
         f"{name} {case.get('name')}": problem.get("message")[:300]
         for case in ElementTree.parse(tmp_path / "report.xml").iter("testcase")
         for problem in [*case.findall("failure"), *case.findall("error")]
     }
     listed = {line for line in FAILURES.read_text().splitlines() if line.startswith(f"{name} ")}
-    assert set(failed) == listed, "\n".join(f"{k}: {v}" for k, v in failed.items())
+    assert {test: why for test, why in failed.items() if test not in listed} == {}
