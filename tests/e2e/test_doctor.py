@@ -33,7 +33,7 @@ def test_a_fit_host_passes_and_is_not_changed(tmp_path):
 
 def test_a_server_that_is_down_does_not_make_the_host_unfit(tmp_path):
     setup = f"mount -t tmpfs -o size=8G room {tmp_path}; export SPACE_API_URL=http://127.0.0.1:1"
-    status, findings = doctor("--allow-emulation", "--state-dir", tmp_path, setup=setup)
+    status, findings = doctor("--allow-emulation", "--state-dir", tmp_path / "new", setup=setup)
     assert (status, findings["server"]["result"]) == (0, "warning")
 
 
