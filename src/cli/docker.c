@@ -29,10 +29,16 @@ static void print_settings(const char *path)
     (void)fflush(stdout);
 }
 
+/* Colleagues' machines can have the same name and socket, and must not take over each other's
+ * containers. The machine's id is meant to stay private, so only a digest of it shows. */
 static char *name_engine(const char *path)
 {
+    g_autofree char *machine_id = NULL;
+    g_file_get_contents("/etc/machine-id", &machine_id, NULL, NULL);
+    g_autofree char *digest = g_compute_hmac_for_string(
+        G_CHECKSUM_SHA256, (const guchar *)path, strlen(path), machine_id ? machine_id : "", -1);
     g_autofree char *name =
-        engine ? g_strdup(engine) : g_strconcat(g_get_host_name(), ":", path, NULL);
+        engine ? g_strdup(engine) : g_strdup_printf("%s:%s:%.8s", g_get_host_name(), path, digest);
     return g_utf8_make_valid(name, -1);
 }
 

@@ -214,6 +214,26 @@ def test_the_adapter_is_killed_and_takes_its_containers_back(daemon, image, tmp_
         assert not fetch(address)
 
 
+def test_another_machine_of_the_same_name_is_another_engine(daemon, image, tmp_path):
+    def engine_of(name):
+        docker("create", "--name", name, image)
+        (found,) = daemon.api.items(f"/v1/sandboxes?name={name}")
+        return found["metadata"]["docker.engine"]
+
+    (tmp_path / "machine-id").write_text("0123456789abcdef" * 2)
+    with Adapter(daemon.cli, tmp_path / "home") as docker:
+        ours = engine_of("ours")
+        docker.kill()
+        host.run("mount", "--bind", tmp_path / "machine-id", "/etc/machine-id")
+        try:
+            docker.launch()
+        finally:
+            host.run("umount", "/etc/machine-id")
+        assert docker("ps", "-aq") == ""
+        assert engine_of("theirs") != ours
+    daemon.cli("rm", "ours")
+
+
 def test_exits_are_kept_through_a_restart_of_the_adapter(daemon, image, tmp_path):
     with Adapter(daemon.cli, tmp_path) as docker:
         docker("run", "--name", "early", image, "sh", "-c", "echo said; exit 4", status=4)
