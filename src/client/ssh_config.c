@@ -4,8 +4,9 @@
 
 #define BEGIN_MARK "# BEGIN space ssh-config"
 #define END_MARK "# END space ssh-config"
-/* .space is also a top-level domain, so a name with more labels is left alone. */
-#define HOST_LINE "Host *" SSH_HOST_SUFFIX " !*.*" SSH_HOST_SUFFIX
+/* .space is also a top-level domain, so a name with more labels is left alone. So is one that could
+ * end the quotes around %n: OpenSSH before 9.6 takes any name, even from a git submodule's URL. */
+#define HOST_LINE "Host *" SSH_HOST_SUFFIX " !*.*" SSH_HOST_SUFFIX " \"!*'*\""
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 /* For the shell that runs a ProxyCommand, after ssh has replaced its % tokens. */
@@ -47,11 +48,12 @@ static GMatchInfo *find_lines(const char *pattern, const char *text)
     return match;
 }
 
-/* Hosts in that domain which the config had before us are real ones, and stay so. */
+/* Hosts in that domain which the config had before us are real ones, and stay so. That goes for
+ * a HostName too, since after a `Match final` ssh reads the config again under that name. */
 static char *host_line_for(const char *config)
 {
     GString *line = g_string_new(HOST_LINE);
-    g_autoptr(GMatchInfo) match = find_lines("^[ \\t]*Host[ \\t=]+([^#\\r\\n]*)", config);
+    g_autoptr(GMatchInfo) match = find_lines("^[ \\t]*Host(?:Name)?[ \\t=]+([^#\\r\\n]*)", config);
     for (; g_match_info_matches(match); g_match_info_next(match, NULL)) {
         g_autofree char *list = g_match_info_fetch(match, 1);
         g_auto(GStrv) names = g_strsplit_set(list, " \t\"'", -1);

@@ -66,6 +66,22 @@ def test_other_hosts_keep_their_settings(config, saved):
     assert config.read_bytes() == once
 
 
+def test_a_real_host_behind_an_alias_keeps_its_key_check(config):
+    save(config, b"Host shop\n  HostName shop.space\nMatch final all\n")  # as Fedora's config ends
+    before = settings(config, "shop")
+    install(config)
+    assert settings(config, "shop") == before
+
+
+def test_a_name_with_a_quote_reaches_no_shell(config):
+    install(config)
+    # A new ssh refuses such a name as its argument, so an alias brings it in.
+    alias = 'Host odd\n  HostName "a\'b.space"\nHost plain\n  HostName ab.space\nMatch final all\n'
+    config.write_text(config.read_text() + alias)
+    assert "proxycommand" in settings(config, "plain")
+    assert "proxycommand" not in settings(config, "odd")
+
+
 def test_an_entry_above_the_block_wins_and_stays_there(config):
     install(config)
     mine = "Host work.space\n  ForwardAgent yes\n"
