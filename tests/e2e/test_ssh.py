@@ -1,6 +1,7 @@
 """OpenSSH's own programs, and rsync, against real sandboxes."""
 
 import contextlib
+import ctypes
 import fcntl
 import hashlib
 import os
@@ -169,6 +170,42 @@ class TestOneSandbox:
                 sender.join()
             curl = ["curl", "-sSf", "--noproxy", "", "-x", f"socks5h://127.0.0.1:{socks}"]
             assert "<script" in host.run(*curl, "http://web.test:8000/page")
+
+    def test_a_forward_counts_until_the_client_has_closed_it(self, ssh, cli, box):
+        # OpenSSH always answers a close, and libssh's client only when it is told to.
+        library, pointer = ctypes.CDLL("libssh.so.4"), ctypes.c_void_p
+        library.ssh_new.restype = library.ssh_channel_new.restype = pointer
+        session = pointer(library.ssh_new())
+        ours, theirs = socket.socketpair()
+
+        def open_session():
+            return library.ssh_channel_open_session(pointer(library.ssh_channel_new(session))) == 0
+
+        with theirs, cli.start("ssh-proxy", box.id, stdin=theirs, stdout=theirs) as proxy:
+            try:
+                host_option, fd_option, timeout_option = 0, 3, 9
+                library.ssh_options_set(session, host_option, b"sandbox")
+                library.ssh_options_set(session, fd_option, (ctypes.c_int * 1)(ours.fileno()))
+                library.ssh_options_set(session, timeout_option, (ctypes.c_long * 1)(int(TIMEOUT)))
+                assert library.ssh_connect(session) == 0
+                assert library.ssh_userauth_none(session, b"_") == 0
+                forward = pointer(library.ssh_channel_new(session))
+                assert library.ssh_channel_open_forward(forward, b"localhost", ECHO, b"", 0) == 0
+                library.ssh_channel_send_eof(forward)
+                piece = ctypes.create_string_buffer(16)
+
+                def is_closed_by_the_server():
+                    library.ssh_channel_read_nonblocking(forward, piece, len(piece), 0)
+                    library.ssh_send_keepalive(session)
+                    return library.ssh_channel_is_closed(forward)
+
+                host.wait_until(is_closed_by_the_server)
+                assert sum(open_session() for _ in range(512)) < 512
+                library.ssh_channel_free(forward)
+                host.wait_until(open_session, "the forward's place")
+            finally:
+                proxy.kill()
+                ours.close()
 
     def test_a_remote_forward_lasts_as_long_as_the_connection(self, ssh, box):
         talk = ["bash", "-c", "exec 3<>/dev/tcp/127.0.0.1/7000; echo hi >&3; head -1 <&3"]

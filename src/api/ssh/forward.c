@@ -272,7 +272,12 @@ static bool step(Forward *forward)
     if (!forward->has_sent_end)
         ssh_channel_send_eof(channel->ssh);
     forward->has_sent_end = true;
-    return !channel->is_input_passed && !channel->is_input_refused;
+    if (!channel->is_input_passed && !channel->is_input_refused)
+        return true;
+    /* Until the client has closed it too, libssh would keep a freed channel, and all that arrives
+     * on it, outside every limit. */
+    channel_send_close(channel);
+    return !channel->is_closed_by_client;
 }
 
 void forwards_step(Forwards *forwards)
