@@ -181,6 +181,25 @@ def test_the_list_holds_through_forks_and_rollbacks(daemon, api, make_sandbox):
     assert running(parent) == ["kept"]
 
 
+@pytest.mark.slow
+def test_a_service_that_is_not_listed_runs_in_no_copy(api, cli, make_sandbox):
+    def fork(sandbox):
+        return Sandbox(api, sandbox.act("fork", {"count": 1})["result"]["results"][0]["sandbox_id"])
+
+    parent = make_sandbox()
+    with fork(parent) as early:
+        service = Service.add(parent, "sleep 1d", name="private", env={"KEY": "hunter2"})
+        snapshot = parent.act("checkpoint")["result"]["snapshot_id"]
+        early.act("rollback", {"snapshot_name": snapshot, "auto_restart": True})
+        assert names(early) == running(early) == []
+
+    parent.act("suspend")
+    api.delete(service.path)
+    assert "must be running" in cli("commit", "--memory", parent.id, "stray", status=1).stderr
+    with fork(parent) as late:
+        assert names(late) == running(late) == []
+
+
 def test_cli_sdk_and_mcp(daemon, api, cli, sandbox):
     up = "echo hello $WHO; touch /tmp/cli-up; exec sleep 1d"
     options = ["--ready", "rm /tmp/cli-up", "-e", "WHO=you", "--restart", "on-failure"]

@@ -6,6 +6,7 @@
 #include "control/node/node.h"
 #include "control/operation/lifecycle.h"
 #include "control/sandbox/snapshot.h"
+#include "control/service/service.h"
 #include "control/tenancy/quota.h"
 #include "store/store.h"
 
@@ -57,6 +58,9 @@ Operation *lifecycle_rollback(const Sandbox *sandbox, const char *snapshot, bool
 {
     g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
     auto_json json_t *row = transaction ? snapshot_find(sandbox, snapshot, error) : NULL;
+    if (json_object_get(row, "services_sealed") && !sandbox->services_sealed &&
+        !services_expect_strays(sandbox->id, error))
+        return NULL;
     g_autoptr(Operation) operation =
         row ? operation_enqueue(sandbox->id, VERB_ROLLBACK,
                                 &(OperationParams){.restarts = restarts},

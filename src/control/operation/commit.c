@@ -159,6 +159,18 @@ static bool store_snapshot(const Job *job, GError **error)
     return id != NULL;
 }
 
+/* The list must be what runs in the memory, or the template would run a service that nobody has
+ * chosen, with its variables. A sleeping guest has not heard of changes to the list. */
+static bool check_services_are_known(const Sandbox *before, GError **error)
+{
+    if (before->services_sealed && before->settled != STATE_RUNNING)
+        return fail(error, ERROR_PRECONDITION,
+                    "a sandbox that has had services must be running to commit its memory");
+    g_autoptr(Sandbox) after = sandbox_load(before->id, error);
+    return after && (g_strcmp0(before->services_sealed, after->services_sealed) == 0 ||
+                     fail(error, ERROR_CONFLICT, "the sandbox's services changed in the commit"));
+}
+
 static bool perform_commit(Job *job, GError **error)
 {
     const OperationParams *params = &job->operation->params;
@@ -169,7 +181,8 @@ static bool perform_commit(Job *job, GError **error)
         return false;
     if (spec.has_memory && !job->snapshot->has_memory)
         return fail(error, ERROR_CONFLICT, "the sandbox is stopped, so it has no memory to commit");
-    return store_snapshot(job, error) && publish(job, env, services, error);
+    return (!spec.has_memory || check_services_are_known(job->sandbox, error)) &&
+           store_snapshot(job, error) && publish(job, env, services, error);
 }
 
 const JobKind commit_job = {perform_commit};

@@ -147,7 +147,8 @@ json_t *snapshot_find(const Sandbox *sandbox, const char *id_or_label, GError **
             "$2"
             " UNION ALL SELECT parent_id, depth + 1 FROM lineage JOIN sandboxes ON id = member_id"
             " WHERE parent_id IS NOT NULL)"
-            " SELECT id, shape_json FROM lineage JOIN snapshots ON sandbox_id = member_id"
+            " SELECT id, shape_json, services_sealed"
+            " FROM lineage JOIN snapshots ON sandbox_id = member_id"
             " WHERE state <> 'unused' AND organization_id = $1 AND $3 IN (id, label)"
             " AND (depth = 0 OR state = 'ready') ORDER BY id = $3 DESC, depth, id DESC LIMIT 1",
             SQL_TEXT(sandbox->organization_id), SQL_TEXT(sandbox->id), SQL_TEXT(id_or_label)),

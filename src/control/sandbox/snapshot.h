@@ -22,8 +22,8 @@ bool snapshot_delete(const Caller *caller, const char *id, GError **error);
 /* As template_resolve. */
 Release *snapshot_resolve(const Caller *caller, const char *id, GError **error);
 
-/* {id, shape_json} of the sandbox's or an ancestor's with this id; or else of the newest with this
- * label, from the nearest of them that has one. */
+/* {id, shape_json, [services_sealed]} of the sandbox's or an ancestor's with this id; or else of
+ * the newest with this label, from the nearest of them that has one. */
 json_t *snapshot_find(const Sandbox *sandbox, const char *id_or_label, GError **error);
 
 typedef struct {

@@ -80,16 +80,16 @@ bool services_sync(const Sandbox *sandbox, GError **error)
 {
     auto_json json_t *services = services_of(sandbox, error);
     g_autoptr(GError) cause = NULL;
-    /* A new sandbox has what its snapshot had, and more. */
-    bool is_good =
-        services && (sandbox->settled == STATE_CREATING || prune(sandbox->id, services, &cause));
+    /* A template runs nothing that is not listed. A copy may, if its original was asleep. */
+    bool is_of_template = sandbox->settled == STATE_CREATING && !sandbox->parent_id;
+    bool is_good = services && (is_of_template || prune(sandbox->id, services, &cause));
     for (size_t i = 0; is_good && i < json_array_size(services); i++) {
         ServiceSpec spec = service_spec_at(services, i);
         is_good = keeper_put(sandbox->id, &spec, (KeepOptions){0}, &cause);
     }
     /* In a template of an older release, the start command runs as a plain process. */
-    if (keeper_is_too_old(cause) && json_array_size(services) == 1 &&
-        services_find(services, SERVICE_START) == 0)
+    size_t plain_count = services_find(services, SERVICE_START) >= 0;
+    if (keeper_is_too_old(cause) && json_array_size(services) == plain_count)
         return true;
     if (cause)
         g_propagate_error(error, g_steal_pointer(&cause));
@@ -139,6 +139,12 @@ static Sandbox *change_list(const char *sandbox_id, const char *name, json_t *ad
                    store_commit(transaction, error)
                ? g_steal_pointer(&sandbox)
                : NULL;
+}
+
+bool services_expect_strays(const char *sandbox_id, GError **error)
+{
+    g_autoptr(Sandbox) changed = change_list(sandbox_id, "", NULL, error);
+    return changed != NULL;
 }
 
 /* A list of one. */

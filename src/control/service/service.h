@@ -19,6 +19,8 @@ json_t *services_of(const Sandbox *sandbox, GError **error);
 
 /* Makes the guest's services those of the list. */
 bool services_sync(const Sandbox *sandbox, GError **error);
+/* A sandbox that has never had a list is spared that. This gives it an empty one. */
+bool services_expect_strays(const char *sandbox_id, GError **error);
 /* If a sandbox made from a template has that one's start command, gives that some time to be ready.
  */
 void services_await_start(const Sandbox *sandbox);
