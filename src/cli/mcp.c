@@ -47,8 +47,7 @@ static json_t *exchange(const char *method, const char *name, const char *value,
     g_autoptr(Client) client = client_copy(bridge.client);
     g_autoptr(GString) text = g_string_new(NULL);
     g_autofree char *header = value ? g_strconcat(name, ": ", value, NULL) : NULL;
-    const char *headers[] = {"Accept: application/json, text/event-stream", "Expect:", header,
-                             NULL};
+    const char *headers[] = {"Accept: application/json, text/event-stream", header, NULL};
     auto_json json_t *sent =
         client_send(client,
                     &(ClientRequest){method, "/mcp", message, .headers = headers,

@@ -185,7 +185,7 @@ static bool upload(const Copy *copy, const char *directory, const char *query,
     g_autofree char *path = copy_tar_path(copy, directory, query);
     request.method = "PUT";
     request.path = path;
-    request.headers = (const char *[]){"Content-Type: application/x-tar", "Expect:", NULL};
+    request.headers = (const char *[]){"Content-Type: application/x-tar", NULL};
     auto_json json_t *answer = client_send(copy->client, &request, error);
     return answer != NULL;
 }

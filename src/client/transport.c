@@ -23,6 +23,8 @@ typedef struct {
     GError *failure;     /* of a callback or a limit; any other is the connection's */
     bool has_taken_data; /* from `upload`, so the request cannot be repeated */
     bool is_cut_short;   /* the server answered before the upload's end */
+    bool owes_upload;    /* until its last chunk has been sent */
+    bool has_last_chunk;
 } Exchange;
 
 Stream *transport_connect(const char *url, GError **error)
@@ -99,20 +101,26 @@ static bool has_news(Stream *stream, Deadline deadline)
     }
 }
 
-/* Stops when the server speaks, since that can only be a refusal. */
-static bool upload(Exchange *exchange)
+/* Stops when the server speaks, with a refusal or a late invitation. `chunk` keeps what is unsent.
+ */
+static bool upload(Exchange *exchange, GString *chunk)
 {
     const ClientRequest *request = exchange->request;
-    g_autoptr(GString) chunk = g_string_new(NULL);
-    exchange->has_taken_data = true;
-    for (ssize_t size = 1; size > 0 && !exchange->is_cut_short;) {
-        size = request->upload(exchange->buffer, BUFFER_SIZE, request->data, &exchange->failure);
+    while (exchange->owes_upload && !has_news(exchange->stream, 0)) {
+        if (chunk->len > 0) {
+            exchange->is_cut_short |=
+                !stream_write(exchange->stream, chunk->str, chunk->len, DEADLINE_NEVER, NULL);
+            exchange->owes_upload = !exchange->has_last_chunk && !exchange->is_cut_short;
+            g_string_truncate(chunk, 0);
+            continue;
+        }
+        exchange->has_taken_data = true;
+        ssize_t size =
+            request->upload(exchange->buffer, BUFFER_SIZE, request->data, &exchange->failure);
         if (size < 0)
             return false;
-        http_chunk_append(g_string_truncate(chunk, 0), exchange->buffer, (size_t)size);
-        exchange->is_cut_short =
-            has_news(exchange->stream, 0) ||
-            !stream_write(exchange->stream, chunk->str, chunk->len, DEADLINE_NEVER, NULL);
+        exchange->has_last_chunk = size == 0;
+        http_chunk_append(chunk, exchange->buffer, (size_t)size);
     }
     return true;
 }
@@ -123,20 +131,18 @@ static HttpHead *ask(Exchange *exchange, const GString *text, GError **error)
     Stream *stream = exchange->stream;
     /* A server that refuses a body for its size does so before it has all of it. */
     exchange->is_cut_short = !stream_write(stream, text->str, text->len, DEADLINE_NEVER, NULL);
-    bool owes_upload = exchange->request->upload != NULL;
-    for (bool is_invited = owes_upload && !has_news(stream, deadline_in(INVITATION_TIMEOUT));;
-         is_invited = true) {
-        if (owes_upload && is_invited) {
-            owes_upload = false;
-            if (!upload(exchange))
-                return NULL;
-        }
+    exchange->owes_upload = exchange->request->upload != NULL;
+    if (exchange->owes_upload)
+        has_news(stream, deadline_in(INVITATION_TIMEOUT));
+    g_autoptr(GString) chunk = g_string_new(NULL);
+    while (upload(exchange, chunk)) {
         g_autoptr(HttpHead) head = http_response_read(stream, DEADLINE_NEVER, error);
         if (!head || head->status >= 200) {
-            exchange->is_cut_short |= head && owes_upload;
+            exchange->is_cut_short |= exchange->owes_upload;
             return g_steal_pointer(&head);
         }
     }
+    return NULL;
 }
 
 static bool read_body(Exchange *exchange, const HttpHead *head, GString *text, GError **error)

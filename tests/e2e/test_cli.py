@@ -261,6 +261,39 @@ def test_output_resumes_after_a_lost_connection(cli, sandbox, options):
     assert cuts
 
 
+def relay_inviting_late(listener, server, invited):
+    """Holds 100 Continue back until the body has begun, as a server that is busy does."""
+    with listener.accept()[0] as near, socket.create_connection(server) as far:
+        while data := (source := select.select([near, far], [], [])[0][0]).recv(65536):
+            is_invitation = data.startswith(b"HTTP/1.1 100 ")
+            if is_invitation:
+                select.select([near], [], [], TIMEOUT)
+            (far if source is near else near).sendall(data)
+            if is_invitation:
+                invited.set()
+
+
+def test_an_upload_goes_on_after_a_late_invitation(cli, sandbox):
+    archive = cli("cp", f"{sandbox.id}:/etc/passwd", "-", text=False).stdout
+    sandbox.sh("mkdir -m 777 /tmp/invited")
+    invited = threading.Event()
+    server = urlsplit(sandbox.api.url)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        arguments = (listener, (server.hostname, server.port), invited)
+        threading.Thread(target=relay_inviting_late, args=arguments, daemon=True).start()
+        slow = {"SPACE_API_URL": f"http://127.0.0.1:{listener.getsockname()[1]}"}
+        with cli.start("cp", "-", f"{sandbox.id}:/tmp/invited", env=slow) as copy:
+            try:
+                copy.stdin.write(archive[:100])
+                copy.stdin.flush()
+                assert invited.wait(TIMEOUT), "an upload that asks for none waits a second in vain"
+                copy.communicate(archive[100:], TIMEOUT)
+            finally:
+                copy.kill()
+    assert copy.returncode == 0
+    assert sandbox.run("cmp /etc/passwd /tmp/invited/passwd").exit_code == 0
+
+
 def test_names_prefixes_and_hostile_text(cli, create, sandbox):
     name = "two\x1b[2Jwords\n"
     made = create("--name", name, "--label", "a=b")
