@@ -25,6 +25,7 @@ BODY = {
 }
 # Parameters that name no thing of an organization's.
 PLAIN = {"port": "8000", "tag": "latest", "rest": "x", "action": "x", "hash": "0" * 64}
+PLAIN["service"] = "main"
 # Which of the owner's things each other parameter of E2B's routes stands for.
 E2B_PARAMETERS = {
     "id": "e2b_id",
@@ -79,6 +80,7 @@ def things(daemon, api, tmp_path_factory):
             "sha256": digest,
             "approval_id": find_id("apr_", asked),
             "volume": api.post("/v1/volumes", {"name": "tenancy"})["id"],
+            "network": api.post("/v1/networks", {"name": "tenancy"})["id"],
             "node_id": (daemon.state_dir / "node-id").read_text().strip(),
         }
         yield made
@@ -87,6 +89,7 @@ def things(daemon, api, tmp_path_factory):
         api.delete(f"/v1/credentials/{made['credential_reference_id']}")
         api.delete(f"{TEMPLATES}/{made['name']}")
         api.delete(f"/v1/volumes/{made['volume']}")
+        api.delete(f"/v1/networks/{made['network']}")
 
 
 def first_organization(api):
