@@ -94,6 +94,15 @@ def test_quotas_refuse_every_way_to_use_more(cli, tenant):
     sandbox.act("wake")
     assert tenant.use() == (vcpus, memory, stored)
 
+    # One that no longer fits can be made smaller while it is stopped.
+    sandbox.act("stop")
+    tenant.limit(max_memory_mib=512)
+    assert "memory" in tenant.refusal(f"{sandbox.path}:start")
+    tenant.api.wait(tenant.api.patch(sandbox.path, {"resources": {"memory_mib": 512}}))
+    assert tenant.use() == (0, 0, stored - 512)
+    grown = tenant.api.request("PATCH", sandbox.path, {"resources": {"disk_mib": 9000}})
+    assert (grown.status, grown.json["code"]) == (429, "quota_exceeded")
+
 
 def test_a_release_must_fit(cli, tenant, tmp_path):
     archive = images.Image([images.busybox_layer()], {}).save_oci(tmp_path / "image.tar")

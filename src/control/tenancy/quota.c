@@ -146,8 +146,11 @@ bool quota_reserve(const Operation *operation, Shape shape, GError **error)
     if (!sandbox || !find_share(sandbox->id, &before, error))
         return false;
     shape = shape_fill(shape_fill(shape, before.shape), node_default_shape(sandbox->node_id));
+    /* A resize starts nothing. A reservation without vCPUs keeps the size for a later start. */
+    bool is_active = before.is_active || operation->verb != VERB_UPDATE;
+    shape.vcpu = is_active ? shape.vcpu : 0;
     ResourceUse more = {0};
-    add_shares(&more, (Share){shape_max(shape, before.shape), true, before.copies}, 1);
+    add_shares(&more, (Share){shape_max(shape, before.shape), is_active, before.copies}, 1);
     add_shares(&more, before, -1);
     return check_against(quotas, operation->organization_id, more, error) &&
            store_run(SQL("INSERT INTO reservations (operation_id, vcpu, memory_mib, disk_mib)"

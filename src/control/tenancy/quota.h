@@ -3,7 +3,7 @@
  * Use is summed from the rows each time, so no crash can make it drift. A sandbox counts with its
  * own shape or with the largest that its pending operations have reserved:
  *
- *   memory and vCPUs   while it has a VMM, is set aside, or has a reservation
+ *   memory and vCPUs   while it has a VMM, is set aside, or has a reservation to run
  *   stored             always: its disk and its memory, so that a suspend is never refused
  *
  * Volumes count with their size; checkpoints and releases with what they hold, and as their
