@@ -74,6 +74,26 @@ def test_workers_evict_what_they_do_not_use_and_fetch_it_again(cluster, tmp_path
     assert "cannot evict" not in cluster.replicas[0].daemon.log()
 
 
+def test_an_eviction_loses_no_deleted_file_and_no_size(cluster):  # noqa: F811
+    worker = cluster.workers[0]
+    (sandbox,) = cluster.create_on(worker)
+    sandbox.sh("yes | head -c 64M > /big")
+    snapshot_id = sandbox.act("checkpoint")["result"]["snapshot_id"]
+    mark = f"snapshots/{snapshot_id}/retained"
+    wait_until(lambda: not holds(worker, mark), "the checkpoint to be evicted")
+    sandbox.sh("rm /big")
+    sandbox.act("pause")  # which trims
+    sandbox.act("rollback", {"snapshot_name": snapshot_id, "auto_restart": True})
+    sandbox.sh("echo 1 > /proc/sys/vm/drop_caches; yes | head -c 64M | cmp - /big")
+
+    sandbox.act("stop")
+    size = {"memory_mib": 512, "disk_mib": 9000}
+    cluster.api.wait(cluster.api.patch(sandbox.path, {"resources": size}))
+    wait_until(lambda: not worker.has(sandbox), "the sandbox to be evicted")
+    sandbox.act("start")
+    assert size.items() <= sandbox.get()["shape"].items()
+
+
 def test_a_node_that_goes_before_its_successor_comes_loses_nothing(cluster):  # noqa: F811
     """Kubernetes sends SIGTERM to an evicted pod, and removes the node once it has ended."""
     going, successor = cluster.workers

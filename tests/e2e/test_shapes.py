@@ -171,6 +171,16 @@ def test_a_stopped_sandbox_takes_any_size(daemon, make_sandbox):
     assert large.sh("nproc") == "4"
 
 
+@pytest.mark.slow
+def test_a_resize_never_cuts_a_disk_that_grew_unrecorded(daemon, fresh_sandbox):
+    fresh_sandbox.act("stop")
+    disk = daemon.state_dir / "pool/sandboxes" / fresh_sandbox.id / "disk"
+    # As a crash in the middle of a resize leaves it.
+    os.truncate(disk, 9000 * MIB)
+    resize(fresh_sandbox, memory_mib=512)
+    assert (disk.stat().st_size, fresh_sandbox.get()["shape"]["disk_mib"]) == (9000 * MIB, 9000)
+
+
 @pytest.mark.long
 def test_memory_that_root_brings_online_is_not_the_guests_to_use(make_sandbox):
     greedy = make_sandbox(resources={"memory_mib": 512})

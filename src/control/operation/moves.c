@@ -278,7 +278,8 @@ static bool store_outcome(Job *job, GError **error)
     if (!build || json_object_size(build) > 0)
         return build != NULL;
     bool is_unchanged = sandbox->placement.is_archived && state == sandbox->settled &&
-                        operation->verb != VERB_ROLLBACK;
+                        operation->verb != VERB_ROLLBACK &&
+                        shape_equal(&job->status->shape, &sandbox->shape);
     job->is_archived = is_unchanged || store(job, false, error);
     return job->is_archived;
 }

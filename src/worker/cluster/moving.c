@@ -259,7 +259,7 @@ static json_t *handle_get(RpcCall *rpc, GError **error)
 
 static Snapshot *open_source(const SandboxCall *call, GError **error)
 {
-    g_autofree char *id = id_new("sleep_");
+    g_autofree char *id = id_new(SLEEP_PREFIX);
     g_autoptr(Snapshot) reservation = snapshot_reserve(id);
     return fetch(call->archive_id, call->source.image, reservation->folder, error)
                ? snapshot_open(id, error)

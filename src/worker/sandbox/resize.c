@@ -11,6 +11,8 @@
 #include "worker/sandbox/record.h"
 #include "worker/sandbox/save.h"
 
+#include <sys/stat.h>
+
 /* What a VMM may hold of its own and of memory that its guest has given up: a part of its overhead.
  */
 #define LEFTOVER_MAX MIB(160)
@@ -19,6 +21,14 @@
 static bool record_shape(HeldSandbox *sandbox, Shape shape, GError **error)
 {
     return record_commit_shape(sandbox, sandbox->state, sandbox->snapshot, shape, error);
+}
+
+/* More than the record says, if a crash has cut a resize short. The filesystem may use it all. */
+static int64_t actual_disk_mib(const LocalSandbox *sandbox)
+{
+    g_autofree char *disk = path_join(sandbox->folder, "disk");
+    struct stat status;
+    return stat(disk, &status) == 0 ? status.st_size / MIB(1) : 0;
 }
 
 static bool resize_stopped(HeldSandbox *sandbox, Shape shape, GError **error)
@@ -92,6 +102,8 @@ bool sandbox_resize(HeldSandbox *sandbox, Shape wanted, GError **error)
         return fail_field(error, "resources.disk_mib",
                           "its disk has %" PRId64 " MiB, and cannot shrink",
                           sandbox->shape.disk_mib);
+    int64_t actual_mib = actual_disk_mib(sandbox);
+    shape.disk_mib = MAX(shape.disk_mib, actual_mib);
     if (sandbox->state == STATE_STOPPED)
         return resize_stopped(sandbox, shape, error);
     if (sandbox->state != STATE_RUNNING)

@@ -20,6 +20,9 @@
 
 #define WARM_PREFIX "warm_" /* until it is claimed from a pool */
 
+/* Of the snapshot that holds a sandbox at rest. Nothing restores it once that has run again. */
+#define SLEEP_PREFIX "sleep_"
+
 /* See trim.h. */
 typedef struct {
     int64_t change_seen; /* the disk's modification time after the last trim */

@@ -103,7 +103,7 @@ static bool suspend(HeldSandbox *sandbox, Shape shape, int64_t sync_timeout, GEr
     g_autoptr(Draft) draft = draft_new(error);
     if (!draft)
         return false;
-    g_autofree char *id = id_new("sleep_");
+    g_autofree char *id = id_new(SLEEP_PREFIX);
     Manifest manifest = describe(sandbox, true);
     manifest.shape = shape;
     g_autoptr(Snapshot) snapshot = capture_vm(sandbox, true, false, sync_timeout, draft, error)
@@ -203,7 +203,7 @@ Snapshot *sandbox_open_resting(HeldSandbox *sandbox, GError **error)
         sandbox_set_conflict(sandbox, "stored", error);
         return NULL;
     }
-    g_autofree char *id = id_new("sleep_");
+    g_autofree char *id = id_new(SLEEP_PREFIX);
     g_autoptr(Draft) draft = draft_new(error);
     return draft ? checkpoint_stopped(sandbox, draft, id, false, error) : NULL;
 }

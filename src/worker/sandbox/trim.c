@@ -36,12 +36,13 @@ static bool punch(int fd, LinkRange range, uint64_t disk_size, GError **error)
 }
 
 /* After a wake, the snapshot that it woke from still shares those blocks. Only its memory is needed
- * now, and its disk as a hint of which checksums are known. */
+ * now, and its disk as a hint of which checksums are known. A checkpoint stays whole even if it is
+ * not retained: one that was evicted is retained again when it is next used. */
 static int open_spent_disk(const LocalSandbox *sandbox)
 {
     const Snapshot *snapshot = sandbox->snapshot;
-    if (!snapshot || !g_str_equal(snapshot->manifest.owner, sandbox->id) ||
-        !snapshot_has_one_user(snapshot))
+    if (!snapshot || !g_str_has_prefix(snapshot->id, SLEEP_PREFIX) ||
+        !g_str_equal(snapshot->manifest.owner, sandbox->id) || !snapshot_has_one_user(snapshot))
         return -1;
     g_autofree char *path = path_join(snapshot->folder, "disk");
     return file_open(path, O_RDWR, 0, NULL);
