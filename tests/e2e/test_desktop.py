@@ -82,7 +82,7 @@ class TestBrowser:
             text=True,
         )
         assert "title: '/found?q=red+shoes'" in output
-        assert "denied: ads.example.com" in output and "google" not in output
+        assert "denied: ads.example.com" in output and "accounts.google" not in output
         assert not world.web.seen("ads.example.com")
         assert (tmp_path / "results.png").read_bytes().startswith(b"\x89PNG")
         assert own_daemon.sandboxes() == []

@@ -16,8 +16,8 @@ END
 # of them cannot be turned off, and go to a closed port.
 COPY <<"END" /etc/chromium.d/space
 export CHROMIUM_FLAGS="$CHROMIUM_FLAGS --no-first-run --no-default-browser-check --disable-gpu \
-    --disable-background-networking --disable-component-update --disable-sync \
-    --disable-features=NetworkTimeServiceQuerying,OptimizationHints --password-store=basic \
+    --disable-background-networking --disable-component-update --disable-sync --password-store=basic \
+    --disable-features=AutofillServerCommunication,NetworkTimeServiceQuerying,OptimizationHints \
     --gaia-url=http://127.0.0.1:1 --component-updater=url-source=http://127.0.0.1:1"
 END
 USER user
