@@ -43,7 +43,7 @@ UNIT_TEST(memory_goes_only_where_it_can_be_restored)
         g_autoptr(GError) error = NULL;
         assert_int_equal(host_kind_check(&origin, &host, &error), !cases[i].refusal);
         assert_int_equal(host_kind_fits(cases[i].origin, cases[i].host), !cases[i].refusal);
-        assert_true(!error || strstr(error->message, cases[i].refusal));
+        assert_true(!error || (cases[i].refusal && strstr(error->message, cases[i].refusal)));
         g_autofree char *text = host_kind_format(&origin);
         assert_string_equal(text, cases[i].origin);
     }
