@@ -254,7 +254,7 @@ def test_the_guide_to_docker_works(daemon, project):
     )
 
 
-@pytest.mark.cluster
+@pytest.mark.fleet
 def test_the_guide_to_a_cluster_works(servers, make_daemon, tmp_path):  # noqa: F811
     settings = {
         "TOKEN": cluster.JOIN_TOKEN,

@@ -50,7 +50,7 @@ def server(api):
         yield made
 
 
-def test_members_reach_each_other_until_one_leaves(api, server, make_sandbox):
+def test_members_reach_each_other_until_one_leaves(daemon, api, server, make_sandbox):
     client = make_sandbox(networks=[{"name": "shop"}])
     for name in ["db", "DATABASE", server.id]:
         assert greeting(client, name) == "hello"
@@ -63,6 +63,7 @@ def test_members_reach_each_other_until_one_leaves(api, server, make_sandbox):
     }
     assert {("allow", "network:shop", "db", 443), ("fail", "network", "db", 444)} <= seen
     assert '"db"' not in json.dumps(api.get(f"{client.path}/suggested-policy"))
+    assert "GLib-CRITICAL" not in daemon.log()
 
     with client.start(["bash", "-c", "cat </dev/tcp/db/443"]) as stream:
         stream.until("stdout")

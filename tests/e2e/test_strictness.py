@@ -103,4 +103,4 @@ def test_e2b_routes_stay_tolerant(api):
 
 def test_update_offers_only_what_can_be_changed(cli):
     text = cli("update", "--help").stdout
-    assert "--cpus" in text and "--memory" not in text
+    assert "--cpus" in text and "--memory" in text and "--template" not in text

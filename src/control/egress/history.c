@@ -115,8 +115,9 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Survey, survey_clear)
 
 static void note_record(Survey *survey, json_t *record)
 {
-    json_object_set(survey->used, json_get_string(record, "rule"), json_true());
-    if (g_str_has_prefix(json_get_string(record, "rule"), RULE_NETWORK))
+    const char *rule = json_get_string(record, "rule");
+    json_object_set(survey->used, rule, json_true());
+    if (rule && g_str_has_prefix(rule, RULE_NETWORK))
         return;
     Need need = need_from_json(record);
     bool has_passed = has(record, "kind", "allow") || has(record, "reason", "connect_failed");
