@@ -28,14 +28,14 @@ def time_files(samples: rig.Samples) -> None:
             path.write_text(f"{number}\n" * 200)
         host.run("tar", "cf", folder / "tree.tar", "-C", folder, "tree")
         with daemon.api.create() as box:
-            daemon.cli("cp", folder / "tree.tar", f"{box.id}:")
+            daemon.cli("cp", folder / "tree.tar", f"{box.id}:/tmp/")
             for turn in range(ROUNDS):
                 with rig.timed(samples, "cp in"):
                     daemon.cli("cp", folder / "tree", f"{box.id}:in{turn}")
                 with rig.timed(samples, "cp out"):
                     daemon.cli("cp", f"{box.id}:in{turn}", folder / f"out{turn}")
                 with rig.timed(samples, "tar x and sync, in the guest"):
-                    box.sh(f"mkdir tar{turn} && tar xf tree.tar -C tar{turn} && sync")
+                    box.sh(f"mkdir tar{turn} && tar xf /tmp/tree.tar -C tar{turn} && sync")
 
 
 def fill(daemon: Daemon) -> None:
