@@ -107,7 +107,9 @@ class TestDesktop:
     def open_terminal(box, name, script):
         """In the top left corner."""
         box.spawn(["xterm", "-T", name, "-geometry", "80x24+0+0", "-e", "bash", "-c", script])
-        box.exec(["xdotool", "search", "--sync", "--onlyvisible", "--name", name], check=True)
+        # The search fails if another window closes during it.
+        search = ["xdotool", "search", "--sync", "--onlyvisible", "--name", name]
+        host.wait_until(lambda: box.exec(search).exit_code == 0, "the terminal")
 
     @staticmethod
     def await_file(box, name):
@@ -132,7 +134,9 @@ class TestDesktop:
 
     def test_the_mouse(self, box):
         # The terminal reports each press and release: its button, and its column and row.
-        script = r"printf '\e[?1000h\e[?1006h'; echo up >armed; read -rd. seen; echo $seen >mouse"
+        # Its answer on the cursor's place shows that it has taken up the request for that.
+        script = r"""printf '\e[?1000h\e[?1006h\e[6n'; read -rsd R; echo up >armed
+            read -rsd. seen; echo "$seen" >mouse"""
         self.open_terminal(box, "mouse", script)
         self.await_file(box, "armed")
         box.desktop_input(

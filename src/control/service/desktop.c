@@ -93,6 +93,23 @@ GBytes *desktop_screenshot(const char *sandbox_id, GError **error)
     return NULL;
 }
 
+/* For a character that the keyboard lacks, xdotool changes a key's meaning, presses it and changes
+ * it back. A program that looks the key up too late gets nothing, so those are typed slowly. */
+static void append_typing(GString *script, const char *text)
+{
+    while (*text) {
+        bool is_ascii = (guchar)*text < 0x80;
+        size_t length = 1;
+        while (text[length] && ((guchar)text[length] < 0x80) == is_ascii)
+            length++;
+        g_autofree char *run = g_strndup(text, length);
+        g_autofree char *quoted = g_shell_quote(run);
+        g_string_append_printf(script, is_ascii ? "x type -- %s\n" : "x type --delay 400 -- %s\n",
+                               quoted);
+        text += length;
+    }
+}
+
 static void append_action(GString *script, const DesktopAction *action)
 {
     if (action->x >= 0)
@@ -112,7 +129,7 @@ static void append_action(GString *script, const DesktopAction *action)
                                action->button);
         break;
     case DESKTOP_TYPE:
-        g_string_append_printf(script, "x type -- %s\n", text);
+        append_typing(script, action->text);
         break;
     case DESKTOP_KEY:
         g_string_append_printf(script, "x key --repeat %d -- %s\n", (int)action->count, text);
