@@ -97,7 +97,7 @@ GBytes *desktop_screenshot(const char *sandbox_id, GError **error)
  * it back. A program that looks the key up too late gets nothing, so those are typed slowly. */
 static void append_typing(GString *script, const char *text)
 {
-    while (*text) {
+    while (text && *text) {
         bool is_ascii = (guchar)*text < 0x80;
         size_t length = 1;
         while (text[length] && ((guchar)text[length] < 0x80) == is_ascii)
