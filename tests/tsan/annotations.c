@@ -169,18 +169,25 @@ WRAP(void *, g_async_queue_timeout_pop, GAsyncQueue *queue, guint64 timeout)
     return taken(__real_g_async_queue_timeout_pop(queue, timeout));
 }
 
-/* Our pools have no data of their own, so its place carries their function. */
-static void run_task(void *item, void *function)
+/* It takes the place of a pool's own data. */
+typedef struct {
+    GFunc run;
+    void *data;
+} PoolWork;
+
+static void run_task(void *item, void *data)
 {
-    ((GFunc)function)(taken(item), NULL);
-    __tsan_release(function);
+    const PoolWork *work = data;
+    void *task = taken(item);
+    work->run(task, work->data);
+    __tsan_release(data);
 }
 
 WRAP(GThreadPool *, g_thread_pool_new, GFunc run, void *data, int most, gboolean is_exclusive,
      GError **error)
 {
-    g_assert(!data);
-    return __real_g_thread_pool_new(run_task, (void *)run, most, is_exclusive, error);
+    PoolWork *work = g_memdup2(&(PoolWork){run, data}, sizeof *work);
+    return __real_g_thread_pool_new(run_task, work, most, is_exclusive, error);
 }
 
 WRAP(gboolean, g_thread_pool_push, GThreadPool *pool, void *item, GError **error)
@@ -192,9 +199,9 @@ WRAP(gboolean, g_thread_pool_push, GThreadPool *pool, void *item, GError **error
 
 WRAP(void, g_thread_pool_free, GThreadPool *pool, gboolean is_immediate, gboolean waits)
 {
-    void *function = pool->user_data;
+    void *work = pool->user_data;
     __real_g_thread_pool_free(pool, is_immediate, waits);
-    __tsan_acquire(function);
+    __tsan_acquire(work);
 }
 
 /* Whoever clears a counted box comes after all who let go of it. */
