@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/id.h"
 #include "base/portable.h"
+#include "cluster/signature.h"
 #include "http/header_line.h"
 
 #include <curl/curl.h>
@@ -35,7 +36,7 @@ struct Upload {
 
 typedef struct {
     const char *method, *key;
-    const char *query; /* sorted and encoded, as curl signs it as it is */
+    const char *query; /* sorted and encoded, as it is signed as it is */
     const void *body;
     size_t size;
     const char *range;
@@ -97,25 +98,66 @@ char *xml_find_element(const void *reply, size_t size, const char *name)
     return start ? g_strndup(start + strlen(tag), strcspn(start + strlen(tag), "<")) : NULL;
 }
 
+G_GNUC_PRINTF(2, 3) static void add_line(GPtrArray *lines, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    g_ptr_array_add(lines, g_strdup_vprintf(format, arguments));
+    va_end(arguments);
+}
+
+/* A proxy may drop such a port from Host, which would spoil the signature. */
+static bool is_usual_port(GUri *uri)
+{
+    return g_uri_get_port(uri) == (g_str_equal(g_uri_get_scheme(uri), "https") ? 443 : 80);
+}
+
+/* NULL if `url` is malformed. */
+static struct curl_slist *signed_headers(const json_t *settings, const Request *request,
+                                         const char *url)
+{
+    g_autoptr(GUri) uri = g_uri_parse(url, G_URI_FLAGS_ENCODED, NULL);
+    if (!uri || !g_uri_get_host(uri))
+        return NULL;
+    g_autofree char *origin =
+        g_uri_join(G_URI_FLAGS_ENCODED, NULL, NULL, g_uri_get_host(uri),
+                   is_usual_port(uri) ? -1 : g_uri_get_port(uri), "", NULL, NULL);
+    uint8_t digest[SHA256_DIGEST_LENGTH];
+    g_autofree char *hex = hex_encode(SHA256(request->body, request->size, digest), sizeof digest);
+    g_autoptr(GDateTime) now = g_date_time_new_now_utc();
+    g_autofree char *time = g_date_time_format(now, "%Y%m%dT%H%M%SZ");
+    const char *token = json_get_string(settings, "session_token");
+    g_autoptr(GPtrArray) lines = g_ptr_array_new_with_free_func(g_free);
+    if (request->method[0] == 'P')
+        add_line(lines, "content-type:application/octet-stream");
+    add_line(lines, "host:%s", origin + strlen("//"));
+    add_line(lines, "x-amz-content-sha256:%s", hex);
+    add_line(lines, "x-amz-date:%s", time);
+    if (token)
+        add_line(lines, "x-amz-security-token:%s", token);
+    g_ptr_array_add(lines, NULL);
+    g_autofree char *authorization = signature_header(&(SignedRequest){
+        request->method, g_uri_get_path(uri), request->query, (const char *const *)lines->pdata,
+        time, hex, json_get_string(settings, "region"), json_get_string(settings, "access_key"),
+        json_get_string(settings, "secret_key")});
+    struct curl_slist *headers = curl_slist_append(NULL, authorization);
+    for (guint i = 0; lines->pdata[i]; i++)
+        headers = curl_slist_append(headers, lines->pdata[i]);
+    return headers;
+}
+
 static CURLcode send_request(Bucket *bucket, const json_t *settings, const Request *request,
                              GByteArray *reply)
 {
     const char *base = json_get_string(settings, "url");
     g_autofree char *url = g_strconcat(base, g_str_has_suffix(base, "/") ? "" : "/", request->key,
                                        request->query ? "?" : NULL, request->query, NULL);
-    g_autofree char *scope = g_strdup_printf("aws:amz:%s:s3", json_get_string(settings, "region"));
-    uint8_t digest[SHA256_DIGEST_LENGTH];
-    g_autofree char *hex = hex_encode(SHA256(request->body, request->size, digest), sizeof digest);
-    g_autofree char *checksum = g_strconcat("x-amz-content-sha256: ", hex, NULL);
-    struct curl_slist *headers = curl_slist_append(NULL, checksum);
-    const char *token = json_get_string(settings, "session_token");
-    g_autofree char *session = g_strconcat("x-amz-security-token: ", token, NULL);
-    if (token)
-        headers = curl_slist_append(headers, session);
+    struct curl_slist *headers = signed_headers(settings, request, url);
+    if (!headers)
+        return CURLE_URL_MALFORMAT;
     CURL *curl = bucket->curl;
     curl_easy_reset(curl);
     if (request->method[0] == 'P') {
-        headers = curl_slist_append(headers, "Content-Type: application/octet-stream");
         curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)request->size);
         curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request->size ? request->body : "");
     }
@@ -123,9 +165,6 @@ static CURLcode send_request(Bucket *bucket, const json_t *settings, const Reque
     curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, request->method);
     curl_easy_setopt(curl, CURLOPT_RANGE, request->range);
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
-    curl_easy_setopt(curl, CURLOPT_AWS_SIGV4, scope);
-    curl_easy_setopt(curl, CURLOPT_USERNAME, json_get_string(settings, "access_key"));
-    curl_easy_setopt(curl, CURLOPT_PASSWORD, json_get_string(settings, "secret_key"));
     curl_easy_setopt(curl, CURLOPT_CAINFO, portable_certificates());
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, STALL_SECONDS);

@@ -8,5 +8,6 @@ cluster_dep = declare_dependency(
     'peer.c',
     'role_keys.c',
     'settings.c',
+    'signature.c',
   ), dependencies: cluster_deps),
   dependencies: cluster_deps)

@@ -12,13 +12,10 @@
 #include "worker/settings.h"
 #include "worker/state_dir.h"
 
-#include <curl/curl.h>
 #include <fcntl.h>
 #include <string.h>
 
 #define URL_FILE_MAX 1024
-/* Earlier ones sign a request to S3 wrongly. */
-#define OLDEST_CURL_FOR_S3 CURL_VERSION_BITS(7, 86, 0)
 
 /* A socket on the host of `address`, which proves that the daemon could listen there. */
 static int try_address(const char *setting, const char *address, bool is_port_ours, GError **error)
@@ -68,12 +65,6 @@ static bool check_cluster(bool has_daemon, GError **error)
         return false;
     if (!cluster_settings.role)
         return true;
-    const curl_version_info_data *curl = curl_version_info(CURLVERSION_NOW);
-    if (curl->version_num < OLDEST_CURL_FOR_S3)
-        return fail_setting(error, "role",
-                            "a cluster needs libcurl 7.86 or later, and this host has %s; use a "
-                            "portable archive that was made on a later system",
-                            curl->version);
     auto_fd int trial = try_address("cluster-listen", cluster_settings.listen, has_daemon, error);
     return trial >= 0;
 }

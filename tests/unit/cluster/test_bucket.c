@@ -3,7 +3,9 @@
 
 #include "base/socket.h"
 #include "base/thread.h"
+#include "base/tool.h"
 #include "cluster/bucket.h"
+#include "cluster/signature.h"
 #include "http/server.h"
 
 #include <stdatomic.h>
@@ -98,8 +100,28 @@ UNIT_TEST(a_lost_reply_is_settled_by_what_is_stored)
     assert_non_null(strstr(error->message, "NoSuchUpload"));
 }
 
+/* The example "GET Bucket Lifecycle" of S3's documentation, with its published signature. */
+UNIT_TEST(a_signature_is_the_one_that_s3_expects)
+{
+#define NO_BODY "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
+    g_autofree char *line = signature_header(
+        &(SignedRequest){"GET", "/", "lifecycle=",
+                         ARGV("host:examplebucket.s3.amazonaws.com",
+                              ("x-amz-content-sha256:" NO_BODY), "x-amz-date:20130524T000000Z"),
+                         "20130524T000000Z", NO_BODY, "us-east-1", "AKIAIOSFODNN7EXAMPLE",
+                         "wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY"});
+    assert_string_equal(
+        line, "Authorization: AWS4-HMAC-SHA256"
+              " Credential=AKIAIOSFODNN7EXAMPLE/20130524/us-east-1/s3/aws4_request,"
+              " SignedHeaders=host;x-amz-content-sha256;x-amz-date,"
+              " Signature=fea454ca298b7da1c68078a5d1bdbfbbe0d65c699e0f91ac7a200a0136783543");
+}
+
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(a_lost_reply_is_settled_by_what_is_stored)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_lost_reply_is_settled_by_what_is_stored),
+        cmocka_unit_test(a_signature_is_the_one_that_s3_expects),
+    };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
