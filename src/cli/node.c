@@ -2,6 +2,8 @@
 #include "cli/verbs.h"
 
 #define POLL_PERIOD MILLISECONDS(500)
+/* Time for a worker that has just been undrained or restarted to become ready. */
+#define BLOCKED_MAX SECONDS(10)
 
 static gboolean detaches;
 
@@ -25,6 +27,7 @@ static bool list(Client *client, GError **error)
 static bool await_empty(Client *client, const char *id, GError **error)
 {
     g_autofree char *path = client_path("/v1/nodes/%s", id);
+    Deadline patience = deadline_in(BLOCKED_MAX);
     for (int64_t shown = 0;; g_usleep(POLL_PERIOD)) {
         auto_json json_t *node = client_call(client, "GET", path, NULL, error);
         int64_t count = json_get_int(node, "sandbox_count");
@@ -33,6 +36,14 @@ static bool await_empty(Client *client, const char *id, GError **error)
         const char *state = json_get_string(node, "state");
         if (g_strcmp0(state, "lost") == 0 || g_strcmp0(state, "ready") == 0)
             return fail(error, ERROR_CONFLICT, "the node is %s, and no longer drains", state);
+        if (!json_get_bool(node, "is_drain_blocked"))
+            patience = deadline_in(BLOCKED_MAX);
+        else if (deadline_poll_ms(patience) == 0)
+            return fail(error, ERROR_CAPACITY,
+                        "no other worker can take the sandboxes that remain (%" PRId64
+                        "): none is ready, or has their volumes, CPU or version. The node stays "
+                        "draining: add such a worker, delete them, or run `space node undrain %s`",
+                        count, id);
         if (count != shown)
             output_note("waiting for %" PRId64 " to move to a compatible worker", count);
         shown = count;

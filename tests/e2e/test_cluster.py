@@ -389,6 +389,7 @@ def test_a_volume_keeps_its_sandboxes_on_its_worker(cluster):
         sandboxes[0].act("wake")
         assert sandboxes[0].sh("cat /data/note") == "by the API" and second.has(sandboxes[0])
         assert volume.read("note") == b"by the API"
+        wait_until(lambda: cluster.node(second)["is_drain_blocked"], "the drain to be blocked")
     finally:
         cluster.cli("node", "undrain", second.id)
     for sandbox in sandboxes:

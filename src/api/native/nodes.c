@@ -1,5 +1,6 @@
 #include "api/page.h"
 #include "control/cluster/cluster.h"
+#include "control/cluster/monitor.h"
 #include "control/node/node.h"
 #include "control/node/roster.h"
 #include "model/host_kind.h"
@@ -48,7 +49,13 @@ static bool get_node(ApiCall *call, GError **error)
 {
     const char *id = member_id(call, error);
     auto_json json_t *row = id ? cluster_get_node(id, error) : NULL;
-    return row && api_respond(call, 200, node_to_json(row));
+    bool is_blocked = false;
+    if (!row || (g_str_equal(state_of(row), node_state_names[NODE_DRAINING]) &&
+                 !monitor_is_drain_blocked(id, &is_blocked, error)))
+        return false;
+    json_t *node = node_to_json(row);
+    json_object_set_new(node, "is_drain_blocked", json_boolean(is_blocked));
+    return api_respond(call, 200, node);
 }
 
 static bool set_draining(ApiCall *call, GError **error)

@@ -62,6 +62,26 @@ static bool drain(const char *node_id, bool is_leaving, int64_t room, GError **e
     return rows != NULL;
 }
 
+/* One that is busy may be on its way already, and a build's goes by itself. */
+bool monitor_is_drain_blocked(const char *node_id, bool *ret, GError **error)
+{
+    auto_json json_t *rows = store_rows(
+        SQL("SELECT s.id, CASE WHEN" IS_AT_PEACE " THEN 0 ELSE 1 END AS is_busy FROM sandboxes s"
+            " WHERE s.node_id = $2 AND s.deleted_at IS NULL AND s.state <> 'failed'"
+            " ORDER BY is_busy DESC",
+            SQL_INT(INT64_MAX), SQL_TEXT(node_id)),
+        error);
+    bool is_blocked = json_array_size(rows) > 0;
+    for (size_t i = 0; is_blocked && i < json_array_size(rows); i++) {
+        const json_t *row = json_array_get(rows, i);
+        g_autoptr(Sandbox) sandbox =
+            json_get_int(row, "is_busy") ? NULL : sandbox_load(json_get_string(row, "id"), NULL);
+        is_blocked = sandbox && g_str_equal(sandbox->node_id, node_id) && !moves_has_place(sandbox);
+    }
+    *ret = is_blocked;
+    return rows != NULL;
+}
+
 static bool drain_all(GError **error)
 {
     auto_json json_t *rows = store_rows(

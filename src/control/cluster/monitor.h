@@ -7,3 +7,7 @@
 bool monitor_start(GError **error);
 /* Each worker builds a seed of its own. The template is one of them, while any worker has that. */
 bool monitor_review_seed(GError **error);
+
+/* A drain is blocked if the node still has sandboxes, and no other worker could take any of them.
+ */
+bool monitor_is_drain_blocked(const char *node_id, bool *ret, GError **error);

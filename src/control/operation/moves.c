@@ -358,6 +358,12 @@ static bool has_place_elsewhere(const Sandbox *sandbox, const json_t *descriptio
                                         .protocol = protocol_for(&sandbox->spec, description)});
 }
 
+bool moves_has_place(const Sandbox *sandbox)
+{
+    auto_json json_t *description = describe(sandbox);
+    return has_place_elsewhere(sandbox, description);
+}
+
 bool moves_enqueue(const char *sandbox_id, const char *node_id, bool is_leaving,
                    bool *ret_is_queued, GError **error)
 {
@@ -365,8 +371,7 @@ bool moves_enqueue(const char *sandbox_id, const char *node_id, bool is_leaving,
     g_autoptr(Sandbox) sandbox = sandbox_load(sandbox_id, error);
     if (!sandbox || sandbox->settled > STATE_STOPPED || !g_str_equal(sandbox->node_id, node_id))
         return sandbox != NULL;
-    auto_json json_t *description = describe(sandbox);
-    if (has_place_elsewhere(sandbox, description))
+    if (moves_has_place(sandbox))
         return enqueue_if_idle(sandbox_id, sandbox, move_verbs[sandbox->settled], ret_is_queued,
                                error);
     return !is_leaving || !state_has_vmm(sandbox->settled) ||

@@ -25,6 +25,8 @@ bool moves_perform(Job *job, const JobKind *kind, GError **error);
 /* Follows sandbox_settle in the job's last commit. */
 bool moves_record(const Job *job, GError **error);
 
+/* Whether a worker other than its own is ready, and of a kind, to take it. */
+bool moves_has_place(const Sandbox *sandbox);
 /* Queues the operations that take it off the node, unless it is busy. With nowhere to go it stays,
  * but is suspended if the node is leaving, since that may be for good. */
 bool moves_enqueue(const char *sandbox_id, const char *node_id, bool is_leaving,
