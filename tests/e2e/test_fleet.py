@@ -114,11 +114,28 @@ def test_a_node_that_goes_before_its_successor_comes_loses_nothing(cluster):  # 
     assert successor.has(running) and successor.has(paused)
 
 
+def test_a_drain_with_nowhere_to_go_says_so_and_goes_on_later(cluster):  # noqa: F811
+    for sandbox in cluster.replicas[0].daemon.sandboxes():
+        sandbox.delete()
+    first, second = cluster.workers
+    if not first.daemon.running:
+        first.daemon.launch()
+    cluster.wait_for(first, "ready")
+    with cluster.drained(second):
+        sandbox = cluster.api.create()
+        refused = cluster.cli("node", "drain", first.id, status=1)
+        assert "no other worker can take the sandboxes that remain (1)" in refused.stderr
+        assert (sandbox.get()["state"], first.has(sandbox)) == ("running", True)
+    with cluster.drained(first):
+        wait_until(lambda: second.has(sandbox), "the move")
+
+
 def render(**values):
     """The chart's objects, by kind and name."""
     import yaml  # only this lane installs it
 
     values["s3"] = {"url": "https://s3.example.com/space"} | values.get("s3", {})
+    values.setdefault("worker", {"replicas": 1})
     helm = [host.BUILD / "conda/bin/helm", "template", "space", CHART, "--values=-"]
     text = subprocess.check_output(helm, input=json.dumps(values), text=True)
     return {
@@ -127,7 +144,7 @@ def render(**values):
 
 
 def test_the_chart_has_evictions_wait_for_a_drain():
-    objects = render(worker={"kind": "Deployment", "drainSeconds": 300})
+    objects = render(worker={"replicas": "auto", "drainSeconds": 300})
     deployment = objects["Deployment", "space-worker"]["spec"]
     pod, labels = deployment["template"]["spec"], deployment["template"]["metadata"]["labels"]
     assert "--drain-seconds=300" in pod["containers"][0]["args"]
@@ -136,11 +153,19 @@ def test_the_chart_has_evictions_wait_for_a_drain():
     budget = objects["PodDisruptionBudget", "space-worker"]["spec"]
     assert rule["labelSelector"] == budget["selector"] == {"matchLabels": labels}
     assert "replicas" not in deployment, "an upgrade must not undo an autoscaler's choice"
-    fixed = render(worker={"kind": "Deployment", "replicas": 3})
+    fixed = render(worker={"replicas": 3})
     assert fixed["Deployment", "space-worker"]["spec"]["replicas"] == 3
 
-    notes = render()["DaemonSet", "space-worker"]["spec"]["template"]["metadata"]["annotations"]
+    everywhere = render(worker={"kind": "DaemonSet"})["DaemonSet", "space-worker"]
+    notes = everywhere["spec"]["template"]["metadata"]["annotations"]
     assert notes == {"cluster-autoscaler.kubernetes.io/enable-ds-eviction": "true"}
+
+
+@pytest.mark.parametrize("worker", [{}, {"replicas": "three"}])
+def test_the_chart_does_not_guess_how_many_workers_to_keep(worker, capfd):
+    with pytest.raises(subprocess.CalledProcessError):
+        render(worker=worker)
+    assert "set worker.replicas" in capfd.readouterr().err
 
 
 def test_the_chart_takes_a_web_identity_in_place_of_keys():

@@ -35,6 +35,7 @@ def node(store):
 
 def test_the_api_server_accepts_the_chart(node):
     values = ["--set=s3.url=https://s3.example.com/space,api.settings.max-sandboxes=2000000"]
+    values.append("--set=worker.replicas=1")
     node.helm("lint", "--strict", CHART, *values)
     node.helm("install", "trial", CHART, *values)
     (api,) = node.get("deployment/trial-api")["spec"]["template"]["spec"]["containers"]
@@ -66,12 +67,12 @@ def test_a_sandbox_runs_a_command(node, store):
     copy_state(store.seed(), state_dir)
     values = f"image={images.IMAGE},s3.url={s3.url},worker.stateDir={state_dir}"
     values += f",worker.allowEmulation={not host.HAS_KVM},worker.settings.warm-memory-percent=0"
-    node.helm("install", "space", CHART, f"--set={values}")
+    node.helm("install", "space", CHART, f"--set={values},worker.replicas=1")
 
     service = node.get("service/space")["spec"]["clusterIP"]
     names = ["--keep-in-foreground", "--conf-file=/dev/null", "--pid-file=", "--no-resolv"]
     node.start("dnsmasq", "dnsmasq", *names, f"--host-record=space,{service}")
-    for workload in ("deployment/space-api", "daemonset/space-worker"):
+    for workload in ("deployment/space-api", "deployment/space-worker"):
         node.kubectl("rollout", "status", f"--timeout={host.TIMEOUT}s", workload)
     api = Api(f"http://{service}:8080", token)
     with api.create() as sandbox:
@@ -79,8 +80,8 @@ def test_a_sandbox_runs_a_command(node, store):
 
         # With no other worker to drain to, it is suspended, and wakes under the next pod.
         (before,) = api.items("/v1/nodes")
-        node.kubectl("rollout", "restart", "daemonset/space-worker")
-        node.kubectl("rollout", "status", f"--timeout={host.TIMEOUT}s", "daemonset/space-worker")
+        node.kubectl("rollout", "restart", "deployment/space-worker")
+        node.kubectl("rollout", "status", f"--timeout={host.TIMEOUT}s", "deployment/space-worker")
         path = f"/v1/nodes/{before['node_id']}"
         host.wait_until(lambda: api.get(path)["state"] == "ready", "the worker")
         assert api.get(path)["address"] != before["address"]

@@ -29,10 +29,10 @@ api:
   tolerations: []
 
 worker:
-  # DaemonSet for a fixed set of nodes. Deployment where nodes come and go: `kubectl drain` and
-  # autoscalers evict its pods, and wait while they move their sandboxes away.
-  kind: DaemonSet
-  # Of a Deployment, one on each node. Null leaves the number to an autoscaler.
+  # `kubectl drain` and autoscalers evict a Deployment's pods, and wait while they move their
+  # sandboxes away. They skip those of a DaemonSet, which suits only nodes that are never removed.
+  kind: Deployment
+  # Required for a Deployment: the number of workers, one on each node, or auto for an autoscaler.
   replicas: null
   # On each node. Best on btrfs or XFS.
   stateDir: /var/lib/space

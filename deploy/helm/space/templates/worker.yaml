@@ -2,6 +2,11 @@
 {{- if not (or $isDeployment (eq .Values.worker.kind "DaemonSet")) }}
 {{- fail "worker.kind must be DaemonSet or Deployment" }}
 {{- end }}
+{{- $replicas := toString .Values.worker.replicas }}
+{{- /* Kubernetes would take 1, and an upgrade would leave the other nodes without their workers. */}}
+{{- if and $isDeployment (not (regexMatch "^([0-9]+|auto)$" $replicas)) }}
+{{- fail "set worker.replicas to the number of nodes that run sandboxes, or to auto if an autoscaler sets it. To upgrade from a DaemonSet, see docs/kubernetes.md" }}
+{{- end }}
 {{- if $isDeployment }}
 # One worker drains at a time, so the others have room for its sandboxes.
 apiVersion: policy/v1
@@ -22,8 +27,8 @@ spec:
   # Until every api has reached a new worker, the next could not drain to it.
   minReadySeconds: 5
   {{- if $isDeployment }}
-  {{- if not (kindIs "invalid" .Values.worker.replicas) }}
-  replicas: {{ int .Values.worker.replicas }}
+  {{- if ne $replicas "auto" }}
+  replicas: {{ int $replicas }}
   {{- end }}
   # A surge would need a node more.
   strategy:
