@@ -2,6 +2,8 @@
 
 #include "base/file.h"
 
+#include <unistd.h>
+
 static char *own_path(void)
 {
     return g_file_read_link("/proc/self/exe", NULL) ?: g_strdup("/");
@@ -12,6 +14,15 @@ char *program_beside_ours(const char *name)
     g_autofree char *own = own_path();
     g_autofree char *folder = g_path_get_dirname(own);
     return path_join(folder, name);
+}
+
+void program_exec(const char *program, char **arguments)
+{
+    g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
+    g_strv_builder_add(builder, "space");
+    g_strv_builder_addv(builder, (const char **)arguments);
+    g_auto(GStrv) command = g_strv_builder_end(builder);
+    execv(program, command);
 }
 
 char *portable_path(const char *name)

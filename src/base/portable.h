@@ -14,6 +14,8 @@
 
 /* The path by which to run `space`, `space-server` or a program that is packaged with them. */
 char *program_beside_ours(const char *name);
+/* Becomes `program`, named "space", with these arguments. On failure it returns, and sets errno. */
+void program_exec(const char *program, char **arguments);
 /* The path of `name` in the archive; NULL unless we run from one. */
 char *portable_path(const char *name);
 /* The archive's copy of a program or file that a Debian package has at `path`; or else `path`. */

@@ -146,6 +146,13 @@ int socket_connect_host(const char *host, int port, Deadline deadline, int64_t t
     return -1;
 }
 
+void socket_keep_alive(int fd, int idle_seconds, int period_seconds)
+{
+    setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
+    setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &idle_seconds, sizeof idle_seconds);
+    setsockopt(fd, IPPROTO_TCP, TCP_KEEPINTVL, &period_seconds, sizeof period_seconds);
+}
+
 int socket_accept(int listener)
 {
     for (;;) {

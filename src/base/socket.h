@@ -26,6 +26,9 @@ bool socket_connect(int fd, const struct sockaddr *address, socklen_t size, Dead
 int socket_connect_host(const char *host, int port, Deadline deadline, int64_t try_timeout,
                         GError **error);
 
+/* Probes a TCP peer that has been silent for `idle_seconds`, and then once in each period. */
+void socket_keep_alive(int fd, int idle_seconds, int period_seconds);
+
 /* Waits for the next connection, riding out passing faults such as a full descriptor table.
  * Returns -1 once the listener has been shut down. */
 int socket_accept(int listener);

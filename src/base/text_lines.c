@@ -1,7 +1,10 @@
 #include "base/text_lines.h"
 
+#include "base/file.h"
+
 #include <string.h>
 
+#define JSON_FILE_MAX ((size_t)1 << 20)
 #define UTF8_MARK "\xef\xbb\xbf"
 
 static char **split_utf8(const char *data, size_t size, GError **error)
@@ -48,4 +51,21 @@ char **text_lines(const char *data, size_t size, GError **error)
     size_t converted_size = 0;
     g_autofree char *converted = convert_utf16(data, size, &converted_size);
     return converted ? split_utf8(converted, converted_size, error) : split_utf8(data, size, error);
+}
+
+json_t *text_file_read_object(const char *path, GError **error)
+{
+    size_t size = 0;
+    g_autofree char *bytes = file_read(path, JSON_FILE_MAX, &size, error);
+    if (!bytes)
+        return NULL;
+    g_auto(GStrv) lines = text_lines(bytes, size, error);
+    g_autofree char *text = lines ? g_strjoinv("\n", lines) : NULL;
+    auto_json json_t *json = text ? json_parse_untrusted(text, strlen(text), error) : NULL;
+    if (json_is_object(json))
+        return g_steal_pointer(&json);
+    if (json)
+        error_set(error, ERROR_SHAPE, "it must hold a JSON object");
+    error_prefix(error, "%s", path);
+    return NULL;
 }

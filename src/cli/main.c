@@ -4,7 +4,6 @@
 
 #include <errno.h>
 #include <stdio.h>
-#include <unistd.h>
 
 typedef struct {
     const char *name;
@@ -16,11 +15,7 @@ typedef struct {
 static int hand_to_server(char **argv)
 {
     g_autofree char *program = program_beside_ours("space-server");
-    g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
-    g_strv_builder_add(builder, program_invocation_name);
-    g_strv_builder_addv(builder, (const char **)argv);
-    g_auto(GStrv) command = g_strv_builder_end(builder);
-    execv(program, command);
+    program_exec(program, argv);
     output_note("`space %s` needs %s: %s", argv[0], program, g_strerror(errno));
     return 1;
 }

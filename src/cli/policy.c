@@ -1,4 +1,5 @@
 #include "base/file.h"
+#include "base/text_lines.h"
 #include "cli/common/usage.h"
 #include "cli/verbs.h"
 #include "client/names.h"
@@ -41,7 +42,7 @@ static json_t *find_site(void)
 
 static bool load_rules(NetworkRules *rules, const char *path, GError **error)
 {
-    auto_json json_t *json = policy_file_read(path, error);
+    auto_json json_t *json = text_file_read_object(path, error);
     if (!json)
         return false;
     auto_json json_t *site = find_site();

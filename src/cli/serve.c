@@ -152,12 +152,8 @@ static void avoid_slice_allocator(char **argv)
     if (!glib_check_version(2, 76, 0) || g_getenv("G_SLICE"))
         return;
     g_autofree char *program = program_beside_ours("space-server");
-    g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
-    g_strv_builder_add(builder, "space");
-    g_strv_builder_addv(builder, (const char **)argv);
-    g_auto(GStrv) command = g_strv_builder_end(builder);
     if (g_setenv("G_SLICE", "always-malloc", TRUE))
-        execv(program, command);
+        program_exec(program, argv);
 }
 
 int verb_serve(char **argv)

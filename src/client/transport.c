@@ -1,11 +1,10 @@
 #include "client/transport.h"
 
+#include "base/socket.h"
 #include "client/endpoint.h"
 #include "http/client.h"
 
 #include <errno.h>
-#include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <poll.h>
 
 #define MAX_RESPONSE_SIZE (64 << 20)
@@ -34,10 +33,7 @@ Stream *transport_connect(const char *url, GError **error)
     Stream *stream = http_connect_pinned(url, pinned, deadline_in(CONNECT_TIMEOUT), &cause);
     if (stream) {
         /* Requests have no time-out, since a command may run for days. */
-        int fd = stream_fd(stream);
-        setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
-        setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &(int){KEEPALIVE_IDLE_SECONDS}, sizeof(int));
-        setsockopt(fd, IPPROTO_TCP, TCP_KEEPINTVL, &(int){KEEPALIVE_PERIOD_SECONDS}, sizeof(int));
+        socket_keep_alive(stream_fd(stream), KEEPALIVE_IDLE_SECONDS, KEEPALIVE_PERIOD_SECONDS);
     } else if (g_str_has_suffix(cause->message, g_strerror(ECONNREFUSED))) {
         error_set(error, ERROR_UNAVAILABLE,
                   "nothing answers at %s: is the daemon (`space serve`) running?", url);

@@ -87,9 +87,7 @@ void peer_allow_stalls(Stream *connection)
 static bool shake_hands(Stream *connection, void (*set_side)(SSL *), char *ret_fingerprint,
                         GError **error)
 {
-    set_option(connection, SOL_SOCKET, SO_KEEPALIVE, 1);
-    set_option(connection, IPPROTO_TCP, TCP_KEEPIDLE, PROBE_SECONDS);
-    set_option(connection, IPPROTO_TCP, TCP_KEEPINTVL, PROBE_SECONDS);
+    socket_keep_alive(stream_fd(connection), PROBE_SECONDS, PROBE_SECONDS);
     set_option(connection, IPPROTO_TCP, TCP_KEEPCNT, SILENCE_SECONDS / PROBE_SECONDS - 1);
     set_option(connection, IPPROTO_TCP, TCP_USER_TIMEOUT, SILENCE_SECONDS * 1000);
     set_option(connection, IPPROTO_TCP, TCP_NODELAY, 1);

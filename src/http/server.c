@@ -326,9 +326,7 @@ void http_serve_stream(const HttpServer *server, Stream *stream)
 static void tune_socket(int fd)
 {
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
-    setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
-    setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &(int){60}, sizeof(int));
-    setsockopt(fd, IPPROTO_TCP, TCP_KEEPINTVL, &(int){10}, sizeof(int));
+    socket_keep_alive(fd, 60, 10);
 }
 
 static void connection_free(Connection *connection)

@@ -1,5 +1,6 @@
 #include "cli/common/egress.h"
 
+#include "base/text_lines.h"
 #include "cli/common/usage.h"
 #include "model/network/host_name.h"
 #include "model/network/policy.h"
@@ -361,7 +362,7 @@ static bool add_secrets(Draft *draft, const char *sandbox_id, GError **error)
 static json_t *read_policy_file(Draft *draft, GError **error)
 {
     if (!file_policy)
-        file_policy = policy_file_read(given.policy_path, error);
+        file_policy = text_file_read_object(given.policy_path, error);
     const json_t *profiles = file_policy ? profiles_of(draft, error) : NULL;
     if (!profiles)
         return NULL;

@@ -14,16 +14,13 @@
 /* Set, to the listener's descriptor, only for the dialer. */
 #define LISTENER_VARIABLE "_SPACE_DIALER_LISTENER"
 
-static char **command;
+static char **arguments;
 static char *socket_path;
 static int listener = -1;
 
 bool dialer_role_prepare(char **argv, GError **error)
 {
-    g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
-    g_strv_builder_add(builder, "space");
-    g_strv_builder_addv(builder, (const char **)argv);
-    command = g_strv_builder_end(builder);
+    arguments = g_strdupv(argv);
     socket_path = state_path("run", "dialer.sock");
     g_autofree char *spool = state_path("run", "spool");
     return privileges_give_folder(spool, DIALER_UID, error) &&
@@ -45,7 +42,7 @@ bool dialer_role_run(GError **error)
     g_autofree char *number = g_strdup_printf("%d", listener);
     g_autofree char *launcher = portable_path("libexec/space-server");
     if (fcntl(listener, F_SETFD, 0) == 0 && setenv(LISTENER_VARIABLE, number, 1) == 0)
-        execv(launcher ? launcher : "/proc/self/exe", command);
+        program_exec(launcher ? launcher : "/proc/self/exe", arguments);
     return fail_errno(error, "cannot start the dialer");
 }
 

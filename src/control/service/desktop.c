@@ -114,7 +114,6 @@ static void append_action(GString *script, const DesktopAction *action)
 {
     if (action->x >= 0)
         g_string_append_printf(script, "x mousemove %d %d\n", (int)action->x, (int)action->y);
-    g_autofree char *text = g_shell_quote(action->text ? action->text : "");
     switch (action->type) {
     case DESKTOP_CLICK:
     case DESKTOP_SCROLL:
@@ -131,9 +130,11 @@ static void append_action(GString *script, const DesktopAction *action)
     case DESKTOP_TYPE:
         append_typing(script, action->text);
         break;
-    case DESKTOP_KEY:
-        g_string_append_printf(script, "x key --repeat %d -- %s\n", (int)action->count, text);
+    case DESKTOP_KEY: {
+        g_autofree char *keys = g_shell_quote(action->text);
+        g_string_append_printf(script, "x key --repeat %d -- %s\n", (int)action->count, keys);
         break;
+    }
     case DESKTOP_MOVE:
         break;
     }

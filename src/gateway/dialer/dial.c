@@ -12,7 +12,6 @@
 #include <fcntl.h>
 #include <linux/rtnetlink.h>
 #include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <string.h>
 #include <sys/socket.h>
 
@@ -156,8 +155,7 @@ static int connect_directly(const Address *address, int port, bool is_udp, Deadl
         error_set_errno(error, "cannot make a socket");
     if (fd < 0 || !socket_connect(fd, &target.any, sizeof target, deadline, error))
         return -1;
-    setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
-    setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &(int){KEEPALIVE_SECONDS}, sizeof(int));
+    socket_keep_alive(fd, KEEPALIVE_SECONDS, KEEPALIVE_SECONDS);
     return g_steal_fd(&fd);
 }
 

@@ -1,14 +1,11 @@
 #include "model/network/profile.h"
 
 #include "base/embedded.h"
-#include "base/file.h"
 #include "base/text_lines.h"
 #include "model/network/credential_rule.h"
 #include "model/network/destination.h"
 
 #include <string.h>
-
-#define FILE_MAX_SIZE ((size_t)1 << 20)
 
 extern const EmbeddedFile profile_files[];
 
@@ -92,7 +89,7 @@ static bool normalize(const char *name, json_t *entries, GError **error)
 
 bool profiles_add_file(json_t *profiles, const char *path, GError **error)
 {
-    auto_json json_t *more = policy_file_read(path, error);
+    auto_json json_t *more = text_file_read_object(path, error);
     const char *name = NULL;
     json_t *entries = NULL;
     json_object_foreach (more, name, entries)
@@ -124,22 +121,5 @@ char *profile_shipped_for(const char *host)
         for (size_t i = 0; is_bare_name(name) && i < json_array_size(entries); i++)
             if (g_strcmp0(json_get_string(json_array_get(entries, i), "domain"), host) == 0)
                 return g_strdup(name);
-    return NULL;
-}
-
-json_t *policy_file_read(const char *path, GError **error)
-{
-    size_t size = 0;
-    g_autofree char *bytes = file_read(path, FILE_MAX_SIZE, &size, error);
-    if (!bytes)
-        return NULL;
-    g_auto(GStrv) lines = text_lines(bytes, size, error);
-    g_autofree char *text = lines ? g_strjoinv("\n", lines) : NULL;
-    auto_json json_t *json = text ? json_parse_untrusted(text, strlen(text), error) : NULL;
-    if (json_is_object(json))
-        return g_steal_pointer(&json);
-    if (json)
-        error_set(error, ERROR_SHAPE, "it must hold a JSON object");
-    error_prefix(error, "%s", path);
     return NULL;
 }

@@ -21,6 +21,3 @@ bool profiles_add_file(json_t *profiles, const char *path, GError **error);
 json_t *profile_expand(const json_t *profiles, const char *name, bool is_in_allow, GError **error);
 /* The name of a shipped profile that lists the host, or NULL. */
 char *profile_shipped_for(const char *host);
-
-/* A policy or profiles, as people save them. */
-json_t *policy_file_read(const char *path, GError **error);

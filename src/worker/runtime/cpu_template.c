@@ -7,7 +7,6 @@
 #include <cpuid.h>
 #include <string.h>
 
-#define FILE_MAX (1 << 20)
 /* Firecracker takes requests of 50 KiB, and our own changes need room. */
 #define DOCUMENT_MAX 49152
 #define CPUID_CHANGES "cpuid_modifiers"
@@ -49,18 +48,14 @@ static bool check_document(const json_t *document, GError **error)
 
 static bool load_file(const char *path, CpuTemplate *ret, GError **error)
 {
-    size_t size = 0;
-    g_autofree char *bytes = file_read(path, FILE_MAX, &size, error);
-    if (!bytes)
+    auto_json json_t *document = text_file_read_object(path, error);
+    if (!document)
         return false;
-    g_auto(GStrv) lines = text_lines(bytes, size, error);
-    g_autofree char *text = lines ? g_strjoinv("\n", lines) : NULL;
-    auto_json json_t *document = text ? json_parse(text, strlen(text), error) : NULL;
-    if (!document || !check_document(document, error))
+    if (!check_document(document, error))
         return fail_prefix(error, "%s", path);
     /* Workers agree on the name however each one's file is laid out. */
     char canonical[DOCUMENT_MAX];
-    size = json_dumpb(document, canonical, sizeof canonical, JSON_COMPACT | JSON_SORT_KEYS);
+    size_t size = json_dumpb(document, canonical, sizeof canonical, JSON_COMPACT | JSON_SORT_KEYS);
     if (size > sizeof canonical)
         return fail(error, ERROR_INVALID, "%s has over %d bytes of JSON", path, DOCUMENT_MAX);
     g_autofree char *digest = digest_bytes(canonical, size);
