@@ -109,10 +109,15 @@ static void decode_state(json_t *value, void *member)
     *(SandboxState *)member = state_from_name(json_string_value(value));
 }
 
+static json_t *encode_verb(const void *member)
+{
+    return json_string(verb_name(*(const Verb *)member));
+}
+
 static void decode_verb(json_t *value, void *member)
 {
     *(Verb *)member = verb_from_name(json_string_value(value));
 }
 
 const FieldType field_state = {encode_state, decode_state};
-const FieldType field_verb = {NULL, decode_verb};
+const FieldType field_verb = {encode_verb, decode_verb};

@@ -1,7 +1,8 @@
 /* PostgreSQL. A transaction with no scope holds the writers' advisory lock alone, as under SQLite.
  * One with a scope shares that lock, and then takes its scope's. So what a transaction has read
- * stays true until it commits, and none can deadlock. Readers never wait. Connections are made when
- * they are needed, and again after they break.
+ * stays true until it commits. Two scopes seldom write the same rows; if they deadlock on them, the
+ * server fails one. Readers never wait. Connections are made when they are needed, and again after
+ * they break.
  *
  * Statements go in a pipeline, so one whose rows nobody wants costs no round trip. */
 #include "store/postgres.h"

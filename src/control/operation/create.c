@@ -24,17 +24,13 @@ const Setting create_settings[] = {
     {0},
 };
 
-bool create_check_quota(const char *organization_id, int64_t count, GError **error)
+bool create_check_quota(const char *organization_id, int64_t count, Quotas *ret, GError **error)
 {
-    auto_json json_t *live =
-        store_row(SQL("SELECT sandbox_count, coalesce(max_sandboxes, $2) AS quota"
-                      " FROM organizations WHERE id = $1",
-                      SQL_TEXT(organization_id), SQL_INT(max_sandboxes)),
-                  error);
-    int64_t quota = json_get_int(live, "quota");
-    return live &&
-           (json_get_int(live, "sandbox_count") + count <= quota ||
-            fail(error, ERROR_QUOTA, "the organization may have %" PRId64 " sandboxes", quota));
+    if (!quota_find(organization_id, ret, error))
+        return false;
+    int64_t most = ret->sandboxes == QUOTA_NONE ? max_sandboxes : ret->sandboxes;
+    return ret->sandbox_count + count <= most ||
+           fail(error, ERROR_QUOTA, "the organization may have %" PRId64 " sandboxes", most);
 }
 
 IdlePolicy lifecycle_inherited_idle_policy(const Sandbox *sandbox)
@@ -72,6 +68,7 @@ static bool insert_row(Sandbox sandbox, const Release *release, GError **error)
         return false;
     sandbox.services_sealed = services_sealed;
     sandbox.node_id = node_id;
+    sandbox.operation_count = 1;
     sandbox.env_sealed = env_sealed;
     sandbox.parent_id = release->parent_id;
     sandbox.source_snapshot_id =
@@ -88,7 +85,8 @@ static bool insert_row(Sandbox sandbox, const Release *release, GError **error)
     return sandbox_insert(&sandbox, error);
 }
 
-Operation *create_enqueue(Sandbox draft, const CreateOptions *options, GError **error)
+Operation *create_enqueue(Sandbox draft, const CreateOptions *options, const Quotas *quotas,
+                          GError **error)
 {
     const Release *release = options->release;
     if (!insert_row(draft, release, error) || !volume_note_mounts(draft.id, &draft.spec, error) ||
@@ -99,10 +97,10 @@ Operation *create_enqueue(Sandbox draft, const CreateOptions *options, GError **
                     .shape = shape_fill(draft.spec.resources, release->shape),
                     .is_cold = release->is_cold};
     OperationParams params = {release->snapshot_id ? snapshot : image, draft.spec};
-    g_autoptr(Operation) create =
-        operation_enqueue(draft.id, VERB_CREATE, &params, release->snapshot_id, error);
+    g_autoptr(Operation) create = operation_enqueue_create(&draft, &params, error);
     Shape shape = release->snapshot_id ? release->shape : image.shape;
-    return create && quota_reserve(create, shape, error) ? g_steal_pointer(&create) : NULL;
+    return create && quota_reserve_under(quotas, create, shape, error) ? g_steal_pointer(&create)
+                                                                       : NULL;
 }
 
 /* The contract has a template that is not there fail the operation, not the request. */
@@ -111,8 +109,7 @@ static Operation *enqueue_doomed(Sandbox draft, const GError *miss, GError **err
     auto_json json_t *refusal = error_to_json(miss);
     draft.spec.services = NULL;
     return insert_row(draft, &(Release){0}, error)
-               ? operation_enqueue(draft.id, VERB_CREATE, &(OperationParams){.refusal = refusal},
-                                   NULL, error)
+               ? operation_enqueue_create(&draft, &(OperationParams){.refusal = refusal}, error)
                : NULL;
 }
 
@@ -137,7 +134,7 @@ static Release *resolve(const Caller *caller, const char *template, GError **err
 }
 
 static Operation *resolve_and_enqueue(const Caller *caller, SandboxSpec spec, CreateOptions options,
-                                      GError **error)
+                                      const Quotas *quotas, GError **error)
 {
     g_autoptr(GError) miss = NULL;
     g_autoptr(Release) found = options.release ? NULL : resolve(caller, spec.template, &miss);
@@ -145,7 +142,7 @@ static Operation *resolve_and_enqueue(const Caller *caller, SandboxSpec spec, Cr
     g_autofree char *id = id_new(SANDBOX_PREFIX);
     Sandbox draft = {NULL, id, caller->organization_id, caller->user_id, spec};
     if (options.release && check_fits(options.release, spec.resources, &miss))
-        return create_enqueue(draft, &options, error);
+        return create_enqueue(draft, &options, quotas, error);
     if (error_is(miss, ERROR_NOT_FOUND) || error_is(miss, ERROR_PRECONDITION))
         return enqueue_doomed(draft, miss, error);
     g_propagate_error(error, g_steal_pointer(&miss));
@@ -164,13 +161,14 @@ Operation *lifecycle_create(const Caller *caller, const SandboxSpec *spec,
     admitted.network_policy = policy;
     g_autoptr(Transaction) transaction =
         store_begin_in(caller->organization_id, STORE_DURABLE, error);
-    if (!transaction || !create_check_quota(caller->organization_id, 1, error))
+    Quotas quotas;
+    if (!transaction || !create_check_quota(caller->organization_id, 1, &quotas, error))
         return NULL;
     auto_json json_t *mounts = volume_admit_mounts(caller, &admitted, error);
     if (!mounts)
         return NULL;
-    g_autoptr(Operation) operation =
-        resolve_and_enqueue(caller, admitted, options ? *options : (CreateOptions){0}, error);
+    g_autoptr(Operation) operation = resolve_and_enqueue(
+        caller, admitted, options ? *options : (CreateOptions){0}, &quotas, error);
     return operation && own_rules_note_create(operation->sandbox_id, policy, error) &&
                    store_commit(transaction, error)
                ? g_steal_pointer(&operation)

@@ -35,7 +35,8 @@ Operation *lifecycle_fork(const Sandbox *sandbox, const ForkSpec *spec, GError *
     }
     g_autoptr(Transaction) transaction =
         check_names(spec, error) ? store_begin(STORE_DURABLE, error) : NULL;
-    if (!transaction || !create_check_quota(sandbox->organization_id, count, error) ||
+    Quotas quotas;
+    if (!transaction || !create_check_quota(sandbox->organization_id, count, &quotas, error) ||
         !quota_check(sandbox->organization_id, quota_use_of(sandbox->shape, count), error))
         return NULL;
     g_autofree char *snapshot_id = id_new(SNAPSHOT_PREFIX);
@@ -58,7 +59,7 @@ Operation *lifecycle_fork(const Sandbox *sandbox, const ForkSpec *spec, GError *
 }
 
 static bool enqueue_child(const Job *job, const char *id, const char *name, json_t *env,
-                          GError **error)
+                          const Quotas *quotas, GError **error)
 {
     const Sandbox *parent = job->sandbox;
     Release release = {
@@ -79,8 +80,8 @@ static bool enqueue_child(const Job *job, const char *id, const char *name, json
     child.spec.runtime = NULL;
     /* Enough for the first child to outlast the making of the last. */
     child.spec.expiry.lifetime = MAX(child.spec.expiry.lifetime, EXPIRY_RENEWAL_MIN);
-    g_autoptr(Operation) create =
-        create_enqueue(child, &(CreateOptions){&release, job->operation->params.hook}, error);
+    g_autoptr(Operation) create = create_enqueue(
+        child, &(CreateOptions){&release, job->operation->params.hook}, quotas, error);
     const char *user_id = job->operation->params.user_id;
     return create && credential_note_fork(parent, id, user_id, error) &&
            (g_strcmp0(user_id, parent->user_id) != 0 || own_rules_note_fork(parent->id, id, error));
@@ -90,13 +91,14 @@ static bool enqueue_children(const Job *job, const json_t *children, GError **er
 {
     auto_json json_t *env = sandbox_env(job->sandbox, error);
     g_autoptr(Transaction) transaction = env ? store_begin(STORE_DURABLE, error) : NULL;
+    Quotas quotas;
     if (!transaction || !create_check_quota(job->sandbox->organization_id,
-                                            (int64_t)json_array_size(children), error))
+                                            (int64_t)json_array_size(children), &quotas, error))
         return false;
     for (size_t i = 0; i < json_array_size(children); i++)
         if (!enqueue_child(job, json_string_value(json_array_get(children, i)),
                            json_string_value(json_array_get(job->operation->params.names, i)), env,
-                           error))
+                           &quotas, error))
             return false;
     return store_commit(transaction, error);
 }

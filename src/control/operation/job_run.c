@@ -156,9 +156,10 @@ static bool record(Job *job, const GError *failure, bool is_canceled, GError **e
     Operation *operation = job->operation;
     const JobKind *kind = kinds[operation->verb];
     auto_json json_t *phases = phases_of(job);
-    /* The request was durable, and a create that runs again after a power cut finds its sandbox. So
-     * a create costs one fsync. */
-    bool may_be_lazy = operation->verb == VERB_CREATE && !failure;
+    /* The request was durable. After a power cut a create runs again and finds its sandbox, and a
+     * delete finds none. So each costs one fsync. */
+    bool may_be_lazy =
+        !failure && (operation->verb == VERB_CREATE || operation->verb == VERB_DELETE);
     g_autoptr(Transaction) transaction =
         store_begin_in(operation->organization_id, may_be_lazy ? STORE_LAZY : STORE_DURABLE, error);
     g_clear_pointer(&job->sandbox, sandbox_free);

@@ -66,41 +66,63 @@ static bool check_room(const char *sandbox_id, Verb verb, GError **error)
                  PENDING_MAX));
 }
 
-static Operation *insert(const char *sandbox_id, Verb verb, const json_t *params,
-                         const char *snapshot_id, GError **error)
+/* `place` has its owner, its sandbox and its position. It waits for no answer from the store. */
+static Operation *insert(Operation place, const OperationParams *params, GError **error)
 {
-    auto_json json_t *sandbox = sandbox_count_operation(sandbox_id, error);
-    int64_t position = json_get_int(sandbox, "operation_count");
-    if (!sandbox || (position > PENDING_MAX && !check_room(sandbox_id, verb, error)))
-        return NULL;
-    int64_t now = clock_now();
     g_autofree char *id = id_new("op_");
+    int64_t now = clock_now();
     auto_json json_t *events = json_pack("[o]", event_new("created", now, NULL));
-    return codec_new(
-        &row_codec,
-        store_row(
-            SQL("INSERT INTO operations (id, organization_id, sandbox_id, position, verb, state,"
-                " snapshot_id, params_json, events_json, created_at, updated_at)"
-                " VALUES ($1, $2, $3, $4, $5, 'queued', $6, $7, $8, $9, $9) RETURNING *",
-                SQL_TEXT(id), SQL_TEXT(json_get_string(sandbox, "organization_id")),
-                SQL_TEXT(sandbox_id), SQL_INT(position), SQL_TEXT(verb_name(verb)),
-                SQL_TEXT(snapshot_id), SQL_JSON(params), SQL_JSON(events), SQL_INT(now)),
-            error));
+    place.id = id;
+    place.state = "queued";
+    place.params = params ? *params : place.params;
+    place.events = events;
+    place.created_at = place.updated_at = now;
+    g_autoptr(Operation) operation = codec_new(&row_codec, codec_encode(&row_codec, &place));
+    notify_change(operation);
+    return store_run(
+               SQL("INSERT INTO operations (id, organization_id, sandbox_id, position, verb, state,"
+                   " snapshot_id, params_json, events_json, created_at, updated_at)"
+                   " VALUES ($1, $2, $3, $4, $5, 'queued', $6, $7, $8, $9, $9)",
+                   SQL_TEXT(id), SQL_TEXT(place.organization_id), SQL_TEXT(place.sandbox_id),
+                   SQL_INT(place.position), SQL_TEXT(verb_name(place.verb)),
+                   SQL_TEXT(place.snapshot_id),
+                   SQL_JSON(params ? json_object_get(operation->row, "params_json") : NULL),
+                   SQL_JSON(events), SQL_INT(now)),
+               error)
+               ? g_steal_pointer(&operation)
+               : NULL;
 }
 
 Operation *operation_enqueue(const char *sandbox_id, Verb verb, const OperationParams *params,
                              const char *snapshot_id, GError **error)
 {
-    auto_json json_t *encoded = params ? codec_encode(&params_codec, params) : NULL;
     g_autoptr(Transaction) transaction = store_begin(STORE_DURABLE, error);
-    g_autoptr(Operation) operation =
-        transaction ? insert(sandbox_id, verb, encoded, snapshot_id, error) : NULL;
-    bool is_first = verb == VERB_CREATE;
-    if (!operation || (is_first && !claim_reserve(sandbox_id, error)))
+    auto_json json_t *sandbox = transaction ? sandbox_count_operation(sandbox_id, error) : NULL;
+    Operation place = {.organization_id = json_get_string(sandbox, "organization_id"),
+                       sandbox_id,
+                       json_get_int(sandbox, "operation_count"),
+                       verb,
+                       .snapshot_id = snapshot_id};
+    if (!sandbox || (place.position > PENDING_MAX && !check_room(sandbox_id, verb, error)))
         return NULL;
-    store_notify(is_first ? TOPIC_CREATED : TOPIC_QUEUED, sandbox_id);
-    notify_change(operation);
-    return store_commit(transaction, error) ? g_steal_pointer(&operation) : NULL;
+    store_notify(TOPIC_QUEUED, sandbox_id);
+    g_autoptr(Operation) operation = insert(place, params, error);
+    return operation && store_commit(transaction, error) ? g_steal_pointer(&operation) : NULL;
+}
+
+Operation *operation_enqueue_create(const Sandbox *sandbox, const OperationParams *params,
+                                    GError **error)
+{
+    g_assert(store_is_in_transaction());
+    if (!claim_reserve(sandbox->id, error))
+        return NULL;
+    store_notify(TOPIC_CREATED, sandbox->id);
+    return insert((Operation){.organization_id = sandbox->organization_id,
+                              sandbox->id,
+                              1,
+                              VERB_CREATE,
+                              .snapshot_id = params->source.snapshot_id},
+                  params, error);
 }
 
 Operation *operation_get(const Caller *caller, const char *id, GError **error)

@@ -77,6 +77,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Operation, operation_free)
  * `params` and `snapshot_id` may be NULL. A deleted sandbox is ERROR_NOT_FOUND. */
 Operation *operation_enqueue(const char *sandbox_id, Verb verb, const OperationParams *params,
                              const char *snapshot_id, GError **error);
+/* The first, in the transaction that inserts the sandbox with an operation_count of 1. */
+Operation *operation_enqueue_create(const Sandbox *sandbox, const OperationParams *params,
+                                    GError **error);
 
 /* For a client: a malformed id is ERROR_INVALID; a foreign one, ERROR_NOT_FOUND. */
 Operation *operation_get(const Caller *caller, const char *id, GError **error);

@@ -189,11 +189,11 @@ bool sandbox_insert(const Sandbox *sandbox, GError **error)
                    " network_policy_json, lifetime, expiry_target, parent_id, source_snapshot_id,"
                    " template_digest, default_user, workdir, template_auto_lifecycle_json,"
                    " template_network_policy_json, created_at, updated_at, retention,"
-                   " services_sealed)"
+                   " services_sealed, operation_count)"
                    " VALUES ($1, $2, $3, $4, 'creating', $5, $6, $7, $8, coalesce($9, '{}'), $10, "
                    "$11,"
                    " $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $22, nullif($23, 0),"
-                   " $24)",
+                   " $24, $25)",
                    SQL_TEXT(sandbox->id), SQL_TEXT(sandbox->organization_id),
                    SQL_TEXT(sandbox->user_id), SQL_TEXT(sandbox->node_id), SQL_JSON(fixed),
                    SQL_TEXT(spec->name), SQL_TEXT(spec->template), SQL_JSON(resources),
@@ -204,7 +204,8 @@ bool sandbox_insert(const Sandbox *sandbox, GError **error)
                    SQL_TEXT(sandbox->default_user), SQL_TEXT(sandbox->workdir),
                    SQL_JSON(sandbox->template_idle_policy),
                    SQL_JSON(sandbox->template_network_policy), SQL_INT(clock_now()),
-                   SQL_INT(spec->expiry.retention), SQL_TEXT(sandbox->services_sealed)),
+                   SQL_INT(spec->expiry.retention), SQL_TEXT(sandbox->services_sealed),
+                   SQL_INT(sandbox->operation_count)),
                error) &&
            organization_count_sandbox(sandbox->id, 1, error);
 }

@@ -28,36 +28,46 @@ json_t *release_settings(const Release *release)
                      codec_encode(&image_config_codec, &release->config));
 }
 
-static bool fail_no_release(const char *template_id, const char *text, GError **error)
+/* An organization's own template hides a built-in one of its name. */
+#define TEMPLATE_ID                                                                                \
+    "SELECT id FROM templates WHERE organization_id IN ($1, '') AND name = $2"                     \
+    " ORDER BY organization_id DESC LIMIT 1"
+
+static void explain_miss(const char *organization_id, const char *name, const char *text,
+                         GError **error)
 {
-    auto_json json_t *any = store_row(
-        SQL("SELECT digest FROM releases WHERE template_id = $1 LIMIT 1", SQL_TEXT(template_id)),
-        error);
-    if (!any)
-        return false;
+    g_autofree char *noun = g_strdup_printf("template: `%s`", name);
+    auto_json json_t *template =
+        store_find(noun,
+                   SQL("SELECT (SELECT digest FROM releases WHERE template_id = t.id LIMIT 1)"
+                       " AS digest FROM (" TEMPLATE_ID ") AS t",
+                       SQL_TEXT(organization_id), SQL_TEXT(name)),
+                   error);
+    if (!template)
+        return;
     error_set(error, ERROR_PRECONDITION, "no release matches `%s`", text);
     error_add_detail(error, "reason",
-                     json_object_size(any) ? "template_release_not_found"
-                                           : "template_has_no_release");
-    return false;
+                     json_object_get(template, "digest") ? "template_release_not_found"
+                                                         : "template_has_no_release");
 }
 
-static json_t *find_release(const char *template_id, const TemplateReference *reference,
+static json_t *find_release(const char *organization_id, const TemplateReference *reference,
                             const char *text, GError **error)
 {
     auto_json json_t *rows = store_rows(
         SQL(SELECT_RELEASES
-            " WHERE t.id = $1"
-            " AND (r.digest = (SELECT digest FROM tags WHERE template_id = $1 AND name = $2)"
-            " OR ($3 <> '' AND r.digest LIKE $3 || '%')) LIMIT 2",
-            SQL_TEXT(template_id), SQL_TEXT(reference->tag), SQL_TEXT(reference->digest)),
+            " WHERE t.id = (" TEMPLATE_ID ")"
+            " AND (r.digest = (SELECT digest FROM tags WHERE template_id = t.id AND name = $3)"
+            " OR ($4 <> '' AND r.digest LIKE $4 || '%')) LIMIT 2",
+            SQL_TEXT(organization_id), SQL_TEXT(reference->name), SQL_TEXT(reference->tag),
+            SQL_TEXT(reference->digest)),
         error);
     if (json_array_size(rows) == 1)
         return json_incref(json_array_get(rows, 0));
     if (json_array_size(rows) > 1)
         error_set(error, ERROR_PRECONDITION, "`%s` matches several releases", text);
     else if (rows)
-        fail_no_release(template_id, text, error);
+        explain_miss(organization_id, reference->name, text, error);
     return NULL;
 }
 
@@ -75,17 +85,9 @@ static Release *release_from_row(json_t *row)
 Release *template_resolve(const char *organization_id, const char *text, GError **error)
 {
     TemplateReference reference;
-    if (!template_reference_parse(text, &reference, error))
-        return NULL;
-    g_autofree char *noun = g_strdup_printf("template: `%s`", reference.name);
-    auto_json json_t *template =
-        store_find(noun,
-                   SQL("SELECT id FROM templates WHERE organization_id IN ($1, '') AND name = $2"
-                       " ORDER BY organization_id DESC",
-                       SQL_TEXT(organization_id), SQL_TEXT(reference.name)),
-                   error);
-    const char *id = json_get_string(template, "id");
-    return id ? release_from_row(find_release(id, &reference, text, error)) : NULL;
+    return template_reference_parse(text, &reference, error)
+               ? release_from_row(find_release(organization_id, &reference, text, error))
+               : NULL;
 }
 
 Release *template_find_release(const char *organization_id, const char *digest, GError **error)

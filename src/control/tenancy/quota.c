@@ -82,43 +82,56 @@ bool quota_use(const char *organization_id, ResourceUse *ret, GError **error)
     return true;
 }
 
-/* An empty object if it has none, and then nothing need be summed. */
-static json_t *find_quotas(const char *organization_id, GError **error)
+static const Codec quotas_codec =
+    CODEC(Quotas, FIELD_AS(Quotas, sandboxes, "max_sandboxes"),
+          FIELD_AS(Quotas, resources.vcpus, "max_vcpus"),
+          FIELD_AS(Quotas, resources.memory_mib, "max_memory_mib"),
+          FIELD_AS(Quotas, resources.stored_mib, "max_stored_mib"), FIELD(Quotas, sandbox_count));
+
+bool quota_find(const char *organization_id, Quotas *ret, GError **error)
 {
-    return store_row(
-        SQL("SELECT max_vcpus, max_memory_mib, max_stored_mib FROM organizations WHERE id = $1",
-            SQL_TEXT(organization_id)),
-        error);
+    auto_json json_t *row =
+        store_row(SQL("SELECT max_sandboxes, max_vcpus, max_memory_mib, max_stored_mib,"
+                      " sandbox_count FROM organizations WHERE id = $1",
+                      SQL_TEXT(organization_id)),
+                  error);
+    *ret = (Quotas){QUOTA_NONE, {QUOTA_NONE, QUOTA_NONE, QUOTA_NONE}};
+    codec_decode(&quotas_codec, row, ret);
+    return row != NULL;
 }
 
-static bool check_part(const json_t *quota, const char *unit, int64_t used, int64_t more,
-                       GError **error)
+/* If not, nothing need be summed. */
+static bool limits_resources(const Quotas *quotas)
 {
-    return !quota || more <= 0 || used + more <= json_integer_value(quota) ||
+    ResourceUse most = quotas->resources;
+    return MAX(most.vcpus, MAX(most.memory_mib, most.stored_mib)) != QUOTA_NONE;
+}
+
+static bool check_part(int64_t quota, const char *unit, int64_t used, int64_t more, GError **error)
+{
+    return quota == QUOTA_NONE || more <= 0 || used + more <= quota ||
            fail(error, ERROR_QUOTA,
                 "the organization may use %" PRId64 " %s; it uses %" PRId64
                 ", and this needs %" PRId64 " more",
-                (int64_t)json_integer_value(quota), unit, used, more);
+                quota, unit, used, more);
 }
 
-static bool check_against(const json_t *quotas, const char *organization_id, ResourceUse more,
+static bool check_against(ResourceUse most, const char *organization_id, ResourceUse more,
                           GError **error)
 {
     ResourceUse use;
     return quota_use(organization_id, &use, error) &&
-           check_part(json_object_get(quotas, "max_vcpus"), "vCPUs", use.vcpus, more.vcpus,
-                      error) &&
-           check_part(json_object_get(quotas, "max_memory_mib"), "MiB of memory", use.memory_mib,
-                      more.memory_mib, error) &&
-           check_part(json_object_get(quotas, "max_stored_mib"), "MiB of storage", use.stored_mib,
-                      more.stored_mib, error);
+           check_part(most.vcpus, "vCPUs", use.vcpus, more.vcpus, error) &&
+           check_part(most.memory_mib, "MiB of memory", use.memory_mib, more.memory_mib, error) &&
+           check_part(most.stored_mib, "MiB of storage", use.stored_mib, more.stored_mib, error);
 }
 
 bool quota_check(const char *organization_id, ResourceUse more, GError **error)
 {
-    auto_json json_t *quotas = find_quotas(organization_id, error);
-    return quotas &&
-           (json_object_size(quotas) == 0 || check_against(quotas, organization_id, more, error));
+    Quotas quotas;
+    return quota_find(organization_id, &quotas, error) &&
+           (!limits_resources(&quotas) ||
+            check_against(quotas.resources, organization_id, more, error));
 }
 
 static bool find_share(const char *sandbox_id, Share *ret, GError **error)
@@ -138,9 +151,16 @@ bool quota_check_copy(const Sandbox *sandbox, GError **error)
 
 bool quota_reserve(const Operation *operation, Shape shape, GError **error)
 {
-    auto_json json_t *quotas = find_quotas(operation->organization_id, error);
-    if (json_object_size(quotas) == 0)
-        return quotas != NULL;
+    Quotas quotas;
+    return quota_find(operation->organization_id, &quotas, error) &&
+           quota_reserve_under(&quotas, operation, shape, error);
+}
+
+bool quota_reserve_under(const Quotas *quotas, const Operation *operation, Shape shape,
+                         GError **error)
+{
+    if (!limits_resources(quotas))
+        return true;
     Share before;
     g_autoptr(Sandbox) sandbox = sandbox_load(operation->sandbox_id, error);
     if (!sandbox || !find_share(sandbox->id, &before, error))
@@ -152,7 +172,7 @@ bool quota_reserve(const Operation *operation, Shape shape, GError **error)
     ResourceUse more = {0};
     add_shares(&more, (Share){shape_max(shape, before.shape), is_active, before.copies}, 1);
     add_shares(&more, before, -1);
-    return check_against(quotas, operation->organization_id, more, error) &&
+    return check_against(quotas->resources, operation->organization_id, more, error) &&
            store_run(SQL("INSERT INTO reservations (operation_id, vcpu, memory_mib, disk_mib)"
                          " VALUES ($1, $2, $3, $4)",
                          SQL_TEXT(operation->id), SQL_INT(shape.vcpu), SQL_INT(shape.memory_mib),

@@ -18,6 +18,16 @@ typedef struct {
     int64_t vcpus, memory_mib, stored_mib;
 } ResourceUse;
 
+#define QUOTA_NONE (-1)
+
+typedef struct {
+    int64_t sandboxes; /* or QUOTA_NONE, as is each resource */
+    ResourceUse resources;
+    int64_t sandbox_count; /* that it has now */
+} Quotas;
+
+bool quota_find(const char *organization_id, Quotas *ret, GError **error);
+
 bool quota_use(const char *organization_id, ResourceUse *ret, GError **error);
 /* What `count` running sandboxes of this shape take. */
 ResourceUse quota_use_of(Shape shape, int64_t count);
@@ -30,3 +40,6 @@ bool quota_check_copy(const Sandbox *sandbox, GError **error);
  * a wake, a start, a rollback or a resize. A part that is 0 stays as it is, or takes the default.
  */
 bool quota_reserve(const Operation *operation, Shape shape, GError **error);
+/* The same, for a transaction that has found the quotas already. */
+bool quota_reserve_under(const Quotas *quotas, const Operation *operation, Shape shape,
+                         GError **error);
