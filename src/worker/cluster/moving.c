@@ -284,7 +284,7 @@ static bool evict(const RpcCall *rpc, SandboxCall *ret_call, HeldSandbox **ret_k
         return true;
     }
     log_info("%s is no longer this worker's", sandbox->id);
-    return sandbox_delete(sandbox, error);
+    return sandbox_delete(sandbox, error) && storage_sync_trash(error);
 }
 
 static json_t *handle_evict(RpcCall *rpc, GError **error)

@@ -226,7 +226,8 @@ static void forget(HeldSandbox *sandbox)
 
 bool sandbox_delete(HeldSandbox *sandbox, GError **error)
 {
-    if (!storage_discard(sandbox->folder, error))
+    /* The api has stored the delete, and repeats it if a power cut brings the folder back. */
+    if (!storage_discard_lazily(sandbox->folder, error))
         return false;
     crash_point("sandbox-discarded");
     forget(sandbox);

@@ -296,17 +296,30 @@ bool draft_publish(const Draft *draft, const char *path, GError **error)
     return file_rename(draft, path, error);
 }
 
-bool storage_discard(const char *path, GError **error)
+bool storage_discard_lazily(const char *path, GError **error)
 {
     g_autofree char *name = random_hex(8);
     g_autofree char *target = pool_path("trash", name);
-    return file_rename(path, target, error);
+    return rename(path, target) == 0 || fail_errno(error, "cannot discard %s", path);
+}
+
+bool storage_sync_trash(GError **error)
+{
+    g_autofree char *trash = pool_path("trash");
+    return file_sync(trash, error);
+}
+
+bool storage_discard(const char *path, GError **error)
+{
+    return storage_discard_lazily(path, error) && storage_sync_trash(error);
 }
 
 void storage_empty_trash(void)
 {
     g_autofree char *trash = pool_path("trash");
     g_auto(GStrv) names = directory_list(trash);
+    if (*names)
+        storage_sync_trash(NULL);
     for (char **name = names; *name; name++) {
         g_autofree char *path = path_join(trash, *name);
         g_autoptr(GError) error = NULL;

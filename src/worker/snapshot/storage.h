@@ -35,6 +35,9 @@ bool draft_publish(const Draft *draft, const char *path, GError **error);
 
 /* Durably moves a tree out of the way; storage_empty_trash does the slow part. */
 bool storage_discard(const char *path, GError **error);
+/* The same, but durable only once the trash is synced or emptied. */
+bool storage_discard_lazily(const char *path, GError **error);
+bool storage_sync_trash(GError **error);
 void storage_empty_trash(void);
 
 /* SHA-256, as lower-case hex. */
