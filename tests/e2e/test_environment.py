@@ -106,3 +106,13 @@ def test_variables_reach_a_session_that_sshd_starts(world, world_daemon):
         mirrors.copy_programs(world, guest, programs, *trees)
         bundle = "/etc/ssl/certs/ca-certificates.crt"
         assert guest.sh(script).splitlines() == [VARIABLES["PLAIN"], VARIABLES["QUOTED"], bundle]
+
+
+@pytest.mark.parametrize("user", ["root", "user"])
+def test_the_seeds_profile_starts_no_program(sandbox, user):
+    """E2B runs each command in a login shell."""
+    trace = sandbox.sh("env -i bash -xc '. /etc/profile' 2>&1", user=user)
+    assert "+ . /etc/profile.d/00-space.sh" in trace
+    assert ("PATH=/usr/local/sbin:" in trace.partition("export PATH")[0]) == (user == "root")
+    assert "+ id" not in trace
+    assert "+ run-parts" not in trace

@@ -124,13 +124,17 @@ static const char packages[] =
     "python-is-python3,python3,python3-pip,python3-venv,sudo";
 
 /* Runs with the new root in $1. The host's resolver and name, which mmdebstrap copies in, go. */
-static const char customize[] = "--customize-hook=set -e; cd \"$1\"\n"
-                                "chroot . useradd --create-home --shell /bin/bash --uid 1000 user\n"
-                                "echo 'user ALL=(ALL:ALL) NOPASSWD: ALL' >etc/sudoers.d/user\n"
-                                "chmod 440 etc/sudoers.d/user\n"
-                                "printf '[global]\\nbreak-system-packages = "
-                                "true\\nroot-user-action = ignore\\n' >etc/pip.conf\n"
-                                "rm -f etc/resolv.conf etc/hostname etc/machine-id";
+static const char customize[] =
+    "--customize-hook=set -e; cd \"$1\"\n"
+    "chroot . useradd --create-home --shell /bin/bash --uid 1000 user\n"
+    "echo 'user ALL=(ALL:ALL) NOPASSWD: ALL' >etc/sudoers.d/user\n"
+    "chmod 440 etc/sudoers.d/user\n"
+    "printf '[global]\\nbreak-system-packages = "
+    "true\\nroot-user-action = ignore\\n' >etc/pip.conf\n"
+    /* So that a login shell, as for each E2B command, starts no program. */
+    "sed -i -e 's/$(id -u)/${EUID:-&}/'"
+    " -e 's|$(run-parts .* /etc/profile.d)|/etc/profile.d/*.sh|' etc/profile\n"
+    "rm -f etc/resolv.conf etc/hostname etc/machine-id";
 
 /* Only what a download needs reaches the build. */
 static char **clean_environment(void)

@@ -127,7 +127,7 @@ class Store:
 
         Builds with one recipe share it, unless they give a `name`.
         """
-        recipe = _digest(*(p.read_bytes() for p in sorted(host.ROOT.glob("src/**/seed*.*"))))
+        recipe = _digest((host.ROOT / "src/worker/template/debian.c").read_bytes())
         seed = MOUNT / "seeds" / (name or recipe)
         with locked(f"seed-{name}" if name else "seed"):
             if not seed.exists():
