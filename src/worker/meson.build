@@ -57,6 +57,7 @@ worker_dep = declare_dependency(
     'sandbox/sandbox.c',
     'sandbox/save.c',
     'sandbox/trim.c',
+    'sandbox/turn.c',
     'sandbox_methods.c',
     'settings.c',
     'snapshot/capture.c',

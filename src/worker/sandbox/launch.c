@@ -10,12 +10,17 @@
 #include "worker/sandbox/capacity.h"
 #include "worker/sandbox/record.h"
 #include "worker/sandbox/registry.h"
+#include "worker/sandbox/turn.h"
 #include "worker/template/base.h"
 #include "worker/volume/mounts.h"
 #include "worker/warm/pool.h"
 
 #include <sched.h>
 #include <string.h>
+
+/* Many times what a restore takes. */
+#define TURN_LENGTH MILLISECONDS(500)
+#define EMULATED_TURN_LENGTH SECONDS(5)
 
 bool launch_reserve(int64_t memory_mib, GError **error)
 {
@@ -141,13 +146,26 @@ static void start_prefetch(Snapshot *snapshot)
         snapshot_unref(snapshot);
 }
 
+/* A boot would outlast its turn, and a pool is filled at idle priority. */
+static Turn *await_turn(HeldSandbox *sandbox, const Snapshot *snapshot)
+{
+    if (!snapshot || sandbox->is_warm)
+        return NULL;
+    Turn *turn =
+        turn_take(snapshot->manifest.machine.is_emulated ? EMULATED_TURN_LENGTH : TURN_LENGTH);
+    sandbox_end_phase(sandbox, "turn");
+    return turn;
+}
+
 /* `snapshot` is NULL to boot. */
 static bool launch(HeldSandbox *sandbox, const Machine *machine, Snapshot *snapshot, GError **error)
 {
     Machine earlier_machine = sandbox->machine;
     Errand *syncing = errand_start(sync_disk, sandbox->folder);
+    Turn *turn = await_turn(sandbox, snapshot);
     bool is_prepared = prepare(sandbox, machine, snapshot, error);
     bool is_running = is_prepared && run_guest(sandbox, snapshot, error);
+    turn_end(turn);
     if (is_prepared && !is_running) {
         vm_abandon(&sandbox->vm, sandbox->folder, error);
         /* Its files were found whole, so the cause lies with the host and may pass. */
