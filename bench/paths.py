@@ -128,6 +128,17 @@ def take_turns(daemon: Daemon, ways: dict[str, Way], runc: list[str], samples: r
         run_peer(runc)
 
 
+def time_floors(daemon: Daemon, samples: rig.Samples, rounds: int) -> None:
+    """Each way's command alone, in a guest that has just run it."""
+    with daemon.api.create() as sandbox, contextlib.closing((link := Link(daemon)).connection):
+        for shell in (["sh", "-c"], ["bash", "-c"], ["bash", "-l", "-c"]):
+            request = {"command": [*shell, COMMAND[-1]]}
+            link.post(f"{sandbox.path}:exec", request)
+            for _ in range(rounds):
+                with rig.timed(samples, f"floor: {' '.join(shell)} alone"):
+                    assert link.post(f"{sandbox.path}:exec", request)["stdout"] == "hi\n"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=10)
@@ -145,6 +156,7 @@ def main() -> None:
         ways = {name: ways[name] for name in options.ways or ways}
         for number in range(-SETTLING_ROUNDS, options.rounds):
             take_turns(daemon, ways, peers["runc"], samples if number >= 0 else rig.new_samples())
+        time_floors(daemon, samples, options.rounds)
     rig.print_samples(samples)
     medians = {name: rig.median(values) for name, values in samples.items()}
     rig.print_target("space --version / true", medians["space --version"], medians["true"], 3)

@@ -1,6 +1,7 @@
 """Shapes that come from one boot, resizing, and the disk space that a guest frees."""
 
 import os
+from collections import Counter
 
 import pytest
 
@@ -224,3 +225,44 @@ def test_a_burst_that_does_not_all_fit_is_measured(make_daemon):
     assert "had room for only" in done.stderr
     assert "burst_refused_count" in done.stdout
     assert not daemon.sandboxes()
+
+
+def count_work(process):
+    """MiB read and written, the system calls that did it, and major faults."""
+    io = dict(line.split(": ") for line in (process.proc / "io").read_text().splitlines())
+    faults = (process.proc / "stat").read_text().rpartition(") ")[2].split()[9]
+    calls = int(io["syscr"]) + int(io["syscw"])
+    return Counter(
+        read=int(io["rchar"]) // MIB,
+        written=int(io["wchar"]) // MIB,
+        calls=calls,
+        faults=int(faults),
+    )
+
+
+@pytest.mark.long
+def test_the_work_of_a_save_and_a_wake_is_counted(daemon, fresh_sandbox, capsys):
+    """Times mean nothing where the kvm lane emulates its host, but these counts do."""
+    worker, counts = daemon.child("worker"), {}
+    fresh_sandbox.sh("yes abc | head -c 64M > /dev/shm/data")
+    before = count_work(worker)
+    fresh_sandbox.act("suspend")
+    counts["the worker's save of 64 MiB"] = saved = count_work(worker) - before
+    os.sync()
+    for memory in daemon.state_dir.glob("pool/snapshots/sleep_*/memory"):
+        with memory.open() as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    fresh_sandbox.act("wake")
+    fresh_sandbox.sh("cksum /dev/shm/data")
+    vmm = daemon.vmm(fresh_sandbox.id)
+    counts["the VMM's wake from a cold cache, and a read of all"] = woken = count_work(vmm)
+    fresh_sandbox.sh("dd if=/dev/zero of=/big bs=1M count=64 conv=fsync status=none")
+    counts["the VMM's writing of a file of 64 MiB"] = disk = count_work(vmm) - woken
+    with capsys.disabled():
+        print(*(f"\n{name}: {dict(count)}" for name, count in counts.items()))
+
+    pages = 64 * MIB // 4096
+    assert saved["calls"] < pages / 4
+    assert saved["written"] < (32 if fresh_sandbox.get()["runtime"] == "firecracker" else 128)
+    assert woken["faults"] < pages / 16
+    assert 64 <= disk["written"] < 96
