@@ -11,9 +11,15 @@ from support.api import Sandbox
 from support.builds import TEMPLATES, build, write_tree
 from support.console import MARKUP, WIDE, Console
 from support.console_fixtures import *  # noqa: F403
+from support.secrets import store_secret
 
 pytestmark = pytest.mark.long
 
+# A headless browser's tabs are all visible.
+HIDE = """() => {
+    Object.defineProperty(document, "hidden", { value: true });
+    document.dispatchEvent(new Event("visibilitychange"));
+}"""
 RECIPE = {
     "origin": {"from_template": {"base": "seed"}},
     "steps": [{"run": {"command": "sleep 600"}}],
@@ -114,16 +120,13 @@ def test_a_bulk_action_shows_its_progress_and_what_it_left_out(console):
 def test_an_upload_shows_its_progress_and_can_be_stopped(console, guest):
     guest.sh("mkdir -m 777 /tmp/slow")
     console.go(f"sandboxes/{guest.id}/files/tmp/slow")
-    network = console.context.new_cdp_session(console.page)
-    network.send("Network.enable")
-    speed = {"offline": False, "latency": 0, "downloadThroughput": -1}
-    network.send("Network.emulateNetworkConditions", speed | {"uploadThroughput": 20_000})
+    console.limit_uploads(20_000)
     console.upload("large", bytes(2 << 20))
     bar = console.page.get_by_role("progressbar", name="Uploading 1 file")
     wait_until(lambda: 0 < bar.evaluate("bar => bar.value") < 1, "some progress")
     console.press("Stop")
     bar.wait_for(state="hidden")
-    network.send("Network.emulateNetworkConditions", speed | {"uploadThroughput": -1})
+    console.limit_uploads(-1)
     assert guest.sh("ls /tmp/slow") == ""
 
 
@@ -136,6 +139,27 @@ def test_a_folder_of_over_ten_thousand_files_opens_and_keeps_them(console, guest
     console.upload("z", b"lost")
     console.press("Cancel")
     assert guest.sh("cat /tmp/many/z") == "kept"
+
+
+def test_a_deep_folder_shows_its_whole_path_and_sorts_numbers(console, guest):
+    path = "/tmp" + "/one-of-many-levels" * 12
+    guest.sh(f"mkdir -p {path}; cd {path}; touch log-10 log-2")
+    console.go(f"sandboxes/{guest.id}/files{path}")
+    console.row("log-2")
+    assert console.page.locator("tbody .lead").all_inner_texts() == ["log-2", "log-10"]
+    assert console.too_wide(".crumbs, .crumbs a") == []
+
+
+def test_deleting_one_sandbox_names_its_own_secrets(console):
+    api = console.daemon.api
+    box = api.create(name="owner")
+    store_secret(api, "ITS_OWN", scope="sandbox", sandbox_id=box.id)
+    console.go("sandboxes")
+    console.choose(console.row("owner"), "Delete")
+    console.see("Its own secrets are deleted too")
+    assert console.dialog.locator(".chip").all_inner_texts() == ["ITS_OWN"]
+    console.answer("Delete")
+    wait_until(lambda: api.get("/v1/credentials")["data"] == [], "the secret to go")
 
 
 def test_as_root_holds_for_one_sandbox(console, guest):
@@ -171,6 +195,7 @@ def test_signing_out_ends_every_tab_or_says_that_it_failed(browser, world_daemon
     second.go(f"sandboxes/{guest.id}/terminal")
     second.run("echo here$((6*7))")
     second.see("here42")
+    second.page.evaluate(HIDE)
     held = hold(second, "**/v1/sign-ins/current")
     first.press("Sign out")
     first.see("Or paste an API key")
@@ -236,14 +261,16 @@ def test_coming_back_to_a_terminal_repeats_and_garbles_nothing(console):
         assert settle("third").count("first42") == 1
 
 
-def test_a_deadline_within_a_minute_is_shown_in_seconds(console):
+def test_a_deadline_is_shown_to_the_nearest_unit(console):
     with console.daemon.api.create(idle_timeout="1h") as box:
         deadline = datetime.fromisoformat(box.get()["expires_at"])
         tab = Console(console.context.browser, console.daemon)
-        tab.page.clock.set_fixed_time(deadline - timedelta(seconds=38.5))
         tab.sign_in()
-        tab.go(f"sandboxes/{box.id}")
-        assert tab.page.locator("dt:has-text('Idle policy') + dd").inner_text() == "in 39 s"
+        for seconds, shown in ((38.5, "in 39 s"), (6 * 3600 - 5, "in 6 h")):
+            tab.page.clock.set_fixed_time(deadline - timedelta(seconds=seconds))
+            tab.go(f"sandboxes/{box.id}")
+            tab.page.reload()
+            assert tab.page.locator("dt:has-text('Idle policy') + dd").inner_text() == shown
         tab.context.close()
 
 
@@ -262,7 +289,7 @@ def test_the_page_of_a_template_follows_a_new_build_to_its_cancel(console, tmp_p
     log = console.page.get_by_role("log")
     log.get_by_text("WORKDIR /old").wait_for()
     api.post(f"{TEMPLATES}/tools/builds", {"recipe": RECIPE})
-    console.see(re.compile(r"Step \d+: .*sleep 600"))
+    console.see(re.compile(r"^Step 1: RUN sleep 600$"))
     assert "/old" not in log.inner_text()
     console.press("Cancel")
     console.row("canceled").locator(".badge", has_text="canceled").wait_for()

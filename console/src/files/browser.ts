@@ -67,11 +67,12 @@ function columns(folder: Folder, refresh: Refresh): Column<FileInfo>[] {
 
 function breadcrumbs(folder: Folder): HTMLElement {
   const names = folder.path.split("/").filter(Boolean);
-  const links = names.map((name, depth) =>
-    clipped(toText(name), folder.linkTo(`/${names.slice(0, depth + 1).join("/")}`)),
-  );
+  const links = names.map((name, depth) => {
+    const address = folder.linkTo(`/${names.slice(0, depth + 1).join("/")}`);
+    return h("span.row", {}, "/", clipped(toText(name), address));
+  });
   const root = h("a", { href: folder.linkTo("/"), ariaLabel: "Root folder" }, icon("folder"));
-  return h("nav.crumbs", { ariaLabel: "Path" }, root, ...links.flatMap((link) => ["/", link]));
+  return h("nav.crumbs", { ariaLabel: "Path" }, root, ...links);
 }
 
 function tools(folder: Folder, refresh: Refresh): Child[] {

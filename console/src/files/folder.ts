@@ -2,6 +2,7 @@
 import { call, put, send } from "../api";
 import { type Bytes, fromText, percentEncode } from "../sandbox/bytes";
 import type { FileInfo } from "../types";
+import { byName } from "../ui/format";
 
 const PAGE_SIZE = 1000;
 
@@ -48,9 +49,7 @@ export class Folder {
     if (cursor && cursor !== this.cursor) return;
     const entries = cursor ? [...this.entries, ...page.entries] : page.entries;
     this.cursor = page.next_cursor;
-    this.entries = entries.sort(
-      (a, b) => +isFolder(b) - +isFolder(a) || a.name.localeCompare(b.name),
-    );
+    this.entries = entries.sort((a, b) => +isFolder(b) - +isFolder(a) || byName(a.name, b.name));
   }
 
   /** A folder comes as a tar. */

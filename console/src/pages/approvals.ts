@@ -30,7 +30,11 @@ function review({ id, sandbox, summary, request, rule, note }: Row): void {
       h("p", {}, h("b", {}, sandbox), " asks for:"),
       h("code.block", {}, summary),
       note && h("p.quoted", {}, h("span.dim", {}, "The agent says: "), note),
-      field("Answer for", scope, `Approving for its life adds the rule ${describe(rule)}`),
+      field(
+        "Answer for",
+        scope,
+        `Approving for the sandbox’s life adds the rule ${describe(rule)}`,
+      ),
     ],
     verb: "Approve",
     submit: answer("approve"),
@@ -50,7 +54,13 @@ export function approvalBanner(): HTMLElement {
       "div.row",
       {},
       icon("hand"),
-      clipped(`${row.sandbox} waits for approval: ${row.summary}`),
+      h(
+        "div.request",
+        {},
+        clipped(row.sandbox),
+        " ",
+        clipped(`waits for approval: ${row.summary}`),
+      ),
       row.more > 0 && h("a", { href: "#/approvals" }, `${row.more} more`),
       reviewButton(row),
     );
@@ -76,13 +86,13 @@ const COLUMNS: Column<Row>[] = [
 
 export function approvalsPage(signal: AbortSignal): Child[] {
   const rows = table(COLUMNS, ({ id }) => id);
-  const advice = "To have requests that no rule matches wait here:";
+  const advice = "With this option, a request that no rule matches waits here for your answer:";
   const none = empty("hand", "Nothing waits", advice, "space create --ask");
   onChange(signal, () => {
     if (live.approvals) rows.show(waiting(), none);
   });
   return [
-    heading("Approvals", "Requests that wait for a person. Nothing of them has been sent."),
+    heading("Approvals", "Requests that the gateway holds until a person answers."),
     rows.element,
   ];
 }

@@ -36,8 +36,13 @@ function ruleOf({ rule = "" }: AuditRecord): string {
   return rule.startsWith("approval:") ? "an approval" : rule.replace(":", ": ");
 }
 
-export function destinationOf({ host, address, port }: AuditRecord): string {
+function destinationOf({ host, address, port }: AuditRecord): string {
   return describe({ domain: host ?? address, ports: port ? [port] : [] });
+}
+
+/** Never cut, since it is the end of a name that says whose it is. */
+export function hostOf(record: AuditRecord): HTMLElement {
+  return h("code.wraps", {}, destinationOf(record));
 }
 
 function destinationCell(row: Row): HTMLElement {
@@ -46,7 +51,7 @@ function destinationCell(row: Row): HTMLElement {
   const detail = [row.protocol, explain(row), onlyResolves && "its requests wait"]
     .filter(Boolean)
     .join(" · ");
-  return h("div.two-lines", {}, h("code", {}, clipped(destinationOf(row))), clipped(detail));
+  return h("div.two-lines", {}, hostOf(row), clipped(detail));
 }
 
 function remedyButton({ sandbox_id = "", remedy }: Row): Child {

@@ -26,8 +26,8 @@ function nodeName({ node_id }: { node_id: string }): HTMLElement {
 
 const NODE_COLUMNS: Column<Host>[] = [
   { title: "Node", cell: nodeName, style: "w-m lead" },
-  { title: "State", cell: ({ state }) => badge(state), style: "w-s bare" },
-  { title: "Runtime", cell: runtimeOf, style: "w-m dim" },
+  { title: "State", cell: ({ state }) => badge(state), style: "w-m bare" },
+  { title: "Runtime", cell: runtimeOf, style: "w-wide dim" },
   { title: "Sandboxes", cell: ({ sandbox_count }) => String(sandbox_count), style: "w-s number" },
   {
     title: "Memory",
@@ -61,7 +61,10 @@ async function resize(refresh: Refresh, pool?: Row): Promise<void> {
     await send("PUT", "/v1/pools", { body });
     await refresh();
   };
-  const content = [field("Template", template), field("Always keep", size, "Demand can raise it.")];
+  const content = [
+    field("Template", template),
+    field("Always keep", size, "The pool grows beyond this with demand."),
+  ];
   ask({ title: "Keep sandboxes warm", content, verb: "Set", submit });
 }
 

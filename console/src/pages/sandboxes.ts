@@ -15,12 +15,7 @@ const NAMES_SHOWN = 5;
 type Row = Sandbox & { isSelected: boolean };
 
 export function stateOf({ state, state_reason }: Sandbox): HTMLElement {
-  return h(
-    "span.row",
-    {},
-    badge(state),
-    state_reason && h("span.dim.clip", {}, words(state_reason)),
-  );
+  return h("span.state", {}, badge(state), state_reason && clipped(words(state_reason)));
 }
 
 function quickActions(sandbox: Sandbox): Child[] {

@@ -18,7 +18,7 @@ import {
   toast,
 } from "../ui/parts";
 import { actionsColumn, type Column, keepFilled, type Refresh, table } from "../ui/table";
-import { destinationOf } from "./egress";
+import { hostOf } from "./egress";
 
 const USES_SHOWN = 300;
 
@@ -131,7 +131,7 @@ const USE_COLUMNS: Column<AuditRecord>[] = [
       clipped(nameOf(id), live.sandboxes.has(id) ? linkTo(id, "egress") : undefined),
     style: "w-l",
   },
-  { title: "Host", cell: (use) => h("code", {}, clipped(destinationOf(use))), style: "lead" },
+  { title: "Host", cell: hostOf, style: "lead" },
   {
     title: "Request",
     cell: ({ method = "", path = "" }) => clipped(`${method} ${path}`),

@@ -5,7 +5,7 @@ import { may } from "../session";
 import { events, keepRunning } from "../streams";
 import type { Build, Template } from "../types";
 import { type Child, fill, h } from "../ui/dom";
-import { ago, bytes, duration } from "../ui/format";
+import { ago, bytes, duration, sentence } from "../ui/format";
 import { badge, button, clipped, empty, heading, logBox, problem } from "../ui/parts";
 import { actionsColumn, type Column, keepFilled, table } from "../ui/table";
 
@@ -108,7 +108,6 @@ function buildLog(signal: AbortSignal, name: string, id: string, isOpen: boolean
   const [failure, cut] = [h("div"), h("p.dim", { hidden: true }, `The last ${LOG_LINES} lines.`)];
   const step = h("span.clip", {}, "Waiting for its turn");
   const progress = h("div.row", { hidden: !isOpen }, h("progress", { ariaLabel: "Build" }), step);
-  let stepCount = 0;
   const ended = new AbortController();
   let offset = 0;
 
@@ -125,7 +124,7 @@ function buildLog(signal: AbortSignal, name: string, id: string, isOpen: boolean
         if (type !== "line") return;
         const { kind, message } = data as { kind: string; message: string };
         offset++;
-        if (kind === "step") fill(step, `Step ${++stepCount}: ${message}`);
+        if (kind === "step") fill(step, sentence(message));
         log.append(h("div", { className: kind }, message || " "));
         cut.hidden = offset <= LOG_LINES;
         if (!cut.hidden) log.firstChild?.remove();

@@ -4,7 +4,7 @@ import { nameOf } from "../live";
 import { may } from "../session";
 import type { Sandbox } from "../types";
 import { ask, choice, confirm, field, input } from "../ui/dialog";
-import { plural } from "../ui/format";
+import { byName, plural } from "../ui/format";
 import { type Choice, toast } from "../ui/parts";
 import { remove } from "./bulk";
 
@@ -23,7 +23,7 @@ export function act(id: string, verb: string, body?: unknown, intent?: Intent) {
 export function sandboxChoice(ids: string[]): HTMLSelectElement {
   if (ids.length === 0) throw new Error("there is no sandbox to choose");
   const options = ids.map((id): [string, string] => [id, nameOf(id)]);
-  return choice(options.sort((a, b) => a[1].localeCompare(b[1])));
+  return choice(options.sort((a, b) => byName(a[1], b[1])));
 }
 
 function checkpoint(id: string): void {

@@ -99,7 +99,7 @@ export function changesTab(signal: AbortSignal, id: string): Child[] {
   const advice = h(
     "span.dim",
     {},
-    "This is the sandbox’s own account. ",
+    "The sandbox reports this itself. ",
     h("code", {}, "space diff"),
     " checks it on your machine, and ",
     h("code", {}, "space apply"),

@@ -78,7 +78,7 @@ export async function create(source?: string, label?: string): Promise<void> {
     field("Template", template),
     h("div.fields", {}, ...shape),
     field("Allowed hosts", hosts, "Names, *.domains, addresses, ranges or profiles."),
-    field("Any other request", others, "Leave both for the template’s policy."),
+    field("Any other request", others, "With no hosts and Default, the template’s policy applies."),
     h("div.fields", {}, field("Volumes", volumes), field("Networks", networks)),
   ];
   const onDone = ({ target_id }: Operation) => (location.hash = linkTo(target_id));

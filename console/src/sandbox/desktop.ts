@@ -44,7 +44,8 @@ export function desktopTab(signal: AbortSignal, id: string): Child[] {
   const onFailure = (error: unknown) => {
     if (error instanceof ApiError && error.details.reason === "no_desktop") {
       watch.abort();
-      explain("No desktop", "Sandboxes of this template have one:", "space template desktop");
+      const advice = "To get one, build the desktop template and make a sandbox from it:";
+      explain("No desktop", advice, "space template desktop");
     } else fill(place, problem(error));
   };
   // Only looking at a sandbox does not wake it.

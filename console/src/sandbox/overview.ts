@@ -85,12 +85,16 @@ function details(sandbox: Sandbox): HTMLElement {
       ["Time to live ends", sandbox.delete_at ? due(sandbox.delete_at) : "never"],
       ["Copy of", parent_id ? clipped(nameOf(parent_id), linkTo(parent_id)) : "–"],
     ]),
-    facts(
-      "Metadata",
-      metadata.map(([key, value]) => [key, String(value)]),
-      "None.",
+    h(
+      "div.stack",
+      {},
+      mounts.length > 0 && facts("Volumes", mounts.map(mountOf)),
+      facts(
+        "Metadata",
+        metadata.map(([key, value]) => [key, String(value)]),
+        "None.",
+      ),
     ),
-    mounts.length > 0 && facts("Volumes", mounts.map(mountOf)),
   );
 }
 

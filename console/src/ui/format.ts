@@ -2,6 +2,7 @@ import type { Shape } from "../types";
 import { h } from "./dom";
 
 export const MIB = 1 << 20;
+const COLLATOR = new Intl.Collator(undefined, { numeric: true });
 
 function rounded(value: number): string {
   return String(Number(value.toFixed(value < 10 ? 1 : 0)));
@@ -34,6 +35,11 @@ export function sentence(text: string): string {
   return text.charAt(0).toUpperCase() + text.slice(1);
 }
 
+/** Puts copy-2 before copy-10. */
+export function byName(a: string, b: string): number {
+  return COLLATOR.compare(a, b);
+}
+
 /** Splits at commas and white space. */
 export function splitList(text: string): string[] {
   return text.split(/[\s,]+/).filter(Boolean);
@@ -41,10 +47,10 @@ export function splitList(text: string): string[] {
 
 function span(seconds: number): string {
   if (seconds < 60) return `${Math.ceil(seconds)} s`;
-  if (seconds < 3600) return `${Math.floor(seconds / 60)} min`;
+  if (seconds < 3600) return `${Math.round(seconds / 60)} min`;
   return seconds < 48 * 3600
-    ? `${Math.floor(seconds / 3600)} h`
-    : `${Math.floor(seconds / 86400)} days`;
+    ? `${Math.round(seconds / 3600)} h`
+    : `${Math.round(seconds / 86400)} days`;
 }
 
 function relative({ dateTime, className }: HTMLTimeElement): string {

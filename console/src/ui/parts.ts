@@ -153,7 +153,7 @@ export function chips(items: (string | HTMLElement)[], none = ""): HTMLElement {
 
 export function usage(label: string, used: number, total: number): HTMLElement {
   const bar = h("progress", { max: total, value: used, ariaLabel: label });
-  return h("span.row", {}, bar, h("span.dim", {}, `${bytes(used)} of ${bytes(total)}`));
+  return h("span.row.dim", {}, bar, clipped(`${bytes(used)} of ${bytes(total)}`));
 }
 
 /** A chip with a button that takes it away, unless `remove` is false. */

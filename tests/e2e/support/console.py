@@ -1,6 +1,7 @@
 """A browser for the web console."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from support.host import TIMEOUT
 CHROMIUM = "/usr/bin/chromium"
 WIDE, NARROW = {"width": 1280, "height": 760}, {"width": 390, "height": 760}
 MARKUP = "<img src=x onerror=alert(1)><b>\"'&amp;"
-TOO_WIDE = """[...document.querySelectorAll("html, aside, main, nav, .card, dialog")]
+TOO_WIDE = """parts => [...document.querySelectorAll(parts)]
     .filter(one => one.scrollWidth > one.clientWidth).map(one => one.className || one.tagName)"""
 
 
@@ -121,8 +122,20 @@ class Console:
         file = {"name": name, "mimeType": "text/plain", "buffer": content} if content else name
         self.page.locator("input[type=file]").set_input_files(file)
 
-    def too_wide(self) -> list[str]:
-        return list(self.page.evaluate(TOO_WIDE))
+    def limit_uploads(self, bytes_a_second: int) -> None:
+        """-1 lifts the limit."""
+        speed = {"offline": False, "latency": 0, "downloadThroughput": -1}
+        self._devtools.send("Network.enable")
+        self._devtools.send(
+            "Network.emulateNetworkConditions", speed | {"uploadThroughput": bytes_a_second}
+        )
+
+    @functools.cached_property
+    def _devtools(self) -> Any:
+        return self.context.new_cdp_session(self.page)
+
+    def too_wide(self, parts: str = "html, aside, main, nav, .card, dialog") -> list[str]:
+        return list(self.page.evaluate(TOO_WIDE, parts))
 
     def screen(self) -> list[str]:
         """The terminal's lines that are not empty."""
