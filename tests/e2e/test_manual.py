@@ -220,6 +220,17 @@ def test_an_example_works(daemon, project, example):
     assert re.search(example.prints, output, re.M | re.S), output
 
 
+@pytest.mark.long
+def test_the_readme_logs_in_after_the_quickstart(daemon, tmp_path):
+    text = block_of(Example("README.md", "scripts/quickstart", "")).partition("\n")[2]
+    script = f"""{PRELUDE}
+        unset ${{!SPACE_@}}
+        {text.replace("/var/lib/space", str(daemon.state_dir))}
+        space run -- echo hello"""
+    output = run_script(daemon, tmp_path, script, XDG_CONFIG_HOME=str(tmp_path))
+    assert output.endswith("hello\n")
+
+
 def follow(daemon, folder, name, before="", **variables):
     steps = guides.steps_of(name)
     script = f"set -euo pipefail\n{before}\n{guides.script_of(steps)}"
