@@ -110,6 +110,50 @@ def test_a_key_needs_the_role_and_the_organization(ssh, api, cli, sandbox):
         assert cause in ssh(at(sandbox), "true", env=variables, status=255).stderr
 
 
+@contextlib.contextmanager
+def libssh_client(cli, sandbox):
+    """The library, and a session of it that has logged in."""
+    library, pointer = ctypes.CDLL("libssh.so.4"), ctypes.c_void_p
+    library.ssh_new.restype = library.ssh_channel_new.restype = pointer
+    session = pointer(library.ssh_new())
+    ours, theirs = socket.socketpair()
+    with ours, theirs, cli.start("ssh-proxy", sandbox.id, stdin=theirs, stdout=theirs) as proxy:
+        theirs.close()
+        try:
+            host_option, fd_option, timeout_option = 0, 3, 9
+            library.ssh_options_set(session, host_option, b"sandbox")
+            library.ssh_options_set(session, fd_option, (ctypes.c_int * 1)(os.dup(ours.fileno())))
+            library.ssh_options_set(session, timeout_option, (ctypes.c_long * 1)(int(TIMEOUT)))
+            assert library.ssh_connect(session) == 0
+            assert library.ssh_userauth_none(session, b"_") == 0
+            yield library, session
+        finally:
+            proxy.kill()
+            library.ssh_free(session)
+
+
+def open_session(library, session):
+    """None if it is refused."""
+    channel = ctypes.c_void_p(library.ssh_channel_new(session))
+    return channel if channel and library.ssh_channel_open_session(channel) == 0 else None
+
+
+@pytest.mark.long
+def test_the_input_that_a_sandboxs_channels_hold_is_bounded(cli, ssh, sandbox):
+    def channels_filled(library, session):
+        for count in range(200):
+            if not (channel := open_session(library, session)):
+                return count
+            library.ssh_channel_write(channel, DATA, 1 << 20)
+        return None
+
+    # The second connection finds all the room that the first had.
+    for _ in range(2):
+        with libssh_client(cli, sandbox) as client:
+            assert channels_filled(*client) in range(120, 132)
+        assert ssh(at(sandbox), "cat", input=DATA).stdout == DATA
+
+
 @pytest.mark.slow
 class TestOneSandbox:
     @pytest.fixture(scope="class")
@@ -171,41 +215,23 @@ class TestOneSandbox:
             curl = ["curl", "-sSf", "--noproxy", "", "-x", f"socks5h://127.0.0.1:{socks}"]
             assert "<script" in host.run(*curl, "http://web.test:8000/page")
 
-    def test_a_forward_counts_until_the_client_has_closed_it(self, ssh, cli, box):
+    def test_a_forward_counts_until_the_client_has_closed_it(self, cli, box):
         # OpenSSH always answers a close, and libssh's client only when it is told to.
-        library, pointer = ctypes.CDLL("libssh.so.4"), ctypes.c_void_p
-        library.ssh_new.restype = library.ssh_channel_new.restype = pointer
-        session = pointer(library.ssh_new())
-        ours, theirs = socket.socketpair()
+        with libssh_client(cli, box) as (library, session):
+            forward = ctypes.c_void_p(library.ssh_channel_new(session))
+            assert library.ssh_channel_open_forward(forward, b"localhost", ECHO, b"", 0) == 0
+            library.ssh_channel_send_eof(forward)
+            piece = ctypes.create_string_buffer(16)
 
-        def open_session():
-            return library.ssh_channel_open_session(pointer(library.ssh_channel_new(session))) == 0
+            def is_closed_by_the_server():
+                library.ssh_channel_read_nonblocking(forward, piece, len(piece), 0)
+                library.ssh_send_keepalive(session)
+                return library.ssh_channel_is_closed(forward)
 
-        with theirs, cli.start("ssh-proxy", box.id, stdin=theirs, stdout=theirs) as proxy:
-            try:
-                host_option, fd_option, timeout_option = 0, 3, 9
-                library.ssh_options_set(session, host_option, b"sandbox")
-                library.ssh_options_set(session, fd_option, (ctypes.c_int * 1)(ours.fileno()))
-                library.ssh_options_set(session, timeout_option, (ctypes.c_long * 1)(int(TIMEOUT)))
-                assert library.ssh_connect(session) == 0
-                assert library.ssh_userauth_none(session, b"_") == 0
-                forward = pointer(library.ssh_channel_new(session))
-                assert library.ssh_channel_open_forward(forward, b"localhost", ECHO, b"", 0) == 0
-                library.ssh_channel_send_eof(forward)
-                piece = ctypes.create_string_buffer(16)
-
-                def is_closed_by_the_server():
-                    library.ssh_channel_read_nonblocking(forward, piece, len(piece), 0)
-                    library.ssh_send_keepalive(session)
-                    return library.ssh_channel_is_closed(forward)
-
-                host.wait_until(is_closed_by_the_server)
-                assert sum(open_session() for _ in range(512)) < 512
-                library.ssh_channel_free(forward)
-                host.wait_until(open_session, "the forward's place")
-            finally:
-                proxy.kill()
-                ours.close()
+            host.wait_until(is_closed_by_the_server)
+            assert sum(bool(open_session(library, session)) for _ in range(512)) < 512
+            library.ssh_channel_free(forward)
+            host.wait_until(lambda: open_session(library, session), "the forward's place")
 
     def test_a_remote_forward_lasts_as_long_as_the_connection(self, ssh, box):
         talk = ["bash", "-c", "exec 3<>/dev/tcp/127.0.0.1/7000; echo hi >&3; head -1 <&3"]

@@ -7,6 +7,14 @@
 /* Several times the window that libssh grants, which it does not enforce. */
 #define UNREAD_MAX ((uint32_t)8 << 20)
 
+/* Neither libssh's buffer nor `input` shrinks, and each has held at most the peak. */
+void channel_count_held(Channel *channel)
+{
+    int64_t size = (int64_t)channel->command_size + 2 * (int64_t)channel->unread_peak;
+    peer_count_held(channel->peer, size - channel->counted_size);
+    channel->counted_size = size;
+}
+
 /* Takes nothing, or libssh would grant the client more at once. */
 static int on_data(G_GNUC_UNUSED ssh_session session, G_GNUC_UNUSED ssh_channel ssh,
                    G_GNUC_UNUSED void *bytes, uint32_t size, int is_stderr, void *data)
@@ -15,6 +23,8 @@ static int on_data(G_GNUC_UNUSED ssh_session session, G_GNUC_UNUSED ssh_channel 
     if (is_stderr)
         return (int)size;
     channel->unread_size = size;
+    channel->unread_peak = MAX(channel->unread_peak, size);
+    channel_count_held(channel);
     if (size > UNREAD_MAX)
         peer_fail(channel->peer, g_error_new(SPACE_ERROR, ERROR_PROTOCOL,
                                              "the client has sent more than its window allows"));
@@ -51,6 +61,7 @@ void channel_done(Channel *channel)
     ssh_remove_channel_callbacks(channel->ssh, &channel->callbacks);
     ssh_channel_free(g_steal_pointer(&channel->ssh));
     g_byte_array_unref(channel->input);
+    peer_count_held(channel->peer, -channel->counted_size);
 }
 
 /* All at once: any read makes libssh grant a whole window again. */

@@ -16,6 +16,9 @@ typedef struct {
 
     uint32_t unread_size; /* that libssh holds */
     GByteArray *input;    /* taken from libssh, and not yet written */
+    uint32_t unread_peak;
+    size_t command_size;  /* of a session's command and variables */
+    int64_t counted_size; /* by peer_count_held */
     bool has_input_ended, is_input_passed, is_input_refused;
     bool is_closed_by_client, is_closed_by_us;
 } Channel;
@@ -23,6 +26,8 @@ typedef struct {
 /* Takes `ssh`. `channel` must not move afterwards. */
 void channel_init(Channel *channel, Peer *peer, ssh_channel ssh);
 void channel_done(Channel *channel);
+/* Tells the peer how much the channel holds now. */
+void channel_count_held(Channel *channel);
 
 /* Does what it can now, and tells the peer what to wait for. */
 void channel_pump(Channel *channel);

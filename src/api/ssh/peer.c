@@ -6,7 +6,8 @@
 #include <sys/eventfd.h>
 
 static GMutex lock;
-static GHashTable *counts; /* by sandbox id */
+/* Of int64_t. Channels are by sandbox id, and bytes by organization id too. */
+static GHashTable *channel_counts, *held_sizes;
 
 void peer_wait_for(Peer *peer, int fd, short events)
 {
@@ -24,31 +25,50 @@ void peer_fail(Peer *peer, GError *error)
     g_propagate_error(peer->fault ? NULL : &peer->fault, error);
 }
 
-static bool add_to_count(const char *sandbox_id, int change)
+/* Returns the new total. */
+static int64_t add_to_total(GHashTable **totals, const char *id, int64_t change)
 {
     SCOPE_LOCK(&lock);
-    if (!counts)
-        counts = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    int count = GPOINTER_TO_INT(g_hash_table_lookup(counts, sandbox_id)) + change;
-    if (count > SSH_CHANNELS_MAX)
-        return false;
-    if (count == 0)
-        g_hash_table_remove(counts, sandbox_id);
+    if (!*totals)
+        *totals = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    const int64_t *before = g_hash_table_lookup(*totals, id);
+    int64_t total = (before ? *before : 0) + change;
+    if (total == 0)
+        g_hash_table_remove(*totals, id);
     else
-        g_hash_table_insert(counts, g_strdup(sandbox_id), GINT_TO_POINTER(count));
-    return true;
+        g_hash_table_insert(*totals, g_strdup(id), g_memdup2(&total, sizeof total));
+    return total;
 }
 
 bool peer_reserve(const Peer *peer, GError **error)
 {
-    return add_to_count(peer->sandbox_id, 1) ||
-           fail(error, ERROR_RATE_LIMITED, "the sandbox has %d SSH channels already",
+    if (add_to_total(&channel_counts, peer->sandbox_id, 1) <= SSH_CHANNELS_MAX)
+        return true;
+    peer_release(peer);
+    return fail(error, ERROR_RATE_LIMITED, "the sandbox has %d SSH channels already",
                 SSH_CHANNELS_MAX);
 }
 
 void peer_release(const Peer *peer)
 {
-    add_to_count(peer->sandbox_id, -1);
+    add_to_total(&channel_counts, peer->sandbox_id, -1);
+}
+
+static void count_held(Peer *peer, const char *owner, const char *id, int max_mib, int64_t change)
+{
+    if (add_to_total(&held_sizes, id, change) > (int64_t)max_mib << 20 && change > 0)
+        peer_fail(peer,
+                  g_error_new(SPACE_ERROR, ERROR_RATE_LIMITED,
+                              "the %s's SSH channels hold over %d MiB of input", owner, max_mib));
+}
+
+void peer_count_held(Peer *peer, int64_t change)
+{
+    if (change == 0)
+        return;
+    count_held(peer, "sandbox", peer->sandbox_id, SSH_HELD_BY_SANDBOX_MIB, change);
+    count_held(peer, "organization", peer->call->caller.organization_id,
+               SSH_HELD_BY_ORGANIZATION_MIB, change);
 }
 
 static void *run_task(void *data)

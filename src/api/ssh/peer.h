@@ -10,6 +10,9 @@
 #include <libssh/libssh.h>
 
 #define SSH_CHANNELS_MAX 512 /* of one sandbox, with its listeners */
+/* What channels hold of their clients' input and variables. */
+#define SSH_HELD_BY_SANDBOX_MIB 256
+#define SSH_HELD_BY_ORGANIZATION_MIB 1024
 
 typedef struct {
     const ApiCall *call;
@@ -30,6 +33,9 @@ void peer_fail(Peer *peer, GError *error);
 /* Counts one towards SSH_CHANNELS_MAX, until peer_release. */
 bool peer_reserve(const Peer *peer, GError **error);
 void peer_release(const Peer *peer);
+/* Counts bytes that are held already, or, if `change` is negative, no longer. Past a limit the
+ * connection ends. */
+void peer_count_held(Peer *peer, int64_t change);
 
 /* Starts as {0}. */
 typedef struct {

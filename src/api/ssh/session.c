@@ -98,10 +98,15 @@ bool session_channel_is(const SessionChannel *session, ssh_channel channel)
 static bool set_variable(SessionChannel *session, const char *name, const char *value)
 {
     json_t *env = session->command.env;
-    return name && value && !g_str_equal(name, "LANG") && !g_str_has_prefix(name, "LC_") &&
-           json_object_size(env) < VARIABLES_MAX &&
-           strlen(name) + strlen(value) <= VARIABLE_BYTES_MAX &&
-           json_object_set_new(env, name, json_string(value)) == 0;
+    if (!name || !value || g_str_equal(name, "LANG") || g_str_has_prefix(name, "LC_"))
+        return false;
+    size_t size = strlen(name) + strlen(value);
+    if (json_object_size(env) >= VARIABLES_MAX || size > VARIABLE_BYTES_MAX ||
+        json_object_set_new(env, name, json_string(value)) != 0)
+        return false;
+    session->channel.command_size += size;
+    channel_count_held(&session->channel);
+    return true;
 }
 
 /* libssh would have callbacks used for these. With those, no request could be answered later. */
@@ -152,6 +157,8 @@ static bool start(SessionChannel *session, const char *script, bool is_sftp)
     command->process_id = id_new("proc_");
     command->script = g_strdup(script);
     command->is_sftp = is_sftp;
+    session->channel.command_size += script ? strlen(script) : 0;
+    channel_count_held(&session->channel);
     GError *error = NULL;
     if (!prepare(session, &error)) {
         peer_fail(session->channel.peer, error);
