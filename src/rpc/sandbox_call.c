@@ -22,13 +22,14 @@ static const Codec call_codec =
           FIELD_OF(SandboxCall, generation, "generation", &field_required_int),
           FIELD(SandboxCall, archive_id));
 
-const Codec sandbox_status_codec = CODEC(
-    SandboxStatus, FIELD(SandboxStatus, sandbox_id),
-    FIELD_OF(SandboxStatus, state, "state", &field_state), FIELD(SandboxStatus, reason),
-    FIELD(SandboxStatus, epoch), FIELD_NESTED(SandboxStatus, shape, "shape", &shape_codec),
-    FIELD(SandboxStatus, image), FIELD(SandboxStatus, runtime), FIELD(SandboxStatus, accelerator),
-    FIELD(SandboxStatus, network_revision), FIELD(SandboxStatus, trusting_epoch),
-    FIELD(SandboxStatus, phases), FIELD(SandboxStatus, provenance));
+const Codec sandbox_status_codec =
+    CODEC(SandboxStatus, FIELD(SandboxStatus, sandbox_id),
+          FIELD_OF(SandboxStatus, state, "state", &field_state), FIELD(SandboxStatus, reason),
+          FIELD(SandboxStatus, epoch), FIELD_NESTED(SandboxStatus, shape, "shape", &shape_codec),
+          FIELD(SandboxStatus, image), FIELD(SandboxStatus, runtime),
+          FIELD(SandboxStatus, accelerator), FIELD(SandboxStatus, network_revision),
+          FIELD(SandboxStatus, trusting_epoch), FIELD(SandboxStatus, excess_memory_mib),
+          FIELD(SandboxStatus, phases), FIELD(SandboxStatus, provenance));
 
 const Codec snapshot_status_codec = CODEC(
     SnapshotStatus, FIELD(SnapshotStatus, snapshot_id), FIELD(SnapshotStatus, sandbox_id),

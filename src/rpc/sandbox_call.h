@@ -60,9 +60,10 @@ typedef struct {
     const char *image;                 /* the root filesystem that it began with */
     const char *runtime, *accelerator; /* firecracker or qemu; kvm or tcg */
     int64_t network_revision;
-    int64_t trusting_epoch; /* in which a pool installed the gateway's root, or 0 */
-    json_t *phases;         /* {name: microseconds} */
-    json_t *provenance;     /* only from sandbox.status */
+    int64_t trusting_epoch;    /* in which a pool installed the gateway's root, or 0 */
+    int64_t excess_memory_mib; /* what its saved memory holds beyond its shape */
+    json_t *phases;            /* {name: microseconds} */
+    json_t *provenance;        /* only from sandbox.status */
 } SandboxStatus;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(SandboxStatus, codec_free)
 

@@ -39,6 +39,7 @@ migrations = custom_target('migrations', output: 'migrations.c',
   'migrations/0111_networks.sql',
   'migrations/0140_pass_issuers.sql',
   'migrations/0147_audit_kinds.sql',
+  'migrations/0148_excess_memory.sql',
 ))
 
 store_deps = [base_dep, dependency('sqlite3', version: '>=3.35'), dependency('libpq', version: '>=14')]

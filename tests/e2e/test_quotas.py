@@ -104,6 +104,28 @@ def test_quotas_refuse_every_way_to_use_more(cli, tenant):
     assert (grown.status, grown.json["code"]) == (429, "quota_exceeded")
 
 
+@pytest.mark.long
+def test_saved_memory_beyond_the_shape_counts_as_stored(tenant):
+    sandbox = tenant.api.create(resources={"memory_mib": 512})
+    stored = tenant.use()[2]
+    tenant.limit(max_stored_mib=stored + 100)
+    offline = "grep -l 0 /sys/devices/system/memory/*/online"
+    more = f"for block in $({offline} | head -8); do echo 1 >$block; done"
+    sandbox.sh(f"sudo sh -c '{more}; mount -o remount,size=4G /dev/shm'")
+    for name in ("first", "second"):
+        sandbox.act("wake")
+        sandbox.sh(f"yes | head -c 300M >/dev/shm/{name}")
+        sandbox.act("suspend")
+    assert tenant.use()[2] > stored + 100
+    assert "saved memory" in tenant.refusal(f"{sandbox.path}:wake")
+
+    tenant.limit(max_stored_mib=stored + 8192)
+    sandbox.act("wake")
+    assert sandbox.sh("stat -c %s /dev/shm/first") == str(300 << 20)
+    sandbox.act("stop")
+    assert tenant.use()[2] == stored
+
+
 def test_a_release_must_fit(cli, tenant, tmp_path):
     archive = images.Image([images.busybox_layer()], {}).save_oci(tmp_path / "image.tar")
     tenant.limit(max_stored_mib=0)

@@ -264,14 +264,15 @@ bool sandbox_settle(const Sandbox *sandbox, const SandboxStatus *status, GError 
             " idle_check_at = $13, updated_at = $7, expires_at = nullif($9, 0), lifetime = $10,"
             " discard_at = nullif($11, 0), trusting_epoch = coalesce(nullif($12, 0), "
             "trusting_epoch),"
-            " access_at = coalesce(nullif($8, 0), access_at),"
+            " excess_memory_mib = $14, access_at = coalesce(nullif($8, 0), access_at),"
             " command_started_at = coalesce(nullif($8, 0), command_started_at),"
             " command_at = coalesce(nullif($8, 0), command_at) WHERE id = $1",
             SQL_TEXT(sandbox->id), SQL_TEXT(state_name(status->state)), SQL_TEXT(status->reason),
             SQL_TEXT(status->runtime), SQL_TEXT(status->accelerator), SQL_JSON(shape), SQL_INT(now),
             SQL_INT(status->state == STATE_RUNNING ? now : 0), SQL_INT(expires_at),
             SQL_INT(lifetime), SQL_INT(retention ? discard_at : 0), SQL_INT(status->trusting_epoch),
-            SQL_INT(is_new ? first_check_at(sandbox, now, expires_at) : now)),
+            SQL_INT(is_new ? first_check_at(sandbox, now, expires_at) : now),
+            SQL_INT(status->excess_memory_mib)),
         error);
 }
 

@@ -63,6 +63,8 @@ bool quota_use(const char *organization_id, ResourceUse *ret, GError **error)
         return false;
     auto_json json_t *files = store_row(
         SQL("SELECT (SELECT sum(size_mib) FROM volumes WHERE organization_id = $1) AS volume_mib,"
+            " (SELECT sum(excess_memory_mib) FROM sandboxes WHERE organization_id = $1"
+            " AND deleted_at IS NULL) AS excess_mib,"
             " (SELECT sum(size_bytes) FROM snapshots WHERE organization_id = $1"
             " AND state = 'ready') AS checkpoint_bytes,"
             /* A release that is tagged into several templates has one set of files. */
@@ -74,7 +76,8 @@ bool quota_use(const char *organization_id, ResourceUse *ret, GError **error)
     if (!files)
         return false;
     int64_t bytes = json_get_int(files, "checkpoint_bytes") + json_get_int(files, "release_bytes");
-    *ret = (ResourceUse){.stored_mib = json_get_int(files, "volume_mib") + bytes / MIB(1)};
+    *ret = (ResourceUse){.stored_mib = json_get_int(files, "volume_mib") +
+                                       json_get_int(files, "excess_mib") + bytes / MIB(1)};
     for (size_t i = 0; i < json_array_size(shares); i++) {
         const json_t *row = json_array_get(shares, i);
         add_shares(ret, share_from_row(row), json_get_int(row, "count"));
@@ -149,6 +152,22 @@ bool quota_check_copy(const Sandbox *sandbox, GError **error)
                        (ResourceUse){.stored_mib = quota_use_of(share.shape, 1).stored_mib}, error);
 }
 
+/* Each time that such a guest runs, its saved memory can grow again. */
+static bool check_excess(const Quotas *quotas, const Sandbox *sandbox, GError **error)
+{
+    auto_json json_t *row = store_row(
+        SQL("SELECT excess_memory_mib FROM sandboxes WHERE id = $1", SQL_TEXT(sandbox->id)), error);
+    int64_t excess = json_get_int(row, "excess_memory_mib");
+    if (excess == 0)
+        return row != NULL;
+    ResourceUse use;
+    if (!quota_use(sandbox->organization_id, &use, error))
+        return false;
+    return check_part(quotas->resources.stored_mib, "MiB of storage", use.stored_mib - excess,
+                      excess, error) ||
+           fail_prefix(error, "its saved memory is larger than its size, until it is stopped");
+}
+
 bool quota_reserve(const Operation *operation, Shape shape, GError **error)
 {
     Quotas quotas;
@@ -172,7 +191,11 @@ bool quota_reserve_under(const Quotas *quotas, const Operation *operation, Shape
     ResourceUse more = {0};
     add_shares(&more, (Share){shape_max(shape, before.shape), is_active, before.copies}, 1);
     add_shares(&more, before, -1);
-    return check_against(quotas->resources, operation->organization_id, more, error) &&
+    /* A resize can suspend and wake it too. */
+    bool restores = operation->verb == VERB_UPDATE ||
+                    (sandbox->settled == STATE_SUSPENDED && operation->verb != VERB_ROLLBACK);
+    return (!restores || check_excess(quotas, sandbox, error)) &&
+           check_against(quotas->resources, operation->organization_id, more, error) &&
            store_run(SQL("INSERT INTO reservations (operation_id, vcpu, memory_mib, disk_mib)"
                          " VALUES ($1, $2, $3, $4)",
                          SQL_TEXT(operation->id), SQL_INT(shape.vcpu), SQL_INT(shape.memory_mib),

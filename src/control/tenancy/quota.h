@@ -6,6 +6,9 @@
  *   memory and vCPUs   while it has a VMM, is set aside, or has a reservation to run
  *   stored             always: its disk and its memory, so that a suspend is never refused
  *
+ * Saved memory can exceed the shape. The excess counts as stored once the worker has reported it,
+ * and such a sandbox wakes only while the organization is within its quota.
+ *
  * Volumes count with their size; checkpoints and releases with what they hold, and as their
  * sandbox does while they are being taken. Only growth is refused, with ERROR_QUOTA.
  *

@@ -4,6 +4,7 @@
 #include "worker/sandbox/capacity.h"
 #include "worker/state_dir.h"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 HeldSandbox *sandbox_new(const char *id)
@@ -71,6 +72,21 @@ void sandbox_set_id(HeldSandbox *sandbox, const char *id)
     sandbox->folder = pool_path("sandboxes", id);
 }
 
+/* The cgroup bounds only what is resident. Blocks that a resize has taken offline stay in the file,
+ * and root in the guest can bring any block online and fill it from one wake to the next. */
+static int64_t excess_memory_mib(const LocalSandbox *sandbox)
+{
+    const Snapshot *snapshot = sandbox->snapshot;
+    if (!snapshot || snapshot->is_base || !snapshot->manifest.has_memory)
+        return 0;
+    g_autofree char *path = path_join(snapshot->folder, "memory");
+    struct stat status = {0};
+    stat(path, &status);
+    int64_t excess = status.st_blocks * S_BLKSIZE / MIB(1) - sandbox->shape.memory_mib;
+    /* A shape is rounded up to whole blocks. */
+    return excess < LINK_MEMORY_BLOCK_MIB ? 0 : excess;
+}
+
 SandboxStatus sandbox_describe(const LocalSandbox *sandbox)
 {
     return (SandboxStatus){
@@ -85,6 +101,7 @@ SandboxStatus sandbox_describe(const LocalSandbox *sandbox)
         .accelerator = machine_accelerator(&sandbox->machine),
         .network_revision = sandbox->network.revision,
         .trusting_epoch = sandbox->trusting_epoch,
+        .excess_memory_mib = excess_memory_mib(sandbox),
     };
 }
 
