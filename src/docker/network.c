@@ -62,6 +62,11 @@ json_t *endpoint_new(const json_t *network, const json_t *settings, GError **err
                   "space cannot honour a fixed address: containers find each other by name");
         return NULL;
     }
+    if (member_is_set(settings, "Links")) {
+        error_set(error, ERROR_INVALID,
+                  "space cannot honour --link (Links): give the peer an alias");
+        return NULL;
+    }
     g_autofree char *id = docker_id_of(json_get_string(network, "id"));
     return json_pack("{s:s, s:O?, s:b}", "NetworkID", id, "Aliases",
                      json_object_get(settings, "Aliases"), "Internal",

@@ -197,8 +197,6 @@ static bool join(const DockerCall *call, Container *container, const json_t *net
                     "container cannot be connected to multiple networks with one of the networks "
                     "in private (none) mode");
     const json_t *settings = json_object_get(call->body, "EndpointConfig");
-    if (member_is_set(settings, "Links"))
-        return fail(error, ERROR_INVALID, "space cannot honour --link: give the peer an alias");
     json_t *endpoint = endpoint_new(network, settings, error);
     return json_object_set_new(endpoints, name, endpoint) == 0 &&
            guest_join_networks(call->client, container, endpoints, error);

@@ -14,6 +14,7 @@ from support import Daemon, host, sanitizer  # noqa: E402
 from support.api import Api  # noqa: E402
 from support.description import Description  # noqa: E402
 from support.egress import Probe  # noqa: E402
+from support.images import Registry  # noqa: E402
 from support.postgres import Postgres  # noqa: E402
 from support.store import Store, copy_state  # noqa: E402
 from support.world import World  # noqa: E402
@@ -188,6 +189,18 @@ def make_filesystem(store):
             return point
 
         yield make
+
+
+@pytest.fixture(scope="module")
+def registry(tmp_path_factory):
+    """Of container images, with no login."""
+    with contextlib.closing(Registry(tmp_path_factory.mktemp("registry"))) as opened:
+        yield opened
+
+
+@pytest.fixture(scope="module")
+def registry_daemon(make_module_daemon, registry):
+    return make_module_daemon("--private-registry", f"http://{registry.address}")
 
 
 @pytest.fixture(scope="module")

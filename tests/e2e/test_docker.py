@@ -20,19 +20,14 @@ import pytest
 from support import host, wait_until
 from support.cli import Cli
 from support.docker import Adapter
-from support.images import Image, Registry, busybox_layer, file, folder, tar
+from support.images import Image, busybox_layer, file, folder, tar
+from support.mounts import Volume
 
 pytestmark = pytest.mark.docker
 quick = pytest.mark.slow
 
 IDLE = ("sleep", "1000")
 SERVE = ("httpd", "-f", "-p", "80", "-h", "/srv")
-
-
-@pytest.fixture(scope="module")
-def registry(tmp_path_factory):
-    with contextlib.closing(Registry(tmp_path_factory.mktemp("registry"))) as opened:
-        yield opened
 
 
 @pytest.fixture(scope="module")
@@ -182,6 +177,8 @@ def test_compose_with_two_services_and_a_health_check(docker, image, tmp_path):
         (["--network", "absent"], "network absent not found"),
         (["--mount", "type=bind,src=/absent,dst=/x"], "does not exist"),
         (["-v", "/tmp:/app", "-v", "/app/modules"], "inside the bind"),
+        (["-v", "/tmp:/x:ro,rshared"], "propagation rshared"),
+        (["--mount", "type=bind,src=/tmp,dst=/x,bind-propagation=shared"], "propagation shared"),
     ],
 )
 def test_what_cannot_be_honoured_is_refused(adapter, options, cause):
@@ -189,6 +186,13 @@ def test_what_cannot_be_honoured_is_refused(adapter, options, cause):
 
 
 @quick
+def test_a_link_that_only_an_endpoint_names_is_refused(client):
+    linked = client.api.create_endpoint_config(links={"db": "other"})
+    networks = client.api.create_networking_config({"bridge": linked})
+    with pytest.raises(OSError, match=r"\(Links\)"):
+        client.api.create_container("seed", "true", networking_config=networks)
+
+
 def test_the_adapter_is_killed_and_takes_its_containers_back(daemon, image, tmp_path):
     """It reaches the server as a remote one: by a URL and a key, with no state directory."""
     remote = Cli(SPACE_API_URL=daemon.url, SPACE_API_TOKEN=daemon.api.token)
@@ -377,6 +381,7 @@ def test_only_members_of_a_network_reach_each_other(docker, image):
         return docker("exec", "app", "wget", "-qO-", f"http://{name}/", status=None) == "served"
 
     assert not reaches("db")
+    assert "(Links)" in docker.refusal("network", "connect", "--link=db:other", "back", "app")
     docker("network", "connect", "back", "app")
     wait_until(lambda: reaches("db") and reaches("al"), "the peer")
     assert len(docker.inspect("back")["Containers"]) == 2
@@ -418,6 +423,16 @@ def test_an_images_settings_are_honoured(docker, registry, daemon):
     assert len(docker("volume", "ls", "-q")) == 64
     docker("rm", "-v", "it")
     assert docker("volume", "ls", "-q") == ""
+
+
+def test_a_volume_whose_filling_fails_is_left_empty(docker, daemon, registry):
+    files = tar(folder("data"), file("data/a", "small"), file("data/b", "large" * (4 << 20)))
+    name = registry.push("filling", Image([busybox_layer(), files], {}))
+    volume = Volume(daemon.api, size_mib=16)
+    for _ in range(2):
+        assert "cannot fill" in docker.refusal("create", "-v", f"{volume.name}:/data", name, "true")
+        assert daemon.api.post(f"{volume.path}/files:list", {"path": "/"})["entries"] == []
+    daemon.api.delete(volume.path)
 
 
 def test_a_prune_spares_the_volumes_of_others(docker, daemon, image):

@@ -55,10 +55,6 @@ static bool add_endpoint(Draft *draft, const char *text, const json_t *settings,
     if (error_is(*error, ERROR_NOT_FOUND))
         (*error)->code = ERROR_INVALID;
     warn_of_addressing(draft, settings);
-    if (member_is_set(settings, "Links"))
-        json_array_add_once(
-            draft->warnings,
-            json_string("links have no effect: a peer has only its own name and aliases"));
     const char *name = json_get_string(network, "name");
     return name && (json_object_get(draft->endpoints, name) ||
                     json_object_set_new(draft->endpoints, name,

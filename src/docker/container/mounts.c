@@ -88,21 +88,32 @@ static bool add_mount(json_t *mounts, Mount mount, bool yields, GError **error)
     return true;
 }
 
+/* The guest sees the mounts below a source as files, and its own mounts stay in it. */
+static bool check_propagation(const char *mode, GError **error)
+{
+    return g_strv_contains(ARGV("", "private", "rprivate", "slave", "rslave"), mode) ||
+           fail(error, ERROR_INVALID,
+                "space cannot honour the propagation %s: a microVM's mounts do not reach its host",
+                mode);
+}
+
 static bool read_bind_options(Mount *mount, GError **error)
 {
-    /* These concern SELinux, macOS, or mounts below the source, which the guest sees as files. */
-    const char *const *harmless = ARGV("rw", "z", "Z", "cached", "delegated", "consistent",
-                                       "private", "rprivate", "slave", "rslave");
+    /* These concern SELinux or macOS. */
+    const char *const *harmless = ARGV("rw", "z", "Z", "cached", "delegated", "consistent");
     g_auto(GStrv) words = g_strsplit(mount->options, ",", -1);
+    const char *propagation = "";
     for (char **word = words; *word; word++) {
         if (g_str_equal(*word, "ro"))
             mount->is_read_only = true;
         else if (g_str_equal(*word, "nocopy"))
             mount->skips_image_files = true;
+        else if (g_regex_match_simple("^r?(private|slave|shared)\\z", *word, 0, 0))
+            propagation = *word;
         else if (!g_strv_contains(harmless, *word))
             return fail(error, ERROR_INVALID, "invalid mode: %s", *word);
     }
-    return true;
+    return check_propagation(propagation, error);
 }
 
 /* SOURCE:TARGET[:OPTIONS], or TARGET alone. */
@@ -140,7 +151,9 @@ static bool add_described(json_t *mounts, const json_t *given, GError **error)
                                      {"Target", MEMBER_STRING},
                                      {"ReadOnly", MEMBER_BOOL},
                                      {0}};
-    if (!members_check(given, members, error))
+    const json_t *bind = json_object_get(given, "BindOptions");
+    if (!members_check(given, members, error) ||
+        !check_propagation(json_get_string(bind, "Propagation") ?: "", error))
         return false;
     const json_t *volume = json_object_get(given, "VolumeOptions");
     const json_t *driver = json_object_get(volume, "DriverConfig");
@@ -162,8 +175,7 @@ static bool add_described(json_t *mounts, const json_t *given, GError **error)
     bool is_bind = mount_is(&mount, MOUNT_BIND);
     if (is_bind && (!mount.source || mount.source[0] != '/'))
         return fail_mount(error, "a bind's source must be an absolute path");
-    if (is_bind && !file_exists(mount.source) &&
-        json_get_bool(json_object_get(given, "BindOptions"), "CreateMountpoint") &&
+    if (is_bind && !file_exists(mount.source) && json_get_bool(bind, "CreateMountpoint") &&
         !directory_make(mount.source, 0755, error))
         return false;
     return docker_volume_check_driver(json_get_string(driver, "Name"),
@@ -242,11 +254,18 @@ static json_t *ask_volume(Client *client, const char *name, const char *verb, js
     return client_call(client, "POST", path, taken, error);
 }
 
-static bool is_empty(Client *client, const char *name)
+/* Of its top directory; NULL if that cannot be listed. */
+static json_t *list_volume(Client *client, const char *name)
 {
     auto_json json_t *listing =
         ask_volume(client, name, "list", json_pack("{s:s}", "path", "/"), NULL);
-    return listing && json_array_size(json_object_get(listing, "entries")) == 0;
+    return json_incref(json_object_get(listing, "entries"));
+}
+
+static bool is_empty(Client *client, const char *name)
+{
+    auto_json json_t *entries = list_volume(client, name);
+    return entries && json_array_size(entries) == 0;
 }
 
 typedef struct {
@@ -263,6 +282,39 @@ static bool upload_to_volume(TarSource source, void *source_data, void *data, GE
     return answer != NULL;
 }
 
+/* Or the next create would take the part that has arrived for the user's data. Only what has a name
+ * of the image's goes, since someone else may be writing too. */
+static void undo_filling(Client *client, const char *name, const json_t *originals)
+{
+    auto_json json_t *names = json_object();
+    for (size_t i = 0; i < json_array_size(originals); i++)
+        json_object_set_new(names, json_get_string(json_array_get(originals, i), "name"),
+                            json_true());
+    auto_json json_t *entries = list_volume(client, name);
+    for (size_t i = 0; i < json_array_size(entries); i++) {
+        const json_t *entry = json_array_get(entries, i);
+        const char *key = json_object_get(entry, "path_base64") ? "path_base64" : "path";
+        if (json_object_get(names, json_get_string(entry, "name")))
+            json_decref(ask_volume(
+                client, name, "remove",
+                json_pack("{s:O, s:b}", key, json_object_get(entry, key), "recursive", true),
+                NULL));
+    }
+}
+
+/* Gives the volume's top the mode and owner of `entry`. */
+static bool copy_rights(Client *client, const char *name, const json_t *entry, GError **error)
+{
+    json_t *request = json_pack("{s:s, s:O}", "path", "/", "mode", json_object_get(entry, "mode"));
+    /* Root's directory stays the default user's, who in most images is root. */
+    if (json_get_int(entry, "owner_uid") != 0)
+        json_object_update_new(request, json_pack("{s:O, s:O}", "owner_uid",
+                                                  json_object_get(entry, "owner_uid"), "owner_gid",
+                                                  json_object_get(entry, "owner_gid")));
+    auto_json json_t *updated = ask_volume(client, name, "update", request, error);
+    return updated != NULL;
+}
+
 static bool fill_volume(Client *client, const char *sandbox_id, const Mount *mount, GError **error)
 {
     g_autofree char *inside = g_strconcat(mount->target, "/.", NULL);
@@ -275,20 +327,16 @@ static bool fill_volume(Client *client, const char *sandbox_id, const Mount *mou
     bool is_directory = g_strcmp0(json_get_string(entry, "file_type"), "directory") == 0;
     if (!is_directory && g_strcmp0(json_get_string(entry, "resolved_type"), "directory") != 0)
         return fail(error, ERROR_INVALID, "the image has a file at %s", mount->target);
+    auto_json json_t *listing =
+        native_call(client, "POST", sandbox_id, "/files:list",
+                    json_pack("{s:s, s:s}", "path", inside, "user", "root"), NULL);
     g_autoptr(Client) downloader = client_copy(client);
-    if (!copy_stream_out(&(Copy){downloader, sandbox_id, "root", inside}, upload_to_volume,
-                         &(Filling){client, mount->source}, error))
-        return false;
-    if (!is_directory)
+    if (copy_stream_out(&(Copy){downloader, sandbox_id, "root", inside}, upload_to_volume,
+                        &(Filling){client, mount->source}, error) &&
+        (!is_directory || copy_rights(client, mount->source, entry, error)))
         return true;
-    json_t *request = json_pack("{s:s, s:O}", "path", "/", "mode", json_object_get(entry, "mode"));
-    /* Root's directory stays the default user's, who in most images is root. */
-    if (json_get_int(entry, "owner_uid") != 0)
-        json_object_update_new(request, json_pack("{s:O, s:O}", "owner_uid",
-                                                  json_object_get(entry, "owner_uid"), "owner_gid",
-                                                  json_object_get(entry, "owner_gid")));
-    auto_json json_t *updated = ask_volume(client, mount->source, "update", request, error);
-    return updated != NULL;
+    undo_filling(client, mount->source, json_object_get(listing, "entries"));
+    return false;
 }
 
 /* In the container the volume will hide the image's files, so they are read from a sandbox of their
