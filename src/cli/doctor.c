@@ -326,6 +326,9 @@ static Finding check_memory(void)
     sysinfo(&host);
     int64_t total = (int64_t)host.totalram * host.mem_unit;
     g_autofree char *size = g_format_size_full(total, G_FORMAT_SIZE_IEC_UNITS);
+    if (file_matches("/proc/sys/vm/overcommit_memory", "^2"))
+        return WARNING("sysctl vm.overcommit_memory=0, and keep that in /etc/sysctl.d.",
+                       "strict overcommit counts 8 GiB or more for each sandbox");
     return total >= LEAST_MEMORY
                ? OK("%s", size)
                : WARNING("Give the host 2 GiB or more.", "%s holds few sandboxes, or none", size);
@@ -389,6 +392,11 @@ static bool is_root(void)
     return geteuid() == 0;
 }
 
+static bool runs_guests(void)
+{
+    return is_root() && !cluster_role_is("api");
+}
+
 static bool is_not_root(void)
 {
     return !is_root();
@@ -410,15 +418,15 @@ static void host_checks_run(json_t *findings)
         Finding (*run)(void);
         bool (*applies)(void);
     } checks[] = {
-        {"kernel", check_kernel, is_root},     {"kvm", check_kvm, is_root},
-        {"tuning", check_tuning, is_root},     {"runtime", check_runtime, is_root},
-        {"programs", check_programs, is_root}, {"cgroups", check_cgroups, is_root},
-        {"jail", check_jail, is_root},         {"network", check_network, is_root},
-        {"resolver", check_resolver, is_root}, {"firewall", check_firewall, is_root},
-        {"trust", check_trust, is_root},       {"pool", check_pool, is_root},
-        {"disk", check_disk, is_root},         {"memory", check_memory, is_root},
-        {"settings", check_settings, is_root}, {"daemon", check_daemon, is_root},
-        {"server", check_server, is_a_client}, {"host", check_host_unseen, is_not_root},
+        {"kernel", check_kernel, runs_guests},     {"kvm", check_kvm, runs_guests},
+        {"tuning", check_tuning, runs_guests},     {"runtime", check_runtime, runs_guests},
+        {"programs", check_programs, runs_guests}, {"cgroups", check_cgroups, runs_guests},
+        {"jail", check_jail, runs_guests},         {"network", check_network, runs_guests},
+        {"resolver", check_resolver, runs_guests}, {"firewall", check_firewall, is_root},
+        {"trust", check_trust, is_root},           {"pool", check_pool, runs_guests},
+        {"disk", check_disk, runs_guests},         {"memory", check_memory, runs_guests},
+        {"settings", check_settings, is_root},     {"daemon", check_daemon, is_root},
+        {"server", check_server, is_a_client},     {"host", check_host_unseen, is_not_root},
     };
     for (size_t i = 0; i < G_N_ELEMENTS(checks); i++) {
         if (!checks[i].applies())

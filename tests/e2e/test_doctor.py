@@ -37,6 +37,14 @@ def test_a_server_that_is_down_does_not_make_the_host_unfit(tmp_path):
     assert (status, findings["server"]["result"]) == (0, "warning")
 
 
+def test_an_api_of_a_cluster_need_not_be_able_to_run_guests(tmp_path):
+    flags = ["--role=api", "--s3-url=http://127.0.0.1:1/bucket", "--s3-access-key=key"]
+    flags += ["--listen=127.0.0.1:0", "--cluster-listen=127.0.0.1:0", "--state-dir", tmp_path]
+    secrets = f"export SPACE_S3_SECRET_KEY=secret SPACE_JOIN_TOKEN={'t' * 32}"
+    status, findings = doctor(*flags, setup=f"{secrets}; mount -t tmpfs none /sys/fs/cgroup")
+    assert (status, findings["settings"]["result"]) == (0, "ok"), findings
+
+
 def test_it_finds_the_daemon(daemon):
     its_own = [f"--{name[6:]}={value}" for name, value in daemon.env.items() if "SPACE_" in name]
     address = daemon.url.partition("//")[2]
@@ -70,6 +78,7 @@ UFW = (
     OWN_ETC
     + "rm -rf /etc/ufw /etc/default/ufw; mkdir /etc/ufw; echo ENABLED=yes >/etc/ufw/ufw.conf"
 )
+STRICT_OVERCOMMIT = "echo 2 >{folder}/two; mount --bind {folder}/two /proc/sys/vm/overcommit_memory"
 STUB = "rm /etc/resolv.conf; echo nameserver 127.0.0.53 >/etc/resolv.conf; mount -t tmpfs none /run"
 
 
@@ -84,8 +93,9 @@ STUB = "rm /etc/resolv.conf; echo nameserver 127.0.0.53 >/etc/resolv.conf; mount
         ("trust", "mount -t tmpfs none /etc/ssl; unset SSL_CERT_FILE", "warning", "SSL_CERT_FILE"),
         ("pool", "mount -t tmpfs none /dev; mknod /dev/null c 1 3", "failed", "modprobe loop"),
         ("programs", "mount -t tmpfs none /usr/share/keyrings", "failed", "debian-archive-keyring"),
+        ("memory", STRICT_OVERCOMMIT, "warning", "vm.overcommit_memory=0"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_what_differs_between_hosts(tmp_path, check, setup, result, remedy):
     flags = ["--state-dir", tmp_path, "--listen", "0.0.0.0:8443"]
