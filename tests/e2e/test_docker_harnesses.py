@@ -1,7 +1,6 @@
 """Agent harnesses that run containers, unchanged, on `space docker`. Each is in a venv of its own,
 and the scripts that drive them are in docker/."""
 
-import contextlib
 import json
 import shutil
 import subprocess
@@ -11,7 +10,7 @@ import pytest
 from support import host, mirrors, wait_until
 from support.docker import Adapter
 from support.e2b import FRAMEWORKS
-from support.images import Image, Registry, busybox_layer
+from support.images import Image, busybox_layer
 
 pytestmark = [pytest.mark.docker, pytest.mark.timeout(1800)]
 
@@ -29,14 +28,8 @@ RUN echo 'def add(a, b): return a - b' >sums.py && git init -q && git add . && \
 
 
 @pytest.fixture(scope="module")
-def registry(tmp_path_factory):
-    with contextlib.closing(Registry(tmp_path_factory.mktemp("registry"))) as opened:
-        yield opened
-
-
-@pytest.fixture(scope="module")
-def daemon(make_module_daemon, registry):
-    return make_module_daemon("--private-registry", f"http://{registry.address}")
+def daemon(registry_daemon):
+    return registry_daemon
 
 
 @pytest.fixture(scope="module")

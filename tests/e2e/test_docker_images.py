@@ -54,8 +54,8 @@ def registry(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def daemon(make_module_daemon, registry):
-    return make_module_daemon("--private-registry", f"http://{registry.address}")
+def daemon(registry_daemon):
+    return registry_daemon
 
 
 @pytest.fixture(scope="module")

@@ -14,6 +14,15 @@ def test_the_run_has_no_route_out():
         assert [route for route in routes if "gateway" in route] == []
 
 
+def test_a_critical_of_glib_in_a_daemons_log_is_found(make_daemon):
+    daemon = make_daemon(start=False)
+    misuse = "import ctypes; ctypes.CDLL('libglib-2.0.so.0').g_strsplit(None, None, 0)"
+    with daemon.log_path.open("a") as log:
+        subprocess.run(["python3", "-c", misuse], stderr=log)
+    with pytest.raises(AssertionError, match="g_strsplit"):
+        daemon.logs.check()
+
+
 @pytest.mark.parametrize("fault", ["return ((char *)malloc(1))[count];", "return count << 40;"])
 def test_a_sanitizer_report_in_a_deleted_log_is_found(tmp_path, fault):
     source, program, log = tmp_path / "fault.c", tmp_path / "fault", tmp_path / "fault.log"

@@ -21,12 +21,6 @@ from support.images import Image, Registry, file, folder, hard_link, symlink, ta
 
 
 @pytest.fixture(scope="module")
-def registry(tmp_path_factory):
-    with contextlib.closing(Registry(tmp_path_factory.mktemp("registry"))) as opened:
-        yield opened
-
-
-@pytest.fixture(scope="module")
 def locked_registry(tmp_path_factory):
     with contextlib.closing(Registry(tmp_path_factory.mktemp("locked"), True)) as opened:
         yield opened

@@ -63,7 +63,6 @@ def test_members_reach_each_other_until_one_leaves(daemon, api, server, make_san
     }
     assert {("allow", "network:shop", "db", 443), ("fail", "network", "db", 444)} <= seen
     assert '"db"' not in json.dumps(api.get(f"{client.path}/suggested-policy"))
-    assert "GLib-CRITICAL" not in daemon.log()
 
     with client.start(["bash", "-c", "cat </dev/tcp/db/443"]) as stream:
         stream.until("stdout")

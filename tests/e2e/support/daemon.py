@@ -32,7 +32,7 @@ class Daemon:
         self._crash_file.touch()
         self.log_path.touch()
         self.logs = sanitizer.LogWatch(
-            lambda: [self.log_path, *self.sandbox_logs()] if host.SANITIZED else []
+            lambda: [self.log_path, *(self.sandbox_logs() if host.SANITIZED else [])]
         )
         if host.SANITIZED:
             self.logs.follow()

@@ -1,4 +1,4 @@
-"""Finds the reports of ASan, LSan, TSan and UBSan in what our processes print."""
+"""Finds the reports of ASan, LSan, TSan and UBSan, and GLib's CRITICALs, in what we print."""
 
 import contextlib
 import re
@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 _REPORT = re.compile(
     r"(ERROR|FATAL|SUMMARY): \w+Sanitizer|WARNING: ThreadSanitizer|Sanitizer:DEADLYSIGNAL"
-    r"|:\d+: runtime error: "
+    r"|:\d+: runtime error: |\bCRITICAL \*\*: "
 )
 
 
