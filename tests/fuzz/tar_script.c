@@ -25,6 +25,16 @@ static void append_member(GString *tar, Header header, const char *contents)
         g_string_append_c(tar, '\0');
 }
 
+static char *format_records(const char *text)
+{
+    GString *records = g_string_new(NULL);
+    g_auto(GStrv) pairs = g_strsplit(text, "\t", -1);
+    /* A record's length counts its own five digits, the space and the newline. */
+    for (char **pair = pairs; *pair; pair++)
+        g_string_append_printf(records, "%05zu %s\n", strlen(*pair) + 7, *pair);
+    return g_string_free(records, false);
+}
+
 /* Returns how many members the line stands for. */
 static long append_line(GString *tar, const char *line, long count_max)
 {
@@ -37,10 +47,8 @@ static long append_line(GString *tar, const char *line, long count_max)
     bool is_link = strchr("12", header.type);
     if (is_link)
         g_strlcpy(header.target, rest, sizeof header.target);
-    /* A record's length counts its own five digits, the space and the newline. */
-    g_autofree char *contents = strchr("xg", header.type)
-                                    ? g_strdup_printf("%05zu %s\n", strlen(rest) + 7, rest)
-                                    : g_strdup(is_link ? "" : rest);
+    g_autofree char *contents =
+        strchr("xg", header.type) ? format_records(rest) : g_strdup(is_link ? "" : rest);
     long given = strtol(words[0] + 1, NULL, 10);
     long count = CLAMP(given, 1, count_max);
     for (long i = 0; i < count; i++) {

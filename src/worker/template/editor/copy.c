@@ -80,7 +80,7 @@ static void copy_contents(Copier *copier, Inode from, const char *kept, Inode to
         if (S_ISDIR(node.mode))
             copy_contents(copier, entry->inode, path, enter_folder(copier, &node, &place),
                           depth + 1);
-        else if (!S_ISSOCK(node.mode))
+        else
             copy_file(copier, entry->inode, &node, &place);
     }
 }

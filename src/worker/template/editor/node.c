@@ -204,15 +204,20 @@ static void check_size(uint64_t size)
         reply_with_error("the file is over %d TiB", (int)(FILE_BYTES_MAX >> 40));
 }
 
-void node_write_piece(void *file, const void *piece, size_t size, uint64_t offset)
+bool node_piece_is_zeros(const void *piece, size_t size)
 {
     static const char zeros[DISK_BLOCK_SIZE];
+    return memcmp(piece, zeros, size) == 0;
+}
+
+void node_write_piece(void *file, const void *piece, size_t size, uint64_t offset)
+{
     check_size(offset);
     disk_count_bytes(ext2fs_file_get_fs(file), size);
     for (size_t done = 0, part = 0; done < size; done += part) {
         const char *bytes = (const char *)piece + done;
         part = MIN(size - done, DISK_BLOCK_SIZE - (offset + done) % DISK_BLOCK_SIZE);
-        if (memcmp(bytes, zeros, part) == 0)
+        if (node_piece_is_zeros(bytes, part))
             continue;
         disk_check(ext2fs_file_llseek(file, offset + done, EXT2_SEEK_SET, NULL));
         disk_check(ext2fs_file_write(file, bytes, (unsigned)part, NULL));

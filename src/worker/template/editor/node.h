@@ -37,6 +37,8 @@ void node_describe(Disk *disk, Inode inode, const Node *node);
 /* Calls `take` for each block that is not a hole, in order, and returns the file's size. */
 typedef void (*PieceFunc)(void *data, const void *piece, size_t size, uint64_t offset);
 uint64_t node_read_pieces(Disk *disk, Inode inode, PieceFunc take, void *data);
+/* Of at most one block. */
+bool node_piece_is_zeros(const void *piece, size_t size);
 
 /* For a new, empty file. Blocks of zeros become holes. */
 ext2_file_t node_begin_writing(Disk *disk, Inode inode);

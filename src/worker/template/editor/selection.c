@@ -79,5 +79,8 @@ char *selection_enter(const Selection *selection, Disk *disk, const char *folder
                       const Entry *entry)
 {
     g_autofree char *path = g_build_path("/", folder, entry->name, NULL);
-    return is_left_out(selection, disk, path, entry->inode) ? NULL : g_steal_pointer(&path);
+    if (S_ISSOCK(disk_stat(disk, entry->inode).i_mode) ||
+        is_left_out(selection, disk, path, entry->inode))
+        return NULL;
+    return g_steal_pointer(&path);
 }

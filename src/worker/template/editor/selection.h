@@ -23,6 +23,7 @@ Selection selection_read(Disk *disk, const json_t *request);
 void selection_done(Selection *selection);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Selection, selection_done)
 
-/* The path of a folder's entry, as Source.kept is the folder's; NULL if it is left out. */
+/* The path of a folder's entry, as Source.kept is the folder's; NULL if it is left out, as a socket
+ * always is. */
 char *selection_enter(const Selection *selection, Disk *disk, const char *folder,
                       const Entry *entry);

@@ -16,8 +16,16 @@ static void hash_bytes(GChecksum *sum, const void *data, size_t size)
     g_checksum_update(sum, data, (gssize)size);
 }
 
+static int compare_xattrs(const void *left, const void *right)
+{
+    return strcmp((*(Xattr *const *)left)->name, (*(Xattr *const *)right)->name);
+}
+
+/* Zeros are the same whether or not they have a block. */
 static void hash_piece(void *sum, const void *piece, size_t size, uint64_t offset)
 {
+    if (node_piece_is_zeros(piece, size))
+        return;
     hash_bytes(sum, piece, size);
     hash_number(sum, offset);
 }
@@ -39,6 +47,9 @@ static void hash_tree(const Hasher *hasher, const char *name, const char *kept, 
     hash_bytes(sum, name, strlen(name));
     const uint64_t facts[] = {node.mode, node.owner.uid, node.owner.gid, node.device};
     hash_bytes(sum, facts, sizeof facts);
+    /* On the disk their order depends on where each found room. */
+    if (node.xattrs)
+        g_ptr_array_sort(node.xattrs, compare_xattrs);
     for (size_t i = 0; node.xattrs && i < node.xattrs->len; i++) {
         const Xattr *xattr = node.xattrs->pdata[i];
         hash_bytes(sum, xattr->name, strlen(xattr->name) + 1);
