@@ -68,7 +68,7 @@ static char *ask(const Question *question, GError **error)
 /* Whether it can go into a header as it is. */
 static bool is_one_line(const char *text)
 {
-    return text && g_regex_match_simple("^[ -~]+\\z", text, 0, 0);
+    return text && g_regex_match_simple("^[ -~]+\\z", text, G_REGEX_RAW, 0);
 }
 
 static char *make_header(const char *name, const char *value, GError **error)

@@ -3,7 +3,9 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/time.h>
+#include <unistd.h>
 
 #define DRAIN_MAX_SIZE 100000
 /* In CPU time, which a busy or paused machine does not use up. */
@@ -20,12 +22,15 @@ static void on_cpu_limit(G_GNUC_UNUSED int number)
     (void)raise(SIGUSR1);
 }
 
-/* GLib's own way to make these fatal is SIGTRAP, upon which libFuzzer does not save the input. */
+/* GLib's own handler ends the program with SIGTRAP, upon which libFuzzer does not save the input.
+ */
 static void on_complaint(const char *domain, GLogLevelFlags level, const char *message, void *data)
 {
-    g_log_default_handler(domain, level, message, data);
-    if (level & (G_LOG_LEVEL_ERROR | G_LOG_LEVEL_CRITICAL | G_LOG_LEVEL_WARNING))
+    if (level & (G_LOG_LEVEL_ERROR | G_LOG_LEVEL_CRITICAL | G_LOG_LEVEL_WARNING)) {
+        g_printerr("%s\n", message);
         abort();
+    }
+    g_log_default_handler(domain, level, message, data);
 }
 
 int LLVMFuzzerInitialize(G_GNUC_UNUSED int *argc, G_GNUC_UNUSED char ***argv)
@@ -175,6 +180,27 @@ void fuzz_compare_splits(FuzzInput input, void (*read)(FuzzInput input, GString 
     read(input, in_pieces);
     g_assert_cmpstr(whole->str, ==, in_pieces->str);
     g_assert_true(g_string_equal(whole, in_pieces));
+}
+
+void fuzz_assert_in_scratch(const char *scratch, int folder, const char *name)
+{
+    g_autofree char *link = g_strdup_printf("/proc/self/fd/%d", folder);
+    g_autofree char *path = g_file_read_link(link, NULL);
+    g_assert_true(path && g_str_has_prefix(path, scratch) && strchr("/", path[strlen(scratch)]));
+    g_assert_true(!strchr(name, '/') && !g_str_equal(name, ".."));
+}
+
+const char *fuzz_file_of(FuzzInput input)
+{
+    static int file;
+    static char path[32];
+    if (!*path) {
+        file = memfd_create("input", MFD_CLOEXEC);
+        g_snprintf(path, sizeof path, "/proc/self/fd/%d", file);
+    }
+    g_assert_cmpint(pwrite(file, input.data, input.size, 0), ==, input.size);
+    g_assert_cmpint(ftruncate(file, (off_t)input.size), ==, 0);
+    return path;
 }
 
 void fuzz_assert_same_json(const json_t *one, const json_t *other)

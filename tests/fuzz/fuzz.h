@@ -52,4 +52,8 @@ bool fuzz_outcome(bool succeeded, GError **error);
 bool fuzz_drain(FuzzSource source, void *data, GString *log);
 /* Checks that `read` logs the same whether the input arrives whole or in pieces. */
 void fuzz_compare_splits(FuzzInput input, void (*read)(FuzzInput input, GString *log));
+/* Checks that `folder` lies in `scratch`, and that `name` does not lead out of it. */
+void fuzz_assert_in_scratch(const char *scratch, int folder, const char *name);
+/* The path of a file in memory that holds the input, until the next call. Borrowed. */
+const char *fuzz_file_of(FuzzInput input);
 void fuzz_assert_same_json(const json_t *one, const json_t *other);

@@ -8,7 +8,7 @@
 #include "api/ports/cdp.h"
 #include "api/ports/cookie.h"
 #include "api/ports/ingress.h"
-#include "base/cleanup.h"
+#include "api/ports/local_host.h"
 #include "base/file.h"
 #include "client/copy.h"
 #include "client/template/image_archive.h"
@@ -20,9 +20,9 @@
 #include <fcntl.h>
 #include <ftw.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <unistd.h>
 
 /* A sparse member can be of any size. */
 #define WRITTEN_MAX_SIZE (1 << 20)
@@ -106,11 +106,7 @@ bool replaced_file_write_all(int fd, const void *data, size_t size, GError **err
 
 static void assert_in_scratch(int folder, const char *name)
 {
-    g_autofree char *link = g_strdup_printf("/proc/self/fd/%d", folder);
-    g_autofree char *path = g_file_read_link(link, NULL);
-    size_t length = strlen(scratch);
-    g_assert_true(path && g_str_has_prefix(path, scratch) && strchr("/", path[length]));
-    g_assert_true(!strchr(name, '/') && !g_str_equal(name, ".."));
+    fuzz_assert_in_scratch(scratch, folder, name);
     checked_count++;
 }
 
@@ -185,10 +181,8 @@ static void upload_archive(FuzzInput input, const char *kind)
 {
     g_autofree char *name = fuzz_take_text(&input);
     g_autoptr(GString) tar = tar_script_take(&input);
-    auto_fd int file = memfd_create("archive", MFD_CLOEXEC);
-    g_assert_cmpint(write(file, tar->str, tar->len), ==, tar->len);
-    g_autofree char *reference =
-        g_strdup_printf("%s:/proc/self/fd/%d%s%s", kind, file, *name ? ":" : "", name);
+    g_autofree char *reference = g_strconcat(kind, ":", fuzz_file_of(fuzz_input_of(tar, SIZE_MAX)),
+                                             *name ? ":" : "", name, NULL);
     written_size = 0;
     g_autoptr(GError) error = NULL;
     auto_json json_t *origin = image_archive_upload(NULL, reference, &error);
@@ -238,6 +232,9 @@ static void fuzz_preview(FuzzInput input)
 {
     g_autofree char *request_text = fuzz_take_text(&input);
     g_autoptr(HttpHead) request = http_request_parse(request_text, strlen(request_text), NULL);
+    LocalHost local = {0};
+    if (request && http_header_get(request, "Host"))
+        local_host_translate_request(&local, request, true, 3000);
     if (request) {
         g_strfreev(cookie_take(request));
         g_autoptr(HttpHead) passed = pass_on(request);
@@ -247,12 +244,14 @@ static void fuzz_preview(FuzzInput input)
     g_autofree char *response_text = fuzz_take_text(&input);
     g_autoptr(HttpHead) response = http_response_parse(response_text, strlen(response_text), NULL);
     if (response) {
+        local_host_translate_response(&local, response);
         cookie_confine(response);
         g_autoptr(HttpHead) passed = pass_on(response);
         for (size_t i = 0; passed && i < passed->header_count; i++)
             if (g_ascii_strcasecmp(passed->headers[i].name, "Set-Cookie") == 0)
                 g_assert_null(strcasestr(passed->headers[i].value, "; domain="));
     }
+    local_host_done(&local);
     g_autoptr(GString) document = g_string_new_len(input.data, (gssize)input.size);
     g_autoptr(GString) rewritten = g_string_new(NULL);
     cdp_rewrite(document, "preview.test/cdp", true, rewritten);
