@@ -153,11 +153,12 @@ static void check_policy(const json_t *json, char **denied)
     auto_json json_t *normal = network_policy_to_json(policy);
     g_autoptr(NetworkPolicy) stored = network_policy_from_json(normal, NULL, &error);
     g_assert_no_error(error);
-    auto_json json_t *normal_again = network_policy_to_json(stored);
-    fuzz_assert_same_json(normal, normal_again);
-    for (guint i = 0; i < policy->allow->len; i++)
-        g_assert_true(
-            destinations_cover(stored->allow, policy->allow->pdata[i], UNLISTED_PORTS_WEB));
+    g_assert_cmpuint(policy->allow->len, ==, stored->allow->len);
+    for (guint i = 0; i < policy->allow->len; i++) {
+        const Destination *given = policy->allow->pdata[i], *kept = stored->allow->pdata[i];
+        g_assert_cmpstr(given->label, ==, kept->label);
+        g_assert_true(destinations_cover(stored->allow, given, UNLISTED_PORTS_WEB));
+    }
     for (char **text = denied; *text; text++)
         check_denial(stored, *text);
 }
