@@ -2,10 +2,8 @@
 
 import argparse
 import contextlib
-import tempfile
-from pathlib import Path
 
-from engines import adapter, dockerd
+from engines import both_engines
 from rig import (
     Samples,
     median,
@@ -13,11 +11,9 @@ from rig import (
     print_samples,
     print_target,
     rest,
-    running_daemon,
     timed,
 )
 from support.docker import Docker
-from support.images import Image, Registry, busybox_layer
 
 # The first run pulls and boots the image, and its miss gives the image a warm pool.
 WARM_UP_RUNS = 2
@@ -37,14 +33,7 @@ def take_turn(samples: Samples, name: str, docker: Docker, image: str) -> None:
 
 def measure(rounds: int) -> Samples:
     samples = new_samples()
-    with contextlib.ExitStack() as cleanup:
-        home = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
-        registry = cleanup.enter_context(contextlib.closing(Registry(home)))
-        image = registry.push("busybox", Image([busybox_layer()]))
-        flags = ("--private-registry", f"http://{registry.address}")
-        daemon = cleanup.enter_context(running_daemon(*flags))
-        peer, _ = cleanup.enter_context(dockerd())
-        engines = {"space": cleanup.enter_context(adapter(daemon)), "dockerd": peer}
+    with both_engines() as (_, engines, image), contextlib.ExitStack() as cleanup:
         for name, docker in engines.items():
             print(name, docker("info", "--format", "{{.ServerVersion}} {{.Driver}}"))
             docker("run", "-d", "--name", "idle", image, "sleep", "100000")

@@ -7,8 +7,10 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from rig import running_daemon
 from support import Daemon, host, store
 from support.docker import Adapter, Docker
+from support.images import Image, Registry, busybox_layer
 
 # Unpacked and not installed: an install would start a dockerd, or replace the machine's own.
 PACKAGES = ("docker.io", "containerd", "tini")
@@ -61,6 +63,19 @@ def dockerd() -> Iterator[tuple[Docker, Path]]:
 
         host.wait_until(is_up, "dockerd")
         yield client, home / "data"
+
+
+@contextlib.contextmanager
+def both_engines() -> Iterator[tuple[Daemon, dict[str, Docker], str]]:
+    """Our daemon, each engine by its name, and an image of busybox that both can pull."""
+    with contextlib.ExitStack() as cleanup:
+        home = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
+        registry = cleanup.enter_context(contextlib.closing(Registry(home)))
+        image = registry.push("busybox", Image([busybox_layer()]))
+        flags = ("--private-registry", f"http://{registry.address}")
+        daemon = cleanup.enter_context(running_daemon(*flags))
+        peer, _ = cleanup.enter_context(dockerd())
+        yield daemon, {"space": cleanup.enter_context(adapter(daemon)), "dockerd": peer}, image
 
 
 def remove_cgroups(name: str) -> None:
