@@ -44,7 +44,7 @@ def dockerd() -> Iterator[tuple[Docker, Path]]:
         for folder in ("/run/containerd", "/run/docker", "/etc/docker", "/opt/containerd"):
             if not Path(folder).exists():
                 cleanup.callback(Path(folder).rmdir)
-            host.run("mount", "--mkdir", "-t", "tmpfs", "dockerd", folder)
+            host.run("mount", "-oX-mount.mkdir", "-t", "tmpfs", "dockerd", folder)
             cleanup.callback(host.run, "umount", "--lazy", folder)
         client = Docker(home / "client", home / "docker.sock")
         settings = {"data-root": f"{home}/data", "pidfile": f"{home}/pid", "hosts": [client.url]}

@@ -184,7 +184,7 @@ def make_filesystem(store):
             image, point = folder / "image", folder / "mount"
             host.run("truncate", f"--size={size}", image)
             host.run(f"mkfs.{kind}", "-q", image)
-            host.run("mount", "--mkdir", "-o", "loop", image, point)
+            host.run("mount", "-oX-mount.mkdir", "-o", "loop", image, point)
             cleanup.callback(host.run, "umount", point)
             return point
 

@@ -23,7 +23,7 @@ class Device:
         self.image, self.folder = folder / "image", folder
         host.run("truncate", "--size=256M", self.image)
         host.run("mkfs.ext4", "-q", self.image)
-        host.run("mount", "--mkdir", "-o", "loop,commit=600", self.image, point)
+        host.run("mount", "-oX-mount.mkdir", "-o", "loop,commit=600", self.image, point)
         cleanup.callback(host.run, "umount", "--lazy", point)
         (point / "lost+found").rmdir()
 

@@ -167,7 +167,7 @@ def make_cramped_daemon(make_filesystem, make_daemon, prepared_state):
     pool = make_filesystem("btrfs", "3G")
     state_dir = make_filesystem("ext4", "64M") / "state"
     copy_state(prepared_state, pool)
-    host.run("mount", "--mkdir", "--bind", pool / "pool", state_dir / "pool")
+    host.run("mount", "-oX-mount.mkdir", "--bind", pool / "pool", state_dir / "pool")
     with contextlib.ExitStack() as cleanup:
         cleanup.callback(host.run, "umount", "--lazy", state_dir / "pool")
 
@@ -340,7 +340,7 @@ def state_with_image(make_filesystem, prepared_state, size):
     image, pool = state_dir / "pool.img", state_dir / "pool"
     host.run("fallocate", "-l", size, image)
     host.run("mkfs.btrfs", "--quiet", "--nodiscard", image)
-    host.run("mount", "--mkdir", "-o", "loop,nodiscard", image, pool)
+    host.run("mount", "-oX-mount.mkdir", "-o", "loop,nodiscard", image, pool)
     copy_state(prepared_state, state_dir)
     return state_dir, image, pool
 

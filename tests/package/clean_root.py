@@ -39,7 +39,7 @@ class CleanRoot:
         self.image, self.path = folder / "root.img", folder / "root"
         host.run("truncate", "--size=60G", self.image)
         host.run("mkfs.ext4", "-q", self.image)
-        host.run("mount", "--mkdir", "-o", "loop,nobarrier", self.image, self.path)
+        host.run("mount", "-oX-mount.mkdir", "-o", "loop,nobarrier", self.image, self.path)
         include = f"--include={','.join(['apt', 'ca-certificates', *packages])}"
         bootstrap = ["mmdebstrap", "--variant=minbase", include, release, str(self.path)]
         if release in UBUNTU:

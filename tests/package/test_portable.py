@@ -25,14 +25,14 @@ class BusyboxRoot:
         self.path = folder / "root"
         host.run("truncate", "--size=20G", folder / "root.img")
         host.run("mkfs.ext4", "-q", folder / "root.img")
-        host.run("mount", "--mkdir", "-o", "loop,nobarrier", folder / "root.img", self.path)
+        host.run("mount", "-oX-mount.mkdir", "-o", "loop,nobarrier", folder / "root.img", self.path)
         for name in ("bin", "tmp", "var/tmp", "home", PLACE):
             (self.path / name).mkdir(parents=True)
         (self.path / "root").chmod(0o700)
         host.run("cp", "/bin/busybox", self.path / "bin")
         host.run("chroot", self.path, "/bin/busybox", "--install", "-s", "/bin")
         for name in ("dev", "proc", "sys"):
-            host.run("mount", "--mkdir", "--rbind", f"/{name}", self.path / name)
+            host.run("mount", "-oX-mount.mkdir", "--rbind", f"/{name}", self.path / name)
         host.run("tar", "-xf", archive, "-C", self.path / PLACE)
         (self.top,) = (self.path / PLACE).iterdir()
         (self.path / "bin/space").symlink_to(f"/{PLACE}/{self.top.name}/bin/space")

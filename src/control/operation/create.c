@@ -30,7 +30,8 @@ bool create_check_quota(const char *organization_id, int64_t count, Quotas *ret,
         return false;
     int64_t most = ret->sandboxes == QUOTA_NONE ? max_sandboxes : ret->sandboxes;
     return ret->sandbox_count + count <= most ||
-           fail(error, ERROR_QUOTA, "the organization may have %" PRId64 " sandboxes", most);
+           fail(error, ERROR_QUOTA, "the organization may have %" PRId64 " sandbox%s", most,
+                most == 1 ? "" : "es");
 }
 
 IdlePolicy lifecycle_inherited_idle_policy(const Sandbox *sandbox)

@@ -26,15 +26,15 @@ export {environment}
 mount -t proc proc /proc
 mount -t sysfs sys /sys
 mount -t cgroup2 cgroup /sys/fs/cgroup
-mount --mkdir -t devpts -o ptmxmode=666 pts /dev/pts
-mount --mkdir -t tmpfs shm /dev/shm
+mount -o X-mount.mkdir -t devpts -o ptmxmode=666 pts /dev/pts
+mount -o X-mount.mkdir -t tmpfs shm /dev/shm
 mount -t tmpfs tmp /tmp
 mount -t tmpfs run /run
 ln -s /proc/self/fd /dev/fd
 mkdir -p /lib/modules
-mount --mkdir --bind {modules} /lib/modules/{modules.name}
+mount -o X-mount.mkdir --bind {modules} /lib/modules/{modules.name}
 modprobe -a btrfs loop tun
-mount --mkdir -o noatime /dev/vda {store}
+mount -o X-mount.mkdir -o noatime /dev/vda {store}
 stty -onlcr
 cd {root}
 scripts/lib/isolated bash -c {command} </dev/null && touch /host/passed
@@ -59,7 +59,7 @@ def make_disk(folder: Path, seed: Path) -> Path:
     disk, point = folder / "disk", folder / "disk-mount"
     host.run("truncate", "--size=64G", disk)
     host.run("mkfs.btrfs", "--quiet", "--metadata=single", disk)
-    host.run("mount", "--mkdir", "-o", "loop", disk, point)
+    host.run("mount", "-oX-mount.mkdir", "-o", "loop", disk, point)
     store.copy_state(seed, point / "seeds" / seed.name)
     host.run("umount", point)
     return disk
@@ -73,14 +73,14 @@ def share_folders(share: Path, folders: list[Path]) -> None:
         if str(folder) in SYSTEM_FOLDERS and folder.is_symlink():
             target.symlink_to(folder.readlink())
         elif not target.exists():
-            host.run("mount", "--mkdir", "--bind", "--read-only", folder, target)
+            host.run("mount", "-oX-mount.mkdir", "--bind", "--read-only", folder, target)
 
 
 def run_in_emulated_host(command: str) -> bool:
     with contextlib.closing(store.Store()) as shared, contextlib.ExitStack() as cleanup:
         folder = shared.new_folder()
         disk, share = make_disk(folder, shared.seed()), folder / "share"
-        host.run("mount", "--mkdir", "-t", "tmpfs", "-o", "mode=755", "share", share)
+        host.run("mount", "-oX-mount.mkdir", "-t", "tmpfs", "-o", "mode=755", "share", share)
         cleanup.callback(host.run, "umount", "--lazy", share)
 
         modules, bytecode = kvm_host.modules(), os.environ["PYTHONPYCACHEPREFIX"]
