@@ -151,17 +151,22 @@ static json_t *phases_of(const Job *job)
     return phases;
 }
 
+/* After a power cut a create runs again and finds its sandbox, and a delete finds none. So one
+ * fsync is enough for each, if the request had it. An idle policy's has not. */
+static StoreDurability durability_of_success(const Operation *operation)
+{
+    bool is_repeatable = operation->verb == VERB_CREATE || operation->verb == VERB_DELETE;
+    return is_repeatable && !operation->params.reason ? STORE_LAZY : STORE_DURABLE;
+}
+
 static bool record(Job *job, const GError *failure, bool is_canceled, GError **error)
 {
     Operation *operation = job->operation;
     const JobKind *kind = kinds[operation->verb];
     auto_json json_t *phases = phases_of(job);
-    /* The request was durable. After a power cut a create runs again and finds its sandbox, and a
-     * delete finds none. So each costs one fsync. */
-    bool may_be_lazy =
-        !failure && (operation->verb == VERB_CREATE || operation->verb == VERB_DELETE);
     g_autoptr(Transaction) transaction =
-        store_begin_in(operation->organization_id, may_be_lazy ? STORE_LAZY : STORE_DURABLE, error);
+        store_begin_in(operation->organization_id,
+                       failure ? STORE_DURABLE : durability_of_success(operation), error);
     g_clear_pointer(&job->sandbox, sandbox_free);
     job->sandbox = transaction ? sandbox_lock(operation->sandbox_id, error) : NULL;
     if (!job->sandbox || !settle(job, !failure, error) || !moves_record(job, error) ||
