@@ -14,6 +14,7 @@ import subprocess
 import tarfile
 import time
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -193,6 +194,7 @@ def test_a_link_that_only_an_endpoint_names_is_refused(client):
         client.api.create_container("seed", "true", networking_config=networks)
 
 
+@quick
 def test_the_adapter_is_killed_and_takes_its_containers_back(daemon, image, tmp_path):
     """It reaches the server as a remote one: by a URL and a key, with no state directory."""
     remote = Cli(SPACE_API_URL=daemon.url, SPACE_API_TOKEN=daemon.api.token)
@@ -432,6 +434,26 @@ def test_a_volume_whose_filling_fails_is_left_empty(docker, daemon, registry):
     for _ in range(2):
         assert "cannot fill" in docker.refusal("create", "-v", f"{volume.name}:/data", name, "true")
         assert daemon.api.post(f"{volume.path}/files:list", {"path": "/"})["entries"] == []
+    daemon.api.delete(volume.path)
+
+
+def test_of_two_containers_on_an_empty_volume_one_fills_it(docker, daemon, registry):
+    """The filling that does not fit must not take the other's files when it is undone."""
+    small = tar(folder("data"), file("data/a", "small"))
+    large = tar(folder("data"), file("data/a", "large" * (4 << 20)))
+    names = [
+        registry.push(f"rival{n}", Image([busybox_layer(), files], {}))
+        for n, files in enumerate((large, small))
+    ]
+    for name in names:
+        docker("pull", name)
+    volume = Volume(daemon.api, size_mib=16)
+    with ThreadPoolExecutor() as threads:
+        create = ["create", "-v", f"{volume.name}:/data"]
+        made = list(threads.map(lambda name: docker.run(*create, name, "true", status=None), names))
+    assert made[1].returncode == 0, made[1].stderr
+    assert docker("run", "--rm", *create[1:], names[1], "cat", "/data/a") == "small"
+    docker("rm", *docker("ps", "-aq").split())
     daemon.api.delete(volume.path)
 
 

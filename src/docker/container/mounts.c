@@ -1,5 +1,6 @@
 #include "docker/container/mounts.h"
 
+#include "base/cleanup.h"
 #include "base/file.h"
 #include "base/tool.h"
 #include "client/copy.h"
@@ -9,6 +10,8 @@
 #include "model/mount.h"
 
 #include <sys/stat.h>
+
+#define FILLING_LOCK_COUNT 16
 
 static const Codec mount_codec = CODEC(
     Mount, FIELD(Mount, type), FIELD(Mount, target), FIELD(Mount, source), FIELD(Mount, real_path),
@@ -262,10 +265,11 @@ static json_t *list_volume(Client *client, const char *name)
     return json_incref(json_object_get(listing, "entries"));
 }
 
-static bool is_empty(Client *client, const char *name)
+/* One that cannot be listed may have too many files, unless it is new. */
+static bool is_empty(Client *client, const char *name, bool is_new)
 {
     auto_json json_t *entries = list_volume(client, name);
-    return entries && json_array_size(entries) == 0;
+    return entries ? json_array_size(entries) == 0 : is_new;
 }
 
 typedef struct {
@@ -352,8 +356,11 @@ static bool make_volume(const DockerCall *call, json_t *mounts, size_t index,
         return false;
     json_object_set(json_array_get(mounts, index), "source", json_object_get(volume, "name"));
     mount = mount_at(mounts, index);
-    if (mount.skips_image_files || mount.subpath ||
-        (!is_new && (mount.is_read_only || !is_empty(call->client, mount.source))))
+    /* Or a container would use a filling that is then undone, or undo another's. */
+    static GMutex fillings[FILLING_LOCK_COUNT];
+    SCOPE_LOCK(&fillings[g_str_hash(mount.source) % FILLING_LOCK_COUNT]);
+    if (mount.skips_image_files || mount.subpath || (!is_new && mount.is_read_only) ||
+        !is_empty(call->client, mount.source, is_new))
         return true;
     auto_json json_t *request =
         json_pack("{s:s, s:s, s:o*, s:{s:{s:s}}}", "template", image->reference, "ttl", "1h",
@@ -361,7 +368,9 @@ static bool make_volume(const DockerCall *call, json_t *mounts, size_t index,
                   "egress", "default_action", "deny");
     if (!*source_id)
         *source_id = native_create(call->client, request, error);
-    return *source_id && (fill_volume(call->client, *source_id, &mount, error) ||
+    /* A sandbox of the native API may have written to it meanwhile. */
+    return *source_id && (!is_empty(call->client, mount.source, is_new) ||
+                          fill_volume(call->client, *source_id, &mount, error) ||
                           fail_prefix(error, "cannot fill the volume %s", mount.source));
 }
 
