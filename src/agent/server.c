@@ -59,10 +59,11 @@ static void warm_up(int fd)
     mounts_warm_up();
     published_warm_up();
     run_command(fd, "root", "env echo warm"); /* unlike sh, most programs load the locale */
-    /* Agents' tools run bash, many as a login shell. This reads a profile, but runs none of it. */
-    run_command(
-        fd, "",
-        "exec bash -c 'bash -n /etc/profile; [ $(id -u) = 0 ]; run-parts --list /etc/profile.d'");
+    /* Agents' tools run bash, many as a login shell. This reads a profile, but runs only ours. */
+    run_command(fd, "",
+                "exec bash --noprofile -lc 'bash -n /etc/profile; [ $(id -u) = 0 ];"
+                " run-parts --list /etc/profile.d;"
+                " for i in /etc/profile.d/00-spac[e].sh; do if [ -r $i ]; then . $i; fi; done'");
     run_command(fd, "", "echo warm");
 }
 
