@@ -32,7 +32,8 @@ worker:
   # `kubectl drain` and autoscalers evict a Deployment's pods, and wait while they move their
   # sandboxes away. They skip those of a DaemonSet, which suits only nodes that are never removed.
   kind: Deployment
-  # Required for a Deployment: the number of workers, one on each node, or auto for an autoscaler.
+  # Required for a Deployment: the number of nodes that nodeSelector matches, or auto for an
+  # autoscaler. With a node to spare, an upgrade moves a worker there, away from its local volumes.
   replicas: null
   # On each node. Best on btrfs or XFS.
   stateDir: /var/lib/space
