@@ -360,6 +360,9 @@ static bool has_place_elsewhere(const Sandbox *sandbox, const json_t *descriptio
 
 bool moves_has_place(const Sandbox *sandbox)
 {
+    /* Describing it is a call to its worker. */
+    if (!roster_could_place(&(Demand){.not_on = sandbox->node_id}))
+        return false;
     auto_json json_t *description = describe(sandbox);
     return has_place_elsewhere(sandbox, description);
 }
