@@ -47,7 +47,7 @@ export function splitList(text: string): string[] {
 
 function span(seconds: number): string {
   if (seconds < 60) return `${Math.ceil(seconds)} s`;
-  if (seconds < 3600) return `${Math.round(seconds / 60)} min`;
+  if (seconds < 59.5 * 60) return `${Math.round(seconds / 60)} min`;
   return seconds < 48 * 3600
     ? `${Math.round(seconds / 3600)} h`
     : `${Math.round(seconds / 86400)} days`;
