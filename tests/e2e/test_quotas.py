@@ -122,6 +122,12 @@ def test_saved_memory_beyond_the_shape_counts_as_stored(tenant):
     tenant.limit(max_stored_mib=stored + 8192)
     sandbox.act("wake")
     assert sandbox.sh("stat -c %s /dev/shm/first") == str(300 << 20)
+    tenant.limit(max_stored_mib=stored + 100)
+    tenant.api.post(f"{sandbox.path}:suspend")
+    queued_behind = tenant.api.request("POST", f"{sandbox.path}:wake")
+    if queued_behind.status == 202:
+        tenant.api.wait(queued_behind.json, "failed")
+    assert sandbox.get()["state"] == "suspended"
     sandbox.act("stop")
     assert tenant.use()[2] == stored
 

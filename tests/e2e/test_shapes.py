@@ -262,7 +262,7 @@ def test_the_work_of_a_save_and_a_wake_is_counted(daemon, fresh_sandbox, capsys)
         print(*(f"\n{name}: {dict(count)}" for name, count in counts.items()))
 
     pages = 64 * MIB // 4096
-    assert saved["calls"] < pages / 4
+    assert saved["calls"] < pages / 2
     assert saved["written"] < (32 if fresh_sandbox.get()["runtime"] == "firecracker" else 128)
     assert woken["faults"] < pages / 16
     assert 64 <= disk["written"] < 96

@@ -40,6 +40,10 @@ Operation *lifecycle_act(const Sandbox *sandbox, Verb verb, GError **error)
 
 static bool perform_transition(Job *job, GError **error)
 {
+    const Operation *operation = job->operation;
+    if (verb_is_waking(operation->verb) && !operation->params.is_move &&
+        job->sandbox->settled == STATE_SUSPENDED && !quota_check_excess(job->sandbox, error))
+        return false;
     /* What was last stored of a lost sandbox may be only its disk. */
     return job_call(job, methods[moves_revives(job) ? VERB_START : job->operation->verb],
                     (SandboxCall){0}, error);

@@ -59,6 +59,7 @@ static bool resize(Job *job, GError **error)
     Shape shape = shape_fill(size, job->sandbox->shape);
     return shape_equal(&shape, &job->sandbox->shape) ||
            (node_require_protocol(job->sandbox->node_id, PROTOCOL_0_2, "a resize", error) &&
+            quota_check_excess(job->sandbox, error) &&
             job_call(job, WORKER_SANDBOX_RESIZE, (SandboxCall){.source.shape = size}, error));
 }
 

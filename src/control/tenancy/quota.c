@@ -152,18 +152,19 @@ bool quota_check_copy(const Sandbox *sandbox, GError **error)
                        (ResourceUse){.stored_mib = quota_use_of(share.shape, 1).stored_mib}, error);
 }
 
-/* Each time that such a guest runs, its saved memory can grow again. */
-static bool check_excess(const Quotas *quotas, const Sandbox *sandbox, GError **error)
+bool quota_check_excess(const Sandbox *sandbox, GError **error)
 {
     auto_json json_t *row = store_row(
         SQL("SELECT excess_memory_mib FROM sandboxes WHERE id = $1", SQL_TEXT(sandbox->id)), error);
     int64_t excess = json_get_int(row, "excess_memory_mib");
     if (excess == 0)
         return row != NULL;
+    Quotas quotas;
     ResourceUse use;
-    if (!quota_use(sandbox->organization_id, &use, error))
+    if (!quota_find(sandbox->organization_id, &quotas, error) ||
+        !quota_use(sandbox->organization_id, &use, error))
         return false;
-    return check_part(quotas->resources.stored_mib, "MiB of storage", use.stored_mib - excess,
+    return check_part(quotas.resources.stored_mib, "MiB of storage", use.stored_mib - excess,
                       excess, error) ||
            fail_prefix(error, "its saved memory is larger than its size, until it is stopped");
 }
@@ -194,7 +195,7 @@ bool quota_reserve_under(const Quotas *quotas, const Operation *operation, Shape
     /* A resize can suspend and wake it too. */
     bool restores = operation->verb == VERB_UPDATE ||
                     (sandbox->settled == STATE_SUSPENDED && operation->verb != VERB_ROLLBACK);
-    return (!restores || check_excess(quotas, sandbox, error)) &&
+    return (!restores || quota_check_excess(sandbox, error)) &&
            check_against(quotas->resources, operation->organization_id, more, error) &&
            store_run(SQL("INSERT INTO reservations (operation_id, vcpu, memory_mib, disk_mib)"
                          " VALUES ($1, $2, $3, $4)",

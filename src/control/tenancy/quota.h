@@ -39,6 +39,9 @@ ResourceUse quota_use_of(Shape shape, int64_t count);
 bool quota_check(const char *organization_id, ResourceUse more, GError **error);
 /* Before a checkpoint or a commit is queued. */
 bool quota_check_copy(const Sandbox *sandbox, GError **error);
+/* Before saved memory is restored: each time that a guest runs, what it has beyond its shape can
+ * grow. Queuing checks this too, but cannot know what the operations ahead will save. */
+bool quota_check_excess(const Sandbox *sandbox, GError **error);
 /* For an operation that has just been queued, after which its sandbox may run in `shape`: a create,
  * a wake, a start, a rollback or a resize. A part that is 0 stays as it is, or takes the default.
  */
