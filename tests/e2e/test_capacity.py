@@ -71,6 +71,6 @@ def test_memory_that_a_guest_frees_goes_back_to_the_host(daemon, fresh_sandbox):
 
 def test_clones_share_their_templates_memory(daemon, sandbox, fresh_sandbox):
     fresh_sandbox.sh("true")
-    lines = (daemon.vmm(fresh_sandbox.id).proc / "smaps").read_text().split("/memory\n")[1]
-    fields = dict(line.split(":") for line in lines.splitlines()[:12])
-    assert int(fields["Shared_Clean"].split()[0]) > 4096
+    # Firecracker maps the file in several parts.
+    parts = (daemon.vmm(fresh_sandbox.id).proc / "smaps").read_text().split("/memory\n")[1:]
+    assert sum(int(part.partition("Shared_Clean:")[2].split()[0]) for part in parts) > 4096
