@@ -133,6 +133,7 @@ def time_floors(daemon: Daemon, samples: rig.Samples, rounds: int) -> None:
     with daemon.api.create() as sandbox, contextlib.closing((link := Link(daemon)).connection):
         for shell in (["sh", "-c"], ["bash", "-c"], ["bash", "-l", "-c"]):
             request = {"command": [*shell, COMMAND[-1]]}
+            rig.rest()  # while the pool is refilled
             link.post(f"{sandbox.path}:exec", request)
             for _ in range(rounds):
                 with rig.timed(samples, f"floor: {' '.join(shell)} alone"):

@@ -24,7 +24,7 @@ def main() -> None:
         config.write_text(daemon.cli("ssh-config").stdout)
         file.write_bytes(os.urandom(SIZE_MIB << 20))
         ssh: list[str | Path] = ["ssh", "-F", config]
-        scp: list[str | Path] = ["scp", "-qF", config]
+        scp: list[str | Path] = ["scp", "-sqF", config]
         cases: dict[str, list[str | Path]] = {
             "a command, ssh": [*ssh, "box.space", "true"],
             "a command, space exec": [host.SPACE, "exec", "box", "bash", "-c", "true"],

@@ -54,5 +54,6 @@ def test_the_cli_and_previews_over_tls(make_daemon, identity):
 
     url = json.loads(remote("preview", "--json", made, "8000").stdout)["url"]
     curl = ["curl", "--silent", "--include", "--noproxy", "*", "--cacert", authority, url]
+    curl += ["--connect-to", "::127.0.0.1:"]  # an older one does not resolve *.localhost
     answer = subprocess.run(curl, capture_output=True, text=True, check=True).stdout
     assert "Set-Cookie: __Host-space_preview=" in answer and "; Secure" in answer

@@ -91,8 +91,8 @@ def test_scp_copies_a_tree_both_ways(ssh, sandbox, tmp_path):
     (tmp_path / "tree/deep").mkdir(parents=True)
     (tmp_path / "tree/deep/a b").write_bytes(DATA[:300000])
     (tmp_path / "tree/deep/a b").chmod(0o751)
-    ssh("-rp", tmp_path / "tree", f"{at(sandbox)}:scp-tree", program="scp")
-    ssh("-rp", f"{at(sandbox)}:/home/user/scp-tree", tmp_path / "back", program="scp")
+    ssh("-srp", tmp_path / "tree", f"{at(sandbox)}:scp-tree", program="scp")
+    ssh("-srp", f"{at(sandbox)}:/home/user/scp-tree", tmp_path / "back", program="scp")
     assert (tmp_path / "back/deep/a b").read_bytes() == DATA[:300000]
     assert (
         sandbox.sh("stat -c '%U %a' /home/user/scp-tree/deep/*; rm -r /home/user/scp-tree")
