@@ -44,8 +44,10 @@ static bool show_line(const char *message, G_GNUC_UNUSED bool is_output, void *d
 
 static void reword(GError **error, const GError *cause, const char *name)
 {
+    static const char prefix[] = "origin: ";
     const char *message = cause->message;
-    message += g_str_has_prefix(message, "origin: ") ? strlen("origin: ") : 0;
+    if (strncmp(message, prefix, strlen(prefix)) == 0)
+        message += strlen(prefix);
     if (g_str_has_suffix(message, "no such image"))
         error_set(error, ERROR_NOT_FOUND, "manifest for %s not found: %s", name, message);
     else
