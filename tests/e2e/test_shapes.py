@@ -247,13 +247,14 @@ def test_the_work_of_a_save_and_a_wake_is_counted(daemon, fresh_sandbox, capsys)
     fresh_sandbox.sh("yes abc | head -c 64M > /dev/shm/data")
     before = count_work(worker)
     fresh_sandbox.act("suspend")
-    counts["the worker's save of 64 MiB"] = saved = count_work(worker) - before
+    # The worker's counts include those of the VMM, which it has reaped.
+    counts["a save of 64 MiB"] = saved = count_work(worker) - before
     os.sync()
     for memory in daemon.state_dir.glob("pool/snapshots/sleep_*/memory"):
         with memory.open() as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     fresh_sandbox.act("wake")
-    fresh_sandbox.sh("cksum /dev/shm/data")
+    fresh_sandbox.sh("yes abc | head -c 64M | cmp - /dev/shm/data")
     vmm = daemon.vmm(fresh_sandbox.id)
     counts["the VMM's wake from a cold cache, and a read of all"] = woken = count_work(vmm)
     fresh_sandbox.sh("dd if=/dev/zero of=/big bs=1M count=64 conv=fsync status=none")
@@ -263,6 +264,6 @@ def test_the_work_of_a_save_and_a_wake_is_counted(daemon, fresh_sandbox, capsys)
 
     pages = 64 * MIB // 4096
     assert saved["calls"] < pages / 2
-    assert saved["written"] < (32 if fresh_sandbox.get()["runtime"] == "firecracker" else 128)
+    assert saved["written"] < 96
     assert woken["faults"] < pages / 16
     assert 64 <= disk["written"] < 96
