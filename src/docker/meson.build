@@ -22,6 +22,7 @@ docker_dep = declare_dependency(
     'container/record.c',
     'container/repack.c',
     'container/spec.c',
+    'container/volumes.c',
     'denials.c',
     'events.c',
     'hijack.c',

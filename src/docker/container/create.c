@@ -3,6 +3,7 @@
 #include "docker/container/mounts.h"
 #include "docker/container/ports.h"
 #include "docker/container/record.h"
+#include "docker/container/volumes.h"
 #include "docker/members.h"
 #include "docker/native.h"
 #include "docker/network.h"
@@ -157,7 +158,7 @@ static Container *make_container(Draft *draft, GError **error)
     const DockerCall *call = draft->call;
     auto_json json_t *mounts = json_incref(draft->spec->mounts);
     auto_json json_t *policy = guest_policy(call->settings, draft->endpoints);
-    auto_json json_t *request = mounts_make_volumes(call, mounts, draft->image, error)
+    auto_json json_t *request = container_volumes_make(call, mounts, draft->image, error)
                                     ? sandbox_request(draft, policy)
                                     : NULL;
     g_autofree char *sandbox_id = request ? native_create(call->client, request, error) : NULL;
@@ -171,7 +172,7 @@ static Container *make_container(Draft *draft, GError **error)
             return g_steal_pointer(&container);
         native_operate(call->client, "DELETE", sandbox_id, "", NULL, NULL);
     }
-    mounts_remove_anonymous(call->client, mounts);
+    container_volumes_remove_anonymous(call->client, mounts);
     return NULL;
 }
 

@@ -7,6 +7,7 @@
 #include "docker/container/mounts.h"
 #include "docker/container/ports.h"
 #include "docker/container/record.h"
+#include "docker/container/volumes.h"
 #include "docker/denials.h"
 #include "docker/native.h"
 #include "model/selector.h"
@@ -87,7 +88,7 @@ static bool remove_now(Client *client, Container *container, int flags, GError *
         return false;
     }
     if (flags & REMOVE_VOLUMES)
-        mounts_remove_anonymous(client, container->spec->mounts);
+        container_volumes_remove_anonymous(client, container->spec->mounts);
     forget(container);
     return true;
 }

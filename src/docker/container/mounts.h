@@ -5,7 +5,6 @@
  * a bound file in. */
 #pragma once
 
-#include "docker/call.h"
 #include "docker/container/spec.h"
 
 #define MOUNT_BIND "bind"
@@ -30,12 +29,7 @@ bool mounts_have(const json_t *mounts, const char *type);
 /* Fills spec->mounts from its settings, and from `inherited`, the mounts of `VolumesFrom`. */
 bool mounts_parse(const ContainerSpec *spec, const json_t *inherited, json_t *warnings,
                   GError **error);
-/* Makes the volumes that are missing, and gives an empty one the files that the image has there. */
-bool mounts_make_volumes(const DockerCall *call, json_t *mounts, const DockerImage *image,
-                         GError **error);
 /* The native `volume_mounts`. */
 json_t *mounts_for_sandbox(const json_t *mounts);
-/* Those that no other container uses. */
-void mounts_remove_anonymous(Client *client, const json_t *mounts);
 /* Docker's `Mounts`. */
 json_t *mounts_describe(const json_t *mounts);
