@@ -25,10 +25,9 @@ void peer_fail(Peer *peer, GError *error)
     g_propagate_error(peer->fault ? NULL : &peer->fault, error);
 }
 
-/* Returns the new total. */
+/* Returns the new total. The caller holds the lock. */
 static int64_t add_to_total(GHashTable **totals, const char *id, int64_t change)
 {
-    SCOPE_LOCK(&lock);
     if (!*totals)
         *totals = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
     const int64_t *before = g_hash_table_lookup(*totals, id);
@@ -42,20 +41,23 @@ static int64_t add_to_total(GHashTable **totals, const char *id, int64_t change)
 
 bool peer_reserve(const Peer *peer, GError **error)
 {
+    SCOPE_LOCK(&lock);
     if (add_to_total(&channel_counts, peer->sandbox_id, 1) <= SSH_CHANNELS_MAX)
         return true;
-    peer_release(peer);
+    add_to_total(&channel_counts, peer->sandbox_id, -1);
     return fail(error, ERROR_RATE_LIMITED, "the sandbox has %d SSH channels already",
                 SSH_CHANNELS_MAX);
 }
 
 void peer_release(const Peer *peer)
 {
+    SCOPE_LOCK(&lock);
     add_to_total(&channel_counts, peer->sandbox_id, -1);
 }
 
 static void count_held(Peer *peer, const char *owner, const char *id, int max_mib, int64_t change)
 {
+    SCOPE_LOCK(&lock);
     if (add_to_total(&held_sizes, id, change) > (int64_t)max_mib << 20 && change > 0)
         peer_fail(peer,
                   g_error_new(SPACE_ERROR, ERROR_RATE_LIMITED,
