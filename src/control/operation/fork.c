@@ -37,7 +37,8 @@ Operation *lifecycle_fork(const Sandbox *sandbox, const ForkSpec *spec, GError *
         check_names(spec, error) ? store_begin(STORE_DURABLE, error) : NULL;
     Quotas quotas;
     if (!transaction || !create_check_quota(sandbox->organization_id, count, &quotas, error) ||
-        !quota_check(sandbox->organization_id, quota_use_of(sandbox->shape, count), error))
+        !quota_check_under(&quotas, sandbox->organization_id, quota_use_of(sandbox->shape, count),
+                           error))
         return NULL;
     g_autofree char *snapshot_id = id_new(SNAPSHOT_PREFIX);
     if (!snapshot_insert(sandbox, &(SnapshotSpec){snapshot_id, .is_passing = true}, error))

@@ -133,8 +133,14 @@ bool quota_check(const char *organization_id, ResourceUse more, GError **error)
 {
     Quotas quotas;
     return quota_find(organization_id, &quotas, error) &&
-           (!limits_resources(&quotas) ||
-            check_against(quotas.resources, organization_id, more, error));
+           quota_check_under(&quotas, organization_id, more, error);
+}
+
+bool quota_check_under(const Quotas *quotas, const char *organization_id, ResourceUse more,
+                       GError **error)
+{
+    return !limits_resources(quotas) ||
+           check_against(quotas->resources, organization_id, more, error);
 }
 
 static bool find_share(const char *sandbox_id, Share *ret, GError **error)

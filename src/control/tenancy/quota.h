@@ -37,6 +37,9 @@ ResourceUse quota_use_of(Shape shape, int64_t count);
 
 /* Before something that takes `more` is added. */
 bool quota_check(const char *organization_id, ResourceUse more, GError **error);
+/* The same, for a transaction that has found the quotas already. */
+bool quota_check_under(const Quotas *quotas, const char *organization_id, ResourceUse more,
+                       GError **error);
 /* Before a checkpoint or a commit is queued. */
 bool quota_check_copy(const Sandbox *sandbox, GError **error);
 /* Before saved memory is restored: each time that a guest runs, what it has beyond its shape can
