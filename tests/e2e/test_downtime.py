@@ -18,7 +18,7 @@ def sql(daemon, text):
     if url := daemon.env.get("SPACE_DATABASE"):
         return [line.split("|") for line in host.run("psql", "-qAtc", text, url).splitlines()]
     path = daemon.state_dir / "api/space.db"
-    with contextlib.closing(sqlite3.connect(path, host.TIMEOUT)) as database, database:
+    with contextlib.closing(sqlite3.connect(path, timeout=host.TIMEOUT)) as database, database:
         return [list(map(str, row)) for row in database.execute(text)]
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from support import host
 from support.host import TIMEOUT, wait_until
-from support.mounts import check_filesystem, mounted
+from support.mounts import REMOUNT_WRITABLE, check_filesystem, mounted
 
 NOT_CONNECTED = b"Transport endpoint is not connected"
 
@@ -74,7 +74,7 @@ def test_a_read_only_folder_resists_root_and_links_stay_inside(cli, guest, tmp_p
     (tmp_path / "secret").write_text("secret")
     (tmp_path / "shared/link").symlink_to(tmp_path / "secret")
     with mounted(cli, guest, tmp_path / "shared", "/mnt/ro:ro"):
-        script = "cd /mnt/ro; mount -i -o remount,rw /mnt/ro && touch new; cat link ../secret"
+        script = f"cd /mnt/ro; {REMOUNT_WRITABLE} /mnt/ro && touch new; cat link ../secret"
         result = guest.run(script, user="root")
     assert result.stdout == b""
     assert result.stderr.count(b"No such file") == 2 and b"Read-only" in result.stderr

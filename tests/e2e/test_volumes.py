@@ -15,7 +15,7 @@ import pytest
 
 from support import Sandbox, host, wait_until
 from support.api import Result
-from support.mounts import Shell, Volume, check_filesystem
+from support.mounts import REMOUNT_WRITABLE, Shell, Volume, check_filesystem
 
 MIB = 1 << 20
 
@@ -92,7 +92,7 @@ def test_read_only_and_a_subpath_hold_against_root(other, volume):
     assert volume.read("teams/red/note") == b"ours\n"
     assert other.sh("cat /view/teams/red/note; ls /part/up/part") == "ours\nnote\nup"
     attempts = "touch new; echo >teams/red/note; rm teams/red/note; chmod 0 teams; mv teams moved"
-    result = other.run(f"mount -i -o remount,rw /view && cd /view && {attempts}", user="root")
+    result = other.run(f"{REMOUNT_WRITABLE} /view && cd /view && {attempts}", user="root")
     assert result.stderr.count(b"Read-only file system") == 5
 
 

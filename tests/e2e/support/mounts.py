@@ -12,6 +12,9 @@ from support import host
 from support.api import Api, Sandbox
 from support.cli import Cli
 
+# Debian 13's `mount` would use the newer calls, through which FUSE cannot be remounted at all.
+REMOUNT_WRITABLE = "LIBMOUNT_FORCE_MOUNT2=always mount -i -o remount,rw"
+
 # Runs in the guest, in an empty directory of the mount.
 FILESYSTEM_CHECK = r"""
 import errno, fcntl, mmap, os, socket, stat
