@@ -107,6 +107,9 @@ class Host:
         self.daemon = daemon
         self.name = name = f"host{number}"
         self.address = f"10.77.0.{number}"
+        if os.path.exists(f"/run/netns/{name}"):  # an earlier test's
+            ip(f"link delete {name}")
+            ip(f"netns delete {name}")
         ip(f"netns add {name}")
         ip(f"link add {name} master {BRIDGE} up type veth peer name eth0 netns {name}")
         ip(f"-n {name} address add {self.address}/24 dev eth0")
