@@ -4,6 +4,7 @@ import base64
 import http.client
 import json as jsonlib
 import ssl
+import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -16,6 +17,8 @@ from support.host import TIMEOUT, wait_until
 
 # A value of None leaves out a header that would be sent by default.
 Headers = dict[str, str | None]
+# Keep-alives defeat a socket's timeout, and pytest's timeout cannot end a test's other threads.
+EVENT_SECONDS_MAX = 900
 
 
 @dataclass
@@ -47,7 +50,9 @@ class EventStream:
 
     def __next__(self) -> Event:
         fields: dict[str, str] = {}
+        deadline = time.monotonic() + EVENT_SECONDS_MAX
         while raw := self.response.readline():
+            assert time.monotonic() < deadline, f"no event came in {EVENT_SECONDS_MAX} s"
             if line := raw.decode().rstrip("\r\n"):
                 name, _, value = line.partition(":")
                 fields[name] = value.removeprefix(" ")
