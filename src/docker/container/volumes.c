@@ -1,7 +1,6 @@
 #include "docker/container/volumes.h"
 
 #include "base/cleanup.h"
-#include "base/thread.h"
 #include "client/copy.h"
 #include "docker/container/mounts.h"
 #include "docker/native.h"

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "docker/call.h"
-#include "docker/container/spec.h"
+#include "docker/image.h"
 
 /* Makes those that are missing, and gives an empty one the files that the image has there. */
 bool container_volumes_make(const DockerCall *call, json_t *mounts, const DockerImage *image,
